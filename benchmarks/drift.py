@@ -8,8 +8,9 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from pipeline import Number, Source, Table, Text
-from pipeline.engine.build import Runtime
-from pipeline.engine.run import Request, open_run
+from pipeline.batches.requests import Request
+from pipeline.batches.run import open_run
+from pipeline.engine.steps.build import Runtime
 from pipeline.store.home import Home
 
 TESTS = {
@@ -55,7 +56,7 @@ def drift_kinds(home, month, text, *, publish):
     with open_run(Runtime(home, "benchmark"), SOURCE, request) as run:
         if publish:
             run.publish()
-        return {drift.kind for drift in run.build.drift(TABLE)}
+        return {drift["kind"] for drift in run.build.drift(TABLE)}
 
 
 def main() -> None:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from measure import HEALTHPIPE, compare, measure
 
-from pipeline.engine.build import Runtime
-from pipeline.engine.run import Request, open_run
+from pipeline.batches.requests import Request
+from pipeline.batches.run import open_run
+from pipeline.engine.steps.build import Runtime
 from pipeline.sources import find_source
 from pipeline.store.home import Home
 

@@ -26,6 +26,10 @@ class StepError(HealthpipeError):
     exit_status = 1
 
 
+class Damaged(StepError):
+    """A stored record that cannot be read."""
+
+
 class Held(StepError):
     """A batch that a check keeps from being published."""
 

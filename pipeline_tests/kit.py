@@ -17,14 +17,15 @@ from uuid import uuid4
 
 import pytest
 
-from pipeline.engine.build import Runtime
-from pipeline.engine.outcome import outcome_of
-from pipeline.engine.run import Request, requested_batch
-from pipeline.report import reported_run
+from pipeline.aftermath import reported_run
+from pipeline.batches.requests import Request, requested_batch
+from pipeline.commands.deliveries import run_outcome
+from pipeline.engine.steps.build import Runtime
 from pipeline.sources import find_source
 from pipeline.store.batches import save_batch
 from pipeline.store.home import Home
 from pipeline.store.queries import run_query
+from pipeline_tests.forking import run_forked
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -67,7 +68,7 @@ class Bench:
         with reported_run(Runtime(self.home, str(uuid4())), source, request) as run:
             run.publish()
         made = sorted(run.build.finished.keys() - run.build.reused)
-        return outcome_of(self.home, run.source, run.batch) | {"steps_run": made}
+        return run_outcome(run) | {"steps_run": made}
 
     def register(self, source, path):
         """A batch that has not been run."""
@@ -96,17 +97,23 @@ class Bench:
     def start(self, *words, prelude="", **options):
         """`prelude` is Python that runs first, to break something or to kill the process."""
         script = f"{textwrap.dedent(prelude)}\nfrom pipeline.cli import main\nmain()"
-        environment = {key: value for key, value in os.environ.items() if key != "DAGSTER_HOME"}
-        environment |= {"HEALTHPIPE_HOME": str(self.home.root), "TZ": "Pacific/Auckland"}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": self.root} | options
-        return subprocess.Popen([sys.executable, "-c", script, *map(str, words)], env=environment, **options)
+        return subprocess.Popen([sys.executable, "-c", script, *map(str, words)], env=self._environment(), **options)
 
-    def cli(self, *words, expect=0, **options):
-        process = self.start(*words, **options)
-        out, err = process.communicate(timeout=600)
-        assert process.returncode == expect, out + err
+    def cli(self, *words, expect=0, prelude="", cold=False):
+        """A process of its own, forked from one that has imported the libraries, unless it is to start `cold`."""
+        if cold:
+            process = self.start(*words, prelude=prelude)
+            (out, err), status = process.communicate(timeout=600), process.returncode
+        else:
+            status, out, err = run_forked(words, textwrap.dedent(prelude), self.root, self._environment())
+        assert status == expect, out + err
         assert "Traceback" not in err, err
-        return subprocess.CompletedProcess(words, process.returncode, out, err)
+        return subprocess.CompletedProcess(words, status, out, err)
+
+    def _environment(self):
+        environment = {key: value for key, value in os.environ.items() if key != "DAGSTER_HOME"}
+        return environment | {"HEALTHPIPE_HOME": str(self.home.root), "TZ": "Pacific/Auckland"}
 
     @contextmanager
     def serving(self, *words):
@@ -134,7 +141,7 @@ class Bench:
 
     def everything(self, batch=None):
         """Every table's rows, without the columns that say when and by which run they were made."""
-        tables = self.sql("SELECT schema, name FROM (SHOW ALL TABLES) WHERE name <> 'runs'", batch)
+        tables = self.sql("SELECT schema, name FROM (SHOW ALL TABLES) WHERE name NOT IN ('runs', 'changes')", batch)
         stable = "COLUMNS(lambda c: c NOT IN ('_loaded_at', '_run_id', '_quarantined_at', '_excluded_at'))"
         return {f"{s}.{t}": self.sql(f'SELECT {stable} FROM "{s}"."{t}" ORDER BY ALL', batch) for s, t in tables}
 

@@ -3,13 +3,16 @@
 import json
 from math import ceil
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pipeline.cli.display import plain, print_table, progress
 from pipeline.cli.options import AsJson, HomePath, Overrides, SourceName, parse_overrides
 from pipeline.store.home import Home
+
+if TYPE_CHECKING:
+    from pipeline.commands.histogram import Hits
 
 BAR_WIDTH = 40
 
@@ -41,6 +44,9 @@ def why(
                         f"{_some(rule['rows'], rule['count'])}: {rule['message']}"
                     )
                 )
+            for cell in table["corrections"]:
+                now, before = cell["corrected"] or "empty", cell["delivered"] or "empty"
+                print(plain(f"    row {cell['row']}: {cell['column']} is {now}, corrected from {before}"))
         for decision in batch["decisions"]:
             print(plain("  Decision {id}: {kind}, by {who} on {when:.10}. {why}".format(**decision)))
         print(f"  Reached: {', '.join(batch['reached'])}")
@@ -82,7 +88,7 @@ def try_rule(
     print(("" if result["tables"] or result["derived"] else "No row would change. ") + "Nothing was changed.")
 
 
-def _print_effect(effect: dict[str, Any], verb: str) -> None:
+def _print_effect(effect: "Hits", verb: str) -> None:
     among = f", among those where {plain(effect['among'])}" if effect["among"] else ""
     print(
         f"{effect['table']}: {effect['hits']:,} of {effect['rows']:,} kept rows "
@@ -97,7 +103,7 @@ def _print_effect(effect: dict[str, Any], verb: str) -> None:
         scale = BAR_WIDTH / max(each["rows"] for each in bins)
         print()
         print_table(
-            [effect["column"], "rows", verb, f"# {verb}, . not"],
+            [str(effect["column"]), "rows", verb, f"# {verb}, . not"],
             (
                 [
                     b["bin"],
@@ -119,8 +125,8 @@ def report(
     home: HomePath = None,
 ) -> None:
     """Write a batch's report again, and print its path."""
+    from pipeline.batches.view import viewing
     from pipeline.report import write_report
-    from pipeline.report.view import viewing
     from pipeline.sources import find_source
     from pipeline.store.batches import require_batch
 

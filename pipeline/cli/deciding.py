@@ -4,69 +4,87 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.display import plain, print_ledger, print_table, progress
+from pipeline.cli.display import plain, print_changes, print_ledger, print_table, progress
 from pipeline.cli.options import AsJson, HomePath, SourceName
 from pipeline.errors import UsageError
 from pipeline.store.home import Home
 
 if TYPE_CHECKING:
     from pipeline.deciding.recording import Result, Signature
+    from pipeline.store.decisions import DecisionRow
 
 BatchName = Annotated[str, typer.Argument(metavar="BATCH")]
 TableName = Annotated[str, typer.Argument(metavar="TABLE")]
 Row = Annotated[int, typer.Argument(min=1, max=2**62, help="The row number that findings give.")]
 Who = Annotated[str, typer.Option("--who", "--by", metavar="NAME", help="Default: your login name.")]
 Why = Annotated[str, typer.Option("--why", "--reason", metavar="TEXT", help="Kept with the decision.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say which rows would enter, leave or change.")]
 TASKS_LISTED = 200
 
 
 @contextmanager
-def _signed(label: str, who: str, why: str) -> Iterator["Signature"]:
+def _signed(label: str, who: str, why: str, dry_run: bool) -> Iterator["Signature"]:
     from pipeline.deciding.recording import Signature
 
     with progress(label) as say:
-        yield Signature(who, why, say)
+        yield Signature(who, why, say, dry_run)
 
 
 def _report(result: "Result", as_json: bool) -> None:
     if as_json:
         print(json.dumps(vars(result)))
     else:
+        recorded = f"Recorded as decision {', '.join(result.decisions)}." if result.decisions else ""
         print(
-            f"Recorded as decision {', '.join(result.decisions)}." if result.decisions else "That was already decided."
+            "A dry run: nothing is recorded. Afterwards:" if result.dry_run else recorded or "That was already decided."
         )
         print(f"{result.source} batch {result.batch} is {result.status}.")
         if others := [batch for batch in result.changed if batch != result.batch]:
             print(f"Judged again: {', '.join(others)}.")
         for note in result.notes:
             print(plain(note))
+        print_changes(result.changes, expected=result.dry_run)
+        if not result.changes:
+            print("No row changes for readers.")
         if result.status != "undone":
             print_ledger(result.tables)
     raise typer.Exit(0 if result.complete else 1)
 
 
 def accept(
-    source: SourceName, batch: BatchName, who: Who = "", why: Why = "", as_json: AsJson = False, home: HomePath = None
+    source: SourceName,
+    batch: BatchName,
+    who: Who = "",
+    why: Why = "",
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+    home: HomePath = None,
 ) -> None:
     """Publish a held batch without its quarantined rows, or close an upload's tasks."""
     from pipeline.deciding.batches import accept_batch
 
-    with _signed("accept", who, why) as signature:
+    with _signed("accept", who, why, dry_run) as signature:
         result = accept_batch(Home.locate(home), source, batch, signature)
     _report(result, as_json)
 
 
 def undo(
-    source: SourceName, batch: BatchName, who: Who = "", why: Why = "", as_json: AsJson = False, home: HomePath = None
+    source: SourceName,
+    batch: BatchName,
+    who: Who = "",
+    why: Why = "",
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+    home: HomePath = None,
 ) -> None:
     """Take a batch out of what readers see, as if it had never come."""
     from pipeline.deciding.batches import undo_batch
 
-    with _signed("undo", who, why) as signature:
+    with _signed("undo", who, why, dry_run) as signature:
         result = undo_batch(Home.locate(home), source, batch, signature)
     _report(result, as_json)
 
@@ -79,6 +97,7 @@ def release(
     values: Annotated[list[str] | None, typer.Option("--value", metavar="COLUMN=TEXT", help="May be repeated.")] = None,
     who: Who = "",
     why: Why = "",
+    dry_run: DryRun = False,
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
@@ -88,7 +107,7 @@ def release(
     if any("=" not in pair for pair in values or ()):
         raise UsageError("--value takes COLUMN=TEXT.")
     new = {column.strip(): text for column, _, text in (pair.partition("=") for pair in values or ())}
-    with _signed("release", who, why) as signature:
+    with _signed("release", who, why, dry_run) as signature:
         result = release_row(Home.locate(home), source, batch, table, row, new, signature)
     _report(result, as_json)
 
@@ -101,13 +120,14 @@ def reject(
     rule: Annotated[str | None, typer.Option(help="Default: every rule that corrected the row.")] = None,
     who: Who = "",
     why: Why = "",
+    dry_run: DryRun = False,
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
     """Reject a correction, so that the row is judged as it was delivered."""
     from pipeline.deciding.rows import reject_correction
 
-    with _signed("reject", who, why) as signature:
+    with _signed("reject", who, why, dry_run) as signature:
         result = reject_correction(Home.locate(home), source, batch, table, row, rule, signature)
     _report(result, as_json)
 
@@ -116,13 +136,14 @@ def reverse(
     decision: Annotated[str, typer.Argument(help="A decision's id.")],
     who: Who = "",
     why: Why = "",
+    dry_run: DryRun = False,
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
     """Take a decision back. Both stay in the history."""
     from pipeline.deciding.batches import reverse_decision
 
-    with _signed("reverse", who, why) as signature:
+    with _signed("reverse", who, why, dry_run) as signature:
         result = reverse_decision(Home.locate(home), decision, signature)
     _report(result, as_json)
 
@@ -136,7 +157,7 @@ def decisions(as_json: AsJson = False, home: HomePath = None) -> None:
         print(json.dumps(rows))
         return
 
-    def about(row: dict[str, Any]) -> str:
+    def about(row: "DecisionRow") -> str:
         return str(
             row["review_id"]
             or row["reverses"]
@@ -171,6 +192,7 @@ def review(
     settled: Annotated[bool, typer.Option("--all", help="List settled ones too.")] = False,
     who: Who = "",
     why: Why = "",
+    dry_run: DryRun = False,
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
@@ -182,7 +204,7 @@ def review(
     if ids and verdicts:
         from pipeline.deciding.reviews import settle_reviews
 
-        with _signed("review", who, why) as signature:
+        with _signed("review", who, why, dry_run) as signature:
             result = settle_reviews(place, ids, verdicts[0], keep, signature)
         _report(result, as_json)
     elif ids and ids[0] not in place.stored_sources():
@@ -201,12 +223,13 @@ def _list_tasks(home: Home, source: str | None, settled: bool, as_json: bool) ->
     elif not tasks:
         print("Nothing is waiting for review.")
     else:
-        for task in tasks:
-            task["rows"] = " ".join(f"{b}:{row}" for b, row in task["members"][:3]) + " ..." * (
-                len(task["members"]) > 3
-            )
+
+        def rows(members: list[tuple[str, int]]) -> str:
+            return " ".join(f"{batch}:{row}" for batch, row in members[:3]) + " ..." * (len(members) > 3)
+
         columns = ["review_id", "source", "rule", "rows", "confidence", "status", "agrees", "differs"]
-        print_table(columns, ([task[column] for column in columns] for task in tasks[:TASKS_LISTED]))
+        lines = ({**task, "rows": rows(task["members"])} for task in tasks[:TASKS_LISTED])
+        print_table(columns, ([line[column] for column in columns] for line in lines))
         cut = f"These are the first {TASKS_LISTED}; --json lists all. " * (len(tasks) > TASKS_LISTED)
         print(f"\n{cut}`healthpipe review ID` shows the records.", file=sys.stderr)
 
@@ -218,7 +241,7 @@ def _show_task(home: Home, review_id: str, as_json: bool) -> None:
     task = find_task(home, review_id)
     records = records_of(home, task)
     if as_json:
-        print(json.dumps(task | {"records": records}))
+        print(json.dumps({**task, "records": records}))
         return
     print(f"{task['source']} review {review_id}, by {task['rule']}, {len(task['members'])} rows: {task['status']}\n")
     lines = [[column, *(record["values"].get(column) for record in records)] for column in records[0]["values"]]

@@ -3,9 +3,16 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
+
+from pipeline.model.facts import COUNTS, LedgerLine
+from pipeline.model.progress import RowCount, Say
+
+if TYPE_CHECKING:
+    from pipeline.batches.changes import Change
+    from pipeline.batches.outcome import RunOutcome
 
 SECONDS_BETWEEN_COUNTS = 2
 ALWAYS_SHOWN = ("rows", "inserted", "duplicates", "invalid")
@@ -30,7 +37,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]], *, gro
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[str], None]]:
+def progress(label: str) -> Iterator[Say]:
     """A spinner on a terminal. In a log, a line per step, and a row count every few seconds."""
     if sys.stderr.isatty():
         from rich.console import Console
@@ -43,15 +50,16 @@ def progress(label: str) -> Iterator[Callable[[str], None]]:
 
     def say(message: str) -> None:
         nonlocal last
-        if not message.endswith(" rows") or time.monotonic() - last > SECONDS_BETWEEN_COUNTS:
+        if not isinstance(message, RowCount) or time.monotonic() - last > SECONDS_BETWEEN_COUNTS:
             last = time.monotonic()
             sys.stderr.write(f"{label}: {message}\n")
 
     yield say
 
 
-def print_outcome(outcome: Mapping[str, Any]) -> None:
-    print(f"\n{outcome['source']} batch {outcome['batch']}, as of {outcome['as_of']}: {outcome['status'].upper()}")
+def print_outcome(outcome: "RunOutcome") -> None:
+    status = outcome["status"].upper() + ", BUT READERS DO NOT SEE IT" * bool(outcome["hidden_by"])
+    print(f"\n{outcome['source']} batch {outcome['batch']}, as of {outcome['as_of']}: {status}")
     for sentence in outcome["why"]:
         print(f"  {plain(sentence)}")
     print_ledger(outcome["tables"])
@@ -77,15 +85,27 @@ def print_outcome(outcome: Mapping[str, Any]) -> None:
         print(f"Unlike earlier batches: {plain(drift['sentence'])}")
     for note in outcome["notes"]:
         print(f"Note: {plain(note)}")
+    replaced = dict.fromkeys(c["batch"] for c in outcome["changes"] if c["whole"] and c["change"] == "left")
+    if replaced:
+        print(f"Readers no longer see batch {', '.join(replaced)}.")
+    print_changes([c for c in outcome["changes"] if not c["whole"] or c["batch"] not in (outcome["batch"], *replaced)])
 
 
-def print_ledger(lines: Sequence[Mapping[str, Any]]) -> None:
+def print_changes(changes: Sequence["Change"], *, expected: bool = False) -> None:
+    from pipeline.batches.changes import in_words
+
+    if changes:
+        print("\nFor readers:")
+    for change in changes:
+        print(f"  {in_words(change, expected=expected)}")
+
+
+def print_ledger(lines: Sequence[LedgerLine]) -> None:
     if not lines:
         return
-    counts = ["rows_in", "kept", "quarantined", "excluded", "corrected", "warned", "in_review"]
-    rows = [[line["table"], *(line[count] for count in counts)] for line in lines]
+    rows = [[line["table"], *(line[count] for count in COUNTS)] for line in lines]
     if len(lines) > 1:
-        rows.append(["total", *(sum(line[count] for line in lines) for count in counts)])
+        rows.append(["total", *(sum(line[count] for line in lines) for count in COUNTS)])
     print()
     headers = ["table", "rows in", "= kept", "+ quarantined", "+ excluded", "kept: corrected", "warned", "in review"]
     print_table(headers, rows)

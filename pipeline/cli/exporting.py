@@ -1,5 +1,4 @@
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,15 +10,6 @@ from pipeline.errors import UsageError
 from pipeline.store.home import Home
 
 
-class Format(StrEnum):
-    csv = "csv"
-    parquet = "parquet"
-    xlsx = "xlsx"
-    postgres = "postgres"
-    dhis2 = "dhis2"
-    medrepository = "medrepository"
-
-
 def export(
     source: SourceName,
     tables: Annotated[
@@ -28,7 +18,12 @@ def export(
     to: Annotated[
         str | None, typer.Option(help="A folder, file, postgresql:// URL or env:NAME. Default: the configured sinks.")
     ] = None,
-    output: Annotated[Format | None, typer.Option("--format", help="Default: told from --to, or else csv.")] = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--format", help="csv, parquet, xlsx, postgres, dhis2 or the source's own. Default: told from --to."
+        ),
+    ] = None,
     identifying: Annotated[bool, typer.Option(help="Include names, addresses and the like.")] = True,
     overrides: Overrides = None,
     home: HomePath = None,

@@ -49,7 +49,7 @@ def sql(
 
 def status(as_json: AsJson = False, home: HomePath = None) -> None:
     """List the batches, their state, and open reviews."""
-    from pipeline.store.queries import batch_statuses
+    from pipeline.batches.statuses import batch_statuses
 
     place = _caught_up(Home.locate(home))
     batches = batch_statuses(place)
@@ -59,7 +59,7 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
         print(f"No batch has been run in {place.root}. Try: healthpipe demo")
     else:
         columns = ["source", "batch", "as_of", "status", "readers_see", "rows_in", "quarantined", "open_reviews"]
-        rows = ([batch[column] for column in columns] for batch in batches)
+        rows = ([batch.get(column) for column in columns] for batch in batches)
         print_table([column.replace("_", " ") for column in columns], rows)
         for batch in batches:
             if batch["why"] and batch["status"] != "drill":

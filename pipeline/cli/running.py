@@ -6,7 +6,7 @@ import shutil
 import sys
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -24,6 +24,9 @@ from pipeline.cli.options import (
 )
 from pipeline.errors import UsageError
 from pipeline.store.home import Home
+
+if TYPE_CHECKING:
+    from pipeline.batches.outcome import RunOutcome
 
 DEMO_AS_OF = date(2026, 7, 1)
 
@@ -49,7 +52,7 @@ def run(
     report_run(outcome, as_json, home)
 
 
-def report_run(outcome: dict[str, Any], as_json: bool, home: Path | None) -> None:
+def report_run(outcome: "RunOutcome", as_json: bool, home: Path | None) -> None:
     if as_json:
         print(json.dumps(outcome))
     else:
@@ -86,10 +89,10 @@ def drill(
         print(f"\n{source} drill, seed {seed}: a damaged copy ran as batch {result['batch']}, and was not published")
         print_ledger(result["tables"])
         print()
-        counts = ["injected", "caught", "missed", "false_alarms"]
-        lines = [*result["rules"], result | {"rule": "total"}]
+        lines = [*((line["rule"], line) for line in result["rules"]), ("total", result)]
         print_table(
-            ["rule", *(c.replace("_", " ") for c in counts)], ([x["rule"], *(x[c] for c in counts)] for x in lines)
+            ["rule", "injected", "caught", "missed", "false alarms"],
+            ([rule, x["injected"], x["caught"], x["missed"], x["false_alarms"]] for rule, x in lines),
         )
         for shortfall in result["shortfalls"]:
             print(f"Too few rows. {shortfall}.")

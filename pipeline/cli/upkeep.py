@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.display import plain, print_table, progress
+from pipeline.cli.display import plain, print_changes, print_table, progress
 from pipeline.cli.options import AsJson, HomePath, Overrides, parse_overrides
 from pipeline.errors import UsageError
 from pipeline.store.home import Home
@@ -13,26 +13,32 @@ from pipeline.store.home import Home
 
 def verify(
     repair: Annotated[bool, typer.Option("--repair", help="Rebuild whatever the inputs allow.")] = False,
+    forget: Annotated[
+        bool, typer.Option("--forget-lost-decisions", help="Repair without the decisions of which no copy is left.")
+    ] = False,
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
     """Check everything stored against its manifests and ledgers."""
-    from pipeline.commands.verification import repair_home, verify_home
+    from pipeline.commands.repair import Repair, repair_home
+    from pipeline.commands.verification import verify_home
 
-    place = Home.locate(home)
+    place, repair = Home.locate(home), repair or forget
     if not place.lake.is_dir():
         raise UsageError(f"Nothing is stored in {place.root}; give the home with --home.")
     with progress("verify") as say:
         found = verify_home(place, say)
-        failures = repair_home(place, found, say) if repair and found else []
+        done = repair_home(place, found, say, forget=forget) if repair and found else Repair()
         faults = verify_home(place, say) if repair and found else found
     if as_json:
-        print(json.dumps({"faults": [vars(fault) for fault in faults], "repaired": len({*found} - {*faults})}))
+        repaired = len({*found} - {*faults})
+        print(json.dumps({"faults": [vars(fault) for fault in faults], "repaired": repaired, "changes": done.changes}))
     else:
         for fault in dict.fromkeys([*found, *faults]):
             print(plain(f"{fault.file} {fault.problem}{'' if fault in faults else ': repaired'}."))
-        for failure in failures:
+        for failure in done.failures:
             print(plain(failure))
+        print_changes(done.changes)
         advice = "Restore those from a backup." if repair else "`healthpipe verify --repair` rebuilds what it can."
         print(advice if faults else "Everything stored matches its manifests and ledgers.")
     raise typer.Exit(1 if faults else 0)

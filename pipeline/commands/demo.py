@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from pipeline.commands.deliveries import Say, run_delivery
-from pipeline.engine.build import Runtime
-from pipeline.engine.run import Request, open_run
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.outcome import RunOutcome
+from pipeline.batches.requests import Request
+from pipeline.batches.run import open_run
+from pipeline.commands.deliveries import run_delivery
+from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
+from pipeline.model.progress import Say
 from pipeline.model.source import Sample, Source
 from pipeline.sources import load_sources
 from pipeline.store.batches import list_batches
@@ -22,12 +25,12 @@ from pipeline.store.home import Home
 BATCH = "demo"
 
 
-def run_demo(home: Home, seed: int, as_of: date) -> Iterator[tuple[str, Callable[[Say], dict[str, Any]]]]:
+def run_demo(home: Home, seed: int, as_of: date) -> Iterator[tuple[str, Callable[[Say], RunOutcome]]]:
     """Each source's name, and a call that generates and runs its delivery."""
     samples = [(source, source.sample) for source in load_sources(home)[0] if source.sample]
     for source, _ in samples:
         if any(
-            b.drill_seed is None and not re.fullmatch(rf"{BATCH}(-\d+)?", b.name)
+            kind_of(source, b).is_real and not re.fullmatch(rf"{BATCH}(-\d+)?", b.name)
             for b in list_batches(home, source.name)
         ):
             raise UsageError(
@@ -42,7 +45,7 @@ def run_demo(home: Home, seed: int, as_of: date) -> Iterator[tuple[str, Callable
             yield source.name, partial(_demo_of, home, source, sample, seed, as_of)
 
 
-def _demo_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> dict[str, Any]:
+def _demo_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> RunOutcome:
     say("generate a delivery")
     folder = home.root / "samples" / source.name
     shutil.rmtree(folder, ignore_errors=True)
@@ -64,7 +67,7 @@ def _plant_defects(source: Source, folder: Path, seed: int, as_of: date) -> None
     with tempfile.TemporaryDirectory() as scratch:
         request = Request(BATCH, folder, as_of, drill_seed=seed)
         with open_run(Runtime(Home(Path(scratch)), BATCH), source, request) as run:
-            copies = run.build.delivery.files.values() if run.build.delivery else ()
+            copies = run.build.raw.delivery.files.values()
         for copy in copies:
             if copy.parent != folder:
                 shutil.copy(copy, folder)

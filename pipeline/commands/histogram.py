@@ -2,21 +2,41 @@
 
 from collections.abc import Collection
 from math import floor, log10
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.engine.database import one_row, records
-from pipeline.engine.summary import MASK, SAMPLE_COLUMNS, SAMPLE_ROWS
+from pipeline.engine.database import Row, one_row, records
+from pipeline.engine.judging.summary import MASK, SAMPLE_COLUMNS, SAMPLE_ROWS
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names
 
 BINS = 16
 
 
+class Bin(TypedDict):
+    bin: str
+    rows: int
+    hits: int
+
+
+class Hits(TypedDict):
+    table: str
+    rows: int
+    hits: int
+    share: float
+    among: str | None
+    """The condition that chose the rows to compare with."""
+    samples: list[Row]
+    column: str | None
+    histogram: list[Bin]
+    gained: NotRequired[int]
+    changed: NotRequired[int]
+
+
 def hits_of(
-    db: DuckDBPyConnection, table: Table, rows: str, read: Collection[str], measure: str | None
-) -> dict[str, Any]:
+    db: DuckDBPyConnection, table: Table, rows: str, read: Collection[str], measure: str | None, scope: str
+) -> Hits:
     """`rows` has a column `_hit`. `read` holds the names of the columns at issue."""
     read = {word.removeprefix("_raw_") for word in read}
     columns = [c for c in table.columns if c.publish and (c.name in read or c.name in table.record_columns)][
@@ -35,18 +55,20 @@ def hits_of(
         "rows": total,
         "hits": hits,
         "share": hits / total if total else 0,
+        "among": None if scope == "true" else scope,
         "samples": records(db, f'SELECT _file AS "in file", _row AS "at row"{cells} {first}'),
         "column": measure or category,
         "histogram": _numbers(db, table, measure) if measure else _categories(db, category) if category else [],
     }
 
 
-def _categories(db: DuckDBPyConnection, column: str) -> list[dict[str, Any]]:
+def _categories(db: DuckDBPyConnection, column: str) -> list[Bin]:
     counts = f"coalesce({name(column)}::VARCHAR, 'empty') AS bin, count(*) AS rows, count(*) FILTER (_hit) AS hits"
-    return records(db, f"SELECT {counts} FROM tried GROUP BY ALL ORDER BY 3 DESC, 2 DESC, 1 LIMIT {BINS}")
+    found = db.execute(f"SELECT {counts} FROM tried GROUP BY ALL ORDER BY 3 DESC, 2 DESC, 1 LIMIT {BINS}").fetchall()
+    return [Bin(bin=bin, rows=rows, hits=hits) for bin, rows, hits in found]
 
 
-def _numbers(db: DuckDBPyConnection, table: Table, column: str) -> list[dict[str, Any]]:
+def _numbers(db: DuckDBPyConnection, table: Table, column: str) -> list[Bin]:
     """Dates go by year. The outer bins are open, so that one wild value does not flatten the rest."""
     whole = table.column(column).sql_type != "DOUBLE"
     value = name(column) if table.column(column).sql_type in ("DOUBLE", "BIGINT") else f"year({name(column)})"
@@ -65,4 +87,4 @@ def _numbers(db: DuckDBPyConnection, table: Table, column: str) -> list[dict[str
     labels |= {bin: f"{bin * width:g} to under {(bin + 1) * width:g}" for bin in range(first, last + 1)}
     labels |= {last + 1: f"{(last + 1) * width:g} or more", None: "empty"}
     shown = (bin for bin in labels if bin in counts or (bin is not None and first <= bin <= last and ends))
-    return [dict(zip(("bin", "rows", "hits"), (labels[bin], *counts.get(bin, (0, 0))), strict=True)) for bin in shown]
+    return [Bin(bin=labels[bin], rows=rows, hits=hits) for bin in shown for rows, hits in [counts.get(bin, (0, 0))]]

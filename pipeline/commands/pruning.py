@@ -5,22 +5,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
+from uuid import uuid4
 
+from pipeline.batches.publishing import commit, timeline_to_change
+from pipeline.engine.steps.build import Runtime
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.store import warehouse
-from pipeline.store.batches import Batch, list_batches, require_batch, save_batch
+from pipeline.store.batches import Batch, State, list_batches, require_batch
 from pipeline.store.decisions import read_decisions
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
-from pipeline.store.published import Edition, read_editions, shown, write_published
+from pipeline.store.published import Edition, read_editions, shown
 from pipeline.store.steps import step_folder
 
 
-def prune_source(
-    home: Home, source: Source, overrides: Mapping[str, str], *, dry_run: bool
-) -> Iterator[dict[str, Any]]:
+class Freed(TypedDict):
+    source: str
+    batch: str
+    what: Literal["tables", "earlier runs"]
+    bytes: int
+
+
+def prune_source(home: Home, source: Source, overrides: Mapping[str, str], *, dry_run: bool) -> Iterator[Freed]:
     keep = resolve(source, home.settings(), overrides).keep_superseded
     for name in (batch.name for batch in list_batches(home, source.name)):
         with ExitStack() as locks:
@@ -29,7 +37,7 @@ def prune_source(
             batch, editions = require_batch(home, source.name, name), read_editions(home, source.name)
             edition = next((each for each in editions if each.batch == name), None)
             history = read_decisions(home, source.name).history
-            if not edition or batch.state != "published" or any(name in (d.batch, *d.batches) for d in history):
+            if not edition or batch.state is not State.PUBLISHED or any(name in (d.batch, *d.batches) for d in history):
                 continue
             superseded = name not in _wanted(editions, keep)
             doomed = _tables(home, batch) if superseded else _earlier_runs(home, batch, edition)
@@ -37,10 +45,8 @@ def prune_source(
             if doomed and not dry_run:
                 if superseded:
                     # Recorded first, so that nothing can show the batch while its files go.
-                    write_published(
-                        home, source.name, [replace(e, pruned=True) if e is edition else e for e in editions]
-                    )
-                    save_batch(home, replace(batch, pruned=True))
+                    timeline = timeline_to_change(Runtime(home, str(uuid4())), source)
+                    commit(timeline.with_edition(replace(edition, pruned=True)))
                 for path in doomed:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
             if doomed:

@@ -1,42 +1,76 @@
 """Searches a batch's quarantined rows, for the people who mend them."""
 
-from typing import Any
+from dataclasses import dataclass
 
+from pipeline.batches.view import BatchView
+from pipeline.engine.database import Row
 from pipeline.errors import UsageError
-from pipeline.report.view import BatchView
+from pipeline.model.implied import REPLACED
 from pipeline.sqltext import literal, name
+from pipeline.store.audit import Finding
 
 PAGE_SIZE = 25
 
 
-def quarantine_page(view: BatchView, table_name: str, search: str, page: int) -> dict[str, Any]:
-    table = view.source.table(table_name)
-    headers = view.facts("read", table)["headers"]
+@dataclass(frozen=True)
+class QuarantinePage:
+    total: int
+    page: int
+    pages: int
+    headers: dict[str, str]
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    text: str
+    """What a release would let in."""
+    delivered: str | None
+    """Given if a person has corrected it."""
+    bad: bool
+
+
+@dataclass(frozen=True)
+class QuarantinedRow:
+    row: int
+    file: str
+    line: str | None
+    findings: list[Finding]
+    cells: dict[str, Cell]
+    """The declared ones, those at issue first."""
+    replaced: bool
+
+
+def quarantine_page(view: BatchView, table_name: str, search: str, page: int) -> QuarantinePage:
+    table, sought = view.source.table(table_name), search.strip().lower()
+    headers = view.file(table)["headers"]
     text = f"lower(concat_ws(chr(31), _rule, _reason, _line, {', '.join(map(name, headers))}))"
-    rows = f"FROM {view.scan('quarantine', table)} WHERE contains({text}, {literal(search.strip().lower())})"
+    amended = view.amendments(table).items()
+    corrected = [row for row, cells in amended if any(sought in each["corrected"].lower() for each in cells.values())]
+    matches = f"contains({text}, {literal(sought)}) OR _row IN {literal(corrected)}"
+    rows = f"FROM {view.scan('quarantine', table)} WHERE {matches}"
     (counted,) = view.rows(f"SELECT count(*) AS total {rows}")
     pages = max(-(-counted["total"] // PAGE_SIZE), 1)
     page = min(max(page, 1), pages)
-    found = view.rows(f"{rows} ORDER BY _row LIMIT {PAGE_SIZE} OFFSET {(page - 1) * PAGE_SIZE}")
+    on_page = view.rows(f"{rows} ORDER BY _row LIMIT {PAGE_SIZE} OFFSET {(page - 1) * PAGE_SIZE}")
+    found = [view.as_shown(table, row) for row in on_page]
     filled = {raw: header or raw for raw, header in headers.items() if any(row[raw] for row in found)}
-    return {"total": counted["total"], "page": page, "pages": pages, "headers": filled, "rows": found}
+    return QuarantinePage(counted["total"], page, pages, filled, found)
 
 
-def quarantined_row(view: BatchView, table_name: str, row: int) -> dict[str, Any]:
-    """Its findings, and its declared cells with those at issue first."""
+def quarantined_row(view: BatchView, table_name: str, row: int) -> QuarantinedRow:
     table = view.source.table(table_name)
-    headers = view.facts("read", table)["headers"]
+    headers, amended = view.file(table)["headers"], view.amendments(table).get(row, {})
     if not (found := view.rows(f"FROM {view.scan('quarantine', table)} WHERE _row = {row}")):
         raise UsageError(f"Row {row} of {table.name} is not quarantined in batch '{view.batch.name}'.")
-    findings = view.rows(f"FROM {view.scan('findings', table)} WHERE row_number = {row} ORDER BY NOT is_reason")
+    findings = view.findings(table, f"row_number = {row}")
     blamed = {finding["column_name"] for finding in findings if finding["action"] == "quarantine"}
-    cells: dict[str, dict[str, Any]] = {}
+    cells: dict[str, Cell] = {}
     for column in sorted(table.file_columns, key=lambda column: column.name not in blamed):
-        if column.raw_name in headers:
-            cell = {
-                "label": headers[column.raw_name],
-                "text": found[0][column.raw_name] or "",
-                "bad": column.name in blamed,
-            }
-            cells.setdefault(column.raw_name, cell)
-    return {"row": row, "file": found[0]["_file"], "line": found[0]["_line"], "findings": findings, "cells": cells}
+        if (raw := column.raw_name) in headers or raw in amended:
+            delivered = found[0].get(raw) or ""
+            text, before = (amended[raw]["corrected"], delivered) if raw in amended else (delivered, None)
+            cells.setdefault(raw, Cell(headers.get(raw, column.name), text, before, column.name in blamed))
+    replaced = any(finding["rule"] == REPLACED.id for finding in findings)
+    return QuarantinedRow(row, found[0]["_file"], found[0]["_line"], findings, cells, replaced)

@@ -1,21 +1,23 @@
 """Follows one record, by any of its ids, through every batch."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict, cast
 
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.states import current_state
+from pipeline.batches.view import Amendment, BatchView, viewing
 from pipeline.engine.plan import Plan
 from pipeline.errors import UsageError
 from pipeline.model.columns import Code
 from pipeline.model.rules import LookAlike, References, Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
-from pipeline.report.view import BatchView, as_published, viewing
 from pipeline.sources import find_source
 from pipeline.sqltext import BLANKS, fill, literal, name, parquet
-from pipeline.store.batches import Batch, current_state, list_batches
+from pipeline.store.batches import Batch, State, list_batches
 from pipeline.store.decisions import Decision, read_decisions
 from pipeline.store.home import Home
-from pipeline.store.published import read_published, shown, table_files
+from pipeline.store.published import read_shown, table_files
 
 ROWS_LISTED = 10
 SHORTEST_SOUGHT_IN_A_LINE = 6
@@ -23,30 +25,91 @@ Ids = dict[str, set[str]]
 """By column, the values that name the record."""
 
 
-def trace_record(home: Home, source_name: str, key: str) -> dict[str, Any]:
+class RowFinding(TypedDict):
+    rule: str
+    action: str
+    message: str
+    decision: str | None
+
+
+class TracedRow(TypedDict):
+    row: int
+    fate: str
+    findings: list[RowFinding]
+
+
+class RuleOnRows(TypedDict):
+    rule: str
+    action: str
+    message: str
+    count: int
+    rows: list[int]
+
+
+class InTable(TypedDict):
+    table: str
+    file: str | None
+    raw_table: str
+    kept_table: str
+    delivered: int
+    kept: int
+    reason: str | None
+    rules: list[RuleOnRows]
+    rows: list[TracedRow]
+    corrections: list[Amendment]
+
+
+class Decided(TypedDict):
+    id: str
+    kind: str
+    who: str
+    when: str
+    why: str
+
+
+class InBatch(TypedDict):
+    batch: str
+    as_of: str
+    status: State
+    readers_see: bool
+    tables: list[InTable]
+    decisions: list[Decided]
+    reached: list[str]
+    stopped_at: str | None
+    because: str | None
+
+
+class Traced(TypedDict):
+    source: str
+    answer: str
+    published: bool
+    """Readers see it in every table that it could reach."""
+    batches: list[InBatch]
+
+
+def trace_record(home: Home, source_name: str, key: str) -> Traced:
     source, key = find_source(home, source_name), key.strip()
     if not key:
         raise UsageError("Give one of the record's ids.")
-    current = {edition.batch: edition for edition in shown(read_published(home, source.name))}
+    current = {edition.batch: edition for edition in read_shown(home, source.name)}
     decisions = read_decisions(home, source.name).in_force
-    batches = [batch for batch in list_batches(home, source.name) if batch.drill_seed is None]
+    batches = [batch for batch in list_batches(home, source.name) if kind_of(source, batch).is_real]
     searched, traces, columns = [batch for batch in batches if not batch.pruned], [], set[str]()
     for batch in searched:
         versions = [(batch, batch.name in current)]
         if batch.name in current and current[batch.name].steps != batch.steps:
-            versions = [(as_published(home, source.name, current[batch.name]), True), (batch, False)]
+            versions = [(current[batch.name].as_batch(batch), True), (batch, False)]
         for version, seen in versions:
             with viewing(home, source, version) as view:
                 columns |= id_columns(view.source)
-                if trace := _Trace(view, key, decisions).result():
-                    state = "published" if seen else current_state(home, batch)
-                    traces.append(
-                        {"batch": batch.name, "as_of": version.as_of, "status": state, "readers_see": seen} | trace
-                    )
+                state = State.PUBLISHED if seen else current_state(home, batch)
+                if trace := _Trace(view, key, decisions).result(state, seen=seen):
+                    traces.append(trace)
     answer = _answer(traces, searched, list(current), columns)
     if pruned := len(batches) - len(searched):
         answer += f" {pruned} pruned batches could not be searched."
-    return {"source": source.name, "answer": answer, "batches": traces}
+    published = any(trace["readers_see"] and not trace["stopped_at"] for trace in traces)
+    return Traced(source=source.name, answer=answer, published=published, batches=traces)
 
 
 def id_columns(source: Source) -> set[str]:
@@ -62,7 +125,7 @@ def id_columns(source: Source) -> set[str]:
     return names
 
 
-def _answer(traces: list[dict[str, Any]], searched: list[Batch], current: list[str], columns: set[str]) -> str:
+def _answer(traces: list[InBatch], searched: list[Batch], current: list[str], columns: set[str]) -> str:
     if not traces:
         where = f" as {', '.join(sorted(columns))}" if columns else ""
         return f"Never delivered: none of the {len(searched)} batches has this id{where}."
@@ -73,7 +136,7 @@ def _answer(traces: list[dict[str, Any]], searched: list[Batch], current: list[s
             return f"Published: batch {best['batch']} took it to {', '.join(best['reached'][-3:])}."
         return f"Not in {best['stopped_at']}, because {best['because']} (batch {best['batch']})."
     last = traces[-1]
-    if last["status"] == "published":
+    if last["status"] is State.PUBLISHED:
         return f"Not in what readers see: it was last delivered in batch {last['batch']}, and is not in {current[-1]}."
     why = " ".join(next(batch for batch in searched if batch.name == last["batch"]).why)
     return (
@@ -89,7 +152,7 @@ class _Trace:
         self.ids: Ids = {column: {key.lower()} for column in id_columns(view.source)}
         self.keys: dict[str, list[str]] = {}
 
-    def result(self) -> dict[str, Any] | None:
+    def result(self, state: State, *, seen: bool) -> InBatch | None:
         # An id such as a passport number leads to the record's key, which other tables refer to.
         for table in (table for table in self.tables if len(table.record_columns) == 1):
             self._learn_key(table)
@@ -110,6 +173,10 @@ class _Trace:
         stopped_at, because = stops[0] if stops else (None, None)
         decided = list(self._decisions(delivered))
         return {
+            "batch": self.view.batch.name,
+            "as_of": self.view.batch.as_of,
+            "status": state,
+            "readers_see": seen,
             "tables": delivered,
             "decisions": decided,
             "reached": reached,
@@ -122,7 +189,7 @@ class _Trace:
             columns = {column.name: column.name for column in table.columns if column.publish}
         else:
             assert isinstance(table, Table)
-            present = self.view.facts("read", table)["headers"]
+            present = self.view.file(table)["headers"]
             columns = {c.name: c.raw_name for c in table.file_columns if c.raw_name in present}
         text = "lower({}::VARCHAR)" if typed else f"lower(trim({{}}, {BLANKS}))"
         sought = ((held, self.ids[column]) for column, held in columns.items() if column in self.ids)
@@ -155,7 +222,7 @@ class _Trace:
         self.ids[column] |= {row["key"].lower() for row in keys if row["key"]}
         self.keys.setdefault(column, []).extend(row["key"] for row in keys if row["key"])
 
-    def _in_table(self, table: Table) -> dict[str, Any] | None:
+    def _in_table(self, table: Table) -> InTable | None:
         self.view.db.execute(f"CREATE OR REPLACE TABLE matched AS FROM {self._rows_of(table)}")
         rows = self.view.rows(f"""
             SELECT _row AS row, coalesce(findings, []) AS findings, coalesce(fate, 'kept') AS fate,
@@ -177,18 +244,22 @@ class _Trace:
         )
         return {
             "table": table.name,
-            "file": self.view.facts("read", table)["file"],
+            "file": self.view.file(table)["file"],
             "raw_table": self.plan.raw_name(table),
             "kept_table": self.plan.kept_name(table),
             "delivered": first["delivered"],
             "kept": first["kept"],
             "reason": reason,
-            "rules": self.view.rows(f"""
+            "rules": cast(
+                list[RuleOnRows],
+                self.view.rows(f"""
                 SELECT rule, action, message, count(DISTINCT row_number) AS count,
                        list(DISTINCT row_number ORDER BY row_number)[:{ROWS_LISTED}] AS rows
                 FROM {self.view.scan("findings", table)} WHERE row_number IN (FROM matched)
                 GROUP BY ALL ORDER BY NOT bool_or(is_reason), rule, action, message"""),
-            "rows": [{key: row[key] for key in ("row", "fate", "findings")} for row in rows],
+            ),
+            "rows": [TracedRow(row=row["row"], fate=row["fate"], findings=row["findings"]) for row in rows],
+            "corrections": [each for row in rows for each in self.view.amendments(table).get(row["row"], {}).values()],
         }
 
     def _left_out(self, derived: Derived) -> str | None:
@@ -196,7 +267,7 @@ class _Trace:
         keys = [key for column in derived.columns for key in self.keys.get(column.name, ())]
         if not keys:
             return None
-        editions = [e for e in shown(read_published(self.view.home, self.view.source.name)) if e.mode == "append"]
+        editions = [e for e in read_shown(self.view.home, self.view.source.name) if not e.is_whole]
         appended = any(edition.batch == self.view.batch.name for edition in editions)
         files = table_files(self.view.home, editions) if appended else {t: [p] for t, p in self.view.files.items()}
         for sentence, condition in derived.left_out.items():
@@ -205,11 +276,13 @@ class _Trace:
                 return sentence
         return "that table's query leaves it out" + (f" ({derived.about.rstrip('.')})" if derived.about else "")
 
-    def _decisions(self, delivered: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    def _decisions(self, delivered: list[InTable]) -> Iterator[Decided]:
         named = {finding["decision"] for found in delivered for row in found["rows"] for finding in row["findings"]}
         values = set().union(*self.ids.values())
         for decision in self.decisions:
             on_batch = decision.batch == self.view.batch.name and decision.kind in ("accept", "undo")
             on_record = values & {key.lower() for key in (decision.record_key, decision.other_key) if key}
             if on_batch or on_record or decision.id in named:
-                yield {field: getattr(decision, field) for field in ("id", "kind", "who", "when", "why")}
+                yield Decided(
+                    id=decision.id, kind=decision.kind, who=decision.who, when=decision.when, why=decision.why
+                )

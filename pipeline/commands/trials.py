@@ -7,27 +7,43 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import duckdb
 
-from pipeline.commands.histogram import hits_of
-from pipeline.engine.build import Build, Runtime
+from pipeline.batches.building import BatchBuild
+from pipeline.batches.origins import Stored
+from pipeline.batches.terms import READING, Keep
+from pipeline.batches.timeline import Timeline
+from pipeline.batches.view import BatchView, viewing
+from pipeline.commands.histogram import Hits, hits_of
 from pipeline.engine.database import one_row
-from pipeline.engine.publish import earlier_than
+from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.model.rules import REMOVING, RowRule
 from pipeline.model.settings import configure
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.report.view import BatchView, as_published, viewing
 from pipeline.sources import find_source
 from pipeline.sqltext import fill, literal, name, parameters_in, parquet, words_in
 from pipeline.store.batches import Batch, require_batch
-from pipeline.store.decisions import read_decisions
-from pipeline.store.files import make_folder
 from pipeline.store.home import Home
-from pipeline.store.published import read_editions, read_published, shown
+from pipeline.store.published import read_shown
+
+
+class DerivedChange(TypedDict):
+    table: str
+    rows_before: int
+    rows_after: int
+    new_or_changed: int
+
+
+class Trial(TypedDict):
+    source: str
+    batches: list[str]
+    tables: list[Hits]
+    derived: list[DerivedChange]
+    holds: NotRequired[list[str]]
 
 
 def try_rule(
@@ -37,7 +53,7 @@ def try_rule(
     condition: str | None,
     overrides: Mapping[str, str],
     batch_name: str | None = None,
-) -> dict[str, Any]:
+) -> Trial:
     source = find_source(home, source_name)
     if not condition and not overrides:
         raise UsageError("Give a table and a condition, or a changed setting with --set.")
@@ -47,11 +63,12 @@ def try_rule(
         tables = [newest.source.table(table_name)] if table_name else newest.source.tables
         settings = configure(source, home.root, home.settings(), batches[-1].overrides | dict(overrides))[1]
         parameters = newest.parameters | settings.parameters
-        result: dict[str, Any] = {"source": source.name, "batches": [batch.name for batch in batches], "derived": []}
+        result = Trial(source=source.name, batches=[batch.name for batch in batches], tables=[], derived=[])
         if condition:
             for unknown in parameters_in(condition) - parameters.keys():
                 raise UsageError(f"The condition reads ${unknown}, which is no parameter of {source.name}.")
-            return result | {"tables": [_with_condition(views, tables[0], fill(condition, parameters))]}
+            result["tables"] = [_with_condition(views, tables[0], fill(condition, parameters))]
+            return result
         changed = {key for key, value in parameters.items() if value != newest.parameters[key]}
         with _rebuilt(source, views, overrides) as builds:
             effects = [_with_setting(views, builds, table, changed, parameters) for table in tables]
@@ -59,18 +76,19 @@ def try_rule(
                 each for each in effects if table_name or each["hits"] or each["gained"] or each["changed"]
             ]
             result["derived"] = list(_derived_changes(newest, builds[-1]))
-            return result | {"holds": [hold.sentence for build in builds for hold in build.holds()]}
+            result["holds"] = [hold.sentence for build in builds for hold in build.holds()]
+            return result
 
 
 def _batches(home: Home, source: Source, batch_name: str | None, scope: str) -> list[Batch]:
     if batch_name:
         return [require_batch(home, source.name, batch_name)]
-    editions = [e for e in shown(read_published(home, source.name)) if scope in ("", e.scope)]
+    editions = [e for e in read_shown(home, source.name) if scope in ("", e.scope)]
     if not editions:
         raise UsageError(
             f"Nothing of source '{source.name}' is published; run a delivery, or name a batch with --batch."
         )
-    return [as_published(home, source.name, e) for e in editions if e.scope == editions[-1].scope]
+    return [e.as_batch(require_batch(home, source.name, e.batch)) for e in editions if e.scope == editions[-1].scope]
 
 
 def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:
@@ -79,19 +97,19 @@ def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:
     extra = sorted(word for word in words_in(condition) if word in hidden or word.startswith("_raw_"))
 
     def rows(view: BatchView) -> str:
-        view.facts("judge", table)
+        view.judged(table)
         beside = f" LEFT JOIN (SELECT _row, {', '.join(map(name, extra))} FROM {view.typed(table)}) USING (_row)"
         return f"FROM {view.scan('kept', table)}{beside if extra else ''}"
 
     return f"({' UNION ALL BY NAME '.join(map(rows, views))})"
 
 
-def _with_condition(views: list[BatchView], table: Table, condition: str) -> dict[str, Any]:
+def _with_condition(views: list[BatchView], table: Table, condition: str) -> Hits:
     db = views[0].db
     try:
         measure, scope = _measure_and_scope(db, table, condition)
         rows = f"(SELECT *, ({condition}) IS TRUE AS _hit FROM {_kept_rows(views, table, condition)} WHERE {scope})"
-        return hits_of(db, table, rows, words_in(condition), measure) | {"among": None if scope == "true" else scope}
+        return hits_of(db, table, rows, words_in(condition), measure, scope)
     except duckdb.Error as error:
         raise UsageError(f"The condition cannot be run: {' '.join(str(error).split(chr(10) * 2)[0].split())}") from None
 
@@ -116,31 +134,25 @@ def _measure_and_scope(db: duckdb.DuckDBPyConnection, table: Table, condition: s
 
 
 @contextmanager
-def _rebuilt(source: Source, views: list[BatchView], overrides: Mapping[str, str]) -> Iterator[list[Build]]:
-    """The batches judged again in a scratch home, in which the steps that are stored stand as links."""
-    home, builds = views[0].home, []
-    decisions = read_decisions(home, source.name)
+def _rebuilt(source: Source, views: list[BatchView], overrides: Mapping[str, str]) -> Iterator[list[BatchBuild]]:
+    """The batches judged again with the changed settings. New steps go to a scratch folder."""
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Home(Path(folder))
+        timeline, builds = Timeline.read(Runtime(views[0].home, "trial", scratch=Home(Path(folder))), source), []
         for view in views:
-            batch = view.batch
-            steps = make_folder(scratch.batch_folder(source.name, batch.name) / "steps")
-            for stored in {path.parent for path in view.files.values()}:
-                (steps / stored.name).symlink_to(stored)
-            variant, settings = configure(source, home.root, home.settings(), batch.overrides | dict(overrides))
-            earlier = earlier_than(read_editions(home, source.name), batch.name, batch.scope)
-            earlier = [
-                replace(e, tables={table: [role, str(home.root / path)] for table, (role, path) in e.tables.items()})
-                for e in (earlier if settings.mode == "append" else ())
-            ]
-            builds.append(Build(Runtime(scratch, "trial"), variant, settings, batch, None, earlier, decisions))
-            builds[-1].edition()
+            batch = replace(view.batch, overrides=view.batch.overrides | dict(overrides))
+            keep = (
+                Keep.NOTHING
+                if {key.removeprefix(f"{source.name}.") for key in overrides} & {*READING}
+                else Keep.READING
+            )
+            builds.append(BatchBuild(timeline, batch, Stored(), keep))
+            builds[-1].ensure_all()
         yield builds
 
 
 def _with_setting(
-    views: list[BatchView], builds: list[Build], table: Table, changed: set[str], parameters: Mapping[str, object]
-) -> dict[str, Any]:
+    views: list[BatchView], builds: list[BatchBuild], table: Table, changed: set[str], parameters: Mapping[str, object]
+) -> Hits:
     db, kept = views[0].db, builds[0].plan.kept_name(table)
     touched = [r for r in table.rules if isinstance(r, RowRule) and changed & parameters_in(r.when)]
     condition = next((fill(rule.when, parameters) for rule in touched if rule.action in REMOVING), "true")
@@ -155,11 +167,12 @@ def _with_setting(
             FROM (SELECT _batch, _row, hash(each) AS new FROM {after} each)
             LEFT JOIN (SELECT _batch, _row, hash(each) AS old FROM {plain} each) USING (_batch, _row)""",
     )
-    effect = {"among": None if scope == "true" else scope, "gained": gained, "changed": differing}
-    return hits_of(db, table, rows, words_in(condition), measure) | effect
+    hits = hits_of(db, table, rows, words_in(condition), measure, scope)
+    hits["gained"], hits["changed"] = gained, differing
+    return hits
 
 
-def _derived_changes(view: BatchView, build: Build) -> Iterator[dict[str, Any]]:
+def _derived_changes(view: BatchView, build: BatchBuild) -> Iterator[DerivedChange]:
     for qualified in (f"{derived.layer}.{derived.name}" for derived in view.source.derived):
         if qualified in view.files:
             before, after = parquet(view.files[qualified]), parquet(build.path(qualified))

@@ -8,6 +8,7 @@ from pathlib import Path
 from starlette.datastructures import UploadFile
 from starlette.responses import RedirectResponse, Response
 
+from pipeline.batches.changes import in_words
 from pipeline.commands.deliveries import run_delivery
 from pipeline.commands.quarantine import quarantined_row
 from pipeline.console.visit import Visit, batch_address
@@ -55,10 +56,10 @@ def undo(visit: Visit) -> Response:
 def release(visit: Visit) -> Response:
     table, row = visit["table"], visit.number("row")
     with visit.batch() as view:
-        cells = quarantined_row(view, table, row)["cells"]
+        cells = quarantined_row(view, table, row).cells
     typed = {column: visit[f"cell.{column}"] for column in cells if f"cell.{column}" in visit.form}
     # A text field drops line breaks, which is no correction.
-    changed = {column: text for column, text in typed.items() if text != re.sub(r"[\r\n]", "", cells[column]["text"])}
+    changed = {column: text for column, text in typed.items() if text != re.sub(r"[\r\n]", "", cells[column].text)}
     return _decided(
         visit, release_row(visit.home, visit["source"], visit["batch"], table, row, changed, visit.signature)
     )
@@ -70,7 +71,9 @@ def settle(visit: Visit) -> Response:
 
 
 def _decided(visit: Visit, result: Result) -> Response:
-    return visit.page("decided", result=result, here=batch_address(result.source, result.batch))
+    return visit.page(
+        "decided", result=result, changes=map(in_words, result.changes), here=batch_address(result.source, result.batch)
+    )
 
 
 def _plain_name(given: str) -> str:

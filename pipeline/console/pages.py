@@ -4,6 +4,7 @@ from itertools import islice
 
 from starlette.responses import FileResponse, Response
 
+from pipeline.batches.statuses import batch_statuses
 from pipeline.commands.quarantine import quarantine_page, quarantined_row
 from pipeline.commands.tracing import trace_record
 from pipeline.console.visit import Visit, batch_address
@@ -11,10 +12,10 @@ from pipeline.deciding.reviews import answers_to, records_of
 from pipeline.deciding.tasks import find_task, list_tasks
 from pipeline.errors import UsageError
 from pipeline.report import REPORT
+from pipeline.report.alerts import ALARMING
 from pipeline.report.batch_report import report_of
 from pipeline.report.upload import PAGE, WORKBOOK, headers_of, lines_of
 from pipeline.sources import find_source, load_sources
-from pipeline.store.queries import batch_statuses
 
 PAGE_SIZE = 50
 DOWNLOADS = {REPORT: "The report, to forward", WORKBOOK: "Flagged rows, to fix", PAGE: "Every flagged row"}
@@ -28,7 +29,7 @@ def overview(visit: Visit) -> Response:
         batches=batches[(page - 1) * PAGE_SIZE :][:PAGE_SIZE],
         page=page,
         more=len(batches) > page * PAGE_SIZE,
-        blocked=[batch for batch in batches if batch["status"] in ("held", "failed", "interrupted")],
+        blocked=[batch for batch in batches if batch["status"] in ALARMING],
         stale=list(dict.fromkeys(batch["stale"] for batch in batches if batch["stale"])),
         open_reviews=sum(batch["open_reviews"] for batch in batches),
     )
@@ -45,7 +46,7 @@ def upload_form(visit: Visit) -> Response:
 def batch(visit: Visit) -> Response:
     with visit.batch() as view:
         table, upload = view.source.tables[0], {}
-        if view.source.uploads and view.is_judged(table):
+        if view.kind.by_hand and view.is_judged(table):
             upload = {"headers": headers_of(view, table), "lines": list(islice(lines_of(view, table), PAGE_SIZE))}
         return visit.page(
             "batch",
@@ -67,12 +68,12 @@ def download(visit: Visit) -> Response:
 def quarantine(visit: Visit) -> Response:
     with visit.batch() as view:
         found = quarantine_page(view, visit["table"], visit["search"], visit.number("page"))
-        return visit.page("quarantine", search=visit["search"], **_place(visit), **found)
+        return visit.page("quarantine", search=visit["search"], **_place(visit), **vars(found))
 
 
 def row(visit: Visit) -> Response:
     with visit.batch() as view:
-        return visit.page("row", **_place(visit), **quarantined_row(view, visit["table"], visit.number("row")))
+        return visit.page("row", **_place(visit), **vars(quarantined_row(view, visit["table"], visit.number("row"))))
 
 
 def reviews(visit: Visit) -> Response:

@@ -10,16 +10,17 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from pipeline.batches.view import BatchView, viewing
 from pipeline.deciding.recording import Signature
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.report.templating import render
-from pipeline.report.view import BatchView, viewing
+from pipeline.report.templating import Templates
 from pipeline.sources import find_source
 from pipeline.store.batches import require_batch
 from pipeline.store.home import Home
 
 MAX_FILES = 30
 MAX_FIELDS = 2_100
+render = Templates("pipeline.console", "pipeline.report").render
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Visit:
 
     def page(self, template: str, **values: object) -> Response:
         who = self["who"] or unquote(self.request.cookies.get("healthpipe_who", ""))
-        response = HTMLResponse(render(f"console/{template}.html", who=who, **values))
+        response = HTMLResponse(render(f"{template}.html", who=who, **values))
         if self["who"]:
             response.set_cookie("healthpipe_who", quote(who[:100]), httponly=True, samesite="lax")
         return response
@@ -59,7 +60,7 @@ def batch_address(source: str, batch: str) -> str:
 
 
 def problem(message: str, status: int) -> Response:
-    return HTMLResponse(render("console/problem.html", message=message), status)
+    return HTMLResponse(render("problem.html", message=message), status)
 
 
 def endpoint(home: Home, handler: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:

@@ -1,13 +1,15 @@
 """Accepting or undoing a batch, and reversing any decision."""
 
+from dataclasses import replace
+
+from pipeline.batches.kinds import kind_of
+from pipeline.deciding.outlook import Outlook
 from pipeline.deciding.recording import Result, Signature, decide
-from pipeline.engine.holds import holds_of
-from pipeline.engine.plan import Plan
 from pipeline.errors import UsageError, suggest
-from pipeline.model.settings import configure
 from pipeline.sources import find_source
-from pipeline.store.batches import Batch, current_state, finished_steps
+from pipeline.store.batches import Batch, State
 from pipeline.store.decisions import Decision, Decisions, decision_rows, hashes_of
+from pipeline.store.holds import Hold
 from pipeline.store.home import Home
 
 
@@ -15,22 +17,27 @@ def accept_batch(home: Home, source_name: str, batch_name: str, signature: Signa
     source = find_source(home, source_name)
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
-        if decisions.accepting(batch.name, batch.files) and batch.state != "undone":
+        if decisions.accepting(batch.name, batch.files) and batch.state is not State.UNDONE:
             return []
-        if batch.state != "held" and not (source.uploads and batch.state == "published"):
-            state = "interrupted" if batch.state == "running" else current_state(home, batch)
+        closes_reviews = kind_of(source, batch).by_hand and batch.state is State.PUBLISHED
+        if batch.state is not State.HELD and not closes_reviews:
+            state = State.INTERRUPTED if batch.state is State.RUNNING else batch.state
             raise UsageError(f"Batch '{batch.name}' is {state} and not held, so there is nothing to accept.")
-        variant, settings = configure(source, home.root, home.settings(), batch.overrides)
-        steps = Plan(variant).steps
-        for manifest in finished_steps(home, batch).values():
-            for hold in holds_of(steps[manifest.step], manifest, settings) if manifest.step in steps else ():
-                if not hold.acceptable:
-                    raise UsageError(f"A batch that its {hold.kind} holds cannot be accepted. {hold.sentence}")
-        return [signature.on(batch, "accept", files=hashes_of(batch.files))]
+        for hold in batch.holds:
+            _refuse_unless_acceptable(hold)
+        return [replace(signature.on(batch, "accept"), files=hashes_of(batch.files))]
 
-    result = decide(home, source, batch_name, signature, draft)
-    result.complete = result.status == "published"
-    return result
+    def appraise(outlook: Outlook, result: Result) -> None:
+        for hold in outlook.holds:
+            _refuse_unless_acceptable(hold)
+        result.complete = result.status is State.PUBLISHED
+
+    return decide(home, source, batch_name, signature, draft, appraise)
+
+
+def _refuse_unless_acceptable(hold: Hold) -> None:
+    if not hold.acceptable:
+        raise UsageError(f"A batch that its {hold.kind} holds cannot be accepted. {hold.sentence}")
 
 
 def undo_batch(home: Home, source_name: str, batch_name: str, signature: Signature) -> Result:
@@ -41,12 +48,13 @@ def undo_batch(home: Home, source_name: str, batch_name: str, signature: Signatu
 
 
 def reverse_decision(home: Home, decision_id: str, signature: Signature) -> Result:
-    known = {row["decision_id"]: row for row in decision_rows(home)}
+    known = {row["decision_id"]: row for row in decision_rows(home) if row["kind"] != "lost"}
     if decision_id not in known:
         hint = suggest(decision_id, known) if len(known) < 5 else "`healthpipe decisions` lists them."
         raise UsageError(f"There is no decision '{decision_id}'; {hint}")
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
-        return [] if decision_id in decisions.reversed_by else [signature.on(batch, "reverse", reverses=decision_id)]
+        is_reversed = decision_id in decisions.reversed_by
+        return [] if is_reversed else [replace(signature.on(batch, "reverse"), reverses=decision_id)]
 
     return decide(home, find_source(home, known[decision_id]["source"]), known[decision_id]["batch"], signature, draft)

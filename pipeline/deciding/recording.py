@@ -1,29 +1,33 @@
 """Records a decision and carries it out. A decision that cannot be carried out is not recorded."""
 
 import getpass
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from uuid import uuid4
 
-from pipeline.engine.build import Runtime
-from pipeline.engine.outcome import outcome_of
-from pipeline.engine.publish import commit, earlier_than, publish, restated, stored_build
-from pipeline.engine.run import Request
+from pipeline.aftermath import after_a_decision
+from pipeline.batches.changes import Change
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.publishing import Publication, commit, preview, timeline_to_change
+from pipeline.batches.restating import restated
+from pipeline.batches.run import recipe_signature, run_entry
+from pipeline.batches.terms import Keep, basis_of
+from pipeline.batches.timeline import Timeline
+from pipeline.deciding.bystanders import protect_bystanders
+from pipeline.deciding.outlook import Outlook, outlook_after
+from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.model.settings import resolve
+from pipeline.model.facts import LedgerLine
+from pipeline.model.progress import Say
 from pipeline.model.source import Source
-from pipeline.report import reported_run, write_reports
-from pipeline.sinks import feed
-from pipeline.store import warehouse
-from pipeline.store.batches import Batch, has_raw_tables, refuse_if_driven, refuse_if_pruned, require_batch, save_batch
-from pipeline.store.decisions import Decision, Decisions, read_decisions, record_decision
+from pipeline.store.batches import Batch, State, log_run, refuse_if_pruned, require_batch, save_batch, stored_ledger
+from pipeline.store.decisions import Decision, Decisions, Kind, record_decision
+from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
-from pipeline.store.published import read_editions, read_published
-
-Draft = Callable[[Batch, Decisions], list[Decision]]
-"""Says what is decided. It is called under the locks, so that what it sees cannot change."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,12 @@ class Signature:
 
     who: str = ""
     why: str = ""
-    say: Callable[[str], None] = lambda message: None
+    say: Say = lambda message: None
+    dry_run: bool = False
+    """Only say what the decision would do."""
 
-    def on(self, batch: Batch, kind: Any, **details: Any) -> Decision:
-        return Decision(kind, batch.source, batch.name, self.who.strip() or getpass.getuser(), self.why, **details)
+    def on(self, batch: Batch, kind: Kind) -> Decision:
+        return Decision(kind, batch.source, batch.name, self.who.strip() or getpass.getuser(), self.why)
 
 
 @dataclass
@@ -43,98 +49,103 @@ class Result:
     decisions: list[str]
     source: str
     batch: str
-    status: str
+    status: State
     changed: list[str]
     """The batches whose published tables changed."""
-    tables: list[dict[str, Any]]
+    tables: list[LedgerLine]
     notes: list[str] = field(default_factory=list)
     complete: bool = True
     """False if the row or batch is still out, for another reason."""
+    changes: list[Change] = field(default_factory=list)
+    dry_run: bool = False
 
 
-def decide(home: Home, source: Source, batch_name: str, signature: Signature, draft: Draft) -> Result:
-    runtime = Runtime(home, str(uuid4()), say=signature.say)
-    refuse_if_driven(batch := require_batch(home, source.name, batch_name))
+Draft = Callable[[Batch, Decisions], list[Decision]]
+"""Says what is decided. It is called under the locks, so that what it sees cannot change."""
+Appraise = Callable[[Outlook, Result], None]
+"""Adds to the result what the decision does to its subject, or refuses it."""
+
+
+def decide(
+    home: Home, source: Source, batch_name: str, signature: Signature, draft: Draft, appraise: Appraise | None = None
+) -> Result:
+    kind_of(source, batch := require_batch(home, source.name, batch_name)).refuse_decisions(batch)
     refuse_if_pruned(batch)
-
-    def waiting() -> None:
-        signature.say("waiting for another run")
-
-    with (
-        locked(home, "batch", source.name, batch_name, waiting=waiting),
-        locked(home, "source", source.name, waiting=waiting),
-    ):
-        batch = require_batch(home, source.name, batch_name)
-        if batch.drill_seed is not None:
-            raise UsageError(f"Batch '{batch.name}' is a drill, which takes no decisions.")
-        before = read_decisions(home, source.name)
+    publication = None
+    with _runtime(home, signature) as runtime:
         try:
-            drafted = draft(batch, before)
+            with ExitStack() as locks:
+                for name in (("batch", source.name, batch_name), ("source", source.name)):
+                    locks.enter_context(locked(home, *name, waiting=lambda: signature.say("waiting for another run")))
+                started, batch = now(), require_batch(home, source.name, batch_name)
+                timeline = timeline_to_change(runtime, source)
+                try:
+                    new = timeline.decisions.unrecorded(draft(batch, timeline.decisions))
+                except UsageError:
+                    # A killed decision can be far enough along to refuse its own repeat, before readers see it.
+                    with suppress(HealthpipeError):
+                        publication = None if signature.dry_run else commit(restated(timeline))
+                    raise
+                outlook, result = _consider(timeline, batch, new, appraise)
+                if signature.dry_run:
+                    return _with(result, preview(outlook.timeline), dry_run=True)
+                publication = _carry_out(timeline, batch, outlook, new, started)
         except UsageError:
-            _finish_interrupted(runtime, source)
+            if publication:
+                after_a_decision(runtime, source, publication, publication.batches)
             raise
-        new = before.unrecorded(drafted)
-        decisions = Decisions([*before.history, *new])
-        stored = read_editions(home, source.name)
-        unpublished = not any(e.batch == batch.name and e.steps == batch.steps for e in stored)
-        try:
-            editions = restated(runtime, source, stored, decisions)
-            if unpublished and any(decision.effects for decision in new):
-                _try_out(runtime, source, batch, decisions)
-        except HealthpipeError as error:
-            raise UsageError(f"{error} Nothing was recorded.") from None
-        for decision in new:
-            record_decision(home, decision)
-        changed = [edition.batch for edition in commit(runtime, source, editions, decisions)]
-        batch = require_batch(home, source.name, batch_name)
-        if decisions.undoing(batch.name):
-            batch.state, batch.why = "undone", []
-        elif batch.state == "undone":
-            batch.state = "unfinished" if has_raw_tables(home, batch) else "new"
-        save_batch(home, batch)
-    if batch.state in ("held", "unfinished") or (batch.state == "published" and batch.name not in changed and drafted):
-        changed = list(dict.fromkeys([*changed, *_run_again(runtime, source, batch)]))
-    warehouse.rebuild(home)
-    write_reports(home, source, dict.fromkeys([batch_name, *changed]))
-    outcome = outcome_of(home, source, require_batch(home, source.name, batch_name))
-    notes = outcome["why"] + _feed_sinks(home, source)
-    return Result([d.id for d in new], source.name, batch_name, outcome["status"], changed, outcome["tables"], notes)
+        notes, changes = after_a_decision(runtime, source, publication, [batch_name, *publication.batches])
+    result = _with(result, publication, dry_run=False)
+    return replace(result, decisions=[d.id for d in new], notes=result.notes + notes, changes=result.changes + changes)
 
 
-def _finish_interrupted(runtime: Runtime, source: Source) -> None:
-    """A killed decision can be far enough along to refuse its own repeat, before readers see it."""
-    changed = publish(runtime, source)
-    warehouse.rebuild_if_stale(runtime.home)
-    write_reports(runtime.home, source, [edition.batch for edition in changed])
+@contextmanager
+def _runtime(home: Home, signature: Signature) -> Iterator[Runtime]:
+    with ExitStack() as stack:
+        scratch = Home(Path(stack.enter_context(tempfile.TemporaryDirectory()))) if signature.dry_run else None
+        yield Runtime(home, str(uuid4()), say=signature.say, scratch=scratch)
 
 
-def _try_out(runtime: Runtime, source: Source, batch: Batch, decisions: Decisions) -> None:
-    appended = resolve(source, runtime.home.settings(), batch.overrides).mode == "append"
-    earlier = earlier_than(read_editions(runtime.home, source.name), batch.name, batch.scope) if appended else []
-    build = stored_build(runtime, source, batch, earlier, decisions)
-    build.edition()
-    for hold in build.holds():
-        if not hold.acceptable:
-            raise UsageError(hold.sentence)
+def _consider(
+    timeline: Timeline, batch: Batch, new: Sequence[Decision], appraise: Appraise | None
+) -> tuple[Outlook, Result]:
+    try:
+        outlook = outlook_after(timeline.with_decisions(new), batch, new)
+        edition = outlook.edition(batch.name)
+        ledger = (
+            edition.ledger if edition and edition.steps == outlook.batch.steps else stored_ledger(timeline.home, batch)
+        )
+        result = Result([], batch.source, batch.name, outlook.batch.state, [], ledger, list(outlook.batch.why))
+        if appraise:
+            appraise(outlook, result)
+        # What an interrupted decision still has to do is not this one's doing.
+        with suppress(HealthpipeError):
+            timeline = restated(timeline)
+        if new:
+            protect_bystanders(timeline, outlook.timeline, batch.name)
+    except HealthpipeError as error:
+        raise UsageError(f"{error} Nothing was recorded.") from None
+    return outlook, result
 
 
-def _run_again(runtime: Runtime, source: Source, batch: Batch) -> list[str]:
-    """For a batch that readers do not see, which publishing has therefore not judged again."""
-    with reported_run(runtime, source, Request(batch.name, pinned=True)) as run:
-        run.publish()
-        run.batch.restated_by = runtime.run_id
-    newly_published = run.batch.state == "published" and batch.state != "published"
-    return [batch.name] * newly_published + run.restated
+def _carry_out(before: Timeline, was: Batch, outlook: Outlook, new: Sequence[Decision], started: str) -> Publication:
+    home, runtime, batch = before.home, before.runtime, outlook.batch
+    for decision in new:
+        record_decision(home, decision)
+    publication = commit(outlook.timeline, [decision.id for decision in new])
+    publication.note_on(batch)
+    if (batch.steps, batch.state) != (was.steps, was.state):
+        batch.restated_by = runtime.run_id
+    with suppress(HealthpipeError):  # A batch whose settings are wrong can still be undone.
+        # The nightly run need not redo what the decision has just done.
+        up_to_date = was.recipe_signature == recipe_signature(before, was)
+        if up_to_date and not basis_of(home, before.source, batch, Keep.ALL).outdated:
+            batch.recipe_signature = recipe_signature(publication.timeline, batch)
+    save_batch(home, batch)
+    if outlook.build:
+        log_run(home, run_entry(runtime, batch, started, outlook.build))
+    return publication
 
 
-def _feed_sinks(home: Home, source: Source) -> list[str]:
-    settings = resolve(source, home.settings(), {})
-    if settings.sinks and not read_published(home, source.name):
-        return ["Nothing is published now, so the sinks still hold what they were last given."]
-    notes = []
-    for name in settings.sinks:
-        try:
-            notes += feed(home, source, settings, name).warnings
-        except HealthpipeError as error:
-            notes.append(f"Sink '{name}' failed, and the nightly run will try again: {error}")
-    return notes
+def _with(result: Result, publication: Publication, *, dry_run: bool) -> Result:
+    return replace(result, changed=publication.batches, changes=publication.changes, dry_run=dry_run)

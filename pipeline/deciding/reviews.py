@@ -1,106 +1,143 @@
-"""Lists review tasks, shows their records side by side, and settles them."""
+"""Shows a review task's records side by side, and settles it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Literal, TypedDict, cast
 
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.modes import MODES
+from pipeline.batches.view import viewing
+from pipeline.deciding.outlook import Outlook, findings_in
 from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.deciding.rows import identify
-from pipeline.deciding.tasks import find_task
+from pipeline.deciding.tasks import Place, ReviewTask, find_task
 from pipeline.errors import UsageError
-from pipeline.model.settings import resolve
 from pipeline.model.source import Source
-from pipeline.report.view import viewing
 from pipeline.sources import find_source
 from pipeline.store.batches import Batch, require_batch
-from pipeline.store.decisions import Decision, Decisions, Effect
-from pipeline.store.files import now
+from pipeline.store.decisions import Decision, Decisions, Effect, Kind, hashes_of
 from pipeline.store.home import Home
+from pipeline.store.published import read_shown
 
 ANSWERS = {"pair": ("same", "different", "keep"), "copies": ("keep",), "row": ("done",)}
 
 
-def answers_to(task: dict[str, Any], source: Source) -> list[str]:
+class Record(TypedDict):
+    batch: str
+    row: int
+    kept: bool
+    values: dict[str, str | None]
+
+
+def answers_to(task: ReviewTask, source: Source) -> list[str]:
     # Outside uploads, other tables refer to the record, so choosing a copy belongs in the system that sent it.
-    return [a for a in ANSWERS[task["kind"]] if a != "keep" or task["kind"] == "copies" or source.uploads]
+    return [a for a in ANSWERS[task["kind"]] if a != "keep" or task["kind"] == "copies" or kind_of(source).by_hand]
 
 
-def records_of(home: Home, task: dict[str, Any], most: int = 8) -> list[dict[str, Any]]:
-    """The task's records as they were delivered, each with its batch and row."""
-    source = find_source(home, task["source"])
-    found = []
+def records_of(home: Home, task: ReviewTask, most: int = 8) -> list[Record]:
+    """The task's records as they were delivered and corrected, each with its batch and row."""
+    source, found = find_source(home, task["source"]), []
     for batch, row in task["members"][:most]:
-        with viewing(home, source, require_batch(home, source.name, batch)) as view:
+        with viewing(home, source, _as_published(home, source.name, batch)) as view:
             table = view.source.table(task["table"])
-            (cells,) = view.rows(f"FROM {view.scan('raw', table)} WHERE _row = {row}")
+            cells = view.as_shown(table, *view.rows(f"FROM {view.scan('raw', table)} WHERE _row = {row}"))
             kept = bool(view.rows(f"SELECT 1 FROM {view.scan('kept', table)} WHERE _row = {row}"))
             values = {column.name: cells.get(column.raw_name) for column in table.file_columns}
-            found.append({"batch": batch, "row": row, "kept": kept, "values": values})
+            found.append(Record(batch=batch, row=row, kept=kept, values=values))
     return found
 
 
 def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | None, signature: Signature) -> Result:
     """`keep` is `ROW`, `BATCH:ROW` or `none`."""
     first = find_task(home, review_ids[0])
-    source = find_source(home, first["source"])
+    source, tasks = find_source(home, first["source"]), list[ReviewTask]()
 
     def draft(_: Batch, decisions: Decisions) -> list[Decision]:
-        return [settled(find_task(home, review_id)) for review_id in dict.fromkeys(review_ids)]
+        tasks.extend(find_task(home, review_id) for review_id in dict.fromkeys(review_ids))
+        return list(map(settled, tasks))
 
-    def settled(task: dict[str, Any]) -> Decision:
-        if task["source"] != source.name:
-            raise UsageError("Those reviews belong to different sources; settle each source's on its own.")
-        if task["status"] not in ("pending", "accepted"):
-            raise UsageError(f"Review {task['review_id']} is settled ({task['status']}); reverse that decision first.")
-        answers = answers_to(task, source)
-        if verdict not in answers:
-            raise UsageError(f"Review {task['review_id']} is settled with {' or '.join(f'--{a}' for a in answers)}.")
-        batch = require_batch(home, source.name, task["batch"])
-        appended = resolve(source, home.settings(), batch.overrides).mode == "append"
-        decision = signature.on(
-            batch,
-            verdict,
+    def settled(task: ReviewTask) -> Decision:
+        _require_open(task, source, verdict)
+        batch = _as_published(home, source.name, task["batch"])
+        decision = replace(
+            signature.on(batch, cast(Kind, verdict)),
             table=task["table"],
             batches=task["batches"],
-            **{name: task[name] for name in ("review_id", "rule", "record_key", "other_key")},
+            review_id=task["review_id"],
+            rule=task["rule"],
+            record_key=task["record_key"],
+            other_key=task["other_key"],
         )
         if verdict != "keep":
-            return replace(decision, since=now() if appended else "")
-        effects = _withholding(home, task, str(keep))
-        # It belongs to the batch of the copy that is kept, so that undoing that upload brings the others back.
-        owner, _ = _chosen(task, str(keep)) or (batch.name, 0)
-        batches = sorted({*task["batches"], *(effect.batch for effect in effects)})
-        return replace(decision, batch=owner, effects=effects, batches=batches)
+            return replace(decision, since=MODES[batch.mode].records_recur_since())
+        return _keeping(home, source, task, _chosen(task, str(keep)), decision)
 
-    result = decide(home, source, first["batch"], signature, draft)
-    if verdict == "keep":
-        for record in records_of(home, first):
-            where = f"Row {record['row']} of batch {record['batch']}"
-            result.notes.append(f"{where} is {'kept' if record['kept'] else 'not kept'}.")
-            if (record["batch"], record["row"]) == _chosen(first, str(keep)) and not record["kept"]:
-                result.notes.append("It has another problem; mend that with `healthpipe release`.")
-                result.complete = False
-    return result
+    def appraise(outlook: Outlook, result: Result) -> None:
+        for task in tasks if verdict == "keep" else ():
+            chosen = _chosen(task, str(keep))
+            for batch, row in dict.fromkeys([*filter(None, [chosen]), *task["members"][:8]]):
+                published = outlook.timeline.edition(batch)
+                reasons = [f for f in findings_in(home, published, task["table"], [row]) if f["is_reason"]]
+                if reasons and (batch, row) == chosen:
+                    raise UsageError(
+                        f"Row {row} of batch {batch} cannot be the one that is kept: {reasons[0]['message']}. "
+                        "Release it with corrected values first, or keep another copy."
+                    )
+                result.notes.append(f"Row {row} of batch {batch} is {'not kept' if reasons else 'kept'}.")
+
+    return decide(home, source, first["batch"], signature, draft, appraise)
 
 
-def _chosen(task: dict[str, Any], keep: str) -> tuple[str, int] | None:
+def _as_published(home: Home, source: str, name: str) -> Batch:
+    """A review is about the rows that readers have, whatever has been delivered since."""
+    batch = require_batch(home, source, name)
+    return next((edition.as_batch(batch) for edition in read_shown(home, source) if edition.batch == name), batch)
+
+
+def _require_open(task: ReviewTask, source: Source, verdict: str) -> None:
+    review = f"Review {task['review_id']}"
+    if task["source"] != source.name:
+        raise UsageError("Those reviews belong to different sources; settle each source's on its own.")
+    if task["status"] == "replaced":
+        raise UsageError(f"{review} is closed: a mended upload has replaced its rows.")
+    if task["status"] not in ("pending", "accepted"):
+        raise UsageError(f"{review} is settled ({task['status']}); reverse that decision first.")
+    if verdict not in (answers := answers_to(task, source)):
+        raise UsageError(f"{review} is settled with {' or '.join(f'--{answer}' for answer in answers)}.")
+
+
+def _chosen(task: ReviewTask, keep: str) -> Place | None:
     if keep.lower() == "none":
         return None
-    members: list[tuple[str, int]] = task["members"]
+    members = task["members"]
     matches = [(batch, row) for batch, row in members if keep in (str(row), f"{batch}:{row}")]
     if len(matches) != 1:
         raise UsageError(f"--keep takes none, or one of {', '.join(f'{batch}:{row}' for batch, row in members[:10])}.")
     return matches[0]
 
 
-def _withholding(home: Home, task: dict[str, Any], keep: str) -> list[Effect]:
-    chosen = _chosen(task, keep)
+def _keeping(home: Home, source: Source, task: ReviewTask, chosen: Place | None, decision: Decision) -> Decision:
     # Keeping none of the new copies is no reason to strike off the record that was already there.
-    others = task["flagged"] if chosen is None and task["kind"] == "copies" else task["members"]
-    source = find_source(home, task["source"])
+    contested = task["flagged"] if chosen is None and task["kind"] == "copies" else task["members"]
+    staying = [chosen] if chosen else [place for place in task["members"] if place not in contested][:1]
+    withheld = _effects(home, source, task, "withhold", [place for place in contested if place != chosen])
+    effects = withheld + _effects(home, source, task, "stay", staying)
+    files = [hashes_of(_as_published(home, source.name, batch).files) for batch, _ in staying]
+    return replace(
+        decision,
+        batch=chosen[0] if chosen else decision.batch,
+        effects=effects,
+        batches=sorted({*task["batches"], *(effect.batch for effect in withheld)}),
+        files={task["table"]: files[0][task["table"]]} if files else {},
+    )
+
+
+def _effects(
+    home: Home, source: Source, task: ReviewTask, does: Literal["withhold", "stay"], places: Sequence[Place]
+) -> list[Effect]:
     effects = []
-    for name in dict.fromkeys(batch for batch, _ in others):
-        with viewing(home, source, require_batch(home, source.name, name)) as view:
+    for name in dict.fromkeys(batch for batch, _ in places):
+        with viewing(home, source, _as_published(home, source.name, name)) as view:
             table = view.source.table(task["table"])
-            rows = [row for batch, row in others if batch == name and (batch, row) != chosen]
-            effects += [Effect("withhold", name, *identify(view, table, row, None)) for row in rows]
+            effects += [Effect(does, name, *identify(view, table, row, None)) for batch, row in places if batch == name]
     return effects

@@ -1,21 +1,24 @@
 """Releasing a quarantined row, and rejecting a correction."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
-from pipeline.deciding.recording import Result, Signature, decide
-from pipeline.engine.rulings import delivered_text
+from pipeline.batches.view import BatchView, viewing
+from pipeline.deciding.outlook import Outlook
+from pipeline.deciding.recording import Appraise, Result, Signature, decide
+from pipeline.engine.judging.rulings import delivered_text, names_a_record
+from pipeline.engine.judging.summary import LONGEST_VALUE, as_corrected
 from pipeline.errors import UsageError, suggest
-from pipeline.model.implied import WITHHELD, Malformed
+from pipeline.model.implied import AMENDED, REPLACED, WITHHELD, Malformed
 from pipeline.model.rules import Rule, Unique
 from pipeline.model.tables import Table
-from pipeline.report.view import BatchView, viewing
 from pipeline.sources import find_source
 from pipeline.sqltext import literal
-from pipeline.store.batches import Batch, require_batch
-from pipeline.store.decisions import Decision, Decisions, Effect
-from pipeline.store.files import now
+from pipeline.store.audit import Finding
+from pipeline.store.batches import Batch, State
+from pipeline.store.decisions import Decision, Decisions, Effect, Kind, Match
 from pipeline.store.home import Home
+from pipeline.store.published import read_shown
 
 
 def release_row(
@@ -33,22 +36,23 @@ def release_row(
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
         with viewing(home, source, batch) as view:
             table = view.source.table(table_name)
-            reason = next((f for f in _findings(view, table, row) if f["is_reason"]), None)
-            if reason is None or reason["action"] != "quarantine":
-                raise UsageError(f"Row {row} of {table.name} is not quarantined in batch '{batch.name}'.")
-            if reason["rule"] == WITHHELD.id:
-                raise UsageError(f"Decision {reason['decision_id']} withheld that row; reverse it instead.")
-            parts = [rule for rule in table.all_rules() if rule.id == reason["rule"]]
-            fired = [rule for rule in parts if rule.sentence == reason["message"]] or parts
+            findings = _findings(view, table, row)
+            reason = _reason_to_release(findings, f"Row {row} of {table.name}", batch.name)
+            fired = table.parts_of(reason["rule"], [reason.get("rule_part")])
             if not values and any(isinstance(rule, Unique | Malformed) for rule in fired):
                 raise UsageError(f"That row cannot be kept as it is ({reason['message']}); give corrected values.")
             new = _by_column(table, values)
-            involved = None if isinstance(fired[0], Unique) else [*_read_by(fired), *new]
-            match, nth = identify(view, table, row, involved)
+            # It builds on the earlier decisions about the row, so it lapses when they do.
+            earlier = [d for d in decisions.in_force if d.id in {finding["decision_id"] for finding in findings}]
+            matched = {raw for decision in earlier for effect in decision.effects for raw in effect.match}
+            involved = None if any(isinstance(rule, Unique) for rule in fired) else [*_read_by(fired), *new]
+            match, nth = identify(view, table, row, involved, matched)
             effect = Effect("amend" if new else "waive", batch.name, match, nth, reason["rule"], new)
-            return [_on_row(signature, view, "release", reason, effect)]
+            names = [edition.batch for edition in read_shown(home, source.name) if edition.scope == batch.scope]
+            behind = names[names.index(batch.name) + 1 :] if batch.name in names else []
+            return [replace(_on_row(signature, view, "release", reason, effect), behind=behind)]
 
-    return _with_fate(home, decide(home, source, batch_name, signature, draft), table_name, row, wanted_kept=True)
+    return decide(home, source, batch_name, signature, draft, _fate(table_name, row, wanted_kept=True))
 
 
 def reject_correction(
@@ -68,39 +72,54 @@ def reject_correction(
                 raise UsageError(f"Rule {rule} did not correct that row; {suggest(rule, made)}")
             rejected = []
             for id in [rule] if rule else made:
-                match, nth = identify(view, table, row, _read_by(r for r in table.rules if r.id == id))
+                match, nth = identify(view, table, row, _read_by(table.parts_of(id)))
                 rejected.append(
                     _on_row(signature, view, "reject", made[id], Effect("reject", batch.name, match, nth, id))
                 )
             return rejected
 
-    return _with_fate(home, decide(home, source, batch_name, signature, draft), table_name, row, wanted_kept=False)
+    return decide(home, source, batch_name, signature, draft, _fate(table_name, row, wanted_kept=False))
 
 
 def identify(
-    view: BatchView, table: Table, row: int, involved: Iterable[str] | None
-) -> tuple[dict[str, str | None], int]:
-    """What finds this record in any delivery: its key and the values at issue, or without a key, all of them."""
-    raw, present = view.scan("raw", table), list(view.facts("read", table)["headers"])
-    delivered = {column.name: column.raw_name for column in table.file_columns}
-    words = {*table.key, *(involved or ())}
-    computed = any(column.sql and column.name in words for column in table.columns)
-    if table.key and involved is not None and not computed:
-        delivered = {column: raw_name for column, raw_name in delivered.items() if column in words}
-    columns = [*sorted(set(delivered.values())), "_line"]
-    texts = f"[{', '.join(delivered_text(column, present) for column in columns)}]"
-    (found,) = view.rows(f"SELECT {texts} AS texts FROM {raw} WHERE _row = {row}")
-    (same,) = view.rows(
-        f"SELECT count(*) AS nth FROM {raw} WHERE _row <= {row} AND {texts} = {literal(found['texts'])}"
-    )
-    return dict(zip(columns, found["texts"], strict=True)), same["nth"]
+    view: BatchView, table: Table, row: int, involved: Collection[str] | None, also: Collection[str] = ()
+) -> tuple[Match, int]:
+    """What finds this record in any delivery: its key and the cells at issue, or where the key cannot, every cell."""
+    raw, present = view.scan("raw", table), view.file(table)["headers"]
+
+    def cells(columns: Iterable[str]) -> tuple[Match, int, int]:
+        """The row's, which of the rows with those cells it is, and how many there are."""
+        chosen = [*sorted(set(columns) - {"_line"}), "_line"]
+        texts = f"[{', '.join(delivered_text(column, present) for column in chosen)}]"
+        (found,) = view.rows(f"SELECT {texts} AS texts FROM {raw} WHERE _row = {row}")
+        (same,) = view.rows(
+            f"SELECT count(*) FILTER (_row <= {row}) AS nth, count(*) AS size FROM {raw} "
+            f"WHERE {texts} = {literal(found['texts'])}"
+        )
+        return dict(zip(chosen, found["texts"], strict=True)), same["nth"], same["size"]
+
+    if involved is not None and table.key and not any(c.sql and c.name in involved for c in table.columns):
+        key, _, sharing = cells(table.column(column).raw_name for column in table.key)
+        if sharing == 1 and names_a_record(table, key, involved):
+            return cells([*key, *also, *(c.raw_name for c in table.file_columns if c.name in involved)])[:2]
+    return cells(column.raw_name for column in table.file_columns)[:2]
 
 
-def _findings(view: BatchView, table: Table, row: int) -> list[dict[str, Any]]:
-    if view.batch.state == "undone":
+def _findings(view: BatchView, table: Table, row: int) -> list[Finding]:
+    if view.batch.state is State.UNDONE:
         raise UsageError(f"Batch '{view.batch.name}' is undone.")
-    view.facts("judge", table)
-    return view.rows(f"FROM {view.scan('findings', table)} WHERE row_number = {row}")
+    return view.findings(table, f"row_number = {row}")
+
+
+def _reason_to_release(findings: list[Finding], row: str, batch: str) -> Finding:
+    reason = next((finding for finding in findings if finding["is_reason"]), None)
+    if reason is None or reason["action"] != "quarantine":
+        raise UsageError(f"{row} is not quarantined in batch '{batch}'.")
+    if reason["rule"] == WITHHELD.id:
+        raise UsageError(f"Decision {reason['decision_id']} withheld that row; reverse it instead.")
+    if reason["rule"] == REPLACED.id:
+        raise UsageError(f"{row} was replaced by row {reason['other_row']} of batch '{reason['other_batch']}'.")
+    return reason
 
 
 def _read_by(rules: Iterable[Rule]) -> set[str]:
@@ -117,17 +136,39 @@ def _by_column(table: Table, values: Mapping[str, str]) -> dict[str, str]:
     return {column.name: new[column.raw_name] for column in table.file_columns if column.raw_name in new}
 
 
-def _on_row(signature: Signature, view: BatchView, kind: str, finding: dict[str, Any], effect: Effect) -> Decision:
-    # Appended batches that are already there hold other records, however alike; a later snapshot holds this one.
-    since = now() if view.settings.mode == "append" else view.batch.arrived
-    record = {"table": finding["table_name"], "row": finding["row_number"], "record_key": finding["record_key"]}
-    return signature.on(view.batch, kind, rule=finding["rule"], effects=[effect], since=since, **record)
+def _on_row(signature: Signature, view: BatchView, kind: Kind, finding: Finding, effect: Effect) -> Decision:
+    return replace(
+        signature.on(view.batch, kind),
+        table=finding["table_name"],
+        row=finding["row_number"],
+        record_key=finding["record_key"],
+        rule=finding["rule"],
+        effects=[effect],
+        since=view.mode.rows_recur_since(view.batch),
+        scope=view.batch.scope,
+    )
 
 
-def _with_fate(home: Home, result: Result, table: str, row: int, *, wanted_kept: bool) -> Result:
-    with viewing(home, find_source(home, result.source), require_batch(home, result.source, result.batch)) as view:
-        reasons = [f for f in _findings(view, view.source.table(table), row) if f["is_reason"]]
-    fate = f"is quarantined by {reasons[0]['rule']}: {reasons[0]['message']}" if reasons else "is kept"
-    result.notes.insert(0, f"Row {row} of {table} {fate}.")
-    result.complete = not (wanted_kept and reasons)
-    return result
+def _fate(table: str, row: int, *, wanted_kept: bool) -> Appraise:
+    def appraise(outlook: Outlook, result: Result) -> None:
+        findings = outlook.findings(result.batch, table, [row])
+        fate = "is kept"
+        for reason in (finding for finding in findings if finding["is_reason"]):
+            other = f" (row {reason['other_row']} of batch {reason['other_batch']})" if reason["other_row"] else ""
+            fate, result.complete = f"is quarantined by {reason['rule']}: {reason['message']}{other}", not wanted_kept
+        # Dagster stores these notes, so a value is quoted only if the source itself declares it harmless.
+        columns = outlook.timeline.source.table(table).file_columns
+        masked = {column.raw_name for column in columns if column.identifying}
+        safe = {column.name for column in columns if column.raw_name not in masked}
+        corrections = [
+            _correction(each, quoted=each["column_name"] in safe) for each in findings if each["rule"] == AMENDED
+        ]
+        result.notes[:0] = [f"Row {row} of {table} {fate}.", *corrections]
+
+    return appraise
+
+
+def _correction(finding: Finding, *, quoted: bool) -> str:
+    new, delivered = ((text or "")[:LONGEST_VALUE] for text in (finding["new_value"], finding["value"]))
+    value = as_corrected(new, delivered) if quoted else "as a person corrected it, and not as delivered"
+    return f"Its {finding['column_name']} is {value}."

@@ -8,7 +8,7 @@ from pipeline.drafting.profile import TableProfile, date_order_of, profile_table
 from pipeline.drafting.render import render_source
 from pipeline.drafting.suggestions import suggest_rules
 from pipeline.engine.reading.delivery import READABLE, listing, stem
-from pipeline.engine.rehearsal import scratch_build
+from pipeline.engine.steps.rehearsal import scratch_build
 from pipeline.errors import DeliveryError, UsageError
 from pipeline.model.columns import Text
 from pipeline.model.feeds import Delivery
@@ -60,6 +60,6 @@ def _count_hits(
     hits = {}
     with scratch_build(source, Delivery(dict(files), []), overrides) as build:
         for step in build.plan.of_kind("judge"):
-            for rule, found in build.ensure(step).facts["rules"].items():
+            for rule, found in build.ensure(step).judged["rules"].items():
                 hits[step.subject.name, rule] = found["rows"]
     return hits

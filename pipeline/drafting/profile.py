@@ -12,10 +12,10 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import connect_in_memory, records, workspace
+from pipeline.engine.judging.spellings import find_spellings
+from pipeline.engine.judging.typed import NOT_A_VALUE, text_rows, typed_rows
 from pipeline.engine.reading.delivery import stem
 from pipeline.engine.reading.raw import open_file, write_raw
-from pipeline.engine.spellings import find_spellings
-from pipeline.engine.typed import NOT_A_VALUE, text_rows, typed_rows
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
 from pipeline.model.names import loose
 from pipeline.model.rules import Rule

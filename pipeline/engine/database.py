@@ -15,6 +15,8 @@ from pipeline.model.settings import Settings
 from pipeline.sqltext import literal
 from pipeline.store.warehouse import OFFLINE
 
+Row = dict[str, Any]
+"""A row of a query, whose columns only that query knows."""
 Connect = Callable[[], AbstractContextManager[DuckDBPyConnection]]
 
 MACROS = (files("pipeline.engine") / "values.sql").read_text(encoding="utf-8")
@@ -47,7 +49,7 @@ def one_row(connection: DuckDBPyConnection, query: str) -> tuple[Any, ...]:
     return row
 
 
-def records(connection: DuckDBPyConnection, query: str) -> list[dict[str, Any]]:
+def records(connection: DuckDBPyConnection, query: str) -> list[Row]:
     result = connection.execute(query)
     names = [column[0] for column in result.description]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]

@@ -60,6 +60,7 @@ class Step:
 class Plan:
     def __init__(self, source: Source, *, append: bool = False) -> None:
         self.source = source
+        self.append = append
         steps = [self._read(table) for table in source.tables]
         steps += [self._judge(table, append) for table in source.tables]
         steps += [derived_step(derived) for derived in source.derived]
@@ -190,6 +191,7 @@ def _removed(role: Literal["quarantine", "excluded"], table: Table, rules: list[
         *_delivered_fields(table),
         Field("_rule", "VARCHAR", nullable=False, values=rules, about="The first rule that removed the row."),
         Field("_reason", "VARCHAR", nullable=False),
+        Field("_amended", "VARCHAR", identifying=True, about="The values that people corrected, as JSON."),
         Field("_stage", "VARCHAR", nullable=False),
         Field("_run_id", "VARCHAR", nullable=False),
         Field(removed_at(role), "TIMESTAMP", nullable=False),

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -6,9 +6,10 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.plan import Plan, Role, Step
+from pipeline.engine.surroundings import Surroundings
+from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.sqltext import fill, name, parquet
-from pipeline.store.decisions import Decision
 from pipeline.store.steps import table_file
 
 
@@ -27,11 +28,12 @@ class Task:
     connection: DuckDBPyConnection
     inputs: Mapping[str, Path]
     """This batch's files, by `layer.table`."""
+    around: Surroundings
     earlier: Mapping[str, Sequence[Path]]
-    """The files of the batches that this one is appended to."""
-    decisions: Sequence[Decision]
+    later: Mapping[str, Sequence[Path]]
+    """The files of the earlier and the later batches in `around`."""
     folder: Path
-    say: Callable[[str], None]
+    say: Say
 
     def target(self, role: Role) -> Path:
         return table_file(self.folder, self.step.output(role).name)

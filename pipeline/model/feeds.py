@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pipeline.model.facts import FileFacts
+from pipeline.model.progress import Say
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-Say = Callable[[str], None]
+    from pipeline.model.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -18,8 +21,10 @@ class Feed:
     name: str
     digest: str
     """Changes whenever its rows could."""
-    write: Callable[[Path, Say], dict[str, Any]]
+    write: Callable[[Path, Say], FileFacts]
     """Writes the raw table to the path, and returns what a reader would note about a file."""
+    code: str = ""
+    """Changes with the source's code that writes it. Unlike `digest`, that makes it no other delivery."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Arrival:
     home: Path
     batch: str
     path: Path
-    settings: Any
+    settings: "Settings"
     upstream: Mapping[str, Sequence[Path]] | None = None
     """The tables of the batch that this one follows, by `layer.table`."""
 

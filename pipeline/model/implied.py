@@ -42,6 +42,7 @@ class Decided(Rule):
 
 
 WITHHELD = Decided("withheld", action="quarantine", says="A person chose not to keep this copy")
+REPLACED = Decided("replaced_by_upload", action="quarantine", says="This row was replaced by a mended one")
 MALFORMED = Malformed(
     "malformed_row",
     says="The line cannot be split into the header's columns",
@@ -56,8 +57,11 @@ ALREADY_LOADED = AlreadyLoaded(
 )
 
 
+AMENDED = "amended"
+
+
 def amended(column: str) -> Decided:
-    return Decided("amended", action="correct", column=column, says=f"A person corrected {column}")
+    return Decided(AMENDED, action="correct", column=column, says=f"A person corrected {column}")
 
 
 def with_implied(
@@ -67,7 +71,7 @@ def with_implied(
     # A value is judged unreadable or missing only after the corrections that might supply it.
     start = next((i for i, rule in enumerate(declared) if not isinstance(rule, Exclude)), len(declared))
     corrected_at = {c: i + 1 for i, r in enumerate(declared) if isinstance(r, Correct) for c in r.set}
-    rules: list[Rule] = [ALREADY_LOADED, WITHHELD, MALFORMED] if append else [WITHHELD, MALFORMED]
+    rules: list[Rule] = [ALREADY_LOADED, WITHHELD, REPLACED, MALFORMED] if append else [WITHHELD, MALFORMED]
     for position in range(len(declared) + 1):
         for column in columns:
             if corrected_at.get(column.name, start) == position:

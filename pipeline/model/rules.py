@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from pipeline.errors import DeclarationError
+from pipeline.hashing import digest
 from pipeline.sqltext import words_in
 
 Action = Literal["quarantine", "exclude", "correct", "warn", "review"]
@@ -46,6 +47,11 @@ class Rule:
     @property
     def named_columns(self) -> list[str]:
         return []
+
+    @property
+    def part(self) -> str:
+        """Tells this part of a rule from the others with its id, however they are worded or ordered."""
+        return digest(type(self).__name__, self.expressions, self.named_columns)[:8]
 
     def reads(self) -> set[str]:
         """The words among which are the columns that the rule looks at."""

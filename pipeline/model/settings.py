@@ -52,14 +52,15 @@ class TableSettings(_Strict):
     aliases: dict[str, Texts] = {}
 
 
-SinkFormat = Literal["csv", "parquet", "xlsx", "postgres", "dhis2", "medrepository"]
+SINK_FORMATS = ("csv", "parquet", "xlsx", "postgres", "dhis2")
+"""Those that every source has. A source adds its own with `exporters`."""
 _UID = "[A-Za-z][A-Za-z0-9]{10}"
 
 
 class SinkSettings(_Strict):
     to: str
     """A path, relative to the home; a PostgreSQL URL; or `env:NAME`, to keep a password out of the file."""
-    format: SinkFormat | None = None
+    format: str | None = None
     tables: Texts = []
     identifying: bool = True
 
@@ -179,7 +180,14 @@ def _explain(source: Source, model: type[Settings], error: ValidationError) -> s
     return f"Setting '{'.'.join(path)}' cannot be {given}: {reason[0].lower()}{reason[1:]}."
 
 
+def check_format(source: Source, kind: str | None) -> None:
+    if kind and kind not in (known := (*SINK_FORMATS, *source.exporters)):
+        raise UsageError(f"Source '{source.name}' has no export format '{kind}'; {suggest(kind, known)}")
+
+
 def _check_names(source: Source, settings: Settings) -> None:
+    for sink in settings.sinks.values():
+        check_format(source, sink.format)
     for name, own in settings.tables.items():
         table = source.table(name)
         for column in () if source.variants else own.aliases:

@@ -1,5 +1,5 @@
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from pipeline.errors import DeclarationError, suggest
@@ -99,6 +99,11 @@ class Table(Relation):
 
     def all_rules(self, *, append: bool = False) -> list[Rule]:
         return with_implied(self.rules, self.columns, self.key, append=append)
+
+    def parts_of(self, rule_id: str, parts: Collection[str | None] = ()) -> list[Rule]:
+        """The parts of a rule that a finding or summary names, or all of them if it names none that is declared."""
+        rules = [rule for rule in self.all_rules(append=True) if rule.id == rule_id]
+        return [rule for rule in rules if rule.part in parts] or rules
 
     @property
     def record_columns(self) -> Sequence[str]:

@@ -1,18 +1,19 @@
 """One asset per table. Steps of one kind share an op, so that a held batch still gets its whole ledger."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from typing import Any
+from typing import Any, cast
 
 import dagster as dg
 
+from pipeline.batches.changes import in_words
+from pipeline.batches.run import Run
 from pipeline.engine.drill.damage import DEFECT_LOG
 from pipeline.engine.drill.score import COUNTS, SCORE
-from pipeline.engine.outcome import file_notes
 from pipeline.engine.plan import Output, Plan, Step
-from pipeline.engine.run import Run
+from pipeline.engine.reading.notes import file_notes
 from pipeline.errors import Held
 from pipeline.model.source import Source
-from pipeline.orchestration.checks import check_results, check_specs, report_links
+from pipeline.orchestration.checks import Metadata, check_results, check_specs, report_links
 from pipeline.orchestration.keys import asset_key, is_asset, owner_key, partitions, published_key
 from pipeline.store.steps import Manifest
 
@@ -30,20 +31,31 @@ def published_asset(plan: Plan, upstream: Iterable[dg.AssetKey]) -> dg.AssetsDef
     key = published_key(plan.source)
 
     def work(context: dg.AssetExecutionContext, run: Run) -> Iterator[Result]:
-        if run.batch.drill_seed is not None:
+        if not run.build.kind.is_real:
             context.log.info("This batch is a drill, and a drill is never published.")
         elif holds := run.publish():
             raise Held(f"The batch is held. {' '.join(hold.sentence for hold in holds)}")
-        elif undo := run.build.decisions.undoing(run.batch.name):
-            context.log.info(f"This batch was undone by decision {undo.id}, and stays unpublished.")
+        elif run.build.timeline.is_undone(run.batch.name, run.batch.path):
+            context.log.info("This batch is undone, and stays unpublished.")
         else:
-            ledger = [dg.TableRecord(line) for line in run.build.edition().ledger]
+            ledger = [dg.TableRecord(cast(Metadata, line)) for line in run.build.edition.ledger]
             schema = dg.TableSchema([dg.TableColumn(column) for column in ledger[0].data])
-            metadata: dict[str, Any] = {"as of": run.batch.as_of, "ledger": dg.MetadataValue.table(ledger, schema)}
+            metadata: Metadata = {"as of": run.batch.as_of, "ledger": dg.MetadataValue.table(ledger, schema)}
+            metadata |= _for_readers(context, run)
             yield dg.MaterializeResult(asset_key=key, metadata=metadata | report_links(run))
 
     about = "Makes all of a batch's tables visible to readers at once, unless a check holds it."
     return op_of(plan.source, "publish", [asset_spec(plan.source, key, about, upstream)], (), work)
+
+
+def _for_readers(context: dg.AssetExecutionContext, run: Run) -> Metadata:
+    assert run.publication
+    seen = list(run.publication.timeline.shown)
+    said = [*map(in_words, run.publication.changes), *run.notes]
+    if run.batch.name not in seen:
+        said.insert(0, f"Readers do not see this batch, since batch {seen[0]} is newer.")
+    context.log.info(changes := " ".join(said) or "No row changed.")
+    return {"readers see it": run.batch.name in seen, "for readers": changes}
 
 
 def drill_assets(plan: Plan) -> dg.AssetsDefinition:
@@ -54,12 +66,12 @@ def drill_assets(plan: Plan) -> dg.AssetsDefinition:
     specs = [_table_spec(source, log, raw), _table_spec(source, score, [asset_key(source, log.name), *kept])]
 
     def work(context: dg.AssetExecutionContext, run: Run) -> Iterator[Result]:
-        if specs[0].key in context.selected_asset_keys:
-            shortfalls = " ".join(run.drill.defect_log.facts["shortfalls"]) or "None."
-            yield _materialised(run, log, run.drill.defect_log, {"shortfalls": shortfalls})
-        if specs[1].key in context.selected_asset_keys:
-            manifest = run.score_drill()
-            yield _materialised(run, score, manifest, {count: manifest.facts[count] for count in COUNTS})
+        with run.aside():
+            if specs[0].key in context.selected_asset_keys:
+                shortfalls = " ".join(run.drill.planted["shortfalls"]) or "None."
+                yield _materialised(run, log, run.drill.defect_log, {"shortfalls": shortfalls})
+            if specs[1].key in context.selected_asset_keys:
+                yield _materialised(run, score, run.score_drill(), {count: run.drill.scored[count] for count in COUNTS})
 
     specs = [spec.replace_attributes(group_name=f"{source.name}_drill") for spec in specs]
     return op_of(source, "drill", specs, (), work)
@@ -163,20 +175,19 @@ def _tables(plan: Plan, kind: str, steps: Sequence[Step], append: bool) -> dg.As
     return op_of(source, kind, specs, checks, work)
 
 
-def _details(run: Run, step: Step, output: Output) -> dict[str, Any]:
-    facts = run.build.finished[step.name].facts
-    details: dict[str, Any] = {"reused": step.name in run.build.reused}
+def _details(run: Run, step: Step, output: Output) -> Metadata:
+    manifest = run.build.finished[step.name]
+    details: Metadata = {"reused": step.name in run.build.reused}
     if output.role == "raw":
-        details["file"] = facts["file"] or "not delivered"
-        ignored = run.build.delivery.ignored if run.build.delivery else []
-        lists = {"notes": file_notes(facts), "ignored files": ignored}
+        details["file"] = manifest.file["file"] or "not delivered"
+        lists = {"notes": file_notes(manifest.file), "ignored files": run.build.raw.delivery.ignored}
         details |= {label: ", ".join(items) for label, items in lists.items() if items}
     elif output.role == "kept":
-        details |= {count.replace("_", " "): rows for count, rows in facts["ledger"].items() if count != "table"}
+        details |= {what.replace("_", " "): rows for what, rows in manifest.judged["ledger"].items() if what != "table"}
     return details
 
 
-def _materialised(run: Run, output: Output, manifest: Manifest, details: dict[str, Any]) -> Result:
+def _materialised(run: Run, output: Output, manifest: Manifest, details: Metadata) -> Result:
     table = manifest.tables[output.name]
     if output.as_delivered:  # Its columns are the file's, which the declaration cannot know.
         details["dagster/column_schema"] = _schema(output, table.columns)

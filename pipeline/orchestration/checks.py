@@ -8,16 +8,18 @@ from urllib.parse import quote
 
 import dagster as dg
 
-from pipeline.engine.drift import CAUSES
-from pipeline.engine.holds import percent
+from pipeline.batches.drift import CAUSES
+from pipeline.batches.holds import percent
+from pipeline.batches.run import Run
 from pipeline.engine.plan import Output, Plan, Step
-from pipeline.engine.run import Run
+from pipeline.model.facts import COUNTS, SampleRow
 from pipeline.model.implied import Decided
 from pipeline.model.rules import LookAlike, Rule, TableTest
 from pipeline.model.tables import Table
 from pipeline.orchestration.keys import asset_key, check_name, is_asset, partitions
 from pipeline.sqltext import literal
 
+Metadata = dict[str, Any]
 DONE_TO = {
     "quarantine": "quarantined",
     "exclude": "excluded",
@@ -77,14 +79,14 @@ def as_markdown(text: str) -> str:
     return re.sub(r"([\\`*_{}\[\]<>#|!~&:@])", r"\\\1", text)
 
 
-def report_links(run: Run) -> dict[str, Any]:
+def report_links(run: Run) -> Metadata:
     """A browser will not follow a link from a web page to a file, so the console serves the report too."""
     page = f"{run.settings.console_url.rstrip('/')}/batch/{run.source.name}/{quote(run.batch.name, safe='')}"
     file = run.runtime.home.reports(run.source.name, run.batch.name) / "report.html"
     return {"report": dg.MetadataValue.path(file), "report in the console": dg.MetadataValue.url(page)}
 
 
-def _in_order(metadata: dict[str, Any]) -> dict[str, Any]:
+def _in_order(metadata: Metadata) -> Metadata:
     """Dagster sorts the labels, so they are numbered."""
     return {f"{number}. {label}": value for number, (label, value) in enumerate(metadata.items(), 1)}
 
@@ -104,7 +106,7 @@ def _rerun(run: Run, *more: str) -> str:
     return _command(run, "run", run.source.name, path, "--batch", run.batch.name, *settings, *more)
 
 
-def _blocking(run: Run, output: Output, name: str, faults: list[str], advice: dict[str, Any]) -> dg.AssetCheckResult:
+def _blocking(run: Run, output: Output, name: str, faults: list[str], advice: Metadata) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
         asset_key=asset_key(run.source, output.name),
         check_name=name,
@@ -119,7 +121,7 @@ def _contract(run: Run, step: Step, output: Output) -> dg.AssetCheckResult:
     tables = run.build.finished[step.name].tables
     covered = [o.name for o in step.outputs if o is output or (output.role == "kept" and not is_asset(o))]
     faults = [f"{name}: {breach}." for name in covered for breach in tables[name].breaches]
-    advice: dict[str, Any] = {"rows checked": tables[output.name].rows}
+    advice: Metadata = {"rows checked": tables[output.name].rows}
     if faults:
         advice |= {
             "what failed": " ".join(faults),
@@ -134,8 +136,8 @@ def _contract(run: Run, step: Step, output: Output) -> dg.AssetCheckResult:
 def _ledger(run: Run, step: Step) -> dg.AssetCheckResult:
     manifests = [run.build.ensure(run.build.plan.steps[f"read.{step.subject.name}"]), run.build.finished[step.name]]
     faults = [f"{imbalance}." for manifest in manifests for imbalance in manifest.imbalances]
-    line = manifests[1].facts["ledger"]
-    advice = {count.replace("_", " "): line[count] for count in ("rows_in", "kept", "quarantined", "excluded")}
+    line = manifests[1].judged["ledger"]
+    advice: Metadata = {count.replace("_", " "): line[count] for count in COUNTS[:4]}
     if faults:
         advice |= {
             "what failed": " ".join(faults),
@@ -147,16 +149,16 @@ def _ledger(run: Run, step: Step) -> dg.AssetCheckResult:
 
 
 def _drift(run: Run, step: Step, table: Table) -> dg.AssetCheckResult:
-    shrunk = [hold.sentence for hold in run.build.holds_of(step) if hold.kind == "shrunk"]
+    shrunk = [hold.sentence for hold in run.build.holds_of(step) if hold.kind in ("shrunk", "dropped")]
     found = run.build.drift(table)
-    causes = " ".join(dict.fromkeys([CAUSES["rows"]] * len(shrunk) + [CAUSES[drift.kind] for drift in found]))
+    causes = " ".join(dict.fromkeys([CAUSES["rows"]] * len(shrunk) + [CAUSES[drift["kind"]] for drift in found]))
     fix = "Ask the sender what changed. If a published batch is wrong, `healthpipe undo` takes it back."
-    return _whole_table(run, step, "drift", [*shrunk, *(d.sentence for d in found)], bool(shrunk), causes, fix)
+    return _whole_table(run, step, "drift", [*shrunk, *(d["sentence"] for d in found)], bool(shrunk), causes, fix)
 
 
 def _test(run: Run, step: Step, test: TableTest) -> dg.AssetCheckResult:
-    failures = run.build.finished[step.name].facts["tests"][test.id]
-    holding = any(hold.sentence in failures for hold in run.build.holds_of(step))
+    failures = run.build.finished[step.name].judged["tests"][test.id]
+    holding = any(hold.rule == test.id for hold in run.build.holds_of(step))
     return _whole_table(run, step, check_name(test.id), failures, holding, test.cause, test.fix)
 
 
@@ -185,14 +187,14 @@ def _rule(run: Run, step: Step, table: Table, parts: Sequence[Rule]) -> dg.Asset
     manifest = run.build.finished[step.name]
     rule_id = parts[0].id
     check = {"asset_key": asset_key(run.source, step.output("kept").name), "check_name": check_name(rule_id)}
-    if not (found := manifest.facts["rules"].get(rule_id)):
+    if not (found := manifest.judged["rules"].get(rule_id)):
         off = isinstance(parts[0], LookAlike) and not run.settings.look_alikes
         quiet = {"not applied": "The setting look_alikes is off."} if off else {"rows": 0}
         return dg.AssetCheckResult(passed=True, metadata=quiet, **check)  # type: ignore[arg-type]
 
-    rows_in = manifest.facts["ledger"]["rows_in"]
+    rows_in = manifest.judged["ledger"]["rows_in"]
     over = [hold.sentence for hold in run.build.holds_of(step) if hold.kind == "threshold"]
-    holding = bool(over) and "quarantine" in found["actions"] and run.batch.drill_seed is None
+    holding = bool(over) and "quarantine" in found["actions"] and run.build.kind.is_real
     done = ", ".join(f"{rows:,} {DONE_TO[action]}" for action, rows in found["actions"].items())
     often = f"{found['rows']:,} of {rows_in:,} rows of {table.name} ({percent(found['rows'], rows_in)}): {done}."
     effect = f"Held: readers still see the last published batch. {over[0]}" if holding else NOT_HOLDING
@@ -200,7 +202,7 @@ def _rule(run: Run, step: Step, table: Table, parts: Sequence[Rule]) -> dg.Asset
     what = _joined([m["message"] + (f" ({m['rows']:,})" if many else "") for m in found["messages"]])
     findings = "SELECT file, row_number, action, message, value FROM audit.findings"
     where = f"source = {literal(run.source.name)} AND table_name = {literal(table.name)} AND rule = {literal(rule_id)}"
-    metadata: dict[str, Any] = {
+    metadata: Metadata = {
         "what failed": what,
         "how often": often,
         "this batch": effect,
@@ -223,10 +225,10 @@ def _rule(run: Run, step: Step, table: Table, parts: Sequence[Rule]) -> dg.Asset
     )
 
 
-def _samples(run: Run, samples: Sequence[dict[str, Any]]) -> dg.TableMetadataValue:
+def _samples(run: Run, samples: Sequence[SampleRow]) -> dg.TableMetadataValue:
     records = []
     for sample in samples:
-        record = {"file": sample["file"], "row": sample["row"], "action": DONE_TO[sample["action"]]}
+        record: Metadata = {"file": sample["file"], "row": sample["row"], "action": DONE_TO[sample["action"]]}
         record |= {f"{header} " if header in record else header: cell for header, cell in sample["cells"].items()}
         if any(other["other_row"] for other in samples):
             batch = "" if sample["other_batch"] in (None, run.batch.name) else f" of batch {sample['other_batch']}"

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import dagster as dg
 from pydantic import Field
 
+from pipeline.batches.changes import in_words
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Result, Signature
 from pipeline.deciding.reviews import settle_reviews
@@ -20,6 +21,7 @@ from pipeline.store.home import Home
 class Signed(dg.Config):
     who: str = Field(description="Your name. The UI has no login, so it cannot know.")
     why: str = Field(description="Dagster stores this, so name no patient.")
+    dry_run: bool = Field(default=False, description="Only say which rows would enter, leave or change.")
 
 
 class OnBatch(Signed):
@@ -58,10 +60,11 @@ def decision_jobs(home: Home) -> list[dg.JobDefinition]:
             mark_alive(home, context.instance, context.run.run_id)
             given = form(**context.op_config)
             try:
-                result = call(given, Signature(given.who, given.why, context.log.info))
+                result = call(given, Signature(given.who, given.why, context.log.info, given.dry_run))
             except HealthpipeError as error:
                 raise dg.Failure(str(error), allow_retries=False) from None
-            said = " ".join([f"Batch {result.batch} is {result.status}.", *result.notes])
+            state = f"Batch {result.batch} {'would be' if result.dry_run else 'is'} {result.status}."
+            said = " ".join([state, *result.notes, *(in_words(c, expected=result.dry_run) for c in result.changes)])
             context.add_output_metadata({"decision": ", ".join(result.decisions), "result": said})
             context.log.info(said)
 

@@ -3,6 +3,7 @@ from collections.abc import Iterable
 
 import dagster as dg
 
+from pipeline.batches.modes import MODES
 from pipeline.engine.plan import Plan
 from pipeline.errors import HealthpipeError
 from pipeline.model.settings import resolve
@@ -61,7 +62,7 @@ def _of_problem(name: str, problem: str) -> dg.Definitions:
 
 def _of_source(home: Home, source: Source) -> dg.Definitions:
     settings = resolve(source, home.settings(), {})
-    append = settings.mode == "append"
+    append = MODES[settings.mode].cumulative
     plan = Plan(source, append=append)
     tables = table_assets(plan, append=append)
     needed = {key for op in tables for key in op.dependency_keys}

@@ -1,12 +1,11 @@
 """The check that fails while a source is overdue. No run happens then, so the sensor reports it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import dagster as dg
 
 from pipeline.model.source import Source
-from pipeline.orchestration.checks import as_markdown
+from pipeline.orchestration.checks import Metadata, as_markdown
 from pipeline.orchestration.keys import published_key
 from pipeline.store.freshness import overdue
 from pipeline.store.home import Home
@@ -35,6 +34,6 @@ def freshness_events(home: Home, source: Source, context: dg.SensorEvaluationCon
     return [dg.AssetCheckEvaluation(published_key(source), NAME, **_verdict(late))] if changed else []
 
 
-def _verdict(late: str | None) -> dict[str, Any]:
+def _verdict(late: str | None) -> Metadata:
     description = as_markdown(f"{late} Look for a held batch, or ask the sender.") if late else None
     return {"passed": not late, "severity": dg.AssetCheckSeverity.WARN, "description": description}

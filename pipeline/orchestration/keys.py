@@ -3,6 +3,9 @@ import dagster as dg
 from pipeline.engine.plan import Output, Plan
 from pipeline.model.source import Source
 
+AS_IT_STANDS = "healthpipe/as-it-stands"
+"""Tags a run that only shows Dagster what a decision has done."""
+
 
 def partitions_name(source: Source) -> str:
     return f"{source.name}_batches"

@@ -2,7 +2,7 @@
 
 from sqlalchemy.exc import DBAPIError
 
-from pipeline.engine.run import Run
+from pipeline.batches.run import Run
 from pipeline.errors import StepError
 from pipeline.orchestration.definitions import job_of
 from pipeline.orchestration.instance import open_instance
@@ -23,8 +23,7 @@ def launch(run: Run) -> None:
 
 def _execute(run: Run) -> None:
     home, source, run_id = run.runtime.home, run.declared, run.runtime.run_id
-    drill = run.batch.drill_seed is not None
-    job = job_of(home, source, drill=drill)
+    job = job_of(home, source, drill=not run.build.kind.is_real)
     with open_instance(home) as instance, hold(home, run_id):
         fail_dead_runs(home, instance)
         instance.add_dynamic_partitions(partitions_name(source), [run.batch.name])

@@ -7,12 +7,14 @@ from dataclasses import replace
 import dagster as dg
 from dagster_duckdb import DuckDBResource
 
-from pipeline.engine.build import Runtime
-from pipeline.engine.run import Request, Run
+from pipeline.aftermath import reported_run
+from pipeline.batches.requests import Request
+from pipeline.batches.run import Run
+from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
 from pipeline.model.source import Source
+from pipeline.orchestration.keys import AS_IT_STANDS
 from pipeline.orchestration.liveness import mark_alive
-from pipeline.report import reported_run
 from pipeline.store.home import Home
 from pipeline.store.warehouse import OFFLINE
 
@@ -30,7 +32,9 @@ class OpenRuns:
         try:
             if source.name not in self._runs:
                 runtime = Runtime(self._home, context.run.run_id, say=context.log.info)
-                opened = reported_run(runtime, source, Request(context.partition_key))
+                opened = reported_run(
+                    runtime, source, Request(context.partition_key, as_it_stands=AS_IT_STANDS in context.run.tags)
+                )
                 self._runs[source.name] = self.stack.enter_context(opened)
             run = self._runs[source.name]
             run.build.runtime = replace(run.runtime, connect=context.resources.duckdb.get_connection)

@@ -1,10 +1,10 @@
 import dagster as dg
 
-from pipeline.engine.pending import newly_delivered, register_inbox
+from pipeline.batches.pending import newly_delivered, register_inbox
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.freshness import freshness_events
-from pipeline.orchestration.keys import partitions_name
+from pipeline.orchestration.keys import AS_IT_STANDS, partitions_name
 from pipeline.orchestration.liveness import fail_dead_runs
 from pipeline.report.alerts import send_alerts
 from pipeline.store.batches import list_batches
@@ -32,11 +32,13 @@ def inbox_sensor(home: Home, source: Source, job: str) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         passed_over = catch_up(home, source, context.instance)
         requests = [
-            dg.RunRequest(run_key=f"{batch.name}/{signature}", partition_key=batch.name)
-            for batch, signature in newly_delivered(home, source)
+            dg.RunRequest(
+                each.key, partition_key=each.batch.name, tags={AS_IT_STANDS: "true"} if each.as_it_stands else {}
+            )
+            for each in newly_delivered(home, source)
         ]
         settings = resolve(source, home.settings(), {})
-        passed_over += send_alerts(home, source.name, settings, list_batches(home, source.name))
+        passed_over += send_alerts(home, source, settings, list_batches(home, source.name))
         events = freshness_events(home, source, context) if settings.due_every_days else []
         idle = " ".join(passed_over) or f"Nothing new has settled in {home.inbox(source.name)}."
         return dg.SensorResult(run_requests=requests, asset_events=events, skip_reason=None if requests else idle)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from pipeline.engine.run import Run
+from pipeline.batches.run import Run
 from pipeline.errors import HealthpipeError
 from pipeline.model.source import Source
 from pipeline.orchestration.assets import Result, asset_spec, op_of
@@ -20,15 +20,16 @@ def sink_asset(source: Source, name: str) -> dg.AssetsDefinition:
     )
 
     def work(context: dg.AssetExecutionContext, run: Run) -> Iterator[Result]:
-        if run.batch.drill_seed is not None:
+        if not run.build.kind.is_real:
             return
-        try:
-            exported = feed(run.runtime.home, source, run.settings, name)
-        except HealthpipeError as error:
-            # The batch is published all the same, and the nightly run tries the sink again.
-            run.sink_errors.append(f"Sink '{name}' failed: {error}")
-            raise dg.Failure(str(error), allow_retries=False) from None
-        run.sink_notes += [f"Sink '{name}' wrote to {exported.place}.", *exported.warnings]
+        with run.aside():
+            try:
+                exported = feed(run.runtime.home, source, run.settings, name)
+            except HealthpipeError as error:
+                # The batch is published all the same, and the nightly run tries the sink again.
+                run.sink_errors.append(f"Sink '{name}' failed: {error}")
+                raise
+        run.notes += [f"Sink '{name}' wrote to {exported.place}.", *exported.warnings]
         if key in context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key=key, metadata={"to": exported.place, **exported.rows})
         if check.key in context.selected_asset_check_keys:

@@ -2,37 +2,84 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypedDict, cast
 
 import duckdb
 
-from pipeline.engine.database import without_values
-from pipeline.engine.history import History
+from pipeline.batches.drift import Drift
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.view import BatchView
+from pipeline.engine.database import Row, without_values
+from pipeline.engine.drill.score import SCORE
+from pipeline.model.facts import COUNTS, ScoreFacts
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
-from pipeline.report.samples import Samples
-from pipeline.report.view import BatchView
+from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
 from pipeline.sqltext import fill
-from pipeline.store.batches import find_batch, finished_steps
+from pipeline.store.batches import State, find_batch, finished_steps
 from pipeline.store.decisions import read_decisions
-from pipeline.store.published import read_published, shown
+from pipeline.store.published import read_shown
 
 BARS_SHOWN = 40
 SENTENCES_SHOWN = 6
-COUNTS = ("rows_in", "kept", "quarantined", "excluded", "corrected", "warned", "in_review", "open_reviews")
 NOT_A_STAGE = ("findings", "reviews", "quarantine", "excluded")
+
+
+class RuleReport(TypedDict):
+    id: str
+    table: str
+    rows: int
+    rows_in: int
+    removed: int
+    actions: Counter[str]
+    says: list[str]
+    more_sentences: int
+    cause: str
+    fix: str
+    trend: list[tuple[str, int]]
+    quarantined: list[RemovedRow]
+    corrections: list[CorrectedCell]
+
+
+class HeadlineReport(TypedDict):
+    title: str
+    rows: list[Row]
+    bars: bool
+    problem: str
+
+
+class Report(TypedDict):
+    source: str
+    about: str
+    batch: str
+    as_of: str
+    status: State
+    why: list[str]
+    changes: list[str]
+    superseded_by: str | None
+    decisions: Counter[str]
+    identifying: bool
+    totals: Counter[str]
+    ledger: dict[str, Counter[str]]
+    stages: dict[str, dict[str, int]]
+    drift: list[Drift]
+    notes: list[str]
+    rules: list[RuleReport]
+    quiet_rules: list[RuleReport]
+    pairs: list[Pair]
+    drill: ScoreFacts | None
+    headlines: list[HeadlineReport]
 
 
 def report_of(
     views: Sequence[BatchView], *, title: str = "", notes: Sequence[str] = (), identifying: bool = False
-) -> dict[str, Any]:
+) -> Report:
     """Several views are parts of one load, and are added up."""
     first = views[0]
     ledger = _ledger(views)
-    totals = {count: sum(line[count] for line in ledger) for count in COUNTS}
-    history = History(first.home, first.batch)
-    rules = [rule for table in first.source.tables for rule in _rules(views, table, history, identifying)]
-    current = [edition.batch for edition in shown(read_published(first.home, first.source.name))]
+    totals = sum(ledger.values(), Counter[str]())
+    rules = [rule for table in first.source.tables for rule in _rules(views, table, identifying)]
+    current = [edition.batch for edition in read_shown(first.home, first.source.name)]
     decided = [d for d in read_decisions(first.home, first.source.name).in_force if d.batch == first.batch.name]
     return {
         "source": first.source.name,
@@ -41,6 +88,7 @@ def report_of(
         "as_of": first.batch.as_of,
         "status": first.outcome["status"],
         "why": first.batch.why,
+        "changes": first.batch.changes,
         "superseded_by": current[-1] if current and first.batch.name not in current else None,
         "decisions": Counter(decision.kind for decision in decided),
         "identifying": identifying,
@@ -57,11 +105,11 @@ def report_of(
     }
 
 
-def _ledger(views: Sequence[BatchView]) -> list[dict[str, Any]]:
+def _ledger(views: Sequence[BatchView]) -> dict[str, Counter[str]]:
     lines: dict[str, Counter[str]] = defaultdict(Counter)
     for line in (line for view in views for line in view.outcome["tables"]):
-        lines[line["table"]].update({count: line[count] for count in COUNTS})
-    return [{"table": table, **counts} for table, counts in lines.items()]
+        lines[line["table"]].update({count: line[count] for count in COUNTS}, open_reviews=line["open_reviews"])
+    return dict(lines)
 
 
 def _stages(views: Sequence[BatchView]) -> dict[str, dict[str, int]]:
@@ -74,14 +122,14 @@ def _stages(views: Sequence[BatchView]) -> dict[str, dict[str, int]]:
     return {layer: dict(tables) for layer, tables in layers.items()}
 
 
-def _rules(views: Sequence[BatchView], table: Table, history: History, identifying: bool) -> Iterator[dict[str, Any]]:
-    judged = [(view, view.facts("judge", table)) for view in views if view.is_judged(table)]
+def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Iterator[RuleReport]:
+    judged = [(view, view.judged(table)) for view in views if view.is_judged(table)]
     declared = [rule for rule in table.rules if not isinstance(rule, TableTest)]
-    earlier = history.of(table.name)
+    earlier = views[0].history.of(table.name)
     fired = (rule_id for _, facts in judged for rule_id in facts["rules"])
     for rule_id in dict.fromkeys([*(rule.id for rule in declared), *fired]) if judged else ():
         found = [(view, facts["rules"][rule_id]) for view, facts in judged if rule_id in facts["rules"]]
-        parts = [rule for rule in table.all_rules(append=True) if rule.id == rule_id]
+        parts = table.parts_of(rule_id)
         actions: Counter[str] = sum((Counter(each["actions"]) for _, each in found), Counter())
         messages: Counter[str] = Counter()
         for message in (message for _, each in found for message in each["messages"]):
@@ -89,6 +137,7 @@ def _rules(views: Sequence[BatchView], table: Table, history: History, identifyi
         rows = sum(each["rows"] for _, each in found)
         removing = [view for view, each in found if each["removed"] and "quarantine" in each["actions"]]
         correcting = [view for view, each in found if "correct" in each["actions"]]
+        trend = [(f.batch, f.judged["rules"][rule_id]["rows"] if rule_id in f.judged["rules"] else 0) for f in earlier]
         yield {
             "id": rule_id,
             "table": table.name,
@@ -100,7 +149,7 @@ def _rules(views: Sequence[BatchView], table: Table, history: History, identifyi
             "more_sentences": max(len(messages) - SENTENCES_SHOWN, 0),
             "cause": next((rule.cause for rule in parts if rule.cause), ""),
             "fix": next((rule.fix for rule in parts if rule.fix), ""),
-            "trend": [(f.batch, f.judged["rules"].get(rule_id, {}).get("rows", 0)) for f in earlier] + [("now", rows)],
+            "trend": [*trend, ("now", rows)],
             "quarantined": [
                 r for v in removing[:1] for r in Samples(v, table, identifying=identifying).removed_by(rule_id)
             ],
@@ -110,25 +159,25 @@ def _rules(views: Sequence[BatchView], table: Table, history: History, identifyi
         }
 
 
-def _pairs(views: Sequence[BatchView], table: Table, identifying: bool) -> list[dict[str, Any]]:
+def _pairs(views: Sequence[BatchView], table: Table, identifying: bool) -> list[Pair]:
     for view in (view for view in views if view.is_judged(table)):
-        fired = view.facts("judge", table)["rules"]
+        fired = view.judged(table)["rules"]
         if fired and (pairs := Samples(view, table, identifying=identifying).pairs(fired)):
             return pairs
     return []
 
 
-def _drill(view: BatchView) -> dict[str, Any] | None:
+def _drill(view: BatchView) -> ScoreFacts | None:
     """Of this batch if it is a drill, or else of a drill on its delivery."""
     drills = view.home.batch_folder(view.source.name, "any").parent.glob("drill-*")
     for batch in (view.batch, *filter(None, (find_batch(view.home, view.source.name, path.name) for path in drills))):
-        if batch.drill_seed is not None and batch.path == view.batch.path:
-            scores = (m.facts for m in finished_steps(view.home, batch).values() if "caught" in m.facts)
-            return next(scores, None)
+        if not kind_of(view.source, batch).is_real and batch.path == view.batch.path:
+            scores = (m.facts for m in finished_steps(view.home, batch).values() if m.step == SCORE.name)
+            return cast(ScoreFacts | None, next(scores, None))
     return None
 
 
-def _headlines(views: Sequence[BatchView]) -> Iterator[dict[str, Any]]:
+def _headlines(views: Sequence[BatchView]) -> Iterator[HeadlineReport]:
     first = views[0]
     if not first.batch.steps.keys() <= first.manifests.keys() or not first.manifests:
         return
@@ -138,7 +187,9 @@ def _headlines(views: Sequence[BatchView]) -> Iterator[dict[str, Any]]:
             first.show_tables(files, headline.sql)
             rows = first.rows(f"FROM ({fill(headline.sql, first.parameters, raw=False)}) LIMIT {BARS_SHOWN + 1}")
         except duckdb.Error as error:
-            yield {"title": headline.title, "rows": [], "problem": f"Its query failed: {without_values(error)}."}
+            yield HeadlineReport(
+                title=headline.title, rows=[], bars=False, problem=f"Its query failed: {without_values(error)}."
+            )
             continue
         cut = f"These are the first {BARS_SHOWN}." if len(rows) > BARS_SHOWN else ""
         if rows:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from pipeline.batches.modes import MODES
 from pipeline.engine.plan import Plan
 from pipeline.model.columns import Column
 from pipeline.model.implied import Decided
@@ -25,7 +26,7 @@ def _sections(source: Source) -> Iterator[str]:
     )
     for table in source.tables:
         yield from _relation(f"{source.name}_{plan.kept_name(table)}", table)
-        yield _table(("Rule", "Action", "Finding", "Usual cause"), _rules(table, source.mode == "append"))
+        yield _table(("Rule", "Action", "Finding", "Usual cause"), _rules(table, MODES[source.mode].cumulative))
     for derived in source.derived:
         yield from _relation(f"{source.name}_{derived.layer}.{derived.name}", derived)
     if source.parameters:

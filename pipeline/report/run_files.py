@@ -2,14 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import pyarrow.parquet as pq
 
-from pipeline.engine.outcome import outcome_of
-from pipeline.engine.run import Run
+from pipeline.batches.changes import in_words
+from pipeline.batches.outcome import outcome_of
+from pipeline.batches.run import Run
+from pipeline.batches.view import BatchView
 from pipeline.report.templating import render
-from pipeline.report.view import BatchView
 from pipeline.store.files import now, write_text
 
 
@@ -21,6 +22,7 @@ def write_log(run: Run, log: list[str]) -> None:
             for t in outcome["tables"]
         ),
         *(f"{r['rule']} on {r['table']}: {r['action']} {r['rows']}" for r in outcome["rules"] if r["rows"]),
+        *map(in_words, run.publication.changes if run.publication else ()),
         " ".join([f"run {run.runtime.run_id} ended: {outcome['status']}.", *outcome["why"]]),
     ]
     name = f"{run.started_at[:19].replace(':', '')}-{run.runtime.run_id[:8]}.log"
@@ -40,12 +42,12 @@ def write_figures(view: BatchView) -> None:
             (folder / derived.as_json).unlink(missing_ok=True)
 
 
-def _nested(path: Path) -> dict[str, Any]:
-    figures: dict[str, Any] = {}
+def _nested(path: Path) -> dict[str, object]:
+    figures: dict[str, object] = {}
     for dotted, value, *_ in (row.values() for row in pq.ParquetFile(path).read().to_pylist()):
         *parents, last = dotted.split(".")
         level = figures
         for parent in parents:
-            level = level.setdefault(parent, {})
+            level = cast(dict[str, object], level.setdefault(parent, {}))
         level[last] = value
     return figures

@@ -1,14 +1,17 @@
 """The rows that a report shows. Identifying columns are masked unless asked for, and undeclared ones left out."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import NamedTuple, TypedDict
 
-from pipeline.engine.summary import LONGEST_VALUE, MASK
+from pipeline.batches.view import BatchView
+from pipeline.engine.database import Row
+from pipeline.engine.judging.row_rules import column_of
+from pipeline.engine.judging.summary import LONGEST_VALUE, MASK, as_corrected
 from pipeline.model.columns import Column
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
-from pipeline.report.view import BatchView
 from pipeline.sqltext import literal, name
+from pipeline.store.audit import Finding
 from pipeline.store.batches import find_batch
 
 ROWS_PER_RULE = 12
@@ -16,32 +19,76 @@ PAIRS_PER_TABLE = 6
 COLUMNS_SHOWN = 10
 
 
+class _Cell(NamedTuple):
+    text: str = ""
+    shown: str = ""
+
+
+class RemovedRow(TypedDict):
+    file: str
+    row: int
+    reason: str
+    cells: dict[str, str]
+
+
+class CorrectedCell(TypedDict):
+    file: str
+    row: int
+    reason: str
+    column: str | None
+    before: str
+    after: str
+
+
+class Pair(TypedDict):
+    table: str
+    rule: str
+    batch: str
+    row_number: int
+    other_batch: str
+    other_row: int
+    review_id: str | None
+    confidence: float | None
+    fields: list[tuple[str, str, str, bool]]
+    """A label, the two values, and whether they differ."""
+
+
 class Samples:
     def __init__(self, view: BatchView, table: Table, *, identifying: bool) -> None:
         self.view, self.table, self._identifying = view, table, identifying
         self._masked = set() if identifying else {c.raw_name for c in table.columns if c.identifying}
-        self._findings = view.scan("findings", table)
 
-    def removed_by(self, rule_id: str) -> list[dict[str, Any]]:
+    def removed_by(self, rule_id: str) -> list[RemovedRow]:
         found = self._first(f"rule = {literal(rule_id)} AND is_reason")
         columns = self._columns(self._read_by(rule_id), only=not self._identifying or len(self.table.columns) > 40)
-        rows = self._delivered(self.view, columns, [finding["row_number"] for finding in found])
+        rows = self._cells(self.view, columns, [finding["row_number"] for finding in found])
         return [
-            self._place(finding)
-            | {"reason": finding["message"], "cells": self._shown(columns, rows[finding["row_number"]])}
+            RemovedRow(
+                file=finding["file"],
+                row=finding["row_number"],
+                reason=finding["message"],
+                cells={
+                    column.header or column.name: rows[finding["row_number"]][column.name].shown for column in columns
+                },
+            )
             for finding in found
         ]
 
-    def corrected_by(self, rule_id: str) -> list[dict[str, Any]]:
-        corrections = []
-        for finding in self._first(f"rule = {literal(rule_id)} AND action = 'correct'"):
-            column = next((c for c in self.table.columns if c.name == finding["column_name"]), None)
-            before, after = (self._cell(column, finding[key]) for key in ("value", "new_value"))
-            what = {"column": finding["column_name"], "before": before, "after": after, "reason": finding["message"]}
-            corrections.append(self._place(finding) | what)
-        return corrections
+    def corrected_by(self, rule_id: str) -> list[CorrectedCell]:
+        columns = {column.name: column for column in self.table.columns}
+        return [
+            CorrectedCell(
+                file=finding["file"],
+                row=finding["row_number"],
+                reason=finding["message"],
+                column=finding["column_name"],
+                before=self._safe(columns.get(finding["column_name"] or ""), finding["value"]),
+                after=self._safe(columns.get(finding["column_name"] or ""), finding["new_value"]),
+            )
+            for finding in self._first(f"rule = {literal(rule_id)} AND action = 'correct'")
+        ]
 
-    def pairs(self, fired: Iterable[str]) -> list[dict[str, Any]]:
+    def pairs(self, fired: Iterable[str]) -> list[Pair]:
         """Suspected duplicates, those that wait for a person first."""
         found = []
         if reviews := self.view.scan("reviews", self.table):
@@ -52,57 +99,63 @@ class Samples:
                 ORDER BY confidence DESC, review_id, row_number DESC LIMIT {PAIRS_PER_TABLE}""")
         for rule in (r for r in self.table.all_rules() if isinstance(r, Unique) and r.id in fired and not r.review):
             if rule.action != "exclude":
-                copies = self._first(f"rule = {literal(rule.id)} AND other_row IS NOT NULL", 2)
-                found += [copy | {"review_id": None, "confidence": None} for copy in copies]
+                found += map(dict, self._first(f"rule = {literal(rule.id)} AND other_row IS NOT NULL", 2))
         return [pair for each in found[:PAIRS_PER_TABLE] if (pair := self._side_by_side(each))]
 
-    def _side_by_side(self, found: dict[str, Any]) -> dict[str, Any] | None:
-        batch = self.view.batch
-        other_batch = (
-            batch
-            if found["other_batch"] == batch.name
-            else find_batch(self.view.home, batch.source, found["other_batch"])
-        )
+    def _side_by_side(self, found: Row) -> Pair | None:
+        batch, row, other_row = self.view.batch, found["row_number"], found["other_row"]
+        is_own = found["other_batch"] == batch.name
+        other_batch = batch if is_own else find_batch(self.view.home, batch.source, found["other_batch"])
         if not other_batch or not (other_view := self.view.beside(other_batch)).is_judged(self.table):
             return None
         columns = self._columns(self._read_by(found["rule"]), only=False)
-        one = self._delivered(self.view, columns, [found["row_number"]]).get(found["row_number"], {})
-        other = self._delivered(other_view, columns, [found["other_row"]]).get(found["other_row"], {})
-        values = ((c, one.get(c.raw_name), other.get(c.raw_name)) for c in columns)
-        fields = [(c.header or c.name, self._cell(c, a), self._cell(c, b), a != b) for c, a, b in values if a or b]
-        return found | {"table": self.table.name, "batch": batch.name, "fields": fields}
+        one = self._cells(self.view, columns, [row]).get(row, {})
+        other = self._cells(other_view, columns, [other_row]).get(other_row, {})
+        cells = ((c.header or c.name, one.get(c.name, _Cell()), other.get(c.name, _Cell())) for c in columns)
+        return Pair(
+            table=self.table.name,
+            rule=found["rule"],
+            batch=batch.name,
+            row_number=row,
+            other_batch=other_batch.name,
+            other_row=other_row,
+            review_id=found.get("review_id"),
+            confidence=found.get("confidence"),
+            fields=[(label, a.shown, b.shown, a.text != b.text) for label, a, b in cells if a.shown or b.shown],
+        )
 
-    def _first(self, where: str, most: int = ROWS_PER_RULE) -> list[dict[str, Any]]:
-        return self.view.rows(f"FROM {self._findings} WHERE {where} LIMIT {most}")
-
-    def _place(self, finding: dict[str, Any]) -> dict[str, Any]:
-        return {"file": finding["file"], "row": finding["row_number"]}
+    def _first(self, where: str, most: int = ROWS_PER_RULE) -> list[Finding]:
+        return self.view.findings(self.table, where, f"LIMIT {most}")
 
     def _read_by(self, rule_id: str) -> set[str]:
-        parts = [rule for rule in self.table.all_rules() if rule.id == rule_id]
-        fired = {
-            each["message"]
-            for each in self.view.facts("judge", self.table)["rules"].get(rule_id, {}).get("messages", ())
-        }
-        return set(self.table.key).union(*(rule.reads() for rule in [r for r in parts if r.sentence in fired] or parts))
+        found = self.view.judged(self.table)["rules"].get(rule_id)
+        parts = self.table.parts_of(rule_id, found.get("parts", ()) if found else ())
+        if found and "parts" not in found:  # 0.1 recorded no parts, so the findings' columns have to tell.
+            blamed = {finding["column_name"] for finding in self._first(f"rule = {literal(rule_id)}")}
+            parts = [rule for rule in parts if column_of(self.table, rule) in blamed]
+        return set(self.table.key).union(*(rule.reads() for rule in parts))
 
     def _columns(self, involved: set[str], *, only: bool) -> list[Column]:
         """With `only`, none but those involved: any other could be free text about a person."""
-        present = self.view.facts("read", self.table)["headers"]
+        present = self.view.file(self.table)["headers"]
         columns = [c for c in self.table.file_columns if c.raw_name in present and (c.publish or c.name in involved)]
         ranked = sorted((c for c in columns if not only or c.name in involved), key=lambda c: c.name not in involved)
         return list({column.raw_name: column for column in ranked}.values())[:COLUMNS_SHOWN]
 
-    def _delivered(self, view: BatchView, columns: Sequence[Column], rows: Sequence[int]) -> dict[int, dict[str, Any]]:
-        present = view.facts("read", self.table)["headers"]
+    def _cells(self, view: BatchView, columns: Sequence[Column], rows: Sequence[int]) -> dict[int, dict[str, _Cell]]:
+        def cell(column: Column, row: Row) -> _Cell:
+            delivered = row.get(column.raw_name) or ""
+            if amended := view.amendments(self.table).get(row["_row"], {}).get(column.raw_name):
+                new = amended["corrected"]
+                return _Cell(new, as_corrected(self._safe(column, new), self._safe(column, delivered)))
+            return _Cell(delivered, self._safe(column, delivered))
+
+        present = view.file(self.table)["headers"]
         selected = ", ".join(["_row", *(name(c.raw_name) for c in columns if c.raw_name in present)])
         query = f"SELECT {selected} FROM {view.scan('raw', self.table)} WHERE _row IN ({', '.join(map(str, rows))})"
-        return {row["_row"]: row for row in view.rows(query)} if rows else {}
+        return {row["_row"]: {c.name: cell(c, row) for c in columns} for row in (view.rows(query) if rows else ())}
 
-    def _shown(self, columns: Sequence[Column], row: dict[str, Any]) -> dict[str, str]:
-        return {c.header or c.name: self._cell(c, row[c.raw_name]) for c in columns if c.raw_name in row}
-
-    def _cell(self, column: Column | None, value: str | None) -> str:
+    def _safe(self, column: Column | None, value: str | None) -> str:
         if value and not self._identifying and (column is None or column.raw_name in self._masked):
             return MASK
         return (value or "")[:LONGEST_VALUE]

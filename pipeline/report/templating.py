@@ -3,9 +3,9 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from pipeline.engine.holds import percent
+from pipeline.batches.holds import percent
 from pipeline.store.files import replacing
 
 
@@ -15,27 +15,32 @@ def _figure(value: object) -> str:
     return "none" if value is None else str(value)
 
 
-_environment = Environment(
-    loader=PackageLoader("pipeline.report"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_environment.filters |= {
-    "count": "{:,}".format,
-    "percent": percent,
-    "figure": _figure,
-    "dictvalue": lambda row, at: [*row.values(), None][at],
-    "segment": partial(quote, safe=""),
-}
+class Templates:
+    def __init__(self, *packages: str) -> None:
+        """A name is looked for in each package's `templates` folder in turn."""
+        self._environment = Environment(
+            loader=ChoiceLoader(list(map(PackageLoader, packages))),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._environment.filters |= {
+            "count": "{:,}".format,
+            "percent": percent,
+            "figure": _figure,
+            "dictvalue": lambda row, at: [*row.values(), None][at],
+            "segment": partial(quote, safe=""),
+        }
+
+    def render(self, template: str, **values: object) -> str:
+        return self._environment.get_template(f"{template}.jinja").render(values)
+
+    def write_page(self, path: Path, template: str, **values: object) -> None:
+        """Streams, since a page may list very many rows."""
+        with replacing(path) as draft:
+            self._environment.get_template(f"{template}.jinja").stream(values).dump(str(draft), "utf-8")
 
 
-def render(template: str, **values: object) -> str:
-    return _environment.get_template(f"{template}.jinja").render(values)
-
-
-def write_page(path: Path, template: str, **values: object) -> None:
-    """Streams, since a page may list very many rows."""
-    with replacing(path) as draft:
-        _environment.get_template(f"{template}.jinja").stream(values).dump(str(draft), "utf-8")
+_reports = Templates("pipeline.report")
+render, write_page = _reports.render, _reports.write_page

@@ -3,15 +3,20 @@
 import csv
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+from pipeline.batches.view import BatchView
+from pipeline.engine.judging.summary import as_corrected
 from pipeline.model.columns import Date, Number
+from pipeline.model.implied import REPLACED
 from pipeline.model.rules import Unique
 from pipeline.model.tables import ADDED_TO_A_MARKED_WORKBOOK, Table
 from pipeline.report.templating import write_page
-from pipeline.report.view import BatchView
 from pipeline.spreadsheet import MAX_CELL_LENGTH, MAX_ROWS, new_workbook, write_row
 from pipeline.sqltext import name
+from pipeline.store.audit import Finding
+from pipeline.store.batches import State
 
 PAGE, WORKBOOK = "upload.html", "flagged.xlsx"
 
@@ -20,12 +25,17 @@ PAGE, WORKBOOK = "upload.html", "flagged.xlsx"
 class Line:
     row: int
     cells: list[str | None]
-    """As typed."""
+    """As typed, and as people corrected them."""
     values: list[object]
     """With dates and numbers as they were understood, so that a part of the file reads as the whole did."""
     problems: list[str]
     bad: set[int]
     inserted: bool
+    replaced: bool
+
+    @property
+    def is_to_mend(self) -> bool:
+        return not (self.inserted or self.replaced)
 
 
 def write_upload_report(view: BatchView) -> None:
@@ -37,21 +47,21 @@ def write_upload_report(view: BatchView) -> None:
     headers = headers_of(view, table)
     write_page(view.folder / PAGE, "upload.html", outcome=view.outcome, headers=headers, lines=lines_of(view, table))
     # Rows that are in the registry must not be sent again; after an undo, none is.
-    everything = view.batch.state != "published"
-    if everything or view.facts("judge", table)["ledger"]["quarantined"]:
-        lines = (line for line in lines_of(view, table, everything=everything) if everything or not line.inserted)
+    everything = view.batch.state is not State.PUBLISHED
+    if everything or view.judged(table)["ledger"]["quarantined"] > view.outcome["upload"]["replaced"]:
+        lines = (line for line in lines_of(view, table, everything=everything) if everything or line.is_to_mend)
         _write_workbook(view, list(headers.values()), lines)
     else:
         (view.folder / WORKBOOK).unlink(missing_ok=True)
 
 
 def headers_of(view: BatchView, table: Table) -> dict[str, str]:
-    headers = view.facts("read", table)["headers"]
+    headers = view.file(table)["headers"]
     return {raw: header for raw, header in headers.items() if raw not in ADDED_TO_A_MARKED_WORKBOOK}
 
 
 def lines_of(view: BatchView, table: Table, *, everything: bool = False) -> Iterator[Line]:
-    file, raw = view.facts("read", table), str(view.scan("raw", table))
+    file, raw = view.file(table), str(view.scan("raw", table))
     columns = list(headers_of(view, table))
     typed = view.typed(table)
     understood = {c.raw_name: c.name for c in table.file_columns if isinstance(c, Date | Number)}
@@ -64,25 +74,33 @@ def lines_of(view: BatchView, table: Table, *, everything: bool = False) -> Iter
         ) USING (_row) LEFT JOIN {typed} typed USING (_row) ORDER BY _row
     """)
     marked = {c.name: {columns.index(c.raw_name)} for c in table.file_columns if c.raw_name in columns}
-    together = {r.sentence: r.columns for r in table.rules if isinstance(r, Unique)}
+
+    @cache
+    def blamed_by(rule: str, part: str | None, column: str | None) -> set[int]:
+        parts = (each for each in table.parts_of(rule, [part]) if isinstance(each, Unique))
+        together = (c for each in parts if each.columns[0] == column for c in each.columns)
+        return {at for c in (column, *together) for at in marked.get(c or "", ())}
+
+    amendments = view.amendments(table)
     while rows := result.fetchmany(2_000):
         for row, whole_line, findings, *rest in rows:
             cells, findings = rest[: len(columns)], findings or []
             if whole_line is not None:
-                cells = _split(whole_line, file.get("separator", ","), len(columns))
-            blamed = (
-                c
-                for f in findings
-                if f["action"] == "quarantine"
-                for c in together.get(f["message"], [f["column_name"]])
-            )
+                cells = _split(whole_line, file.get("separator") or ",", len(columns))
+            texts, shown = list(cells), list(cells)
+            for column, each in amendments.get(row, {}).items():
+                if column in columns:
+                    texts[columns.index(column)] = each["corrected"]
+                    shown[columns.index(column)] = as_corrected(each["corrected"], each["delivered"])
+            faults = (f for f in findings if f["action"] == "quarantine")
             yield Line(
                 row,
-                cells,
-                [cell if value is None else value for cell, value in zip(cells, rest[len(columns) :], strict=True)],
+                shown,
+                [text if value is None else value for text, value in zip(texts, rest[len(columns) :], strict=True)],
                 [_in_words(finding, view.batch.name) for finding in findings],
-                {at for column in blamed for at in marked.get(column, ())},
+                set[int]().union(*(blamed_by(f["rule"], f.get("rule_part"), f["column_name"]) for f in faults)),
                 not any(finding["is_reason"] for finding in findings),
+                any(finding["rule"] == REPLACED.id for finding in findings),
             )
 
 
@@ -93,7 +111,7 @@ def _split(line: str, separator: str, width: int) -> list[str | None]:
     return [*fitted, *[None] * width][:width]
 
 
-def _in_words(finding: dict[str, Any], batch: str) -> str:
+def _in_words(finding: Finding, batch: str) -> str:
     words = finding["message"].rstrip(".")
     if finding["other_row"]:
         where = "this upload" if finding["other_batch"] == batch else f"batch {finding['other_batch']}"

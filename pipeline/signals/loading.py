@@ -1,7 +1,7 @@
 """One call's chunks, each judged by the engine as a batch and then written as final files."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
@@ -10,11 +10,16 @@ from uuid import uuid4
 
 import pandas as pd
 
-from pipeline.engine.build import Build, Runtime
+from pipeline.batches.holds import percent
+from pipeline.batches.origins import Script
+from pipeline.batches.publishing import commit
+from pipeline.batches.restating import start_build
+from pipeline.batches.states import Stands, advance
+from pipeline.batches.terms import Keep
+from pipeline.batches.timeline import Timeline
 from pipeline.engine.database import blaming, connect_in_memory, workspace
-from pipeline.engine.holds import percent
+from pipeline.engine.steps.build import Runtime
 from pipeline.errors import Held, UsageError
-from pipeline.model.feeds import Delivery
 from pipeline.model.settings import resolve
 from pipeline.signals.progress import Call, Part, all_calls
 from pipeline.sources.signals import declare
@@ -27,10 +32,12 @@ from pipeline.sources.signals.raw_rows import feeds_of
 from pipeline.sources.signals.units import write_stub
 from pipeline.sqltext import parquet
 from pipeline.store import warehouse
-from pipeline.store.batches import Batch, finished_steps, list_batches, require_batch, save_batch
+from pipeline.store.batches import Batch, State, finished_steps, list_batches, require_batch, save_batch
+from pipeline.store.decisions import Decisions
 from pipeline.store.files import TEMPORARY, now, temporary_beside
+from pipeline.store.holds import Hold
 from pipeline.store.home import Home
-from pipeline.store.published import Edition, edition_of, read_editions, table_files, write_published
+from pipeline.store.published import Edition, edition_of, read_editions, table_files
 
 DRIVER = "a load.py"
 
@@ -92,11 +99,13 @@ class Loading:
         self.say(f"chunk {chunk}: {rows_in:,} rows in, {quarantined:,} quarantined")
 
     def publish(self) -> None:
-        """Lets `healthpipe sql`, `status` and `why` see every finished part."""
-        known = {edition.batch: edition for edition in read_editions(self.home, "signals")}
+        """Lets `healthpipe sql`, `status` and `why` see every finished part, and no other."""
         parts = [part for call in (*self._others, self.call) for part in call.parts]
-        if list(known) != [part.batch for part in parts]:
-            write_published(self.home, "signals", [known.get(part.batch) or self._edition(part) for part in parts])
+        timeline = commit(self._timeline(part.batch for part in parts)).timeline
+        for batch in list_batches(self.home, "signals"):
+            if timeline.edition(batch.name) and batch.state is not State.PUBLISHED:
+                advance(batch, timeline.standing(batch))
+                save_batch(self.home, batch)
         if self.preparation.ids.renumbered:
             self.final.write_ids(self.preparation.ids.table)
         warehouse.rebuild_if_stale(self.home)
@@ -109,18 +118,16 @@ class Loading:
         rows = [some for prepared in group for some in prepared.rows]
         feeds = feeds_of(self.source.tables, rows, name, f"chunk {chunk}", uuid4().hex)
         before = [*(part for call in (*self._others, self.call) for part in call.parts), *same_chunk]
-        earlier = [self._editions[each] for each in dict.fromkeys(p.batch for p in before if self._is_consulted(p))]
-        settings = self.settings.model_copy(update={"hold_above": 1, "tables": {}})
-        build = Build(self._runtime, self.source, settings, batch, Delivery({}, [], feeds), earlier)
-        batch.files, batch.steps, batch.state = build.files, dict(build.fingerprints), "unfinished"
+        timeline = self._timeline(part.batch for part in before if self._is_consulted(part))
+        build = start_build(timeline, batch, Script(feeds), Keep.NOTHING)
+        advance(batch, timeline.standing(batch))
         save_batch(self.home, batch)
         with build.head_start(build.plan.steps.values()):
-            self._editions[name] = edition = build.edition()
-        if holds := [hold.sentence for hold in build.holds()]:
-            self._hold([name], f"Chunk {chunk} is held. {' '.join(holds)}")
-        save_batch(self.home, replace(batch, state="published"))
-        for failures in (f for m in build.finished.values() for f in m.facts.get("tests", {}).values()):
-            for sentence in failures:
+            self._editions[name] = edition = build.edition
+        if holds := build.holds():
+            self._hold([name], holds, f"Chunk {chunk} is held. {' '.join(hold.sentence for hold in holds)}")
+        for step in build.plan.of_kind("judge"):
+            for sentence in (s for failures in build.finished[step.name].judged["tests"].values() for s in failures):
                 self.say(f"chunk {chunk}: {sentence}")
         part = Part(
             name,
@@ -142,9 +149,15 @@ class Loading:
         signals = filter(None, map(self.code.signals.get, part.signals))
         return any({"demographic", "singleton"} & set(signal.classes) for signal in signals)
 
-    def _edition(self, part: Part) -> Edition:
-        batch = require_batch(self.home, "signals", part.batch)
-        return edition_of(self.home, batch, "append", finished_steps(self.home, batch))
+    def _timeline(self, batches: Iterable[str]) -> Timeline:
+        return Timeline(self._runtime, self.source, list(map(self._edition, dict.fromkeys(batches))), Decisions())
+
+    def _edition(self, name: str) -> Edition:
+        """A part that was finished just before a kill is not among the published ones yet."""
+        if name not in self._editions:
+            batch = replace(require_batch(self.home, "signals", name), mode="append")
+            self._editions[name] = edition_of(self.home, batch, finished_steps(self.home, batch))
+        return self._editions[name]
 
     def _refuse_if_mostly_quarantined(self, new: Sequence[Part], groups: Sequence[Sequence[Prepared]]) -> None:
         parts = [*self.call.parts, *new]
@@ -156,16 +169,17 @@ class Loading:
         unit = group[0].unit or (
             route.name in self.code.signals and write_stub(self.code, route.name, list(route.frame))
         )
-        self._hold(
-            [part.batch for part in new],
+        why = (
             f"Chunk {worst.chunk} is held: {quarantined:,} of {rows_in:,} rows so far are quarantined, over the limit "
             f"of {percent(self.settings.hold_above)}. See why with: healthpipe sql --home {self.home.root} --batch "
-            f'{worst.batch} "FROM audit.findings". Mend the data' + (f", or the unit {unit}." if unit else "."),
+            f'{worst.batch} "FROM audit.findings". Mend the data' + (f", or the unit {unit}." if unit else ".")
         )
+        self._hold([part.batch for part in new], [Hold("threshold", "", why)], why)
 
-    def _hold(self, batches: Sequence[str], why: str) -> None:
-        for name in batches:
-            save_batch(self.home, replace(require_batch(self.home, "signals", name), state="held", why=[why]))
+    def _hold(self, batches: Sequence[str], holds: Sequence[Hold], why: str) -> None:
+        for batch in (require_batch(self.home, "signals", name) for name in batches):
+            advance(batch, Stands(holds=holds))
+            save_batch(self.home, batch)
         raise Held(why)
 
     def _write_final_files(self, chunk: int, parts: Sequence[Part], changed: set[str]) -> None:
@@ -180,7 +194,7 @@ class Loading:
         spill = temporary_beside(self.home.lake / "spill")
 
         def write(signal: Signal) -> int:
-            editions = [self._editions[part.batch] for part in parts if signal.name in part.signals]
+            editions = [self._edition(part.batch) for part in parts if signal.name in part.signals]
             kept = parquet(*table_files(self.home, editions)[f"checked.{signal.table}"])
             with db.cursor() as cursor:
                 return self.final.write(cursor, signal, kept, number)

@@ -1,15 +1,16 @@
 """How far each call of `prepare_final_signals` has come."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.engine.fingerprints import digest
+from pipeline.hashing import digest
 from pipeline.model.names import snake_case
 from pipeline.sources.signals import loads_folder
 from pipeline.sources.signals.code_folder import CodeFolder, read_text
-from pipeline.store.files import read_json, write_json
+from pipeline.store.files import write_json
 from pipeline.store.home import Home
+from pipeline.store.records import read_record
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Call:
         return self.first_file + chunk
 
     def save(self, home: Home) -> None:
-        write_json(_record(home, self.name), asdict(self))
+        write_json(_record(home, self.name), self)
 
 
 def find_call(home: Home, names: Sequence[str], first_file: int) -> Call:
@@ -67,5 +68,4 @@ def _record(home: Home, name: str) -> Path:
 
 
 def _read(path: Path) -> Call:
-    stored = read_json(path)
-    return Call(**stored | {"parts": [Part(**part) for part in stored["parts"]]})
+    return read_record(path, Call)

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.engine.database import blaming, connect_in_memory, workspace
-from pipeline.engine.fingerprints import digest
 from pipeline.errors import StepError, UsageError
-from pipeline.model.settings import Settings, SinkFormat, SinkSettings, resolve
+from pipeline.hashing import digest
+from pipeline.model.settings import Settings, SinkSettings, check_format, resolve
 from pipeline.model.source import Source
 from pipeline.sinks import dhis2, files, postgres, workbook
 from pipeline.sinks.selection import select_tables
-from pipeline.store.files import read_json, temporary_beside, write_json
+from pipeline.store.files import temporary_beside, write_json
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
-from pipeline.store.published import Edition, read_published, shown
+from pipeline.store.published import Edition, read_shown
+from pipeline.store.records import find_record
 
-_BY_SUFFIX: dict[str, SinkFormat] = {".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx", ".json": "dhis2"}
+_BY_SUFFIX = {".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx", ".json": "dhis2"}
 
 
 @dataclass
@@ -29,7 +30,8 @@ class Exported:
 
 def export(home: Home, source: Source, settings: Settings, sink: SinkSettings, base: Path) -> Exported:
     """Every table comes from one reading of what is published, so they agree with each other."""
-    editions = shown(read_published(home, source.name))
+    check_format(source, sink.format)
+    editions = read_shown(home, source.name)
     if not editions:
         raise UsageError(f"Nothing of source '{source.name}' is published, so there is nothing to export.")
     to = _address(sink.to)
@@ -40,8 +42,10 @@ def export(home: Home, source: Source, settings: Settings, sink: SinkSettings, b
     path = (base / Path(to).expanduser()).resolve()
     if path.is_relative_to(home.lake) or path.is_relative_to(home.root / "inbox"):
         raise UsageError(f"{path} is inside the lake or the inbox; export somewhere else.")
-    if kind == "medrepository" and (kind not in source.exporters or sink.tables or not sink.identifying):
-        raise UsageError("The format medrepository takes the whole of the source signals, birth dates included.")
+    if kind in source.exporters and (sink.tables or not sink.identifying):
+        raise UsageError(
+            f"The format {kind} takes the whole of the source {source.name}, identifying columns included."
+        )
     wanted = [dhis2.declared(source).table] if kind == "dhis2" else sink.tables
     tables = select_tables(home, source, editions, wanted, identifying=sink.identifying)
     try:
@@ -66,25 +70,30 @@ def export(home: Home, source: Source, settings: Settings, sink: SinkSettings, b
 def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:
     """Runs a configured sink, and remembers what it was given."""
     with locked(home, "sink", source.name, name):
-        state = _state(read_published(home, source.name), settings, name)
+        state = _state(read_shown(home, source.name), settings, name)
         exported = export(home, source, settings, settings.sinks[name], home.root)
         write_json(_state_file(home, source, name), state)
     return exported
 
 
+def sinks_behind(home: Home, source: Source, settings: Settings) -> list[str]:
+    """Those that were last given something other than what readers see."""
+    editions = read_shown(home, source.name)
+    return [
+        name
+        for name in settings.sinks
+        if editions and find_record(_state_file(home, source, name), str) != _state(editions, settings, name)
+    ]
+
+
 def batch_to_feed_sinks(home: Home, source: Source) -> str | None:
     """If a sink lacks what is published, a batch whose run would bring it up to date."""
-    settings = resolve(source, home.settings(), {})
-    editions = read_published(home, source.name)
-    for name in settings.sinks if editions else ():
-        path = _state_file(home, source, name)
-        if not path.exists() or read_json(path, None) != _state(editions, settings, name):
-            return shown(editions)[-1].batch
-    return None
+    behind = sinks_behind(home, source, resolve(source, home.settings(), {}))
+    return read_shown(home, source.name)[-1].batch if behind else None
 
 
 def _state(editions: list[Edition], settings: Settings, name: str) -> str:
-    return digest([edition.steps for edition in shown(editions)], settings.sinks[name], settings.dhis2)
+    return digest([edition.steps for edition in editions], settings.sinks[name], settings.dhis2)
 
 
 def _state_file(home: Home, source: Source, name: str) -> Path:

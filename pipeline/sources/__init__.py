@@ -109,7 +109,7 @@ def _is_built_in(source: Source) -> bool:
 
 
 def _rehearse(source: Source) -> None:
-    from pipeline.engine.rehearsal import rehearse
+    from pipeline.engine.steps.rehearsal import rehearse
 
     rehearse(source)
 

@@ -1,5 +1,30 @@
 """The columns of the tables in the `audit` schema, which every source shares."""
 
+from typing import NotRequired, TypedDict
+
+
+class Finding(TypedDict):
+    source: str
+    batch: str
+    table_name: str
+    file: str
+    row_number: int
+    record_key: str | None
+    rule: str
+    action: str
+    stage: str
+    is_reason: bool
+    column_name: str | None
+    value: str | None
+    new_value: str | None
+    message: str
+    other_batch: str | None
+    other_row: int | None
+    decision_id: str | None
+    rule_part: NotRequired[str]
+    """Absent from tables written by 0.1."""
+
+
 FINDINGS = {
     "source": "VARCHAR",
     "batch": "VARCHAR",
@@ -18,6 +43,7 @@ FINDINGS = {
     "other_batch": "VARCHAR",
     "other_row": "BIGINT",
     "decision_id": "VARCHAR",
+    "rule_part": "VARCHAR",
 }
 
 REVIEWS = {
@@ -64,6 +90,19 @@ RUNS = {
     "steps_reused": "BIGINT",
     "row_counts": "MAP(VARCHAR, BIGINT)",
     "why": "VARCHAR",
+}
+
+CHANGES = {
+    "source": "VARCHAR",
+    "revision": "BIGINT",
+    "changed_at": "TIMESTAMP",
+    "run_id": "VARCHAR",
+    "decision_id": "VARCHAR",
+    "batch": "VARCHAR",
+    "table_name": "VARCHAR",
+    "change": "VARCHAR",
+    "row_number": "BIGINT",
+    "row_count": "BIGINT",
 }
 
 DECISIONS = {

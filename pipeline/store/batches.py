@@ -1,15 +1,36 @@
-"""What is known about each batch: where it came from, how it is to be run, and how its last run ended."""
+"""What is known about each batch: where it came from, how it is to be run, and how it stands."""
 
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from pipeline.errors import UsageError, suggest
-from pipeline.store.files import read_json, write_json
+from pipeline.model.facts import FileRef, LedgerLine
+from pipeline.store.files import write_json
+from pipeline.store.holds import Hold
 from pipeline.store.home import Home
-from pipeline.store.locks import is_locked
+from pipeline.store.records import find_record, read_record
 from pipeline.store.steps import Manifest, read_manifest, step_folder
+
+Terms = dict[str, bool | int | float | str | list[str] | dict[str, str] | None]
+"""The settings that decide how rows are judged, as they were for one run."""
+
+
+class State(StrEnum):
+    NEW = "new"
+    RUNNING = "running"
+    UNFINISHED = "unfinished"
+    FAILED = "failed"
+    HELD = "held"
+    PUBLISHED = "published"
+    UNDONE = "undone"
+    DRILL = "drill"
+    # These two are shown and never stored.
+    INTERRUPTED = "interrupted"
+    PRUNED = "pruned"
 
 
 @dataclass
@@ -26,19 +47,25 @@ class Batch:
     """Part of every fingerprint; `--force` raises it."""
     drill_seed: int | None = None
     """Set for a drill, which is never published."""
-    state: str = "new"
+    state: State = State.NEW
     why: list[str] = field(default_factory=list)
-    """Why it is held or failed."""
-    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    holds: list[Hold] = field(default_factory=list)
+    """These three are written by `batches.states.advance` alone."""
+    files: dict[str, FileRef] = field(default_factory=dict)
     """Each table's file name and hash, which stand in for the delivery once that is gone."""
     known_hashes: dict[str, str] = field(default_factory=dict)
     """By a stamp that any change to the file changes."""
     steps: dict[str, str] = field(default_factory=dict)
     """Each step's fingerprint in the latest run."""
+    terms: Terms = field(default_factory=dict)
+    made_from: list[str] = field(default_factory=list)
+    """The batches of another source whose rows it was given."""
     delivery_signature: str = ""
     recipe_signature: str = ""
     restated_by: str = ""
     """The run that changed its tables outside Dagster, until Dagster has caught up."""
+    changes: list[str] = field(default_factory=list)
+    """What last happened to its rows after they were published, in words."""
     mode: str = "snapshot"
     pruned: bool = False
     """Its tables have been deleted, and only its manifests remain."""
@@ -47,14 +74,24 @@ class Batch:
     """The program of the user's that makes it, and that alone may change it."""
 
 
+class RunEntry(TypedDict):
+    """A row of `audit.runs`."""
+
+    run_id: str
+    source: str
+    batch: str
+    status: str
+    started_at: str
+    finished_at: str
+    steps_run: int
+    steps_reused: int
+    row_counts: dict[str, int]
+    why: str | None
+
+
 def refuse_if_pruned(batch: Batch) -> None:
     if batch.pruned:
         raise UsageError(f"The tables of batch '{batch.name}' were pruned; run its delivery again to have them back.")
-
-
-def refuse_if_driven(batch: Batch) -> None:
-    if batch.driver:
-        raise UsageError(f"Batch '{batch.name}' is made by {batch.driver}; change its data or units, and run that.")
 
 
 def check_batch_name(name: str) -> str:
@@ -65,13 +102,13 @@ def check_batch_name(name: str) -> str:
     return name
 
 
-def _record(home: Home, source: str, name: str) -> Path:
+def batch_file(home: Home, source: str, name: str) -> Path:
     return home.batch_folder(source, check_batch_name(name)) / "batch.json"
 
 
 def find_batch(home: Home, source: str, name: str) -> Batch | None:
-    path = _record(home, source, name)
-    return Batch(**read_json(path)) if path.exists() else None
+    path = batch_file(home, source, name)
+    return read_record(path, Batch) if path.exists() else None
 
 
 def require_batch(home: Home, source: str, name: str) -> Batch:
@@ -82,18 +119,12 @@ def require_batch(home: Home, source: str, name: str) -> Batch:
 
 
 def save_batch(home: Home, batch: Batch) -> None:
-    write_json(_record(home, batch.source, batch.name), asdict(batch))
+    write_json(batch_file(home, batch.source, batch.name), batch)
 
 
 def list_batches(home: Home, source: str) -> list[Batch]:
     paths = (home.lake / source).glob("batches/*/batch.json")
-    return sorted((Batch(**read_json(path)) for path in paths), key=lambda batch: batch.arrived)
-
-
-def current_state(home: Home, batch: Batch) -> str:
-    if batch.state == "running" and not is_locked(home, "batch", batch.source, batch.name):
-        return "interrupted"
-    return batch.state
+    return sorted((read_record(path, Batch) for path in paths), key=lambda batch: batch.arrived)
 
 
 def finished_steps(home: Home, batch: Batch) -> dict[Path, Manifest]:
@@ -102,14 +133,18 @@ def finished_steps(home: Home, batch: Batch) -> dict[Path, Manifest]:
     return {folder: manifest for folder in folders if (manifest := read_manifest(folder))}
 
 
+def stored_ledger(home: Home, batch: Batch) -> list[LedgerLine]:
+    return [m.judged["ledger"] for m in finished_steps(home, batch).values() if m.kind == "judge"]
+
+
 def has_raw_tables(home: Home, batch: Batch) -> bool:
     done = {manifest.step for manifest in finished_steps(home, batch).values()}
     return bool(done) and all(step in done for step in batch.steps if step.startswith("read."))
 
 
-def log_run(home: Home, batch: Batch, entry: dict[str, Any]) -> None:
-    write_json(home.batch_folder(batch.source, batch.name) / "runs" / f"{entry['run_id']}.json", entry)
+def log_run(home: Home, entry: RunEntry) -> None:
+    write_json(home.batch_folder(entry["source"], entry["batch"]) / "runs" / f"{entry['run_id']}.json", entry)
 
 
-def logged_runs(home: Home) -> list[dict[str, Any]]:
-    return list(filter(None, (read_json(path, None) for path in home.lake.glob("*/batches/*/runs/[!.]*.json"))))
+def logged_runs(home: Home) -> list[RunEntry]:
+    return list(filter(None, (find_record(path, RunEntry) for path in home.lake.glob("*/batches/*/runs/[!.]*.json"))))

@@ -2,24 +2,28 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
-from pipeline.store.files import now, read_json, write_json
+from pipeline.model.facts import FileRef
+from pipeline.store.files import now, write_json
 from pipeline.store.home import Home
+from pipeline.store.records import read_record
 
-Kind = Literal["accept", "undo", "release", "reject", "same", "different", "keep", "done", "reverse"]
+Kind = Literal["accept", "undo", "release", "reject", "same", "different", "keep", "done", "reverse", "lost"]
 VERDICTS = ("same", "different", "keep", "done")
+Match = dict[str, str | None]
 
 
 @dataclass(frozen=True)
 class Effect:
     """What a decision does to one record, which is found by what was delivered and not by its row number."""
 
-    does: Literal["waive", "amend", "reject", "withhold"]
+    does: Literal["waive", "amend", "reject", "withhold", "stay"]
+    """`stay` names the copy for whose sake others are withheld. Without it, they no longer are."""
     batch: str
-    match: dict[str, str | None]
+    match: Match
     """Delivered text, by raw column. If the sender changes any of it, the decision no longer applies."""
     nth: int = 1
     """Which of the rows that match."""
@@ -45,11 +49,35 @@ class Decision:
     """The batches that it applies to, besides its own."""
     since: str | None = None
     """It also applies to every batch that arrived at or after this time."""
+    scope: str | None = None
+    """The only variant that it applies to."""
+    behind: list[str] = field(default_factory=list)
+    """For `release`: the later batches that were published by then, whose rows the released one cannot displace."""
     files: dict[str, str] = field(default_factory=dict)
-    """For `accept`: the hash of each table's file. Other content needs accepting anew."""
+    """The hash of each table's file: for `accept`, what was accepted, and for `keep`, where the copy that stays is."""
     reverses: str | None = None
     id: str = field(default_factory=lambda: os.urandom(5).hex())
     when: str = field(default_factory=now)
+
+
+class DecisionRow(TypedDict):
+    """A row of `audit.decisions`."""
+
+    decision_id: str
+    source: str
+    kind: Kind
+    batch: str
+    table_name: str | None
+    row_number: int | None
+    record_key: str | None
+    other_key: str | None
+    rule: str | None
+    review_id: str | None
+    who: str
+    decided_at: str
+    why: str | None
+    reverses: str | None
+    reversed_by: str | None
 
 
 class Decisions:
@@ -61,13 +89,13 @@ class Decisions:
         for decision in reversed(self.history):
             if decision.reverses and decision.id not in self.reversed_by:
                 self.reversed_by[decision.reverses] = decision.id
-        self.in_force = [d for d in self.history if d.id not in self.reversed_by and d.kind != "reverse"]
+        self.in_force = [d for d in self.history if d.id not in self.reversed_by and d.kind not in ("reverse", "lost")]
         self._undone = {d.batch: d for d in self.in_force if d.kind == "undo"}
 
     def undoing(self, batch: str) -> Decision | None:
         return self._undone.get(batch)
 
-    def accepting(self, batch: str, files: Mapping[str, Mapping[str, str]]) -> Decision | None:
+    def accepting(self, batch: str, files: Mapping[str, FileRef]) -> Decision | None:
         wanted = ("accept", batch, hashes_of(files))
         return next((d for d in self.in_force if (d.kind, d.batch, d.files) == wanted), None)
 
@@ -75,28 +103,14 @@ class Decisions:
         """Leaves out what the same command recorded just before, in case it was killed and is run again."""
 
         def substance(decision: Decision) -> Decision:
-            return replace(decision, id="", who="", why="", when="", since=None)
+            return replace(decision, id="", who="", why="", when="", since=None, behind=[])
 
         last = self.history[-len(drafted) :]
         recorded = [substance(decision) for decision in last if decision.id not in self.reversed_by]
         return [decision for decision in drafted if substance(decision) not in recorded]
 
-    def bearing_on(self, batch: str, arrived: str, *, uploads: bool) -> list[Decision]:
-        """Those that change a batch's tables."""
 
-        def bears(decision: Decision) -> bool:
-            if decision.kind == "undo" or (decision.kind == "accept" and not uploads):
-                return False
-            # An undone upload never happened, and neither did the changes made to its rows.
-            if uploads and decision.effects and decision.batch != batch and self.undoing(decision.batch):
-                return False
-            later = decision.since is not None and arrived >= decision.since
-            return later or batch == decision.batch or batch in decision.batches
-
-        return [decision for decision in self.in_force if bears(decision)]
-
-
-def hashes_of(files: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+def hashes_of(files: Mapping[str, FileRef]) -> dict[str, str]:
     return {table: file["sha256"] for table, file in files.items()}
 
 
@@ -104,40 +118,66 @@ def decisions_folder(home: Home, source: str) -> Path:
     return home.root / "decisions" / source
 
 
+def copies_folder(home: Home, source: str) -> Path:
+    """A second copy of each decision, by which a lost one is noticed and restored."""
+    return home.lake / source / "decisions"
+
+
+def decision_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[0-9]*.json"))
+
+
 def read_decisions(home: Home, source: str) -> Decisions:
-    stored = map(read_json, sorted(decisions_folder(home, source).glob("[!.]*.json")))
-    return Decisions(Decision(**each | {"effects": [Effect(**e) for e in each["effects"]]}) for each in stored)
+    return Decisions(read_record(path, Decision) for path in decision_files(decisions_folder(home, source)))
 
 
-def record_decision(home: Home, decision: Decision) -> None:
+def record_decision(home: Home, decision: Decision, number: int | None = None) -> None:
     """The caller holds the source's lock. Files are numbered, since clocks can go backwards."""
     folder = decisions_folder(home, decision.source)
-    number = 1 + max((int(path.name.partition("-")[0]) for path in folder.glob("[0-9]*.json")), default=0)
-    write_json(folder / f"{number:07}-{decision.id}.json", asdict(decision))
+    number = number or 1 + max(map(number_of, decision_files(folder)), default=0)
+    write_json(folder / f"{number:07}-{decision.id}.json", decision)
+    copy_decisions(home, decision.source)
 
 
-def decision_rows(home: Home) -> list[dict[str, Any]]:
-    """In the shape of `audit.decisions`."""
-    rows = []
+def number_of(path: Path) -> int:
+    return int(path.name.partition("-")[0])
+
+
+def copy_decisions(home: Home, source: str) -> None:
+    copied = {path.name for path in decision_files(copies_folder(home, source))}
+    for path in decision_files(decisions_folder(home, source)):
+        if path.name not in copied:
+            write_json(copies_folder(home, source) / path.name, read_record(path, Decision))
+
+
+def decision_rows(home: Home) -> list[DecisionRow]:
+    rows: list[DecisionRow] = []
     for source in home.stored_sources():
         decisions = read_decisions(home, source)
-        for decision in decisions.history:
-            names = ("source", "kind", "batch", "record_key", "other_key", "rule", "review_id", "who", "reverses")
-            rows.append(
-                {name: getattr(decision, name) for name in names}
-                | {
-                    "decision_id": decision.id,
-                    "table_name": decision.table,
-                    "row_number": decision.row,
-                    "decided_at": decision.when,
-                    "why": decision.why or None,
-                    "reversed_by": decisions.reversed_by.get(decision.id),
-                }
+        rows += [
+            DecisionRow(
+                decision_id=d.id,
+                source=d.source,
+                kind=d.kind,
+                batch=d.batch,
+                table_name=d.table,
+                row_number=d.row,
+                record_key=d.record_key,
+                other_key=d.other_key,
+                rule=d.rule,
+                review_id=d.review_id,
+                who=d.who,
+                decided_at=d.when,
+                why=d.why or None,
+                reverses=d.reverses,
+                reversed_by=decisions.reversed_by.get(d.id),
             )
+            for d in decisions.history
+        ]
     return sorted(rows, key=lambda row: row["decided_at"])
 
 
-def verdict_rows(home: Home) -> list[dict[str, Any]]:
+def verdict_rows(home: Home) -> list[Mapping[str, object]]:
     """In the shape of `audit.verdicts`."""
     in_force = (row for row in decision_rows(home) if row["kind"] in VERDICTS and not row["reversed_by"])
-    return [row | {"verdict": row["kind"]} for row in in_force]
+    return [{**row, "verdict": row["kind"]} for row in in_force]

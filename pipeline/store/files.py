@@ -6,9 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
-
-from pipeline.errors import StepError
 
 TEMPORARY = ".tmp-"
 
@@ -61,14 +58,4 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, content: object) -> None:
-    write_text(path, json.dumps(content, default=str))
-
-
-def read_json(path: Path, damaged: object = ...) -> Any:
-    """`damaged` stands in for an unreadable file that the home can do without."""
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError:
-        if damaged is not ...:
-            return damaged
-        raise StepError(f"{path} is damaged; run `healthpipe verify --repair`, or restore it from a backup.") from None
+    write_text(path, json.dumps(content, default=vars))

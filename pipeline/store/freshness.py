@@ -4,8 +4,7 @@ from datetime import datetime, timedelta
 
 from pipeline.store.files import now
 from pipeline.store.home import Home
-from pipeline.store.published import read_published, shown
-from pipeline.store.steps import read_manifest, step_folder
+from pipeline.store.published import read_shown
 
 
 def overdue(home: Home, source: str) -> str | None:
@@ -13,11 +12,10 @@ def overdue(home: Home, source: str) -> str | None:
     settings = home.settings()
     own = settings.get(source)
     days = (own if isinstance(own, dict) and "due_every_days" in own else settings).get("due_every_days")
-    if not isinstance(days, int | float) or days <= 0 or not (current := shown(read_published(home, source))):
+    if not isinstance(days, int | float) or days <= 0 or not (current := read_shown(home, source)):
         return None
     newest = current[-1]
-    reads = (step_folder(home.batch_folder(source, newest.batch), *step) for step in newest.steps.items())
-    manifests = (read_manifest(folder) for folder in reads if folder.name.startswith("read."))
+    manifests = (newest.manifest_of(home, step) for step in newest.steps if step.startswith("read."))
     delivered = max((manifest.finished_at for manifest in manifests if manifest), default=newest.arrived)
     if datetime.fromisoformat(now()) - datetime.fromisoformat(delivered) <= timedelta(days):
         return None

@@ -5,9 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UsageError
-from pipeline.store.files import make_folder, read_json, write_json
+from pipeline.store.files import make_folder, write_json
+from pipeline.store.records import read_record
 
 FORMAT = 1
+Toml = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Format:
+    format: int
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class Home:
         home = cls(Path(given or os.environ.get("HEALTHPIPE_HOME") or "data").expanduser().resolve())
         if home.root.is_file():
             raise UsageError(f"The home {home.root} is a file; --home takes a folder.")
-        if home._format_file.exists() and (found := read_json(home._format_file)["format"]) > FORMAT:
+        if home._format_file.exists() and (found := read_record(home._format_file, _Format).format) > FORMAT:
             raise UsageError(
                 f"{home.root} is in format {found} and this healthpipe reads up to {FORMAT}; upgrade healthpipe."
             )
@@ -28,7 +35,7 @@ class Home:
 
     def create(self) -> "Home":
         if not self._format_file.exists():
-            write_json(self._format_file, {"format": FORMAT})
+            write_json(self._format_file, _Format(FORMAT))
         return self
 
     @property
@@ -58,7 +65,7 @@ class Home:
     def stored_sources(self) -> list[str]:
         return sorted(folder.parent.name for folder in self.lake.glob("*/batches"))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Toml:
         path = self.root / "healthpipe.toml"
         try:
             return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}

@@ -1,18 +1,42 @@
 """What readers see. One file per source lists its published batches; replacing that file publishes."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from pipeline.model.facts import FileRef, LedgerLine
 from pipeline.model.names import snake_case
-from pipeline.store.batches import Batch
-from pipeline.store.files import read_json, write_json
+from pipeline.store.batches import Batch, Terms
+from pipeline.store.files import write_json
+from pipeline.store.holds import Hold, StoredHold
 from pipeline.store.home import Home
-from pipeline.store.steps import Manifest, read_manifest, step_folder, table_file
+from pipeline.store.records import read_record
+from pipeline.store.steps import Manifest, Steps, read_manifest, table_file
 
 
-@dataclass
+class PublishedTable(NamedTuple):
+    role: str
+    path: str
+    """Relative to the home."""
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """A quarantined row of an earlier batch, and the mended row that took its place."""
+
+    table: str
+    batch: str
+    file: str
+    """The hash of the file that the old row is in."""
+    row: int
+    by_batch: str
+    by_row: int
+    same_value: bool
+    """The mended row has a unique value of the old one's."""
+
+
+@dataclass(frozen=True)
 class Edition:
     """One batch's tables, as one run made them."""
 
@@ -22,43 +46,90 @@ class Edition:
     mode: str
     overrides: dict[str, str]
     generation: int
-    files: dict[str, dict[str, str]]
+    files: dict[str, FileRef]
     steps: dict[str, str]
-    tables: dict[str, list[str]]
-    """`layer.table` to its role and its file, relative to the home."""
-    ledger: list[dict[str, Any]]
+    tables: dict[str, PublishedTable]
+    """By `layer.table`."""
+    ledger: list[LedgerLine]
     hashes: dict[str, str]
     scope: str = ""
     """The variant of the source, such as a programme."""
+    path: str = ""
+    terms: Terms = field(default_factory=dict)
+    made_from: list[str] = field(default_factory=list)
+    kept_rows: dict[str, str] = field(default_factory=dict)
+    """By table, a checksum of the kept rows' numbers."""
+    shape: str = ""
+    """A hash of the columns and keys that were declared."""
     history: str = ""
+    sequel: str = ""
     decisions: list[str] = field(default_factory=list)
-    """The earlier batches, as a hash, and the decisions that it was judged with."""
-    accepted_despite: list[str] = field(default_factory=list)
+    """What it was judged with: hashes of the earlier and of the later batches that bear on it, and the decisions."""
+    replaces: list[Replacement] = field(default_factory=list)
+    accepted_despite: list[StoredHold] = field(default_factory=list)
+    tolerated: list[Hold] = field(default_factory=list)
+    """What would hold it, had it not been published already when it was judged again."""
+    displaced: "Edition | None" = None
+    """What readers had of the batch before this was accepted, in case that is reversed."""
     withdrawn: bool = False
     """It is undone or held again, and keeps its place in case that is reversed."""
     pruned: bool = False
     """Its tables are deleted, so it is never shown again."""
-    path: str = ""
+    revision: int = 0
+    """In the last edition of a source: how many times its published batches have changed."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it stands for everything, so that readers need no batch before it."""
+        return self.mode == "snapshot"
+
+    def folder_of(self, home: Home, step: str) -> Path | None:
+        name = f"{step}@{self.steps.get(step)}"
+        return next(
+            (home.root / folder for t in self.tables.values() if (folder := Path(t.path).parent).name == name), None
+        )
+
+    def stored_steps(self, home: Home) -> Steps:
+        folders = dict.fromkeys((home.root / table.path).parent for table in self.tables.values())
+        return {folder: manifest for folder in folders if (manifest := read_manifest(folder))}
+
+    def manifest_of(self, home: Home, step: str) -> Manifest | None:
+        return read_manifest(folder) if (folder := self.folder_of(home, step)) else None
+
+    def file_of(self, home: Home, table: str, role: str) -> Path | None:
+        """A declared table's raw, kept or other file, whatever its layer was called then."""
+        folder = self.folder_of(home, f"{'read' if role == 'raw' else 'judge'}.{table}")
+        paths = (home.root / each.path for each in self.tables.values() if each.role == role)
+        return next((path for path in paths if path.parent == folder), None)
+
+    def as_batch(self, record: Batch) -> Batch:
+        """The batch as readers have it, whatever a later run of it did."""
+        shared = ("steps", "files", "overrides", "as_of", "generation", "mode", "scope", "terms", "made_from")
+        return replace(record, **{name: getattr(self, name) for name in shared})
 
 
-def edition_of(home: Home, batch: Batch, mode: str, steps: Mapping[Path, Manifest]) -> Edition:
+def edition_of(home: Home, batch: Batch, steps: Steps) -> Edition:
+    judged = [manifest.judged for manifest in steps.values() if manifest.kind == "judge"]
     return Edition(
         batch=batch.name,
         as_of=batch.as_of,
         arrived=batch.arrived,
-        mode=mode,
+        mode=batch.mode,
         scope=batch.scope,
         path=batch.path,
         overrides=batch.overrides,
         generation=batch.generation,
         files=batch.files,
+        terms=batch.terms,
+        made_from=batch.made_from,
         steps={manifest.step: manifest.fingerprint for manifest in steps.values()},
         tables={
-            name: [table.role, home.portable(table_file(folder, name))]
+            name: PublishedTable(table.role, home.portable(table_file(folder, name)))
             for folder, manifest in steps.items()
             for name, table in manifest.tables.items()
         },
-        ledger=[manifest.facts["ledger"] for manifest in steps.values() if "ledger" in manifest.facts],
+        ledger=[facts["ledger"] for facts in judged],
+        kept_rows={facts["ledger"]["table"]: facts.get("kept_rows", "") for facts in judged},
         hashes={name: table.sha256 for manifest in steps.values() for name, table in manifest.tables.items()},
     )
 
@@ -70,25 +141,36 @@ def published_file(home: Home, source: str) -> Path:
 def read_editions(home: Home, source: str) -> list[Edition]:
     """In the order in which the batches were first published."""
     path = published_file(home, source)
-    return [Edition(**edition) for edition in read_json(path)] if path.exists() else []
+    return read_record(path, list[Edition]) if path.exists() else []
 
 
 def read_published(home: Home, source: str) -> list[Edition]:
     return [edition for edition in read_editions(home, source) if not edition.withdrawn]
 
 
+def read_shown(home: Home, source: str) -> list[Edition]:
+    return shown(read_editions(home, source))
+
+
 def write_published(home: Home, source: str, editions: Iterable[Edition]) -> None:
-    write_json(published_file(home, source), [vars(edition) for edition in editions])
+    write_json(published_file(home, source), list(editions))
 
 
 def shown(editions: Sequence[Edition]) -> list[Edition]:
     """The newest snapshot, and the batches appended since it was published."""
-    editions = [edition for edition in editions if not edition.pruned]
-    snapshots = [position for position, edition in enumerate(editions) if edition.mode == "snapshot"]
+    editions = [edition for edition in editions if not (edition.pruned or edition.withdrawn)]
+    snapshots = [position for position, edition in enumerate(editions) if edition.is_whole]
     if not snapshots:
         return list(editions)
     base = max(snapshots, key=lambda position: (editions[position].as_of, editions[position].arrived))
-    return [editions[base], *(edition for edition in editions[base:] if edition.mode == "append")]
+    return [editions[base], *(edition for edition in editions[base:] if not edition.is_whole)]
+
+
+def earlier_than(editions: Sequence[Edition], batch: str, scope: str) -> list[Edition]:
+    """What a batch is appended to. One that has been published keeps its place."""
+    names = [edition.batch for edition in editions]
+    before = editions[: names.index(batch)] if batch in names else editions
+    return shown([edition for edition in before if edition.scope == scope])
 
 
 def table_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]]:
@@ -113,12 +195,17 @@ def scope_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]
     return files
 
 
-def is_damaged(home: Home, source: str, edition: Edition) -> bool:
+def is_damaged(home: Home, edition: Edition) -> bool:
     """A quick look, by the files' sizes. `verify` reads them."""
-    for folder in (step_folder(home.batch_folder(source, edition.batch), *step) for step in edition.steps.items()):
-        if not (manifest := read_manifest(folder)):
-            return True
-        files = ((table_file(folder, name), table) for name, table in manifest.tables.items())
-        if any(not path.exists() or path.stat().st_size != table.bytes for path, table in files):
-            return True
-    return False
+    steps = edition.stored_steps(home)
+    files = ((table_file(folder, name), table) for folder, step in steps.items() for name, table in step.tables.items())
+    return len(steps) < len(edition.steps) or any(not p.exists() or p.stat().st_size != t.bytes for p, t in files)
+
+
+def revision_of(editions: Iterable[Edition]) -> int:
+    return max((edition.revision for edition in editions), default=0)
+
+
+def changes_file(home: Home, source: str, revision: int) -> Path:
+    """The rows that entered, left or changed in that revision. It counts once the revision is published."""
+    return home.lake / source / "changes" / f"{revision:07}.parquet"

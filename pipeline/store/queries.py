@@ -10,10 +10,9 @@ import duckdb
 from pipeline.errors import UsageError, suggest
 from pipeline.sqltext import words_in
 from pipeline.store import warehouse
-from pipeline.store.batches import Batch, current_state, find_batch, finished_steps, list_batches, refuse_if_pruned
-from pipeline.store.freshness import overdue
+from pipeline.store.batches import Batch, find_batch, list_batches, refuse_if_pruned
 from pipeline.store.home import Home
-from pipeline.store.published import read_published, shown
+from pipeline.store.published import read_published
 
 Rows = Iterator[tuple[Any, ...]]
 
@@ -43,37 +42,6 @@ def run_query(home: Home, query: str, batch: str | None = None) -> Iterator[tupl
     except duckdb.Error as error:
         message = re.sub(r"\s+", " ", str(error).split("\n\nLINE")[0])
         raise UsageError(message + _hint(home, batch, error)) from None
-
-
-def batch_statuses(home: Home) -> list[dict[str, Any]]:
-    statuses = []
-    for source in home.stored_sources():
-        editions = read_published(home, source)
-        by_batch = {edition.batch: edition for edition in editions}
-        current = {edition.batch for edition in shown(editions)}
-        stale = overdue(home, source)
-        for batch in list_batches(home, source):
-            edition = by_batch.get(batch.name)
-            is_latest = edition is not None and edition.steps == batch.steps
-            if edition and is_latest:
-                ledger = edition.ledger
-            else:
-                ledger = [m.facts["ledger"] for m in finished_steps(home, batch).values() if "ledger" in m.facts]
-            seen = "no" if batch.name not in current else "yes" if is_latest else "an earlier run"
-            statuses.append({
-                "source": source,
-                "batch": batch.name,
-                "as_of": batch.as_of,
-                "arrived": batch.arrived,
-                "status": "pruned" if batch.pruned else current_state(home, batch),
-                "readers_see": seen,
-                "rows_in": sum(line["rows_in"] for line in ledger),
-                "quarantined": sum(line["quarantined"] for line in ledger),
-                "open_reviews": sum(line["open_reviews"] for line in edition.ledger) if edition and seen != "no" else 0,
-                "why": batch.why,
-                "stale": stale if batch.name in current else None,
-            })  # fmt: skip
-    return statuses
 
 
 def _batches_named(home: Home, name: str) -> list[Batch]:

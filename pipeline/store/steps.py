@@ -3,13 +3,17 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, cast
 
+from pydantic import BeforeValidator
+
+from pipeline.model.facts import Facts, FileFacts, JudgeFacts
 from pipeline.store.files import TEMPORARY, seal, sync, temporary_beside
+from pipeline.store.records import find_record
 
 
 @dataclass
@@ -32,13 +36,35 @@ class Manifest:
     seconds: float
     tables: dict[str, StoredTable]
     """By `layer.table`."""
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Annotated[Facts, BeforeValidator(lambda facts: facts or None)] = None
     imbalances: list[str] = field(default_factory=list)
     """How the step's ledger fails to add up."""
 
     @property
+    def kind(self) -> str:
+        return self.step.partition(".")[0]
+
+    @property
+    def file(self) -> FileFacts:
+        assert self.kind == "read"
+        return cast(FileFacts, self.facts)
+
+    @property
+    def judged(self) -> JudgeFacts:
+        assert self.kind == "judge"
+        return cast(JudgeFacts, self.facts)
+
+    def table_in(self, role: str) -> str | None:
+        """The `layer.table` name of its table in that role."""
+        return next((name for name, table in self.tables.items() if table.role == role), None)
+
+    @property
     def sound(self) -> bool:
         return not self.imbalances and not any(table.breaches for table in self.tables.values())
+
+
+Steps = Mapping[Path, Manifest]
+"""Finished steps, by folder."""
 
 
 def step_folder(batch_folder: Path, step: str, fingerprint: str) -> Path:
@@ -55,12 +81,7 @@ def sha256_of(path: Path) -> str:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    try:
-        content = json.loads((folder / "manifest.json").read_bytes())
-        tables = {name: StoredTable(**table) for name, table in content["tables"].items()}
-        return Manifest(**content | {"tables": tables})
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
+    return find_record(folder / "manifest.json", Manifest)
 
 
 def altered_tables(folder: Path, manifest: Manifest) -> list[str]:
@@ -91,7 +112,7 @@ def drafting(folder: Path) -> Iterator[Path]:
 
 
 def write_manifest(draft: Path, manifest: Manifest) -> None:
-    (draft / "manifest.json").write_text(json.dumps(asdict(manifest), default=str), encoding="utf-8")
+    (draft / "manifest.json").write_text(json.dumps(manifest, default=vars), encoding="utf-8")
 
 
 def clear_drafts(batch_folder: Path) -> None:

@@ -12,18 +12,22 @@ from pipeline.sqltext import literal, name, parquet
 from pipeline.store import audit
 from pipeline.store.batches import Batch, finished_steps, logged_runs
 from pipeline.store.decisions import decision_rows, decisions_folder, verdict_rows
-from pipeline.store.files import TEMPORARY, read_json, replacing, write_json
+from pipeline.store.files import TEMPORARY, replacing, write_json
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import (
     Edition,
+    changes_file,
     edition_of,
     published_file,
+    read_editions,
     read_published,
+    revision_of,
     scope_files,
     shown,
     table_files,
 )
+from pipeline.store.records import find_record
 
 Connection = duckdb.DuckDBPyConnection
 Wanted = Callable[[str, str], bool]
@@ -43,7 +47,7 @@ def connect(home: Home, batches: Sequence[Batch] = (), wanted: Wanted = _everyth
     """
     connection = duckdb.connect(config=OFFLINE | {"temp_directory": ""})
     if batches:
-        editions = {b.source: [edition_of(home, b, "snapshot", finished_steps(home, b))] for b in batches}
+        editions = {b.source: [edition_of(home, b, finished_steps(home, b))] for b in batches}
     else:
         editions = _all_published(home)
     _create_views(connection, home, editions, wanted)
@@ -75,9 +79,7 @@ def rebuild(home: Home) -> None:
 def rebuild_if_stale(home: Home) -> None:
     """Catches up after the home has moved, or a run died between publishing and rebuilding."""
     path = _stamp_file(home)
-    if home.stored_sources() and not (
-        home.warehouse.exists() and path.exists() and read_json(path, None) == _stamp(home)
-    ):
+    if home.stored_sources() and not (home.warehouse.exists() and find_record(path, dict[str, int]) == _stamp(home)):
         rebuild(home)
 
 
@@ -110,29 +112,36 @@ def _create_views(connection: Connection, home: Home, editions: Mapping[str, lis
                 create("VIEW", f"{source}_{layer}", table, lambda: f"FROM {parquet(*files)}")  # noqa: B023
     create("VIEW", "audit", "findings", lambda: _scan(shared["findings"], audit.FINDINGS))
     create("VIEW", "audit", "reviews", lambda: _scan(shared["reviews"], audit.REVIEWS))
+    create("VIEW", "audit", "changes", lambda: _scan(_change_files(home), audit.CHANGES))
     create("TABLE", "audit", "ledger", lambda: _rows(_ledger(editions), audit.LEDGER))
     create("TABLE", "audit", "runs", lambda: _rows(logged_runs(home), audit.RUNS))
     create("TABLE", "audit", "decisions", lambda: _rows(decision_rows(home), audit.DECISIONS))
     create("TABLE", "audit", "verdicts", lambda: _rows(verdict_rows(home), audit.VERDICTS))
 
 
+def _change_files(home: Home) -> list[Path]:
+    revisions = {source: revision_of(read_editions(home, source)) for source in home.stored_sources()}
+    files = (changes_file(home, source, n + 1) for source, last in revisions.items() for n in range(last))
+    return [path for path in files if path.exists()]
+
+
 def _scan(files: Sequence[Path], columns: Mapping[str, str]) -> str:
     return f"FROM {parquet(*files)}" if files else _rows([], columns)
 
 
-def _rows(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> str:
+def _rows(rows: Sequence[Mapping[str, object]], columns: Mapping[str, str]) -> str:
     shape = literal(json.dumps([columns]))
     return f"SELECT unnest(from_json({literal(json.dumps(rows))}, {shape}), max_depth := 2)"
 
 
-def _ledger(editions: Mapping[str, list[Edition]]) -> list[dict[str, Any]]:
-    rows = []
+def _ledger(editions: Mapping[str, list[Edition]]) -> list[dict[str, object]]:
+    rows: list[dict[str, object]] = []
     for source, published in editions.items():
         current = {edition.batch for edition in shown(published)}
         for edition in published:
             batch = {"source": source, "batch": edition.batch, "as_of": edition.as_of}
             rows += [
-                batch | line | {"table_name": line["table"], "is_current": edition.batch in current}
+                {**batch, **line, "table_name": line["table"], "is_current": edition.batch in current}
                 for line in edition.ledger
             ]
     return rows

@@ -13,7 +13,7 @@ from pipeline_tests.kit import AS_OF, Bench
 KILL_BEFORE_OBSERVATIONS_ARE_JUDGED = """
     import os, signal, time
     from pathlib import Path
-    from pipeline.engine.judge import Judge
+    from pipeline.engine.judging.judge import Judge
     write = Judge.write
     def write_then_die(judge):
         write(judge)
@@ -71,7 +71,7 @@ for _ in sys.stdin:
 
 def test_a_lost_row_exits_1_and_publishes_nothing(bench, small_export):
     lose_a_row = """
-        from pipeline.engine.judge import Judge
+        from pipeline.engine.judging.judge import Judge
         kept = Judge._kept
         Judge._kept = lambda judge: kept(judge) + (" WHERE _row <> 7" if judge.table.name == "procedures" else "")
     """
@@ -108,7 +108,7 @@ def test_a_wrong_call_is_one_sentence_and_exit_2(bench, small_export, words, mes
 @pytest.mark.parametrize("words", [["--help"], ["status"], ["sql", "SELECT 1"]])
 def test_quick_commands_leave_the_heavy_libraries_alone(bench, words):
     report = "import atexit, sys; atexit.register(lambda: print({'dagster', 'pandera', 'pandas'} & set(sys.modules)))"
-    assert bench.cli(*words, prelude=report).stdout.endswith("set()\n")
+    assert bench.cli(*words, prelude=report, cold=True).stdout.endswith("set()\n")
 
 
 def test_the_demo_publishes_and_shows_findings(bench):

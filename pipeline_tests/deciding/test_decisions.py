@@ -3,12 +3,12 @@ import sys
 import dagster as dg
 import pytest
 
+from pipeline.batches.pending import due_for_a_run, newly_delivered
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import reject_correction, release_row
 from pipeline.deciding.tasks import list_tasks
-from pipeline.engine.pending import due_for_a_run, newly_delivered
 from pipeline.errors import UsageError
 from pipeline.orchestration.definitions import definitions_for
 from pipeline_tests.kit import ledger
@@ -103,7 +103,7 @@ def test_a_decision_that_was_recorded_and_then_interrupted_is_recorded_once(benc
 def test_a_release_interrupted_just_before_publishing_is_finished_by_its_repeat(bench, own, monkeypatch):
     bench.run(own, visits=VISITS)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("pipeline.engine.publish.write_published", lambda *_: sys.exit())
+        patch.setattr("pipeline.batches.publishing.write_published", lambda *_: sys.exit())
         release_row(bench.home, "own", "b1", "visits", 3, {}, ME)
     with pytest.raises(UsageError, match="not quarantined"):
         release_row(bench.home, "own", "b1", "visits", 3, {}, ME)
@@ -165,7 +165,7 @@ def test_accept_publishes_this_content_only_and_can_be_reversed(bench, own):
     assert bench.run(own, batch="b2", visits=VISITS)["status"] == "held"
     accepted = accept_batch(bench.home, "own", "b2", ME)
     assert kept(bench) == {"1": 60, "3": 3.2}
-    assert [batch.name for batch, _ in newly_delivered(bench.home, own)] == ["b2"]
+    assert [each.batch.name for each in newly_delivered(bench.home, own)] == ["b2"]
     assert bench.run(own, batch="b2", force=True)["status"] == "published"
     assert reverse_decision(bench.home, accepted.decisions[0], ME).status == "held"
     assert kept(bench) == {"1": 1}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pipeline import Date, Integer, Number, Source, Table, Timestamp
 from pipeline.engine.database import connect_in_memory, workspace
-from pipeline.engine.rehearsal import rehearse
+from pipeline.engine.steps.rehearsal import rehearse
 from pipeline.errors import DeclarationError, DeliveryError
 from pipeline.model.settings import Settings
 from pipeline.sources.beneficiaries import load_programme

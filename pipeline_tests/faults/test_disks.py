@@ -35,7 +35,7 @@ def finishes(bench):
 def test_writes_that_fail(bench, largest):
     with_old_published(bench)
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({largest}, {largest}))"
-    bench.cli(*run_new(bench), prelude=limit, expect=1)
+    bench.cli(*run_new(bench), prelude=limit, expect=1, cold=True)
     assert seen(bench) in (SEES_OLD, SEES_NEW)
     finishes(bench)
 
@@ -78,9 +78,9 @@ def test_a_read_only_home_is_read_and_not_written(bench):
 def test_a_delivery_that_changes_or_vanishes_mid_run(bench, change):
     with_old_published(bench)
     prelude = f"""
-        from pipeline.engine import build
-        write = build.write_raw
-        build.write_raw = lambda file, *rest: ({change}, write(file, *rest))[1]
+        from pipeline.engine.steps import raw_tables
+        write = raw_tables.write_raw
+        raw_tables.write_raw = lambda file, *rest: ({change}, write(file, *rest))[1]
     """
     assert "visits.csv" in bench.cli(*run_new(bench), prelude=prelude, expect=2).stderr
     assert seen(bench) == SEES_OLD
@@ -113,7 +113,7 @@ def test_nothing_with_patient_data_is_open_to_the_world(bench):
     with_old_published(bench)
     given = set(bench.root.rglob("*"))
     for words in (run_new(bench), ["release", "own", "new", "visits", 5], ["export", "own", "--to", "out"]):
-        bench.cli(*words, umask=0)
+        bench.cli(*words, prelude="import os; os.umask(0)")
     ours = [path for path in bench.root.rglob("*") if path not in given or path.is_relative_to(bench.home.lake)]
     assert (
         len(ours) > 30 and [path for path in ours if path.stat().st_mode & 0o007 and ".locks" not in path.parts] == []

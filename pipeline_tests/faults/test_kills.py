@@ -4,7 +4,6 @@ Python's audit hook sees them all. A file that DuckDB or Arrow writes is seen wh
 each of Dagster's events when it is stored. The quick tests take every 17th point; the long ones all.
 """
 
-import multiprocessing
 import os
 import shutil
 import signal
@@ -13,7 +12,8 @@ from itertools import count
 
 import pytest
 
-from pipeline.orchestration.instance import OpenEventLog, open_instance
+from pipeline.orchestration.event_log import OpenEventLog
+from pipeline.orchestration.instance import open_instance
 from pipeline_tests.faults.clinic import (
     SEES_BOTH,
     SEES_NEW,
@@ -24,11 +24,10 @@ from pipeline_tests.faults.clinic import (
     seen_in_the_warehouse_file,
     with_old_published,
 )
+from pipeline_tests.forking import PROCESSES
 from pipeline_tests.kit import Bench
 
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.chmod", "shutil.rmtree", "dagster.event"}
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "pipeline.orchestration.launch", "pipeline.cli"])
 
 
 def command_line(home, words, kill_at):

@@ -57,11 +57,11 @@ def stray_cell(path):
 def test_a_quick_refusal(bench, make, name, message):
     bench.declare(SOURCE)
     make(bench.root / name)
-    assert message in bench.cli("run", "own", name, prelude=CAPPED % 1000, expect=2).stderr
+    assert message in bench.cli("run", "own", name, cold=True, prelude=CAPPED % 1000, expect=2).stderr
 
 
 def test_a_programmes_pattern_cannot_hang_a_run(bench):
     (folder := bench.home.root / "programmes").mkdir(parents=True)
     (folder / "p.json").write_text(json.dumps({"properties": {"code": {"pattern": "^(a+)+$"}}}))
     (bench.root / "list.csv").write_text(f"first_name,last_name,dob,code\nA,B,1990-01-01,{'a' * 50_000}!\n")
-    assert bench.json("run", "beneficiaries", "list.csv", prelude=CAPPED % 3000)["upload"]["invalid"] == 1
+    assert bench.json("run", "beneficiaries", "list.csv", cold=True, prelude=CAPPED % 3000)["upload"]["invalid"] == 1

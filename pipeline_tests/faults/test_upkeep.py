@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from pipeline.commands.verification import repair_home
+from pipeline.batches.pending import due_for_a_run
+from pipeline.commands.repair import repair_home
 from pipeline.deciding.batches import undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
-from pipeline.engine.pending import due_for_a_run
 from pipeline_tests.faults.clinic import OLD, SEES_BOTH, SEES_OLD, faults, run_new, seen, with_old_published
 from pipeline_tests.kit import Bench, contents
 
@@ -28,7 +28,7 @@ def test_damage_to_any_stored_file_is_noticed_and_rebuilt(bench, damage):
         damage(trial.home.root / (relative := path.relative_to(bench.home.root)))
         found = faults(trial)
         assert {fault.file for fault in found} == {str(relative)}
-        assert repair_home(trial.home, found, print) == [], relative
+        assert repair_home(trial.home, found, print).failures == [], relative
         assert (seen(trial), faults(trial)) == (SEES_BOTH, []), relative
 
 

@@ -4,7 +4,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from pipeline.store.queries import batch_statuses
+from pipeline.batches.statuses import batch_statuses
 from pipeline_tests.kit import eventually
 
 

@@ -1,12 +1,15 @@
 """Damages a copy of a delivery on purpose, and scores the rules against the log of that damage."""
 
 from functools import cached_property
+from typing import cast
 
-from pipeline.engine.build import Build
 from pipeline.engine.drill.damage import DEFECT_LOG, damage
 from pipeline.engine.drill.score import SCORE, score
-from pipeline.engine.fingerprints import digest
+from pipeline.engine.steps.build import Build
+from pipeline.engine.steps.raw_tables import Delivered
 from pipeline.errors import UsageError
+from pipeline.hashing import digest
+from pipeline.model.facts import DamageFacts, ScoreFacts
 from pipeline.model.feeds import Delivery
 from pipeline.store.steps import Manifest, table_file
 
@@ -15,11 +18,11 @@ class Drill:
     def __init__(self, undamaged: Build, seed: int) -> None:
         if not undamaged.source.drill:
             raise UsageError(f"Source '{undamaged.source.name}' declares no drill.")
-        if undamaged.delivery is None:
-            raise UsageError(f"A drill needs the delivery, which is no longer at {undamaged.batch.path}.")
         self.undamaged = undamaged
         self.seed = seed
-        self._files = undamaged.delivery.files
+        self._files = undamaged.raw.delivery.files
+        if not self._files:
+            raise UsageError(f"A drill needs the delivery, which is no longer at {undamaged.batch.path}.")
 
     @cached_property
     def defect_log(self) -> Manifest:
@@ -28,12 +31,22 @@ class Drill:
         fingerprint = digest(build.fingerprints, build.source.drill, self.seed)
         return build.make(DEFECT_LOG, fingerprint, lambda task: (damage(task, build, self.seed), []))
 
+    @property
+    def planted(self) -> DamageFacts:
+        return cast(DamageFacts, self.defect_log.facts)
+
+    @property
+    def scored(self) -> ScoreFacts:
+        return cast(ScoreFacts, self.score.facts)
+
     @cached_property
     def damaged(self) -> Build:
         build = self.undamaged
         folder = build.folder(DEFECT_LOG, self.defect_log.fingerprint)
-        files = self._files | {table: folder / name for table, name in self.defect_log.facts["copies"].items()}
-        return Build(build.runtime, build.source, build.settings, build.batch, Delivery(files, []), build.earlier)
+        files = self._files | {table: folder / name for table, name in self.planted["copies"].items()}
+        return Build(
+            build.runtime, build.plan, build.settings, build.batch, Delivered(Delivery(files, [])), build.around
+        )
 
     @cached_property
     def score(self) -> Manifest:

@@ -3,16 +3,16 @@
 import csv
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
 
-from pipeline.engine.build import Build
 from pipeline.engine.database import one_row, records, write_parquet
 from pipeline.engine.plan import derived_step
+from pipeline.engine.steps.build import Build
 from pipeline.engine.task import Task
 from pipeline.model.columns import Integer, Text
 from pipeline.model.damage import Damage
+from pipeline.model.facts import DamageFacts
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import literal, name, parquet
 
@@ -38,7 +38,7 @@ DEFECT_LOG = derived_step(
 )
 
 
-def damage(task: Task, build: Build, seed: int) -> dict[str, Any]:
+def damage(task: Task, build: Build, seed: int) -> DamageFacts:
     fields = ", ".join(f"{name(field.name)} {field.type}" for field in DEFECT_LOG.outputs[0].fields)
     task.connection.execute(f"CREATE TABLE log ({fields})")
     shortfalls = []
@@ -56,7 +56,7 @@ def damage(task: Task, build: Build, seed: int) -> dict[str, Any]:
 def _plant(task: Task, build: Build, kind: Damage, seed: int) -> int:
     table = build.source.table(kind.table)
     raw = parquet(build.path(build.plan.raw_name(table)))
-    present = build.finished[f"read.{table.name}"].facts["headers"]
+    present = build.finished[f"read.{table.name}"].file["headers"]
     if any(table.column(column).raw_name not in present for column in kind.set):
         return 0
     logged = f"FROM log WHERE table_name = {literal(table.name)}"
@@ -91,7 +91,7 @@ def _plant(task: Task, build: Build, kind: Damage, seed: int) -> int:
 
 def _write_copy(task: Task, build: Build, table: Table, target: Path) -> None:
     """Every row keeps its number, so that findings on the copy and on the original can be compared."""
-    file = build.finished[f"read.{table.name}"].facts
+    file = build.finished[f"read.{table.name}"].file
     columns = list(file["headers"])
     changes: dict[int, dict[int, str]] = {}
     copy_at: dict[int, int] = {}
@@ -113,7 +113,7 @@ def _write_copy(task: Task, build: Build, table: Table, target: Path) -> None:
         yield from sorted(copies)
 
     with target.open("w", encoding=task.settings.encoding or "utf-8", newline="") as out:
-        writer = csv.writer(out, delimiter=file.get("separator", ","), lineterminator="\n")
+        writer = csv.writer(out, delimiter=file.get("separator") or ",", lineterminator="\n")
         written = 0
         for number, line, cells in rows():
             out.write("\n" * (number - written - 1))

@@ -1,17 +1,23 @@
 """Compares what the rules found in the damaged copy with the log of the damage."""
 
 from pathlib import Path
-from typing import Any
+from typing import Literal, cast
 
-from pipeline.engine.build import Build
 from pipeline.engine.database import records, write_parquet
 from pipeline.engine.plan import derived_step
+from pipeline.engine.steps.build import Build
 from pipeline.engine.task import Task
 from pipeline.model.columns import Integer, Text
+from pipeline.model.facts import ScoreFacts
 from pipeline.model.tables import Derived
 from pipeline.sqltext import literal, parquet
 
-COUNTS = ("injected", "caught", "missed", "false_alarms")
+COUNTS: tuple[Literal["injected", "caught", "missed", "false_alarms"], ...] = (
+    "injected",
+    "caught",
+    "missed",
+    "false_alarms",
+)
 SCORE = derived_step(
     Derived(
         "score",
@@ -25,7 +31,7 @@ SCORE = derived_step(
 )
 
 
-def score(task: Task, undamaged: Build, damaged: Build, log: Path) -> dict[str, Any]:
+def score(task: Task, undamaged: Build, damaged: Build, log: Path) -> ScoreFacts:
     def findings(build: Build) -> str:
         return parquet(*(build.path(f"findings.{table.name}") for table in build.source.tables))
 
@@ -56,4 +62,4 @@ def score(task: Task, undamaged: Build, damaged: Build, log: Path) -> dict[str, 
     """
     write_parquet(task.connection, query, task.target("derived"))
     lines = records(task.connection, f"FROM {parquet(task.target('derived'))}")
-    return {count: sum(line[count] for line in lines) for count in COUNTS} | {"rules": lines}
+    return cast(ScoreFacts, {**{count: sum(line[count] for line in lines) for count in COUNTS}, "rules": lines})

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pipeline.errors import DeliveryError
+from pipeline.model.facts import FileRef
 from pipeline.model.feeds import Delivery
 from pipeline.model.names import loose
 from pipeline.model.settings import Settings
@@ -19,7 +20,6 @@ COARSEST_CLOCK_SECONDS = 3
 TEXT = (".csv", ".tsv", ".txt", ".psv")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 READABLE = (*TEXT, *WORKBOOKS, ".parquet", ".gz")
-STILL_COPYING = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 
 
 def is_litter(path: Path) -> bool:
@@ -39,15 +39,6 @@ def listing(path: Path) -> list[Path]:
     return sorted(file for file in path.iterdir() if file.is_file() and not is_litter(file))
 
 
-def deliveries_in(inbox: Path) -> dict[str, Path]:
-    """By batch name. Of two files that differ only in extension, the second keeps its extension."""
-    found: dict[str, Path] = {}
-    for path in sorted(inbox.iterdir()) if inbox.is_dir() else ():
-        if not is_litter(path) and (path.is_dir() or path.suffix.lower() in READABLE):
-            found[path.name if stem(path) in found else stem(path)] = path
-    return found
-
-
 def signature(path: Path) -> str:
     """Changes whenever a file is added, removed or written to. Empty if the delivery is gone."""
     try:
@@ -57,12 +48,12 @@ def signature(path: Path) -> str:
     return hashlib.sha256(repr(stats).encode()).hexdigest()[:16]
 
 
-def hash_files(files: Mapping[str, Path], known: dict[str, str]) -> dict[str, dict[str, str]]:
+def hash_files(files: Mapping[str, Path], known: dict[str, str]) -> dict[str, FileRef]:
     """Each table's file name and hash. `known` spares unchanged files a reading, and is brought up to date."""
     before, started = dict(known), time.time()
     known.clear()
 
-    def describe(path: Path) -> dict[str, str]:
+    def describe(path: Path) -> FileRef:
         stat = path.stat()
         stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
         sha256 = before.get(stamp) or sha256_of(path)

@@ -49,18 +49,23 @@ def find_header(file: str, heads: Mapping[str, Rows], table: Table | None, setti
             + (f" ({wanted}, ...)." if wanted else ".")
         )
     cells, used = _fit(file, heads[part][index], heads[part][index + 1 :])
+    return name_columns(file, Header(part, index + 1, cells, cells[:used], [], []), table, settings)
+
+
+def name_columns(file: str, found: Header, table: Table | None, settings: Settings) -> Header:
+    """Gives the header's cells their raw-layer names, and raises if the table needs one that is not there."""
+    spellings, cells = _spellings(table, settings) if table else {}, found.cells
     matched = _match(file, cells, spellings)
     absent = [column for column in (table.file_columns if table else ()) if column.raw_name not in matched]
     unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values()]
     unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_TO_A_MARKED_WORKBOOK]
     for column in absent:
         if table and (column.required or not column.optional):
-            raise DeliveryError(_lacks(file, index + 1, table, column.name, unknown))
+            raise DeliveryError(_lacks(file, found.row, table, column.name, unknown))
     absent_headers = [column.header or column.name for column in absent if column.optional is True]
     computed = [column.name for column in (table.columns if table else ()) if column.sql]
-    return Header(
-        part, index + 1, cells, _raw_names(cells[:used], matched, [*spellings, *computed]), unknown, absent_headers
-    )
+    names = _raw_names(cells[: len(found.names)], matched, [*spellings, *computed])
+    return Header(found.part, found.row, cells, names, unknown, absent_headers)
 
 
 def refuse_rival_sheets(file: str, heads: Mapping[str, Rows], header: Header, table: Table) -> None:

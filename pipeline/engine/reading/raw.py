@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 from zipfile import BadZipFile
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from pipeline.engine.reading.delivery import WORKBOOKS
 from pipeline.engine.reading.header import Header, Rows, find_header, refuse_rival_sheets
 from pipeline.engine.reading.workbook import WorkbookFile
 from pipeline.errors import DeliveryError
+from pipeline.model.facts import FileFacts
 from pipeline.model.settings import Settings, TableSettings
 from pipeline.model.tables import Table
 
@@ -78,7 +79,7 @@ def raw_schema(names: Sequence[str]) -> pa.Schema:
     return pa.schema(dict.fromkeys(names, pa.string()) | ORIGIN | {"_line": pa.string()})
 
 
-def write_absent(table: Table, target: Path) -> dict[str, Any]:
+def write_absent(table: Table, target: Path) -> FileFacts:
     names = list(dict.fromkeys(column.raw_name for column in table.file_columns))
     pq.write_table(raw_schema(names).empty_table(), target)
     return {"file": None, "rows_read": 0, "header_row": 1, "headers": dict(zip(names, names, strict=True))}
@@ -86,7 +87,7 @@ def write_absent(table: Table, target: Path) -> dict[str, Any]:
 
 def write_raw(
     file: DeliveredFile, header: Header, target: Path, batch: str, loaded_at: datetime, progress: Callable[[int], None]
-) -> dict[str, Any]:
+) -> FileFacts:
     schema = raw_schema(header.names)
     next_row, blank, row_bytes = header.row + 1, 0, 1
     padded, decomposed = set[str](), set[str]()
@@ -113,10 +114,9 @@ def write_raw(
                     decomposed.add(name)
             next_row += size
             progress(next_row - header.row - 1)
-    return {
+    facts: FileFacts = {
         "file": file.path.name,
         "encoding": file.encoding,
-        "separator" if file.encoding else "sheet": header.part,
         "header_row": header.row,
         "headers": dict(zip(header.names, header.cells, strict=False)),
         "fields": len(header.cells),
@@ -127,6 +127,11 @@ def write_raw(
         "unknown_columns": header.unknown,
         "absent_columns": header.absent,
     }
+    if file.encoding:
+        facts["separator"] = header.part
+    else:
+        facts["sheet"] = header.part
+    return facts
 
 
 def _guarded_chunks(file: DeliveredFile, header: Header) -> Iterator[Chunk]:

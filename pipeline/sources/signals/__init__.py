@@ -10,8 +10,8 @@ from pipeline.model.source import Follows, Headline, Sample, Source
 from pipeline.sources.signals.code_folder import CodeFolder
 from pipeline.sources.signals.sample import write_long_files
 from pipeline.sources.signals.tables import TABLES, final_table, signal_table
-from pipeline.store.files import read_json
 from pipeline.store.home import Home
+from pipeline.store.records import read_record
 
 EHR_TABLES = [f"silver.{t}" for t in ("patients", "observations", "conditions", "medications", "procedures")]
 _ROWS_PER_SIGNAL = """
@@ -28,7 +28,9 @@ def loads_folder(home: Home) -> Path:
 
 def source_for(home: Home) -> Source:
     pointer = loads_folder(home) / "code_folder.json"
-    return declare(CodeFolder(Path(read_json(pointer)) if pointer.exists() else home.root / "signals", home.root))
+    return declare(
+        CodeFolder(Path(read_record(pointer, str)) if pointer.exists() else home.root / "signals", home.root)
+    )
 
 
 def declare(code: CodeFolder, *, tested: bool = True) -> Source:

@@ -7,13 +7,18 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.engine.fingerprints import digest
 from pipeline.errors import HealthpipeError, StepError
+from pipeline.hashing import code_digest, digest
 from pipeline.sources.signals.definitions import Signal, parse_signals
 
 
 def read_text(path: Path) -> str:
     return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+
+
+def own_code() -> str:
+    """Changes with healthpipe's own code for signals."""
+    return code_digest(("sources/signals",), ("pandas",))
 
 
 class CodeFolder:

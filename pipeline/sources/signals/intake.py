@@ -2,12 +2,11 @@
 
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -15,16 +14,18 @@ import pyarrow.parquet as pq
 
 from pipeline import Table, Text
 from pipeline.engine.database import blaming, connect_in_memory, workspace, write_parquet
-from pipeline.engine.fingerprints import digest
-from pipeline.engine.outcome import file_notes
 from pipeline.engine.reading.delivery import READABLE, listing, stem
+from pipeline.engine.reading.notes import file_notes
 from pipeline.engine.reading.raw import open_file, write_raw
 from pipeline.errors import DeliveryError, UsageError
-from pipeline.model.feeds import Arrival, Delivery, Feed, Say
+from pipeline.hashing import digest
+from pipeline.model.facts import FileFacts
+from pipeline.model.feeds import Arrival, Delivery, Feed
+from pipeline.model.progress import RowCount, Say
 from pipeline.model.source import Source
 from pipeline.sources.signals import EHR_TABLES, loads_folder
 from pipeline.sources.signals.catalogue import DIASTOLIC, MEASURES, SYSTOLIC
-from pipeline.sources.signals.code_folder import CodeFolder
+from pipeline.sources.signals.code_folder import CodeFolder, own_code
 from pipeline.sources.signals.patient_ids import PatientIds
 from pipeline.sources.signals.preparation import Preparation
 from pipeline.sources.signals.raw_rows import RawWriter
@@ -58,7 +59,9 @@ def take_in(code: CodeFolder, source: Source, arrival: Arrival) -> Delivery:
         content = [(path.name, sha256_of(path)) for path in delivered], arrival.settings.encoding
     both = _BothTables(code, source, arrival, delivered)
     version = digest(content, code.version())
-    return Delivery({}, ignored, {t.name: Feed(arrival.path.name, version, both.writer_of(t)) for t in source.tables})
+    return Delivery(
+        {}, ignored, {t.name: Feed(arrival.path.name, version, both.writer_of(t), own_code()) for t in source.tables}
+    )
 
 
 @dataclass(frozen=True)
@@ -76,16 +79,19 @@ class _BothTables:
         self._code, self._source, self._arrival, self._delivered = code, source, arrival, delivered
         self._home = Home(arrival.home)
         self._lock = threading.Lock()
-        self._made: dict[str, dict[str, Any]] = {}
-        self._notes: dict[str, Any] = {}
+        self._made: dict[str, FileFacts] = {}
+        self._notes: list[str] = []
+        self._separator: str | None = None
 
-    def writer_of(self, table: Table) -> Any:
-        def write(target: Path, say: Say) -> dict[str, Any]:
+    def writer_of(self, table: Table) -> Callable[[Path, Say], FileFacts]:
+        def write(target: Path, say: Say) -> FileFacts:
             with self._lock:
                 if table.name not in self._made:
                     self._make(say)
                 (Path(self._scratch.name) / table.name).rename(target)
-                return self._made.pop(table.name) | self._notes
+                facts = self._made.pop(table.name)
+                facts["notes"], facts["separator"] = self._notes, self._separator
+                return facts
 
         return write
 
@@ -104,7 +110,7 @@ class _BothTables:
                     if self._code.is_demographic(route.name) == demographic:
                         for rows in preparation.prepare(route, number).rows:
                             writers[rows.table].write(rows)
-                        say(f"prepare signals: {(done := done + len(route.frame)):,} rows")
+                        say(RowCount(f"prepare signals: {(done := done + len(route.frame)):,} rows"))
         self._made = {table: writer.close() for table, writer in writers.items()}
         for file in staged:
             file.path.unlink()
@@ -121,7 +127,7 @@ class _BothTables:
             yield _Staged(
                 target, stem(path), headers | {"_file": "_origin_file", "_row": "_origin_row", "_line": "_line"}
             )
-        self._notes = {"notes": notes, "separator": ";" if ";" in separators else max(separators, key=bool)}
+        self._notes, self._separator = notes, ";" if ";" in separators else max(separators, key=bool)
 
     def _from_ehr(self, scratch: Path) -> _Staged:
         assert self._arrival.upstream

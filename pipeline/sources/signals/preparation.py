@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.engine.rehearsal import scratch_build
+from pipeline.engine.steps.rehearsal import scratch_build
 from pipeline.errors import DeliveryError, StepError
 from pipeline.model.feeds import Delivery
 from pipeline.model.source import Source
@@ -159,7 +159,7 @@ class Preparation:
         source = replace(self.source, derived=[])
         with scratch_build(source, Delivery({}, [], feeds_of(source.tables, [rows], "trial", "", "")), {}) as build:
             try:
-                facts = build.ensure(build.plan.steps[f"judge.{rows.table}"]).facts
+                facts = build.ensure(build.plan.steps[f"judge.{rows.table}"]).judged
             except DeliveryError:
                 return False
         faults = [rule for rule, found in facts["rules"].items() if "quarantine" in found["actions"]]

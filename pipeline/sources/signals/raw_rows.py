@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.engine.parquet_files import ENCODED_TEXT, GROUP_ROWS, parquet_writer
 from pipeline.engine.reading.raw import raw_schema
-from pipeline.model.feeds import Feed, Say
+from pipeline.model.facts import FileFacts
+from pipeline.model.feeds import Feed
+from pipeline.model.progress import Say
 from pipeline.model.tables import Table
 from pipeline.store.files import now
 
@@ -60,7 +61,7 @@ class RawWriter:
         self._rows += size
         self._filled.update(name for name, column in rows.columns.items() if column.null_count < size)
 
-    def close(self) -> dict[str, Any]:
+    def close(self) -> FileFacts:
         """The engine skips a column that it is told is absent, which spares it the empty ones."""
         self._writer.close()
         headers = {name: name for name in self._names if name in self._filled}
@@ -93,7 +94,7 @@ def feeds_of(tables: Sequence[Table], rows: Iterable[Rows], batch: str, file: st
     given = list(rows)
 
     def feed(table: Table) -> Feed:
-        def write(target: Path, say: Say) -> dict[str, Any]:
+        def write(target: Path, say: Say) -> FileFacts:
             writer = RawWriter(table, target, batch, file)
             for some in _numbered([some for some in given if some.table == table.name]):
                 writer.write(some)

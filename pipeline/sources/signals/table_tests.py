@@ -7,7 +7,7 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.engine.fingerprints import digest
+from pipeline.hashing import digest
 from pipeline.model.names import snake_case
 from pipeline.model.rules import TableTest
 from pipeline.sources.signals.code_folder import CodeFolder, read_text, users_code

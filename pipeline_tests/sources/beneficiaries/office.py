@@ -1,9 +1,9 @@
 import json
 from datetime import date
 
+from pipeline.batches.requests import Request
 from pipeline.commands.deliveries import name_and_check
 from pipeline.deciding.recording import Signature
-from pipeline.engine.run import Request
 from pipeline.sources.beneficiaries import source
 from pipeline_tests.kit import Bench, write_workbook
 

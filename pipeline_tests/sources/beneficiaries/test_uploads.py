@@ -11,10 +11,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from pipeline.batches.pending import newly_delivered, register_inbox
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.tasks import list_tasks
-from pipeline.engine.pending import newly_delivered, register_inbox
 from pipeline.errors import DeliveryError
 from pipeline.sources.beneficiaries import source
 from pipeline_tests.kit import write_workbook
@@ -165,7 +165,9 @@ def test_the_inbox_subfolder_names_the_programme_and_a_changed_file_is_a_new_upl
     for name, batch in (("Ann", "list"), ("Bob", "list-2")):
         write_workbook(path, [HEADER, person(name, name)])
         assert register_inbox(office.home, source) == []
-        assert [(b.name, b.scope) for b, _ in newly_delivered(office.home, source)] == [(batch, "school")]
+        assert [(each.batch.name, each.batch.scope) for each in newly_delivered(office.home, source)] == [
+            (batch, "school")
+        ]
         office.run(source, path, batch=batch, set={"programme": "school"})
     assert office.registry() == ["Ann", "Bob"]
 

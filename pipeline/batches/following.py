@@ -1,0 +1,38 @@
+"""Sources whose deliveries are another source's published batches. Such a batch's path is that batch's folder."""
+
+from pathlib import Path
+
+from pipeline.errors import DeliveryError
+from pipeline.model.source import Source
+from pipeline.store.home import Home
+from pipeline.store.published import read_editions, read_shown
+
+
+def followed_batch(home: Home, source: Source, path: Path) -> str | None:
+    return path.name if source.follows and path == home.batch_folder(source.follows.source, path.name) else None
+
+
+def is_a_batch(home: Home, stored_path: str) -> bool:
+    return (home.root / stored_path).is_relative_to(home.lake)
+
+
+def followers_of(home: Home, source: str) -> list[str]:
+    """The sources that have published something made from this one."""
+    folder = home.portable(home.batch_folder(source, "any").parent)
+    others = (other for other in home.stored_sources() if other != source)
+    return [other for other in others if any(str(Path(e.path).parent) == folder for e in read_editions(home, other))]
+
+
+def latest_to_follow(home: Home, source: Source) -> Path | None:
+    current = read_shown(home, source.follows.source) if source.follows else []
+    return home.batch_folder(source.follows.source, current[-1].batch) if source.follows and current else None
+
+
+def path_meant(home: Home, source: Source, given: Path) -> Path:
+    """`ehr` stands for that source's newest published batch, and `ehr:NAME` for one by name."""
+    upstream, _, name = str(given).partition(":")
+    if not source.follows or upstream != source.follows.source:
+        return given.expanduser().resolve()
+    if not (path := home.batch_folder(upstream, name) if name else latest_to_follow(home, source)):
+        raise DeliveryError(f"Nothing of {upstream} is published; run an export through it first.")
+    return path

@@ -1,0 +1,39 @@
+"""What in a step's own result holds a batch."""
+
+from collections.abc import Iterator
+
+from pipeline.engine.plan import Step
+from pipeline.model.implied import REPLACED, WITHHELD
+from pipeline.model.rules import TableTest
+from pipeline.model.settings import Settings
+from pipeline.model.tables import Table
+from pipeline.store.holds import Hold
+from pipeline.store.steps import Manifest
+
+
+def percent(part: float, whole: float = 1) -> str:
+    share = 100 * part / whole if whole else 0
+    return "under 0.01%" if 0 < share < 0.01 else f"{round(share, 2):g}%"
+
+
+def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Hold]:
+    table = step.subject
+    for imbalance in manifest.imbalances:
+        yield Hold("ledger", table.name, f"The ledger of {table.name} does not add up: {imbalance}.")
+    for name, stored in manifest.tables.items():
+        for breach in stored.breaches:
+            yield Hold("contract", name, f"{name} breaks its contract: {breach}.")
+    if step.kind != "judge" or not isinstance(table, Table):
+        return
+    line, rules = manifest.judged["ledger"], manifest.judged["rules"]
+    for test in (rule for rule in table.rules if isinstance(rule, TableTest) and rule.holds):
+        yield from (Hold("test", table.name, each, test.id) for each in manifest.judged["tests"].get(test.id, ()))
+    limit = settings.threshold(table)
+    settled = sum(rules[rule.id]["removed"] for rule in (WITHHELD, REPLACED) if rule.id in rules)
+    if line["rows_in"] and (line["quarantined"] - settled) / line["rows_in"] > limit:
+        yield Hold(
+            "threshold",
+            table.name,
+            f"{line['quarantined']:,} of {line['rows_in']:,} rows of {table.name} are quarantined "
+            f"({percent(line['quarantined'], line['rows_in'])}), over the limit of {percent(limit)}.",
+        )

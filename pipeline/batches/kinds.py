@@ -1,0 +1,90 @@
+"""What sets uploads, drills and a script's batches apart from an ordinary delivery."""
+
+from pathlib import Path
+
+from pipeline.engine.reading.delivery import listing
+from pipeline.errors import UsageError
+from pipeline.model.source import Source
+from pipeline.store.batches import Batch, State
+from pipeline.store.home import Home
+from pipeline.store.steps import sha256_of
+
+
+class Kind:
+    """An ordinary delivery."""
+
+    is_real = True
+    """It can be published, and is judged with the decisions and against the published batches."""
+    is_managed = True
+    """Sensors and schedules run it, and it is compared with the batches before it."""
+    has_thresholds = True
+    can_be_rebuilt = True
+    by_hand = False
+    """A person sent it, and mends its flagged rows in another upload.
+
+    It has no usual size, accepting it closes its reviews, and undoing it takes back what was decided about it.
+    """
+
+    def refuse_runs(self, batch: Batch) -> None:
+        pass
+
+    def refuse_decisions(self, batch: Batch) -> None:
+        pass
+
+    def is_closed(self, batch: Batch) -> bool:
+        """Whether new content in its delivery's place is a new batch."""
+        return batch.state is State.UNDONE
+
+    def is_delivered_again(self, home: Home, batch: Batch, path: Path, scope: str) -> bool:
+        """A file from another place is another delivery, unless this very one has moved there."""
+        place = home.root / batch.path
+        return place == path or (not place.exists() and _has_content(batch, path))
+
+
+class Upload(Kind):
+    by_hand = True
+
+    def is_closed(self, batch: Batch) -> bool:
+        return batch.state not in (State.NEW, State.FAILED)
+
+    def is_delivered_again(self, home: Home, batch: Batch, path: Path, scope: str) -> bool:
+        """Only the content tells: many officers call their file list.xlsx."""
+        if home.root / batch.path == path and not (self.is_closed(batch) and path.exists()):
+            return True
+        return batch.scope == scope and _has_content(batch, path)
+
+
+class Drill(Kind):
+    is_real = False
+    is_managed = False
+
+    def refuse_decisions(self, batch: Batch) -> None:
+        raise UsageError(f"Batch '{batch.name}' is a drill, which takes no decisions.")
+
+    def is_delivered_again(self, home: Home, batch: Batch, path: Path, scope: str) -> bool:
+        return False
+
+
+class Scripted(Kind):
+    is_managed = False
+    has_thresholds = False  # The script applies one to all of its batches together.
+    can_be_rebuilt = False
+
+    def refuse_runs(self, batch: Batch) -> None:
+        raise UsageError(f"Batch '{batch.name}' is made by {batch.driver}; change its data or units, and run that.")
+
+    def refuse_decisions(self, batch: Batch) -> None:
+        self.refuse_runs(batch)
+
+
+def kind_of(source: Source, batch: Batch | None = None) -> Kind:
+    if batch and batch.drill_seed is not None:
+        return Drill()
+    if batch and batch.driver:
+        return Scripted()
+    return Upload() if source.uploads else Kind()
+
+
+def _has_content(batch: Batch, path: Path) -> bool:
+    hashes = {file["sha256"] for file in batch.files.values()}
+    return bool(hashes) and path.exists() and hashes <= set(map(sha256_of, listing(path)))

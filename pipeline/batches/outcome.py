@@ -1,0 +1,139 @@
+"""A batch's result, read back from what is stored: what `run --json` prints."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NotRequired, TypedDict
+
+from pipeline.batches.changes import Change
+from pipeline.batches.drift import Drift, drift_of
+from pipeline.batches.history import History, TableFacts
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.modes import MODES
+from pipeline.batches.states import current_state
+from pipeline.engine.reading.notes import file_notes
+from pipeline.model.facts import JudgeFacts, LedgerLine
+from pipeline.model.implied import REPLACED, WITHHELD
+from pipeline.model.rules import Unique
+from pipeline.model.source import Source
+from pipeline.model.tables import Table
+from pipeline.store.batches import Batch, State, finished_steps
+from pipeline.store.home import Home
+from pipeline.store.published import Edition, read_editions, shown
+
+
+class RuleOutcome(TypedDict):
+    rule: str
+    table: str
+    action: str
+    rows: int
+    says: list[str]
+
+
+class Outcome(TypedDict):
+    source: str
+    batch: str
+    as_of: str
+    status: State
+    why: list[str]
+    readers_see: bool
+    hidden_by: str | None
+    """The newer snapshot that readers see, if this batch is published and they do not see it."""
+    tables: list[LedgerLine]
+    rules: list[RuleOutcome]
+    drift: list[Drift]
+    derived: dict[str, int]
+    notes: list[str]
+    upload: NotRequired[dict[str, int]]
+
+
+class RunOutcome(Outcome):
+    run_id: str
+    reports: str
+    steps_reused: list[str]
+    ignored_files: list[str]
+    changes: list[Change]
+
+
+def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
+    manifests = {manifest.step: manifest for manifest in finished_steps(home, batch).values()}
+    kind, editions = kind_of(source, batch), read_editions(home, source.name)
+    history = History(home, batch, editions if kind.is_managed else ())
+    current = shown(editions)
+    outcome = Outcome(
+        source=source.name,
+        batch=batch.name,
+        as_of=batch.as_of,
+        status=current_state(home, batch),
+        why=batch.why,
+        readers_see=any((e.batch, e.steps) == (batch.name, batch.steps) for e in current),
+        hidden_by=_hidden_by(batch, current),
+        tables=[],
+        rules=[],
+        drift=[],
+        derived={name: t.rows for m in manifests.values() for name, t in m.tables.items() if t.role == "derived"},
+        notes=[],
+    )
+    notes = []
+    for table in source.tables:
+        read, judged = (manifests.get(f"{step}.{table.name}") for step in ("read", "judge"))
+        notes += file_notes(read.file) if read else []
+        if not (read and judged):
+            continue
+        facts = judged.judged
+        outcome["tables"].append(facts["ledger"])
+        outcome["rules"] += _rules(table, facts)
+        now = TableFacts(batch.name, read.file, facts)
+        outcome["drift"] += drift_of(now, history.of(table.name), MODES[batch.mode], kind)
+        notes += [sentence for failures in facts["tests"].values() for sentence in failures]
+        if earlier := facts["already_loaded_by"]:
+            notes.append(f"The {table.name} file is already loaded, in batch '{earlier}'.")
+        if kind.by_hand and table is source.tables[0]:
+            outcome["upload"] = _upload_counts(table, facts)
+            notes.append(_what_was_compared(table, read.file["headers"]))
+    if newer := outcome["hidden_by"]:
+        notes.insert(
+            0, f"Readers do not see this batch: batch {newer} has a later as-of date, or came later on the same one."
+        )
+    outcome["notes"] = [note for note in dict.fromkeys(notes) if note not in batch.why]
+    return outcome
+
+
+def _hidden_by(batch: Batch, current: Sequence[Edition]) -> str | None:
+    hidden = batch.state is State.PUBLISHED and all(edition.batch != batch.name for edition in current)
+    return current[0].batch if hidden and current else None
+
+
+def _rules(table: Table, facts: JudgeFacts) -> Iterator[RuleOutcome]:
+    """Declared rules are listed even when quiet; implied ones only when they fire."""
+    pairs: list[tuple[str, str]] = [(rule.id, rule.action) for rule in table.rules]
+    pairs += [(rule, action) for rule, found in facts["rules"].items() for action in found["actions"]]
+    for rule, action in dict.fromkeys(pairs):
+        found = facts["rules"].get(rule)
+        says = [each["message"] for each in found["messages"] if each["action"] == action] if found else []
+        rows = found["actions"].get(action, 0) if found else 0
+        yield RuleOutcome(rule=rule, table=table.name, action=action, rows=rows, says=says)
+
+
+def _upload_counts(table: Table, facts: JudgeFacts) -> dict[str, int]:
+    """Each row is counted once, under its first problem."""
+    line = facts["ledger"]
+    removed = {rule: found["removed"] for rule, found in facts["rules"].items()}
+    duplicates = sum(removed.get(id, 0) for id in {rule.id for rule in table.rules if isinstance(rule, Unique)})
+    withheld, replaced = removed.get(WITHHELD.id, 0), removed.get(REPLACED.id, 0)
+    return {
+        "rows": line["rows_in"],
+        "inserted": line["kept"],
+        "duplicates": duplicates,
+        "invalid": line["quarantined"] - duplicates - withheld - replaced,
+        "withheld": withheld,
+        "replaced": replaced,
+        "already_loaded": line["excluded"],
+    }
+
+
+def _what_was_compared(table: Table, present: Collection[str]) -> str:
+    keys = [rule.columns for rule in table.rules if isinstance(rule, Unique)]
+    usable = [key for key in keys if all(table.column(column).raw_name in present for column in key)]
+    if not usable:
+        why = "the file has none of the unique fields" if keys else "no field is declared unique"
+        return f"No exact de-duplication was possible: {why}."
+    return f"Duplicates were sought by {'; by '.join(' and '.join(key) for key in usable)}."

@@ -1,0 +1,124 @@
+"""Which batches are waiting for a run."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.batches.following import followed_batch, latest_to_follow
+from pipeline.batches.inbox import deliveries_in, has_settled
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.requests import Request, batch_for, owners, requested_batch
+from pipeline.batches.run import recipe_signature
+from pipeline.batches.states import current_state
+from pipeline.batches.timeline import Timeline
+from pipeline.engine.reading.delivery import signature
+from pipeline.engine.steps.build import Runtime
+from pipeline.errors import HealthpipeError
+from pipeline.model.settings import resolve
+from pipeline.model.source import Source
+from pipeline.store.batches import Batch, State, find_batch, list_batches, save_batch
+from pipeline.store.home import Home
+from pipeline.store.locks import locked
+from pipeline.store.published import is_damaged
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """A batch that Dagster has not seen as it is now."""
+
+    batch: Batch
+    key: str
+    """Dagster never runs one key twice, so it differs even when an earlier delivery is put back."""
+    as_it_stands: bool
+    """Nothing was delivered: a decision or another batch changed it."""
+
+
+def register_inbox(home: Home, source: Source) -> list[str]:
+    """Makes a batch of each new delivery that has stopped changing. Returns why any was passed over."""
+    settle = resolve(source, home.settings(), {}).settle_seconds
+    latest = owners(source, list_batches(home, source.name))
+    passed_over = []
+    for name, path, overrides in _inbox(home, source):
+        known = latest.get(home.portable(path))
+        if known and (not kind_of(source, known).is_closed(known) or signature(path) == known.delivery_signature):
+            continue
+        if not has_settled(path, settle):
+            continue
+        try:
+            with locked(home.create(), "naming", source.name):
+                if not known and not kind_of(source).by_hand and find_batch(home, source.name, name):
+                    name = path.name
+                name = batch_for(home, source, name, path, overrides)
+                stored = find_batch(home, source.name, name)
+                if not stored or (not known and not (home.root / stored.path).exists()):
+                    request = Request(name, path, overrides=None if stored else overrides)
+                    save_batch(home, requested_batch(home, source, request))
+        except HealthpipeError as error:
+            passed_over.append(str(error))
+    return passed_over
+
+
+def newly_delivered(home: Home, source: Source) -> Iterator[Unseen]:
+    batches = list_batches(home, source.name)
+    latest = owners(source, batches)
+    for batch in batches:
+        path = home.root / batch.path
+        watched = path.is_relative_to(home.inbox(source.name)) or followed_batch(home, source, path)
+        if watched and _changed(home, source, batch, latest):
+            yield Unseen(batch, f"{batch.name}/{signature(path)}/{batch.last_run}", as_it_stands=False)
+        elif batch.restated_by and batch.state is not State.UNDONE and kind_of(source, batch).is_managed:
+            yield Unseen(batch, f"{batch.name}/{batch.restated_by}", as_it_stands=True)
+
+
+def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
+    """Batches that are new, changed or unfinished, with the reason."""
+    timeline, batches = Timeline.read(Runtime(home, ""), source), list_batches(home, source.name)
+    settled, latest = timeline.with_withdrawals(), owners(source, batches)
+    for batch in batches:
+        state, edition = current_state(home, batch), timeline.shown.get(batch.name)
+        if not kind_of(source, batch).is_managed or state is State.RUNNING:
+            continue
+        if timeline.edition(batch.name) != settled.edition(batch.name):
+            yield batch, "decision unfinished"
+        elif timeline.is_undone(batch.name, batch.path) or _left_behind(home, source, batch):
+            continue
+        elif state in (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED):
+            if batch.steps or (home.root / batch.path).exists():
+                yield batch, state
+        elif _changed(home, source, batch, latest):
+            yield batch, "delivery changed"
+        elif edition and is_damaged(home, edition):
+            yield batch, "files damaged"
+        elif state is State.HELD or edition:
+            try:
+                if recipe_signature(timeline, batch) != batch.recipe_signature:
+                    yield batch, "settings, rules or decisions changed"
+            except HealthpipeError:
+                yield batch, "settings or rules are wrong"  # The run fails, and says how.
+
+
+def _inbox(home: Home, source: Source) -> Iterator[tuple[str, Path, dict[str, str]]]:
+    """Each delivery's name and path, and the settings that its folder stands for."""
+    if (followed := latest_to_follow(home, source)) and resolve(source, home.settings(), {}).follow:
+        yield followed.name, followed, {}
+    variants = source.variants.names(home.root) if source.variants else []
+    for name, path in deliveries_in(home.inbox(source.name)).items():
+        if source.variants and path.is_dir() and name in variants:
+            yield from ((inner, file, {source.variants.setting: name}) for inner, file in deliveries_in(path).items())
+        else:
+            yield name, path, {}
+
+
+def _left_behind(home: Home, source: Source, batch: Batch) -> bool:
+    """Whether it follows a batch that is no longer the newest."""
+    path = home.root / batch.path
+    return bool(followed_batch(home, source, path)) and path != latest_to_follow(home, source)
+
+
+def _changed(home: Home, source: Source, batch: Batch, latest: Mapping[str, Batch]) -> bool:
+    kind, path = kind_of(source, batch), home.root / batch.path
+    if not kind.is_managed or kind.is_closed(batch) or _left_behind(home, source, batch):
+        return False
+    if (batch.steps and latest[batch.path] is not batch) or signature(path) in ("", batch.delivery_signature):
+        return False
+    return has_settled(path, resolve(source, home.settings(), {}).settle_seconds)

@@ -1,0 +1,119 @@
+"""Judges published batches again, until each agrees with the decisions, the declaration and the other batches."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pipeline.batches.building import BatchBuild
+from pipeline.batches.holds import percent
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.origins import Origin, Stored
+from pipeline.batches.terms import Keep, basis_of
+from pipeline.batches.timeline import Timeline
+from pipeline.engine.plan import Plan
+from pipeline.engine.steps.fingerprints import shape
+from pipeline.errors import HealthpipeError, StepError
+from pipeline.model.settings import Settings, configure
+from pipeline.store.batches import Batch, require_batch
+from pipeline.store.holds import Hold
+from pipeline.store.home import Home
+from pipeline.store.published import Edition
+
+# A later batch can change an earlier one, by a row that it replaces or that a released row waits behind.
+MOST_PASSES = 10
+
+
+def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> BatchBuild:
+    """First brings the batches that it is appended to into the declaration's present shape."""
+    basis = basis_of(timeline.home, timeline.source, batch, keep)
+    compared = kind_of(timeline.source, batch).is_managed
+    earlier = timeline.earlier_than(batch.name, batch.scope, basis.settings.mode) if compared else []
+    holds: list[Hold] = []
+    if misfits := _misfits(timeline.home, Plan(basis.source), earlier):
+        timeline = _settled(timeline, [edition.batch for edition in earlier], misfits)
+        holds = [hold for edition in earlier for hold in _losses(edition, timeline, basis.settings)]
+    build = BatchBuild(timeline, batch, origin, keep)
+    build.holds_from_earlier = holds
+    return build
+
+
+def restated(timeline: Timeline) -> Timeline:
+    timeline = timeline.with_withdrawals()
+    for chain in list(timeline.chains.values()):
+        behind, misfits = any(map(timeline.is_behind, chain)), set[str]()
+        if behind or len({edition.shape for edition in chain}) > 1:
+            with suppress(HealthpipeError):  # If the declaration is needed, judging says what is wrong with it.
+                home = timeline.home
+                variant, _ = configure(timeline.source, home.root, home.settings(), chain[-1].overrides)
+                misfits = _misfits(home, Plan(variant), chain)
+        # Batches that are all of an older shape agree with each other, and stay until one of them is judged.
+        if behind or 0 < len(misfits) < len(chain):
+            timeline = _settled(timeline, [edition.batch for edition in chain], misfits)
+    return timeline
+
+
+def judged_again(timeline: Timeline, edition: Edition, origin: Origin | None = None) -> tuple[Edition, list[Hold]]:
+    """With the settings that it was published with. Also returns what no person could let through."""
+    batch = edition.as_batch(require_batch(timeline.home, timeline.source.name, edition.batch))
+    timeline.runtime.say(f"judge batch {batch.name} again")
+    build = BatchBuild(timeline, batch, origin or Stored(), Keep.ALL)
+    again = replace(
+        build.edition,
+        accepted_despite=edition.accepted_despite,
+        withdrawn=edition.withdrawn,
+        # Its share of quarantined rows was let through once, and is not its own doing now.
+        tolerated=[] if edition.accepted_despite else [hold for hold in build.faults() if hold.acceptable],
+    )
+    return again, [hold for hold in build.faults() if not hold.acceptable]
+
+
+def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str]) -> Timeline:
+    broken: dict[str, list[Hold]] = {}
+    for _ in range(MOST_PASSES):
+        before = timeline
+        for name in batches:
+            edition = timeline.edition(name)
+            if edition and ((name in misfits and name not in broken) or timeline.is_behind(edition)):
+                edition, broken[name] = judged_again(timeline, edition)
+                timeline = timeline.with_edition(edition)
+        if timeline is before:
+            break
+    else:
+        raise StepError(f"The batches of {timeline.source.name} keep changing each other; reverse the last release.")
+    for name, hold in ((name, hold) for name, holds in broken.items() for hold in holds):
+        raise StepError(f"Batch '{name}' cannot be judged that way: {hold.sentence}")
+    return timeline
+
+
+def _misfits(home: Home, plan: Plan, editions: Sequence[Edition]) -> set[str]:
+    """The batches whose kept tables are not in the declared shape."""
+    declared = shape(plan)
+
+    def fits(edition: Edition) -> bool:
+        if edition.shape:
+            return edition.shape == declared
+        # Homes written by 0.1 record no shape, so the stored columns and types have to tell.
+        for step in plan.of_kind("judge"):
+            kept, manifest = step.output("kept"), edition.manifest_of(home, step.name)
+            stored = manifest.tables.get(kept.name) if manifest else None
+            if not stored or stored.columns != {field.name: field.type for field in kept.fields}:
+                return False
+        return True
+
+    return {edition.batch for edition in editions if not fits(edition)}
+
+
+def _losses(old: Edition, timeline: Timeline, settings: Settings) -> list[Hold]:
+    kept = {line["table"]: line["kept"] for line in (timeline.edition(old.batch) or old).ledger}
+    holds = []
+    for table, before in (
+        (t, line["kept"]) for t in timeline.source.tables for line in old.ledger if line["table"] == t.name
+    ):
+        lost = before - kept.get(table.name, 0)
+        if lost > min(settings.threshold(table), settings.hold_if_shrunk_by) * before:
+            sentence = (
+                f"The declaration has changed, and by it batch {old.batch} loses {lost:,} of its {before:,} published "
+                f"rows of {table.name} ({percent(lost, before)}). Mend the declaration, or accept this batch."
+            )
+            holds.append(Hold("restated", table.name, sentence))
+    return holds

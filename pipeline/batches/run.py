@@ -1,0 +1,248 @@
+"""One run of one batch, from taking its locks to recording how it stands."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from pipeline.batches.building import BatchBuild
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.modes import MODES
+from pipeline.batches.origins import Origin, Stored, origin_at, still_delivered
+from pipeline.batches.publishing import Publication, publish, timeline_to_change
+from pipeline.batches.requests import Request, owners, requested_batch
+from pipeline.batches.restating import start_build
+from pipeline.batches.states import Failed, Started, advance
+from pipeline.batches.terms import Keep, basis_of
+from pipeline.batches.timeline import Timeline
+from pipeline.engine.drill import Drill
+from pipeline.engine.plan import Plan
+from pipeline.engine.reading.delivery import signature
+from pipeline.engine.steps.build import Runtime, parameters_of
+from pipeline.engine.steps.fingerprints import whole_recipe
+from pipeline.errors import HealthpipeError, Held, StepError, UsageError
+from pipeline.hashing import digest
+from pipeline.model.settings import Settings, resolve
+from pipeline.model.source import Source
+from pipeline.store import warehouse
+from pipeline.store.batches import Batch, RunEntry, State, find_batch, has_raw_tables, list_batches, log_run, save_batch
+from pipeline.store.files import now
+from pipeline.store.holds import Hold
+from pipeline.store.locks import locked
+from pipeline.store.published import Edition, is_damaged
+from pipeline.store.steps import Manifest, clear_drafts
+
+
+class Run:
+    def __init__(self, runtime: Runtime, declared: Source, request: Request, *, in_turn: bool) -> None:
+        """`in_turn`: its mode is cumulative, or was, so the caller holds the source's lock."""
+        self.runtime, self.declared, self.request = runtime, declared, request
+        self.batch = requested_batch(runtime.home, declared, request)
+        self.started_at = now()
+        self.started: BatchBuild | None = None
+        self.publication: Publication | None = None
+        self.error: HealthpipeError | None = None
+        self.notes: list[str] = []
+        self.sink_errors: list[str] = []
+        self._before = find_batch(runtime.home, declared.name, request.batch)
+        self._in_turn = in_turn
+        self._failed_aside = False
+
+    @property
+    def build(self) -> BatchBuild:
+        assert self.started
+        return self.started
+
+    @property
+    def source(self) -> Source:
+        """The batch's variant of the declared source."""
+        return self.started.basis.source if self.started else self.declared
+
+    @property
+    def settings(self) -> Settings:
+        return self.build.settings
+
+    @property
+    def restated(self) -> list[str]:
+        """The other batches that publishing changed."""
+        return [name for name in (self.publication.batches if self.publication else ()) if name != self.batch.name]
+
+    def start(self) -> None:
+        batch, seen = self.batch, self.batch.delivery_signature
+        batch.last_run = self.runtime.run_id
+        stands = self.request.as_it_stands and has_raw_tables(self.runtime.home, batch)
+        if not stands:
+            batch.delivery_signature = signature(self.runtime.home.root / batch.path)
+        timeline = timeline_to_change(self.runtime, self.declared)
+        origin, keep = (Stored(), Keep.ALL) if stands else self._origin(timeline, seen)
+        # On a copy, so that a build which cannot start leaves the record as it was.
+        self.started = start_build(timeline, replace(batch), origin, keep)
+        self.batch = batch = self.started.batch
+        if keep is not Keep.ALL or not self.started.basis.outdated:
+            batch.recipe_signature = recipe_signature(timeline, batch)
+        if keep is Keep.READING and (outdated := self.started.basis.outdated):
+            self.notes.append(
+                f"It keeps the {' and '.join(outdated)} that it was published with; "
+                "`healthpipe run` on its delivery uses today's."
+            )
+        batch.restated_by, batch.pruned = "", False
+        advance(batch, Started())
+        save_batch(self.runtime.home, batch)
+
+    def _origin(self, timeline: Timeline, seen: str) -> tuple[Origin, Keep]:
+        home, batch = self.runtime.home, self.batch
+        path = home.root / batch.path
+        delivered = origin_at(home, self.declared, path)
+        if not batch.steps:
+            return delivered, Keep.NOTHING
+        is_there = path.exists() and not timeline.is_undone(batch.name, batch.path)
+        if self.request.path:
+            return delivered if is_there else Stored(), Keep.NOTHING
+
+        # Nobody has said that what lies there is this batch's, or that today's settings are meant for it.
+        kind, edition = kind_of(self.declared, batch), timeline.edition(batch.name)
+        owner = owners(self.declared, list_batches(home, batch.source)).get(batch.path, batch)
+        is_ours = is_there and not kind.is_closed(batch) and (owner.name == batch.name or not kind.is_real)
+        is_history = bool(edition and edition.files == batch.files and self._in_turn)
+        keep = Keep.READING if is_history else Keep.NOTHING
+        if is_ours and not is_history:
+            return delivered, keep
+        is_intact = has_raw_tables(home, batch) and not batch.pruned and not (edition and is_damaged(home, edition))
+        untouched = batch.delivery_signature == seen and batch.state is not State.FAILED
+        if is_intact and (untouched or not is_ours):
+            return Stored(), keep
+        if still_delivered(home, self.declared, batch):
+            return Stored() if is_intact else delivered, keep
+        return (delivered, Keep.NOTHING) if is_ours else (Stored(), keep)
+
+    @property
+    def drill(self) -> Drill:
+        self.build.drill = self.build.drill or Drill(self.build, 0)
+        return self.build.drill
+
+    def score_drill(self) -> Manifest:
+        if not self.build.kind.is_real:
+            self.batch.steps |= {m.step: m.fingerprint for m in (self.drill.defect_log, self.drill.score)}
+        return self.drill.score
+
+    def publish(self) -> list[Hold]:
+        """Publishes the batch, unless it returns what holds it."""
+        build, batch = self.build, self.batch
+        if not build.kind.is_real:
+            raise UsageError(f"Batch '{batch.name}' is a drill, and a drill is never published.")
+        edition: Edition | None = build.edition
+        if (holds := build.holds()) or build.timeline.is_undone(batch.name, batch.path):
+            edition = None
+        with ExitStack() as stack:
+            if not self._in_turn:
+                stack.enter_context(locked(self.runtime.home, "source", batch.source))
+            self.publication = publish(self.runtime, self.declared, edition)
+        self.publication.note_on(batch)
+        if edition and (published := self.publication.timeline.edition(batch.name)):
+            batch.steps = published.steps
+        return holds
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For work whose failure says nothing about the batch, such as a sink or a drill on it."""
+        try:
+            yield
+        except Exception:
+            self._failed_aside = self.build.kind.is_real
+            raise
+
+    @contextmanager
+    def recording_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._failed_aside or isinstance(error, Held):
+                raise
+            if isinstance(error, OSError):
+                self.error = StepError(f"Cannot write to {self.runtime.home.root}: {error.strerror or error}.")
+                raise self.error from None
+            bug = StepError(f"Run {self.runtime.run_id} hit a bug in healthpipe ({type(error).__name__}).")
+            self.error = error if isinstance(error, HealthpipeError) else bug
+            raise
+
+    def finish(self) -> None:
+        home = self.runtime.home
+        self._settle()
+        log_run(home, run_entry(self.runtime, self.batch, self.started_at, self.started))
+        try:
+            warehouse.rebuild(home)
+        except StepError as error:
+            self.sink_errors.append(str(error))
+            self._settle()
+        save_batch(home, self.batch)
+
+    def _settle(self) -> None:
+        batch, before, notes = self.batch, self._before, [*map(str, filter(None, [self.error])), *self.sink_errors]
+        if not self.started:
+            advance(batch, Failed(" ".join(notes)))
+            return
+        timeline = Timeline.read(self.runtime, self.declared)
+        advance(batch, timeline.standing(batch, self.started.holds(), notes))
+        if self.error and batch.state not in (State.PUBLISHED, State.UNDONE):
+            advance(batch, Failed(" ".join(notes)))
+        elif before and batch.state is State.UNFINISHED and self._was_settled(before):
+            # Making only some tables anew settles nothing, so the batch stays as it was.
+            self.batch = replace(before, last_run=batch.last_run, delivery_signature=batch.delivery_signature)
+
+    def _was_settled(self, before: Batch) -> bool:
+        same_delivery = before.files == self.batch.files and not self.request.path
+        return same_delivery and before.state in (State.PUBLISHED, State.HELD)
+
+
+def run_entry(runtime: Runtime, batch: Batch, started_at: str, build: BatchBuild | None) -> RunEntry:
+    finished, reused = (build.finished, build.reused) if build else ({}, set())
+    return RunEntry(
+        run_id=runtime.run_id,
+        source=batch.source,
+        batch=batch.name,
+        status=batch.state,
+        started_at=started_at,
+        finished_at=now(),
+        steps_run=len(finished) - len(reused),
+        steps_reused=len(reused),
+        row_counts={name: table.rows for manifest in finished.values() for name, table in manifest.tables.items()},
+        why=" ".join(batch.why) or None,
+    )
+
+
+def recipe_signature(timeline: Timeline, batch: Batch) -> str:
+    """Changes whenever today's settings, rules or decisions could make the same delivery end differently."""
+    basis = basis_of(timeline.home, timeline.source, batch, Keep.NOTHING)
+    plan = Plan(basis.source, append=MODES[basis.settings.mode].cumulative)
+    recipe = whole_recipe(plan, basis.settings, parameters_of(basis.settings, batch))
+    bearing = timeline.bearing_on(batch.name, batch.arrived, batch.scope)
+    return digest(recipe, [d.id for d in bearing], [d.id for d in timeline.decisions.in_force if d.batch == batch.name])
+
+
+@contextmanager
+def open_run(
+    runtime: Runtime, source: Source, request: Request, report: Callable[[Run], None] = lambda run: None
+) -> Iterator[Run]:
+    """`report` is called once the run's outcome is recorded, while the batch is still locked."""
+    home = runtime.home.create()
+    with ExitStack() as locks:
+
+        def take(*name: str) -> None:
+            locks.enter_context(locked(home, *name, waiting=lambda: runtime.say("waiting for another run")))
+
+        take("batch", source.name, request.batch)
+        batch = requested_batch(home, source, request)
+        modes = (batch.mode, resolve(source, home.settings(), batch.overrides).mode)
+        if in_turn := any(MODES[mode].cumulative for mode in modes):
+            take("source", source.name)
+        run = Run(runtime, source, request, in_turn=in_turn)
+        clear_drafts(home.batch_folder(source.name, request.batch))
+        try:
+            with run.recording_errors():
+                run.start()
+                yield run
+        except KeyboardInterrupt:
+            run.error = StepError("The run was interrupted; run it again to resume.")
+            raise
+        finally:
+            run.finish()
+            report(run)

@@ -1,0 +1,171 @@
+"""One batch as its latest run left it, opened for reading."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypedDict, cast
+
+from duckdb import DuckDBPyConnection
+
+from pipeline.batches.history import History
+from pipeline.batches.kinds import Kind, kind_of
+from pipeline.batches.modes import MODES, LoadMode
+from pipeline.batches.outcome import Outcome, outcome_of
+from pipeline.engine.database import Row, blaming, connect_in_memory, records, workspace
+from pipeline.engine.judging.spellings import Spelling
+from pipeline.engine.judging.summary import as_corrected
+from pipeline.engine.judging.typed import text_rows, typed_rows
+from pipeline.engine.steps.build import parameters_of
+from pipeline.errors import HealthpipeError, UsageError
+from pipeline.model.facts import FileFacts, JudgeFacts
+from pipeline.model.implied import AMENDED
+from pipeline.model.settings import Settings, configure
+from pipeline.model.source import Source
+from pipeline.model.tables import Table
+from pipeline.sqltext import name, parquet, words_in
+from pipeline.store.audit import Finding
+from pipeline.store.batches import Batch, finished_steps, refuse_if_pruned
+from pipeline.store.files import temporary_beside
+from pipeline.store.home import Home
+from pipeline.store.published import read_editions
+from pipeline.store.steps import Manifest, table_file
+
+
+class Amendment(TypedDict):
+    """A cell that a person corrected."""
+
+    row: int
+    column: str
+    delivered: str
+    corrected: str
+    decision: str
+
+
+@dataclass
+class BatchView:
+    home: Home
+    source: Source
+    settings: Settings
+    batch: Batch
+    db: DuckDBPyConnection
+
+    def __post_init__(self) -> None:
+        steps = finished_steps(self.home, self.batch)
+        self.manifests: dict[str, Manifest] = {manifest.step: manifest for manifest in steps.values()}
+        self.files = {name: table_file(folder, name) for folder, manifest in steps.items() for name in manifest.tables}
+        self._amendments: dict[str, dict[int, dict[str, Amendment]]] = {}
+
+    def beside(self, batch: Batch) -> "BatchView":
+        """Another batch of the same source and variant, on the same connection."""
+        return BatchView(self.home, self.source, self.settings, batch, self.db)
+
+    @property
+    def folder(self) -> Path:
+        return self.home.reports(self.source.name, self.batch.name)
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.source, self.batch)
+
+    @property
+    def mode(self) -> LoadMode:
+        return MODES[self.batch.mode]
+
+    @cached_property
+    def history(self) -> History:
+        return History(
+            self.home, self.batch, read_editions(self.home, self.source.name) if self.kind.is_managed else ()
+        )
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.home, self.source, self.batch)
+
+    def is_judged(self, table: Table) -> bool:
+        return f"judge.{table.name}" in self.manifests
+
+    def judged(self, table: Table) -> JudgeFacts:
+        if not self.is_judged(table):
+            raise UsageError(f"The {table.name} table of batch '{self.batch.name}' has not been judged; run it first.")
+        return self.manifests[f"judge.{table.name}"].judged
+
+    def file(self, table: Table) -> FileFacts:
+        self.judged(table)
+        return self.manifests[f"read.{table.name}"].file
+
+    def findings(self, table: Table, where: str, then: str = "ORDER BY row_number, NOT is_reason") -> list[Finding]:
+        self.judged(table)
+        return cast(list[Finding], self.rows(f"FROM {self.scan('findings', table)} WHERE {where} {then}"))
+
+    def amendments(self, table: Table) -> dict[int, dict[str, Amendment]]:
+        """By row and raw column. Whatever shows a row's cells must show these with them."""
+        if table.name not in self._amendments:
+            found: dict[int, dict[str, Amendment]] = defaultdict(dict)
+            raw_names = {column.name: column.raw_name for column in table.file_columns}
+            for each in self.findings(table, f"rule = '{AMENDED}'") if AMENDED in self.judged(table)["rules"] else ():
+                if (column := str(each["column_name"])) in raw_names:
+                    found[each["row_number"]][raw_names[column]] = Amendment(
+                        row=each["row_number"],
+                        column=column,
+                        delivered=each["value"] or "",
+                        corrected=each["new_value"] or "",
+                        decision=str(each["decision_id"]),
+                    )
+            self._amendments[table.name] = dict(found)
+        return self._amendments[table.name]
+
+    def as_shown(self, table: Table, row: Row) -> Row:
+        """A raw row, in which each corrected cell says so."""
+        amended = self.amendments(table).get(row["_row"], {})
+        return row | {raw: as_corrected(each["corrected"], each["delivered"]) for raw, each in amended.items()}
+
+    def scan(self, role: str, table: Table) -> str | None:
+        """The table's raw, kept, quarantine, findings or other rows, if they were written."""
+        step = self.manifests.get(f"{'read' if role == 'raw' else 'judge'}.{table.name}")
+        found = step.table_in(role) if step else None
+        return parquet(self.files[found]) if found else None
+
+    @cached_property
+    def parameters(self) -> dict[str, object]:
+        return parameters_of(self.settings, self.batch)
+
+    def typed(self, table: Table) -> str:
+        """The well-formed raw rows, typed as the run typed them, with each column's text as `raw.` reads it."""
+        spellings = {column: Spelling(**found) for column, found in self.judged(table)["spellings"].items()}
+        amended: dict[str, dict[int, str]] = defaultdict(dict)
+        for row, cells in self.amendments(table).items():
+            for column in (column for column in table.file_columns if column.raw_name in cells):
+                amended[column.name][row] = cells[column.raw_name]["corrected"]
+        texts = text_rows(table, str(self.scan("raw", table)), self.file(table), amended)
+        return typed_rows(table, texts, spellings, self.parameters)
+
+    def show_tables(self, files: Mapping[str, Sequence[Path]], sql: str) -> None:
+        """Lets a source's own SQL read the tables that it names."""
+        for qualified, paths in files.items():
+            layer, table = qualified.split(".")
+            if {layer, table} <= words_in(sql):
+                self.db.execute(f"CREATE SCHEMA IF NOT EXISTS {name(layer)}")
+                self.db.execute(f"CREATE OR REPLACE VIEW {name(layer)}.{name(table)} AS FROM {parquet(*paths)}")
+
+    def rows(self, query: str) -> list[Row]:
+        return records(self.db, query)
+
+
+@contextmanager
+def viewing(home: Home, source: Source, batch: Batch) -> Iterator[BatchView]:
+    refuse_if_pruned(batch)
+    source, settings = _configured(home, source, batch)
+    with (
+        blaming(f"Reading batch '{batch.name}'"),
+        workspace(connect_in_memory, settings, temporary_beside(home.lake / "spill")) as db,
+    ):
+        yield BatchView(home, source, settings, batch, db)
+
+
+def _configured(home: Home, source: Source, batch: Batch) -> tuple[Source, Settings]:
+    with suppress(HealthpipeError):  # A batch that failed on its settings can still be looked at.
+        return configure(source, home.root, home.settings(), batch.overrides)
+    return source, Settings()

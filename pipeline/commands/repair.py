@@ -1,0 +1,118 @@
+"""Rebuilds what `verify` found damaged, as far as the inputs allow."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from uuid import uuid4
+
+from pipeline.aftermath import reported_run
+from pipeline.batches.changes import Change
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.lost_decisions import forget_lost, lacks_a_decision, restore_decisions
+from pipeline.batches.origins import Origin, Stored, still_delivered
+from pipeline.batches.publishing import publish, timeline_to_change
+from pipeline.batches.requests import Request
+from pipeline.batches.restating import judged_again, start_build
+from pipeline.batches.states import Stands, advance
+from pipeline.batches.terms import Keep
+from pipeline.commands.verification import Fault, is_parquet
+from pipeline.engine.steps.build import Runtime
+from pipeline.errors import HealthpipeError
+from pipeline.model.progress import Say
+from pipeline.sources import find_source
+from pipeline.store import warehouse
+from pipeline.store.batches import Batch, RunEntry, State, batch_file, find_batch, list_batches, save_batch
+from pipeline.store.decisions import read_decisions
+from pipeline.store.home import Home
+from pipeline.store.locks import locked
+from pipeline.store.published import Edition, published_file, read_editions
+from pipeline.store.records import find_record
+
+
+@dataclass
+class Repair:
+    failures: list[str] = field(default_factory=list)
+    """Why anything could not be rebuilt."""
+    changes: list[Change] = field(default_factory=list)
+
+
+def repair_home(home: Home, faults: Sequence[Fault], say: Say, *, forget: bool = False) -> Repair:
+    """With `forget`, it goes on without any decision of which no copy is left."""
+    repair = Repair()
+    for source in dict.fromkeys(fault.source for fault in faults):
+        damaged = {fault.batch for fault in faults if fault.source == source}
+        try:
+            with locked(home, "source", source):
+                _restore_records(home, source)
+                restore_decisions(home, source)
+                if forget:
+                    forget_lost(home, source)
+            read_decisions(home, source)
+            order = [*(e.batch for e in read_editions(home, source)), *(b.name for b in list_batches(home, source))]
+        except HealthpipeError as error:
+            repair.failures.append(str(error))
+            continue
+        if lacks_a_decision(home, source):
+            repair.failures.append(
+                f"No copy is left of a decision about {source}, and nothing of it is rebuilt without that. Restore "
+                "decisions/ from a backup, or add --forget-lost-decisions: batches then stay undone or accepted, and "
+                "rows that a lost decision let in leave."
+            )
+            continue
+        for name in (name for name in dict.fromkeys(order) if name in damaged or None in damaged):
+            try:
+                repair.changes += _rebuild(Runtime(home, str(uuid4()), say=say), source, name)
+            except HealthpipeError as error:
+                repair.failures.append(f"{source} batch {name}: {error}")
+    with suppress(HealthpipeError):
+        warehouse.rebuild(home)
+    return repair
+
+
+def _restore_records(home: Home, source: str) -> None:
+    """A batch's record and the list of what is published can each be made again from the other."""
+    listed = published_file(home, source)
+    if listed.exists() and find_record(listed, list[Edition]) is None:
+        listed.rename(listed.with_suffix(".damaged"))
+    for path in (home.lake / source).glob("batches/*/runs/[!.]*"):
+        if not find_record(path, RunEntry):
+            path.unlink()
+    for path in (path for path in (home.lake / source).glob("changes/[!.]*") if not is_parquet(path)):
+        path.rename(path.with_name(f".{path.name}.damaged"))
+    editions = {edition.batch: edition for edition in read_editions(home, source)}
+    for name in {*editions, *(path.parent.name for path in (home.lake / source).glob("batches/*/batch.json"))}:
+        if find_record(record := batch_file(home, source, name), Batch):
+            continue
+        if not (edition := editions.get(name)):
+            record.rename(record.with_suffix(".damaged"))
+            continue
+        batch = edition.as_batch(
+            Batch(source, name, edition.path, edition.as_of, edition.arrived, pruned=edition.pruned)
+        )
+        holds = edition.accepted_despite if edition.withdrawn else ()
+        advance(batch, Stands(published=True, holds=holds, undone=edition.withdrawn and not holds))
+        save_batch(home, batch)
+
+
+def _rebuild(runtime: Runtime, source_name: str, name: str) -> list[Change]:
+    """From the stored raw tables, and from the delivery only if that is still what was read."""
+    home, source, changes = runtime.home, find_source(runtime.home, source_name), []
+
+    def origin_of(batch: Batch) -> Origin:
+        return still_delivered(home, source, batch) or Stored()
+
+    with locked(home, "batch", source.name, name), locked(home, "source", source.name):
+        timeline, record = timeline_to_change(runtime, source), find_batch(home, source.name, name)
+        if not record or record.pruned or not record.steps or not kind_of(source, record).can_be_rebuilt:
+            return []
+        if edition := timeline.edition(name):
+            again, broken = judged_again(timeline, edition, origin_of(edition.as_batch(record)))
+            changes = [] if broken else publish(runtime, source, again).changes
+        if not edition or edition.steps != record.steps:
+            rebuilt = replace(record)
+            start_build(timeline, rebuilt, origin_of(record), Keep.ALL).ensure_all()
+            save_batch(home, rebuilt if kind_of(source, record).is_real else record)
+    if not edition and record.state is State.PUBLISHED:
+        with reported_run(runtime, source, Request(name, as_it_stands=True)) as run:
+            run.publish()
+    return changes

@@ -1,0 +1,67 @@
+"""A row that readers see leaves only when the decision is about that row, or about a whole batch."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pipeline.batches.changes import compare
+from pipeline.batches.restating import judged_again
+from pipeline.batches.timeline import Timeline
+from pipeline.deciding.outlook import findings_in
+from pipeline.errors import HealthpipeError, UsageError
+from pipeline.model.rules import References
+
+Rows = dict[tuple[str, str], set[int]]
+"""By batch and table."""
+
+
+def protect_bystanders(before: Timeline, after: Timeline, batch: str) -> None:
+    """`batch` is the one that the decisions are about."""
+    if not (leaving := _leaving(before, after)):
+        return
+    old, own = before.shown.get(batch), after.shown.get(batch)
+    given = [decision for decision in after.decisions.in_force if decision not in before.decisions.in_force]
+    about_the_batch = (old and old.files) != (own and own.files) or any(d.kind in ("accept", "undo") for d in given)
+    if about_the_batch:
+        leaving = {place: rows for place, rows in leaving.items() if place[0] != batch}
+    _refuse_if_they_would_leave_anyway(before, leaving)
+    # What follows from a batch that comes or goes is part of that, and a reversal brings back what was there.
+    if about_the_batch or not given:
+        return
+    for batch_name, table, row, reason in _strangers(after, leaving, {decision.id for decision in given}):
+        raise UsageError(
+            f"That would take row {row} of {table} in batch '{batch_name}' away from readers ({reason}), "
+            "and the decision is not about that row."
+        )
+
+
+def _leaving(before: Timeline, after: Timeline) -> Rows:
+    moved = compare(after.runtime, after.source, before.editions, after.editions).moved
+    return {(m.batch, m.table): set(m.rows.to_pylist()) for m in moved if m.what == "left" and m.rows is not None}
+
+
+def _refuse_if_they_would_leave_anyway(before: Timeline, leaving: Rows) -> None:
+    """The declaration or healthpipe has changed since. Applying that is for a run, and not for a decision."""
+    for edition in (edition for name, edition in before.shown.items() if any(name == batch for batch, _ in leaving)):
+        anyway: Rows = {}
+        with suppress(HealthpipeError):
+            anyway = _leaving(before, before.with_edition(judged_again(before, edition)[0]))
+        for (batch, table), rows in anyway.items():
+            if lost := len(rows & leaving.get((batch, table), set())):
+                raise UsageError(
+                    f"The rules have changed since batch '{batch}' was published, and by today's it loses {lost:,} "
+                    f"{'row' if lost == 1 else 'rows'} of {table}, whatever is decided. Run that batch again first "
+                    f"(healthpipe run {before.source.name} {before.home.root / edition.path} --batch {batch}), "
+                    "or put the rules back."
+                )
+
+
+def _strangers(after: Timeline, leaving: Rows, decided: set[str]) -> Iterator[tuple[str, str, int, str]]:
+    """Rows that refer to a row which is taken out go with it."""
+    findings = {(b, t): findings_in(after.home, after.edition(b), t, rows) for (b, t), rows in leaving.items()}
+    subjects = {(*at, f["row_number"]) for at, found in findings.items() for f in found if f["decision_id"] in decided}
+    references = {(t.name, rule.id) for t in after.source.tables for rule in t.rules if isinstance(rule, References)}
+    for (batch, table), found in findings.items():
+        for reason in (finding for finding in found if finding["is_reason"]):
+            follows = bool(subjects) and (table, reason["rule"]) in references
+            if (batch, table, reason["row_number"]) not in subjects and not follows:
+                yield batch, table, reason["row_number"], reason["message"]

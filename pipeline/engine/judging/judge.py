@@ -1,0 +1,276 @@
+"""Applies a table's rules to its raw rows, and writes each row to the one place where it belongs."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from types import UnionType
+
+import pyarrow as pa
+
+from pipeline.engine.database import blaming, write_parquet
+from pipeline.engine.judging.duplicates import (
+    copies_to_review,
+    overtaken_findings,
+    record_key,
+    same_person_pairs,
+    unique_findings,
+)
+from pipeline.engine.judging.look_alikes import look_alike_pairs
+from pipeline.engine.judging.references import reference_findings
+from pipeline.engine.judging.reviews import open_reviews, reviews_query
+from pipeline.engine.judging.row_rules import column_of, row_findings, with_row_rules
+from pipeline.engine.judging.rulings import Rulings
+from pipeline.engine.judging.spellings import find_spellings
+from pipeline.engine.judging.typed import delivered_as, text_rows, typed_rows
+from pipeline.engine.parquet_files import stream_to_parquet
+from pipeline.engine.plan import Role, computed_keys, removed_at
+from pipeline.engine.task import Task
+from pipeline.errors import StepError
+from pipeline.model.columns import Date
+from pipeline.model.facts import FileFacts
+from pipeline.model.implied import ALREADY_LOADED, MALFORMED, REPLACED, WITHHELD, ParentRemoved, amended
+from pipeline.model.rules import Correct, LookAlike, References, Review, RowRule, SamePerson, Unique
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal, name, names, parquet
+
+WORKING_TABLES = """
+    CREATE TABLE found (
+        _row BIGINT, rule INTEGER, value VARCHAR, new_value VARCHAR, other_batch VARCHAR, other_row BIGINT,
+        topic VARCHAR, decision VARCHAR, overruled BOOLEAN DEFAULT false
+    );
+    CREATE TABLE pairs (
+        _row BIGINT, rule INTEGER, record_key VARCHAR, other_key VARCHAR, other_batch VARCHAR,
+        other_row BIGINT, agrees VARCHAR, differs VARCHAR, confidence DOUBLE, topic VARCHAR
+    );
+    CREATE VIEW removed AS
+        SELECT _row, min(rule) AS rule, arg_min(action, rule) AS action
+        FROM found JOIN rules USING (rule) WHERE action IN ('quarantine', 'exclude') AND NOT overruled GROUP BY _row;
+"""
+NOT_EXCLUDED = "judged ANTI JOIN (FROM removed WHERE action = 'exclude') USING (_row)"
+
+
+class Judge:
+    def __init__(self, task: Task, table: Table, file: FileFacts) -> None:
+        """`file` is what the reader noted about the table's file."""
+        self.task = task
+        self.table = table
+        self.rules = table.all_rules(append=task.plan.append)
+        self.raw = parquet(task.inputs[task.plan.raw_name(table)])
+        self.file = file
+        self.empty_cells: Mapping[str, int] = {}
+        for consulted in table.consults:
+            task.show(consulted, task.with_earlier(consulted))
+        self.rulings = Rulings(task, table, self.raw, file["headers"])
+        texts = text_rows(table, self.raw, file, self.rulings.new_texts())
+        self.spellings = spellings = find_spellings(
+            task.connection,
+            texts,
+            table,
+            task.settings,
+            file,
+            self.rulings.amendments(),
+            task.around.spellings.get(table.name),
+        )
+        self.typed = typed_rows(table, texts, spellings, task.parameters)
+        # Typing is repeated by each query over the rows, which is cheaper than a copy unless dates need parsing.
+        if any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items()):
+            with blaming(f"A column of {table.name}"):
+                task.connection.execute(f"CREATE TABLE typed AS FROM {self.typed}")
+            self.typed = "typed"
+
+    def find(self, already_loaded_by: str | None) -> None:
+        """Fills the tables `found` and `pairs`."""
+        self._describe_rules()
+        self.task.connection.execute(WORKING_TABLES)
+        self._find_in_rows()
+        if already_loaded_by:
+            self._note(
+                f"SELECT _row, {self.rules.index(ALREADY_LOADED)} AS rule, "
+                f"{literal(already_loaded_by)} AS other_batch FROM {self.raw}"
+            )
+        self._note(f"""
+            SELECT _row, {self.rules.index(MALFORMED)} AS rule FROM {self.raw}
+            ANTI JOIN (FROM ruled WHERE does = 'amend') USING (_row) WHERE _line IS NOT NULL
+        """)
+        self._find_across_rows(References | ParentRemoved)
+        if self.rulings.all:
+            self._apply_rulings()
+        self._find_across_rows(Unique)
+        # After uniqueness, so that a replaced row goes on holding back its copies.
+        if replaced := {each.row: each for each in self.task.around.replaced}:
+            batches = literal({row: each.by_batch for row, each in replaced.items()})
+            rows = literal({row: each.by_row for row, each in replaced.items()})
+            self._note(f"""
+                SELECT _row, {self.rules.index(REPLACED)} AS rule, {batches}[_row] AS other_batch,
+                       {rows}[_row] AS other_row
+                FROM unnest({literal(list(replaced))}) AS replaced(_row)
+            """)
+        self._find_across_rows(SamePerson | LookAlike | Review)
+        if any(rule.opens_reviews for rule in self.rules):
+            open_reviews(self.task, self.table, accepted=self.rulings.accepted)
+        # An excluded row is not data, and a correction or review is of no use to a row that is not kept.
+        self.task.connection.execute("""
+            DELETE FROM found USING removed, rules
+            WHERE found._row = removed._row AND found.rule = rules.rule AND decision IS NULL
+              AND (rules.action IN ('correct', 'review') OR removed.action = 'exclude' AND rules.action <> 'exclude')
+        """)
+
+    def write(self) -> None:
+        queries: dict[str, Callable[[], str]] = {
+            "text": self._as_text,
+            "typed": self._as_typed,
+            "kept": self._kept,
+            "quarantine": lambda: self._removed("quarantine"),
+            "excluded": lambda: self._removed("excluded"),
+            "findings": self._findings,
+            "reviews": lambda: reviews_query(self._whose()),
+        }
+        for output in self.task.step.outputs:
+            query, target = queries[output.role](), self.task.target(output.role)
+            if output.role == "kept":
+                self.empty_cells = stream_to_parquet(
+                    self.task.connection, query, target, self.file.get("row_bytes", 100)
+                )
+            else:
+                write_parquet(self.task.connection, query, target)
+
+    def _describe_rules(self) -> None:
+        text = dict.fromkeys(("id", "action", "stage", "column_name", "message", "rule_part"), pa.string())
+        described = [
+            {
+                "rule": position,
+                "id": rule.id,
+                "action": rule.action,
+                "stage": rule.stage or self.table.stage or self.task.plan.source.kept_layer,
+                "column_name": column_of(self.table, rule),
+                "message": rule.sentence,
+                "rule_part": rule.part,
+            }
+            for position, rule in enumerate(self.rules)
+        ]
+        self.task.connection.register("rules", pa.Table.from_pylist(described, pa.schema({"rule": pa.int32()} | text)))
+
+    def _note(self, findings: str) -> None:
+        self.task.connection.execute(f"INSERT INTO found BY NAME {findings}")
+
+    def _find_in_rows(self) -> None:
+        try:
+            self._apply_row_rules(len(self.rules), f"The rules on {self.table.name}")
+        except StepError:
+            # One scan judged them all, so add them one at a time to name the culprit.
+            self._apply_row_rules(0, f"A computed column of {self.table.name}")
+            for position, rule in enumerate(self.rules):
+                if isinstance(rule, RowRule):
+                    self._apply_row_rules(position + 1, f"Rule {rule.id} on {self.table.name}")
+            raise
+
+    def _apply_row_rules(self, count: int, what: str) -> None:
+        rules = self.rules[:count]
+        with blaming(what):
+            rows = with_row_rules(self.typed, self.table, rules, self.task.parameters, self.rulings.rejected())
+            self.task.connection.execute(f"CREATE OR REPLACE VIEW flagged AS FROM {rows}")
+            # DuckDB would run a rule's subquery in every later scan, needed or not.
+            corrections = [rule for rule in rules if isinstance(rule, Correct)]
+            rows = with_row_rules(self.typed, self.table, corrections, self.task.parameters, self.rulings.rejected())
+            self.task.connection.execute(f"CREATE OR REPLACE VIEW judged AS FROM {rows}")
+            if findings := row_findings(self.table, rules, self.task.parameters):
+                self._note(findings)
+
+    def _apply_rulings(self) -> None:
+        """A rule that a person overruled leaves a warning, which names the decision."""
+        self.task.connection.execute("""
+            UPDATE found SET overruled = true, decision = ruled.decision, new_value = NULL FROM ruled, rules
+            WHERE found._row = ruled._row AND found.rule = rules.rule AND rules.id = ruled.rule_id
+              AND (does = 'waive' AND action IN ('quarantine', 'exclude') OR does = 'reject' AND action = 'correct')
+        """)
+        withheld = self.rules.index(WITHHELD)
+        self._note(f"SELECT DISTINCT ON (_row) _row, {withheld} AS rule, decision FROM ruled WHERE does = 'withhold'")
+        amendments = self.rulings.amendments()
+        for column in self.table.file_columns:
+            if rows := amendments.get(column.name):
+                new = literal({row: ruling.effect.values[column.name] for row, ruling in rows.items()})
+                decisions = literal({row: ruling.decision for row, ruling in rows.items()})
+                self._note(f"""
+                    SELECT _row, {self.rules.index(amended(column.name))} AS rule, {decisions}[_row] AS decision,
+                           {delivered_as(column, self.file)} AS value, nullif({new}[_row], '') AS new_value
+                    FROM {self.raw} WHERE _row IN {literal(list(rows))}
+                """)
+
+    def _find_across_rows(self, kind: type | UnionType) -> None:
+        for position, rule in enumerate(self.rules):
+            if isinstance(rule, kind):
+                with blaming(f"Rule {rule.id} on {self.table.name}"):
+                    self._find_with(position)
+
+    def _find_with(self, position: int) -> None:
+        task, table, pairs = self.task, self.table, None
+        match rule := self.rules[position]:
+            case References() | ParentRemoved():
+                self._note(reference_findings(task, table, rule, position))
+            case Unique():
+                self._note(unique_findings(task, table, rule, position, self.rulings.latecomers(rule)))
+                if task.around.releases:
+                    self._note(overtaken_findings(task, table, rule, position))
+                pairs = copies_to_review(table, rule, position) if rule.review else None
+            case SamePerson():
+                pairs = same_person_pairs(task, table, rule, position)
+            case LookAlike() if task.settings.look_alikes:
+                pairs = look_alike_pairs(task, table, rule, position)
+            case Review():
+                pairs = f"""SELECT _row, {position} AS rule, {record_key(table)} AS record_key
+                            FROM flagged ANTI JOIN removed USING (_row) WHERE _hit_{position}"""
+        if pairs:
+            task.connection.execute(f"INSERT INTO pairs BY NAME {pairs}")
+
+    def _as_text(self) -> str:
+        keys = ", ".join(["_row", *(f"{name(c)}::VARCHAR AS {name(c)}" for c in computed_keys(self.table))])
+        return f"FROM {self.raw} JOIN (SELECT {keys} FROM {NOT_EXCLUDED}) USING (_row) ORDER BY _row"
+
+    def _as_typed(self) -> str:
+        return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"
+
+    def _kept(self) -> str:
+        columns = names(field.name for field in self.task.step.output("kept").fields)
+        return f"SELECT {columns} FROM judged ANTI JOIN removed USING (_row)"
+
+    def _removed(self, role: Role) -> str:
+        batch = literal(self.task.batch)
+        amended: dict[int, dict[str, str]] = defaultdict(dict)
+        for column, texts in self.rulings.new_texts().items():
+            for row, text in texts.items():
+                amended[row][self.table.column(column).raw_name] = text
+        as_json = literal({row: json.dumps(cells, ensure_ascii=False) for row, cells in amended.items()})
+        return f"""
+            SELECT delivered.*, rules.id AS _rule,
+                   rules.message || CASE
+                       WHEN found.other_batch = {batch} THEN ' (see row ' || found.other_row || ')'
+                       WHEN found.other_batch IS NOT NULL
+                           THEN concat(' (see batch ', found.other_batch, ', row ' || found.other_row, ')')
+                       ELSE ''
+                   END AS _reason, {f"{as_json}[delivered._row]" if amended else "NULL::VARCHAR"} AS _amended,
+                   rules.stage AS _stage, {literal(self.task.run_id)} AS _run_id,
+                   {literal(self.task.started_at)} AS {name(removed_at(role))}
+            FROM removed JOIN found USING (_row, rule) JOIN rules USING (rule)
+            JOIN {self.raw} delivered USING (_row)
+            WHERE removed.action = {literal("exclude" if role == "excluded" else role)}
+            ORDER BY delivered._row
+        """
+
+    def _whose(self) -> str:
+        source, batch, table = map(literal, (self.task.plan.source.name, self.task.batch, self.table.name))
+        return f"{source} AS source, {batch} AS batch, {table} AS table_name"
+
+    def _findings(self) -> str:
+        return f"""
+            SELECT {self._whose()}, _file AS file, _row AS row_number, record_key, rules.id AS rule,
+                   if(overruled, 'warn', rules.action) AS action, stage,
+                   found.rule IS NOT DISTINCT FROM removed.rule AS is_reason,
+                   column_name, value, new_value, message, other_batch, other_row, decision AS decision_id, rule_part
+            FROM found JOIN rules USING (rule) LEFT JOIN removed USING (_row)
+            JOIN (SELECT _row, _file FROM {self.raw}) USING (_row)
+            LEFT JOIN (
+                SELECT _row, {record_key(self.table, delivered=True)} AS record_key
+                FROM judged SEMI JOIN found USING (_row)
+            ) USING (_row)
+            ORDER BY _row, found.rule
+        """

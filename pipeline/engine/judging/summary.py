@@ -1,0 +1,81 @@
+"""What each rule found in a table, with samples that are safe to show outside the lake."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from pipeline.engine.task import Task
+from pipeline.model.columns import Column
+from pipeline.model.facts import RuleFacts, SampleRow
+from pipeline.model.rules import Rule
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal, names, parquet
+
+SAMPLE_ROWS = 10
+SAMPLE_COLUMNS = 8
+LONGEST_VALUE = 80
+MASK = "•••"
+Amended = Mapping[str, Mapping[int, str]]
+
+
+def summarise(task: Task, table: Table, present: Collection[str], amended: Amended) -> dict[str, RuleFacts]:
+    """By rule id, for the rules that fired. `amended` holds the text that people gave, by column and row."""
+    findings = parquet(task.target("findings"))
+    counts = task.connection.execute(
+        f"""SELECT rule, action, message, count(DISTINCT row_number) AS rows, count(*) FILTER (is_reason),
+                   list(DISTINCT rule_part ORDER BY rule_part)
+            FROM {findings} GROUP BY GROUPING SETS ((rule), (rule, action), (rule, action, message))
+            ORDER BY rule, action IS NOT NULL, rows DESC, action, message"""
+    ).fetchall()
+    summary: dict[str, RuleFacts] = {}
+    for rule, action, message, rows, removed, parts in counts:
+        if action is None:
+            samples = _samples(task, table, table.parts_of(rule, parts), present, amended)
+            summary[rule] = RuleFacts(rows=rows, removed=removed, actions={}, messages=[], samples=samples, parts=parts)
+        elif message is None:
+            summary[rule]["actions"][action] = rows
+        else:
+            summary[rule]["messages"].append({"message": message, "action": action, "rows": rows})
+    return summary
+
+
+def as_corrected(new: str, delivered: str) -> str:
+    """A cell that a person corrected, wherever it is shown as text."""
+    return f"{new or 'empty'} (corrected from {delivered or 'empty'})"
+
+
+def _samples(
+    task: Task, table: Table, parts: Sequence[Rule], present: Collection[str], amended: Amended
+) -> list[SampleRow]:
+    """Only the key and the columns that the rule reads: any other could be free text about a person."""
+    involved = set(table.key).union(*(rule.reads() for rule in parts))
+    masked = {column.raw_name for column in table.file_columns if column.identifying}
+    columns = {c.raw_name: c for c in table.file_columns if c.name in involved and c.raw_name in present}
+    shown = list(columns.values())[:SAMPLE_COLUMNS]
+    rows = task.connection.execute(
+        f"""WITH first AS MATERIALIZED (
+                SELECT DISTINCT ON (row_number) row_number AS _row, action AS _action,
+                       other_batch AS _other_batch, other_row AS _other_row
+                FROM {parquet(task.target("findings"))} WHERE rule = {literal(parts[0].id)}
+                ORDER BY row_number, is_reason DESC, action LIMIT {SAMPLE_ROWS}
+            )
+            SELECT _file, _row, _action, _other_batch, _other_row, [{names(column.raw_name for column in shown)}]
+            FROM first JOIN {parquet(task.inputs[task.plan.raw_name(table)])} USING (_row) ORDER BY _row"""
+    ).fetchall()
+
+    def cell(column: Column, row: int, delivered: str | None) -> str:
+        def safe(text: str | None) -> str:
+            return MASK if text and column.raw_name in masked else (text or "")[:LONGEST_VALUE]
+
+        new = amended.get(column.name, {}).get(row)
+        return safe(delivered) if new is None else as_corrected(safe(new), safe(delivered))
+
+    return [
+        SampleRow(
+            file=file,
+            row=row,
+            action=action,
+            other_batch=other_batch,
+            other_row=other_row,
+            cells={c.header or c.name: cell(c, row, text) for c, text in zip(shown, texts, strict=True)},
+        )
+        for file, row, action, other_batch, other_row, texts in rows
+    ]

@@ -1,0 +1,94 @@
+"""SQL that turns raw text into a table's typed columns."""
+
+from collections.abc import Mapping
+
+from pipeline.engine.judging.spellings import Spelling
+from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Text, Timestamp
+from pipeline.model.facts import FileFacts
+from pipeline.model.tables import Table
+from pipeline.sqltext import BLANKS, fill, literal, name, raw_name
+
+NOT_A_VALUE = ("NA", "N/A", "NULL", "#N/A", "na", "n/a", "null", "Null", "N/a", "Na")
+
+
+def text_rows(table: Table, scan: str, file: FileFacts, amended: Mapping[str, Mapping[int, str]] | None = None) -> str:
+    """The well-formed rows, with each column's text trimmed, and null where it means "no value".
+
+    `amended` holds the text that people gave in place of the delivered, by column and row.
+    """
+    amended = amended or {}
+    texts = []
+    for column in table.file_columns:
+        text = delivered_as(column, file)
+        if given := amended.get(column.name):
+            text = f"CASE WHEN _row IN {literal(list(given))} THEN nullif({literal(given)}[_row], '') ELSE {text} END"
+        texts.append(f"{text} AS {raw_name(column.name)}")
+    mended = sorted({row for rows in amended.values() for row in rows})
+    whole = "_line IS NULL" + (f" OR _row IN {literal(mended)}" if mended else "")
+    return f"(SELECT _batch, _file, _row, {', '.join(texts)} FROM {scan} WHERE {whole})"
+
+
+def with_raw_extras(table: Table, scan: str, file: FileFacts, parameters: Mapping[str, object]) -> str:
+    """The raw rows, followed by the computed columns that the raw layer is to have."""
+    texts = ", ".join(f"{delivered_as(column, file)} AS {raw_name(column.name)}" for column in table.file_columns)
+    extras = (f"({fill(c.sql, parameters)})::VARCHAR AS {name(c.name)}" for c in table.columns if c.sql and c.in_raw)
+    delivered = "COLUMNS(lambda c: NOT starts_with(c, '_raw_'))"
+    return f"SELECT {delivered}, {', '.join(extras)} FROM (SELECT *, {texts} FROM {scan})"
+
+
+def typed_rows(table: Table, texts: str, spellings: Mapping[str, Spelling], parameters: Mapping[str, object]) -> str:
+    def value(column: Column) -> str:
+        if column.parse:
+            return f"CAST(({fill(column.parse, parameters)}) AS {column.sql_type})"
+        return _parse(column, raw_name(column.name), spellings.get(column.name, Spelling()))
+
+    parsed = [f"{value(column)} AS {name(column.name)}" for column in table.file_columns]
+    parsed += [f"NULL::VARCHAR AS {name(column + '_original')}" for column in table.corrected_columns]
+    rows = f"(SELECT *, {', '.join(parsed)}, NULL::VARCHAR AS _corrected_by FROM {texts})"
+    computed = [
+        f"CAST(({fill(column.sql, parameters)}) AS {column.sql_type}) AS {name(column.name)}"
+        for column in table.columns
+        if column.sql
+    ]
+    if not computed:
+        return rows
+    # A computed column has no text as delivered, so its value stands in.
+    texts_too = [f"{name(c.name)}::VARCHAR AS {raw_name(c.name)}" for c in table.columns if c.sql]
+    return f"(SELECT *, {', '.join(texts_too)} FROM (SELECT *, {', '.join(computed)} FROM {rows}))"
+
+
+def delivered_as(column: Column, file: FileFacts) -> str:
+    if column.raw_name not in file["headers"]:
+        return "NULL::VARCHAR"
+    text = name(column.raw_name)
+    if column.raw_name in file.get("padded_columns", ()):
+        text = f"nullif(trim({text}, {BLANKS}), '')"
+    if column.raw_name in file.get("decomposed_columns", ()):
+        text = f"nfc_normalize({text})"
+    missing = [*column.missing, *(() if isinstance(column, Text) else NOT_A_VALUE)]
+    if not missing:
+        return text
+    # The length test spares nearly every value the comparisons.
+    is_missing = f"strlen({text}) <= {max(len(word.encode()) for word in missing)} AND {text} IN {literal(missing)}"
+    return f"CASE WHEN {is_missing} THEN NULL ELSE {text} END"
+
+
+def _parse(column: Column, text: str, spelling: Spelling) -> str:
+    if isinstance(column, Text):
+        if column.values:
+            return f"{literal(column.spellings)}[lower({text})]"
+        value = f"upper({text})" if column.upper else text
+        return f"CASE WHEN hp_lost_digits({text}) THEN NULL ELSE {value} END" if isinstance(column, Code) else value
+    if isinstance(column, Boolean):
+        return f"hp_boolean({text})"
+    if isinstance(column, Date):
+        if spelling.compact:
+            return f"CAST(hp_date_of_number(try_cast({text} AS INTEGER)) AS {column.sql_type})"
+        if spelling.plain:
+            return f"CAST(try_cast({text} AS TIMESTAMP) AS {column.sql_type})"
+        macro = "hp_timestamp" if isinstance(column, Timestamp) else "hp_date"
+        return f"{macro}({text}, {literal(spelling.month_first)}, {literal(column.century)}::INTEGER)"
+    if spelling.compact:
+        return f"try_cast({text} AS BIGINT)"
+    number = text if spelling.plain else f"hp_number_text({text}, {literal(spelling.decimal_marks)})"
+    return f"hp_whole({number})" if isinstance(column, Integer) else f"hp_finite(try_cast({number} AS DOUBLE))"

@@ -1,0 +1,1 @@
+"""Makes, checks and reuses the steps of one batch."""

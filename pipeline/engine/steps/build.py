@@ -1,0 +1,221 @@
+"""Makes one batch's tables, step by step, reusing every step that is already stored."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cached_property, partial
+from pathlib import Path
+
+from pipeline.engine.database import Connect, blaming, connect_in_memory, one_row, workspace
+from pipeline.engine.plan import Output, Plan, Step
+from pipeline.engine.steps import contracts, work
+from pipeline.engine.steps.derive import derive
+from pipeline.engine.steps.fingerprints import engine_code, recipe
+from pipeline.engine.steps.raw_tables import RawTables
+from pipeline.engine.surroundings import Surroundings
+from pipeline.engine.task import Task
+from pipeline.hashing import digest
+from pipeline.model.facts import Facts
+from pipeline.model.progress import Say
+from pipeline.model.settings import Settings
+from pipeline.model.tables import Derived
+from pipeline.sqltext import parquet
+from pipeline.store import steps as stored
+from pipeline.store.batches import Batch
+from pipeline.store.files import now, temporary_beside
+from pipeline.store.home import Home
+from pipeline.store.published import table_files
+from pipeline.store.steps import Manifest, StoredTable
+
+STEPS_AT_ONCE = 2
+Work = Callable[[Task], tuple[Facts, list[str]]]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What the caller supplies: Dagster's run id and DuckDB resource, and somewhere to report progress."""
+
+    home: Home
+    run_id: str
+    connect: Connect = connect_in_memory
+    say: Say = lambda message: None
+    scratch: Home | None = None
+    """Where new steps go, for work that must leave the home as it is."""
+
+
+def parameters_of(settings: Settings, batch: Batch) -> dict[str, object]:
+    return settings.parameters | {"as_of": date.fromisoformat(batch.as_of)}
+
+
+class Build:
+    def __init__(
+        self,
+        runtime: Runtime,
+        plan: Plan,
+        settings: Settings,
+        batch: Batch,
+        raw: RawTables,
+        around: Surroundings | None = None,
+    ) -> None:
+        self.runtime = runtime
+        self.plan = plan
+        self.source = plan.source
+        self.settings = settings
+        self.batch = batch
+        self.raw = raw
+        self.around = around or Surroundings()
+        self.parameters = parameters_of(settings, batch)
+        self.finished: dict[str, Manifest] = {}
+        self._found_in: dict[str, Path] = {}
+        self._step_locks = {name: threading.Lock() for name in plan.steps}
+        self._root = runtime.home.batch_folder(self.source.name, batch.name)
+        self._new_root = (runtime.scratch or runtime.home).batch_folder(self.source.name, batch.name)
+        self._at_once = min(STEPS_AT_ONCE, settings.threads or STEPS_AT_ONCE)
+
+    @property
+    def reused(self) -> set[str]:
+        return set(self._found_in)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name, step in self.plan.steps.items():
+            own = digest(engine_code(), recipe(step, self.settings, self.parameters), self.batch.generation)
+            if step.kind == "read":
+                found[name] = self.raw.fingerprint(step.subject.name, own)
+            else:
+                around = self._around(step)
+                decided = [decision.id for decision in around.decisions]
+                upstream = [found[need.name] for need in self.plan.needs(step)]
+                found[name] = digest(
+                    own, upstream, self._earlier_content(step), decided, around.sequel, around.spellings
+                )
+        return found
+
+    def _earlier_content(self, step: Step) -> list[object]:
+        """By content, so that judging an earlier batch again to the same effect redoes nothing here."""
+        earlier = self.around.earlier
+        tables = step.reads if step.kind == "derive" else [step.output("kept").name, *step.reads[1:]]
+        delivered = [edition.files.get(step.subject.name) for edition in earlier]
+        return [*delivered, *(edition.hashes.get(table) for edition in earlier for table in tables)]
+
+    def _around(self, step: Step) -> Surroundings:
+        return self.around.of_table(step.subject.name) if step.kind == "judge" else Surroundings(self.around.earlier)
+
+    def folder(self, step: Step, fingerprint: str | None = None) -> Path:
+        new = stored.step_folder(self._new_root, step.name, fingerprint or self.fingerprints[step.name])
+        return self._found_in.get(step.name, new)
+
+    def path(self, table: str) -> Path:
+        return stored.table_file(self.folder(self.plan.writer[table]), table)
+
+    def ensure(self, step: Step) -> Manifest:
+        """Makes the step, and whatever it needs, unless that is stored and intact."""
+        with self._step_locks[step.name]:
+            if step.name not in self.finished:
+                self.finished[step.name] = self._reusable(step) or self._made(step)
+        return self.finished[step.name]
+
+    def ensure_all(self) -> dict[Path, Manifest]:
+        manifests = [self.ensure(step) for step in self.plan.steps.values()]
+        return {self.folder(self.plan.steps[manifest.step]): manifest for manifest in manifests}
+
+    def known(self, step: Step) -> Manifest | None:
+        """What this or any earlier run found in the step. Nothing is made."""
+        return self.finished.get(step.name) or stored.read_manifest(self.folder(step))
+
+    @contextmanager
+    def head_start(self, steps: Iterable[Step]) -> Iterator[None]:
+        """Makes the steps in the background, two at a time, while the caller reports them in order.
+
+        A step that fails here is left undone, and fails again where the caller asks for it.
+        """
+        sizes = {table: path.stat().st_size for table, path in self.raw.delivery.files.items() if path.exists()}
+
+        def turn(step: Step) -> tuple[int, int]:
+            # The largest file is read first and judged last, so that the rest is done beside it.
+            size = sizes.get(step.subject.name, 0)
+            return {"read": (0, -size), "judge": (1, size), "derive": (2, 0)}[step.kind]
+
+        pool = ThreadPoolExecutor(self._at_once)
+        try:
+            for step in sorted(steps, key=turn):
+                pool.submit(self.ensure, step)
+            yield
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _reusable(self, step: Step) -> Manifest | None:
+        for root in dict.fromkeys((self._root, self._new_root)):
+            manifest = stored.read_manifest(folder := stored.step_folder(root, step.name, self.fingerprints[step.name]))
+            if manifest and manifest.sound and not stored.altered_tables(folder, manifest):
+                self._found_in[step.name] = folder
+                return manifest
+        return None
+
+    def _made(self, step: Step) -> Manifest:
+        for need in self.plan.needs(step):
+            self.ensure(need)
+        return self.make(step, self.fingerprints[step.name], self._work)
+
+    def make(self, step: Step, fingerprint: str, work: Work) -> Manifest:
+        """Does a step's work in a draft folder, checks its contracts, and moves it into place."""
+        started = time.perf_counter()
+        self.runtime.say(f"{step.kind} {step.subject.name}")
+        parses = step.kind != "read" or any(column.in_raw for column in step.subject.columns)
+        around, spill = self._around(step), temporary_beside(self._new_root / "spill")
+        with (
+            blaming(f"Step {step.name}"),
+            stored.drafting(self.folder(step, fingerprint)) as draft,
+            workspace(self.runtime.connect, self.settings, spill, macros=parses) as connection,
+        ):
+            task = Task(
+                plan=self.plan,
+                step=step,
+                settings=self.settings,
+                parameters=self.parameters,
+                batch=self.batch.name,
+                scope=self.batch.scope,
+                run_id=self.runtime.run_id,
+                started_at=datetime.fromisoformat(now()),
+                connection=connection,
+                inputs={name: self.path(name) for name in step.reads},
+                around=around,
+                earlier=table_files(self.runtime.home, around.earlier),
+                later=table_files(self.runtime.home, around.later),
+                folder=draft,
+                say=self.runtime.say,
+            )
+            facts, imbalances = work(task)
+            with ThreadPoolExecutor(self._at_once) as pool:
+                tables = dict(pool.map(partial(_inspect, task), step.outputs))
+            seconds = round(time.perf_counter() - started, 3)
+            manifest = Manifest(step.name, fingerprint, task.run_id, now(), seconds, tables, facts, imbalances)
+            stored.write_manifest(draft, manifest)
+        return manifest
+
+    def _work(self, task: Task) -> tuple[Facts, list[str]]:
+        subject = task.step.subject
+        if isinstance(subject, Derived):
+            derive(task, subject)
+            return None, []
+        if task.step.kind == "read":
+            return work.read(task, subject, self.raw)
+        return work.judge(task, subject, self.finished[f"read.{subject.name}"].file, self.raw)
+
+
+def _inspect(task: Task, output: Output) -> tuple[str, StoredTable]:
+    path = task.target(output.role)
+    with task.connection.cursor() as db:
+        return output.name, StoredTable(
+            role=output.role,
+            rows=one_row(db, f"SELECT count(*) FROM {parquet(path)}")[0],
+            bytes=path.stat().st_size,
+            sha256=stored.sha256_of(path),
+            columns={column[0]: column[1] for column in db.execute(f"DESCRIBE FROM {parquet(path)}").fetchall()},
+            breaches=contracts.breaches(db, output, path),
+        )

@@ -1,0 +1,64 @@
+"""What a step depends on, as a hash. A step whose fingerprint is already stored is not run again."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pipeline.engine.plan import Plan, Step
+from pipeline.hashing import code_digest, digest
+from pipeline.model.columns import Column
+from pipeline.model.rules import LookAlike
+from pipeline.model.settings import Settings
+from pipeline.model.tables import Derived
+from pipeline.sqltext import parameters_in
+
+# Homes store the hash of a source's recipes, and the nightly run redoes their batches if it differs. So this
+# stays as it is in every release, and an upgrade alone redoes nothing that is published.
+_RECIPE_FORMAT = "0.1.0"
+
+
+def engine_code() -> str:
+    """Changes with any code that could make a step's tables come out differently."""
+    libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "charset-normalizer", "splink")
+    return code_digest(("engine", "model", "sqltext.py"), libraries)
+
+
+def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> str:
+    """The part of the declaration and of the settings that this step uses."""
+    subject = step.subject
+    written = [output.name for output in step.outputs]
+    if isinstance(subject, Derived):
+        return digest(_RECIPE_FORMAT, subject, _used(parameters, subject.sql))
+    if step.kind == "read":
+        headers = [(c.name, c.header, c.aliases, c.optional, c.required) for c in subject.file_columns]
+        own = settings.of(subject)
+        extras = [(c.name, c.sql, _used(parameters, *c.expressions)) for c in subject.columns if c.in_raw]
+        return digest(_RECIPE_FORMAT, written, headers, extras, settings.encoding, own.sheet, own.aliases)
+    expressions = [sql for rule in subject.rules for sql in rule.expressions]
+    used = _used(parameters, *expressions, *(sql for column in subject.columns for sql in column.expressions))
+    chosen: list[object] = [settings.date_order, settings.decimal_mark, settings.mode]
+    if any(isinstance(rule, LookAlike) for rule in subject.rules):
+        chosen.append(settings.look_alikes and settings.look_alike_threshold)
+    declared = (subject.columns, subject.keys, subject.identity, subject.rules, subject.stage, subject.measured)
+    return digest(_RECIPE_FORMAT, written, declared, used, chosen)
+
+
+def whole_recipe(plan: Plan, settings: Settings, parameters: Mapping[str, object]) -> str:
+    """Changes whenever a new run of an unchanged delivery could end differently."""
+    thresholds = [(settings.threshold(table), settings.of(table).file) for table in plan.source.tables]
+    return digest(
+        [recipe(step, settings, parameters) for step in plan.steps.values()], thresholds, settings.hold_if_shrunk_by
+    )
+
+
+def shape(plan: Plan) -> str:
+    """Changes with whatever makes one batch's kept rows unfit to stand beside another's."""
+
+    def essentials(column: Column) -> object:
+        return replace(column, header=None, aliases=(), optional=False, identifying=False, about="")
+
+    tables = ((plan.kept_name(t), t.keys, list(map(essentials, t.columns))) for t in plan.source.tables)
+    return digest(sorted(map(repr, tables)))
+
+
+def _used(parameters: Mapping[str, object], *expressions: str) -> list[tuple[str, object]]:
+    return [(name, parameters[name]) for name in sorted(set().union(*map(parameters_in, expressions)))]

@@ -1,0 +1,61 @@
+"""How a build gets its raw tables."""
+
+from functools import cached_property
+from typing import Protocol
+
+from pipeline.engine.reading.delivery import hash_files, signature
+from pipeline.engine.reading.raw import open_file, write_absent, write_raw
+from pipeline.engine.task import Task
+from pipeline.errors import DeliveryError
+from pipeline.hashing import digest
+from pipeline.model.facts import FileFacts, FileRef
+from pipeline.model.feeds import Delivery
+from pipeline.model.progress import RowCount
+from pipeline.model.tables import Table
+
+
+class RawTables(Protocol):
+    @property
+    def files(self) -> dict[str, FileRef]:
+        """What was delivered for each table."""
+
+    @property
+    def delivery(self) -> Delivery:
+        """The files that are still to be read."""
+
+    def fingerprint(self, table: str, recipe: str) -> str:
+        """Of the step that reads the table. `recipe` stands for how it would be read today."""
+
+    def write(self, task: Task, table: Table) -> FileFacts: ...
+
+
+class Delivered:
+    def __init__(self, delivery: Delivery, known_hashes: dict[str, str] | None = None) -> None:
+        self.delivery = delivery
+        self._known_hashes = {} if known_hashes is None else known_hashes
+        self._signatures = {table: signature(path) for table, path in delivery.files.items()}
+
+    @cached_property
+    def files(self) -> dict[str, FileRef]:
+        fed = {table: FileRef(name=feed.name, sha256=feed.digest) for table, feed in self.delivery.feeds.items()}
+        return fed | hash_files(self.delivery.files, self._known_hashes)
+
+    def fingerprint(self, table: str, recipe: str) -> str:
+        feed = self.delivery.feeds.get(table)
+        return digest(recipe, self.files.get(table), feed and feed.code)
+
+    def write(self, task: Task, table: Table) -> FileFacts:
+        if feed := self.delivery.feeds.get(table.name):
+            return feed.write(task.target("raw"), task.say)
+        if (path := self.delivery.files.get(table.name)) is None:
+            return write_absent(table, task.target("raw"))
+        facts = write_raw(
+            *open_file(path, table, task.settings),
+            task.target("raw"),
+            task.batch,
+            task.started_at,
+            lambda rows: task.say(RowCount(f"read {table.name}: {rows:,} rows")),
+        )
+        if signature(path) != self._signatures[table.name]:
+            raise DeliveryError(f"{path.name} changed during the run; run again once it has been written.")
+        return facts

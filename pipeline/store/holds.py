@@ -1,0 +1,36 @@
+"""A reason that a batch may not be published."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+HoldKind = Literal["threshold", "test", "shrunk", "dropped", "restated", "contract", "ledger"]
+
+
+@dataclass(frozen=True)
+class Hold:
+    kind: HoldKind
+    table: str
+    sentence: str
+    rule: str | None = None
+
+    @property
+    def acceptable(self) -> bool:
+        """Whether a person may publish the batch all the same."""
+        return self.kind not in ("contract", "ledger")
+
+
+def _from_sentence(stored: object) -> object:
+    """Homes written by 0.1 hold the sentence alone. These patterns are those sentences, and never change."""
+    if not isinstance(stored, str):
+        return stored
+    if shrunk := re.match(r"The snapshot of (\w+) keeps ", stored):
+        return Hold("shrunk", shrunk[1], stored)
+    if over := re.match(r"[\d,]+ of [\d,]+ rows of (\w+) are quarantined ", stored):
+        return Hold("threshold", over[1], stored)
+    return Hold("test", "", stored)
+
+
+StoredHold = Annotated[Hold, BeforeValidator(_from_sentence)]
