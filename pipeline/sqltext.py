@@ -46,10 +46,13 @@ def literal(value: object) -> str:
 BLANKS = literal("\0 \t\r\n\u00a0\u200b\u202f\u3000\ufeff")
 
 
-def parquet(*paths: Path) -> str:
-    """A scan of exactly these files, whatever glob or `key=value` characters their paths hold."""
+def parquet(*paths: Path, alike: bool = False) -> str:
+    """A scan of exactly these files, whatever glob or `key=value` characters their paths hold.
+
+    Unless their columns are `alike`, each file is opened to learn them.
+    """
     files = literal([glob.escape(str(path)) for path in paths])
-    by_name = ", union_by_name = true" if len(paths) > 1 else ""
+    by_name = ", union_by_name = true" if len(paths) > 1 and not alike else ""
     return f"(FROM read_parquet({files}, hive_partitioning = false{by_name}))"
 
 

@@ -19,6 +19,7 @@ import pytest
 
 from pipeline.aftermath import reported_run
 from pipeline.batches.requests import Request, requested_batch
+from pipeline.batches.statuses import batch_statuses
 from pipeline.commands.deliveries import run_outcome
 from pipeline.engine.steps.build import Runtime
 from pipeline.sources import find_source
@@ -69,6 +70,15 @@ class Bench:
             run.publish()
         made = sorted(run.build.finished.keys() - run.build.reused)
         return run_outcome(run) | {"steps_run": made}
+
+    def run_unattended(self, source, batch, only=None, as_it_stands=False):
+        """As the UI, a sensor or a schedule runs it. With `only`, just that step is materialised."""
+        with reported_run(Runtime(self.home, str(uuid4())), source, Request(batch, as_it_stands=as_it_stands)) as run:
+            run.build.ensure(run.build.plan.steps[only]) if only else run.publish()
+        return run_outcome(run)
+
+    def states(self):
+        return {status["batch"]: status["status"] for status in batch_statuses(self.home)}
 
     def register(self, source, path):
         """A batch that has not been run."""
@@ -148,6 +158,11 @@ class Bench:
 
 def ledger(outcome):
     return {t["table"]: (t["rows_in"], t["kept"], t["quarantined"], t["excluded"]) for t in outcome["tables"]}
+
+
+def moved(changes):
+    """Of a run's or a decision's changes: the row numbers, or for a whole batch or a derived table, the count."""
+    return {(each["batch"], each["table"], each["change"]): each["rows"] or each["count"] for each in changes}
 
 
 def eventually(condition, seconds=240):

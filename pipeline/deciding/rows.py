@@ -18,7 +18,7 @@ from pipeline.store.audit import Finding
 from pipeline.store.batches import Batch, State
 from pipeline.store.decisions import Decision, Decisions, Effect, Kind, Match
 from pipeline.store.home import Home
-from pipeline.store.published import read_shown
+from pipeline.store.published import read_editions
 
 
 def release_row(
@@ -48,8 +48,9 @@ def release_row(
             involved = None if any(isinstance(rule, Unique) for rule in fired) else [*_read_by(fired), *new]
             match, nth = identify(view, table, row, involved, matched)
             effect = Effect("amend" if new else "waive", batch.name, match, nth, reason["rule"], new)
-            names = [edition.batch for edition in read_shown(home, source.name) if edition.scope == batch.scope]
-            behind = names[names.index(batch.name) + 1 :] if batch.name in names else []
+            editions = read_editions(home, source.name)
+            place = next((at for at, edition in enumerate(editions) if edition.batch == batch.name), len(editions))
+            behind = [e.batch for e in editions[place + 1 :] if e.scope == batch.scope and not e.is_whole]
             return [replace(_on_row(signature, view, "release", reason, effect), behind=behind)]
 
     return decide(home, source, batch_name, signature, draft, _fate(table_name, row, wanted_kept=True))

@@ -112,7 +112,7 @@ def _create_views(connection: Connection, home: Home, editions: Mapping[str, lis
                 create("VIEW", f"{source}_{layer}", table, lambda: f"FROM {parquet(*files)}")  # noqa: B023
     create("VIEW", "audit", "findings", lambda: _scan(shared["findings"], audit.FINDINGS))
     create("VIEW", "audit", "reviews", lambda: _scan(shared["reviews"], audit.REVIEWS))
-    create("VIEW", "audit", "changes", lambda: _scan(_change_files(home), audit.CHANGES))
+    create("VIEW", "audit", "changes", lambda: _scan(_change_files(home), audit.CHANGES, alike=True))
     create("TABLE", "audit", "ledger", lambda: _rows(_ledger(editions), audit.LEDGER))
     create("TABLE", "audit", "runs", lambda: _rows(logged_runs(home), audit.RUNS))
     create("TABLE", "audit", "decisions", lambda: _rows(decision_rows(home), audit.DECISIONS))
@@ -125,8 +125,8 @@ def _change_files(home: Home) -> list[Path]:
     return [path for path in files if path.exists()]
 
 
-def _scan(files: Sequence[Path], columns: Mapping[str, str]) -> str:
-    return f"FROM {parquet(*files)}" if files else _rows([], columns)
+def _scan(files: Sequence[Path], columns: Mapping[str, str], *, alike: bool = False) -> str:
+    return f"FROM {parquet(*files, alike=alike)}" if files else _rows([], columns)
 
 
 def _rows(rows: Sequence[Mapping[str, object]], columns: Mapping[str, str]) -> str:

@@ -6,11 +6,11 @@ import pytest
 
 from pipeline.batches.pending import due_for_a_run
 from pipeline.commands.repair import repair_home
-from pipeline.deciding.batches import undo_batch
+from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline_tests.faults.clinic import OLD, SEES_BOTH, SEES_OLD, faults, run_new, seen, with_old_published
-from pipeline_tests.kit import Bench, contents
+from pipeline_tests.kit import Bench, contents, moved
 
 
 def truncate(path):
@@ -20,7 +20,11 @@ def truncate(path):
 @pytest.mark.parametrize("damage", [truncate, lambda path: path.unlink()], ids=["truncated", "deleted"])
 def test_damage_to_any_stored_file_is_noticed_and_rebuilt(bench, damage):
     bench.run(with_old_published(bench, "append"), bench.home.inbox("own") / "new", batch="new")
-    stored = [path for path in (bench.home.lake / "own").rglob("*.*") if path.is_file() and path.parent.name != "runs"]
+    stored = [
+        path
+        for path in (bench.home.lake / "own").rglob("*.*")
+        if path.is_file() and path.parent.name not in ("runs", "changes")
+    ]
     assert len(stored) == 2 * (6 + 3 + 1) + 1
     for number, path in enumerate(stored):
         trial = Bench(bench.root / str(number))
@@ -49,14 +53,42 @@ def test_raw_rows_are_not_rebuilt_from_a_delivery_that_has_changed(bench):
     assert seen(bench) == SEES_OLD
 
 
-def test_a_lost_decision_is_noticed(bench):
-    with_old_published(bench)
-    release_row(bench.home, "own", "old", "visits", 4, {}, Signature())
-    next(bench.home.root.glob("decisions/own/*")).unlink()
+@pytest.fixture(params=["release", "undo", "accept"])
+def decided(bench, request):
+    """What readers see, after a decision that they depend on."""
+    source = with_old_published(bench)
+    if request.param == "release":
+        release_row(bench.home, "own", "old", "visits", 4, {}, Signature())
+    else:
+        held = {"hold_above": 0} if request.param == "accept" else {}
+        bench.run(source, bench.home.inbox("own") / "new", batch="new", set=held)
+        (accept_batch if held else undo_batch)(bench.home, "own", "new", Signature())
+    return request.param, seen(bench)
+
+
+def test_a_lost_decision_stops_every_change_until_it_is_restored_from_its_copy(bench, decided):
+    stored = contents(bench.home.root / "decisions")
+    shutil.rmtree(bench.home.root / "decisions")
     assert [fault["problem"] for fault in bench.json("verify", expect=1)["faults"]] == ["lacks a decision"]
-    before = seen(bench)
-    bench.cli("verify", "--repair", expect=1)
+    for words in ([*run_new(bench), "--batch", "new"], ["undo", "own", "old"]):
+        assert "lacks a decision" in bench.cli(*words, expect=1).stderr
+    assert seen(bench) == decided[1]
+    bench.cli("verify", "--repair")
+    assert (contents(bench.home.root / "decisions"), seen(bench)) == (stored, decided[1])
+
+
+def test_with_no_copy_left_a_person_must_say_to_go_on_without_it(bench, decided):
+    kind, before = decided
+    for folder in (bench.home.root, bench.home.lake / "own"):
+        shutil.rmtree(folder / "decisions")
+    assert "No copy is left" in bench.cli("verify", "--repair", expect=1).stdout
     assert seen(bench) == before
+    changes = bench.json("verify", "--forget-lost-decisions")["changes"]
+    if kind == "release":
+        assert (moved(changes)["old", "visits", "left"], seen(bench)) == ([4], SEES_OLD)
+    else:
+        assert (changes, seen(bench)) == ([], before)
+    bench.cli("run", "own", bench.home.inbox("own") / "old")
 
 
 def test_prune_frees_only_what_is_superseded_and_undecided(bench):

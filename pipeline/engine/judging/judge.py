@@ -95,6 +95,7 @@ class Judge:
         self._find_across_rows(References | ParentRemoved)
         if self.rulings.all:
             self._apply_rulings()
+        self.rulings.note_releases()
         self._find_across_rows(Unique)
         # After uniqueness, so that a replaced row goes on holding back its copies.
         if replaced := {each.row: each for each in self.task.around.replaced}:

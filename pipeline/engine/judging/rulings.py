@@ -20,10 +20,6 @@ class Ruling:
     decision: str
     effect: Effect
 
-    @property
-    def releases(self) -> bool:
-        return self.effect.does in ("waive", "amend")
-
 
 def delivered_text(column: str, present: Collection[str]) -> str:
     """The form in which a decision remembers a cell."""
@@ -52,7 +48,13 @@ class Rulings:
         columns = {"review_id": list(verdicts), "verdict": list(verdicts.values())}
         task.connection.register("verdicts", pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))))
         self.accepted = any(decision.kind == "accept" for decision in task.around.decisions)
-        if task.around.releases:
+        self._in_effect: set[tuple[int, str]] = set()
+
+    def note_releases(self) -> None:
+        """Once the table `found` names the decisions. A waiver of a rule that no longer fires releases nothing."""
+        query = "SELECT _row, decision FROM found WHERE decision IS NOT NULL"
+        self._in_effect = set(self._task.connection.execute(query).fetchall()) if self.all else set()
+        if self._task.around.releases:
             self._list_released()
 
     def amendments(self) -> dict[str, dict[int, Ruling]]:
@@ -83,7 +85,10 @@ class Rulings:
             new_value = bool(effect.values) and (computed or not effect.values.keys().isdisjoint(rule.columns))
             return new_value or (rule.among == "kept" and effect.rule != rule.id)
 
-        return {r.row: turn for turn, r in enumerate(self.all, 1) if r.releases and is_late(r.effect)}
+        releases = (
+            r for r in self.all if r.effect.does in ("waive", "amend") and (r.row, r.decision) in self._in_effect
+        )
+        return {ruling.row: turn for turn, ruling in enumerate(releases, 1) if is_late(ruling.effect)}
 
     def _resolve(self, raw: str, present: Collection[str]) -> Iterator[Ruling]:
         wanted = [
@@ -143,7 +148,7 @@ class Rulings:
         ]
         types = {"decision": pa.string(), "_batch": pa.string(), "turn": pa.int64(), "behind": pa.list_(pa.string())}
         task.connection.register("releases", pa.Table.from_pylist(releases, pa.schema(types)))
-        rows = f"SELECT decision, {literal(task.batch)} AS _batch, _row FROM ruled"
+        rows = f"SELECT decision, {literal(task.batch)} AS _batch, _row FROM found"
         findings = f"findings.{self._table.name}"
         if files := [*task.earlier.get(findings, ()), *task.later.get(findings, ())]:
             rows += f" UNION ALL SELECT decision_id, batch, row_number FROM {parquet(*files)}"
