@@ -7,9 +7,11 @@ from pathlib import Path
 
 from pipeline.batches.changes import Change
 from pipeline.batches.following import followers_of
-from pipeline.batches.publishing import Publication, publish
+from pipeline.batches.publishing import Publication, preview, publish
 from pipeline.batches.requests import Request
+from pipeline.batches.restating import restated
 from pipeline.batches.run import Run, open_run
+from pipeline.batches.timeline import Timeline
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
 from pipeline.model.settings import Settings, resolve
@@ -71,6 +73,15 @@ def after_a_decision(
         write_reports(home, each, names)
         notes += _feed_sinks(home, each, published)
     return notes, changes
+
+
+def foreseen_in_followers(upstream: Timeline) -> list[Change]:
+    changes = []
+    for name in followers_of(upstream.home, upstream.source.name):
+        with suppress(HealthpipeError):  # The decision itself says what is wrong with that source.
+            follower = Timeline.read(upstream.runtime, find_source(upstream.home, name))
+            changes += preview(restated(replace(follower, upstream=upstream.editions))).changes
+    return changes
 
 
 def _out_of_date(upstream: Publication, follower: Publication) -> list[str]:

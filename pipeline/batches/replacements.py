@@ -98,10 +98,11 @@ def _pairs(
         )
     if not joins:
         return []
-    pairs = " UNION ALL ".join(f"SELECT old._batch, old._row, new._row, {join}" for join in joins)
+    pairs = " UNION ALL ".join(f"SELECT old._batch, old._row, new._row, {agreeing('filled')}, {join}" for join in joins)
     return db.execute(f"""
-        SELECT DISTINCT ON (batch, old_row) * FROM ({pairs}) AS pairs(batch, old_row, new_row, same_value)
-        ORDER BY batch, old_row, same_value DESC, new_row
+        SELECT DISTINCT ON (batch, old_row) batch, old_row, new_row, same_value
+        FROM ({pairs}) AS pairs(batch, old_row, new_row, agreeing, same_value)
+        ORDER BY batch, old_row, agreeing DESC, same_value DESC, new_row
     """).fetchall()
 
 

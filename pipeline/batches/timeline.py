@@ -28,6 +28,8 @@ class Timeline:
     source: Source
     editions: Sequence[Edition]
     decisions: Decisions
+    upstream: Sequence[Edition] | None = None
+    """The editions of the source that it follows, if not the stored ones."""
 
     @classmethod
     def read(cls, runtime: Runtime, source: Source) -> "Timeline":
@@ -157,7 +159,9 @@ class Timeline:
 
     @cached_property
     def _withdrawn_upstream(self) -> set[str]:
-        upstream = read_editions(self.home, self.source.follows.source) if self.source.follows else []
+        if not self.source.follows:
+            return set()
+        upstream = read_editions(self.home, self.source.follows.source) if self.upstream is None else self.upstream
         return {edition.batch for edition in upstream if edition.withdrawn}
 
     @cached_property

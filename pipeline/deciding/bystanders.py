@@ -16,16 +16,15 @@ Rows = dict[tuple[str, str], set[int]]
 
 def protect_bystanders(before: Timeline, after: Timeline, batch: str) -> None:
     """`batch` is the one that the decisions are about."""
-    if not (leaving := _leaving(before, after)):
-        return
-    old, own = before.shown.get(batch), after.shown.get(batch)
+    old, own = before.edition(batch), after.shown.get(batch)
     given = [decision for decision in after.decisions.in_force if decision not in before.decisions.in_force]
-    about_the_batch = (old and old.files) != (own and own.files) or any(d.kind in ("accept", "undo") for d in given)
-    if about_the_batch:
-        leaving = {place: rows for place, rows in leaving.items() if place[0] != batch}
+    # Publishing a batch is what its run would have done, and a person has accepted whatever held that.
+    publishes = own and (not old or old.files != own.files or (own.accepted_despite and not old.accepted_despite))
+    if publishes or not (leaving := _leaving(before, after)):
+        return
     _refuse_if_they_would_leave_anyway(before, leaving)
     # What follows from a batch that comes or goes is part of that, and a reversal brings back what was there.
-    if about_the_batch or not given:
+    if not given or before.shown.keys() != after.shown.keys():
         return
     for batch_name, table, row, reason in _strangers(after, leaving, {decision.id for decision in given}):
         raise UsageError(

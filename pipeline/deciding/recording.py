@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from uuid import uuid4
 
-from pipeline.aftermath import after_a_decision
+from pipeline.aftermath import after_a_decision, foreseen_in_followers
 from pipeline.batches.changes import Change
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing import Publication, commit, preview, timeline_to_change
@@ -88,15 +88,17 @@ def decide(
                     raise
                 outlook, result = _consider(timeline, batch, new, appraise)
                 if signature.dry_run:
-                    return _with(result, preview(outlook.timeline), dry_run=True)
+                    foreseen = preview(outlook.timeline)
+                    changes = foreseen.changes + foreseen_in_followers(outlook.timeline)
+                    return replace(result, changed=foreseen.batches, changes=changes, dry_run=True)
                 publication = _carry_out(timeline, batch, outlook, new, started)
         except UsageError:
             if publication:
                 after_a_decision(runtime, source, publication, publication.batches)
             raise
         notes, changes = after_a_decision(runtime, source, publication, [batch_name, *publication.batches])
-    result = _with(result, publication, dry_run=False)
-    return replace(result, decisions=[d.id for d in new], notes=result.notes + notes, changes=result.changes + changes)
+    result.decisions, result.changed = [decision.id for decision in new], publication.batches
+    return replace(result, notes=result.notes + notes, changes=publication.changes + changes)
 
 
 @contextmanager
@@ -145,7 +147,3 @@ def _carry_out(before: Timeline, was: Batch, outlook: Outlook, new: Sequence[Dec
     if outlook.build:
         log_run(home, run_entry(runtime, batch, started, outlook.build))
     return publication
-
-
-def _with(result: Result, publication: Publication, *, dry_run: bool) -> Result:
-    return replace(result, changed=publication.batches, changes=publication.changes, dry_run=dry_run)

@@ -1,31 +1,123 @@
 """Homes that released versions wrote. Add one for each new format, and never rewrite an old one.
 
-Format 1 holds the source in faults/clinic.py: batch `old` with row 4 released, `new` undone, and `bad`
+`format-1` holds the source in faults/clinic.py: batch `old` with row 4 released, `new` undone, and `bad`
 held. It also holds two uploads of beneficiaries, whose shared id is an open review.
+
+`format-1-appended` was written by commit 85b8d8a, and its inbox has every delivery:
+
+- `own`, appended, with date_order dmy: `a` has row 3 released with kg=25, `b` repeats the id a1, `c` was over
+  the threshold and is accepted, `d` is undone, and `e` is held.
+- `labs`: `january` had shrunk and is accepted. Its patient without an id is released as P2.
+- `beneficiaries`: Cy of `july` is kept in place of Ada of `june`, where Bo has no real birth date.
 """
 
 import tarfile
+from datetime import date
 from pathlib import Path
 
 import pytest
 
+from pipeline.batches.pending import due_for_a_run
+from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
+from pipeline.deciding.recording import Signature
+from pipeline.sources import find_source
 from pipeline_tests.faults.clinic import SEES_NEW, faults, seen
+from pipeline_tests.kit import moved
+
+VISITS = [
+    ("a1", date(2026, 2, 1), 60),
+    ("a2", date(2026, 2, 1), 25),
+    ("b1", date(2026, 4, 3), 3),
+    ("b3", date(2026, 4, 3), 70),
+    ("c3", date(2026, 6, 5), 50),
+]
 
 
-@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)
-def test_it_opens_whole_and_goes_on(bench, archive):
-    with tarfile.open(archive) as stored:
+def unpack(bench, name):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as stored:
         stored.extractall(bench.home.root, filter="data")
+
+
+def registry(bench):
+    return bench.column("SELECT first_name FROM beneficiaries_registry.individuals ORDER BY 1")
+
+
+def visits(bench):
+    return bench.sql("SELECT id, day, kg FROM own_clean.visits ORDER BY id")
+
+
+def decision(bench, kind, batch):
+    return bench.column(f"SELECT decision_id FROM audit.decisions WHERE kind = '{kind}' AND batch = '{batch}'")[0]
+
+
+def test_snapshots_and_uploads_open_whole_and_go_on(bench):
+    unpack(bench, "format-1")
     states = {batch["batch"]: batch["status"] for batch in bench.json("status")}
     assert states == {"old": "published", "new": "undone", "bad": "held", "june": "published", "july": "published"}
     assert (seen(bench), faults(bench)) == ((3, 130, 0, 3), [])
-    assert bench.column("SELECT first_name FROM beneficiaries_registry.individuals ORDER BY 1") == ["Ada", "Bo", "Di"]
+    assert registry(bench) == ["Ada", "Bo", "Di"]
     assert [decision["kind"] for decision in bench.json("why", "own", "c")["batches"][0]["decisions"]] == ["release"]
     bench.cli("report", "beneficiaries", "july")
 
     (task,) = bench.json("review")
     bench.cli("review", task["review_id"], "--keep", "july:2")
-    assert bench.column("SELECT first_name FROM beneficiaries_registry.individuals ORDER BY 1") == ["Bo", "Cy", "Di"]
-    (undo,) = bench.column("SELECT decision_id FROM audit.decisions WHERE kind = 'undo'")
-    bench.cli("reverse", undo)
+    assert registry(bench) == ["Bo", "Cy", "Di"]
+    bench.cli("reverse", decision(bench, "undo", "new"))
     assert (seen(bench), faults(bench)) == (SEES_NEW, [])
+
+
+@pytest.fixture
+def old(bench):
+    unpack(bench, "format-1-appended")
+    return bench
+
+
+def test_appended_batches_open_whole_and_the_upgrade_alone_redoes_none(old):
+    published = dict.fromkeys(["june", "july", "december", "january", *"abc"], "published")
+    assert old.states() == published | {"d": "undone", "e": "held"}
+    assert (visits(old), registry(old), faults(old)) == (VISITS, ["Cy", "Di"], [])
+    # 85b8d8a had these two due as well, for a release since their last run.
+    for name, due in (("own", "a"), ("labs", "january")):
+        source = find_source(old.home, name)
+        assert [batch.name for batch, _ in due_for_a_run(old.home, source)] == [due]
+        assert old.run_unattended(source, due)["changes"] == []
+    assert visits(old) == VISITS
+
+
+def test_they_take_new_batches_and_decisions_and_keep_their_dates(old):
+    old.settings('[own]\ndate_order = "mdy"')
+    outcome = old.run(find_source(old.home, "own"), batch="f", visits="id,day,kg\nf1,11/12/2026,5\nf2,,6\nb3,,7")
+    assert moved(outcome["changes"]) == {("f", "visits", "entered"): 2}
+    new = [("f1", date(2026, 11, 12), 5), ("f2", None, 6)]
+    changes = undo_batch(old.home, "own", "a", Signature()).changes
+    assert moved(changes) == {("a", "visits", "left"): 2, ("b", "visits", "entered"): [3]}
+    assert visits(old) == [("a1", date(2026, 4, 3), 61), *VISITS[2:], *new]
+
+    assert reverse_decision(old.home, decision(old, "accept", "c"), Signature()).status == "held"
+    assert accept_batch(old.home, "own", "e", Signature()).status == "published"
+    reverse_decision(old.home, decision(old, "undo", "d"), Signature())
+    assert (visits(old)[3:], faults(old)) == ([("d1", date(2026, 8, 7), 40), *new], [])
+
+
+def test_an_old_acceptance_and_an_old_release_are_understood(old):
+    labs, inbox = find_source(old.home, "labs"), old.home.inbox("labs")
+    assert old.run(labs, inbox / "january", batch="january", as_of=None)["changes"] == []
+    files = {name: (inbox / "january" / f"{name}.csv").read_bytes() for name in ("visits", "labs")}
+    old.run(labs, batch="february", patients="patient_id,sex,dob\nP1,F,\n,M,1941-12-12\n,F,1990-05-05", **files)
+    assert old.column("SELECT dob FROM labs_warehouse.dim_patient WHERE patient_id = 'P2'") == [date(1990, 5, 5)]
+    assert reverse_decision(old.home, decision(old, "accept", "january"), Signature()).status == "held"
+
+
+def test_a_new_upload_mends_an_old_one(old):
+    people = "first_name,last_name,dob,national_id\nBo,Two,1981-01-01,2"
+    old.run(find_source(old.home, "beneficiaries"), batch="august", individuals=people)
+    assert registry(old) == ["Bo", "Cy", "Di"]
+    reasons = old.column("SELECT _rule FROM beneficiaries_quarantine.individuals ORDER BY _row")
+    assert reasons == ["withheld", "replaced_by_upload"]
+
+
+def test_decisions_that_were_lost_before_the_upgrade_are_noticed(old):
+    next(path for path in old.home.root.glob("decisions/own/*") if '"undo"' in path.read_text()).unlink()
+    assert [fault.problem for fault in faults(old)] == ["lacks a decision"]
+    assert "lacks a decision" in old.cli("run", "own", old.home.inbox("own") / "d.csv", expect=1).stderr
+    assert visits(old) == VISITS

@@ -1,6 +1,6 @@
 WITH pairs AS (
     SELECT batch, row_number, record_key, rule, other_batch, other_row
-    FROM findings.individuals WHERE other_row IS NOT NULL
+    FROM findings.individuals WHERE other_row IS NOT NULL AND rule <> 'replaced_by_upload'
 ), sides AS (
     SELECT batch, row_number, rule, other_batch, other_row, any_value(record_key) AS record_key FROM (
         FROM pairs

@@ -1,0 +1,106 @@
+"""A delivery neither hides nor removes rows without a word."""
+
+import shutil
+from datetime import date
+
+import pytest
+
+from pipeline.batches.pending import due_for_a_run, newly_delivered, register_inbox
+from pipeline.deciding.batches import accept_batch, reverse_decision
+from pipeline.deciding.recording import Signature
+from pipeline.errors import DeliveryError
+from pipeline_tests.kit import moved, write_files
+
+SOURCE = 'source = Source("own", tables=[Table("t", key=%r, columns=[Code("id"), Integer("n", optional=True)])])'
+FOUR = "id,n\na,1\nb,2\nc,3\nd,4\n"
+
+
+def ids(bench):
+    return "".join(bench.column("SELECT id FROM own_clean.t ORDER BY 1"))
+
+
+def test_a_file_from_another_place_is_another_delivery(bench):
+    bench.declare(SOURCE % ["id"])
+    for folder, name, id in (("jan", "export", "j"), (".", "feb", "f"), ("mar", "export", "m")):
+        path = write_files(bench.root / folder, **{name: f"id\n{id}"}) / f"{name}.csv"
+        outcome = bench.json("run", "own", path)
+    assert (outcome["batch"], outcome["readers_see"], ids(bench)) == ("export-2", True, "m")
+    assert bench.json("run", "own", path.parent.rename(bench.root / "archive") / path.name)["batch"] == "export-2"
+
+    out = bench.cli("run", "own", bench.root / "jan" / "export.csv").stdout
+    assert "PUBLISHED, BUT READERS DO NOT SEE IT" in out and "batch export-2 has a later as-of date" in out
+
+
+def test_a_snapshot_that_is_older_than_what_readers_see_says_so(bench):
+    source = bench.declare(SOURCE % ["id"])
+    bench.run(source, batch="july", t="id\na")
+    outcome = bench.run(source, batch="june", as_of=date(2026, 6, 1), t="id\nb")
+    assert (outcome["readers_see"], outcome["hidden_by"], outcome["changes"]) == (False, "july", [])
+
+
+@pytest.fixture(params=[["id"], []], ids=["with a key", "without"])
+def overwritten(bench, request):
+    source = bench.declare(SOURCE % request.param)
+    bench.settings("mode = 'append'\nsettle_seconds = 0")
+    bench.run(source, batch="today", t=FOUR)
+    outcome = bench.run(source, batch="today", t="id,n\ne,5\n")
+    assert (outcome["status"], ids(bench)) == ("held", "abcd")
+    assert all(words in outcome["why"][0] for words in ("4 of its 4 published rows", "new batch", "accept it"))
+    return source
+
+
+def test_an_overwritten_file_can_become_a_batch_of_its_own(bench, overwritten):
+    bench.run(overwritten, bench.root / "deliveries" / "today", batch="tuesday")
+    assert (ids(bench), bench.states()) == ("abcde", {"today": "published", "tuesday": "published"})
+    write_files(bench.root / "deliveries" / "today", t="id,n\ne,5\nf,6\n")
+    assert [batch.name for batch, _ in due_for_a_run(bench.home, overwritten)] == ["tuesday"]
+    assert bench.run_unattended(overwritten, "today")["changes"] == []
+
+
+def test_or_replace_the_rows_until_that_is_reversed(bench, overwritten):
+    accepted = accept_batch(bench.home, "own", "today", Signature())
+    assert moved(accepted.changes) == {("today", "t", "entered"): [2], ("today", "t", "left"): [2, 3, 4, 5]}
+    assert bench.run(overwritten, batch="today", force=True)["status"] == "published"
+    reversal = reverse_decision(bench.home, accepted.decisions[0], Signature())
+    assert (reversal.status, ids(bench)) == ("held", "abcd")
+    reverse_decision(bench.home, reversal.decisions[0], Signature())
+    assert ids(bench) == "e"
+
+
+def test_a_corrected_delivery_is_published_and_names_its_rows(bench):
+    source = bench.declare(SOURCE % ["id"])
+    bench.settings("mode = 'append'")
+    bench.run(source, t=FOUR)
+    outcome = bench.run(source, t="id,n\nz,0\nc,30\nb,2\na,1\n")
+    assert moved(outcome["changes"]) == {
+        ("b1", "t", "entered"): [2],
+        ("b1", "t", "changed"): [3],
+        ("b1", "t", "left"): [5],
+    }
+    assert "1 row of t in own batch b1 left (row 5)." in (bench.home.reports("own", "b1") / "report.html").read_text()
+
+
+def test_a_delivery_that_is_put_back_gets_a_run_key_of_its_own(bench):
+    source, keys = bench.declare(SOURCE % ["id"]), []
+    bench.settings("settle_seconds = 0")
+    files = write_files(bench.root / "kept", a="id\na\n", b="id\nbb\n")
+    bench.home.inbox("own").mkdir(parents=True)
+    for name, expected in (("a", "a"), ("b", "bb"), ("a", "a"), ("b", "bb")):
+        shutil.copy2(files / f"{name}.csv", bench.home.inbox("own") / "feed.csv")
+        register_inbox(bench.home, source)
+        (unseen,) = newly_delivered(bench.home, source)
+        assert [each.key for each in newly_delivered(bench.home, source)] == [unseen.key]
+        keys.append(unseen.key)
+        bench.run_unattended(source, "feed")
+        assert (ids(bench), list(newly_delivered(bench.home, source))) == (expected, [])
+    assert len(set(keys)) == 4
+
+
+def test_a_run_that_fails_is_not_asked_for_again_and_again(bench):
+    source = bench.declare('source = Source("own", tables=[Table("t", columns=[Date("day")])])')
+    bench.settings("settle_seconds = 0")
+    write_files(bench.home.inbox("own"), feed="other\n1\n")
+    register_inbox(bench.home, source)
+    with pytest.raises(DeliveryError, match="no header"):
+        bench.run_unattended(source, "feed")
+    assert (bench.states(), list(newly_delivered(bench.home, source))) == ({"feed": "failed"}, [])

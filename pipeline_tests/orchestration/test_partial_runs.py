@@ -1,0 +1,66 @@
+"""A state follows from what is stored, and not from what the last run happened to touch."""
+
+import shutil
+import sys
+
+import dagster as dg
+import pytest
+
+from pipeline.deciding.batches import accept_batch
+from pipeline.deciding.recording import Signature
+from pipeline.orchestration import event_log
+from pipeline.orchestration.definitions import definitions_for
+from pipeline.orchestration.instance import open_instance
+
+SOURCE = """
+    people = Table("people", columns=[Integer("n")], rules=[Quarantine("big", "n > $most")])
+    source = Source("own", tables=[people, Table("other", columns=[Integer("n")])], parameters={"most": Parameter(9)},
+        drill=[Damage("more", table="people", rows=1, expect="big", set={"n": "99"})])
+"""
+
+
+def execute(bench, source, job="own_job", *assets):
+    job = definitions_for(bench.home, [source]).resolve_job_def(job)
+    selection = [dg.AssetKey(["own", *asset.split(".")]) for asset in assets] or None
+    with open_instance(bench.home) as instance:
+        instance.add_dynamic_partitions("own_batches", ["b1"])
+        return job.execute_in_process(
+            instance=instance, partition_key="b1", asset_selection=selection, raise_on_error=False
+        )
+
+
+@pytest.mark.parametrize("settings", ["", "[own]\nmost = 8"], ids=["unchanged", "after a change of settings"])
+def test_materialising_one_asset_leaves_a_held_batch_held(bench, settings):
+    source = bench.declare(SOURCE)
+    why = bench.run(source, people="n\n1\n10", other="n\n1")["why"]
+    bench.settings(settings)
+    execute(bench, source, "own_job", "clean.other")
+    assert [(status["status"], status["why"]) for status in bench.json("status")] == [("held", why)]
+    assert accept_batch(bench.home, "own", "b1", Signature()).status == "published"
+
+
+@pytest.mark.parametrize("since", ["nothing", "new settings", "the delivery is gone"])
+def test_a_drill_leaves_a_published_batch_published(bench, since):
+    source = bench.declare(SOURCE)
+    bench.run(source, people="n\n1\n2", other="n\n1")
+    if since == "new settings":
+        bench.settings("[own]\nmost = 8")
+    elif since == "the delivery is gone":
+        shutil.rmtree(bench.root / "deliveries")
+    assert execute(bench, source, "own_drill_job").success == (since != "the delivery is gone")
+    assert [(s["status"], s["readers_see"], s["why"]) for s in bench.json("status")] == [("published", "yes", [])]
+
+
+@pytest.mark.parametrize("change", ["none", "a method takes more", "the class has moved"])
+def test_the_stock_event_log_stands_in_where_ours_does_not_fit(bench, monkeypatch, change):
+    if change == "a method takes more":
+        monkeypatch.setitem(event_log.RELIED_ON, "_connect", [])
+    elif change == "the class has moved":
+        monkeypatch.delattr("pipeline.orchestration.event_log")
+        monkeypatch.setitem(sys.modules, event_log.__name__, None)
+    source = bench.declare(SOURCE)
+    bench.run(source, people="n\n1", other="n\n1")
+    assert execute(bench, source).success
+    with open_instance(bench.home) as instance:
+        assert isinstance(instance.event_log_storage, event_log.OpenEventLog) == (change == "none")
+        assert instance.has_asset_key(dg.AssetKey(["own", "audit", "published"]))
