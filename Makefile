@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo ui cluster test test-long lint reference lock
+.PHONY: setup demo ui cluster test test-quick test-long lint reference lock
 
 setup: .venv/installed
 
@@ -22,6 +22,9 @@ cluster: setup
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-quick: setup
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not long and not slow"
 
 test-long: setup
 	$(BIN)/python -m pytest -n 2 -m long

@@ -95,13 +95,15 @@ class Run:
         if not batch.steps:
             return delivered, Keep.NOTHING
         is_there = path.exists() and not timeline.is_undone(batch.name, batch.path)
+        if not kind_of(self.declared, batch).is_real:  # Its own raw tables are the damaged ones.
+            return delivered, Keep.NOTHING
         if self.request.path:
             return delivered if is_there else Stored(), Keep.NOTHING
 
         # Nobody has said that what lies there is this batch's, or that today's settings are meant for it.
         kind, edition = kind_of(self.declared, batch), timeline.edition(batch.name)
         owner = owners(self.declared, list_batches(home, batch.source)).get(batch.path, batch)
-        is_ours = is_there and not kind.is_closed(batch) and (owner.name == batch.name or not kind.is_real)
+        is_ours = is_there and not kind.is_closed(batch) and owner.name == batch.name
         is_history = bool(edition and edition.files == batch.files and self._in_turn)
         keep = Keep.READING if is_history else Keep.NOTHING
         if is_ours and not is_history:

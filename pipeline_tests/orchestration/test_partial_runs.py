@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 import dagster as dg
 import pytest
@@ -39,7 +40,7 @@ def test_materialising_one_asset_leaves_a_held_batch_held(bench, settings):
     assert accept_batch(bench.home, "own", "b1", Signature()).status == "published"
 
 
-@pytest.mark.parametrize("since", ["nothing", "new settings", "the delivery is gone"])
+@pytest.mark.parametrize("since", ["nothing", "new settings", "the delivery is gone", "the drill is broken"])
 def test_a_drill_leaves_a_published_batch_published(bench, since):
     source = bench.declare(SOURCE)
     bench.run(source, people="n\n1\n2", other="n\n1")
@@ -47,7 +48,9 @@ def test_a_drill_leaves_a_published_batch_published(bench, since):
         bench.settings("[own]\nmost = 8")
     elif since == "the delivery is gone":
         shutil.rmtree(bench.root / "deliveries")
-    assert execute(bench, source, "own_drill_job").success == (since != "the delivery is gone")
+    elif since == "the drill is broken":
+        source = replace(source, drill=[replace(source.drill[0], eligible="no_such_column")])
+    assert execute(bench, source, "own_drill_job").success == (since != "the drill is broken")
     assert [(s["status"], s["readers_see"], s["why"]) for s in bench.json("status")] == [("published", "yes", [])]
 
 

@@ -6,11 +6,13 @@ from typing import cast
 from pipeline.engine.drill.damage import DEFECT_LOG, damage
 from pipeline.engine.drill.score import SCORE, score
 from pipeline.engine.steps.build import Build
-from pipeline.engine.steps.raw_tables import Delivered
+from pipeline.engine.steps.raw_tables import Delivered, RawTables
+from pipeline.engine.task import Task
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
-from pipeline.model.facts import DamageFacts, ScoreFacts
+from pipeline.model.facts import DamageFacts, FileFacts, ScoreFacts
 from pipeline.model.feeds import Delivery
+from pipeline.model.tables import Table
 from pipeline.store.steps import Manifest, table_file
 
 
@@ -20,9 +22,6 @@ class Drill:
             raise UsageError(f"Source '{undamaged.source.name}' declares no drill.")
         self.undamaged = undamaged
         self.seed = seed
-        self._files = undamaged.raw.delivery.files
-        if not self._files:
-            raise UsageError(f"A drill needs the delivery, which is no longer at {undamaged.batch.path}.")
 
     @cached_property
     def defect_log(self) -> Manifest:
@@ -43,9 +42,9 @@ class Drill:
     def damaged(self) -> Build:
         build = self.undamaged
         folder = build.folder(DEFECT_LOG, self.defect_log.fingerprint)
-        files = self._files | {table: folder / name for table, name in self.planted["copies"].items()}
+        copies = Delivered(Delivery({table: folder / name for table, name in self.planted["copies"].items()}, []))
         return Build(
-            build.runtime, build.plan, build.settings, build.batch, Delivered(Delivery(files, [])), build.around
+            build.runtime, build.plan, build.settings, build.batch, _WithCopies(build.raw, copies), build.around
         )
 
     @cached_property
@@ -54,6 +53,22 @@ class Drill:
         log = table_file(build.folder(DEFECT_LOG, self.defect_log.fingerprint), DEFECT_LOG.outputs[0].name)
         fingerprint = digest(self.defect_log.fingerprint, build.fingerprints)
         return build.make(SCORE, fingerprint, lambda task: (score(task, self.undamaged, build, log), []))
+
+
+class _WithCopies:
+    """The batch's raw tables, with the damaged copies in place of some."""
+
+    def __init__(self, whole: RawTables, copies: Delivered) -> None:
+        self._of = dict.fromkeys(copies.files, copies)
+        self._whole = whole
+        self.files = whole.files | copies.files
+        self.delivery = Delivery(whole.delivery.files | copies.delivery.files, [])
+
+    def fingerprint(self, table: str, recipe: str) -> str:
+        return (self._of.get(table) or self._whole).fingerprint(table, recipe)
+
+    def write(self, task: Task, table: Table) -> FileFacts:
+        return (self._of.get(table.name) or self._whole).write(task, table)
 
 
 def _judged(build: Build) -> Build:
