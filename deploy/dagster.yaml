@@ -44,3 +44,7 @@ retention:
   sensor:
     purge_after_days:
       skipped: 7
+
+# Otherwise every event of a run is printed by its worker as well.
+python_logs:
+  python_log_level: INFO

@@ -67,10 +67,7 @@ class BatchBuild(Build):
 
     def faults(self) -> list[Hold]:
         """What would hold the batch if nobody had accepted it."""
-        own = self.history.of_same_files
-        carried = [hold for hold in own.accepted_despite if hold.kind == "restated"] if own else []
-        found = [hold for step in self.plan.steps.values() for hold in self._faults_of(step)]
-        return [*found, *(self.holds_from_earlier or carried)]
+        return [hold for step in self.plan.steps.values() for hold in self._faults_of(step)]
 
     def drift(self, table: Table) -> list[Drift]:
         read, judged = (self.ensure(self.plan.steps[f"{kind}.{table.name}"]) for kind in ("read", "judge"))
@@ -102,11 +99,12 @@ class BatchBuild(Build):
         table = step.subject
         if step.kind != "judge" or not isinstance(table, Table):
             return faults
+        restated = [hold for hold in self.holds_from_earlier if hold.table == table.name]
+        faults += restated
         if own := self.history.of_same_files:
             # These very files were published before. They need accepting only if they did then.
-            return faults + [
-                h for h in own.accepted_despite if h.kind in ("shrunk", "dropped") and h.table == table.name
-            ]
+            kinds = ("shrunk", "dropped") if restated else ("shrunk", "dropped", "restated")
+            return faults + [hold for hold in own.accepted_despite if hold.kind in kinds and hold.table == table.name]
         if table.name not in self._losses:
             kept = self.path(self.plan.kept_name(table))
             judged = Judged(self.runtime.home, self.batch, self.settings, table, manifest.judged["ledger"], kept)

@@ -23,6 +23,9 @@ EMPTY_POINTS = 0.10
 QUANTILES = [("10th percentile", 1.6, 1.7), ("median", 1.3, 1.25), ("90th percentile", 1.6, 1.7)]
 CAUSES = {
     "rows": "An export that was cut short, or made with another filter or period.",
+    "shrunk": "An export that was cut short, or made with another filter or period.",
+    "dropped": "The next delivery was saved over this one.",
+    "restated": "A column's type or allowed values were changed in the declaration.",
     "quarantine": "A change in the sending system.",
     "empty": "A field that the sender stopped filling, or began to.",
     "columns": "An upgrade of the sending system.",

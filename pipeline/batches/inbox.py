@@ -1,28 +1,69 @@
 """What lies in a source's inbox."""
 
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.engine.reading.delivery import READABLE, is_litter, listing, stem
 
 STILL_COPYING = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
+ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz")
+
+
+@dataclass(frozen=True)
+class NotRun:
+    """Something in the inbox that is no batch yet."""
+
+    source: str
+    name: str
+    """Its path inside the source's inbox."""
+    reason: str
+    is_ignored: bool
+    """It will never be run as it is."""
+
+    @property
+    def sentence(self) -> str:
+        return f"{Path('inbox', self.source, self.name)} is not run: {self.reason}"
+
+
+def entries_of(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_litter(path)) if folder.is_dir() else []
 
 
 def deliveries_in(inbox: Path) -> dict[str, Path]:
     """By batch name. Of two files that differ only in extension, the second keeps its extension."""
     found: dict[str, Path] = {}
-    for path in sorted(inbox.iterdir()) if inbox.is_dir() else ():
-        if not is_litter(path) and (path.is_dir() or path.suffix.lower() in READABLE):
+    for path in entries_of(inbox):
+        if path.is_dir() or path.suffix.lower() in READABLE:
             found[path.name if stem(path) in found else stem(path)] = path
     return found
 
 
 def has_settled(path: Path, seconds: float) -> bool:
-    """Copying can preserve a file's modification time, but not its change time."""
+    return unready(path, seconds) is None
+
+
+def unready(path: Path, seconds: float) -> tuple[str, bool] | None:
+    """Why it cannot be run now, and whether that is for good."""
     try:
         files = listing(path)
+        # Copying can preserve a file's modification time, but not its change time.
         touched = max(max(stat.st_mtime, stat.st_ctime) for stat in (p.stat() for p in (path, *files)))
-    except OSError:
-        return False
-    copying = any(file.suffix.lower() in STILL_COPYING for file in files)
-    return bool(files) and not copying and abs(time.time() - touched) >= seconds
+        folders = [entry.name for entry in entries_of(path) if entry.is_dir()]
+    except OSError as error:
+        return f"it cannot be read ({error.strerror}).", path.is_symlink() or not isinstance(error, FileNotFoundError)
+    if copying := [file.name for file in files if file.suffix.lower() in STILL_COPYING]:
+        return f"{copying[0]} is still being copied.", False
+    if abs(time.time() - touched) < seconds:
+        return f"it changed less than {seconds:g} seconds ago (settle_seconds).", False
+    if not files and folders:
+        return f"its files are in {folders[0]}/; move them up one folder.", True
+    if not files:
+        return "the folder is empty.", False
+    if not path.is_dir() and path.suffix.lower() not in READABLE:
+        is_archive = path.suffix.lower() in ARCHIVES
+        return (
+            "it is an archive; unpack it into a folder." if is_archive else f"only {', '.join(READABLE)} are read.",
+            True,
+        )
+    return None

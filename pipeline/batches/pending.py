@@ -1,19 +1,20 @@
 """Which batches are waiting for a run."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.batches.following import followed_batch, latest_to_follow
-from pipeline.batches.inbox import deliveries_in, has_settled
+from pipeline.batches.inbox import NotRun, deliveries_in, entries_of, has_settled, unready
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.requests import Request, batch_for, owners, requested_batch
 from pipeline.batches.run import recipe_signature
 from pipeline.batches.states import current_state
 from pipeline.batches.timeline import Timeline
-from pipeline.engine.reading.delivery import signature
+from pipeline.engine.reading.delivery import signature, stem
 from pipeline.engine.steps.build import Runtime
-from pipeline.errors import HealthpipeError
+from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State, find_batch, list_batches, save_batch
@@ -33,29 +34,44 @@ class Unseen:
     """Nothing was delivered: a decision or another batch changed it."""
 
 
-def register_inbox(home: Home, source: Source) -> list[str]:
-    """Makes a batch of each new delivery that has stopped changing. Returns why any was passed over."""
+def register_inbox(home: Home, source: Source) -> None:
+    """Makes a batch of each new delivery that has stopped changing. `not_run` says why any is passed over."""
     settle = resolve(source, home.settings(), {}).settle_seconds
     latest = owners(source, list_batches(home, source.name))
-    passed_over = []
     for name, path, overrides in _inbox(home, source):
         known = latest.get(home.portable(path))
         if known and (not kind_of(source, known).is_closed(known) or signature(path) == known.delivery_signature):
             continue
         if not has_settled(path, settle):
             continue
-        try:
-            with locked(home.create(), "naming", source.name):
-                if not known and not kind_of(source).by_hand and find_batch(home, source.name, name):
-                    name = path.name
-                name = batch_for(home, source, name, path, overrides)
-                stored = find_batch(home, source.name, name)
-                if not stored or (not known and not (home.root / stored.path).exists()):
-                    request = Request(name, path, overrides=None if stored else overrides)
-                    save_batch(home, requested_batch(home, source, request))
-        except HealthpipeError as error:
-            passed_over.append(str(error))
-    return passed_over
+        with suppress(UsageError), locked(home.create(), "naming", source.name):
+            if not known and not kind_of(source).by_hand and find_batch(home, source.name, name):
+                name = path.name
+            name = batch_for(home, source, name, path, overrides)
+            stored = find_batch(home, source.name, name)
+            if not stored or (not known and not (home.root / stored.path).exists()):
+                request = Request(name, path, overrides=None if stored else overrides)
+                save_batch(home, requested_batch(home, source, request))
+
+
+def not_run(home: Home, source: Source) -> Iterator[NotRun]:
+    """Everything in the inbox that is no batch, with the reason."""
+    inbox, settle = home.inbox(source.name), resolve(source, home.settings(), {}).settle_seconds
+    known = {batch.path for batch in list_batches(home, source.name)}
+    folders = _inbox_folders(home, source)
+    for folder in folders:
+        for path in entries_of(folder):
+            if home.portable(path) in known or path in folders:
+                continue
+            if not (why := unready(path, settle)):
+                why = "it waits for the inbox sensor, which works while `healthpipe ui` is running.", False
+                try:
+                    name = batch_for(home, source, stem(path), path, folders[folder])
+                    if kind_of(source).by_hand and find_batch(home, source.name, name):
+                        why = f"it is the same file as batch {name}.", False
+                except HealthpipeError as error:
+                    why = str(error), True
+            yield NotRun(source.name, str(path.relative_to(inbox)), *why)
 
 
 def newly_delivered(home: Home, source: Source) -> Iterator[Unseen]:
@@ -101,12 +117,16 @@ def _inbox(home: Home, source: Source) -> Iterator[tuple[str, Path, dict[str, st
     """Each delivery's name and path, and the settings that its folder stands for."""
     if (followed := latest_to_follow(home, source)) and resolve(source, home.settings(), {}).follow:
         yield followed.name, followed, {}
-    variants = source.variants.names(home.root) if source.variants else []
-    for name, path in deliveries_in(home.inbox(source.name)).items():
-        if source.variants and path.is_dir() and name in variants:
-            yield from ((inner, file, {source.variants.setting: name}) for inner, file in deliveries_in(path).items())
-        else:
-            yield name, path, {}
+    folders = _inbox_folders(home, source)
+    for folder, overrides in folders.items():
+        yield from ((name, path, overrides) for name, path in deliveries_in(folder).items() if path not in folders)
+
+
+def _inbox_folders(home: Home, source: Source) -> dict[Path, dict[str, str]]:
+    inbox, variants = home.inbox(source.name), source.variants
+    return {inbox: {}} | (
+        {inbox / name: {variants.setting: name} for name in variants.names(home.root)} if variants else {}
+    )
 
 
 def _left_behind(home: Home, source: Source, batch: Batch) -> bool:

@@ -8,6 +8,8 @@ from pipeline.store.holds import Hold
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked
 
+NEED_A_PERSON = (State.HELD, State.FAILED, State.INTERRUPTED)
+
 
 @dataclass(frozen=True)
 class Started:

@@ -1,7 +1,8 @@
-"""What `healthpipe status` lists. Nothing here imports the engine."""
+"""What `healthpipe status` lists. Nothing here is slow to import."""
 
 from typing import Literal, TypedDict
 
+from pipeline.batches.inbox import NotRun
 from pipeline.batches.states import current_state
 from pipeline.store.batches import State, list_batches, stored_ledger
 from pipeline.store.freshness import overdue
@@ -14,7 +15,7 @@ class Status(TypedDict):
     batch: str
     as_of: str
     arrived: str
-    status: State
+    status: State | Literal["waiting", "ignored"]
     readers_see: Literal["yes", "no", "an earlier run"]
     rows_in: int
     quarantined: int
@@ -25,6 +26,22 @@ class Status(TypedDict):
 
 def batch_statuses(home: Home) -> list[Status]:
     return [status for source in home.stored_sources() for status in statuses_of(home, source)]
+
+
+def status_of_no_batch(entry: NotRun) -> Status:
+    return Status(
+        source=entry.source,
+        batch=entry.name,
+        as_of="",
+        arrived="",
+        status="ignored" if entry.is_ignored else "waiting",
+        readers_see="no",
+        rows_in=0,
+        quarantined=0,
+        open_reviews=0,
+        why=[entry.sentence],
+        stale=None,
+    )
 
 
 def statuses_of(home: Home, source: str) -> list[Status]:

@@ -1,6 +1,5 @@
 """Commands for people who declare sources."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 from pipeline.cli.display import print_table, progress
 from pipeline.cli.options import HomePath, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
+from pipeline.shell import command
 from pipeline.store.home import Home
 
 
@@ -26,8 +26,8 @@ def init(
         path = draft_source(Home.locate(home), name, files, parse_overrides(overrides))
     print(path.read_text(encoding="utf-8"))
     delivery = files[0] if len(files) == 1 else files[0].parent
-    words = ["healthpipe", "run", name, str(delivery), *(["--home", str(home)] if home else [])]
-    print(f"Wrote {path}. Read it, edit it, and then:\n  {shlex.join(words)}")
+    words = ["run", name, str(delivery), *(["--home", str(home)] if home else [])]
+    print(f"Wrote {path}. Read it, edit it, and then:\n  {command(*words, here=True)}")
 
 
 def sources(home: HomePath = None) -> None:

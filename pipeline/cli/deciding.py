@@ -11,6 +11,7 @@ import typer
 from pipeline.cli.display import plain, print_changes, print_ledger, print_table, progress
 from pipeline.cli.options import AsJson, HomePath, SourceName
 from pipeline.errors import UsageError
+from pipeline.shell import command
 from pipeline.store.home import Home
 
 if TYPE_CHECKING:
@@ -253,4 +254,6 @@ def _show_task(home: Home, review_id: str, as_json: bool) -> None:
         answers = (
             ["--keep BATCH:ROW|none"] if task["kind"] == "copies" else [f"--{a}" for a in ANSWERS[task["kind"]][:2]]
         )
-        print(f"\nSettle it with: healthpipe review {review_id} {' or '.join(answers)}")
+        print(
+            f"\nSettle it with: {command('review', review_id, '--home', home.root, here=True)} {' or '.join(answers)}"
+        )

@@ -13,6 +13,7 @@ import typer
 from pipeline.cli.display import plain, print_table
 from pipeline.cli.options import AsJson, HomePath
 from pipeline.errors import StepError
+from pipeline.shell import command
 from pipeline.store.home import Home
 
 ROWS_IN_A_TABLE = 200
@@ -48,15 +49,17 @@ def sql(
 
 
 def status(as_json: AsJson = False, home: HomePath = None) -> None:
-    """List the batches, their state, and open reviews."""
-    from pipeline.batches.statuses import batch_statuses
+    """List the batches, their state and open reviews, and whatever in the inbox is not run."""
+    from pipeline.batches.statuses import batch_statuses, status_of_no_batch
+    from pipeline.commands.waiting import waiting_in_the_inbox
 
     place = _caught_up(Home.locate(home))
-    batches = batch_statuses(place)
+    batches, waiting = batch_statuses(place), waiting_in_the_inbox(place)
     if as_json:
-        print(json.dumps(batches))
-    elif not batches:
-        print(f"No batch has been run in {place.root}. Try: healthpipe demo")
+        print(json.dumps([*batches, *map(status_of_no_batch, waiting)]))
+        return
+    if not batches:
+        print(f"No batch has been run in {place.root}. Try: {command('demo', here=True)}")
     else:
         columns = ["source", "batch", "as_of", "status", "readers_see", "rows_in", "quarantined", "open_reviews"]
         rows = ([batch.get(column) for column in columns] for batch in batches)
@@ -66,6 +69,8 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
                 print(f"\n{batch['source']} {batch['batch']}, {batch['status']}: {plain(' '.join(batch['why']))}")
         for stale in dict.fromkeys(batch["stale"] for batch in batches if batch["stale"]):
             print(f"\n{plain(stale)}")
+    for each in waiting:
+        print(f"\n{plain(each.sentence)}")
 
 
 def _caught_up(home: Home) -> Home:

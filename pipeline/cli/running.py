@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import sys
 from datetime import date
 from pathlib import Path
@@ -23,6 +22,7 @@ from pipeline.cli.options import (
     parse_overrides,
 )
 from pipeline.errors import UsageError
+from pipeline.shell import command
 from pipeline.store.home import Home
 
 if TYPE_CHECKING:
@@ -59,8 +59,8 @@ def report_run(outcome: "RunOutcome", as_json: bool, home: Path | None) -> None:
         print_outcome(outcome)
         print(f"\nReport: {outcome['reports']}/report.html")
         if any(rule["rows"] for rule in outcome["rules"]):
-            command = shlex.join(["healthpipe", "sql", *_home_words(home), "--batch", outcome["batch"]])
-            print(f'Each finding: {command} "FROM audit.findings"')
+            query = command("sql", *_home_words(home), "--batch", outcome["batch"], here=True)
+            print(f'Each finding: {query} "FROM audit.findings"')
     if outcome["status"] != "published" or outcome["why"]:
         if as_json:
             print(" ".join(outcome["why"]), file=sys.stderr)
@@ -132,7 +132,7 @@ def demo(seed: Seed = 0, home: HomePath = None) -> None:
             outcome = start(say)
         print_outcome(outcome)
         published &= outcome["status"] == "published"
-    program = "healthpipe" if shutil.which("healthpipe") else _as_typed(Path(sys.argv[0]))
+    program = command(here=True)
     at = shlex.join(_home_words(home))
     print("\nWhere to look next:")
     tables = ("ehr_gold.care_gap_a1c", "tb_intermediary.tb_aggregated", "labs_report.quality")
@@ -143,9 +143,3 @@ def demo(seed: Seed = 0, home: HomePath = None) -> None:
 
 def _home_words(home: Path | None) -> list[str]:
     return ["--home", str(home)] if home else []
-
-
-def _as_typed(program: Path) -> str:
-    if program.suffix == ".py":
-        return "python -m pipeline"
-    return shlex.quote(str(program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program))

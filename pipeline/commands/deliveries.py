@@ -1,6 +1,7 @@
 """Runs a delivery, or a drill on one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -54,8 +55,8 @@ def run_delivery(
         overrides = {source.variants.setting: path.parent.name, **(overrides or {})}
     request = Request(check_batch_name(stem(path) if batch is None else batch), path, as_of, overrides or {}, force)
     request = name_and_check(home, source, request, named=batch is not None)
-    with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
-        _launch(run)
+    with _launched(home, source, request, say) as run:
+        pass
     return run_outcome(run)
 
 
@@ -102,8 +103,7 @@ def drill_delivery(
         raise UsageError(f"Source '{source.name}' declares no drill.")
     request = Request(check_batch_name(f"drill-{stem(path)}"), path, as_of, overrides, drill_seed=seed)
     _check_before_starting(home, source, request)
-    with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
-        _launch(run)
+    with _launched(home, source, request, say) as run:
         if run.error:
             raise run.error
         # A weakened rule can break a contract, which stops the job short of the score.
@@ -121,13 +121,18 @@ def drill_delivery(
     )
 
 
-def _launch(run: Run) -> None:
-    with run.build.head_start([*run.build.plan.of_kind("read"), *run.build.plan.of_kind("judge")]):
-        from pipeline.orchestration.launch import launch
+@contextmanager
+def _launched(home: Home, source: Source, request: Request, say: Say) -> Iterator[Run]:
+    """Yields once Dagster has run the job, while the batch is still locked."""
+    with ExitStack() as afterwards, reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
+        with run.build.head_start([*run.build.plan.of_kind("read"), *run.build.plan.of_kind("judge")]):
+            from pipeline.orchestration.launch import launch, show_how_it_ended
 
-        launch(run)
-    if run.error and run.error.exit_status != 1:
-        raise run.error
+            afterwards.callback(show_how_it_ended, run)
+            launch(run)
+        if run.error and run.error.exit_status != 1:
+            raise run.error
+        yield run
 
 
 def _check_before_starting(home: Home, source: Source, request: Request) -> None:

@@ -4,15 +4,16 @@ from itertools import islice
 
 from starlette.responses import FileResponse, Response
 
+from pipeline.batches.states import NEED_A_PERSON
 from pipeline.batches.statuses import batch_statuses
 from pipeline.commands.quarantine import quarantine_page, quarantined_row
 from pipeline.commands.tracing import trace_record
+from pipeline.commands.waiting import waiting_in_the_inbox
 from pipeline.console.visit import Visit, batch_address
 from pipeline.deciding.reviews import answers_to, records_of
 from pipeline.deciding.tasks import find_task, list_tasks
 from pipeline.errors import UsageError
 from pipeline.report import REPORT
-from pipeline.report.alerts import ALARMING
 from pipeline.report.batch_report import report_of
 from pipeline.report.upload import PAGE, WORKBOOK, headers_of, lines_of
 from pipeline.sources import find_source, load_sources
@@ -29,7 +30,8 @@ def overview(visit: Visit) -> Response:
         batches=batches[(page - 1) * PAGE_SIZE :][:PAGE_SIZE],
         page=page,
         more=len(batches) > page * PAGE_SIZE,
-        blocked=[batch for batch in batches if batch["status"] in ALARMING],
+        blocked=[batch for batch in batches if batch["status"] in NEED_A_PERSON],
+        ignored=[each.sentence for each in waiting_in_the_inbox(visit.home) if each.is_ignored],
         stale=list(dict.fromkeys(batch["stale"] for batch in batches if batch["stale"])),
         open_reviews=sum(batch["open_reviews"] for batch in batches),
     )

@@ -9,6 +9,7 @@ from pipeline.batches.timeline import Timeline
 from pipeline.deciding.outlook import findings_in
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.rules import References
+from pipeline.shell import command
 
 Rows = dict[tuple[str, str], set[int]]
 """By batch and table."""
@@ -46,10 +47,12 @@ def _refuse_if_they_would_leave_anyway(before: Timeline, leaving: Rows) -> None:
             anyway = _leaving(before, before.with_edition(judged_again(before, edition)[0]))
         for (batch, table), rows in anyway.items():
             if lost := len(rows & leaving.get((batch, table), set())):
+                settings = (word for pair in edition.overrides.items() for word in ("--set", "=".join(pair)))
+                words = ["--batch", batch, *settings, "--home", before.home.root]
                 raise UsageError(
                     f"The rules have changed since batch '{batch}' was published, and by today's it loses {lost:,} "
                     f"{'row' if lost == 1 else 'rows'} of {table}, whatever is decided. Run that batch again first "
-                    f"(healthpipe run {before.source.name} {before.home.root / edition.path} --batch {batch}), "
+                    f"(`{command('run', before.source.name, before.home.root / edition.path, *words)}`), "
                     "or put the rules back."
                 )
 

@@ -1,7 +1,7 @@
 """One asset per table. Steps of one kind share an op, so that a held batch still gets its whole ledger."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from typing import Any, cast
+from typing import Any
 
 import dagster as dg
 
@@ -11,10 +11,15 @@ from pipeline.engine.drill.damage import DEFECT_LOG
 from pipeline.engine.drill.score import COUNTS, SCORE
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.reading.notes import file_notes
-from pipeline.errors import Held
+from pipeline.errors import Held, UsageError
 from pipeline.model.source import Source
-from pipeline.orchestration.checks import Metadata, check_results, check_specs, report_links
-from pipeline.orchestration.keys import asset_key, is_asset, owner_key, partitions, published_key
+from pipeline.orchestration.checks import check_specs
+from pipeline.orchestration.holding import evidence_of, stop_if_held
+from pipeline.orchestration.keys import asset_key, is_asset, partitions, published_key
+from pipeline.orchestration.lineage import before_publishing, upstream_of
+from pipeline.orchestration.present import Present, ledger_of, what_readers_see
+from pipeline.orchestration.verdicts import Colour, Verdict
+from pipeline.orchestration.wording import Advice, Metadata
 from pipeline.store.steps import Manifest
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
@@ -22,48 +27,41 @@ Work = Callable[[dg.AssetExecutionContext, Run], Iterator[Result]]
 SAME_NAME = dg.IdentityPartitionMapping()
 
 
-def table_assets(plan: Plan, *, append: bool) -> list[dg.AssetsDefinition]:
-    kinds = {kind: steps for kind in ("read", "judge", "derive") if (steps := plan.of_kind(kind))}
-    return [_tables(plan, kind, steps, append) for kind, steps in kinds.items()]
+def table_assets(plan: Plan) -> list[dg.AssetsDefinition]:
+    return [_tables(plan, kind, steps) for kind in ("read", "judge", "derive") if (steps := plan.of_kind(kind))]
 
 
-def published_asset(plan: Plan, upstream: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
+def published_asset(plan: Plan) -> dg.AssetsDefinition:
     key = published_key(plan.source)
 
     def work(context: dg.AssetExecutionContext, run: Run) -> Iterator[Result]:
         if not run.build.kind.is_real:
             context.log.info("This batch is a drill, and a drill is never published.")
-        elif holds := run.publish():
-            raise Held(f"The batch is held. {' '.join(hold.sentence for hold in holds)}")
-        elif run.build.timeline.is_undone(run.batch.name, run.batch.path):
+            return
+        stop_if_held(run, run.publish())
+        assert run.publication
+        timeline = run.publication.timeline
+        if timeline.is_undone(run.batch.name, run.batch.path):
             context.log.info("This batch is undone, and stays unpublished.")
-        else:
-            ledger = [dg.TableRecord(cast(Metadata, line)) for line in run.build.edition.ledger]
-            schema = dg.TableSchema([dg.TableColumn(column) for column in ledger[0].data])
-            metadata: Metadata = {"as of": run.batch.as_of, "ledger": dg.MetadataValue.table(ledger, schema)}
-            metadata |= _for_readers(context, run)
-            yield dg.MaterializeResult(asset_key=key, metadata=metadata | report_links(run))
+            return
+        said = [*map(in_words, run.publication.changes), *run.notes]
+        if run.batch.name not in timeline.shown:
+            said.insert(0, f"Readers do not see this batch, since batch {next(iter(timeline.shown))} is newer.")
+        context.log.info(changes := " ".join(said) or "No row changed.")
+        metadata = ledger_of(run.build.edition) | what_readers_see(timeline.editions) | {"for readers": changes}
+        yield dg.MaterializeResult(
+            asset_key=key, metadata=metadata | Advice(run.runtime.home, run.settings, run.batch).reports
+        )
 
     about = "Makes all of a batch's tables visible to readers at once, unless a check holds it."
-    return op_of(plan.source, "publish", [asset_spec(plan.source, key, about, upstream)], (), work)
-
-
-def _for_readers(context: dg.AssetExecutionContext, run: Run) -> Metadata:
-    assert run.publication
-    seen = list(run.publication.timeline.shown)
-    said = [*map(in_words, run.publication.changes), *run.notes]
-    if run.batch.name not in seen:
-        said.insert(0, f"Readers do not see this batch, since batch {seen[0]} is newer.")
-    context.log.info(changes := " ".join(said) or "No row changed.")
-    return {"readers see it": run.batch.name in seen, "for readers": changes}
+    return op_of(plan.source, "publish", [asset_spec(plan.source, key, about, before_publishing(plan))], (), work)
 
 
 def drill_assets(plan: Plan) -> dg.AssetsDefinition:
     source = plan.source
     (log,), (score,) = DEFECT_LOG.outputs, SCORE.outputs
-    raw = [asset_key(source, plan.raw_name(table)) for table in source.tables]
-    kept = [asset_key(source, plan.kept_name(table)) for table in source.tables]
-    specs = [_table_spec(source, log, raw), _table_spec(source, score, [asset_key(source, log.name), *kept])]
+    # The drill makes whatever tables it needs itself, so it stands apart from them in the graph.
+    specs = [_table_spec(source, log, []), _table_spec(source, score, [asset_key(source, log.name)])]
 
     def work(context: dg.AssetExecutionContext, run: Run) -> Iterator[Result]:
         with run.aside():
@@ -88,10 +86,25 @@ def op_of(
         required_resource_keys={"batches", "duckdb"},
     )
     def compute(context: dg.AssetExecutionContext) -> Iterator[Result]:
-        with context.resources.batches.of(source, context) as run:
-            yield from work(context, run)
+        if context.has_partition_key:
+            with context.resources.batches.of(source, context) as run:
+                yield from work(context, run)
+        else:
+            with context.resources.batches.plainly():
+                yield from _checks_alone(source, context)
 
     return compute
+
+
+def _checks_alone(source: Source, context: dg.AssetExecutionContext) -> Iterator[Result]:
+    """The button on a Checks tab names no batch, so it gets the source's present state."""
+    if context.selected_asset_keys:
+        raise UsageError("Choose one partition, which is the batch to run.")
+    verdicts = Present(context.resources.batches.home, source).verdicts
+    chosen = [verdicts.get(key) or Verdict(key) for key in sorted(context.selected_asset_check_keys)]
+    yield from (verdict.as_result() for verdict in chosen)
+    if red := [verdict.sentence for verdict in chosen if verdict.colour is Colour.RED]:
+        raise Held(" ".join(red))
 
 
 def asset_spec(source: Source, key: dg.AssetKey, about: str, deps: Iterable[dg.AssetKey], **more: Any) -> dg.AssetSpec:
@@ -130,49 +143,43 @@ def _schema(output: Output, columns: dict[str, str]) -> dg.TableSchema:
     ])  # fmt: skip
 
 
-def _tables(plan: Plan, kind: str, steps: Sequence[Step], append: bool) -> dg.AssetsDefinition:
+def _tables(plan: Plan, kind: str, steps: Sequence[Step]) -> dg.AssetsDefinition:
     source = plan.source
 
-    def upstream(step: Step, output: Output) -> list[dg.AssetKey]:
-        if kind == "read" and source.follows:
-            return [dg.AssetKey([source.follows.source, *table.split(".")]) for table in source.follows.tables]
-        before = step.outputs[: step.outputs.index(output)]
-        checkpoints = [o.name for o in before if o.role in ("text", "typed") and output.role != "excluded"]
-        # A reference also consults its parent's quarantine, which the parent's own edge stands for.
-        reads = [name for name in step.reads if kind == "derive" or not name.startswith("quarantine.")]
-        return [owner_key(plan, name) for name in ([checkpoints[-1], *reads[1:]] if checkpoints else reads)]
-
-    specs = [_table_spec(source, o, upstream(step, o)) for step in steps for o in step.outputs if is_asset(o)]
-    checks = [spec for step in steps for spec in check_specs(plan, step, append=append)]
+    specs = [_table_spec(source, o, upstream_of(plan, step, o)) for step in steps for o in step.outputs if is_asset(o)]
+    checks = [spec for step in steps for spec in check_specs(plan, step)]
 
     def work(context: dg.AssetExecutionContext, run: Run) -> Iterator[Result]:
         chosen, chosen_checks = context.selected_asset_keys, context.selected_asset_check_keys
         wanted = {*chosen, *(check.asset_key for check in chosen_checks)}
         steps = [s for s in run.build.plan.of_kind(kind) if wanted & {asset_key(source, o.name) for o in s.outputs}]
-        with run.build.head_start(steps):
-            yield from report(run, steps, chosen, chosen_checks)
-
-    def report(
-        run: Run, steps: Sequence[Step], chosen: Set[dg.AssetKey], chosen_checks: Set[dg.AssetCheckKey]
-    ) -> Iterator[Result]:
-        for step in steps:
-            outputs = {asset_key(source, output.name): output for output in step.outputs}
-            manifest = run.build.ensure(step)
-            for key, output in outputs.items():
-                if key in chosen:
-                    yield _materialised(run, output, manifest, _details(run, step, output))
-            due = {check for check in chosen_checks if check.asset_key in outputs}
-            for result in check_results(run, step):
-                if (check := dg.AssetCheckKey(result.asset_key, result.check_name)) in due:  # type: ignore[arg-type]
-                    due.remove(check)
-                    yield result
-            for check in sorted(due):
-                unused = {"not applied": f"{run.batch.scope or 'This batch'} has no such rule."}
-                yield dg.AssetCheckResult(
-                    passed=True, asset_key=check.asset_key, check_name=check.name, metadata=unused
-                )
+        build, plan = run.build, run.build.plan
+        if kind == "derive":
+            for step in plan.of_kind("judge"):
+                build.ensure(step)
+            stop_if_held(
+                run, [hold for step in plan.steps.values() if step.kind != kind for hold in build.holds_of(step)]
+            )
+        with build.head_start(steps):
+            for step in steps:
+                yield from _report(run, step, chosen, chosen_checks)
+        # Only now, so that a held batch has its whole ledger.
+        deciding = plan.of_kind("judge") if kind == "judge" else steps
+        stop_if_held(run, [hold for step in deciding for hold in build.holds_of(step)])
 
     return op_of(source, kind, specs, checks, work)
+
+
+def _report(run: Run, step: Step, chosen: Set[dg.AssetKey], chosen_checks: Set[dg.AssetCheckKey]) -> Iterator[Result]:
+    outputs = {asset_key(run.source, output.name): output for output in step.outputs}
+    manifest = run.build.ensure(step)
+    for key, output in outputs.items():
+        if key in chosen:
+            yield _materialised(run, output, manifest, _details(run, step, output))
+    verdicts = {verdict.key: verdict for verdict in evidence_of(run, step).verdicts(step)}
+    unused = {"not applied": f"{run.batch.scope or 'This batch'} has no such rule."}
+    for check in sorted(check for check in chosen_checks if check.asset_key in outputs):
+        yield (verdicts.get(check) or Verdict(check, metadata=unused)).as_result()
 
 
 def _details(run: Run, step: Step, output: Output) -> Metadata:
@@ -194,5 +201,10 @@ def _materialised(run: Run, output: Output, manifest: Manifest, details: Metadat
     return dg.MaterializeResult(
         asset_key=asset_key(run.source, output.name),
         data_version=dg.DataVersion(manifest.fingerprint),
-        metadata={"dagster/row_count": table.rows, "seconds": manifest.seconds, **details, **report_links(run)},
+        metadata={
+            "dagster/row_count": table.rows,
+            "seconds": manifest.seconds,
+            **details,
+            **Advice(run.runtime.home, run.settings, run.batch).reports,
+        },
     )

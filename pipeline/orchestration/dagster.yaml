@@ -1,8 +1,11 @@
-# Dagster's instance settings. healthpipe wrote this file once, and will not change it.
+# Dagster's instance settings. healthpipe replaces this file only as long as nobody has edited it.
 telemetry:
   enabled: false
 nux:
   enabled: false
+# Otherwise every event of a run is printed in the terminal as well.
+python_logs:
+  python_log_level: INFO
 concurrency:
   runs:
     max_concurrent_runs: 4

@@ -13,8 +13,8 @@ from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Result, Signature
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import reject_correction, release_row
-from pipeline.errors import HealthpipeError, UsageError
-from pipeline.orchestration.liveness import mark_alive
+from pipeline.errors import StepError, UsageError
+from pipeline.sources import find_source
 from pipeline.store.home import Home
 
 
@@ -55,16 +55,23 @@ class Reverse(Signed):
 
 def decision_jobs(home: Home) -> list[dg.JobDefinition]:
     def job(name: str, form: type[Signed], about: str, call: Callable[[Any, Signature], Result]) -> dg.JobDefinition:
-        @dg.op(name=f"decide_{name}", config_schema=form.to_config_schema().as_field(), description=about)
+        @dg.op(
+            name=f"decide_{name}",
+            config_schema=form.to_config_schema().as_field(),
+            description=about,
+            required_resource_keys={"batches"},
+        )
         def decide(context: dg.OpExecutionContext) -> None:
-            mark_alive(home, context.instance, context.run.run_id)
-            given = form(**context.op_config)
-            try:
+            given, runs = form(**context.op_config), context.resources.batches
+            with runs.plainly():
+                if not given.who.strip():
+                    raise UsageError("Give your name as `who`; it is kept with the decision.")
                 result = call(given, Signature(given.who, given.why, context.log.info, given.dry_run))
-            except HealthpipeError as error:
-                raise dg.Failure(str(error), allow_retries=False) from None
-            state = f"Batch {result.batch} {'would be' if result.dry_run else 'is'} {result.status}."
-            said = " ".join([state, *result.notes, *(in_words(c, expected=result.dry_run) for c in result.changes)])
+                for source in {result.source, *(change["source"] for change in result.changes)}:
+                    runs.touched[source] = find_source(home, source)
+                said = _in_words(result)
+                if not result.complete:
+                    raise StepError(said)
             context.add_output_metadata({"decision": ", ".join(result.decisions), "result": said})
             context.log.info(said)
 
@@ -99,6 +106,13 @@ def decision_jobs(home: Home) -> list[dg.JobDefinition]:
             "reverse_decision", Reverse, "Takes a decision back.", lambda c, s: reverse_decision(home, c.decision_id, s)
         ),
     ]
+
+
+def _in_words(result: Result) -> str:
+    recorded = [f"Recorded as decision {', '.join(result.decisions)}."] if result.decisions else []
+    state = f"Batch {result.batch} {'would be' if result.dry_run else 'is'} {result.status}."
+    changes = (in_words(change, expected=result.dry_run) for change in result.changes)
+    return " ".join([*recorded, state, *result.notes, *changes])
 
 
 def _values(home: Home, given: Release) -> dict[str, str]:

@@ -9,13 +9,13 @@ from pipeline.errors import HealthpipeError
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.assets import drill_assets, published_asset, table_assets
-from pipeline.orchestration.checks import as_markdown
 from pipeline.orchestration.decisions import decision_jobs
-from pipeline.orchestration.freshness import fresh_check
 from pipeline.orchestration.resources import resources
 from pipeline.orchestration.schedules import nightly_schedule
 from pipeline.orchestration.sensors import inbox_sensor
 from pipeline.orchestration.sinks import sink_asset
+from pipeline.orchestration.source_checks import source_checks
+from pipeline.orchestration.wording import as_markdown
 from pipeline.sources import load_sources
 from pipeline.store.home import Home
 
@@ -62,22 +62,18 @@ def _of_problem(name: str, problem: str) -> dg.Definitions:
 
 def _of_source(home: Home, source: Source) -> dg.Definitions:
     settings = resolve(source, home.settings(), {})
-    append = MODES[settings.mode].cumulative
-    plan = Plan(source, append=append)
-    tables = table_assets(plan, append=append)
-    needed = {key for op in tables for key in op.dependency_keys}
-    assets = [*tables, published_asset(plan, (key for op in tables for key in op.keys if key not in needed))]
-    assets += [sink_asset(source, name) for name in settings.sinks]
-    fresh = [fresh_check(home, source)] if settings.due_every_days else []
-    # A held run stops before `fresh`, and Dagster would show that as a failed check.
-    selection = dg.AssetSelection.assets(*assets) - dg.AssetSelection.checks(*fresh)
+    plan = Plan(source, append=MODES[settings.mode].cumulative)
+    tables = table_assets(plan)
+    assets = [*tables, published_asset(plan), *(sink_asset(source, name) for name in settings.sinks)]
+    checks = source_checks(home, source, settings)
+    selection = dg.AssetSelection.assets(*assets) - dg.AssetSelection.checks(checks)
     jobs = [dg.define_asset_job(job_name(source), selection, description=source.about or None, run_tags=RETRY_WHOLE)]
     if source.drill:
         assets.append(drill_assets(plan))
         about = "Damages a copy of a batch, and scores the rules. It publishes nothing."
         jobs.append(dg.define_asset_job(job_name(source, drill=True), [*tables, assets[-1]], description=about))
     return dg.Definitions(
-        assets=[*assets, *fresh],
+        assets=[*assets, checks],
         jobs=jobs,
         sensors=[inbox_sensor(home, source, job_name(source))],
         schedules=[nightly_schedule(home, source, settings, job_name(source))],

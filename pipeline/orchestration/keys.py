@@ -3,6 +3,8 @@ import dagster as dg
 from pipeline.engine.plan import Output, Plan
 from pipeline.model.source import Source
 
+LOCATION = "healthpipe"
+ALL_CLEAR, FRESH, COMPLETE = "all_clear", "fresh", "complete"
 AS_IT_STANDS = "healthpipe/as-it-stands"
 """Tags a run that only shows Dagster what a decision has done."""
 
@@ -33,6 +35,10 @@ def owner_key(plan: Plan, table: str) -> dg.AssetKey:
 
 def published_key(source: Source) -> dg.AssetKey:
     return dg.AssetKey([source.name, "audit", "published"])
+
+
+def sink_key(source: Source, name: str) -> dg.AssetKey:
+    return dg.AssetKey([source.name, "sink", name])
 
 
 def check_name(rule_id: str) -> str:

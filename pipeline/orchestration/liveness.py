@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import dagster as dg
 
+from pipeline.orchestration.keys import LOCATION
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked, lock_path, locked
 
@@ -42,7 +43,7 @@ def fail_dead_runs(home: Home, instance: dg.DagsterInstance) -> None:
         if run.tags.get(HOLDS_LOCK, "").startswith(run.run_id):
             dead = alive_tags(home, run.run_id).items() <= run.tags.items() and not is_locked(home, "run", run.run_id)
         else:  # It began, and died before it took its lock.
-            ours = run.remote_job_origin is not None and run.remote_job_origin.location_name == "healthpipe"
+            ours = run.remote_job_origin is not None and run.remote_job_origin.location_name == LOCATION
             dead = ours and time.time() - (record.start_time or time.time()) > SECONDS_TO_TAKE_THE_LOCK
         if not dead:
             continue

@@ -1,5 +1,6 @@
 """The resource through which a Dagster run reaches its batch."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,9 +13,12 @@ from pipeline.batches.requests import Request
 from pipeline.batches.run import Run
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
+from pipeline.model.progress import Say
 from pipeline.model.source import Source
+from pipeline.orchestration.holding import HeldWithAdvice
 from pipeline.orchestration.keys import AS_IT_STANDS
 from pipeline.orchestration.liveness import mark_alive
+from pipeline.orchestration.showing import show_present_state
 from pipeline.store.home import Home
 from pipeline.store.warehouse import OFFLINE
 
@@ -23,25 +27,39 @@ class OpenRuns:
     """Keeps a batch locked from a Dagster run's first step to its last."""
 
     def __init__(self, home: Home, already_open: Run | None = None) -> None:
-        self._home = home
-        self._runs = {already_open.source.name: already_open} if already_open else {}
+        self.home = home
         self.stack = ExitStack()
+        self.touched: dict[str, Source] = {}
+        """The sources whose colours are to be put right when the run ends."""
+        self._runs = {already_open.source.name: already_open} if already_open else {}
+        self._log: Say = lambda message: None
+        self._terse = self.stack.enter_context(ExitStack())
 
     @contextmanager
     def of(self, source: Source, context: dg.AssetExecutionContext) -> Iterator[Run]:
-        try:
+        self._log, self.touched[source.name] = context.log.info, source
+        with self.plainly():
             if source.name not in self._runs:
-                runtime = Runtime(self._home, context.run.run_id, say=context.log.info)
-                opened = reported_run(
-                    runtime, source, Request(context.partition_key, as_it_stands=AS_IT_STANDS in context.run.tags)
-                )
-                self._runs[source.name] = self.stack.enter_context(opened)
+                runtime = Runtime(self.home, context.run.run_id, say=lambda message: self._log(message))
+                request = Request(context.partition_key, as_it_stands=AS_IT_STANDS in context.run.tags)
+                self._runs[source.name] = self.stack.enter_context(reported_run(runtime, source, request))
             run = self._runs[source.name]
             run.build.runtime = replace(run.runtime, connect=context.resources.duckdb.get_connection)
             with run.recording_errors():
                 yield run
+
+    @contextmanager
+    def plainly(self) -> Iterator[None]:
+        """An error that was written for the user fails the op with its sentence, and no stack trace."""
+        self._terse.close()
+        try:
+            yield
         except HealthpipeError as error:
-            raise dg.Failure(str(error), allow_retries=False) from None
+            # Dagster formats the trace after the op has ended, and has no setting to leave it out.
+            self._terse.callback(vars(sys).pop, "tracebacklimit", None)
+            sys.tracebacklimit = 0
+            advice = error.advice if isinstance(error, HeldWithAdvice) else None
+            raise dg.Failure(str(error), advice, allow_retries=False) from None
 
 
 def resources(home: Home) -> dict[str, object]:
@@ -52,6 +70,9 @@ def resources(home: Home) -> dict[str, object]:
         runs = OpenRuns(home)
         with runs.stack:
             yield runs
+        for source in runs.touched.values():
+            if context.instance and context.run:
+                show_present_state(home, source, context.instance, context.run.run_id)
 
     # DuckDB computes; it does not store. Each step gets a database of its own, so none waits for another.
     return {"batches": batches, "duckdb": DuckDBResource(database=":memory:", connection_config=OFFLINE)}

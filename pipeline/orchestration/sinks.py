@@ -8,16 +8,14 @@ from pipeline.batches.run import Run
 from pipeline.errors import HealthpipeError
 from pipeline.model.source import Source
 from pipeline.orchestration.assets import Result, asset_spec, op_of
-from pipeline.orchestration.checks import as_markdown
-from pipeline.orchestration.keys import partitions, published_key
+from pipeline.orchestration.keys import COMPLETE, published_key, sink_key
+from pipeline.orchestration.showing import sink_verdict
 from pipeline.sinks import feed
 
 
 def sink_asset(source: Source, name: str) -> dg.AssetsDefinition:
-    key = dg.AssetKey([source.name, "sink", name])
-    check = dg.AssetCheckSpec(
-        "complete", asset=key, description="Everything was sent.", partitions_def=partitions(source)
-    )
+    key = sink_key(source, name)
+    check = dg.AssetCheckSpec(COMPLETE, asset=key, description="Nothing was left out of what was last sent.")
 
     def work(context: dg.AssetExecutionContext, run: Run) -> Iterator[Result]:
         if not run.build.kind.is_real:
@@ -33,13 +31,7 @@ def sink_asset(source: Source, name: str) -> dg.AssetsDefinition:
         if key in context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key=key, metadata={"to": exported.place, **exported.rows})
         if check.key in context.selected_asset_check_keys:
-            yield dg.AssetCheckResult(
-                asset_key=key,
-                check_name=check.name,
-                passed=not exported.warnings,
-                severity=dg.AssetCheckSeverity.WARN,
-                description=as_markdown(" ".join(exported.warnings)) or None,
-            )
+            yield sink_verdict(run.runtime.home, source, name).as_result()
 
     spec = asset_spec(source, key, "A copy of what readers see, outside the lake.", [published_key(source)])
     return op_of(source, f"sink_{name}", [spec], [check], work)

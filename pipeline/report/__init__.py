@@ -20,7 +20,7 @@ REPORT = "report.html"
 def write_reports(home: Home, source: Source, batches: Iterable[str]) -> None:
     for batch in (require_batch(home, source.name, name) for name in batches):
         # Whatever made a run fail can fail its report too, and must not hide the run's own error.
-        has_failed = batch.state is not State.PUBLISHED or bool(batch.why) or batch.pruned
+        has_failed = batch.state in (State.FAILED, State.UNDONE) or batch.pruned or bool(batch.why and not batch.holds)
         with suppress(*[UsageError, StepError] * has_failed), viewing(home, source, batch) as view:
             write_figures(view)
             write_report(view)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.states import current_state
+from pipeline.batches.states import NEED_A_PERSON, current_state
 from pipeline.hashing import digest
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
@@ -20,7 +20,6 @@ from pipeline.store.locks import locked
 from pipeline.store.records import find_record
 
 SECONDS_BEFORE_RETRY = 300
-ALARMING = (State.HELD, State.FAILED, State.INTERRUPTED)
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,9 @@ def _situations(home: Home, source: Source, settings: Settings, batches: Iterabl
             continue
         has_a_fault = state is State.PUBLISHED and batch.why
         said = "published, with a fault" if has_a_fault else str(state)
-        title = f"healthpipe: {source.name} batch {batch.name} is {said}" if state in ALARMING or has_a_fault else ""
+        title = (
+            f"healthpipe: {source.name} batch {batch.name} is {said}" if state in NEED_A_PERSON or has_a_fault else ""
+        )
         # A failure's message can quote a file's name or header, so only a hold's own sentences are sent.
         why = (
             " ".join(batch.why)

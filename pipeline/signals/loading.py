@@ -21,6 +21,7 @@ from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import Held, UsageError
 from pipeline.model.settings import resolve
+from pipeline.shell import command
 from pipeline.signals.progress import Call, Part, all_calls
 from pipeline.sources.signals import declare
 from pipeline.sources.signals.code_folder import CodeFolder
@@ -169,10 +170,11 @@ class Loading:
         unit = group[0].unit or (
             route.name in self.code.signals and write_stub(self.code, route.name, list(route.frame))
         )
+        query = command("sql", "--home", self.home.root, "--batch", worst.batch, "FROM audit.findings", here=True)
         why = (
             f"Chunk {worst.chunk} is held: {quarantined:,} of {rows_in:,} rows so far are quarantined, over the limit "
-            f"of {percent(self.settings.hold_above)}. See why with: healthpipe sql --home {self.home.root} --batch "
-            f'{worst.batch} "FROM audit.findings". Mend the data' + (f", or the unit {unit}." if unit else ".")
+            f"of {percent(self.settings.hold_above)}. See why with: {query}. Mend the data"
+            + (f", or the unit {unit}." if unit else ".")
         )
         self._hold([part.batch for part in new], [Hold("threshold", "", why)], why)
 

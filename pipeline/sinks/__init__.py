@@ -28,6 +28,14 @@ class Exported:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Fed:
+    """What a sink was last given."""
+
+    state: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
 def export(home: Home, source: Source, settings: Settings, sink: SinkSettings, base: Path) -> Exported:
     """Every table comes from one reading of what is published, so they agree with each other."""
     check_format(source, sink.format)
@@ -72,8 +80,13 @@ def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:
     with locked(home, "sink", source.name, name):
         state = _state(read_shown(home, source.name), settings, name)
         exported = export(home, source, settings, settings.sinks[name], home.root)
-        write_json(_state_file(home, source, name), state)
+        write_json(_state_file(home, source, name), Fed(state, exported.warnings))
     return exported
+
+
+def last_fed(home: Home, source: Source, name: str) -> Fed:
+    path = _state_file(home, source, name)
+    return find_record(path, Fed) or Fed(find_record(path, str) or "")  # 0.1 stored the state alone.
 
 
 def sinks_behind(home: Home, source: Source, settings: Settings) -> list[str]:
@@ -82,7 +95,7 @@ def sinks_behind(home: Home, source: Source, settings: Settings) -> list[str]:
     return [
         name
         for name in settings.sinks
-        if editions and find_record(_state_file(home, source, name), str) != _state(editions, settings, name)
+        if editions and last_fed(home, source, name).state != _state(editions, settings, name)
     ]
 
 

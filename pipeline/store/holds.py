@@ -22,10 +22,8 @@ class Hold:
         return self.kind not in ("contract", "ledger")
 
 
-def _from_sentence(stored: object) -> object:
+def hold_from_sentence(stored: str) -> Hold:
     """Homes written by 0.1 hold the sentence alone. These patterns are those sentences, and never change."""
-    if not isinstance(stored, str):
-        return stored
     if shrunk := re.match(r"The snapshot of (\w+) keeps ", stored):
         return Hold("shrunk", shrunk[1], stored)
     if over := re.match(r"[\d,]+ of [\d,]+ rows of (\w+) are quarantined ", stored):
@@ -33,4 +31,4 @@ def _from_sentence(stored: object) -> object:
     return Hold("test", "", stored)
 
 
-StoredHold = Annotated[Hold, BeforeValidator(_from_sentence)]
+StoredHold = Annotated[Hold, BeforeValidator(lambda hold: hold_from_sentence(hold) if isinstance(hold, str) else hold)]

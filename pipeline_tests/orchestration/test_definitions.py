@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import subprocess
 
 import dagster as dg
 import pytest
@@ -47,7 +48,7 @@ def test_the_graph(defs):
     names = [f"{layer}.{table}" for layer in ("bronze", "silver", "quarantine") for table in TABLES]
     names += ["silver.identity_review", "gold.care_gap_a1c", "audit.published", "drill.defect_log", "drill.score"]
     assert graph.get_all_asset_keys() == set(map(key, names))
-    assert {parent.path[1] for parent in graph.get(key("gold.care_gap_a1c")).parent_keys} == {"silver"}
+    assert {parent.path[1] for parent in graph.get(key("gold.care_gap_a1c")).parent_keys} == {"silver", "quarantine"}
     checks = {(check.asset_key.path[2], check.name) for check in graph.asset_check_keys if check.name.startswith("DQ")}
     own = {
         ("encounters", "DQ1"),
@@ -119,7 +120,7 @@ def test_a_held_batchs_check_explains_itself_and_names_nobody(bench, defs, insta
     assert not execute(defs, instance, "b", "audit.published").success
     assert bench.sql("FROM audit.ledger") == []
     suggested = shlex.split(metadata["see every row"].value)
-    assert bench.cli(*suggested[1:]).stdout.count("patients.csv") == 3
+    assert subprocess.run(suggested, capture_output=True, text=True, env={}).stdout.count("patients.csv") == 3
 
 
 @pytest.mark.parametrize("source", ["own", "signals"])

@@ -10,8 +10,8 @@ import pytest
 from pipeline.deciding.batches import accept_batch
 from pipeline.deciding.recording import Signature
 from pipeline.orchestration import event_log
-from pipeline.orchestration.definitions import definitions_for
 from pipeline.orchestration.instance import open_instance
+from pipeline_tests.orchestration.operator import Dagster
 
 SOURCE = """
     people = Table("people", columns=[Integer("n")], rules=[Quarantine("big", "n > $most")])
@@ -21,13 +21,8 @@ SOURCE = """
 
 
 def execute(bench, source, job="own_job", *assets):
-    job = definitions_for(bench.home, [source]).resolve_job_def(job)
-    selection = [dg.AssetKey(["own", *asset.split(".")]) for asset in assets] or None
-    with open_instance(bench.home) as instance:
-        instance.add_dynamic_partitions("own_batches", ["b1"])
-        return job.execute_in_process(
-            instance=instance, partition_key="b1", asset_selection=selection, raise_on_error=False
-        )
+    with Dagster(bench, source) as dagster:
+        return dagster.run("b1", *assets, job=job)
 
 
 @pytest.mark.parametrize("settings", ["", "[own]\nmost = 8"], ids=["unchanged", "after a change of settings"])

@@ -1,35 +1,114 @@
-"""`healthpipe ui` in a real browser."""
+"""`healthpipe ui` in a real browser, through a source's good and bad nights."""
 
+import csv
+import re
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
-from pipeline.batches.statuses import batch_statuses
 from pipeline_tests.kit import eventually
 
+pytestmark = pytest.mark.slow
+ICONS = {"cancel": "red", "warning_outline": "amber", "check_circle": "green"}
+ENCOUNTERS, PUBLISHED = "/assets/ehr/silver/encounters", "/assets/ehr/audit/published"
 
-def test_the_sensor_runs_a_dropped_folder_and_its_failed_check_reads_well(bench, small_export, page):
-    bench.settings("settle_seconds = 1")
-    requested = []
+
+class Screen:
+    def __init__(self, page, address):
+        self.page, self.address = page, address
+
+    def open(self, path, *texts):
+        self.page.goto(self.address + path)
+        self.shows(*texts)
+
+    def shows(self, *texts):
+        for text in texts:
+            expect(self.page.get_by_text(text).first).to_be_visible(timeout=90_000)
+
+    def checks(self, asset, detail=""):
+        """The Checks tab: each check that is not green."""
+        self.open(f"{asset}?view=checks&checkDetail={detail}", "Evaluation result")
+        rows = self.page.get_by_text(re.compile("^(Succeeded|Failed|Not evaluated|In progress|Skipped)$")).evaluate_all(
+            """labels => labels.map(label => label.closest('[class*=checkRow i]')).filter(Boolean).map(row =>
+                [row.innerText.trim().split('\\n')[0], row.querySelector('[role=img]')?.getAttribute('aria-label')])"""
+        )
+        assert rows
+        return {name: ICONS.get(icon, icon) for name, icon in rows if ICONS.get(icon) != "green"}
+
+    def until(self, asset, colours, detail=""):
+        eventually(lambda: self.checks(asset, detail) == colours, 120)
+
+    def graph(self):
+        """By asset: where its box begins, and whether it is red."""
+        self.open("/locations/healthpipe/asset-groups/ehr", "care_gap_a1c")
+        self.page.wait_for_function("!document.body.innerText.includes('Loading')")
+        self.page.wait_for_timeout(3000)
+        nodes = self.page.locator("foreignObject").evaluate_all(
+            """nodes => nodes.map(node => [node.innerText ?? node.textContent, Number(node.getAttribute('x')),
+                node.innerHTML.includes('accent-red') || node.innerHTML.includes('background-red')])"""
+        )
+        return [(text, x, red) for text, x, red in nodes]
+
+
+def export_with(small_export, folder, backwards):
+    """With every nth encounter ending before it starts."""
+    shutil.copytree(small_export, folder)
+    header, *rows = csv.reader((folder / "encounters.csv").open())
+    for row in rows[::backwards] if backwards else ():
+        row[header.index("STOP")], row[header.index("Id")] = "1990-01-01", f"<b>*{row[0][:8]}*</b>"
+    with (folder / "encounters.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return folder
+
+
+def test_every_page_tells_what_needs_a_person(bench, small_export, page):
+    def run(name, backwards):
+        bench.cli("run", "ehr", export_with(small_export, bench.root / name, backwards))
+
+    bench.settings("settle_seconds = 1\nfollow = false")
+    inbox, requested = bench.home.inbox("ehr"), []
     page.on("request", lambda request: requested.append(request.url))
+    run("warnings", 50)
     with bench.serving("ui") as address:
-        shutil.copytree(small_export, delivery := bench.root / "july")
-        patients = (delivery / "patients.csv").read_text().splitlines()
-        (delivery / "patients.csv").write_text("\n".join(patients[:11]))
-        with (delivery / "observations.csv").open("r+") as file:
-            header, *rows = file
-            file.seek(0)
-            file.writelines([header, "2026-01-01,<b>*x*</b>,,,1,,1,,\n", *rows])
-        delivery.rename(bench.home.inbox("ehr") / "july")
-        eventually(lambda: [batch["status"] for batch in batch_statuses(bench.home)] == ["held"])
+        screen = Screen(page, address)
+        export_with(small_export, bench.root / "held", 3).rename(inbox / "held")
+        eventually(lambda: bench.states().get("held") == "held")
+        (run_id,) = bench.column("SELECT run_id FROM audit.runs WHERE batch = 'held'")
+        screen.open(
+            f"/runs/{run_id}", "Batch held of ehr is held by DQ5 on encounters.", "checkDetail=DQ5", "RUN_FAILURE"
+        )
+        assert not re.search("Stack Trace|DagsterAssetCheckFailedError", page.inner_text("body"))
 
-        page.goto(f"{address}/assets/ehr/silver/observations?view=checks&checkDetail=DQ2")
-        for text in (
-            "Batch held. The patient id is blank or not among the delivered patients.",
-            "over the limit of 10%",
-            "An id that the sender could not resolve",
-            "<b>*x*</b>",
-            "healthpipe sql --batch july",
-        ):
-            expect(page.get_by_text(text).first).to_be_visible(timeout=90_000)
+        run("clean", 0)
+        assert screen.checks(ENCOUNTERS, "DQ5") == {"DQ5": "red"}
+        screen.shows("Batch held is held.", "over the limit of 10%", "time zones disagree", "<b>*", "job accept_batch")
+        page.get_by_role("button", name="Execute all").click()
+        screen.shows("Launched run")
+        screen.until(ENCOUNTERS, {"DQ5": "red"}, "DQ5")
+        screen.shows("Batch held is held.")
+        screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)", "Materialized (2)")
+        assert {text for text, _, red in screen.graph() if red} >= {"encounters", "published"}
+
+        shutil.copy(small_export / "encounters.csv", inbox / "held")
+        eventually(lambda: bench.states()["held"] == "published")
+        screen.until(ENCOUNTERS, {})
+        nodes = screen.graph()
+        assert [text for text, _, red in nodes if red] == []
+        columns = [sorted(text for text, x, _ in nodes if x == place) for place in sorted({x for _, x, _ in nodes})]
+        tables = ["conditions", "encounters", "medications", "observations", "patients", "procedures"]
+        assert columns[:5] == [tables, tables, sorted([*tables, "identity_review"]), ["care_gap_a1c"], ["published"]]
+
+        for name in ("clean", "held"):
+            bench.cli("undo", "ehr", name)
+        shutil.copytree(small_export, bench.root / "short", ignore=shutil.ignore_patterns("procedures.csv"))
+        (bench.root / "short").rename(inbox / "short")
+        eventually(lambda: bench.states().get("short") == "failed")
+        screen.until(PUBLISHED, {"all_clear": "red"})
+        screen.shows("Batch short has failed.", "lacks procedures.csv")
+        screen.until(ENCOUNTERS, {"DQ5": "amber"}, "DQ5")
+        screen.shows("In batch warnings:")
+        screen.open(PUBLISHED, "Readers see batch warnings.")
+        screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)", "Materialized (1)")
     assert [url for url in requested if url.startswith("http") and not url.startswith(address)] == []
+    assert "DEBUG" not in (bench.root / "server.log").read_text()

@@ -4,13 +4,11 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import dagster as dg
 import pytest
 
 from pipeline.errors import DeliveryError
-from pipeline.orchestration.definitions import definitions_for
-from pipeline.orchestration.instance import open_instance
 from pipeline_tests.kit import free_port
+from pipeline_tests.orchestration.operator import Dagster
 
 SOURCE = """
     source = Source("own", tables=[Table("people", columns=[Text("name", identifying=True), Date("born")])])
@@ -64,13 +62,10 @@ def test_an_overdue_source_is_stale_and_alerts_once(bench, receiver):
 
     bench.settings(receiver.setting + "[own]\ndue_every_days = 0.000001")
     assert "Source own is stale" in bench.cli("status").stdout
-    definitions, cursor, events = definitions_for(bench.home, [source]), None, []
-    with open_instance(bench.home) as instance:
+    with Dagster(bench, source) as dagster:
         for _ in range(2):
-            context = dg.build_sensor_context(instance=instance, definitions=definitions, cursor=cursor)
-            tick = definitions.resolve_sensor_def("own_inbox").evaluate_tick(context)
-            cursor, events = tick.cursor, [*events, *tick.asset_events]
-    assert [(event.check_name, event.passed) for event in events] == [("fresh", False)]
+            dagster.tick()
+        assert dagster.colours() == {"published fresh": "amber"}
     assert [message["title"] for message in receiver.messages] == ["healthpipe: own is overdue"]
     bench.settings("[own]\ndue_every_days = 7")
     assert bench.json("run", "own", bench.root / "deliveries" / "b1")["status"] == "published"
@@ -81,10 +76,5 @@ def test_a_held_batch_does_not_make_a_punctual_source_look_stale(bench):
     bench.settings("[own]\ndue_every_days = 7")
     (delivery := bench.root / "people.csv").write_text("name,born\nAda,never")
     assert bench.json("run", "own", delivery, expect=1)["status"] == "held"
-    definitions = definitions_for(bench.home, [source])
-    with open_instance(bench.home) as instance:
-        key = dg.AssetCheckKey(dg.AssetKey(["own", "audit", "published"]), "fresh")
-        assert instance.event_log_storage.get_asset_check_execution_history(key, limit=1) == []
-        context = dg.build_sensor_context(instance=instance, definitions=definitions)
-        events = definitions.resolve_sensor_def("own_inbox").evaluate_tick(context).asset_events
-    assert [(event.check_name, event.passed) for event in events] == [("fresh", True)]
+    with Dagster(bench, source) as dagster:
+        assert dagster.said("published fresh").passed

@@ -72,6 +72,6 @@ class _WithCopies:
 
 
 def _judged(build: Build) -> Build:
-    for step in build.plan.of_kind("judge"):
+    for step in (*build.plan.of_kind("read"), *build.plan.of_kind("judge")):
         build.ensure(step)
     return build

@@ -85,7 +85,8 @@ def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
             f"{path} lacks {', '.join(missing)}{hint}; deliver every file, or name one with the "
             f"setting tables.{missing[0].removesuffix('.csv')}.file."
         )
-    return Delivery(files, [file.name for file in present if file not in files.values()])
+    folders = [f"{each.name}/" for each in sorted(path.glob("*/")) if each.is_dir() and not is_litter(each)]
+    return Delivery(files, [*(file.name for file in present if file not in files.values()), *folders])
 
 
 def _file_of(table: Table, settings: Settings, files: list[Path]) -> Path | None:

@@ -164,7 +164,7 @@ def test_the_inbox_subfolder_names_the_programme_and_a_changed_file_is_a_new_upl
     path = office.home.inbox("beneficiaries") / "school" / "list.csv"
     for name, batch in (("Ann", "list"), ("Bob", "list-2")):
         write_workbook(path, [HEADER, person(name, name)])
-        assert register_inbox(office.home, source) == []
+        register_inbox(office.home, source)
         assert [(each.batch.name, each.batch.scope) for each in newly_delivered(office.home, source)] == [
             (batch, "school")
         ]

@@ -146,8 +146,7 @@ def test_a_teams_signal_map_and_test_become_assets_and_checks(bench):
         dg.AssetCheckKey(dg.AssetKey(["signals", "checked", "events"]), "test_survey_scale") in graph.asset_check_keys
     )
     assert (
-        dg.AssetKey(["ehr", "silver", "observations"])
-        in graph.get(dg.AssetKey(["signals", "raw", "events"])).parent_keys
+        dg.AssetKey(["ehr", "audit", "published"]) in graph.get(dg.AssetKey(["signals", "raw", "events"])).parent_keys
     )
 
     folder = write_files(
@@ -170,7 +169,7 @@ def test_mistakes_are_named(bench):
 
 def test_it_follows_the_newest_ehr_batch_with_the_same_patient_numbers(bench, small_export):
     def wanted():
-        assert register_inbox(bench.home, source) == []
+        register_inbox(bench.home, source)
         return [each.batch for each in newly_delivered(bench.home, source)]
 
     bench.settings("settle_seconds = 0")

@@ -1,0 +1,78 @@
+"""One source's definitions on the home's real instance, and what the UI would show of them."""
+
+from contextlib import ExitStack
+
+import dagster as dg
+
+from pipeline.orchestration.definitions import definitions_for
+from pipeline.orchestration.instance import open_instance
+from pipeline.orchestration.keys import partitions
+
+
+class Dagster(ExitStack):
+    def __init__(self, bench, source):
+        super().__init__()
+        self.source, self.definitions, self.cursor = source, definitions_for(bench.home, [source]), None
+        self.instance = self.enter_context(open_instance(bench.home))
+        self.enter_context(dg.partition_loading_context(dynamic_partitions_store=self.instance))
+        self.checks = {
+            f"{key.asset_key.path[2]} {key.name}": key
+            for key in self.definitions.resolve_asset_graph().asset_check_keys
+            if key.asset_key.path[1] not in ("raw", "quarantine")
+        }
+
+    def key(self, asset):
+        return dg.AssetKey([self.source.name, *asset.split(".")])
+
+    def run(self, batch, *assets, job=None, tags=None):
+        self.instance.add_dynamic_partitions(f"{self.source.name}_batches", [batch])
+        return self.definitions.resolve_job_def(job or f"{self.source.name}_job").execute_in_process(
+            instance=self.instance,
+            partition_key=batch,
+            asset_selection=list(map(self.key, assets)) or None,
+            tags=tags,
+            raise_on_error=False,
+        )
+
+    def decide(self, job, **given):
+        config = {"ops": {f"decide_{job}": {"config": {"source": self.source.name, "who": "op", "why": ""} | given}}}
+        return self.definitions.resolve_job_def(job).execute_in_process(config, self.instance, raise_on_error=False)
+
+    def tick(self):
+        """The inbox sensor, and the runs that it asks for."""
+        context = dg.build_sensor_context(instance=self.instance, definitions=self.definitions, cursor=self.cursor)
+        tick = self.definitions.resolve_sensor_def(f"{self.source.name}_inbox").evaluate_tick(context)
+        self.cursor = tick.cursor
+        for request in tick.run_requests:
+            self.run(request.partition_key, tags=request.tags)
+        return tick
+
+    def said(self, check):
+        """None where the UI says "Not evaluated", or "Execution failed" in red."""
+        key = self.checks[check]
+        record = self.instance.event_log_storage.get_latest_asset_check_execution_by_key([key]).get(key)
+        if not record or record.status.name == "PLANNED":
+            return None
+        made = self.instance.fetch_materializations(key.asset_key, limit=1).records
+        target = record.evaluation.target_materialization_data
+        return record.evaluation if not made or (target and target.storage_id == made[0].storage_id) else None
+
+    def colours(self):
+        """Of the checks that have ever been planned, and are not green."""
+        storage, found = self.instance.event_log_storage, {}
+        for check, key in self.checks.items():
+            if storage.get_latest_asset_check_execution_by_key([key]) and not (
+                (said := self.said(check)) and said.passed
+            ):
+                found[check] = {"ERROR": "red", "WARN": "amber"}[said.severity.name] if said else "no result"
+        return found
+
+    def partitions(self, asset="audit.published"):
+        names = self.instance.get_dynamic_partitions(f"{self.source.name}_batches")
+        statuses = self.instance.get_status_by_partition(self.key(asset), names, partitions(self.source)) or {}
+        return {name: status and status.name for name, status in statuses.items()}
+
+
+def failure_of(result):
+    (event,) = (event for event in result.all_events if event.event_type_value == "STEP_FAILURE")
+    return event.event_specific_data

@@ -1,0 +1,169 @@
+"""Red means that somebody must act, amber that published data has findings, and green neither."""
+
+import shutil
+import sys
+
+import pytest
+
+from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
+from pipeline.deciding.recording import Signature
+from pipeline_tests.kit import ROOT, write_files
+from pipeline_tests.orchestration.operator import Dagster, failure_of
+
+SOURCE = """
+    people = Table("people", columns=[Integer("n")], rules=[Quarantine("big", "n > 9"), Quarantine("odd", "n = 99")])
+    total = Derived("total", layer="gold", reads=["clean.people"], sql="SELECT sum(n) AS n FROM clean.people",
+        columns=[Integer("n")])
+    source = Source("own", hold_above=0.3, tables=[people, Table("wards", columns=[Text("name")])], derived=[total])
+"""
+CLEAN, WARNS, HOLDS = "n\n1\n2\n3\n4", "n\n1\n2\n3\n10", "n\n1\n2\n99\n10"
+RED = {"people big": "red", "people odd": "red", "published all_clear": "red"}
+
+
+@pytest.fixture
+def dagster(bench):
+    bench.settings("settle_seconds = 0")
+    with Dagster(bench, bench.declare(SOURCE)) as dagster:
+        dagster.deliver = lambda name, people: (
+            write_files(bench.home.inbox("own") / name, people=people, wards=f"name\n{name}"),
+            dagster.tick(),
+        )
+        yield dagster
+
+
+def test_findings_are_amber_for_as_long_as_readers_see_them(bench, dagster):
+    dagster.deliver("a", WARNS)
+    assert dagster.colours() == {"people big": "amber"}
+    dagster.deliver("b", CLEAN)
+    assert dagster.colours() == {}
+    dagster.run("a")
+    assert dagster.colours() == {}
+
+    undone = undo_batch(bench.home, "own", "b", Signature())
+    dagster.tick()
+    assert (dagster.colours(), dagster.partitions()) == ({"people big": "amber"}, {"a": "MATERIALIZED"})
+    shown = dagster.instance.get_latest_materialization_event(dagster.key("audit.published")).asset_materialization
+    assert [shown.metadata[label].value for label in ("readers see", "rows that readers see")] == ["batch a", 4]
+    reverse_decision(bench.home, undone.decisions[0], Signature())
+    dagster.tick()
+    assert (dagster.colours(), dagster.partitions()) == ({}, {"a": "MATERIALIZED", "b": "MATERIALIZED"})
+
+
+def test_appended_findings_stay_amber(bench, dagster):
+    bench.settings("settle_seconds = 0\nmode = 'append'")
+    dagster.deliver("a", WARNS)
+    dagster.deliver("b", CLEAN)
+    assert dagster.colours() == {"people big": "amber"} and "In batch a" in dagster.said("people big").description
+
+
+@pytest.mark.parametrize(
+    ("ending", "colours"), [("corrected", {}), ("accepted", dict.fromkeys(list(RED)[:2], "amber")), ("undone", {})]
+)
+def test_a_hold_is_red_until_it_is_dealt_with_whatever_runs_meanwhile(bench, dagster, ending, colours):
+    dagster.deliver("a", CLEAN)
+    dagster.deliver("bad", HOLDS)
+    assert (dagster.colours(), dagster.partitions()["bad"]) == (RED, "FAILED")
+    dagster.run("a")
+    assert dagster.colours() == RED and dagster.said("people big").description.startswith("Batch bad is held.")
+    if ending == "corrected":
+        dagster.deliver("bad", CLEAN)
+    else:
+        (accept_batch if ending == "accepted" else undo_batch)(bench.home, "own", "bad", Signature())
+        dagster.tick()
+    assert dagster.colours() == colours
+    assert "FAILED" not in (*dagster.partitions().values(), *dagster.partitions("gold.total").values())
+
+
+@pytest.mark.parametrize("assets", [(), ("gold.total",), ("audit.published",)])
+def test_a_held_run_fails_on_one_paragraph_with_links_and_no_stack_trace(bench, dagster, assets):
+    bench.register(dagster.source, write_files(bench.root / "bad", people=HOLDS, wards="name"))
+    failure = failure_of(dagster.run("bad", *assets))
+    assert "Batch bad of own is held by big on people, odd on people. 2 of 4 rows" in failure.error.message
+    assert (failure.error.stack, failure.error.cause, hasattr(sys, "tracebacklimit")) == ([], None, False)
+    advice = {label.split(". ")[1]: value.value for label, value in failure.user_failure_data.metadata.items()}
+    assert advice["check big on people"] == "/assets/own/clean/people?view=checks&checkDetail=big"
+    assert {"report", "run again (job own_job)", "or publish it as it is (job accept_batch)"} <= advice.keys()
+    assert dagster.partitions("gold.total").get("bad") != "MATERIALIZED"
+
+
+def test_a_missing_file_fails_the_run_and_one_check_says_why(bench, dagster):
+    dagster.deliver("a", CLEAN)
+    write_files(bench.home.inbox("own") / "b", people=CLEAN)
+    dagster.tick()
+    assert (dagster.colours(), dagster.partitions()["b"]) == ({"published all_clear": "red"}, "FAILED")
+    assert "lacks wards.csv" in dagster.said("published all_clear").description
+
+
+def test_a_held_drift_check_gives_the_advice_for_a_held_batch(dagster):
+    dagster.deliver("a", CLEAN)
+    dagster.deliver("b", "n\n1")
+    advice = {label.split(". ")[-1]: value.value for label, value in dagster.said("people drift").metadata.items()}
+    assert advice["what to do"].startswith("Ask the sender for the whole export") and "undo" not in str(advice)
+
+
+def test_a_sinks_fault_is_red_until_the_sink_catches_up(bench):
+    bench.settings('settle_seconds = 0\n[own.sinks.copy]\nto = "out/tables"')
+    (bench.home.root / "out").touch()
+    with Dagster(bench, bench.declare(SOURCE)) as dagster:
+        write_files(bench.home.inbox("own") / "a", people=CLEAN, wards="name")
+        dagster.tick()
+        assert (dagster.colours(), dagster.partitions("sink.copy")) == ({"published all_clear": "red"}, {"a": "FAILED"})
+        (bench.home.root / "out").unlink()
+        bench.cli("export", "own")
+        dagster.tick()
+        assert (dagster.colours(), dagster.partitions("sink.copy")) == ({}, {"a": "MATERIALIZED"})
+
+
+def test_a_decision_job_fails_as_its_command_does_and_needs_a_name(bench, dagster):
+    dagster.deliver("bad", HOLDS)
+    row = {"batch": "bad", "table": "people", "row": 4}
+    assert "Give your name" in failure_of(dagster.decide("release_row", who=" ", **row)).error.message
+    assert bench.sql("FROM audit.decisions") == []
+    assert "is quarantined by odd" in failure_of(dagster.decide("release_row", **row)).error.message
+    assert dagster.decide("release_row", **row).success
+    assert dagster.colours() == {"people big": "amber", "people odd": "amber"}
+
+
+def test_whatever_in_the_inbox_is_not_run_is_named(bench, dagster):
+    inbox = bench.home.inbox("own")
+    write_files(inbox / "nested" / "csv", people=CLEAN)
+    write_files(inbox / "copying", people=CLEAN).joinpath("wards.csv.part").touch()
+    write_files(inbox.with_name("onw"), people=CLEAN)
+    for name in ("june.zip", "notes.pdf", ".DS_Store"):
+        (inbox / name).write_text("x")
+    reasons = {
+        "copying": "wards.csv.part is still being copied.",
+        "june.zip": "it is an archive; unpack it into a folder.",
+        "nested": "its files are in csv/; move them up one folder.",
+        "notes.pdf": "only .csv",
+    }
+    tick, status = dagster.tick().skip_message, bench.cli("status").stdout
+    for name, reason in reasons.items():
+        assert all(f"inbox/own/{name} is not run: {reason}" in text for text in (tick, status))
+    assert "inbox/onw is not run: there is no source 'onw'; did you mean 'own'?" in status and "DS_Store" not in status
+    assert {each["batch"]: each["status"] for each in bench.json("status")}.items() >= {
+        ("copying", "waiting"),
+        ("june.zip", "ignored"),
+    }
+    assert dagster.colours() == {"published all_clear": "red"}
+    shutil.rmtree(inbox)
+    dagster.tick()
+    assert dagster.colours() == {}
+
+
+def test_each_op_logs_its_own_lines_and_the_terminal_gets_no_debug(bench, dagster, capfd):
+    bench.register(dagster.source, write_files(bench.root / "a", people=CLEAN, wards="name"))
+    lines = {(line.step_key, line.user_message) for line in dagster.instance.all_logs(dagster.run("a").run_id)}
+    assert {("own_read", "read people"), ("own_judge", "judge people"), ("own_derive", "derive total")} <= lines
+    assert "DEBUG" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_an_earlier_releases_dagster_settings_are_replaced_unless_edited(bench, edited):
+    shipped = (ROOT / "pipeline" / "orchestration" / "dagster.yaml").read_text()
+    old = "# Dagster's instance settings. healthpipe wrote this file once, and will not change it.\n" + "".join(
+        line for line in shipped.splitlines(keepends=True) if "#" not in line and "python_log" not in line
+    )
+    (settings := bench.home.dagster_folder() / "dagster.yaml").write_text(old := old + "# Ours\n" * edited)
+    with Dagster(bench, bench.declare(SOURCE)):
+        assert settings.read_text() == (old if edited else shipped)
