@@ -21,7 +21,7 @@ cluster: setup
 	$(BIN)/python deploy/local.py
 
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not long and not slow"

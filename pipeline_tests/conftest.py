@@ -10,6 +10,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that neither worker ends with a long one while the other waits."""
+    items.sort(key=lambda item: not hasattr(item.module, "pytestmark"))
+
+
 @pytest.fixture(autouse=True)
 def _no_outside_home(monkeypatch, tmp_path):
     monkeypatch.delenv("DAGSTER_HOME", raising=False)

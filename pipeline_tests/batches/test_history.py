@@ -160,7 +160,7 @@ def test_a_decision_that_is_finished_after_a_kill_feeds_the_sinks(bench, monkeyp
             decide()
 
     def in_the_sink():
-        return [line.split(",")[0] for line in (bench.home.root / "out.csv").read_text().splitlines()[1:]]
+        return sorted(line.split(",")[0] for line in (bench.home.root / "out.csv").read_text().splitlines()[1:])
 
     killed(release := lambda: release_row(bench.home, "own", "a", "t", 3, {}, ME))
     with pytest.raises(UsageError, match="not quarantined"):

@@ -10,6 +10,8 @@ from pipeline.sources import BUILT_IN
 from pipeline.sources.ehr import source as ehr
 from pipeline_tests.kit import AS_OF, Bench
 
+pytestmark = pytest.mark.slow
+
 KILL_BEFORE_OBSERVATIONS_ARE_JUDGED = """
     import os, signal, time
     from pathlib import Path

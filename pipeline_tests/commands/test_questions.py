@@ -13,6 +13,8 @@ from pipeline.errors import UsageError
 from pipeline.sources.ehr import source as ehr
 from pipeline_tests.kit import SHARED, needs_shared
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "patients": """
         Id,BIRTHDATE,DEATHDATE,SSN,FIRST,LAST

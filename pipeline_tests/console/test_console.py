@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 
 from pipeline_tests.kit import write_workbook
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "<script>alert(1)</script>"
 SCHEMA = {"properties": {"national_id": {"type": "string", "uniqueness": True}}}
 PEOPLE = [

@@ -18,6 +18,8 @@ from pipeline.sources.signals.definitions import parse_signals, signals_file
 from pipeline.sources.signals.dictionaries import Dictionary
 from pipeline_tests.kit import Bench, ledger
 
+pytestmark = pytest.mark.slow
+
 
 def joined(*pieces, most=12):
     return st.lists(st.sampled_from(pieces) | st.text(max_size=2), max_size=most).map("".join)

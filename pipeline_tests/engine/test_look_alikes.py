@@ -10,6 +10,8 @@ from pipeline import Code, Date, LookAlike, Source, Table, Text
 from pipeline.deciding.tasks import list_tasks
 from pipeline.sources.ehr import source as ehr
 
+pytestmark = pytest.mark.slow
+
 ADDRESS = ["address_1", "address_2", "suburb", "postcode", "street_number"]
 people = Table(
     "people",

@@ -6,6 +6,8 @@ import pytest
 from pipeline_tests.faults.clinic import READERS_QUERY, SEES_NEW, faults, run_new, seen, with_old_published
 from pipeline_tests.kit import write_files
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_same_batch_started_twice_is_made_once(bench):
     with_old_published(bench)

@@ -18,6 +18,8 @@ from pipeline_tests.faults.clinic import (
 )
 from pipeline_tests.kit import Bench, contents
 
+pytestmark = pytest.mark.slow
+
 # Root may write anywhere until it gives up its capabilities.
 AS_AN_ORDINARY_USER = """
     import ctypes, os

@@ -27,6 +27,8 @@ from pipeline_tests.faults.clinic import (
 from pipeline_tests.forking import PROCESSES
 from pipeline_tests.kit import Bench
 
+pytestmark = pytest.mark.slow
+
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.chmod", "shutil.rmtree", "dagster.event"}
 
 

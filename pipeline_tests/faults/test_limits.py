@@ -9,6 +9,8 @@ import xlsxwriter
 
 from pipeline_tests.faults.clinic import SOURCE
 
+pytestmark = pytest.mark.slow
+
 CAPPED = """
     import os, resource
     os.environ |= {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}

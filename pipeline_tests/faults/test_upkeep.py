@@ -12,6 +12,8 @@ from pipeline.deciding.rows import release_row
 from pipeline_tests.faults.clinic import OLD, SEES_BOTH, SEES_OLD, faults, run_new, seen, with_old_published
 from pipeline_tests.kit import Bench, contents, moved
 
+pytestmark = pytest.mark.slow
+
 
 def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])

@@ -12,6 +12,8 @@ from pipeline.sources.ehr import source as ehr
 from pipeline.sources.ehr.sample import write_export
 from pipeline_tests.kit import AS_OF, Bench, eventually, free_port, program
 
+pytestmark = pytest.mark.slow
+
 # The first worker to judge the patients of batch b says which it is, and waits to be killed.
 STALL = """
     import os, pathlib, time

@@ -10,6 +10,8 @@ from pipeline.deciding.recording import Signature
 from pipeline_tests.kit import ROOT, write_files
 from pipeline_tests.orchestration.operator import Dagster, failure_of
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
     people = Table("people", columns=[Integer("n")], rules=[Quarantine("big", "n > 9"), Quarantine("odd", "n = 99")])
     total = Derived("total", layer="gold", reads=["clean.people"], sql="SELECT sum(n) AS n FROM clean.people",

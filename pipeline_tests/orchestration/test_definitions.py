@@ -11,6 +11,8 @@ from pipeline.orchestration.definitions import definitions_for
 from pipeline.orchestration.instance import open_instance
 from pipeline.sources.ehr import source as ehr
 
+pytestmark = pytest.mark.slow
+
 TABLES = [table.name for table in ehr.tables]
 
 

@@ -13,6 +13,8 @@ from pipeline.orchestration import event_log
 from pipeline.orchestration.instance import open_instance
 from pipeline_tests.orchestration.operator import Dagster
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
     people = Table("people", columns=[Integer("n")], rules=[Quarantine("big", "n > $most")])
     source = Source("own", tables=[people, Table("other", columns=[Integer("n")])], parameters={"most": Parameter(9)},

@@ -41,6 +41,7 @@ class Screen:
 
     def graph(self):
         """By asset: where its box begins, and whether it is red."""
+        self.page.set_viewport_size({"width": 1500, "height": 1400})  # A box out of sight is not drawn.
         self.open("/locations/healthpipe/asset-groups/ehr", "care_gap_a1c")
         self.page.wait_for_function("!document.body.innerText.includes('Loading')")
         self.page.wait_for_timeout(3000)

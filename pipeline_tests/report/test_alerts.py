@@ -10,6 +10,8 @@ from pipeline.errors import DeliveryError
 from pipeline_tests.kit import free_port
 from pipeline_tests.orchestration.operator import Dagster
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
     source = Source("own", tables=[Table("people", columns=[Text("name", identifying=True), Date("born")])])
 """

@@ -1,9 +1,13 @@
 import csv
 import re
 
+import pytest
+
 from pipeline.sources.ehr import source as ehr
 from pipeline.sources.tb import source as tb
 from pipeline_tests.kit import AS_OF
+
+pytestmark = pytest.mark.slow
 
 CLINIC = """
     source = Source("own", hold_above=1, tables=[Table("people", key=["id"], columns=[

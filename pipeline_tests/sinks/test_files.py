@@ -16,6 +16,8 @@ from pipeline.sources.tb import source as tb
 from pipeline_tests.kit import write_files
 from pipeline_tests.sources.tb.test_form import register
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Source(
     "s", tables=[Table("t", columns=[Text("name", identifying=True), Text("note"), Date("day"), Integer("n")])]
 )

@@ -15,6 +15,8 @@ from pipeline.sinks import postgres
 from pipeline_tests.kit import free_port, program
 from pipeline_tests.sinks.test_files import run_export
 
+pytestmark = pytest.mark.slow
+
 psycopg = pytest.importorskip("psycopg", reason="the postgres extra is not installed")
 
 A = Table("a", columns=[Text("order"), Date("day"), Timestamp("at"), Number("x"), Boolean("ok")])

@@ -11,6 +11,8 @@ from pipeline.orchestration.definitions import definitions_for
 from pipeline.sources import find_source, load_sources
 from pipeline_tests.kit import ROOT, ledger, write_files
 
+pytestmark = pytest.mark.slow
+
 GOOD = "from pipeline import *\nsource = Source('good', tables=[Table('t', columns=[Text('a')], rules=[RULE])])"
 
 

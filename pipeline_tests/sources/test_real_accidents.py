@@ -4,9 +4,13 @@ import csv
 import re
 import shutil
 
+import pytest
+
 from pipeline.sources.ehr import source as ehr
 from pipeline.sources.labs import source as labs
 from pipeline_tests.kit import AS_OF, ledger
+
+pytestmark = pytest.mark.slow
 
 
 def rewrite(path, cell, **dialect):

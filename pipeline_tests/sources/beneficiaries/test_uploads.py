@@ -20,6 +20,8 @@ from pipeline.sources.beneficiaries import source
 from pipeline_tests.kit import write_workbook
 from pipeline_tests.sources.beneficiaries.office import BORN, HEADER, OFFICER, SCHEMA, Office, person
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def office(tmp_path):

@@ -1,7 +1,11 @@
 import shutil
 
+import pytest
+
 from pipeline.sources.ehr.sample import write_export
 from pipeline_tests.kit import AS_OF
+
+pytestmark = pytest.mark.slow
 
 
 def by_rule(score):

@@ -6,6 +6,8 @@ from pipeline.sources.ehr import source
 from pipeline.sources.ehr.sample import write_export
 from pipeline_tests.kit import AS_OF, SHARED, needs_shared
 
+pytestmark = pytest.mark.slow
+
 
 @needs_shared
 @pytest.mark.parametrize("name", ["export-2024", "export-2026"])

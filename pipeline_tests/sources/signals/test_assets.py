@@ -15,6 +15,8 @@ from pipeline.sources.ehr import source as ehr
 from pipeline_tests.kit import SHARED, ledger, needs_shared, write_files
 from pipeline_tests.sources.signals.loader import patients_with, read_back
 
+pytestmark = pytest.mark.slow
+
 PEOPLE = """
     pid,signal,value_0
     1,BDATE,19700102

@@ -13,6 +13,8 @@ from pipeline.sources.signals.frames import trace
 from pipeline.store.home import Home
 from pipeline_tests.sources.signals.loader import python, read_back
 
+pytestmark = pytest.mark.slow
+
 LOAD = """
     import os, sys
     import pandas as pd

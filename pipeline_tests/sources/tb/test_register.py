@@ -4,6 +4,8 @@ from pipeline.sources.tb import source
 from pipeline.sources.tb.sample import write_register
 from pipeline_tests.kit import AS_OF, ledger
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_metrics_of_100_000_lines_equal_the_generators_own_count(bench):
     truth = write_register(bench.root / "scans", 100_000, 3, AS_OF)
