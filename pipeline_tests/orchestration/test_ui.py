@@ -109,7 +109,7 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page):
         screen.shows("Batch short has failed.", "lacks procedures.csv")
         screen.until(ENCOUNTERS, {"DQ5": "amber"}, "DQ5")
         screen.shows("In batch warnings:")
-        screen.open(PUBLISHED, "Readers see batch warnings.")
+        screen.open(PUBLISHED, "readers see", "batch warnings")
         screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)", "Materialized (1)")
     assert [url for url in requested if url.startswith("http") and not url.startswith(address)] == []
     assert "DEBUG" not in (bench.root / "server.log").read_text()
