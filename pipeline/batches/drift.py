@@ -13,6 +13,7 @@ from pipeline.batches.history import TableFacts
 from pipeline.batches.holds import percent
 from pipeline.batches.kinds import Kind
 from pipeline.batches.modes import LoadMode
+from pipeline.engine.reading.notes import listed
 
 STANDARD_ERRORS = 5
 USUAL_STEPS = 4
@@ -95,10 +96,8 @@ def _empty_shares(now: TableFacts, before: Sequence[TableFacts]) -> Iterator[str
 def _columns(now: TableFacts, last: TableFacts) -> Iterator[str]:
     if now.read["file"] and last.read["file"] and not now.read.get("fed"):
         for one, other, what in ((now, last, "are new"), (last, now, "have vanished")):
-            if names := [
-                head or name for name, head in one.read["headers"].items() if name not in other.read["headers"]
-            ]:
-                yield f"these columns {what}: {', '.join(names[:12])}{' and more' * (len(names) > 12)}"
+            if names := [name for name in one.read["headers"] if name not in other.read["headers"]]:
+                yield f"these columns {what}: {listed(one.read, names)}"
 
 
 def _distributions(now: TableFacts, before: Sequence[TableFacts]) -> Iterator[str]:
@@ -111,7 +110,8 @@ def _distributions(now: TableFacts, before: Sequence[TableFacts]) -> Iterator[st
         for at in (1, 0, 2):
             (what, factor, inflation), value, usual = QUANTILES[at], measure["log_quantiles"][at], median(series[at])
             if abs(value - usual) > max(log(factor), STANDARD_ERRORS * inflation * error, _usual_step(series[at])):
-                yield f"the {what} of {label} is about {_rounded(value)}, against {_rounded(usual)} before"
+                shown = measure.get("shown_as", label.partition(" of ")[0])
+                yield f"the {what} of {shown} is about {_rounded(value)}, against {_rounded(usual)} before"
                 break
 
 

@@ -63,7 +63,9 @@ def _new_names(table: Table, settings: Settings, file: FileFacts) -> dict[str, s
     if not _is_from_a_file(file) or declared <= file["headers"].keys():
         return {old: old for old in file["headers"]}
     cells = [old if old in declared else header for old, header in file["headers"].items()]
-    header = name_columns(str(file["file"]), Header("", file["header_row"], cells, cells, [], []), table, settings)
+    header = name_columns(
+        str(file["file"]), Header("", file["header_row"], cells, cells, [], []), table, settings, file.get("labels", ())
+    )
     return dict(zip(file["headers"], header.names, strict=True))
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pipeline.commands.histogram import Hits
 
 BAR_WIDTH = 40
+Identifying = Annotated[bool, typer.Option("--identifying", help="Show every value as it is, names included.")]
 
 
 def why(
@@ -66,12 +67,15 @@ def try_rule(
     batch: Annotated[str | None, typer.Option(metavar="NAME", help="Default: what readers see.")] = None,
     as_json: AsJson = False,
     home: HomePath = None,
+    identifying: Identifying = False,
 ) -> None:
     """Show what a rule or a changed limit would do, and change nothing."""
     from pipeline.commands import trials
 
     with progress("trying"):
-        result = trials.try_rule(Home.locate(home), source, table, condition, parse_overrides(overrides), batch)
+        result = trials.try_rule(
+            Home.locate(home), source, table, condition, parse_overrides(overrides), batch, identifying=identifying
+        )
     if as_json:
         print(json.dumps(result))
         return
@@ -121,7 +125,7 @@ def report(
     source: SourceName,
     batch: Annotated[str, typer.Argument(metavar="BATCH")],
     to: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Default: in the home's reports folder.")] = None,
-    identifying: Annotated[bool, typer.Option("--identifying", help="Show names, birth dates and the like.")] = False,
+    identifying: Identifying = False,
     home: HomePath = None,
 ) -> None:
     """Write a batch's report again, and print its path."""

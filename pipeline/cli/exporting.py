@@ -27,6 +27,15 @@ def export(
     identifying: Annotated[bool, typer.Option(help="Include names, addresses and the like.")] = True,
     overrides: Overrides = None,
     home: HomePath = None,
+    deidentify: Annotated[
+        bool, typer.Option("--deidentify", help="For research: pseudonyms, shifted dates and no free text.")
+    ] = False,
+    recipient: Annotated[
+        str | None, typer.Option("--for", metavar="NAME", help="Whom it is for. Each name gets a key of its own.")
+    ] = None,
+    smallest_count: Annotated[
+        int | None, typer.Option(min=2, help="Smaller counts are suppressed when de-identifying. Default: 5.")
+    ] = None,
 ) -> None:
     """Write published tables to files, PostgreSQL or a DHIS2 data value set."""
     from pipeline import sinks
@@ -37,17 +46,19 @@ def export(
     with progress(f"exporting {source}") as say:
         declared = find_source(place, source, say)
         settings = resolve(declared, place.settings(), parse_overrides(overrides))
+        research = {"deidentify": deidentify, "for": recipient, "smallest_count": smallest_count}
+        research = {key: value for key, value in research.items() if value}
         if to:
             sink = SinkSettings.model_validate(
-                {"to": to, "format": output, "tables": tables or [], "identifying": identifying}
+                {"to": to, "format": output, "tables": tables or [], "identifying": identifying, **research}
             )
             results = [sinks.export(place, declared, settings, sink, Path.cwd())]
-        elif tables or output or not identifying or not settings.sinks:
+        elif tables or output or not identifying or research or not settings.sinks:
             raise UsageError("Say where to export with --to, or configure a sink in healthpipe.toml.")
         else:
             results = [sinks.feed(place, declared, settings, name) for name in settings.sinks]
     for result in results:
         print(f"Wrote to {result.place}")
         print_table(["table", "rows"], result.rows.items())
-        for warning in result.warnings:
+        for warning in (*result.notes, *result.warnings):
             print(plain(warning), file=sys.stderr)

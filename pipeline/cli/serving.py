@@ -20,7 +20,7 @@ def ui(
     home: HomePath = None,
 ) -> None:
     """Start the Dagster UI, with the inbox sensors and nightly schedules."""
-    from pipeline.orchestration.instance import open_instance
+    from pipeline.orchestration.instance import open_instance, turn_telemetry_off
     from pipeline.sources import load_sources
     from pipeline.store.files import make_folder
 
@@ -30,12 +30,15 @@ def ui(
     for problem in problems.values():
         print(problem, file=sys.stderr)
     open_instance(place.create()).dispose()
+    if turn_telemetry_off(place.dagster_folder()):
+        print(f"Turned Dagster's telemetry off in {place.dagster_folder() / 'dagster.yaml'}.", file=sys.stderr)
     for source in sources:
         make_folder(place.inbox(source.name))
     print(f"Starting on http://{host}:{port}. Drop deliveries in {place.inbox('<source>')}.", flush=True)
     workspace = str(files("pipeline.orchestration") / "workspace.yaml")
     command = [sys.executable, "-m", "dagster", "dev", "-w", workspace, "-h", host, "-p", str(port)]
     environment = {"HEALTHPIPE_HOME": str(place.root), "DAGSTER_HOME": str(place.dagster_folder().resolve())}
+    environment["DAGSTER_DISABLE_TELEMETRY"] = "yes"  # Nothing is sent, whatever the file says.
     environment["PYTHONWARNINGS"] = "ignore:Function `dev_command` is superseded"
     signal.signal(signal.SIGINT, signal.default_int_handler)  # If inherited as ignored, Dagster ignores SIGTERM too.
     os.chdir(environment["DAGSTER_HOME"])  # Dagster would load a .env or a `pipeline` folder from here.

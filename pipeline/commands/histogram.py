@@ -1,15 +1,17 @@
 """Describes the rows that a trial hits, beside those that it does not."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from math import floor, log10
 from typing import NotRequired, TypedDict
 
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import Row, one_row, records
-from pipeline.engine.judging.summary import MASK, SAMPLE_COLUMNS, SAMPLE_ROWS
+from pipeline.engine.judging.summary import SAMPLE_COLUMNS, SAMPLE_ROWS
+from pipeline.engine.privacy.masker import Masker
+from pipeline.model.columns import Column, Date
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name, names
+from pipeline.sqltext import name, names
 
 BINS = 16
 
@@ -35,7 +37,13 @@ class Hits(TypedDict):
 
 
 def hits_of(
-    db: DuckDBPyConnection, table: Table, rows: str, read: Collection[str], measure: str | None, scope: str
+    db: DuckDBPyConnection,
+    table: Table,
+    rows: str,
+    read: Collection[str],
+    measure: str | None,
+    scope: str,
+    masker: Masker | None,
 ) -> Hits:
     """`rows` has a column `_hit`. `read` holds the names of the columns at issue."""
     read = {word.removeprefix("_raw_") for word in read}
@@ -45,27 +53,40 @@ def hits_of(
     kept = dict.fromkeys(["_batch", "_file", "_row", "_hit", *(c.name for c in columns), *filter(None, [measure])])
     db.execute(f"CREATE OR REPLACE TABLE tried AS SELECT {names(kept)} FROM {rows}")
     total, hits = one_row(db, "SELECT count(*), count(*) FILTER (_hit) FROM tried")
-    cells = "".join(
-        f", {literal(MASK) if c.identifying else f'{name(c.name)}::VARCHAR'} AS {name(c.name)}" for c in columns
-    )
+    cells = "".join(f", {name(c.name)}::VARCHAR AS {name(c.name)}" for c in columns)
     first = f"FROM tried WHERE _hit ORDER BY _batch, _row LIMIT {SAMPLE_ROWS}"
-    category = next((c.name for c in columns if c.name in read and not c.identifying), None)
+    samples = records(db, f'SELECT _file AS "in file", _row AS "at row"{cells} {first}')
+    for column in columns:
+        for sample, text in zip(samples, _shown(masker, column, [each[column.name] for each in samples]), strict=True):
+            sample[column.name] = sample[column.name] and text
+    masked = table.identifying if masker else set()
+    # Years of birth may be counted. The range of an identifying number could be somebody's id or place.
+    if measure and measure in masked and not isinstance(table.column(measure), Date):
+        measure = None
+    category = next((c for c in columns if c.name in read and c.name not in masked), None)
     return {
         "table": table.name,
         "rows": total,
         "hits": hits,
         "share": hits / total if total else 0,
         "among": None if scope == "true" else scope,
-        "samples": records(db, f'SELECT _file AS "in file", _row AS "at row"{cells} {first}'),
-        "column": measure or category,
-        "histogram": _numbers(db, table, measure) if measure else _categories(db, category) if category else [],
+        "samples": samples,
+        "column": measure or (category.name if category else None),
+        "histogram": _numbers(db, table, measure) if measure else _categories(db, category, masker) if category else [],
     }
 
 
-def _categories(db: DuckDBPyConnection, column: str) -> list[Bin]:
-    counts = f"coalesce({name(column)}::VARCHAR, 'empty') AS bin, count(*) AS rows, count(*) FILTER (_hit) AS hits"
+def _shown(masker: Masker | None, column: Column, texts: Sequence[str | None]) -> Sequence[str | None]:
+    return masker.shown(column, texts) if masker else texts
+
+
+def _categories(db: DuckDBPyConnection, column: Column, masker: Masker | None) -> list[Bin]:
+    counts = f"{name(column.name)}::VARCHAR AS bin, count(*) AS rows, count(*) FILTER (_hit) AS hits"
     found = db.execute(f"SELECT {counts} FROM tried GROUP BY ALL ORDER BY 3 DESC, 2 DESC, 1 LIMIT {BINS}").fetchall()
-    return [Bin(bin=bin, rows=rows, hits=hits) for bin, rows, hits in found]
+    labels = _shown(masker, column, [text for text, _, _ in found])
+    return [
+        Bin(bin=label or "empty", rows=rows, hits=hits) for label, (_, rows, hits) in zip(labels, found, strict=True)
+    ]
 
 
 def _numbers(db: DuckDBPyConnection, table: Table, column: str) -> list[Bin]:

@@ -17,7 +17,8 @@ from pipeline.batches.terms import READING, Keep
 from pipeline.batches.timeline import Timeline
 from pipeline.batches.view import BatchView, viewing
 from pipeline.commands.histogram import Hits, hits_of
-from pipeline.engine.database import one_row
+from pipeline.engine.database import one_row, without_values
+from pipeline.engine.privacy.masker import Masker
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.model.rules import REMOVING, RowRule
@@ -53,6 +54,8 @@ def try_rule(
     condition: str | None,
     overrides: Mapping[str, str],
     batch_name: str | None = None,
+    *,
+    identifying: bool = False,
 ) -> Trial:
     source = find_source(home, source_name)
     if not condition and not overrides:
@@ -67,11 +70,11 @@ def try_rule(
         if condition:
             for unknown in parameters_in(condition) - parameters.keys():
                 raise UsageError(f"The condition reads ${unknown}, which is no parameter of {source.name}.")
-            result["tables"] = [_with_condition(views, tables[0], fill(condition, parameters))]
+            result["tables"] = [_with_condition(views, tables[0], fill(condition, parameters), identifying)]
             return result
         changed = {key for key, value in parameters.items() if value != newest.parameters[key]}
         with _rebuilt(source, views, overrides) as builds:
-            effects = [_with_setting(views, builds, table, changed, parameters) for table in tables]
+            effects = [_with_setting(views, builds, table, changed, parameters, identifying) for table in tables]
             result["tables"] = [
                 each for each in effects if table_name or each["hits"] or each["gained"] or each["changed"]
             ]
@@ -104,14 +107,20 @@ def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:
     return f"({' UNION ALL BY NAME '.join(map(rows, views))})"
 
 
-def _with_condition(views: list[BatchView], table: Table, condition: str) -> Hits:
+def _with_condition(views: list[BatchView], table: Table, condition: str, identifying: bool) -> Hits:
     db = views[0].db
     try:
         measure, scope = _measure_and_scope(db, table, condition)
         rows = f"(SELECT *, ({condition}) IS TRUE AS _hit FROM {_kept_rows(views, table, condition)} WHERE {scope})"
-        return hits_of(db, table, rows, words_in(condition), measure, scope)
+        return hits_of(db, table, rows, words_in(condition), measure, scope, _masker(views, table, identifying))
     except duckdb.Error as error:
-        raise UsageError(f"The condition cannot be run: {' '.join(str(error).split(chr(10) * 2)[0].split())}") from None
+        is_plain = identifying or isinstance(error, duckdb.BinderException | duckdb.CatalogException)
+        reason = " ".join(str(error).split("\n\n")[0].split()) if is_plain else without_values(error)
+        raise UsageError(f"The condition cannot be run: {reason}") from None
+
+
+def _masker(views: list[BatchView], table: Table, identifying: bool) -> Masker | None:
+    return None if identifying else Masker(views[0].db, views[0].source, table, _kept_rows(views, table, ""))
 
 
 def _measure_and_scope(db: duckdb.DuckDBPyConnection, table: Table, condition: str) -> tuple[str | None, str]:
@@ -151,7 +160,12 @@ def _rebuilt(source: Source, views: list[BatchView], overrides: Mapping[str, str
 
 
 def _with_setting(
-    views: list[BatchView], builds: list[BatchBuild], table: Table, changed: set[str], parameters: Mapping[str, object]
+    views: list[BatchView],
+    builds: list[BatchBuild],
+    table: Table,
+    changed: set[str],
+    parameters: Mapping[str, object],
+    identifying: bool,
 ) -> Hits:
     db, kept = views[0].db, builds[0].plan.kept_name(table)
     touched = [r for r in table.rules if isinstance(r, RowRule) and changed & parameters_in(r.when)]
@@ -167,7 +181,7 @@ def _with_setting(
             FROM (SELECT _batch, _row, hash(each) AS new FROM {after} each)
             LEFT JOIN (SELECT _batch, _row, hash(each) AS old FROM {plain} each) USING (_batch, _row)""",
     )
-    hits = hits_of(db, table, rows, words_in(condition), measure, scope)
+    hits = hits_of(db, table, rows, words_in(condition), measure, scope, _masker(views, table, identifying))
     hits["gained"], hits["changed"] = gained, differing
     return hits
 

@@ -7,9 +7,10 @@ from pipeline.batches.view import BatchView, viewing
 from pipeline.deciding.outlook import Outlook
 from pipeline.deciding.recording import Appraise, Result, Signature, decide
 from pipeline.engine.judging.rulings import delivered_text, names_a_record
-from pipeline.engine.judging.summary import LONGEST_VALUE, as_corrected
+from pipeline.engine.judging.summary import as_corrected
 from pipeline.errors import UsageError, suggest
 from pipeline.model.implied import AMENDED, REPLACED, WITHHELD, Malformed
+from pipeline.model.masking import safety_of
 from pipeline.model.rules import Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sources import find_source
@@ -157,19 +158,17 @@ def _fate(table: str, row: int, *, wanted_kept: bool) -> Appraise:
         for reason in (finding for finding in findings if finding["is_reason"]):
             other = f" (row {reason['other_row']} of batch {reason['other_batch']})" if reason["other_row"] else ""
             fate, result.complete = f"is quarantined by {reason['rule']}: {reason['message']}{other}", not wanted_kept
-        # Dagster stores these notes, so a value is quoted only if the source itself declares it harmless.
-        columns = outlook.timeline.source.table(table).file_columns
-        masked = {column.raw_name for column in columns if column.identifying}
-        safe = {column.name for column in columns if column.raw_name not in masked}
-        corrections = [
-            _correction(each, quoted=each["column_name"] in safe) for each in findings if each["rule"] == AMENDED
-        ]
+        declared = outlook.timeline.source.table(table)
+        corrections = [_correction(declared, each) for each in findings if each["rule"] == AMENDED]
         result.notes[:0] = [f"Row {row} of {table} {fate}.", *corrections]
 
     return appraise
 
 
-def _correction(finding: Finding, *, quoted: bool) -> str:
-    new, delivered = ((text or "")[:LONGEST_VALUE] for text in (finding["new_value"], finding["value"]))
-    value = as_corrected(new, delivered) if quoted else "as a person corrected it, and not as delivered"
-    return f"Its {finding['column_name']} is {value}."
+def _correction(table: Table, finding: Finding) -> str:
+    """Dagster stores it, so it is masked."""
+    column = table.column(str(finding["column_name"]))
+    safety, value = safety_of(table, column, delivered=True), "as a person corrected it, and not as delivered"
+    if not safety.identifying and not column.identifying_where:
+        value = as_corrected(safety.shown(finding["new_value"]), safety.shown(finding["value"]))
+    return f"Its {column.name} is {value}."

@@ -37,7 +37,7 @@ def render_source(name: str, tables: Sequence[TableProfile], hits: Mapping[tuple
 
 
 def _call(part: Column | Rule) -> str:
-    given = [(field, getattr(part, field.name)) for field in fields(part) if field.init]
+    given = [(field, getattr(part, field.name)) for field in fields(part) if field.init and field.repr]
     arguments = [_python(value) for field, value in given if field.default is MISSING]
     arguments += [f"{f.name}={_python(value)}" for f, value in given if f.default is not MISSING and value != f.default]
     return f"{type(part).__name__}({', '.join(arguments)})"

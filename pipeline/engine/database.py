@@ -66,7 +66,8 @@ def without_values(error: duckdb.Error) -> str:
         return first_line.rstrip("!.")
     if isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException):
         return first_line.rstrip(".")
-    return re.sub(r"""['"\d].*""", "[value withheld]", first_line)
+    kind, _, rest = first_line.partition(": ")
+    return f"{kind}: " + re.sub(r"""(['"\d]|(?<=: )).*""", "[value withheld]", rest, count=1)
 
 
 @contextmanager

@@ -22,7 +22,6 @@ class Field:
     nullable: bool = True
     values: Sequence[str] = ()
     optional: bool = False
-    identifying: bool = False
     about: str = ""
 
 
@@ -135,32 +134,20 @@ _ORIGIN = [
 
 def _field(column: Column) -> Field:
     values = sorted(set(column.spellings.values())) if isinstance(column, Text) else []
-    return Field(
-        column.name, column.sql_type, not column.required, values, identifying=column.identifying, about=column.about
-    )
+    return Field(column.name, column.sql_type, not column.required, values, about=column.about)
 
 
 def _kept_fields(table: Table) -> list[Field]:
     fields = [_field(column) for column in table.columns if column.publish]
     for name in table.corrected_columns:
-        fields.append(
-            Field(
-                f"{name}_original",
-                "VARCHAR",
-                identifying=name in table.identifying,
-                about=f"{name} as delivered, where it was corrected.",
-            )
-        )
+        fields.append(Field(f"{name}_original", "VARCHAR", about=f"{name} as delivered, where it was corrected."))
     if table.corrected_columns:
         fields.append(Field("_corrected_by", "VARCHAR", about="The rules that corrected the row, if any."))
     return fields + _ORIGIN
 
 
 def _delivered_fields(table: Table) -> list[Field]:
-    texts = {
-        c.raw_name: Field(c.raw_name, "VARCHAR", optional=bool(c.optional), identifying=c.identifying)
-        for c in table.file_columns
-    }
+    texts = {c.raw_name: Field(c.raw_name, "VARCHAR", optional=bool(c.optional)) for c in table.file_columns}
     texts |= {
         column.name: Field(column.name, "VARCHAR", about=column.about) for column in table.columns if column.in_raw
     }
@@ -168,7 +155,7 @@ def _delivered_fields(table: Table) -> list[Field]:
         *texts.values(),
         *_ORIGIN,
         Field("_loaded_at", "TIMESTAMP", nullable=False),
-        Field("_line", "VARCHAR", identifying=True, about="The whole line, where it could not be split into columns."),
+        Field("_line", "VARCHAR", about="The whole line, where it could not be split into columns."),
     ]
 
 
@@ -191,7 +178,7 @@ def _removed(role: Literal["quarantine", "excluded"], table: Table, rules: list[
         *_delivered_fields(table),
         Field("_rule", "VARCHAR", nullable=False, values=rules, about="The first rule that removed the row."),
         Field("_reason", "VARCHAR", nullable=False),
-        Field("_amended", "VARCHAR", identifying=True, about="The values that people corrected, as JSON."),
+        Field("_amended", "VARCHAR", about="The values that people corrected, as JSON."),
         Field("_stage", "VARCHAR", nullable=False),
         Field("_run_id", "VARCHAR", nullable=False),
         Field(removed_at(role), "TIMESTAMP", nullable=False),

@@ -1,9 +1,12 @@
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, Literal
+from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar, Literal, get_args
 
 from pipeline.errors import DeclarationError
 from pipeline.model.names import snake_case
+
+Treatment = Literal["person", "pseudonym", "shift", "year", "age", "count", "keep", "omit"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,13 @@ class Column:
     publish: bool = True
     """False for a column that only rules and computed columns read."""
     about: str = ""
+    # These three change no row, so they stay out of the repr, from which recipes are made.
+    safe: bool | str = field(default=False, repr=False)
+    """It names nobody, whatever it is made from; or a regular expression for the values that do not."""
+    identifying_where: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False, hash=False)
+    """It is identifying in the rows where another column has one of these values."""
+    deidentify: Treatment | None = field(default=None, repr=False)
+    """What a de-identified export does with it, where the default is wrong."""
 
     sql_type: ClassVar[str]
     expected: ClassVar[str]
@@ -45,6 +55,22 @@ class Column:
             raise DeclarationError(f"Column '{self.name}': if_invalid is quarantine, warn or ignore.")
         if isinstance(self.aliases, str) or isinstance(self.missing, str):
             raise DeclarationError(f"Column '{self.name}': aliases and missing are lists.")
+        self._check_privacy()
+
+    def _check_privacy(self) -> None:
+        if self.deidentify not in (None, *get_args(Treatment)):
+            raise DeclarationError(f"Column '{self.name}': deidentify is one of {', '.join(get_args(Treatment))}.")
+        for treatments, types in (("shift", "year"), ("DATE", "TIMESTAMP")), (("age", "count"), ("BIGINT", "DOUBLE")):
+            if self.deidentify in treatments and self.sql_type not in types:
+                raise DeclarationError(f"Column '{self.name}' is of the wrong type for deidentify='{self.deidentify}'.")
+        if self.identifying and self.safe is True:
+            raise DeclarationError(f"Column '{self.name}' cannot be both identifying and safe.")
+        if any(isinstance(values, str) for values in self.identifying_where.values()):
+            raise DeclarationError(f"Column '{self.name}': identifying_where maps a column to a list of its values.")
+        try:
+            re.compile(f"(?:{self.safe})")
+        except re.error as error:
+            raise DeclarationError(f"Column '{self.name}': safe is no regular expression ({error.msg}).") from None
 
     @property
     def expressions(self) -> list[str]:

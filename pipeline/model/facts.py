@@ -29,6 +29,8 @@ class FileFacts(TypedDict):
     padded_columns: NotRequired[list[str]]
     decomposed_columns: NotRequired[list[str]]
     unknown_columns: NotRequired[list[str]]
+    labels: NotRequired[list[str]]
+    """The unknown columns whose headers cannot be a row of data, and so may be shown."""
     absent_columns: NotRequired[list[str]]
     whole_numbers: NotRequired[list[str]]
     fed: NotRequired[bool]
@@ -72,6 +74,8 @@ class RuleFacts(TypedDict):
     samples: list[SampleRow]
     parts: NotRequired[list[str]]
     """The `Rule.part` of each part that fired."""
+    masked: NotRequired[bool]
+    """Absent where 0.1 wrote the samples, whose cells may then name a person."""
 
 
 class SpellingFacts(TypedDict):
@@ -84,6 +88,8 @@ class SpellingFacts(TypedDict):
 class Measure(TypedDict):
     values: int
     log_quantiles: list[float]
+    shown_as: NotRequired[str]
+    """Its label, masked."""
 
 
 class Profile(TypedDict):

@@ -63,6 +63,10 @@ class SinkSettings(_Strict):
     format: str | None = None
     tables: Texts = []
     identifying: bool = True
+    # Not in the repr, whose hash is stored: a sink that an earlier release fed is not behind.
+    deidentify: bool = Field(default=False, repr=False)
+    recipient: str | None = Field(default=None, alias="for", repr=False)
+    smallest_count: int = Field(default=5, ge=2, repr=False)
 
 
 class Dhis2Settings(_Strict):
@@ -171,7 +175,8 @@ def _explain(source: Source, model: type[Settings], error: ValidationError) -> s
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
         parts: dict[str, type[_Strict]] = {"tables": TableSettings, "sinks": SinkSettings, "dhis2": Dhis2Settings}
-        known = (parts[path[0]] if len(path) > 1 else model).model_fields
+        fields = (parts[path[0]] if len(path) > 1 else model).model_fields
+        known = [field.alias or name for name, field in fields.items()]
         return f"Source '{source.name}' has no setting '{'.'.join(path)}'; {suggest(path[-1], known)}"
     if problem["type"] == "missing":
         return f"Setting '{'.'.join(path)}' is needed."

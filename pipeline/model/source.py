@@ -63,7 +63,7 @@ class Indicators:
 
 @dataclass(frozen=True)
 class Headline:
-    """A part of the batch report, from SQL over `layer.table` names. It is shown unmasked.
+    """A part of the batch report, from SQL over `layer.table` names. Only identifying columns are masked.
 
     One row becomes tiles, titled by the column names. With `bars`, each row is a label and then numbers.
     """

@@ -1,12 +1,14 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Number
 from pipeline.model.implied import with_implied
 from pipeline.model.names import require_name
 from pipeline.model.rules import Correct, LookAlike, Rule, SamePerson, Unique
+from pipeline.sqltext import words_in
 
 ADDED_TO_A_MARKED_WORKBOOK = {"row_in_upload": "Row in upload", "problems_found": "Problems found"}
 
@@ -81,6 +83,8 @@ class Table(Relation):
             require_name("table", name)
         for name in self.identity:
             self.column(name, "identity")
+        for name in (name for column in self.columns for name in column.identifying_where):
+            self.column(name, "identifying_where")
         for name in (name for measure, by in self.measured.items() for name in (measure, *by)):
             if self.column(name, "measure").identifying:
                 raise DeclarationError(f"A measure cannot use '{name}', which is identifying.")
@@ -111,7 +115,7 @@ class Table(Relation):
 
     @property
     def measured(self) -> Mapping[str, Sequence[str]]:
-        numbers = (c for c in self.columns if isinstance(c, Number) and c.publish and not c.identifying)
+        numbers = (c for c in self.columns if isinstance(c, Number) and c.publish and c.name not in self.identifying)
         return {column.name: () for column in numbers} if self.measures is None else self.measures
 
     @property
@@ -122,9 +126,22 @@ class Table(Relation):
     def corrected_columns(self) -> list[str]:
         return list(dict.fromkeys(c for rule in self.rules if isinstance(rule, Correct) for c in rule.set))
 
-    @property
+    def formulas(self, column: Column) -> list[str]:
+        """The SQL that computes, parses or corrects it."""
+        corrections = (rule.set.get(column.name) for rule in self.rules if isinstance(rule, Correct))
+        return [*column.expressions, *filter(None, corrections)]
+
+    @cached_property
     def identifying(self) -> set[str]:
-        return {column.name for column in self.columns if column.identifying}
+        """Those that are declared so, and those that are made from one or read its header."""
+        found = {column.name for column in self.columns if column.identifying}
+        headers = {column.raw_name for column in self.file_columns if column.identifying}
+        doubtful = [column for column in self.columns if column.safe is not True]
+        found |= {column.name for column in doubtful if not column.sql and column.raw_name in headers}
+        reads = {column.name: set().union(*map(words_in, self.formulas(column))) for column in doubtful}
+        while more := {name for name, words in reads.items() if words & found} - found:
+            found |= more
+        return found
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from pipeline.batches.run import Run
 from pipeline.engine.drill.damage import DEFECT_LOG
 from pipeline.engine.drill.score import COUNTS, SCORE
 from pipeline.engine.plan import Output, Plan, Step
-from pipeline.engine.reading.notes import file_notes
+from pipeline.engine.reading.notes import file_notes, may_be_named
 from pipeline.errors import Held, UsageError
 from pipeline.model.source import Source
 from pipeline.orchestration.checks import check_specs
@@ -197,7 +197,9 @@ def _details(run: Run, step: Step, output: Output) -> Metadata:
 def _materialised(run: Run, output: Output, manifest: Manifest, details: Metadata) -> Result:
     table = manifest.tables[output.name]
     if output.as_delivered:  # Its columns are the file's, which the declaration cannot know.
-        details["dagster/column_schema"] = _schema(output, table.columns)
+        file = run.build.finished[f"read.{run.build.plan.writer[output.name].subject.name}"].file
+        named = {column: type for column, type in table.columns.items() if may_be_named(file, column)}
+        details["dagster/column_schema"] = _schema(output, named)
     return dg.MaterializeResult(
         asset_key=asset_key(run.source, output.name),
         data_version=dg.DataVersion(manifest.fingerprint),

@@ -24,6 +24,18 @@ def prepare_instance(home: Home) -> Path:
     return folder
 
 
+def turn_telemetry_off(folder: Path) -> bool:
+    """Dagster's default is on, and its UI reads only the file. Returns whether the file was changed."""
+    path = folder / "dagster.yaml"
+    before = path.read_text(encoding="utf-8")
+    after = f"{before}\n# Added by healthpipe.\ntelemetry:\n  enabled: false\n"
+    with suppress(OSError, yaml.YAMLError):
+        if "telemetry" not in (yaml.safe_load(before) or {}) and yaml.safe_load(after):
+            path.write_text(after, encoding="utf-8")
+            return True
+    return False
+
+
 def open_instance(home: Home) -> dg.DagsterInstance:
     folder = prepare_instance(home)
     configured = yaml.safe_load((folder / "dagster.yaml").read_bytes()) or {}
@@ -43,7 +55,9 @@ def open_instance(home: Home) -> dg.DagsterInstance:
 def _opened(folder: Path, overrides: Mapping[str, object]) -> dg.DagsterInstance:
     # Capturing logs starts four helper processes, and the terminal has the output already.
     no_capture = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-    instance = dg.DagsterInstance.local_temp(str(folder), {"compute_logs": no_capture, **overrides})
+    instance = dg.DagsterInstance.local_temp(
+        str(folder), {"compute_logs": no_capture, "telemetry": {"enabled": False}, **overrides}
+    )
     instance.get_runs_count()
     instance.has_asset_key(dg.AssetKey("any"))
     return instance

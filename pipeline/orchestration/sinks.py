@@ -29,7 +29,8 @@ def sink_asset(source: Source, name: str) -> dg.AssetsDefinition:
                 raise
         run.notes += [f"Sink '{name}' wrote to {exported.place}.", *exported.warnings]
         if key in context.selected_asset_keys:
-            yield dg.MaterializeResult(asset_key=key, metadata={"to": exported.place, **exported.rows})
+            held_back = {"held back": " ".join(exported.notes)} if exported.notes else {}
+            yield dg.MaterializeResult(asset_key=key, metadata={"to": exported.place, **exported.rows, **held_back})
         if check.key in context.selected_asset_check_keys:
             yield sink_verdict(run.runtime.home, source, name).as_result()
 

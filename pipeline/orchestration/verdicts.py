@@ -192,15 +192,16 @@ class Evidence:
         }
         if over:
             advice |= self.advice.rerun() | self.advice.accept("or publish without them")
-        advice["first rows"] = self._samples(found["samples"])
+        advice["first rows"] = self._samples(found["samples"], with_cells="masked" in found)
         share = round(found["rows"] / rows_in, 6)
         return self._failed(key, over, f"{what} {often}", advice, rows=found["rows"], share=share)
 
-    def _samples(self, samples: Sequence[SampleRow]) -> dg.TableMetadataValue:
+    def _samples(self, samples: Sequence[SampleRow], *, with_cells: bool) -> dg.TableMetadataValue:
         records = []
         for sample in samples:
             record: Metadata = {"file": sample["file"], "row": sample["row"], "action": DONE_TO[sample["action"]]}
-            record |= {f"{header} " if header in record else header: cell for header, cell in sample["cells"].items()}
+            cells = sample["cells"] if with_cells else {}
+            record |= {f"{header} " if header in record else header: cell for header, cell in cells.items()}
             if any(other["other_row"] for other in samples):
                 is_own = sample["other_batch"] in (None, self.advice.batch.name)
                 batch = "" if is_own else f" of batch {sample['other_batch']}"

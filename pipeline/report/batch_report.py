@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import TypedDict, cast
 
 import duckdb
@@ -11,7 +12,9 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
+from pipeline.engine.privacy.traits import Traits
 from pipeline.model.facts import COUNTS, ScoreFacts
+from pipeline.model.masking import MASK
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
 from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
@@ -101,7 +104,7 @@ def report_of(
         "quiet_rules": [rule for rule in rules if not rule["rows"]],
         "pairs": [pair for table in first.source.tables for pair in _pairs(views, table, identifying)],
         "drill": _drill(first),
-        "headlines": list(_headlines(views)),
+        "headlines": list(_headlines(views, identifying)),
     }
 
 
@@ -177,11 +180,12 @@ def _drill(view: BatchView) -> ScoreFacts | None:
     return None
 
 
-def _headlines(views: Sequence[BatchView]) -> Iterator[HeadlineReport]:
+def _headlines(views: Sequence[BatchView], identifying: bool) -> Iterator[HeadlineReport]:
     first = views[0]
     if not first.batch.steps.keys() <= first.manifests.keys() or not first.manifests:
         return
     files = {table: [view.files[table] for view in views] for table in first.files}
+    traits = Traits(first.source)
     for headline in first.source.headlines:
         try:
             first.show_tables(files, headline.sql)
@@ -192,5 +196,8 @@ def _headlines(views: Sequence[BatchView]) -> Iterator[HeadlineReport]:
             )
             continue
         cut = f"These are the first {BARS_SHOWN}." if len(rows) > BARS_SHOWN else ""
+        if rows and not identifying:
+            hidden = list(compress(rows[0], traits.identifying_in(headline.sql, len(rows[0]))))
+            rows = [row | dict.fromkeys(hidden, MASK) for row in rows]
         if rows:
             yield {"title": headline.title, "rows": rows[:BARS_SHOWN], "bars": headline.bars, "problem": cut}

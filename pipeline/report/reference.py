@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pipeline.batches.modes import MODES
 from pipeline.engine.plan import Plan
+from pipeline.engine.privacy.traits import Trait, Traits
 from pipeline.model.columns import Column
 from pipeline.model.implied import Decided
 from pipeline.model.rules import Rule, TableTest
@@ -19,26 +20,26 @@ def reference_of(source: Source) -> str:
 
 
 def _sections(source: Source) -> Iterator[str]:
-    plan = Plan(source)
+    plan, traits = Plan(source), Traits(source)
     yield f"# `{source.name}`: tables and rules"
     yield (
         f"Written by `healthpipe describe {source.name}`. A bold column is never empty, and † marks an identifying one."
     )
     for table in source.tables:
-        yield from _relation(f"{source.name}_{plan.kept_name(table)}", table)
+        yield from _relation(source, plan.kept_name(table), table, traits)
         yield _table(("Rule", "Action", "Finding", "Usual cause"), _rules(table, MODES[source.mode].cumulative))
     for derived in source.derived:
-        yield from _relation(f"{source.name}_{derived.layer}.{derived.name}", derived)
+        yield from _relation(source, f"{derived.layer}.{derived.name}", derived, traits)
     if source.parameters:
         yield "## Parameters"
         rows = ((f"`{name}`", _value(each.default), each.about) for name, each in source.parameters.items())
         yield _table(("Setting", "Default", "Meaning"), rows)
 
 
-def _relation(name: str, relation: Relation) -> Iterator[str]:
-    yield f"## `{name}`"
+def _relation(source: Source, name: str, relation: Relation, traits: Traits) -> Iterator[str]:
+    yield f"## `{source.name}_{name}`"
     key = f" Key: {', '.join(relation.key)}." if relation.key else ""
-    columns = ", ".join(_column(column) for column in relation.columns if column.publish)
+    columns = ", ".join(_column(c, traits.of(name)[c.name]) for c in relation.columns if c.publish)
     yield f"{relation.about}{key} Columns: {columns}.".strip()
     if explained := [
         f"- `{column.name}`: {column.about}" for column in relation.columns if column.about and column.publish
@@ -46,10 +47,10 @@ def _relation(name: str, relation: Relation) -> Iterator[str]:
         yield "\n".join(explained)
 
 
-def _column(column: Column) -> str:
+def _column(column: Column, trait: Trait) -> str:
     name = f"**`{column.name}`**" if column.required else f"`{column.name}`"
     kind = "" if column.sql_type == "VARCHAR" else f" ({type(column).__name__.lower()})"
-    return name + "†" * column.identifying + kind
+    return name + "†" * trait.identifying + kind
 
 
 def _rules(table: Table, append: bool) -> Iterator[Sequence[str]]:

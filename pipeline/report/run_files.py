@@ -10,6 +10,8 @@ from pipeline.batches.changes import in_words
 from pipeline.batches.outcome import outcome_of
 from pipeline.batches.run import Run
 from pipeline.batches.view import BatchView
+from pipeline.engine.privacy.traits import Traits
+from pipeline.model.masking import MASK
 from pipeline.report.templating import render
 from pipeline.store.files import now, write_text
 
@@ -37,7 +39,9 @@ def write_figures(view: BatchView) -> None:
 
     for derived in view.source.derived:
         if derived.as_json and (path := view.files.get(f"{derived.layer}.{derived.name}")):
-            write_text(folder / derived.as_json, json.dumps(_nested(path), indent=2, default=str))
+            traits = Traits(view.source).of(f"{derived.layer}.{derived.name}")
+            figures = MASK if any(trait.identifying for trait in traits.values()) else _nested(path)
+            write_text(folder / derived.as_json, json.dumps(figures, indent=2, default=str))
         elif derived.as_json:  # An earlier run's figures must not pass for this one's.
             (folder / derived.as_json).unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""The rows that a report shows. Identifying columns are masked unless asked for, and undeclared ones left out."""
+"""The rows that a report shows. They are masked unless asked for, and undeclared columns are left out."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypedDict
@@ -6,11 +6,13 @@ from typing import NamedTuple, TypedDict
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
 from pipeline.engine.judging.row_rules import column_of
-from pipeline.engine.judging.summary import LONGEST_VALUE, MASK, as_corrected
+from pipeline.engine.judging.summary import as_corrected
+from pipeline.engine.privacy.masker import Masker
 from pipeline.model.columns import Column
-from pipeline.model.rules import Unique
+from pipeline.model.masking import LONGEST_VALUE, MASK
+from pipeline.model.rules import RowRule, Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name
+from pipeline.sqltext import literal, name, words_in
 from pipeline.store.audit import Finding
 from pipeline.store.batches import find_batch
 
@@ -56,7 +58,6 @@ class Pair(TypedDict):
 class Samples:
     def __init__(self, view: BatchView, table: Table, *, identifying: bool) -> None:
         self.view, self.table, self._identifying = view, table, identifying
-        self._masked = set() if identifying else {c.raw_name for c in table.columns if c.identifying}
 
     def removed_by(self, rule_id: str) -> list[RemovedRow]:
         found = self._first(f"rule = {literal(rule_id)} AND is_reason")
@@ -76,14 +77,18 @@ class Samples:
 
     def corrected_by(self, rule_id: str) -> list[CorrectedCell]:
         columns = {column.name: column for column in self.table.columns}
+        recorded = (rule.value or "" for rule in self.table.parts_of(rule_id) if isinstance(rule, RowRule))
+        quotes_a_person = not self._identifying and any(words_in(sql) & self.table.identifying for sql in recorded)
         return [
             CorrectedCell(
                 file=finding["file"],
                 row=finding["row_number"],
                 reason=finding["message"],
                 column=finding["column_name"],
-                before=self._safe(columns.get(finding["column_name"] or ""), finding["value"]),
-                after=self._safe(columns.get(finding["column_name"] or ""), finding["new_value"]),
+                before=MASK
+                if quotes_a_person
+                else self._one(columns.get(finding["column_name"] or ""), finding["value"]),
+                after=self._one(columns.get(finding["column_name"] or ""), finding["new_value"]),
             )
             for finding in self._first(f"rule = {literal(rule_id)} AND action = 'correct'")
         ]
@@ -108,7 +113,7 @@ class Samples:
         other_batch = batch if is_own else find_batch(self.view.home, batch.source, found["other_batch"])
         if not other_batch or not (other_view := self.view.beside(other_batch)).is_judged(self.table):
             return None
-        columns = self._columns(self._read_by(found["rule"]), only=False)
+        columns = self._columns(self._read_by(found["rule"]), only=not self._identifying)
         one = self._cells(self.view, columns, [row]).get(row, {})
         other = self._cells(other_view, columns, [other_row]).get(other_row, {})
         cells = ((c.header or c.name, one.get(c.name, _Cell()), other.get(c.name, _Cell())) for c in columns)
@@ -143,19 +148,27 @@ class Samples:
         return list({column.raw_name: column for column in ranked}.values())[:COLUMNS_SHOWN]
 
     def _cells(self, view: BatchView, columns: Sequence[Column], rows: Sequence[int]) -> dict[int, dict[str, _Cell]]:
-        def cell(column: Column, row: Row) -> _Cell:
-            delivered = row.get(column.raw_name) or ""
-            if amended := view.amendments(self.table).get(row["_row"], {}).get(column.raw_name):
-                new = amended["corrected"]
-                return _Cell(new, as_corrected(self._safe(column, new), self._safe(column, delivered)))
-            return _Cell(delivered, self._safe(column, delivered))
-
         present = view.file(self.table)["headers"]
         selected = ", ".join(["_row", *(name(c.raw_name) for c in columns if c.raw_name in present)])
         query = f"SELECT {selected} FROM {view.scan('raw', self.table)} WHERE _row IN ({', '.join(map(str, rows))})"
-        return {row["_row"]: {c.name: cell(c, row) for c in columns} for row in (view.rows(query) if rows else ())}
+        found = view.rows(query) if rows else []
+        cells: dict[int, dict[str, _Cell]] = {row["_row"]: {} for row in found}
+        for column in columns:
+            texts = [row.get(column.raw_name) or "" for row in found]
+            for row, text, shown in zip(cells, texts, self._shown(view, column, texts), strict=True):
+                cells[row][column.name] = _Cell(text, shown)
+                if amended := view.amendments(self.table).get(row, {}).get(column.raw_name):
+                    new = amended["corrected"]
+                    cells[row][column.name] = _Cell(new, as_corrected(self._one(column, new), shown))
+        return cells
 
-    def _safe(self, column: Column | None, value: str | None) -> str:
-        if value and not self._identifying and (column is None or column.raw_name in self._masked):
-            return MASK
-        return (value or "")[:LONGEST_VALUE]
+    def _one(self, column: Column | None, text: str | None) -> str:
+        return self._shown(self.view, column, [text or ""])[0]
+
+    def _shown(self, view: BatchView, column: Column | None, texts: Sequence[str]) -> list[str]:
+        if self._identifying:
+            return [text[:LONGEST_VALUE] for text in texts]
+        if column is None:
+            return [text and MASK for text in texts]
+        raw, present = str(view.scan("raw", self.table)), view.file(self.table)["headers"]
+        return Masker(view.db, view.source, self.table, raw, present).shown(column, texts)

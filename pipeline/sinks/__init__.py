@@ -1,8 +1,10 @@
 """Writes published tables to places outside the lake."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.errors import StepError, UsageError
@@ -10,7 +12,8 @@ from pipeline.hashing import digest
 from pipeline.model.settings import Settings, SinkSettings, check_format, resolve
 from pipeline.model.source import Source
 from pipeline.sinks import dhis2, files, postgres, workbook
-from pipeline.sinks.selection import select_tables
+from pipeline.sinks.disclosure import disclosure_of
+from pipeline.sinks.selection import Published, Selected
 from pipeline.store.files import temporary_beside, write_json
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
@@ -26,6 +29,9 @@ class Exported:
     """Where it went, without any password."""
     rows: dict[str, int]
     warnings: list[str] = field(default_factory=list)
+    """What the receiver lacks, and should have."""
+    notes: list[str] = field(default_factory=list)
+    """What was held back on purpose."""
 
 
 @dataclass(frozen=True)
@@ -37,49 +43,60 @@ class Fed:
 
 
 def export(home: Home, source: Source, settings: Settings, sink: SinkSettings, base: Path) -> Exported:
-    """Every table comes from one reading of what is published, so they agree with each other."""
     check_format(source, sink.format)
-    editions = read_shown(home, source.name)
-    if not editions:
-        raise UsageError(f"Nothing of source '{source.name}' is published, so there is nothing to export.")
-    to = _address(sink.to)
+    published, to = Published(home, source), _address(sink.to)
     is_url = to.startswith(("postgres://", "postgresql://"))
     kind = sink.format or ("postgres" if is_url else _BY_SUFFIX.get(Path(to).suffix.lower(), "csv"))
     if kind != "postgres" and "://" in to:
         raise UsageError("An export goes to a file, a folder or a postgresql:// URL.")
     path = (base / Path(to).expanduser()).resolve()
-    if path.is_relative_to(home.lake) or path.is_relative_to(home.root / "inbox"):
-        raise UsageError(f"{path} is inside the lake or the inbox; export somewhere else.")
-    if kind in source.exporters and (sink.tables or not sink.identifying):
+    if any(map(path.is_relative_to, (home.lake, home.root / "inbox", home.keys))):
+        raise UsageError(f"{path} is inside the lake, the inbox or the keys; export somewhere else.")
+    if kind in source.exporters and (sink.tables or not sink.identifying or sink.deidentify):
         raise UsageError(
             f"The format {kind} takes the whole of the source {source.name}, identifying columns included."
         )
-    wanted = [dhis2.declared(source).table] if kind == "dhis2" else sink.tables
-    tables = select_tables(home, source, editions, wanted, identifying=sink.identifying)
+    if kind == "dhis2" and sink.deidentify:
+        raise UsageError("DHIS2 takes exact counts, so its file cannot be de-identified; export CSV instead.")
+    place = None if kind == "postgres" else path
+    disclosure = disclosure_of(published, sink, place)
+    chosen = published.select([dhis2.declared(source).table] if kind == "dhis2" else sink.tables)
     try:
         with blaming("The export"), workspace(connect_in_memory, settings, temporary_beside(home.lake / "spill")) as db:
-            if kind == "dhis2":
-                values, warnings = dhis2.write(db, tables[0], dhis2.declared(source), settings.dhis2, path)
-                return Exported(str(path), {"data values": values}, warnings)
-            if exporter := source.exporters.get(kind):
-                return Exported(str(path), *exporter(db, {table.name: table.query for table in tables}, path))
-            rows = {table.name: table.count(db) for table in tables}
-            if kind == "postgres":
-                return Exported(postgres.write(db, source.name, tables, to), rows)
-            if kind == "xlsx":
-                workbook.write(db, tables, path)
-            else:
-                files.write(db, tables, path, kind)
-            return Exported(str(path), rows)
+            if not (tables := disclosure.apply(db, chosen, place)):
+                raise UsageError(" ".join(["Nothing is left to export.", *disclosure.notes]))
+            exported = _write(db, source, settings, tables, kind, to, path)
+            disclosure.finish(place)
     except OSError as error:
         raise StepError(f"Cannot write {path}: {error.strerror or error}.") from None
+    return replace(exported, notes=disclosure.notes)
+
+
+def _write(
+    db: DuckDBPyConnection, source: Source, settings: Settings, tables: list[Selected], kind: str, to: str, path: Path
+) -> Exported:
+    if kind == "dhis2":
+        values, warnings = dhis2.write(db, tables[0], dhis2.declared(source), settings.dhis2, path)
+        return Exported(str(path), {"data values": values}, warnings)
+    if exporter := source.exporters.get(kind):
+        return Exported(str(path), *exporter(db, {table.name: table.query for table in tables}, path))
+    rows = {table.name: table.count(db) for table in tables}
+    if kind == "postgres":
+        return Exported(postgres.write(db, source.name, tables, to), rows)
+    if kind == "xlsx":
+        workbook.write(db, tables, path)
+    else:
+        files.write(db, tables, path, kind)
+    return Exported(str(path), rows)
 
 
 def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:
     """Runs a configured sink, and remembers what it was given."""
     with locked(home, "sink", source.name, name):
         state = _state(read_shown(home, source.name), settings, name)
-        exported = export(home, source, settings, settings.sinks[name], home.root)
+        sink = settings.sinks[name]
+        sink = sink.model_copy(update={"recipient": name}) if sink.deidentify and not sink.recipient else sink
+        exported = export(home, source, settings, sink, home.root)
         write_json(_state_file(home, source, name), Fed(state, exported.warnings))
     return exported
 
@@ -106,7 +123,9 @@ def batch_to_feed_sinks(home: Home, source: Source) -> str | None:
 
 
 def _state(editions: list[Edition], settings: Settings, name: str) -> str:
-    return digest([edition.steps for edition in editions], settings.sinks[name], settings.dhis2)
+    sink = settings.sinks[name]
+    held_back = [] if sink.identifying and not sink.deidentify else [sink.model_dump()]
+    return digest([edition.steps for edition in editions], sink, settings.dhis2, *held_back)
 
 
 def _state_file(home: Home, source: Source, name: str) -> Path:

@@ -1,6 +1,7 @@
 """PostgreSQL, in one transaction."""
 
 import io
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ def write(db: DuckDBPyConnection, source: str, tables: Sequence[Selected], url: 
         import psycopg
     except ImportError:
         raise UsageError("Exporting to PostgreSQL needs the `postgres` extra: pip install '.[postgres]'.") from None
+    _refuse_if_ambiguous(url)
     try:
         options: dict[str, Any] = {"connect_timeout": CONNECT_SECONDS} | psycopg.conninfo.conninfo_to_dict(url)
     except psycopg.Error:  # Its message would quote the password.
@@ -43,6 +45,12 @@ def write(db: DuckDBPyConnection, source: str, tables: Sequence[Selected], url: 
         reason = error.diag.message_primary or str(error).splitlines()[0]
         reason = type(error).__name__ if isinstance(error, psycopg.DataError) else reason.rstrip(".")
         raise StepError(f"The export to PostgreSQL failed, and changed nothing there: {reason}.") from None
+
+
+def _refuse_if_ambiguous(url: str) -> None:
+    """libpq would take part of such a password for the host, port or database, and its error would quote that."""
+    if re.match(r"\w+://(?:[^/]*@[^/?]*@|[^/]*/[^?]*@|[^/@]*:[^/@]*/.*@.*/)", url):
+        raise UsageError("The PostgreSQL address is ambiguous; in a password, write / as %2F and @ as %40.")
 
 
 def _replace(db: DuckDBPyConnection, server: Any, table: Selected, schema: str, short: str) -> None:

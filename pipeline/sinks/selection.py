@@ -1,4 +1,4 @@
-"""Which published tables, and which of their columns, an export takes."""
+"""Which published tables an export takes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,12 +8,11 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import one_row
-from pipeline.engine.plan import Plan
 from pipeline.errors import UsageError, suggest
 from pipeline.model.source import Source
-from pipeline.sqltext import literal, name, parquet
+from pipeline.sqltext import name, parquet
 from pipeline.store.home import Home
-from pipeline.store.published import Edition, table_files
+from pipeline.store.published import read_shown, table_files
 
 
 @dataclass(frozen=True)
@@ -40,35 +39,34 @@ class Selected:
         yield from db.sql(self.query).to_arrow_reader(50_000)
 
 
-def select_tables(
-    home: Home, source: Source, editions: Sequence[Edition], patterns: Sequence[str], *, identifying: bool
-) -> list[Selected]:
-    """Without patterns: the kept and derived tables, and not the rows as they were delivered."""
-    files = table_files(home, editions)
-    roles = {table: role for edition in editions for table, (role, _) in edition.tables.items()}
-    chosen = [] if patterns else [table for table in files if roles[table] in ("kept", "derived")]
-    for pattern in patterns:
-        short = pattern.removeprefix(f"{source.name}_") if "." in pattern else f"*.{pattern}"
-        matches = [t for t in files if fnmatchcase(t, short) or t == pattern]
-        if "." not in pattern:
-            matches = [t for t in matches if roles[t] in ("kept", "derived")]
-        if not matches:
-            raise UsageError(f"Source '{source.name}' has published no table '{pattern}'; {suggest(pattern, files)}")
-        chosen += matches
-    scopes = {edition.scope for edition in editions}
-    declared = [source.variants.load(home.root, scope) for scope in scopes] if source.variants else [source]
-    outputs = [o for variant in declared for step in Plan(variant, append=True).steps.values() for o in step.outputs]
-    selected = []
-    for table in dict.fromkeys(chosen):
-        columns = "*"
-        if not identifying:
-            # Only what is declared can be known to be safe; a finding may quote any column.
-            fields = [field for output in outputs if output.name == table for field in output.fields]
-            quoting = (
-                ("value", "new_value", "record_key", "other_key") if roles[table] in ("findings", "reviews") else ()
-            )
-            unsafe = {*quoting, *(field.name for field in fields if field.identifying)}
-            safe = [field.name for field in fields if field.name not in unsafe]
-            columns = f"COLUMNS(lambda c: c IN {literal(safe)})"
-        selected.append(Selected(table, f"SELECT {columns} FROM {parquet(*files[table])}"))
-    return selected
+class Published:
+    """One reading of what readers see, so that an export's tables agree with each other."""
+
+    def __init__(self, home: Home, source: Source) -> None:
+        self.home, self.source = home, source
+        self.editions = read_shown(home, source.name)
+        if not self.editions:
+            raise UsageError(f"Nothing of source '{source.name}' is published, so there is nothing to export.")
+        self.files = table_files(home, self.editions)
+        self.roles = {table: role for edition in self.editions for table, (role, _) in edition.tables.items()}
+
+    @property
+    def declarations(self) -> list[Source]:
+        variants, scopes = self.source.variants, sorted({edition.scope for edition in self.editions})
+        return [variants.load(self.home.root, scope) for scope in scopes] if variants else [self.source]
+
+    def table(self, name: str) -> Selected:
+        return Selected(name, f"SELECT * FROM {parquet(*self.files[name])}")
+
+    def select(self, patterns: Sequence[str]) -> list[Selected]:
+        """Without patterns: the kept and derived tables, and not the rows as they were delivered."""
+        usual = [table for table in self.files if self.roles[table] in ("kept", "derived")]
+        chosen = [] if patterns else usual
+        for pattern in patterns:
+            short = pattern.removeprefix(f"{self.source.name}_") if "." in pattern else f"*.{pattern}"
+            matches = [t for t in (self.files if "." in pattern else usual) if fnmatchcase(t, short) or t == pattern]
+            if not matches:
+                hint = suggest(pattern, self.files)
+                raise UsageError(f"Source '{self.source.name}' has published no table '{pattern}'; {hint}")
+            chosen += matches
+        return [self.table(table) for table in dict.fromkeys(chosen)]

@@ -47,6 +47,10 @@ class Home:
         return self.root / "warehouse.duckdb"
 
     @property
+    def keys(self) -> Path:
+        return self.root / "keys"
+
+    @property
     def _format_file(self) -> Path:
         return self.lake / "format.json"
 

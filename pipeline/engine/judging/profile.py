@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from pipeline.engine.privacy.masker import Masker
 from pipeline.engine.task import Task
 from pipeline.model.facts import Measure, Profile
 from pipeline.model.tables import Table
@@ -16,18 +17,23 @@ STEPS_PER_E = 200
 def profile_of(task: Task, table: Table, empty_cells: Mapping[str, int]) -> Profile:
     kept = task.target("kept")
     empty = {column.name: empty_cells.get(column.name, 0) for column in table.file_columns if column.publish}
+    masker = Masker(task.connection, task.plan.source, table, parquet(kept))
     measures: dict[str, Measure] = {}
     for column, by in table.measured.items():
         label = " || ".join([f"'{column}'", *(f"' of ' || coalesce({name(c)}::VARCHAR, 'blank')" for c in by)])
         groups = "".join(f"{name(c)}, " for c in by)
         at = ", ".join(f"min(bin) FILTER (below >= {share} * total) / {STEPS_PER_E}" for share in (0.1, 0.5, 0.9))
         found = task.connection.execute(f"""
-            SELECT label, any_value(total) AS size, [{at}] FROM (
-                SELECT {label} AS label, bin, sum(n) OVER (PARTITION BY label ORDER BY bin) AS below,
+            SELECT label, any_value(total) AS size, [{at}], any_value(parts) FROM (
+                SELECT {label} AS label, [{", ".join(f"{name(c)}::VARCHAR" for c in by)}] AS parts, bin,
+                       sum(n) OVER (PARTITION BY label ORDER BY bin) AS below,
                        sum(n) OVER (PARTITION BY label) AS total
                 FROM (SELECT {groups} round(ln({name(column)}) * {STEPS_PER_E}) AS bin, count(*) AS n
                       FROM {parquet(kept)} WHERE {name(column)} > 0 GROUP BY ALL)
             ) WHERE total >= {FEWEST_VALUES} GROUP BY label ORDER BY size DESC, label LIMIT {MOST_GROUPS}
         """).fetchall()
-        measures |= {label: {"values": int(size), "log_quantiles": quantiles} for label, size, quantiles in found}
+        shown = [masker.shown(table.column(c), [row[-1][part] for row in found]) for part, c in enumerate(by)]
+        for position, (label, size, quantiles, _) in enumerate(found):
+            masked = " of ".join([column, *(part[position] or "blank" for part in shown)])
+            measures[label] = Measure(values=int(size), log_quantiles=quantiles, shown_as=masked)
     return {"empty": empty, "measures": measures}

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from pipeline.engine.privacy.masker import Masker
 from pipeline.engine.task import Task
-from pipeline.model.columns import Column
 from pipeline.model.facts import RuleFacts, SampleRow
 from pipeline.model.rules import Rule
 from pipeline.model.tables import Table
@@ -11,8 +11,6 @@ from pipeline.sqltext import literal, names, parquet
 
 SAMPLE_ROWS = 10
 SAMPLE_COLUMNS = 8
-LONGEST_VALUE = 80
-MASK = "•••"
 Amended = Mapping[str, Mapping[int, str]]
 
 
@@ -29,7 +27,9 @@ def summarise(task: Task, table: Table, present: Collection[str], amended: Amend
     for rule, action, message, rows, removed, parts in counts:
         if action is None:
             samples = _samples(task, table, table.parts_of(rule, parts), present, amended)
-            summary[rule] = RuleFacts(rows=rows, removed=removed, actions={}, messages=[], samples=samples, parts=parts)
+            summary[rule] = RuleFacts(
+                rows=rows, removed=removed, actions={}, messages=[], samples=samples, parts=parts, masked=True
+            )
         elif message is None:
             summary[rule]["actions"][action] = rows
         else:
@@ -47,7 +47,7 @@ def _samples(
 ) -> list[SampleRow]:
     """Only the key and the columns that the rule reads: any other could be free text about a person."""
     involved = set(table.key).union(*(rule.reads() for rule in parts))
-    masked = {column.raw_name for column in table.file_columns if column.identifying}
+    raw = parquet(task.inputs[task.plan.raw_name(table)])
     columns = {c.raw_name: c for c in table.file_columns if c.name in involved and c.raw_name in present}
     shown = list(columns.values())[:SAMPLE_COLUMNS]
     rows = task.connection.execute(
@@ -58,24 +58,18 @@ def _samples(
                 ORDER BY row_number, is_reason DESC, action LIMIT {SAMPLE_ROWS}
             )
             SELECT _file, _row, _action, _other_batch, _other_row, [{names(column.raw_name for column in shown)}]
-            FROM first JOIN {parquet(task.inputs[task.plan.raw_name(table)])} USING (_row) ORDER BY _row"""
+            FROM first JOIN {raw} USING (_row) ORDER BY _row"""
     ).fetchall()
 
-    def cell(column: Column, row: int, delivered: str | None) -> str:
-        def safe(text: str | None) -> str:
-            return MASK if text and column.raw_name in masked else (text or "")[:LONGEST_VALUE]
-
-        new = amended.get(column.name, {}).get(row)
-        return safe(delivered) if new is None else as_corrected(safe(new), safe(delivered))
-
-    return [
-        SampleRow(
-            file=file,
-            row=row,
-            action=action,
-            other_batch=other_batch,
-            other_row=other_row,
-            cells={c.header or c.name: cell(c, row, text) for c, text in zip(shown, texts, strict=True)},
-        )
-        for file, row, action, other_batch, other_row, texts in rows
+    masker = Masker(task.connection, task.plan.source, table, raw, present)
+    samples = [
+        SampleRow(file=file, row=row, action=action, other_batch=other_batch, other_row=other_row, cells={})
+        for file, row, action, other_batch, other_row, _ in rows
     ]
+    for at, column in enumerate(shown):
+        delivered = masker.shown(column, [row[-1][at] for row in rows])
+        for sample, text in zip(samples, delivered, strict=True):
+            new = amended.get(column.name, {}).get(sample["row"])
+            cell = text if new is None else as_corrected(masker.shown(column, [new])[0], text)
+            sample["cells"][column.header or column.name] = cell
+    return samples

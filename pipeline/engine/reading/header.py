@@ -1,12 +1,13 @@
 """Finds the header among a file's first rows, and maps it to a table's columns."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from pipeline.engine.reading.limits import MAX_COLUMNS, MAX_HEADER_ROW
 from pipeline.errors import DeliveryError
+from pipeline.model.masking import looks_like_a_label
 from pipeline.model.names import loose, snake_case
 from pipeline.model.settings import Settings
 from pipeline.model.tables import ADDED_TO_A_MARKED_WORKBOOK, Table
@@ -49,19 +50,25 @@ def find_header(file: str, heads: Mapping[str, Rows], table: Table | None, setti
             + (f" ({wanted}, ...)." if wanted else ".")
         )
     cells, used = _fit(file, heads[part][index], heads[part][index + 1 :])
-    return name_columns(file, Header(part, index + 1, cells, cells[:used], [], []), table, settings)
+    labels = _labels(cells, heads[part][index + 1 :], table)
+    return name_columns(file, Header(part, index + 1, cells, cells[:used], [], []), table, settings, labels)
 
 
-def name_columns(file: str, found: Header, table: Table | None, settings: Settings) -> Header:
-    """Gives the header's cells their raw-layer names, and raises if the table needs one that is not there."""
+def name_columns(file: str, found: Header, table: Table | None, settings: Settings, labels: Collection[str]) -> Header:
+    """Gives the header's cells their raw-layer names, and raises if the table needs one that is not there.
+
+    Of the cells that the table does not know, an error quotes only `labels`.
+    """
     spellings, cells = _spellings(table, settings) if table else {}, found.cells
-    matched = _match(file, cells, spellings)
+    matched = _match(file, cells, spellings, labels)
     absent = [column for column in (table.file_columns if table else ()) if column.raw_name not in matched]
     unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values()]
     unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_TO_A_MARKED_WORKBOOK]
     for column in absent:
         if table and (column.required or not column.optional):
-            raise DeliveryError(_lacks(file, found.row, table, column.name, unknown))
+            raise DeliveryError(
+                _lacks(file, found.row, table, column.name, [cell for cell in unknown if cell in labels])
+            )
     absent_headers = [column.header or column.name for column in absent if column.optional is True]
     computed = [column.name for column in (table.columns if table else ()) if column.sql]
     names = _raw_names(cells[: len(found.names)], matched, [*spellings, *computed])
@@ -79,6 +86,14 @@ def refuse_rival_sheets(file: str, heads: Mapping[str, Rows], header: Header, ta
                 f"The sheets '{header.part}' and '{sheet}' of {file} could each be the {table.name} table; "
                 f"put the rows on one sheet, or choose with the setting tables.{table.name}.sheet."
             )
+
+
+def _labels(cells: Sequence[str], below: Rows, table: Table | None) -> set[str]:
+    """The cells that cannot be a row of data. One that has lost its line end has no values beneath it."""
+    rows = [row for row in below if len(row) == len(cells)]
+    is_bare = not any(map(any, below)) and (not table or len(cells) <= len(table.file_columns))
+    filled = (cell for at, cell in enumerate(cells) if is_bare or any(row[at].strip() for row in rows))
+    return set(filter(looks_like_a_label, filled))
 
 
 def _header_likeness(cells: Sequence[str], below: Rows) -> int:
@@ -115,15 +130,18 @@ def _fit(file: str, header: Sequence[str], below: Rows) -> tuple[list[str], int]
     return cells, used
 
 
-def _match(file: str, cells: list[str], spellings: Mapping[str, list[str]]) -> dict[str, int]:
+def _match(file: str, cells: list[str], spellings: Mapping[str, list[str]], labels: Collection[str]) -> dict[str, int]:
     known = {spelling for options in spellings.values() for spelling in options}
     positions: dict[str, int] = {}
     for at, cell in enumerate(cells):
         form = loose(cell) if loose(cell) in known else cell.casefold()
         if form and positions.setdefault(form, at) != at:
+            where = f"(columns {positions[form] + 1} and {at + 1})"
+            if form in known or cell in labels:
+                raise DeliveryError(f"{file} has two columns named '{cell}' {where}; rename or remove one.")
             raise DeliveryError(
-                f"{file} has two columns named '{cell}' (columns {positions[form] + 1} and {at + 1}); "
-                "rename or remove one."
+                f"{file} has two columns with one header {where}; see whether the header runs on into a row of "
+                "data, or else rename or remove one."
             )
     matched: dict[str, int] = {}
     for rank in range(max(map(len, spellings.values()), default=0)):
@@ -148,7 +166,6 @@ def _raw_names(cells: list[str], matched: Mapping[str, int], reserved: Sequence[
 
 def _lacks(file: str, row: int, table: Table, column: str, unknown: list[str]) -> str:
     header = table.column(column).header or column
-    # The cut-off keeps a data row that was mistaken for the header out of the message.
     nearest = get_close_matches(loose(header), {loose(cell): cell for cell in unknown}, n=1, cutoff=0.5)
     found = next((cell for cell in unknown if loose(cell) in nearest), None)
     hint = f" (the nearest header is '{found}')" if found else ""

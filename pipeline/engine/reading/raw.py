@@ -21,6 +21,7 @@ from pipeline.engine.reading.header import Header, Rows, find_header, refuse_riv
 from pipeline.engine.reading.workbook import WorkbookFile
 from pipeline.errors import DeliveryError
 from pipeline.model.facts import FileFacts
+from pipeline.model.masking import looks_like_a_label
 from pipeline.model.settings import Settings, TableSettings
 from pipeline.model.tables import Table
 
@@ -90,7 +91,7 @@ def write_raw(
 ) -> FileFacts:
     schema = raw_schema(header.names)
     next_row, blank, row_bytes = header.row + 1, 0, 1
-    padded, decomposed = set[str](), set[str]()
+    padded, decomposed, filled = set[str](), set[str](), set[str]()
     with parquet_writer(target, schema) as writer:
         for chunk in _guarded_chunks(file, header):
             size = len(chunk)
@@ -108,6 +109,8 @@ def write_raw(
                 writer.write_table(rows)
                 row_bytes = max(row_bytes, rows.nbytes // len(rows))
             for name, field in zip(header.names, chunk.fields, strict=True):
+                if field.null_count < size:
+                    filled.add(name)
                 if name not in padded and may_be_padded(field):
                     padded.add(name)
                 if name not in decomposed and may_be_decomposed(field):
@@ -125,6 +128,11 @@ def write_raw(
         "padded_columns": sorted(padded),
         "decomposed_columns": sorted(decomposed),
         "unknown_columns": header.unknown,
+        "labels": [
+            cell
+            for name, cell in zip(header.names, header.cells, strict=False)
+            if cell in header.unknown and name in filled and looks_like_a_label(cell)
+        ],
         "absent_columns": header.absent,
     }
     if file.encoding:

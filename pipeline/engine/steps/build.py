@@ -14,7 +14,7 @@ from pipeline.engine.database import Connect, blaming, connect_in_memory, one_ro
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.steps import contracts, work
 from pipeline.engine.steps.derive import derive
-from pipeline.engine.steps.fingerprints import engine_code, recipe
+from pipeline.engine.steps.fingerprints import engine_code, masking, recipe
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.surroundings import Surroundings
 from pipeline.engine.task import Task
@@ -84,7 +84,9 @@ class Build:
     def fingerprints(self) -> dict[str, str]:
         found: dict[str, str] = {}
         for name, step in self.plan.steps.items():
-            own = digest(engine_code(), recipe(step, self.settings, self.parameters), self.batch.generation)
+            own = digest(
+                engine_code(), recipe(step, self.settings, self.parameters), masking(step), self.batch.generation
+            )
             if step.kind == "read":
                 found[name] = self.raw.fingerprint(step.subject.name, own)
             else:

@@ -42,6 +42,12 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
     return digest(_RECIPE_FORMAT, written, declared, used, chosen)
 
 
+def masking(step: Step) -> str:
+    """What the step's stored samples depend on. It is no part of the recipe, since it changes no row."""
+    columns = step.subject.columns if step.kind == "judge" else ()
+    return digest([(column.safe, column.identifying_where, column.deidentify) for column in columns])
+
+
 def whole_recipe(plan: Plan, settings: Settings, parameters: Mapping[str, object]) -> str:
     """Changes whenever a new run of an unchanged delivery could end differently."""
     thresholds = [(settings.threshold(table), settings.of(table).file) for table in plan.source.tables]

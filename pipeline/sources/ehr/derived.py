@@ -47,7 +47,7 @@ care_gap_a1c = Derived(
     },
     columns=[
         Text("patient_id", required=True),
-        Integer("age", required=True, about="In completed years."),
+        Integer("age", required=True, safe=True, about="In completed years."),
         Date("first_diagnosis_date", required=True),
         Date("last_a1c_date"),
         Number("last_a1c_value", about="In percent."),

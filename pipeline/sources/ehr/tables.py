@@ -1,6 +1,7 @@
 """The six files. A column is optional if some Synthea release lacks it, or nothing here depends on it."""
 
 from pipeline import Code, Date, Integer, Number, Table, Text, Timestamp
+from pipeline.model.masking import NUMBER
 from pipeline.sources.ehr.rules import DQ1, DQ2, DQ3, DQ4, DQ5, DQ6, LOOK_ALIKE, REPEATED_PATIENT
 
 
@@ -13,13 +14,33 @@ def _personal(name: str, header: str | None = None) -> Text:
     return Text(name, header=header, optional=True, identifying=True)
 
 
-PATIENT = Code("patient_id", header="PATIENT")
-ENCOUNTER = Code("encounter_id", header="ENCOUNTER", optional=True)
-SYSTEM = Text("code_system", header="SYSTEM", optional=True)
-CODE = Code("code", header="CODE")
+def _one_of(words: str) -> str:
+    return f"(?i:{words.replace(' ', '|')})"
+
+
+# An id of another form may be a medical record number.
+UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# SNOMED CT and RxNorm, LOINC, ICD, and Synthea's three indices.
+TERM = r"[0-9]{3,18}|[A-Z]{0,2}[0-9]{1,6}-[0-9]|[A-Z][0-9]{2,4}(\.[0-9A-Z]{1,4})?|QALY|DALY|QOLS"
+_ATOM = r"[kdcmunpf]?(g|L|l|m|mol|U|IU|eq|Eq|s)|min|h|d|wk|mo|a|Cel|pH|10\*[0-9]+|m2|mm\[Hg\]|m?\[(IU|pH|HPF|LPF)\]|%"
+UCUM = rf"/?({_ATOM}|\{{(score|count|nominal|presence|#|INR|SG|T-score)\}})(/({_ATOM}|\{{1\.73_m2\}}))*|n/a"
+# LOINC codes whose result is an address, a postcode, a name, a birth date, an SSN, a phone number or an e-mail address.
+ABOUT_THE_PERSON = {
+    "code": ["56799-0", "45401-7", "54125-0", "45392-8", "45394-4", "21112-8", "45396-9", "42077-8", "76458-9"]
+}
+
+PATIENT = Code("patient_id", header="PATIENT", safe=UUID, deidentify="person")
+ENCOUNTER = Code("encounter_id", header="ENCOUNTER", optional=True, safe=UUID)
+SYSTEM = Text(
+    "code_system",
+    header="SYSTEM",
+    optional=True,
+    safe=r"(?i:SNOMED(-CT)?|LOINC|ICD-?[0-9]+(-?CM)?|CDT|http://(snomed\.info|loinc\.org|hl7\.org|www\.ada\.org)\S*)",
+)
+CODE = Code("code", header="CODE", safe=TERM)
 DESCRIPTION = Text("description", header="DESCRIPTION", optional=True)
 REASON = [
-    Code("reason_code", header="REASONCODE", optional=True),
+    Code("reason_code", header="REASONCODE", optional=True, safe=TERM),
     Text("reason_description", header="REASONDESCRIPTION", optional=True),
 ]
 
@@ -28,9 +49,9 @@ patients = Table(
     about="One row per patient.",
     key=["patient_id"],
     columns=[
-        Code("patient_id", header="Id", required=True),
+        Code("patient_id", header="Id", required=True, safe=UUID, deidentify="person"),
         Date("birth_date", header="BIRTHDATE", required=True, identifying=True),
-        Date("death_date", header="DEATHDATE", identifying=True),
+        Date("death_date", header="DEATHDATE", identifying=True, deidentify="shift"),
         _personal("ssn"),
         _personal("drivers_license", "DRIVERS"),
         _personal("passport"),
@@ -40,14 +61,14 @@ patients = Table(
         Text("last_name", header="LAST", identifying=True),
         _personal("suffix"),
         _personal("maiden_name", "MAIDEN"),
-        Text("marital_status", header="MARITAL", optional=True),
-        Text("race", optional=True),
-        Text("ethnicity", optional=True),
-        Text("gender", optional=True),
+        Text("marital_status", header="MARITAL", optional=True, safe="[A-Z]"),
+        Text("race", optional=True, safe=_one_of("white black asian native hawaiian other")),
+        Text("ethnicity", optional=True, safe=_one_of("hispanic nonhispanic")),
+        Text("gender", optional=True, safe=_one_of("m f o u male female other unknown")),
         _personal("birthplace"),
         _personal("address"),
         _personal("city"),
-        Text("state", optional=True),
+        Text("state", optional=True, safe="[A-Z]{2}"),
         _personal("county"),
         _personal("fips"),
         _personal("zip"),
@@ -66,14 +87,19 @@ encounters = Table(
     about="One row per visit or stay.",
     key=["patient_id", "encounter_id"],
     columns=[
-        Code("encounter_id", header="Id", required=True),
+        Code("encounter_id", header="Id", required=True, safe=UUID),
         Timestamp("started_at", header="START", required=True),
         Timestamp("ended_at", header="STOP"),
         PATIENT,
         Text("organization_id", header="ORGANIZATION", optional=True),
         Text("provider_id", header="PROVIDER", optional=True),
         Text("payer_id", header="PAYER", optional=True),
-        Text("encounter_class", header="ENCOUNTERCLASS", optional=True),
+        Text(
+            "encounter_class",
+            header="ENCOUNTERCLASS",
+            optional=True,
+            safe=_one_of("ambulatory emergency inpatient outpatient wellness urgentcare home hospice snf virtual"),
+        ),
         CODE,
         DESCRIPTION,
         _amount("base_encounter_cost"),
@@ -107,13 +133,29 @@ observations = Table(
         Timestamp("observed_at", header="DATE", required=True),
         PATIENT,
         ENCOUNTER,
-        Text("category", optional=True),
+        Text(
+            "category",
+            optional=True,
+            safe=_one_of("exam imaging laboratory procedure social-history survey therapy vital-signs"),
+        ),
         CODE,
         DESCRIPTION,
-        Text("value", header="VALUE", about="The result, which may be text."),
-        Number("value_number", header="VALUE", if_invalid="ignore", about="The result, where it is a number."),
-        Text("units", header="UNITS"),
-        Text("value_type", header="TYPE", optional=True),
+        Text(
+            "value",
+            header="VALUE",
+            safe=NUMBER,
+            identifying_where=ABOUT_THE_PERSON,
+            about="The result, which may be text.",
+        ),
+        Number(
+            "value_number",
+            header="VALUE",
+            if_invalid="ignore",
+            identifying_where=ABOUT_THE_PERSON,
+            about="The result, where it is a number.",
+        ),
+        Text("units", header="UNITS", safe=UCUM),
+        Text("value_type", header="TYPE", optional=True, safe="numeric|text"),
     ],
     rules=[DQ2, *DQ3],
     measures={"value_number": ["code"]},

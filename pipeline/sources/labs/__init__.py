@@ -17,7 +17,10 @@ quality = Derived(
     ],
     sql=Path(__file__).with_name("quality.sql").read_text(encoding="utf-8"),
     key=["figure"],
-    columns=[Text("figure", required=True), Integer("value", required=True)],
+    columns=[
+        Text("figure", required=True, safe=True, deidentify="keep"),
+        Integer("value", required=True, safe=True, deidentify="count"),
+    ],
     as_json="quality_report.json",
 )
 

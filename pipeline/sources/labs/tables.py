@@ -10,12 +10,14 @@ def _listed(name: str, code_list: str, **options: Any) -> Text:
     """Standardised by a code list in the settings. Anything else becomes null, with a warning."""
     options.setdefault("optional", True)
     options.setdefault("if_invalid", "warn")
-    return Text(name, parse=f"hp_lookup(raw.{name}, {code_list})", missing=NA, **options)
+    return Text(name, parse=f"hp_lookup(raw.{name}, {code_list})", missing=NA, safe=True, **options)
 
 
 PATIENT = [
-    Code("patient_id", upper=True, missing=NA),
-    Text("patient_sk", sql="left(sha256(patient_id), 32)", about="A join key, not anonymisation."),
+    Code("patient_id", upper=True, missing=NA, identifying=True, deidentify="person"),
+    Text(
+        "patient_sk", sql="left(sha256(patient_id), 32)", deidentify="pseudonym", about="A join key, not anonymisation."
+    ),
 ]
 MISSING_PATIENT = Quarantine(
     "missing_patient_id", "patient_id IS NULL", says="The patient id is missing", cause="It was not entered"

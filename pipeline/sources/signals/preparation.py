@@ -68,7 +68,7 @@ class Preparation:
         ids = route.frame["pid"]
         if self.code.is_demographic(route.name):
             self.ids.register(ids)
-        numbers = self.ids.numbers(ids, route.name or "the rows")
+        numbers = self.ids.numbers(ids, route.name if route.name in self.code.signals else "the rows")
         book = {
             name if name in ("_line", "_row") else name[1:]: (pa.array if name == "_row" else as_text)(
                 route.frame[name]

@@ -1,5 +1,6 @@
 """Signals as two of the engine's tables. Demographics are apart because events are judged against them."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from pipeline import Code, Date, Derived, Exclude, Integer, Number, Quarantine, Table, Text, Unique, Warn
@@ -14,6 +15,9 @@ from pipeline.sqltext import literal
 
 TABLES = ("demographics", "events")
 LARGEST_FLOAT = 3.4e38
+_CODE = "[A-Z0-9]+_CODE:[A-Z]{0,2}[0-9][0-9A-Z._-]*"
+_GENDER = "|".join(names[0] for names in GENDERS.values())
+_DEIDENTIFIED = {"BDATE": "year", "DEATH": "shift", "GENDER": "keep"}
 
 _FORCED_ROWS = f"checked.demographics WHERE signal IN {literal(FORCED)}"
 _NOT_LOADABLE = f"""EXISTS (FROM {_FORCED_ROWS}) AND pid NOT IN (
@@ -28,16 +32,27 @@ def signal_table(code: CodeFolder, name: str, *, tested: bool = True) -> Table:
     kinds: dict[str, Callable[..., Column]] = {"time": Date, "date": Date, "value": Number, "category": Text}
     singletons = [signal.name for signal in signals if "singleton" in signal.classes]
     columns = [
-        Text("signal", required=True),
-        Integer("pid", if_invalid="ignore", identifying=True, about="The patient's number in the repository."),
+        Text("signal", required=True, safe="|".join(map(re.escape, code.signals))),
+        Integer(
+            "pid",
+            if_invalid="ignore",
+            identifying=True,
+            deidentify="person",
+            about="The patient's number in the repository.",
+        ),
         Code("source_id", if_invalid="ignore", identifying=True, about="The delivered id, if it is not that number."),
-        *(kinds[column.split("_")[0]](column, identifying=demographic) for column in held),
-        Text("origin_file", about="The delivered file, or the table of ehr."),
-        Text("origin_row", about="The row there. In a load.py's chunk, _row tells."),
-        Text("fate", publish=False),
+        *(
+            kinds[column.split("_")[0]](
+                column, identifying=demographic, safe=_CODE if column.startswith("category") else False
+            )
+            for column in held
+        ),
+        Text("origin_file", safe=True, deidentify="omit", about="The delivered file, or the table of ehr."),
+        Text("origin_row", safe="[0-9]+", deidentify="omit", about="The row there. In a load.py's chunk, _row tells."),
+        Text("fate", publish=False, safe=True),
         Text("as_delivered", publish=False, identifying=True),
         Integer("content", sql=f"hash(signal, {', '.join(held)}) >> 1", about="A hash that finds repeats."),
-        Text("singleton", sql=f"CASE WHEN signal IN {literal(singletons)} THEN signal END"),
+        Text("singleton", sql=f"CASE WHEN signal IN {literal(singletons)} THEN signal END", safe=True),
     ]
     rules = [*_fates(demographic), *_channel_rules(signals), *_across_rows(bool(singletons))]
     return Table(
@@ -55,7 +70,17 @@ def final_table(signal: Signal) -> Derived:
     columns: list[Column] = [Integer("pid", required=True, identifying=True)]
     for delivered, held in signal.channels.items():
         kind: Callable[..., Column] = {"value": Number, "category": Text}.get(held.split("_")[0], Date)
-        columns.append(kind(delivered, required=True, identifying=signal.table == "demographics"))
+        identifying, treatment = signal.table == "demographics", _DEIDENTIFIED.get(signal.name)
+        treatment = treatment if kind is Date or treatment == "keep" else None
+        columns.append(
+            kind(
+                delivered,
+                required=True,
+                identifying=identifying,
+                deidentify=treatment,
+                safe=_GENDER if signal.name == "GENDER" else False,
+            )
+        )
     return Derived(
         snake_case(signal.name.replace("#", "_count").replace("%", "_percent").replace("+", "_plus")),
         layer="final",

@@ -10,6 +10,8 @@ from pipeline.sqltext import literal
 
 # The only fields without which no line could be kept. Any other may be absent, and is then reported.
 ESSENTIAL = ("tb_reg_date", "tb_reg_number")
+# These give a place in a book, and say nothing of who is written there.
+_PAGE, _LINE = "[A-Z][0-9]{8}", r"[0-9]{1,2}(\.0)?"
 
 
 def written(box: str) -> str:
@@ -38,7 +40,7 @@ def _oval(name: str, *aliases: str) -> Boolean:
 
 
 def _groups() -> Iterator[Column]:
-    yield Text("age_unit_text", header="age_unit", optional="unreported", publish=False)
+    yield Text("age_unit_text", header="age_unit", optional="unreported", publish=False, safe="[YMym]")
     for group in form.GROUPS:
         for option in group.labels:
             yield _oval(group.oval(option), *([option] if option.startswith(("regimen_", "dst_")) else []))
@@ -60,21 +62,29 @@ def _smears() -> Iterator[Column]:
 
 
 COLUMNS: list[Column] = [
-    Code("page_id", header="Page_ID", required=True),
+    Code("page_id", header="Page_ID", required=True, safe=_PAGE, deidentify="omit"),
     Text(
         "record_number",
         header="Record_number",
         required=True,
         if_invalid="ignore",
         parse=r"regexp_replace(raw.record_number, '\.0+$', '')",
+        safe=_LINE,
+        deidentify="omit",
     ),
-    Text("record_identifier", sql="page_id || '-' || record_number"),
-    Text("book_number", sql="substr(raw.page_id, 2, 5)", in_raw=True),
-    Text("page_number", sql="substr(raw.page_id, 7, 3)", in_raw=True),
+    Text("record_identifier", sql="page_id || '-' || record_number", safe=f"{_PAGE}-{_LINE}"),
+    Text("book_number", sql="substr(raw.page_id, 2, 5)", in_raw=True, safe="[0-9]{5}", deidentify="pseudonym"),
+    Text("page_number", sql="substr(raw.page_id, 7, 3)", in_raw=True, safe="[0-9]{3}", deidentify="omit"),
     _oval("discard_row"),
     _oval("discard_page"),
     *(
-        Text(name, missing=[blank], optional=name not in ESSENTIAL, identifying=name not in ESSENTIAL)
+        Text(
+            name,
+            missing=[blank],
+            optional=name not in ESSENTIAL,
+            identifying=True,
+            deidentify="person" if name in ESSENTIAL else None,
+        )
         for name, blank in form.BLANK_NUMBERS.items()
     ),
     *(Text(name, optional=True, identifying=True) for name in form.PERSONAL),

@@ -24,7 +24,7 @@ _METRICS_SQL = ", ".join(
     ["avg(age_years) AS average_age", *(f"count(*) FILTER ({c}) AS {m}" for m, c in _COUNTED.items())]
 )
 _METRICS: list[Column] = [Integer(metric, required=True) for metric in _COUNTED]
-_METRICS.insert(1, Number("average_age"))
+_METRICS.insert(1, Number("average_age", deidentify="keep"))
 
 _LOCATION = [Text("facility"), Text("district"), Text("org_unit")]
 _CHECK = [
@@ -98,7 +98,7 @@ DERIVED = [
         sql=_sql("tb_indicators"),
         columns=[
             *_LOCATION,
-            Text("period", required=True, about="Such as 2026Q1."),
+            Text("period", required=True, deidentify="keep", about="Such as 2026Q1."),
             *_METRICS,
             Number("treatment_success", required=True, about="Cured or completed, as a share of those registered."),
         ],

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from pipeline import Table, Text
 from pipeline.sources.tb.checks import CHECKS, EXCLUSIONS
 from pipeline.sources.tb.columns import COLUMNS
@@ -6,7 +8,9 @@ from pipeline.sources.tb.columns import COLUMNS
 def _padded(name: str, width: int, *, required: bool = False) -> Text:
     """A spreadsheet drops the leading zeros that the page id keeps."""
     restored = f"if(regexp_full_match(raw.{name}, '\\d{{1,{width}}}'), lpad(raw.{name}, {width}, '0'), raw.{name})"
-    return Text(name, parse=restored, if_invalid="ignore", required=required, optional=not required)
+    return Text(
+        name, parse=restored, if_invalid="ignore", required=required, optional=not required, safe=f"[0-9]{{1,{width}}}"
+    )
 
 
 register = Table(
@@ -29,9 +33,9 @@ books = Table(
     key=["book_number"],
     columns=[
         _padded("book_number", 5, required=True),
-        Text("facility"),
-        Text("district", optional=True),
-        Text("org_unit", optional=True),
+        Text("facility", safe=True),
+        Text("district", optional=True, safe=True),
+        Text("org_unit", optional=True, safe=True),
     ],
 )
 
@@ -40,9 +44,9 @@ form_issues = Table(
     optional=True,
     about="Known faults of the form or the scanner. A blank field matches every check.",
     columns=[
-        Text("tag", optional=True),
-        Text("field", optional=True),
-        _padded("book_number", 5),
-        _padded("page_number", 3),
+        Text("tag", optional=True, safe="[a-z-]+-check"),
+        Text("field", optional=True, safe="|".join(column.name for column in COLUMNS)),
+        replace(_padded("book_number", 5), deidentify="pseudonym"),
+        replace(_padded("page_number", 3), deidentify="omit"),
     ],
 )

@@ -1,0 +1,56 @@
+"""Applies `model.masking` to one table's values, asking its rows which texts are common."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from duckdb import DuckDBPyConnection
+
+from pipeline.model.columns import Column
+from pipeline.model.masking import MANY_PEOPLE, MASK, safety_of
+from pipeline.model.people import person_column
+from pipeline.model.source import Source
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal, name
+
+
+@dataclass(frozen=True)
+class Masker:
+    db: DuckDBPyConnection
+    source: Source
+    table: Table
+    rows: str
+    raw_columns: Collection[str] | None = None
+    """Those that `rows` has, if it is the raw table and not the kept one."""
+
+    def shown(self, column: Column, texts: Sequence[str | None]) -> list[str]:
+        safety = safety_of(self.table, column, delivered=self.raw_columns is not None)
+        distinct = {text.strip() for text in texts if text} if not safety.identifying else set()
+        common = self._common(column, [text for text in distinct if not safety.vouches_for(text)])
+        personal = self._personal(column, list(distinct))
+        return [
+            MASK if text and text.strip() in personal else safety.shown(text, common=(text or "").strip() in common)
+            for text in texts
+        ]
+
+    def _common(self, column: Column, texts: list[str]) -> set[str]:
+        person = person_column(self.source, self.table)
+        if person == column.name:
+            return set()
+        who = self._text(self.table.column(person)) if person else None
+        return self._among(column, texts, "true", f"count({f'DISTINCT {who}' if who else '*'}) >= {MANY_PEOPLE}")
+
+    def _personal(self, column: Column, texts: list[str]) -> set[str]:
+        sides = ((self._text(self.table.column(other)), values) for other, values in column.identifying_where.items())
+        where = " OR ".join(f"{other} IN {literal(list(values))}" for other, values in sides if other)
+        return self._among(column, texts, where, "true") if where else set()
+
+    def _among(self, column: Column, texts: list[str], where: str, having: str) -> set[str]:
+        if not texts or not (text := self._text(column)):
+            return set()
+        query = f"SELECT {text} FROM {self.rows} WHERE ({where}) AND {text} IN {literal(texts)} GROUP BY 1"
+        return {found for (found,) in self.db.execute(f"{query} HAVING {having}").fetchall()}
+
+    def _text(self, column: Column) -> str | None:
+        if self.raw_columns is None:
+            return f"{name(column.name)}::VARCHAR" if column.publish else None
+        return f"trim({name(column.raw_name)})" if not column.sql and column.raw_name in self.raw_columns else None

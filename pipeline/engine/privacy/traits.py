@@ -1,0 +1,197 @@
+"""What is known about each column of each table that a source writes. It follows the data from table to table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from pipeline.engine.plan import Output, Plan, Step
+from pipeline.engine.privacy.lineage import Lineage, Query
+from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
+from pipeline.model.masking import ANYTHING, safety_of
+from pipeline.model.people import id_columns, person_column
+from pipeline.model.rules import LookAlike
+from pipeline.model.source import Source
+from pipeline.model.tables import Derived, Table
+from pipeline.sqltext import parameters_in, words_in
+
+IDS = ("person", "pseudonym")
+IDENTIFYING = "it is identifying"
+FREE_TEXT = "it is free text, unless it is declared safe"
+DELIVERY = "it leads back to the delivery"
+DATED = "it is worked out from a true date, and could give the offset away"
+_BIRTH = "(^|_)(birth(_?da(te|y))?|dob|born(_on)?)$"
+_AN_ID = r"\S+"
+_PLACE_IN_THE_DELIVERY = ("batch", "file", "row_number", "other_batch", "other_row", "decision_id", "review_id")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The column in which to count how many people share a text."""
+
+    table: str
+    column: str
+    person: str | None
+    identifying_where: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trait:
+    identifying: bool = False
+    form: str = ANYTHING
+    """Values of this form name nobody."""
+    treatment: Treatment = "keep"
+    why_omitted: str = ""
+    origin: Origin | None = None
+    is_dated: bool = False
+    is_aggregate: bool = False
+
+
+def _omitted(why: str, trait: Trait | None = None) -> Trait:
+    return replace(trait or Trait(), treatment="omit", why_omitted=why)
+
+
+class Traits:
+    def __init__(self, source: Source) -> None:
+        self._source, self._plan = source, Plan(source, append=True)
+        self._known: dict[str, dict[str, Trait]] = {}
+
+    def of(self, table: str) -> dict[str, Trait]:
+        """By column, for a `layer.table`. What the source does not declare is absent."""
+        if table not in self._known and (step := self._plan.writer.get(table)):
+            self._known[table] = self._of(step, next(output for output in step.outputs if output.name == table))
+        return self._known.get(table, {})
+
+    def identifying_in(self, sql: str, columns: int) -> list[bool]:
+        """For each column of a query over the source's tables."""
+        words = words_in(sql)
+        query = Query(sql, {table: self.of(table) for table in self._plan.writer if set(table.split(".")) <= words})
+        return [any(each.identifying for each in self._inputs(query.lineage(at))) for at in range(columns)]
+
+    def _inputs(self, lineage: Lineage) -> list[Trait]:
+        return [self.of(table)[column] for table, column in sorted(lineage.inputs)]
+
+    def _of(self, step: Step, output: Output) -> dict[str, Trait]:
+        if isinstance(subject := step.subject, Derived):
+            return self._derived(subject, output.name)
+        traits = {each.name: _omitted(DELIVERY) for each in output.fields}
+        if output.role in ("findings", "reviews"):
+            known = self._audit(subject, traits, kept=output.role == "reviews")
+        elif output.as_delivered:
+            known = self._delivered(subject, output.name)
+        else:
+            known = self._typed(subject, output.name, kept=output.role == "kept")
+        return {name: known.get(name, trait) for name, trait in traits.items()}
+
+    def _delivered(self, table: Table, qualified: str) -> dict[str, Trait]:
+        def stored(name: str) -> str:
+            return name if table.column(name).sql else table.column(name).raw_name
+
+        person = person_column(self._source, table)
+        traits = dict.fromkeys(("_line", "_amended"), _omitted(IDENTIFYING, Trait(identifying=True)))
+        for column in table.columns:
+            safety, name = safety_of(table, column, delivered=True), stored(column.name)
+            where = {stored(other): values for other, values in column.identifying_where.items()}
+            origin = Origin(qualified, name, person and stored(person), where)
+            trait = Trait(safety.identifying, safety.form, origin=origin, is_dated=isinstance(column, Date))
+            traits.setdefault(name, _omitted(DELIVERY, trait))
+        return traits
+
+    def _typed(self, table: Table, qualified: str, *, kept: bool) -> dict[str, Trait]:
+        person, ids = person_column(self._source, table), id_columns(table)
+        births = [rule.birth_date for rule in table.rules if isinstance(rule, LookAlike)]
+        traits: dict[str, Trait] = {}
+        for column in table.columns:
+            safety, formulas = safety_of(table, column, delivered=False), table.formulas(column)
+            inputs = [traits[word] for sql in formulas for word in words_in(sql) if word in traits]
+            today = any("as_of" in parameters_in(sql) for sql in formulas)
+            is_made_safely = column.sql and all(each.form == ANYTHING for each in inputs) and "raw." not in column.sql
+            trait = Trait(
+                safety.identifying,
+                ANYTHING if _is_closed(column) or is_made_safely else safety.form,
+                origin=Origin(qualified, column.name, person, column.identifying_where),
+                is_dated=today or isinstance(column, Date) or any(each.is_dated for each in inputs),
+            )
+            if column.name in ids:
+                # Joins need the ids of kept rows, whatever their form.
+                form = _AN_ID if kept and trait.form != ANYTHING else trait.form
+                trait = replace(trait, form=form, treatment="person" if column.name == person else "pseudonym")
+            elif isinstance(column, Date) and (column.name in births or re.search(_BIRTH, column.name)):
+                trait = replace(trait, treatment="year")
+            elif isinstance(column, Date) and not (column.sql or today or trait.identifying):
+                trait = replace(trait, treatment="shift")
+            else:
+                trait = _by_content(column, trait, inputs if column.sql else ())
+            traits[column.name] = _as_declared(column, trait)
+        for name in table.corrected_columns:
+            safety = safety_of(table, table.column(name), delivered=True)
+            where = table.column(name).identifying_where
+            origin = Origin(qualified, f"{name}_original", person, where)
+            traits[f"{name}_original"] = _omitted(DELIVERY, Trait(safety.identifying, safety.form, origin=origin))
+        return traits | {"_corrected_by": Trait()}
+
+    def _audit(self, table: Table, names: Mapping[str, Trait], *, kept: bool) -> dict[str, Trait]:
+        columns = self._typed(table, self._plan.kept_name(table), kept=kept)
+        keys = [columns[name] for name in table.record_columns]
+        key = Trait(any(each.identifying for each in keys), _AN_ID if kept else "", "pseudonym")
+        if len(keys) == 1 and keys[0].treatment in IDS:
+            key = replace(keys[0], origin=None)
+        quoting = _omitted(IDENTIFYING, Trait(identifying=True))  # A finding may quote any column.
+        plain = {name: Trait() for name in names if name not in _PLACE_IN_THE_DELIVERY}
+        return plain | {"record_key": key, "other_key": key, "value": quoting, "new_value": quoting}
+
+    def _derived(self, derived: Derived, qualified: str) -> dict[str, Trait]:
+        query = Query(derived.sql, {table: self.of(table) for table in derived.reads})
+        traits = {c.name: self._made(c, query.lineage(c.name)) for c in derived.columns}
+        person = next((name for name, trait in traits.items() if trait.treatment == "person"), None)
+        return {name: replace(t, origin=t.origin or Origin(qualified, name, person)) for name, t in traits.items()}
+
+    def _made(self, column: Column, lineage: Lineage) -> Trait:
+        inputs = self._inputs(lineage)
+        own = safety_of(Table("any", columns=[replace(column, identifying_where={})]), column, delivered=False)
+        doubtful = next((each for each in inputs if each.form != ANYTHING), None)
+        copied = doubtful if lineage.is_copy and doubtful else Trait(form="")
+        trait = Trait(
+            column.identifying or (column.safe is not True and any(each.identifying for each in inputs)),
+            ANYTHING if _is_closed(column) or not doubtful else "|".join(filter(None, (own.form, copied.form))),
+            origin=copied.origin,
+            is_dated=lineage.reads_today or isinstance(column, Date) or any(each.is_dated for each in inputs),
+            is_aggregate=lineage.is_aggregate or any(each.is_aggregate for each in inputs),
+        )
+        treatments = {each.treatment for each in inputs}
+        is_the_same = lineage.is_copy and len(treatments) == 1 and (isinstance(column, Date) or not trait.is_dated)
+        is_overruled = (column.identifying and "keep" in treatments) or (column.safe and "omit" in treatments)
+        if is_the_same and not is_overruled:
+            trait = replace(trait, treatment=inputs[0].treatment, why_omitted=inputs[0].why_omitted)
+        elif (lineage.counts or "count" in treatments) and isinstance(column, Integer) and not trait.identifying:
+            trait = replace(trait, treatment="count")
+        elif trait.is_aggregate and isinstance(column, Integer | Number) and not trait.identifying:
+            trait = _omitted("a mean or share can give a small count away", trait)
+        else:
+            trait = _by_content(column, trait, inputs)
+        return _as_declared(column, trait)
+
+
+def _is_closed(column: Column) -> bool:
+    """Once typed, it cannot hold a name."""
+    return not isinstance(column, Text) or bool(column.values) or column.safe is True
+
+
+def _by_content(column: Column, trait: Trait, inputs: Sequence[Trait]) -> Trait:
+    if trait.identifying:
+        return _omitted(IDENTIFYING, trait)
+    if isinstance(column, Boolean):
+        return replace(trait, is_dated=False)
+    if isinstance(column, Integer | Number) and re.search(r"(^|_)age(_years|_at_\w+)?$", column.name):
+        return replace(trait, treatment="age", is_dated=False)
+    if trait.is_dated:
+        return _omitted(DATED, trait)
+    if column.safe is not True and any(each.treatment in (*IDS, "omit") for each in inputs):
+        return _omitted("it is made from an id, or from a column that is left out", trait)
+    is_free = trait.form != ANYTHING and not column.safe
+    return _omitted(FREE_TEXT, trait) if is_free else trait
+
+
+def _as_declared(column: Column, trait: Trait) -> Trait:
+    if not column.deidentify:
+        return trait
+    return replace(trait, treatment=column.deidentify, why_omitted="the source declares so")

@@ -1,0 +1,77 @@
+"""What may be shown of a delivered value outside the lake. A value is shown only where there is a reason to.
+
+Forms are regular expressions that Python and DuckDB read alike, so that reports and exports follow one rule.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pipeline.model.columns import Boolean, Column, Date, Text
+from pipeline.model.tables import Table
+
+MASK = "•••"
+MANY_PEOPLE = 10
+"""A text that this many people share names none of them."""
+LONGEST_VALUE = 80
+LONGEST_SHAPE = 20
+ANYTHING = "(?s:.)*"
+
+# An underscore is an empty box on a form. Seven digits or more could be a national id or a phone number.
+NUMBER = r"[<>≤≥=~]{0,2} ?[-+]?(?:[0-9_]{1,6}|[0-9]{1,3}[,. ][0-9]{3})?(?:[.,][0-9]+)? ?%?"
+_PART = "(?:[0-9_]{1,2}|[0-9_]{4})"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DAY = rf"{_PART}[-/. ](?:[0-9_]{{1,2}}|{_MONTH})[-/. ]{_PART}|{_MONTH} {_PART},? {_PART}|[12][0-9]{{3}}[01][0-9]{{3}}"
+_DATE = rf"(?:{_DAY})(?:[T ][0-9]{{1,2}}:[0-9:.]{{2,15}}(?: ?[AP]M)?(?:Z|[-+][0-9:]{{2,5}})?)?"
+_BOOLEAN = r"(?i:true|false|yes|no|[tfyn]|[01](?:\.0)?)"
+
+
+@dataclass(frozen=True)
+class Safety:
+    identifying: bool = False
+    form: str = ""
+    """Values of this form name nobody."""
+
+    def vouches_for(self, text: str) -> bool:
+        return not self.identifying and bool(self.form and re.fullmatch(self.form, text[: LONGEST_VALUE + 1]))
+
+    def shown(self, text: str | None, *, common: bool = False) -> str:
+        """`common` says that many people share the text."""
+        if not text or not (text := text.strip()):
+            return ""
+        if self.identifying:
+            return MASK
+        return text[:LONGEST_VALUE] if common or self.vouches_for(text) else shape_of(text)
+
+
+def safety_of(table: Table, column: Column, *, delivered: bool) -> Safety:
+    """Of the column's text as it was `delivered`, or else of its value in the kept table."""
+    if not delivered or column.sql:
+        return Safety(column.name in table.identifying, "|".join(f"(?:{form})" for form in _forms(column)))
+    readers = [each for each in table.file_columns if each.raw_name == column.raw_name]
+    # What a source says of a value that it parses, it does not say of the text.
+    forms = (form for each in readers for form in _forms(each, trusting=not each.parse))
+    return Safety(any(each.name in table.identifying for each in readers), "|".join(f"(?:{form})" for form in forms))
+
+
+def shape_of(text: str) -> str:
+    if len(text) > LONGEST_SHAPE:
+        return f"text of {len(text):,} characters"
+    return "shape " + "".join("9" if c.isnumeric() else "A" if c.isupper() else "a" if c.isalpha() else c for c in text)
+
+
+def looks_like_a_label(header: str) -> bool:
+    """Unlike a date, an id or an address. A name passes, so a header needs values beneath it as well."""
+    return len(header) <= LONGEST_VALUE and header.lstrip("_#%")[:1].isalpha() and not re.search(r"\d{3}|@", header)
+
+
+def _forms(column: Column, *, trusting: bool = True) -> Iterator[str]:
+    """Its readable values, and near misses of them."""
+    if isinstance(column.safe, str):
+        yield column.safe
+    if not isinstance(column, Text):
+        yield _DATE if isinstance(column, Date) else _BOOLEAN if isinstance(column, Boolean) else NUMBER
+    elif column.safe is True and trusting:
+        yield ANYTHING
+    if listed := [*column.missing, *(column.spellings if isinstance(column, Text) else ())]:
+        yield f"(?i:{'|'.join(map(re.escape, listed))})"
