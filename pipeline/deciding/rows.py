@@ -167,8 +167,9 @@ def _fate(table: str, row: int, *, wanted_kept: bool) -> Appraise:
 
 def _correction(table: Table, finding: Finding) -> str:
     """Dagster stores it, so it is masked."""
-    column = table.column(str(finding["column_name"]))
-    safety, value = safety_of(table, column, delivered=True), "as a person corrected it, and not as delivered"
-    if not safety.identifying and not column.identifying_where:
-        value = as_corrected(safety.shown(finding["new_value"]), safety.shown(finding["value"]))
-    return f"Its {column.name} is {value}."
+    name, value = finding["column_name"], "as a person corrected it, and not as delivered"
+    # A variant's own columns are not among these, and so are never quoted.
+    for column in (column for column in table.columns if column.name == name and not column.identifying_where):
+        if not (safety := safety_of(table, column, delivered=True)).identifying:
+            value = as_corrected(safety.shown(finding["new_value"]), safety.shown(finding["value"]))
+    return f"Its {name} is {value}."

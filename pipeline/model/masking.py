@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pipeline.model.columns import Boolean, Column, Date, Text
+from pipeline.model.people import id_columns
 from pipeline.model.tables import Table
 
 MASK = "•••"
@@ -20,7 +21,7 @@ ANYTHING = "(?s:.)*"
 # An underscore is an empty box on a form. Seven digits or more could be a national id or a phone number.
 NUMBER = r"[<>≤≥=~]{0,2} ?[-+]?(?:[0-9_]{1,6}|[0-9]{1,3}[,. ][0-9]{3})?(?:[.,][0-9]+)? ?%?"
 _PART = "(?:[0-9_]{1,2}|[0-9_]{4})"
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_MONTH = "(?i:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?)"
 _DAY = rf"{_PART}[-/. ](?:[0-9_]{{1,2}}|{_MONTH})[-/. ]{_PART}|{_MONTH} {_PART},? {_PART}|[12][0-9]{{3}}[01][0-9]{{3}}"
 _DATE = rf"(?:{_DAY})(?:[T ][0-9]{{1,2}}:[0-9:.]{{2,15}}(?: ?[AP]M)?(?:Z|[-+][0-9:]{{2,5}})?)?"
 _BOOLEAN = r"(?i:true|false|yes|no|[tfyn]|[01](?:\.0)?)"
@@ -46,11 +47,12 @@ class Safety:
 
 def safety_of(table: Table, column: Column, *, delivered: bool) -> Safety:
     """Of the column's text as it was `delivered`, or else of its value in the kept table."""
-    if not delivered or column.sql:
-        return Safety(column.name in table.identifying, "|".join(f"(?:{form})" for form in _forms(column)))
-    readers = [each for each in table.file_columns if each.raw_name == column.raw_name]
+    readers = [column]
+    if delivered and not column.sql:
+        readers = [each for each in table.file_columns if each.raw_name == column.raw_name]
+    ids = id_columns(table)
     # What a source says of a value that it parses, it does not say of the text.
-    forms = (form for each in readers for form in _forms(each, trusting=not each.parse))
+    forms = (f for c in readers for f in _forms(c, is_id=c.name in ids, trusting=not (delivered and c.parse)))
     return Safety(any(each.name in table.identifying for each in readers), "|".join(f"(?:{form})" for form in forms))
 
 
@@ -65,10 +67,12 @@ def looks_like_a_label(header: str) -> bool:
     return len(header) <= LONGEST_VALUE and header.lstrip("_#%")[:1].isalpha() and not re.search(r"\d{3}|@", header)
 
 
-def _forms(column: Column, *, trusting: bool = True) -> Iterator[str]:
+def _forms(column: Column, *, is_id: bool, trusting: bool) -> Iterator[str]:
     """Its readable values, and near misses of them."""
     if isinstance(column.safe, str):
         yield column.safe
+    if is_id and column.safe is not True:
+        return
     if not isinstance(column, Text):
         yield _DATE if isinstance(column, Date) else _BOOLEAN if isinstance(column, Boolean) else NUMBER
     elif column.safe is True and trusting:

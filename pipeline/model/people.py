@@ -1,6 +1,7 @@
 """Which of a table's columns are ids, and which of those says whose row it is."""
 
 import re
+from dataclasses import replace
 
 from pipeline.model.columns import Code, Column, Date, Integer, Text
 from pipeline.model.rules import References
@@ -35,6 +36,18 @@ def person_column(source: Source, table: Table) -> str | None:
     own = [c for c in ids if c not in parents]
     is_about_people = table.identifying or any(isinstance(column, Date) for column in table.columns)
     return own[0] if len(own) == 1 and own[0] in table.record_columns and is_about_people else None
+
+
+def with_identifying_references(source: Source) -> Source:
+    """A column that refers to an identifying key holds the same values."""
+
+    def marked(table: Table) -> Table:
+        parents = {rule.column: source.table(rule.to) for rule in table.rules if isinstance(rule, References)}
+        names = {name for name, parent in parents.items() if parent.key[0] in parent.identifying} - table.identifying
+        columns = [replace(c, identifying=True) if c.name in names and c.safe is not True else c for c in table.columns]
+        return replace(table, columns=columns, measures={}) if names else table
+
+    return replace(source, tables=list(map(marked, source.tables)))
 
 
 def _is_a_list_of_people(table: Table) -> bool:

@@ -63,6 +63,8 @@ class Deidentifying:
             )
         if path is None:  # A database has no place for a file.
             done.append(Selected("export.manifest", f"SELECT {literal(self._as_json())} AS manifest"))
+        elif path == manifest_path(path).parent and not manifest_path(path).exists():
+            self.finish(path)  # It claims the folder, so that an export that is killed can be run again.
         return done
 
     def finish(self, path: Path | None) -> None:

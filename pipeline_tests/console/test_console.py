@@ -51,7 +51,7 @@ def test_upload_release_review_lookup_and_undo(bench, console, page):
     click("Upload")
     page.get_by_label("Workbook").set_input_files(write_workbook(bench.root / "June #1 list.xlsx", PEOPLE))
     click("Check and load", "button")
-    sees("31 of 33 rows were not inserted", SCRIPT)
+    sees("31 of 33 rows were not inserted", SCRIPT, "This page holds personal data")
     batch = page.url
     with page.expect_download() as download:
         page.get_by_role("link", name="Flagged rows, to fix").click()

@@ -83,7 +83,9 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page):
 
         run("clean", 0)
         assert screen.checks(ENCOUNTERS, "DQ5") == {"DQ5": "red"}
-        screen.shows("Batch held is held.", "over the limit of 10%", "time zones disagree", "<b>*", "job accept_batch")
+        screen.shows(
+            "Batch held is held.", "over the limit of 10%", "time zones disagree", "shape <a>*", "job accept_batch"
+        )
         page.get_by_role("button", name="Execute all").click()
         screen.shows("Launched run")
         screen.until(ENCOUNTERS, {"DQ5": "red"}, "DQ5")

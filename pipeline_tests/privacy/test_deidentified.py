@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from pipeline.errors import UsageError
-from pipeline.sinks import batch_to_feed_sinks
+from pipeline.sinks import batch_to_feed_sinks, files
 from pipeline.sources.ehr import source as ehr
 from pipeline_tests.kit import SHARED, needs_shared
 from pipeline_tests.sinks.test_files import run_export
@@ -120,6 +120,17 @@ def test_a_folder_never_mixes_it_with_anything_else(bench, own):
         with pytest.raises(UsageError, match=why):
             attempt()
     assert not (bench.root / "new").exists()
+
+
+def test_an_export_that_stopped_before_its_manifest_was_final_can_be_run_again(bench, own, monkeypatch):
+    def write_and_stop(*arguments, write=files.write):
+        write(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(files, "write", write_and_stop)
+        research(bench, own, "out")
+    assert research(bench, own, "out").rows["clean.people"] == 4
 
 
 def test_dates_of_nobody_in_particular_are_left_out_with_a_word(bench):

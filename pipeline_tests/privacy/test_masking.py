@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from pipeline import Boolean, Code, Date, Derived, Integer, Number, Source, Table, Text
+from pipeline import Boolean, Code, Date, Derived, Integer, Number, References, Source, Table, Text
 from pipeline.commands.trials import try_rule
 from pipeline.engine.privacy.traits import Traits
 from pipeline.errors import DeclarationError, DeliveryError, UsageError
@@ -41,6 +41,8 @@ HEADER = "id,name,born,ward,kg"
         (Text("c"), "Åse Ng", "shape Aaa Aa"),
         (Text("c", safe=True), "Hill Clinic", "Hill Clinic"),
         (Text("c", safe=True, parse="left(raw.c, 1)"), "Ada", "shape Aaa"),
+        (Date("c"), "3 March 2018", "3 March 2018"),
+        (Integer("clinic_id"), "123456", "shape 999999"),
         (Code("c"), "D003", "shape A999"),
         (Code("c", safe="D[0-9]+"), "D003", "D003"),
         (Code("c", safe="D[0-9]+"), "D003 Ada", "shape A999 Aaa"),
@@ -120,6 +122,9 @@ def test_identifying_follows_the_data_within_a_table_unless_the_source_says_othe
     ]
     table = Table("t", columns=[*PEOPLE.columns, *computed, Integer("age", sql="year(born)", safe=True)])
     assert table.identifying == {"name", "born", "a", "b", "c"}
+    parent = Table("parent", key=["mrn"], columns=[Code("mrn", identifying=True)])
+    child = Table("child", columns=[Code("who")], rules=[References("known", "who", to="parent")])
+    assert Traits(Source("s", tables=[parent, child])).of("clean.child")["who"].identifying
 
 
 @pytest.mark.parametrize(

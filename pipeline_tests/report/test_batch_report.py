@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 CLINIC = """
     source = Source("own", hold_above=1, tables=[Table("people", key=["id"], columns=[
-        Code("id"), Text("name", identifying=True), Text("ward"), Number("weight")], rules=[
+        Code("id"), Text("name", identifying=True), Text("ward", safe=True), Number("weight")], rules=[
         Correct("grams", "weight > 1000", set={"weight": "weight / 1000"}, says="The weight is in grams"),
         Quarantine("nameless", "length(name) > 20 OR weight < 0", says="The row is odd", cause="A slip"),
         SamePerson("twin", on=["name"], compare=["ward"]),

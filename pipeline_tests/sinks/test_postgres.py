@@ -95,3 +95,10 @@ def test_a_password_stays_out_of_errors(bench, password):
     with pytest.raises(HealthpipeError) as failure:
         run_export(bench, SOURCE, to=f"postgresql://test:{password}@127.0.0.1:{free_port()}/none")
     assert "hunter2" not in str(failure.value)
+
+
+def test_a_de_identified_export_brings_its_manifest(bench, server, dashboard):
+    bench.run(SOURCE, a=HEADER + "Ada,2026-01-02,,0.5,yes\n", b="v\n")
+    run_export(bench, SOURCE, to=server, deidentify=True, **{"for": "uni"})
+    assert dashboard.execute("SELECT * FROM s_clean.a").fetchall() == [(0.5, True)]
+    assert dashboard.execute("SELECT manifest::json->>'for' FROM s_export.manifest").fetchall() == [("uni",)]

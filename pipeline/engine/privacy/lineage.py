@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, build_scope
 
@@ -61,7 +60,7 @@ class Query:
         try:
             parsed = sqlglot.parse_one(fill(sql, stand_ins, raw=False), dialect="duckdb")
             self._root = build_scope(qualify(parsed, "duckdb", schema=dict(schema), validate_qualify_columns=False))
-        except SqlglotError:
+        except Exception:  # DuckDB has run this SQL, and sqlglot can fail on it in many ways.
             self._root = None
 
     def lineage(self, column: str | int) -> Lineage:
@@ -69,7 +68,7 @@ class Query:
         found = Lineage()
         try:
             self._column(self._root, column, found, ())
-        except _Untraceable:
+        except (_Untraceable, IndexError):
             return Lineage({(table, c) for table, columns in self._tables.items() for c in columns}, is_copy=False)
         return found
 

@@ -8,7 +8,7 @@ from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.privacy.lineage import Lineage, Query
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
 from pipeline.model.masking import ANYTHING, safety_of
-from pipeline.model.people import id_columns, person_column
+from pipeline.model.people import id_columns, person_column, with_identifying_references
 from pipeline.model.rules import LookAlike
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
@@ -52,7 +52,8 @@ def _omitted(why: str, trait: Trait | None = None) -> Trait:
 
 class Traits:
     def __init__(self, source: Source) -> None:
-        self._source, self._plan = source, Plan(source, append=True)
+        self._source = with_identifying_references(source)
+        self._plan = Plan(self._source, append=True)
         self._known: dict[str, dict[str, Trait]] = {}
 
     def of(self, table: str) -> dict[str, Trait]:
