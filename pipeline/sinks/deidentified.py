@@ -59,7 +59,7 @@ class Deidentifying:
         done = [each for table in tables if (each := self._table(db, table))]
         if groups := [(group["people"], table) for table, group in self._groups().items()]:
             self.notes.append(
-                "The smallest group with the same demographics has {:,} people, in {}.".format(*min(groups))
+                "The smallest group of people with the same demographics is of {:,}, in {}.".format(*min(groups))
             )
         if path is None:  # A database has no place for a file.
             done.append(Selected("export.manifest", f"SELECT {literal(self._as_json())} AS manifest"))
