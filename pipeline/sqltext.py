@@ -56,19 +56,30 @@ def parquet(*paths: Path, alike: bool = False) -> str:
     return f"(FROM read_parquet({files}, hive_partitioning = false{by_name}))"
 
 
+def with_column(scan: str, column: str, text: str | None = None) -> str:
+    """With a text column that older files lack."""
+    rows = f"(FROM {scan} UNION ALL BY NAME SELECT NULL::VARCHAR AS {name(column)} WHERE false)"
+    return f"(SELECT * REPLACE ({literal(text)} AS {name(column)}) FROM {rows})" if text else rows
+
+
 def raw_name(column: str) -> str:
     """The column that holds another column's text as delivered."""
     return name(f"_raw_{column}")
 
 
 def fill(sql: str, parameters: Mapping[str, object], *, raw: bool = True) -> str:
-    """Replaces `$parameter` with its value and, in conditions, `raw.column` with the delivered text."""
+    """Replaces `$parameter` with its value and, in conditions, `raw.column` with the delivered text.
+
+    In a table of several parts, the parameter `_row` is the modulus that turns a row's id into its number.
+    """
 
     def replace(token: re.Match[str]) -> str:
         if token["parameter"]:
             return literal(parameters[token["parameter"]])
         if raw and (column := token["raw"] or token["quoted_raw"]):
             return raw_name(column)
+        if raw and token["word"] == "_row" and "_row" in parameters:
+            return f"(_row % {parameters['_row']})"
         return "" if token[0].startswith("--") else token[0]
 
     return _TOKEN.sub(replace, sql)

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict, cast
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -15,6 +16,8 @@ import pyarrow.parquet as pq
 from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.engine.steps.build import Runtime
 from pipeline.engine.steps.contracts import ARROW_TYPES
+from pipeline.model.facts import Part
+from pipeline.model.places import ROWS_PER_PART, Parts, part_name, part_of
 from pipeline.model.settings import Settings, resolve
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -40,6 +43,9 @@ class Change(TypedDict):
     """The first of them. A derived table's rows have no numbers, and a whole batch's need none."""
     whole: bool
     """The batch itself came or went."""
+    file: NotRequired[str]
+    sheet: NotRequired[str | None]
+    """Where the table has several parts, each has a change of its own."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,11 @@ class Moved:
     count: int
     rows: pa.Array | None = None
     whole: bool = False
+    part: Part | None = None
+
+    @property
+    def numbers(self) -> pa.Array:
+        return pa.nulls(1, pa.int64()) if self.rows is None else pa.array(self.rows.to_numpy() % ROWS_PER_PART)
 
 
 @dataclass
@@ -65,9 +76,10 @@ class Changes:
                 table=each.table,
                 change=each.what,
                 count=each.count,
-                rows=[] if each.rows is None else each.rows[:ROWS_LISTED].to_pylist(),
+                rows=[] if each.rows is None else each.numbers[:ROWS_LISTED].to_pylist(),
                 whole=each.whole,
             )
+            | cast(Change, each.part or {})
             for each in self.moved
         ]
 
@@ -79,8 +91,9 @@ class Changes:
         shared = (self.source, revision, datetime.fromisoformat(now()), run_id, ", ".join(decisions) or None)
         with replacing(path) as draft, pq.ParquetWriter(draft, _SCHEMA) as writer:
             for each in self.moved:
-                rows = pa.nulls(1, pa.int64()) if each.rows is None else each.rows
-                cells = (*shared, each.batch, each.table, each.what, rows, each.count if each.rows is None else 1)
+                rows, count = each.numbers, each.count if each.rows is None else 1
+                place = (each.part["file"], each.part["sheet"]) if each.part else (None, None)
+                cells = (*shared, each.batch, each.table, each.what, rows, count, *place)
                 columns = [
                     cell if cell is rows else pa.repeat(pa.scalar(cell, column.type), len(rows))
                     for cell, column in zip(cells, _SCHEMA, strict=True)
@@ -92,6 +105,7 @@ def in_words(change: Change, *, expected: bool = False) -> str:
     count, rows = change["count"], change["rows"]
     verb = {"entered": "would enter", "left": "would leave", "changed": "would change"} if expected else {}
     listed = ", ".join(map(str, rows[:ROWS_IN_WORDS])) + (", ..." if count > ROWS_IN_WORDS else "")
+    listed += f" of {part_name(change['file'], change['sheet'])}" if "file" in change else ""
     place = f"{change['table']} in {change['source']} batch {change['batch']}"
     what = verb.get(change["change"], change["change"])
     return f"{count:,} {'row' if count == 1 else 'rows'} of {place} {what}{f' (row {listed})' if rows else ''}."
@@ -146,7 +160,16 @@ def _in_kept_tables(
         found = _differences(db, old, new, ["_row"] if same_rows else keys.get(table, ()))
         if found is None:
             yield from (*_whole(was, "left", table), *_whole(becomes, "entered", table))
-        yield from (Moved(becomes.batch, table, what, len(rows), rows) for what, rows in (found or {}).items())
+        for what, rows in (found or {}).items():
+            yield from by_part(was if what == "left" else becomes, table, what, rows)
+
+
+def by_part(edition: Edition, table: str, what: What, rows: pa.Array) -> Iterator[Moved]:
+    """`rows` are ids, in order."""
+    parts, ids = Parts(edition.parts_of(table)), rows.to_numpy()
+    for own in np.split(ids, np.flatnonzero(np.diff(ids // ROWS_PER_PART)) + 1):
+        part = Part(file=parts.of(own[0])["file"], sheet=parts.of(own[0])["sheet"]) if part_of(own[0]) else None
+        yield Moved(edition.batch, table, what, len(own), pa.array(own), part=part)
 
 
 def _in_derived_tables(
@@ -174,7 +197,7 @@ def _differences(
         types = [{c[0]: c[1] for c in db.execute(f"DESCRIBE FROM {parquet(path)}").fetchall()} for path in (old, new)]
     except duckdb.Error:
         return None
-    columns = [c for c in {**types[0], **types[1]} if c not in ("_batch", "_file", "_row") or c in key]
+    columns = [c for c in {**types[0], **types[1]} if c not in ("_batch", "_file", "_sheet", "_row") or c in key]
 
     def side(path: Path, own: dict[str, str], is_new: bool) -> str:
         def hashed(chosen: Sequence[str]) -> str:

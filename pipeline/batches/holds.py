@@ -3,17 +3,25 @@
 from collections.abc import Iterator
 
 from pipeline.engine.plan import Step
-from pipeline.model.implied import REPLACED, WITHHELD
+from pipeline.model.facts import LedgerLine
+from pipeline.model.implied import REPLACED, UNREADABLE_PART, WITHHELD
 from pipeline.model.rules import TableTest
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
 from pipeline.store.holds import Hold
 from pipeline.store.steps import Manifest
 
+PROBLEMS_NAMED = 10
+
 
 def percent(part: float, whole: float = 1) -> str:
     share = 100 * part / whole if whole else 0
     return "under 0.01%" if 0 < share < 0.01 else f"{round(share, 2):g}%"
+
+
+def missing_parts(line: LedgerLine) -> list[str]:
+    """A sentence for each, which starts with its name."""
+    return [part["problem"] for part in line.get("parts", ()) if "problem" in part]
 
 
 def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Hold]:
@@ -28,8 +36,11 @@ def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Hol
     line, rules = manifest.judged["ledger"], manifest.judged["rules"]
     for test in (rule for rule in table.rules if isinstance(rule, TableTest) and rule.holds):
         yield from (Hold("test", table.name, each, test.id) for each in manifest.judged["tests"].get(test.id, ()))
+    if missing := missing_parts(line):
+        lead = f"{len(missing):,} of the {len(line['parts']):,} parts of {table.name} cannot be read."
+        yield Hold("part", table.name, " ".join([lead, *missing[:PROBLEMS_NAMED]]), UNREADABLE_PART.id)
     limit = settings.threshold(table)
-    settled = sum(rules[rule.id]["removed"] for rule in (WITHHELD, REPLACED) if rule.id in rules)
+    settled = sum(rules[rule.id]["removed"] for rule in (WITHHELD, REPLACED, UNREADABLE_PART) if rule.id in rules)
     if line["rows_in"] and (line["quarantined"] - settled) / line["rows_in"] > limit:
         yield Hold(
             "threshold",

@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.engine.reading.delivery import READABLE, is_litter, listing, stem
+from pipeline.engine.reading.folders import DELIVERABLE, is_litter, listing, stem
 
 STILL_COPYING = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
-ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz")
+ARCHIVES = (".7z", ".rar", ".tar", ".tgz")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def deliveries_in(inbox: Path) -> dict[str, Path]:
     """By batch name. Of two files that differ only in extension, the second keeps its extension."""
     found: dict[str, Path] = {}
     for path in entries_of(inbox):
-        if path.is_dir() or path.suffix.lower() in READABLE:
+        if path.is_dir() or path.suffix.lower() in DELIVERABLE:
             found[path.name if stem(path) in found else stem(path)] = path
     return found
 
@@ -49,21 +49,20 @@ def unready(path: Path, seconds: float) -> tuple[str, bool] | None:
         files = listing(path)
         # Copying can preserve a file's modification time, but not its change time.
         touched = max(max(stat.st_mtime, stat.st_ctime) for stat in (p.stat() for p in (path, *files)))
-        folders = [entry.name for entry in entries_of(path) if entry.is_dir()]
     except OSError as error:
         return f"it cannot be read ({error.strerror}).", path.is_symlink() or not isinstance(error, FileNotFoundError)
     if copying := [file.name for file in files if file.suffix.lower() in STILL_COPYING]:
         return f"{copying[0]} is still being copied.", False
     if abs(time.time() - touched) < seconds:
         return f"it changed less than {seconds:g} seconds ago (settle_seconds).", False
-    if not files and folders:
-        return f"its files are in {folders[0]}/; move them up one folder.", True
     if not files:
         return "the folder is empty.", False
-    if not path.is_dir() and path.suffix.lower() not in READABLE:
+    if not path.is_dir() and path.suffix.lower() not in DELIVERABLE:
         is_archive = path.suffix.lower() in ARCHIVES
         return (
-            "it is an archive; unpack it into a folder." if is_archive else f"only {', '.join(READABLE)} are read.",
+            "it is an archive other than a zip; unpack it into a folder."
+            if is_archive
+            else f"only {', '.join(DELIVERABLE)} are read.",
             True,
         )
     return None

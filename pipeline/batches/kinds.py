@@ -1,13 +1,13 @@
 """What sets uploads, drills and a script's batches apart from an ordinary delivery."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from pipeline.engine.reading.delivery import listing
-from pipeline.errors import UsageError
+from pipeline.engine.reading.folders import files_in, hash_of
+from pipeline.errors import DeliveryError, UsageError
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State
 from pipeline.store.home import Home
-from pipeline.store.steps import sha256_of
 
 
 class Kind:
@@ -86,5 +86,7 @@ def kind_of(source: Source, batch: Batch | None = None) -> Kind:
 
 
 def _has_content(batch: Batch, path: Path) -> bool:
-    hashes = {file["sha256"] for file in batch.files.values()}
-    return bool(hashes) and path.exists() and hashes <= set(map(sha256_of, listing(path)))
+    hashes = {each for file in batch.files.values() for each in file.get("files", {"": file["sha256"]}).values()}
+    with suppress(DeliveryError):
+        return bool(hashes) and path.exists() and hashes <= set(map(hash_of, files_in(path)))
+    return False

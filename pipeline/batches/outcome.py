@@ -6,12 +6,13 @@ from typing import NotRequired, TypedDict
 from pipeline.batches.changes import Change
 from pipeline.batches.drift import Drift, drift_of
 from pipeline.batches.history import History, TableFacts
+from pipeline.batches.holds import missing_parts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.modes import MODES
 from pipeline.batches.states import current_state
-from pipeline.engine.reading.notes import file_notes
+from pipeline.engine.reading.notes import file_notes, unread_sheets
 from pipeline.model.facts import JudgeFacts, LedgerLine
-from pipeline.model.implied import REPLACED, WITHHELD
+from pipeline.model.implied import NOT_A_RECORD, REPLACED, WITHHELD
 from pipeline.model.rules import Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -42,6 +43,8 @@ class Outcome(TypedDict):
     drift: list[Drift]
     derived: dict[str, int]
     notes: list[str]
+    missing_parts: list[str]
+    """Why each file or sheet that could not be read is missing."""
     upload: NotRequired[dict[str, int]]
 
 
@@ -71,6 +74,7 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         drift=[],
         derived={name: t.rows for m in manifests.values() for name, t in m.tables.items() if t.role == "derived"},
         notes=[],
+        missing_parts=[],
     )
     notes = []
     for table in source.tables:
@@ -83,12 +87,15 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         outcome["rules"] += _rules(table, facts)
         now = TableFacts(batch.name, read.file, facts)
         outcome["drift"] += drift_of(now, history.of(table.name), MODES[batch.mode], kind)
+        notes += facts.get("notes", ())
+        outcome["missing_parts"] += missing_parts(facts["ledger"])
         notes += [sentence for failures in facts["tests"].values() for sentence in failures]
         if earlier := facts["already_loaded_by"]:
             notes.append(f"The {table.name} file is already loaded, in batch '{earlier}'.")
         if kind.by_hand and table is source.tables[0]:
             outcome["upload"] = _upload_counts(table, facts)
             notes.append(_what_was_compared(table, read.file["headers"]))
+    notes += unread_sheets([manifest.file for manifest in manifests.values() if manifest.kind == "read"])
     if newer := outcome["hidden_by"]:
         notes.insert(
             0, f"Readers do not see this batch: batch {newer} has a later as-of date, or came later on the same one."
@@ -119,6 +126,7 @@ def _upload_counts(table: Table, facts: JudgeFacts) -> dict[str, int]:
     removed = {rule: found["removed"] for rule, found in facts["rules"].items()}
     duplicates = sum(removed.get(id, 0) for id in {rule.id for rule in table.rules if isinstance(rule, Unique)})
     withheld, replaced = removed.get(WITHHELD.id, 0), removed.get(REPLACED.id, 0)
+    not_records = removed.get(NOT_A_RECORD, 0)
     return {
         "rows": line["rows_in"],
         "inserted": line["kept"],
@@ -126,8 +134,8 @@ def _upload_counts(table: Table, facts: JudgeFacts) -> dict[str, int]:
         "invalid": line["quarantined"] - duplicates - withheld - replaced,
         "withheld": withheld,
         "replaced": replaced,
-        "already_loaded": line["excluded"],
-    }
+        "already_loaded": line["excluded"] - not_records,
+    } | ({"not_records": not_records} if not_records else {})
 
 
 def _what_was_compared(table: Table, present: Collection[str]) -> str:

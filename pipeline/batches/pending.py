@@ -12,7 +12,7 @@ from pipeline.batches.requests import Request, batch_for, owners, requested_batc
 from pipeline.batches.run import recipe_signature
 from pipeline.batches.states import current_state
 from pipeline.batches.timeline import Timeline
-from pipeline.engine.reading.delivery import signature, stem
+from pipeline.engine.reading.folders import signature, stem
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.settings import resolve

@@ -117,14 +117,12 @@ def _quarantined(build: Build, table: Table, earlier: Sequence[Edition]) -> Iter
         judged, file = edition.manifest_of(home, f"judge.{table.name}"), edition.file_of(home, table.name, "quarantine")
         if judged and file:
             found = judged.judged["spellings"].items()
-            groups[
-                tuple((c, Spelling(month_first=s["month_first"], decimal_marks=s["decimal_marks"])) for c, s in found)
-            ].append(file)
+            groups[tuple((c, replace(Spelling.of(s), plain=False, compact=False)) for c, s in found)].append(file)
     raw = list(dict.fromkeys(column.raw_name for column in table.columns))
     facts = FileFacts(
         file="", rows_read=0, header_row=0, headers=dict.fromkeys(raw, ""), padded_columns=raw, decomposed_columns=raw
     )
-    every_column = ", ".join(f"NULL::VARCHAR AS {name(column)}" for column in raw)
+    every_column = ", ".join(f"NULL::VARCHAR AS {name(column)}" for column in (*raw, "_sheet"))
     for spellings, files in groups.items():
         scan = f"(FROM {parquet(*files)} UNION ALL BY NAME SELECT {every_column} WHERE false)"
         yield f"FROM {typed_rows(table, text_rows(table, scan, facts), dict(spellings), build.parameters)}"

@@ -96,7 +96,7 @@ def _misfits(home: Home, plan: Plan, editions: Sequence[Edition]) -> set[str]:
         for step in plan.of_kind("judge"):
             kept, manifest = step.output("kept"), edition.manifest_of(home, step.name)
             stored = manifest.tables.get(kept.name) if manifest else None
-            if not stored or stored.columns != {field.name: field.type for field in kept.fields}:
+            if not stored or stored.columns != {field.name: field.type for field in kept.fields if not field.optional}:
                 return False
         return True
 

@@ -16,7 +16,7 @@ from pipeline.batches.terms import Keep, basis_of
 from pipeline.batches.timeline import Timeline
 from pipeline.engine.drill import Drill
 from pipeline.engine.plan import Plan
-from pipeline.engine.reading.delivery import signature
+from pipeline.engine.reading.folders import signature
 from pipeline.engine.steps.build import Runtime, parameters_of
 from pipeline.engine.steps.fingerprints import whole_recipe
 from pipeline.errors import HealthpipeError, Held, StepError, UsageError

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.engine.database import write_parquet
+from pipeline.engine.judging.typed import raw_rows
 from pipeline.engine.plan import Plan
-from pipeline.engine.reading.header import Header, name_columns
+from pipeline.engine.reading.chunks import Header
+from pipeline.engine.reading.naming import name_columns
 from pipeline.engine.reading.raw import ORIGIN, write_absent
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
@@ -16,7 +18,7 @@ from pipeline.model.feeds import Delivery
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.sqltext import name, names, parquet
+from pipeline.sqltext import name, names
 from pipeline.store.batches import Batch
 from pipeline.store.steps import Manifest, Steps, altered_tables, table_file
 
@@ -31,7 +33,7 @@ def fitted(source: Source, settings: Settings, batch: Batch, before: Steps) -> S
             return table
         relaxed = replace(table, columns=[replace(c, required=False, optional=True) for c in table.columns])
         new_names = _new_names(relaxed, settings, read.file)
-        absent = [c for c in table.file_columns if c.raw_name not in new_names.values()]
+        absent = [c for c in table.file_columns if not {c.raw_name, c.plain_header} & {*new_names.values()}]
         if not (needed := [c for c in absent if c.required or not c.optional]):
             return table
         declared = {column.raw_name for column in table.file_columns}
@@ -64,7 +66,7 @@ def _new_names(table: Table, settings: Settings, file: FileFacts) -> dict[str, s
         return {old: old for old in file["headers"]}
     cells = [old if old in declared else header for old, header in file["headers"].items()]
     header = name_columns(
-        str(file["file"]), Header("", file["header_row"], cells, cells, [], []), table, settings, file.get("labels", ())
+        str(file["file"]), Header("", file["header_row"], cells, cells), table, settings, file.get("labels", ())
     )
     return dict(zip(file["headers"], header.names, strict=True))
 
@@ -110,12 +112,19 @@ class StoredRaw:
         declared = {column.raw_name: column for column in table.file_columns}
         columns = [f"{name(old)} AS {name(now)}" for old, now in new.items()]
         columns += [f"NULL::VARCHAR AS {name(c)}" for c in declared if c not in new.values() and file.get("fed")]
-        query = f"SELECT {', '.join(columns)}, {names([*ORIGIN, '_line'])} FROM {parquet(raw)} ORDER BY _row"
+        # Format 1 had one raw column for headers that differ only in punctuation.
+        old_name = {now: old for old, now in new.items()}
+        sharing = (c for raw, c in declared.items() if raw not in old_name and not c.optional)
+        copies = {c.raw_name: old_name[c.plain_header] for c in sharing if c.plain_header in old_name}
+        columns += [f"{name(old)} AS {name(copy)}" for copy, old in copies.items()]
+        query = f"SELECT {', '.join(columns)}, {names(ORIGIN)} FROM {raw_rows(raw, file)} ORDER BY _row"
         write_parquet(task.connection, query, task.target("raw"))
         facts = file.copy()
         facts["headers"] = {new[old]: header for old, header in file["headers"].items()}
-        facts["padded_columns"] = _mapped(new, file.get("padded_columns", []))
+        facts["headers"] |= {copy: file["headers"][old] for copy, old in copies.items()}
+        facts["padded_columns"] = [*_mapped(new, file.get("padded_columns", [])), *copies]
         facts["decomposed_columns"] = _mapped(new, file.get("decomposed_columns", []))
+        facts["error_columns"] = _mapped(new, file.get("error_columns", []))
         facts["unknown_columns"] = [
             head for column, head in facts["headers"].items() if head and column not in declared
         ]

@@ -8,7 +8,7 @@ from pipeline.model.source import Source
 from pipeline.store.batches import Batch, Terms
 from pipeline.store.home import Home
 
-SPELLING = ("date_order", "decimal_mark")
+SPELLING = ("date_order", "decimal_mark", "swapped_dates", "two_digit_years_from")
 READING = ("mode", *SPELLING)
 
 
@@ -48,6 +48,6 @@ def basis_of(home: Home, declared: Source, batch: Batch, keep: Keep) -> Basis:
     # Where no setting was given, or none is recorded, each column's stored spelling says how it was read.
     spelling = {name: batch.terms[name] for name in SPELLING if name in batch.terms}
     terms = {name: value for name, value in terms_of(settings).items() if name not in SPELLING} | spelling
-    as_before = spelling != {name: getattr(settings, name) for name in SPELLING}
+    as_before = "date_order" not in spelling or any(spelling.get(name) != getattr(settings, name) for name in SPELLING)
     outdated = [name for name, value in (kept | spelling).items() if value != getattr(today, name)]
     return Basis(source, settings, terms, as_before, outdated)

@@ -17,11 +17,12 @@ from pipeline.batches.outcome import Outcome, outcome_of
 from pipeline.engine.database import Row, blaming, connect_in_memory, records, workspace
 from pipeline.engine.judging.spellings import Spelling
 from pipeline.engine.judging.summary import as_corrected
-from pipeline.engine.judging.typed import text_rows, typed_rows
+from pipeline.engine.judging.typed import raw_rows, text_rows, typed_rows
 from pipeline.engine.steps.build import parameters_of
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.model.facts import FileFacts, JudgeFacts
+from pipeline.model.facts import FileFacts, JudgeFacts, PartFacts, parts_of
 from pipeline.model.implied import AMENDED
+from pipeline.model.places import Parts
 from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -31,6 +32,7 @@ from pipeline.store.batches import Batch, finished_steps, refuse_if_pruned
 from pipeline.store.files import temporary_beside
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions
+from pipeline.store.scans import as_seen
 from pipeline.store.steps import Manifest, table_file
 
 
@@ -96,6 +98,9 @@ class BatchView:
         self.judged(table)
         return self.manifests[f"read.{table.name}"].file
 
+    def parts(self, table: Table) -> Parts[PartFacts]:
+        return Parts(parts_of(self.file(table)))
+
     def findings(self, table: Table, where: str, then: str = "ORDER BY row_number, NOT is_reason") -> list[Finding]:
         self.judged(table)
         return cast(list[Finding], self.rows(f"FROM {self.scan('findings', table)} WHERE {where} {then}"))
@@ -126,6 +131,8 @@ class BatchView:
         """The table's raw, kept, quarantine, findings or other rows, if they were written."""
         step = self.manifests.get(f"{'read' if role == 'raw' else 'judge'}.{table.name}")
         found = step.table_in(role) if step else None
+        if step and found and role == "raw":
+            return raw_rows(self.files[found], step.file)
         return parquet(self.files[found]) if found else None
 
     @cached_property
@@ -134,7 +141,7 @@ class BatchView:
 
     def typed(self, table: Table) -> str:
         """The well-formed raw rows, typed as the run typed them, with each column's text as `raw.` reads it."""
-        spellings = {column: Spelling(**found) for column, found in self.judged(table)["spellings"].items()}
+        spellings = {column: Spelling.of(found) for column, found in self.judged(table)["spellings"].items()}
         amended: dict[str, dict[int, str]] = defaultdict(dict)
         for row, cells in self.amendments(table).items():
             for column in (column for column in table.file_columns if column.raw_name in cells):
@@ -142,13 +149,13 @@ class BatchView:
         texts = text_rows(table, str(self.scan("raw", table)), self.file(table), amended)
         return typed_rows(table, texts, spellings, self.parameters)
 
-    def show_tables(self, files: Mapping[str, Sequence[Path]], sql: str) -> None:
+    def show_tables(self, scans: Mapping[str, str], sql: str) -> None:
         """Lets a source's own SQL read the tables that it names."""
-        for qualified, paths in files.items():
+        for qualified, scan in scans.items():
             layer, table = qualified.split(".")
             if {layer, table} <= words_in(sql):
                 self.db.execute(f"CREATE SCHEMA IF NOT EXISTS {name(layer)}")
-                self.db.execute(f"CREATE OR REPLACE VIEW {name(layer)}.{name(table)} AS FROM {parquet(*paths)}")
+                self.db.execute(f"CREATE OR REPLACE VIEW {name(layer)}.{name(table)} AS FROM {scan}")
 
     def rows(self, query: str) -> list[Row]:
         return records(self.db, query)
@@ -169,3 +176,9 @@ def _configured(home: Home, source: Source, batch: Batch) -> tuple[Source, Setti
     with suppress(HealthpipeError):  # A batch that failed on its settings can still be looked at.
         return configure(source, home.root, home.settings(), batch.overrides)
     return source, Settings()
+
+
+def own_tables(views: Sequence[BatchView]) -> dict[str, str]:
+    """By `layer.table`, the rows of these batches alone, as people see them."""
+    roles = {name: table.role for step in views[0].manifests.values() for name, table in step.tables.items()}
+    return {name: as_seen(parquet(*(view.files[name] for view in views)), role) for name, role in roles.items()}

@@ -9,6 +9,7 @@ import typer
 
 from pipeline.cli.display import plain, print_table, progress
 from pipeline.cli.options import AsJson, HomePath, Overrides, SourceName, parse_overrides
+from pipeline.model.places import part_name
 from pipeline.store.home import Home
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ def why(
         print(f"\nBatch {batch['batch']}, as of {batch['as_of']}: {batch['status']}{seen}")
         for table in batch["tables"]:
             numbers = _some([row["row"] for row in table["rows"]], table["delivered"])
-            print(plain(f"  {table['file']}, row {numbers}: {table['kept']:,} of {table['delivered']:,} kept"))
+            part = part_name(table["file"], table["sheet"])
+            print(plain(f"  {part}, row {numbers}: {table['kept']:,} of {table['delivered']:,} kept"))
             for rule in table["rules"]:
                 print(
                     plain(

@@ -15,7 +15,7 @@ from pipeline.store.home import Home
 
 def init(
     name: Annotated[str, typer.Argument(help="The new source's name.")],
-    files: Annotated[list[Path], typer.Argument(help="A sample file per table, or their folder.")],
+    files: Annotated[list[Path], typer.Argument(help="Sample files, or their folder or zip.")],
     overrides: Overrides = None,
     home: HomePath = None,
 ) -> None:

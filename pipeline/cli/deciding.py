@@ -11,6 +11,7 @@ import typer
 from pipeline.cli.display import plain, print_changes, print_ledger, print_table, progress
 from pipeline.cli.options import AsJson, HomePath, SourceName
 from pipeline.errors import UsageError
+from pipeline.model.places import ROWS_PER_PART, RowName, part_name
 from pipeline.shell import command
 from pipeline.store.home import Home
 
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 BatchName = Annotated[str, typer.Argument(metavar="BATCH")]
 TableName = Annotated[str, typer.Argument(metavar="TABLE")]
-Row = Annotated[int, typer.Argument(min=1, max=2**62, help="The row number that findings give.")]
+Row = Annotated[int, typer.Argument(min=1, max=ROWS_PER_PART - 1, help="The row number that findings give.")]
+InFile = Annotated[str, typer.Option("--file", metavar="NAME", help="The row's file, if the table has several.")]
+InSheet = Annotated[str, typer.Option("--sheet", metavar="NAME", help="The row's sheet, if the table has several.")]
 Who = Annotated[str, typer.Option("--who", "--by", metavar="NAME", help="Default: your login name.")]
 Why = Annotated[str, typer.Option("--why", "--reason", metavar="TEXT", help="Kept with the decision.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say which rows would enter, leave or change.")]
@@ -95,6 +98,8 @@ def release(
     batch: BatchName,
     table: TableName,
     row: Row,
+    file: InFile = "",
+    sheet: InSheet = "",
     values: Annotated[list[str] | None, typer.Option("--value", metavar="COLUMN=TEXT", help="May be repeated.")] = None,
     who: Who = "",
     why: Why = "",
@@ -109,7 +114,7 @@ def release(
         raise UsageError("--value takes COLUMN=TEXT.")
     new = {column.strip(): text for column, _, text in (pair.partition("=") for pair in values or ())}
     with _signed("release", who, why, dry_run) as signature:
-        result = release_row(Home.locate(home), source, batch, table, row, new, signature)
+        result = release_row(Home.locate(home), source, batch, table, RowName(row, file, sheet), new, signature)
     _report(result, as_json)
 
 
@@ -118,6 +123,8 @@ def reject(
     batch: BatchName,
     table: TableName,
     row: Row,
+    file: InFile = "",
+    sheet: InSheet = "",
     rule: Annotated[str | None, typer.Option(help="Default: every rule that corrected the row.")] = None,
     who: Who = "",
     why: Why = "",
@@ -129,7 +136,7 @@ def reject(
     from pipeline.deciding.rows import reject_correction
 
     with _signed("reject", who, why, dry_run) as signature:
-        result = reject_correction(Home.locate(home), source, batch, table, row, rule, signature)
+        result = reject_correction(Home.locate(home), source, batch, table, RowName(row, file, sheet), rule, signature)
     _report(result, as_json)
 
 
@@ -159,11 +166,9 @@ def decisions(as_json: AsJson = False, home: HomePath = None) -> None:
         return
 
     def about(row: "DecisionRow") -> str:
-        return str(
-            row["review_id"]
-            or row["reverses"]
-            or (f"{row['table_name']} row {row['row_number']}" if row["row_number"] else "")
-        )
+        place = f" of {part_name(row['file'], row['sheet'])}" if row["file"] else ""
+        on_row = f"{row['table_name']} row {row['row_number']}{place}" if row["row_number"] else ""
+        return row["review_id"] or row["reverses"] or on_row
 
     print_table(
         ["decision", "when (UTC)", "who", "kind", "source", "batch", "about", "reversed by", "why"],
@@ -216,20 +221,20 @@ def review(
 
 
 def _list_tasks(home: Home, source: str | None, settled: bool, as_json: bool) -> None:
-    from pipeline.deciding.tasks import list_tasks
+    from pipeline.deciding.tasks import list_tasks, with_row_numbers
 
     tasks = list_tasks(home, source, settled=settled, limit=None if as_json else TASKS_LISTED + 1)
     if as_json:
-        print(json.dumps(tasks))
+        print(json.dumps(list(map(with_row_numbers, tasks))))
     elif not tasks:
         print("Nothing is waiting for review.")
     else:
 
-        def rows(members: list[tuple[str, int]]) -> str:
-            return " ".join(f"{batch}:{row}" for batch, row in members[:3]) + " ..." * (len(members) > 3)
+        def rows(names: list[str]) -> str:
+            return " ".join(names[:3]) + " ..." * (len(names) > 3)
 
         columns = ["review_id", "source", "rule", "rows", "confidence", "status", "agrees", "differs"]
-        lines = ({**task, "rows": rows(task["members"])} for task in tasks[:TASKS_LISTED])
+        lines = ({**task, "rows": rows(task["names"])} for task in tasks[:TASKS_LISTED])
         print_table(columns, ([line[column] for column in columns] for line in lines))
         cut = f"These are the first {TASKS_LISTED}; --json lists all. " * (len(tasks) > TASKS_LISTED)
         print(f"\n{cut}`healthpipe review ID` shows the records.", file=sys.stderr)
@@ -237,17 +242,17 @@ def _list_tasks(home: Home, source: str | None, settled: bool, as_json: bool) ->
 
 def _show_task(home: Home, review_id: str, as_json: bool) -> None:
     from pipeline.deciding.reviews import ANSWERS, records_of
-    from pipeline.deciding.tasks import find_task
+    from pipeline.deciding.tasks import find_task, with_row_numbers
 
     task = find_task(home, review_id)
     records = records_of(home, task)
     if as_json:
-        print(json.dumps({**task, "records": records}))
+        print(json.dumps({**with_row_numbers(task), "records": records}))
         return
     print(f"{task['source']} review {review_id}, by {task['rule']}, {len(task['members'])} rows: {task['status']}\n")
     lines = [[column, *(record["values"].get(column) for record in records)] for column in records[0]["values"]]
     print_table(
-        ["", *(f"{r['batch']}:{r['row']} ({'kept' if r['kept'] else 'not kept'})" for r in records), ""],
+        ["", *(f"{r['name']} ({'kept' if r['kept'] else 'not kept'})" for r in records), ""],
         ([*line, "differs" if len(set(line[1:])) > 1 else ""] for line in lines if any(line[1:])),
     )
     if task["status"] == "pending":

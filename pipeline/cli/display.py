@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pipeline.model.facts import COUNTS, LedgerLine
+from pipeline.model.places import part_name
 from pipeline.model.progress import RowCount, Say
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from pipeline.batches.outcome import RunOutcome
 
 SECONDS_BETWEEN_COUNTS = 2
+PARTS_LISTED = 50
 ALWAYS_SHOWN = ("rows", "inserted", "duplicates", "invalid")
 
 
@@ -81,6 +83,9 @@ def print_outcome(outcome: "RunOutcome") -> None:
     if outcome["derived"]:
         print()
         print_table(["derived table", "rows"], ([f"{outcome['source']}_{n}", r] for n, r in outcome["derived"].items()))
+    for sentence in outcome["missing_parts"]:
+        if sentence not in " ".join(outcome["why"]):
+            print(f"Missing: {plain(sentence)}")
     for drift in outcome["drift"]:
         print(f"Unlike earlier batches: {plain(drift['sentence'])}")
     for note in outcome["notes"]:
@@ -103,7 +108,15 @@ def print_changes(changes: Sequence["Change"], *, expected: bool = False) -> Non
 def print_ledger(lines: Sequence[LedgerLine]) -> None:
     if not lines:
         return
-    rows = [[line["table"], *(line[count] for count in COUNTS)] for line in lines]
+    rows: list[list[object]] = []
+    for line in lines:
+        rows.append([line["table"], *(line[count] for count in COUNTS)])
+        parts = line["parts"] if len(line.get("parts", ())) > 1 else []
+        for part in sorted(parts, key=lambda part: "problem" not in part)[:PARTS_LISTED]:
+            label = f"  {part_name(part['file'], part['sheet'])}{' (missing)' * ('problem' in part)}"
+            rows.append([label, *(part[count] for count in COUNTS)])
+        if len(parts) > PARTS_LISTED:
+            rows.append([f"  {len(parts) - PARTS_LISTED:,} more in audit.ledger", *[None] * len(COUNTS)])
     if len(lines) > 1:
         rows.append(["total", *(sum(line[count] for line in lines) for count in COUNTS)])
     print()

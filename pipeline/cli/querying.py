@@ -1,6 +1,7 @@
 """Commands that only read."""
 
 import csv
+import io
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,8 @@ def sql(
     from pipeline.store.queries import run_query
 
     with run_query(_caught_up(Home.locate(home)), query, batch) as (columns, rows):
+        if output is not Format.table and isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         if output is Format.csv:
             writer = csv.writer(sys.stdout, lineterminator="\n")
             writer.writerow(columns)
@@ -89,6 +92,7 @@ def _print_json(columns: Sequence[str], rows: Iterator[Sequence[Any]]) -> None:
     for count, row in enumerate(rows):
         finite = (None if isinstance(value, float) and value - value != 0 else value for value in row)
         sys.stdout.write(
-            (",\n " if count else "") + json.dumps(dict(zip(columns, finite, strict=True)), default=encode)
+            (",\n " if count else "")
+            + json.dumps(dict(zip(columns, finite, strict=True)), default=encode, ensure_ascii=False)
         )
     sys.stdout.write("]\n")

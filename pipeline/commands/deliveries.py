@@ -14,8 +14,8 @@ from pipeline.batches.outcome import RunOutcome, outcome_of
 from pipeline.batches.requests import Request, batch_for, requested_batch
 from pipeline.batches.run import Run
 from pipeline.engine.plan import Plan
-from pipeline.engine.reading.delivery import stem
-from pipeline.engine.reading.raw import check_header
+from pipeline.engine.reading.folders import stem
+from pipeline.engine.reading.parts import check_header
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.model.facts import LedgerLine, ScoreFacts
@@ -88,7 +88,9 @@ def run_outcome(run: Run) -> RunOutcome:
         changes=run.publication.changes if run.publication else [],
     )
     if ignored:
-        outcome["notes"].append(f"Files that the source does not read: {', '.join(ignored)}.")
+        outcome["notes"].append(
+            f"Files that the source does not read: {', '.join(ignored[:40])}{' and more' * (len(ignored) > 40)}."
+        )
     if run.restated:
         outcome["notes"].append(f"These batches were judged again: {', '.join(run.restated)}.")
     outcome["notes"] += run.notes
@@ -143,5 +145,5 @@ def _check_before_starting(home: Home, source: Source, request: Request) -> None
     if stored and stored.path == batch.path and not path.exists():
         return  # Its raw layer stands in for it.
     delivery = origin_at(home, source, path).raw_tables(home, Plan(source), settings, batch, {}).delivery
-    for table, file in delivery.files.items():
-        check_header(file, source.table(table), settings)
+    for table, files in delivery.files.items():
+        check_header(files, source.table(table), settings)

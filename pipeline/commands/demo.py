@@ -67,7 +67,7 @@ def _plant_defects(source: Source, folder: Path, seed: int, as_of: date) -> None
     with tempfile.TemporaryDirectory() as scratch:
         request = Request(BATCH, folder, as_of, drill_seed=seed)
         with open_run(Runtime(Home(Path(scratch)), BATCH), source, request) as run:
-            copies = run.build.raw.delivery.files.values()
+            copies = [file.path for files in run.build.raw.delivery.files.values() for file in files]
         for copy in copies:
             if copy.parent != folder:
                 shutil.copy(copy, folder)

@@ -10,6 +10,7 @@ from pipeline.engine.database import Row, one_row, records
 from pipeline.engine.judging.summary import SAMPLE_COLUMNS, SAMPLE_ROWS
 from pipeline.engine.privacy.masker import Masker
 from pipeline.model.columns import Column, Date
+from pipeline.model.places import ROWS_PER_PART
 from pipeline.model.tables import Table
 from pipeline.sqltext import name, names
 
@@ -50,12 +51,15 @@ def hits_of(
     columns = [c for c in table.columns if c.publish and (c.name in read or c.name in table.record_columns)][
         :SAMPLE_COLUMNS
     ]
-    kept = dict.fromkeys(["_batch", "_file", "_row", "_hit", *(c.name for c in columns), *filter(None, [measure])])
+    kept = dict.fromkeys(
+        ["_batch", "_file", "_sheet", "_row", "_hit", *(c.name for c in columns), *filter(None, [measure])]
+    )
     db.execute(f"CREATE OR REPLACE TABLE tried AS SELECT {names(kept)} FROM {rows}")
     total, hits = one_row(db, "SELECT count(*), count(*) FILTER (_hit) FROM tried")
     cells = "".join(f", {name(c.name)}::VARCHAR AS {name(c.name)}" for c in columns)
     first = f"FROM tried WHERE _hit ORDER BY _batch, _row LIMIT {SAMPLE_ROWS}"
-    samples = records(db, f'SELECT _file AS "in file", _row AS "at row"{cells} {first}')
+    place = "concat(_file, ', sheet ' || _sheet)"
+    samples = records(db, f'SELECT {place} AS "in file", _row % {ROWS_PER_PART} AS "at row"{cells} {first}')
     for column in columns:
         for sample, text in zip(samples, _shown(masker, column, [each[column.name] for each in samples]), strict=True):
             sample[column.name] = sample[column.name] and text

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
 from pipeline.errors import UsageError
+from pipeline.model.facts import PartFacts
 from pipeline.model.implied import REPLACED
+from pipeline.model.places import Parts, number_of, part_name
 from pipeline.sqltext import literal, name
 from pipeline.store.audit import Finding
 
@@ -19,6 +21,7 @@ class QuarantinePage:
     pages: int
     headers: dict[str, str]
     rows: list[Row]
+    parts: Parts[PartFacts]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class QuarantinedRow:
 def quarantine_page(view: BatchView, table_name: str, search: str, page: int) -> QuarantinePage:
     table, sought = view.source.table(table_name), search.strip().lower()
     headers = view.file(table)["headers"]
-    text = f"lower(concat_ws(chr(31), _rule, _reason, _line, {', '.join(map(name, headers))}))"
+    places = ["_file", "_sheet"] * (len(view.parts(table).parts) > 1)
+    text = f"lower(concat_ws(chr(31), _rule, _reason, _line, {', '.join(map(name, [*headers, *places]))}))"
     amended = view.amendments(table).items()
     corrected = [row for row, cells in amended if any(sought in each["corrected"].lower() for each in cells.values())]
     matches = f"contains({text}, {literal(sought)}) OR _row IN {literal(corrected)}"
@@ -56,14 +60,14 @@ def quarantine_page(view: BatchView, table_name: str, search: str, page: int) ->
     on_page = view.rows(f"{rows} ORDER BY _row LIMIT {PAGE_SIZE} OFFSET {(page - 1) * PAGE_SIZE}")
     found = [view.as_shown(table, row) for row in on_page]
     filled = {raw: header or raw for raw, header in headers.items() if any(row[raw] for row in found)}
-    return QuarantinePage(counted["total"], page, pages, filled, found)
+    return QuarantinePage(counted["total"], page, pages, filled, found, view.parts(table))
 
 
 def quarantined_row(view: BatchView, table_name: str, row: int) -> QuarantinedRow:
     table = view.source.table(table_name)
     headers, amended = view.file(table)["headers"], view.amendments(table).get(row, {})
     if not (found := view.rows(f"FROM {view.scan('quarantine', table)} WHERE _row = {row}")):
-        raise UsageError(f"Row {row} of {table.name} is not quarantined in batch '{view.batch.name}'.")
+        raise UsageError(f"Row {number_of(row)} of {table.name} is not quarantined in batch '{view.batch.name}'.")
     findings = view.findings(table, f"row_number = {row}")
     blamed = {finding["column_name"] for finding in findings if finding["action"] == "quarantine"}
     cells: dict[str, Cell] = {}
@@ -73,4 +77,6 @@ def quarantined_row(view: BatchView, table_name: str, row: int) -> QuarantinedRo
             text, before = (amended[raw]["corrected"], delivered) if raw in amended else (delivered, None)
             cells.setdefault(raw, Cell(headers.get(raw, column.name), text, before, column.name in blamed))
     replaced = any(finding["rule"] == REPLACED.id for finding in findings)
-    return QuarantinedRow(row, found[0]["_file"], found[0]["_line"], findings, cells, replaced)
+    return QuarantinedRow(
+        row, part_name(found[0]["_file"], found[0].get("_sheet")), found[0]["_line"], findings, cells, replaced
+    )

@@ -5,10 +5,11 @@ from typing import TypedDict, cast
 
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.states import current_state
-from pipeline.batches.view import Amendment, BatchView, viewing
+from pipeline.batches.view import Amendment, BatchView, own_tables, viewing
 from pipeline.engine.plan import Plan
 from pipeline.errors import UsageError
 from pipeline.model.columns import Code
+from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART, number_of
 from pipeline.model.rules import LookAlike, References, Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
@@ -17,7 +18,8 @@ from pipeline.sqltext import BLANKS, fill, literal, name, parquet
 from pipeline.store.batches import Batch, State, list_batches
 from pipeline.store.decisions import Decision, read_decisions
 from pipeline.store.home import Home
-from pipeline.store.published import read_shown, table_files
+from pipeline.store.published import read_shown
+from pipeline.store.scans import table_scans
 
 ROWS_LISTED = 10
 SHORTEST_SOUGHT_IN_A_LINE = 6
@@ -49,6 +51,8 @@ class RuleOnRows(TypedDict):
 class InTable(TypedDict):
     table: str
     file: str | None
+    sheet: str | None
+    part: int
     raw_table: str
     kept_table: str
     delivered: int
@@ -156,13 +160,14 @@ class _Trace:
         # An id such as a passport number leads to the record's key, which other tables refer to.
         for table in (table for table in self.tables if len(table.record_columns) == 1):
             self._learn_key(table)
-        delivered = [found for table in self.tables if (found := self._in_table(table))]
+        delivered = [found for table in self.tables for found in self._in_table(table)]
         if not delivered:
             return None
-        stops = [(found["kept_table"], found["reason"]) for found in delivered if not found["kept"]]
-        reached = [found["raw_table"] for found in delivered] + [f["kept_table"] for f in delivered if f["kept"]]
+        kept = [found["kept_table"] for found in delivered if found["kept"]]
+        stops = [(found["kept_table"], found["reason"]) for found in delivered if found["kept_table"] not in kept]
+        reached = list(dict.fromkeys([*(found["raw_table"] for found in delivered), *kept]))
         # Where the record itself is kept, a table in which all of its rows were removed does not stop it.
-        stops = stops if not delivered[0]["kept"] else []
+        stops = stops if delivered[0]["kept_table"] not in kept else []
         for derived in self.view.source.derived:
             qualified = f"{derived.layer}.{derived.name}"
             if qualified in self.view.files and (match := self._matching(derived, typed=True)):
@@ -222,8 +227,15 @@ class _Trace:
         self.ids[column] |= {row["key"].lower() for row in keys if row["key"]}
         self.keys.setdefault(column, []).extend(row["key"] for row in keys if row["key"])
 
-    def _in_table(self, table: Table) -> InTable | None:
-        self.view.db.execute(f"CREATE OR REPLACE TABLE matched AS FROM {self._rows_of(table)}")
+    def _in_table(self, table: Table) -> Iterator[InTable]:
+        """One for each part that has the record."""
+        db = self.view.db
+        db.execute(f"CREATE OR REPLACE TABLE anywhere AS FROM {self._rows_of(table)}")
+        for (part,) in db.execute(f"SELECT DISTINCT {PART_OF_ROW} FROM anywhere ORDER BY 1").fetchall():
+            db.execute(f"CREATE OR REPLACE TABLE matched AS FROM anywhere WHERE {PART_OF_ROW} = {part}")
+            yield self._in_part(table, part)
+
+    def _in_part(self, table: Table, part: int) -> InTable:
         rows = self.view.rows(f"""
             SELECT _row AS row, coalesce(findings, []) AS findings, coalesce(fate, 'kept') AS fate,
                    count(*) OVER () AS delivered, count(*) FILTER (fate IS NULL) OVER () AS kept
@@ -234,17 +246,16 @@ class _Trace:
                             ORDER BY NOT is_reason, rule) AS findings
                 FROM {self.view.scan("findings", table)} WHERE row_number IN (FROM matched) GROUP BY ALL
             ) USING (_row) ORDER BY fate = 'kept', len(findings) DESC NULLS LAST, _row LIMIT {ROWS_LISTED}""")
-        if not rows:
-            return None
-        first = rows[0]
-        reason = (
-            f"row {first['row']} was {first['fate']} by {{rule}}: {{message}}".format(**first["findings"][0])
-            if not first["kept"]
-            else None
-        )
+        first, parts, reason = rows[0], self.view.parts(table), None
+        if not first["kept"]:
+            why = "{rule}: {message}".format(**first["findings"][0])
+            reason = f"row {parts.label(first['row'])} was {first['fate']} by {why}"
+        amended = (each for row in rows for each in self.view.amendments(table).get(row["row"], {}).values())
         return {
             "table": table.name,
-            "file": self.view.file(table)["file"],
+            "file": parts.of(first["row"])["file"],
+            "sheet": parts.of(first["row"])["sheet"],
+            "part": part,
             "raw_table": self.plan.raw_name(table),
             "kept_table": self.plan.kept_name(table),
             "delivered": first["delivered"],
@@ -254,12 +265,12 @@ class _Trace:
                 list[RuleOnRows],
                 self.view.rows(f"""
                 SELECT rule, action, message, count(DISTINCT row_number) AS count,
-                       list(DISTINCT row_number ORDER BY row_number)[:{ROWS_LISTED}] AS rows
+                       list_sort(list(DISTINCT row_number % {ROWS_PER_PART}))[:{ROWS_LISTED}] AS rows
                 FROM {self.view.scan("findings", table)} WHERE row_number IN (FROM matched)
                 GROUP BY ALL ORDER BY NOT bool_or(is_reason), rule, action, message"""),
             ),
-            "rows": [TracedRow(row=row["row"], fate=row["fate"], findings=row["findings"]) for row in rows],
-            "corrections": [each for row in rows for each in self.view.amendments(table).get(row["row"], {}).values()],
+            "rows": [TracedRow(row=number_of(row["row"]), fate=row["fate"], findings=row["findings"]) for row in rows],
+            "corrections": [each | {"row": number_of(each["row"])} for each in amended],
         }
 
     def _left_out(self, derived: Derived) -> str | None:
@@ -269,7 +280,7 @@ class _Trace:
             return None
         editions = [e for e in read_shown(self.view.home, self.view.source.name) if not e.is_whole]
         appended = any(edition.batch == self.view.batch.name for edition in editions)
-        files = table_files(self.view.home, editions) if appended else {t: [p] for t, p in self.view.files.items()}
+        files = table_scans(self.view.home, editions) if appended else own_tables([self.view])
         for sentence, condition in derived.left_out.items():
             self.view.show_tables(files, condition)
             if self.view.rows(f"SELECT 1 WHERE {fill(condition, self.view.parameters | {'key': keys[0]}, raw=False)}"):

@@ -26,7 +26,7 @@ from pipeline.model.settings import configure
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sources import find_source
-from pipeline.sqltext import fill, literal, name, parameters_in, parquet, words_in
+from pipeline.sqltext import fill, literal, name, parameters_in, parquet, with_column, words_in
 from pipeline.store.batches import Batch, require_batch
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
@@ -102,7 +102,7 @@ def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:
     def rows(view: BatchView) -> str:
         view.judged(table)
         beside = f" LEFT JOIN (SELECT _row, {', '.join(map(name, extra))} FROM {view.typed(table)}) USING (_row)"
-        return f"FROM {view.scan('kept', table)}{beside if extra else ''}"
+        return f"FROM {with_column(str(view.scan('kept', table)), '_sheet')}{beside if extra else ''}"
 
     return f"({' UNION ALL BY NAME '.join(map(rows, views))})"
 

@@ -16,7 +16,7 @@ from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Result
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import release_row
-from pipeline.engine.reading.delivery import READABLE
+from pipeline.engine.reading.folders import DELIVERABLE
 from pipeline.errors import UsageError
 from pipeline.sources import find_source
 from pipeline.store.batches import list_batches
@@ -78,6 +78,6 @@ def _decided(visit: Visit, result: Result) -> Response:
 
 def _plain_name(given: str) -> str:
     name = Path(re.sub(r"[^\w ()+.-]|\.{2,}", "_", re.split(r"[/\\]", given)[-1]).lstrip(". "))
-    if name.suffix.lower() not in READABLE:
-        raise UsageError(f"Upload a workbook or a table: {', '.join(READABLE)}.")
+    if name.suffix.lower() not in DELIVERABLE:
+        raise UsageError(f"Upload a workbook or a table: {', '.join(DELIVERABLE)}.")
     return name.stem.encode()[:120].decode(errors="ignore") + name.suffix

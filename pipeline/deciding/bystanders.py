@@ -8,6 +8,7 @@ from pipeline.batches.restating import judged_again
 from pipeline.batches.timeline import Timeline
 from pipeline.deciding.outlook import findings_in
 from pipeline.errors import HealthpipeError, UsageError
+from pipeline.model.places import own_row
 from pipeline.model.rules import References
 from pipeline.shell import command
 
@@ -36,7 +37,11 @@ def protect_bystanders(before: Timeline, after: Timeline, batch: str) -> None:
 
 def _leaving(before: Timeline, after: Timeline) -> Rows:
     moved = compare(after.runtime, after.source, before.editions, after.editions).moved
-    return {(m.batch, m.table): set(m.rows.to_pylist()) for m in moved if m.what == "left" and m.rows is not None}
+    leaving: Rows = {}
+    for each in moved:
+        if each.what == "left" and each.rows is not None:
+            leaving.setdefault((each.batch, each.table), set()).update(each.rows.to_pylist())
+    return leaving
 
 
 def _refuse_if_they_would_leave_anyway(before: Timeline, leaving: Rows) -> None:
@@ -57,7 +62,7 @@ def _refuse_if_they_would_leave_anyway(before: Timeline, leaving: Rows) -> None:
                 )
 
 
-def _strangers(after: Timeline, leaving: Rows, decided: set[str]) -> Iterator[tuple[str, str, int, str]]:
+def _strangers(after: Timeline, leaving: Rows, decided: set[str]) -> Iterator[tuple[str, str, str, str]]:
     """Rows that refer to a row which is taken out go with it."""
     findings = {(b, t): findings_in(after.home, after.edition(b), t, rows) for (b, t), rows in leaving.items()}
     subjects = {(*at, f["row_number"]) for at, found in findings.items() for f in found if f["decision_id"] in decided}
@@ -66,4 +71,4 @@ def _strangers(after: Timeline, leaving: Rows, decided: set[str]) -> Iterator[tu
         for reason in (finding for finding in found if finding["is_reason"]):
             follows = bool(subjects) and (table, reason["rule"]) in references
             if (batch, table, reason["row_number"]) not in subjects and not follows:
-                yield batch, table, reason["row_number"], reason["message"]
+                yield batch, table, own_row(reason), reason["message"]

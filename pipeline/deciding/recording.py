@@ -71,7 +71,7 @@ def decide(
 ) -> Result:
     kind_of(source, batch := require_batch(home, source.name, batch_name)).refuse_decisions(batch)
     refuse_if_pruned(batch)
-    publication = None
+    publication, home = None, home if signature.dry_run else home.create()
     with _runtime(home, signature) as runtime:
         try:
             with ExitStack() as locks:

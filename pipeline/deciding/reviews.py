@@ -12,6 +12,7 @@ from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.deciding.rows import identify
 from pipeline.deciding.tasks import Place, ReviewTask, find_task
 from pipeline.errors import UsageError
+from pipeline.model.places import Parts, number_of
 from pipeline.model.source import Source
 from pipeline.sources import find_source
 from pipeline.store.batches import Batch, require_batch
@@ -25,6 +26,11 @@ ANSWERS = {"pair": ("same", "different", "keep"), "copies": ("keep",), "row": ("
 class Record(TypedDict):
     batch: str
     row: int
+    file: str
+    sheet: str | None
+    label: str
+    name: str
+    """As `--keep` takes it."""
     kept: bool
     values: dict[str, str | None]
 
@@ -37,18 +43,30 @@ def answers_to(task: ReviewTask, source: Source) -> list[str]:
 def records_of(home: Home, task: ReviewTask, most: int = 8) -> list[Record]:
     """The task's records as they were delivered and corrected, each with its batch and row."""
     source, found = find_source(home, task["source"]), []
-    for batch, row in task["members"][:most]:
+    for (batch, row), name in zip(task["members"][:most], task["names"], strict=False):
         with viewing(home, source, _as_published(home, source.name, batch)) as view:
             table = view.source.table(task["table"])
             cells = view.as_shown(table, *view.rows(f"FROM {view.scan('raw', table)} WHERE _row = {row}"))
             kept = bool(view.rows(f"SELECT 1 FROM {view.scan('kept', table)} WHERE _row = {row}"))
             values = {column.name: cells.get(column.raw_name) for column in table.file_columns}
-            found.append(Record(batch=batch, row=row, kept=kept, values=values))
+            parts = view.parts(table)
+            found.append(
+                Record(
+                    batch=batch,
+                    row=number_of(row),
+                    file=parts.of(row)["file"],
+                    sheet=parts.of(row)["sheet"],
+                    label=parts.label(row),
+                    name=name,
+                    kept=kept,
+                    values=values,
+                )
+            )
     return found
 
 
 def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | None, signature: Signature) -> Result:
-    """`keep` is `ROW`, `BATCH:ROW` or `none`."""
+    """`keep` is `none`, or one of the task's `names`, or the end of one."""
     first = find_task(home, review_ids[0])
     source, tasks = find_source(home, first["source"]), list[ReviewTask]()
 
@@ -77,13 +95,14 @@ def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | 
             chosen = _chosen(task, str(keep))
             for batch, row in dict.fromkeys([*filter(None, [chosen]), *task["members"][:8]]):
                 published = outlook.timeline.edition(batch)
+                label = Parts(published.parts_of(task["table"]) if published else []).label(row)
                 reasons = [f for f in findings_in(home, published, task["table"], [row]) if f["is_reason"]]
                 if reasons and (batch, row) == chosen:
                     raise UsageError(
-                        f"Row {row} of batch {batch} cannot be the one that is kept: {reasons[0]['message']}. "
+                        f"Row {label} of batch {batch} cannot be the one that is kept: {reasons[0]['message']}. "
                         "Release it with corrected values first, or keep another copy."
                     )
-                result.notes.append(f"Row {row} of batch {batch} is {'not kept' if reasons else 'kept'}.")
+                result.notes.append(f"Row {label} of batch {batch} is {'not kept' if reasons else 'kept'}.")
 
     return decide(home, source, first["batch"], signature, draft, appraise)
 
@@ -109,10 +128,10 @@ def _require_open(task: ReviewTask, source: Source, verdict: str) -> None:
 def _chosen(task: ReviewTask, keep: str) -> Place | None:
     if keep.lower() == "none":
         return None
-    members = task["members"]
-    matches = [(batch, row) for batch, row in members if keep in (str(row), f"{batch}:{row}")]
+    named = list(zip(task["members"], task["names"], strict=True))
+    matches = [place for place, name in named if name == keep] or [p for p, name in named if name.endswith(f":{keep}")]
     if len(matches) != 1:
-        raise UsageError(f"--keep takes none, or one of {', '.join(f'{batch}:{row}' for batch, row in members[:10])}.")
+        raise UsageError(f"--keep takes none, or one of {', '.join(task['names'][:10])}.")
     return matches[0]
 
 

@@ -1,7 +1,7 @@
 """Releasing a quarantined row, and rejecting a correction."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pipeline.batches.view import BatchView, viewing
 from pipeline.deciding.outlook import Outlook
@@ -9,8 +9,9 @@ from pipeline.deciding.recording import Appraise, Result, Signature, decide
 from pipeline.engine.judging.rulings import delivered_text, names_a_record
 from pipeline.engine.judging.summary import as_corrected
 from pipeline.errors import UsageError, suggest
-from pipeline.model.implied import AMENDED, REPLACED, WITHHELD, Malformed
+from pipeline.model.implied import AMENDED, REPLACED, UNREADABLE_PART, WITHHELD, Malformed
 from pipeline.model.masking import safety_of
+from pipeline.model.places import RowName, other_row, part_of
 from pipeline.model.rules import Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sources import find_source
@@ -22,23 +23,45 @@ from pipeline.store.home import Home
 from pipeline.store.published import read_editions
 
 
+@dataclass
+class _Subject:
+    """The row that a decision is about. It is looked up under the locks."""
+
+    table: str
+    named: int | RowName
+    """An id, or what a person calls it."""
+    row: int = 0
+    label: str = ""
+
+    def find(self, view: BatchView) -> tuple[Table, int, list[Finding]]:
+        table = view.source.table(self.table)
+        if view.batch.state is State.UNDONE:
+            raise UsageError(f"Batch '{view.batch.name}' is undone.")
+        parts, named = view.parts(table), self.named
+        if isinstance(named, int) and 0 < part_of(named) <= len(parts.parts):
+            self.row = named
+        else:
+            self.row = parts.find(RowName(named) if isinstance(named, int) else named, table.name)
+        self.label = parts.label(self.row) if part_of(self.row) else f"{self.row} of {table.name}"
+        return table, self.row, view.findings(table, f"row_number = {self.row}")
+
+
 def release_row(
     home: Home,
     source_name: str,
     batch_name: str,
     table_name: str,
-    row: int,
+    named: int | RowName,
     values: Mapping[str, str],
     signature: Signature,
 ) -> Result:
     """Without values, overrules the rule that quarantined the row. With them, the row faces every rule again."""
-    source = find_source(home, source_name)
+    source, subject = find_source(home, source_name), _Subject(table_name, named)
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
         with viewing(home, source, batch) as view:
-            table = view.source.table(table_name)
-            findings = _findings(view, table, row)
-            reason = _reason_to_release(findings, f"Row {row} of {table.name}", batch.name)
+            table, row, findings = subject.find(view)
+            reason = _reason_to_release(findings, f"Row {subject.label}", batch.name)
             fired = table.parts_of(reason["rule"], [reason.get("rule_part")])
             if not values and any(isinstance(rule, Unique | Malformed) for rule in fired):
                 raise UsageError(f"That row cannot be kept as it is ({reason['message']}); give corrected values.")
@@ -54,22 +77,26 @@ def release_row(
             behind = [e.batch for e in editions[place + 1 :] if e.scope == batch.scope and not e.is_whole]
             return [replace(_on_row(signature, view, "release", reason, effect), behind=behind)]
 
-    return decide(home, source, batch_name, signature, draft, _fate(table_name, row, wanted_kept=True))
+    return decide(home, source, batch_name, signature, draft, _fate(subject, wanted_kept=True))
 
 
 def reject_correction(
-    home: Home, source_name: str, batch_name: str, table_name: str, row: int, rule: str | None, signature: Signature
+    home: Home,
+    source_name: str,
+    batch_name: str,
+    table_name: str,
+    named: int | RowName,
+    rule: str | None,
+    signature: Signature,
 ) -> Result:
-    source = find_source(home, source_name)
+    source, subject = find_source(home, source_name), _Subject(table_name, named)
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
         with viewing(home, source, batch) as view:
-            table = view.source.table(table_name)
-            made = {
-                f["rule"]: f for f in _findings(view, table, row) if f["action"] == "correct" and not f["decision_id"]
-            }
+            table, row, findings = subject.find(view)
+            made = {f["rule"]: f for f in findings if f["action"] == "correct" and not f["decision_id"]}
             if not made:
-                raise UsageError(f"No rule corrected row {row} of {table.name} in batch '{batch.name}'.")
+                raise UsageError(f"No rule corrected row {subject.label} in batch '{batch.name}'.")
             if rule and rule not in made:
                 raise UsageError(f"Rule {rule} did not correct that row; {suggest(rule, made)}")
             rejected = []
@@ -80,7 +107,7 @@ def reject_correction(
                 )
             return rejected
 
-    return decide(home, source, batch_name, signature, draft, _fate(table_name, row, wanted_kept=False))
+    return decide(home, source, batch_name, signature, draft, _fate(subject, wanted_kept=False))
 
 
 def identify(
@@ -104,13 +131,7 @@ def identify(
         key, _, sharing = cells(table.column(column).raw_name for column in table.key)
         if sharing == 1 and names_a_record(table, key, involved):
             return cells([*key, *also, *(c.raw_name for c in table.file_columns if c.name in involved)])[:2]
-    return cells(column.raw_name for column in table.file_columns)[:2]
-
-
-def _findings(view: BatchView, table: Table, row: int) -> list[Finding]:
-    if view.batch.state is State.UNDONE:
-        raise UsageError(f"Batch '{view.batch.name}' is undone.")
-    return view.findings(table, f"row_number = {row}")
+    return cells([*(column.raw_name for column in table.file_columns), *table.reads_its_place])[:2]
 
 
 def _reason_to_release(findings: list[Finding], row: str, batch: str) -> Finding:
@@ -119,8 +140,10 @@ def _reason_to_release(findings: list[Finding], row: str, batch: str) -> Finding
         raise UsageError(f"{row} is not quarantined in batch '{batch}'.")
     if reason["rule"] == WITHHELD.id:
         raise UsageError(f"Decision {reason['decision_id']} withheld that row; reverse it instead.")
+    if reason["rule"] == UNREADABLE_PART.id:
+        raise UsageError(f"{row} is in a part that cannot be read. {UNREADABLE_PART.fix}.")
     if reason["rule"] == REPLACED.id:
-        raise UsageError(f"{row} was replaced by row {reason['other_row']} of batch '{reason['other_batch']}'.")
+        raise UsageError(f"{row} was replaced by row {other_row(reason)} of batch '{reason['other_batch']}'.")
     return reason
 
 
@@ -144,6 +167,8 @@ def _on_row(signature: Signature, view: BatchView, kind: Kind, finding: Finding,
         table=finding["table_name"],
         row=finding["row_number"],
         record_key=finding["record_key"],
+        file=finding["file"],
+        sheet=finding.get("sheet"),
         rule=finding["rule"],
         effects=[effect],
         since=view.mode.rows_recur_since(view.batch),
@@ -151,16 +176,16 @@ def _on_row(signature: Signature, view: BatchView, kind: Kind, finding: Finding,
     )
 
 
-def _fate(table: str, row: int, *, wanted_kept: bool) -> Appraise:
+def _fate(subject: _Subject, *, wanted_kept: bool) -> Appraise:
     def appraise(outlook: Outlook, result: Result) -> None:
-        findings = outlook.findings(result.batch, table, [row])
+        findings = outlook.findings(result.batch, subject.table, [subject.row])
         fate = "is kept"
         for reason in (finding for finding in findings if finding["is_reason"]):
-            other = f" (row {reason['other_row']} of batch {reason['other_batch']})" if reason["other_row"] else ""
+            other = f" (row {other_row(reason)} of batch {reason['other_batch']})" if reason["other_row"] else ""
             fate, result.complete = f"is quarantined by {reason['rule']}: {reason['message']}{other}", not wanted_kept
-        declared = outlook.timeline.source.table(table)
+        declared = outlook.timeline.source.table(subject.table)
         corrections = [_correction(declared, each) for each in findings if each["rule"] == AMENDED]
-        result.notes[:0] = [f"Row {row} of {table} {fate}.", *corrections]
+        result.notes[:0] = [f"Row {subject.label} {fate}.", *corrections]
 
     return appraise
 

@@ -3,12 +3,13 @@
 from typing import Literal, TypedDict, cast
 
 from pipeline.errors import UsageError
+from pipeline.model.places import ROWS_PER_PART, number_of
 from pipeline.sqltext import literal
 from pipeline.store.home import Home
 from pipeline.store.queries import run_query
 
 Place = tuple[str, int]
-"""A batch and a row."""
+"""A batch and a row's id."""
 
 
 class ReviewTask(TypedDict):
@@ -27,19 +28,27 @@ class ReviewTask(TypedDict):
     confidence: float | None
     flagged: list[Place]
     members: list[Place]
+    names: list[str]
+    """What a person calls each member: `BATCH:ROW`, or among several parts, `BATCH:FILE[:SHEET]:ROW`."""
 
 
-TASKS = """
+TASKS = f"""
     SELECT review_id, any_value(source) AS source, any_value(table_name) AS "table", any_value(kind) AS kind,
            arg_min(batch, (status <> 'pending', batch)) AS batch, list(DISTINCT batch ORDER BY batch) AS batches,
            string_agg(DISTINCT rule, ', ' ORDER BY rule) AS rule,
            if(bool_or(status = 'pending'), 'pending', min(status)) AS status,
-           arg_min(record_key, row_number) AS record_key, arg_min(other_key, row_number) AS other_key,
+           arg_min(record_key, id) AS record_key, arg_min(other_key, id) AS other_key,
            arg_max(agrees, length(agrees)) AS agrees, arg_max(differs, length(differs)) AS differs,
-           max(confidence) AS confidence, list(DISTINCT (batch, row_number)) AS flagged,
-           list(DISTINCT (other_batch, other_row)) FILTER (other_row IS NOT NULL) AS others
-    FROM audit.reviews WHERE {where} GROUP BY review_id HAVING {having}
-    ORDER BY source, confidence DESC NULLS FIRST, batch, min(row_number), review_id {page}
+           max(confidence) AS confidence, list(DISTINCT (batch, id, name)) AS flagged,
+           list(DISTINCT (other_batch, other_id, other_name)) FILTER (other_row IS NOT NULL) AS others
+    FROM (
+        SELECT *, part * {ROWS_PER_PART} + row_number AS id, other_part * {ROWS_PER_PART} + other_row AS other_id,
+               concat_ws(':', batch, if(part > 0, concat_ws(':', file, sheet), NULL), row_number) AS name,
+               concat_ws(':', other_batch, if(other_part > 0, concat_ws(':', other_file, other_sheet), NULL), other_row)
+                   AS other_name
+        FROM audit.reviews
+    ) WHERE {{where}} GROUP BY review_id HAVING {{having}}
+    ORDER BY source, confidence DESC NULLS FIRST, batch, min(id), review_id {{page}}
 """
 
 
@@ -59,10 +68,17 @@ def find_task(home: Home, review_id: str) -> ReviewTask:
     raise UsageError(f"There is no review '{review_id}' in what is published; `healthpipe review` lists them.")
 
 
+def with_row_numbers(task: ReviewTask) -> ReviewTask:
+    """For output, in which `names` says which part each row is in."""
+    flagged, members = ([(b, number_of(row)) for b, row in places] for places in (task["flagged"], task["members"]))
+    return task | {"flagged": flagged, "members": members}
+
+
 def _tasks(home: Home, query: str) -> list[ReviewTask]:
     with run_query(home, query) as (columns, rows):
         tasks = [dict(zip(columns, row, strict=True)) for row in rows]
     for task in tasks:
-        task["flagged"] = sorted(task["flagged"])
-        task["members"] = list(dict.fromkeys([*sorted(task.pop("others") or ()), *task["flagged"]]))
+        members = {each[:2]: each[2] for each in (*sorted(task.pop("others") or ()), *sorted(task["flagged"]))}
+        task["flagged"] = sorted(each[:2] for each in task["flagged"])
+        task["members"], task["names"] = list(members), list(members.values())
     return cast(list[ReviewTask], tasks)

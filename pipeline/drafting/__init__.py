@@ -1,18 +1,17 @@
 """Drafts a source's declaration from sample files."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pipeline.drafting.profile import TableProfile, date_order_of, profile_tables
 from pipeline.drafting.render import render_source
+from pipeline.drafting.shapes import shapes_in
 from pipeline.drafting.suggestions import suggest_rules
-from pipeline.engine.reading.delivery import READABLE, listing, stem
 from pipeline.engine.steps.rehearsal import scratch_build
-from pipeline.errors import DeliveryError, UsageError
+from pipeline.errors import UsageError
 from pipeline.model.columns import Text
 from pipeline.model.feeds import Delivery
-from pipeline.model.names import require_name, snake_case
+from pipeline.model.names import require_name
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -26,39 +25,23 @@ def draft_source(home: Home, name: str, paths: Sequence[Path], overrides: Mappin
     target = home.root / "sources" / f"{name}.py"
     if name in BUILT_IN or target.exists():
         raise UsageError(f"There is a source '{name}' already; choose another name.")
-    files = _files_by_table(paths)
     settings = resolve(Source(name, tables=[Table("t", columns=[Text("c")])]), {}, overrides)
-    with profile_tables(files, settings) as (connection, tables):
+    shapes, left_out = shapes_in(name, paths, settings)
+    with profile_tables(shapes, settings) as (connection, tables):
         suggest_rules(connection, tables)
-    text = render_source(name, tables, _count_hits(name, tables, files, overrides))
+    text = render_source(name, tables, _count_hits(name, tables, overrides), left_out)
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8")
     return target
 
 
-def _files_by_table(paths: Sequence[Path]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise DeliveryError(f"{path} does not exist; give a sample of each table's file.")
-        for file in listing(path):
-            if file == path or file.suffix.lower() in READABLE:
-                table = re.sub(r"[^a-z0-9_]", "", snake_case(stem(file)))
-                table = table if table[:1].isalpha() else f"table_{table}".rstrip("_")
-                if files.setdefault(table, file) != file:
-                    raise UsageError(f"{files[table].name} and {file.name} would both be table '{table}'; give one.")
-    if not files:
-        raise DeliveryError(f"{paths[0]} holds no CSV, workbook or Parquet file.")
-    return files
-
-
-def _count_hits(
-    name: str, tables: Sequence[TableProfile], files: Mapping[str, Path], overrides: Mapping[str, str]
-) -> dict[tuple[str, str], int]:
+def _count_hits(name: str, tables: Sequence[TableProfile], overrides: Mapping[str, str]) -> dict[tuple[str, str], int]:
     """The draft is run on the samples, so its counts are the engine's own."""
     source = Source(name, tables=[table.declaration() for table in tables], date_order=date_order_of(tables))
     hits = {}
-    with scratch_build(source, Delivery(dict(files), []), overrides) as build:
+    with scratch_build(
+        source, Delivery({table.name: table.shape.delivered for table in tables}, []), overrides
+    ) as build:
         for step in build.plan.of_kind("judge"):
             for rule, found in build.ensure(step).judged["rules"].items():
                 hits[step.subject.name, rule] = found["rows"]

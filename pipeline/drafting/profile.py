@@ -2,22 +2,22 @@
 
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from pipeline.drafting.shapes import Shape
 from pipeline.engine.database import connect_in_memory, records, workspace
-from pipeline.engine.judging.spellings import find_spellings
+from pipeline.engine.judging.spellings import find_spellings, tidy
 from pipeline.engine.judging.typed import NOT_A_VALUE, text_rows, typed_rows
-from pipeline.engine.reading.delivery import stem
-from pipeline.engine.reading.raw import open_file, write_raw
-from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
-from pipeline.model.names import loose
+from pipeline.engine.reading.raw import RawLayer
+from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Quantity, Text, Timestamp
+from pipeline.model.names import loose, snake_case
 from pipeline.model.rules import Rule
 from pipeline.model.settings import Settings
 from pipeline.model.source import DateOrder
@@ -35,8 +35,7 @@ IDENTIFYING = re.compile(
 
 @dataclass
 class TableProfile:
-    name: str
-    file: str
+    shape: Shape
     rows: int
     columns: list[Column]
     date_orders: set[DateOrder]
@@ -44,11 +43,18 @@ class TableProfile:
     rules: list[Rule] = field(default_factory=list)
 
     @property
-    def files(self) -> list[str]:
-        return [] if loose(self.file) == loose(self.name) else [self.file]
+    def name(self) -> str:
+        return self.shape.name
 
     def declaration(self) -> Table:
-        return Table(self.name, columns=self.columns, key=self.key, rules=self.rules, files=self.files)
+        return Table(
+            self.name,
+            columns=self.columns,
+            key=self.key,
+            rules=self.rules,
+            files=self.shape.files,
+            sheets=self.shape.sheets,
+        )
 
 
 def date_order_of(tables: Sequence[TableProfile]) -> DateOrder | None:
@@ -58,50 +64,89 @@ def date_order_of(tables: Sequence[TableProfile]) -> DateOrder | None:
 
 @contextmanager
 def profile_tables(
-    files: Mapping[str, Path], settings: Settings
+    shapes: Sequence[Shape], settings: Settings
 ) -> Iterator[tuple[DuckDBPyConnection, list[TableProfile]]]:
     """While it is open, the connection has each sample, typed, under its table's name."""
     with (
         tempfile.TemporaryDirectory() as scratch,
         workspace(connect_in_memory, settings, Path(scratch) / "spill") as connection,
     ):
-        yield connection, [_profile(connection, t, path, Path(scratch), settings) for t, path in files.items()]
+        yield connection, [_profile(connection, shape, Path(scratch), settings) for shape in shapes]
 
 
-def _profile(connection: DuckDBPyConnection, table: str, path: Path, scratch: Path, settings: Settings) -> TableProfile:
-    raw = scratch / f"{table}.parquet"
-    file = write_raw(*open_file(path, None, settings), raw, "sample", datetime.now(), lambda rows: None)
+def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settings: Settings) -> TableProfile:
+    raw, as_text = (
+        scratch / f"{shape.name}.parquet",
+        Table(shape.name, columns=_text_columns(shape), sheets=shape.sheets),
+    )
+    file = RawLayer(raw).write(shape.delivered, as_text, settings)
+    odd = [row for rows in file["oddities"].values() for row in rows]
+    scan = f"(FROM {parquet(raw)} WHERE _row NOT IN (SELECT unnest({literal([*odd, 0])})))"
     columns, orders_matter = [], []
-    for column, header in file["headers"].items():
-        if loose(header):
-            counts = _count_kinds(connection, parquet(raw), column)
-            options: dict[str, Any] = {"identifying": bool(IDENTIFYING.search(column))}
-            options["header"] = None if loose(header) == loose(column) else header
-            columns.append(_kind(column, counts)(column, **options))
-            if counts["day_and_month"] and isinstance(columns[-1], Date):
-                orders_matter.append(column)
-    declared = Table(table, columns=columns)
-    texts = text_rows(declared, parquet(raw), file)
-    spellings = find_spellings(connection, texts, declared, settings, file, ())
-    connection.execute(f"CREATE TABLE {name(table)} AS FROM {typed_rows(declared, texts, spellings, {})}")
+    for text in as_text.columns:
+        counts = _count_kinds(connection, scan, text.raw_name)
+        kind = _kind(text.name, counts)
+        options: dict[str, Any] = {"header": text.header, "optional": text.optional}
+        options["identifying"] = bool(IDENTIFYING.search(text.name))
+        options |= {"comparator": f"{text.name}_comparator"} if counts["bound"] and issubclass(kind, Quantity) else {}
+        columns.append(kind(text.name, **options))
+        if counts["day_and_month"] and issubclass(kind, Date):
+            orders_matter.append(text.name)
+    declared = Table(shape.name, columns=columns)
+    texts = text_rows(declared, scan, file)
+    spellings = find_spellings(connection, texts, declared, settings, file, ()).columns
+    connection.execute(f"CREATE TABLE {name(shape.name)} AS FROM {typed_rows(declared, texts, spellings, {})}")
     orders: set[DateOrder] = {"mdy" if spellings[column].month_first else "dmy" for column in orders_matter}
-    return TableProfile(table, stem(path), file["rows_read"], columns, orders)
+    # Senders may each have their own order, and one that is declared would be a guess for the next of them.
+    return TableProfile(
+        shape, file["rows_read"], columns, orders if len(shape.parts) == 1 or not orders else {"dmy", "mdy"}
+    )
+
+
+def _text_columns(shape: Shape) -> list[Column]:
+    """Every part's columns. Headers that differ only in punctuation are one column, unless a part has both."""
+    headers: list[str] = []
+    for part in shape.parts:
+        known = Counter(map(loose, headers))
+        for header in sorted(part.headers, key=lambda header: header not in headers):
+            known[loose(header)] -= 1
+            headers += [header] * (known[loose(header)] < 0)
+    alike, columns = Counter(map(loose, headers)), dict[str, Column]()
+    for header in headers:
+        base = snake_case(header)
+        column = next(
+            each for each in (base, *(f"{base}_{n}" for n in range(2, len(headers) + 2))) if each not in columns
+        )
+        is_plain = loose(header) == loose(column) and (alike[loose(header)] == 1 or header == column)
+        optional = any(loose(header) not in part.shape for part in shape.parts)
+        columns[column] = Text(column, header=None if is_plain else header, optional=optional)
+    return list(columns.values())
 
 
 def _count_kinds(connection: DuckDBPyConnection, scan: str, column: str) -> dict[str, int]:
+    connection.execute(f"""CREATE OR REPLACE TABLE sampled AS
+        FROM (SELECT trim({name(column)}) AS t FROM {scan} LIMIT 50000)
+        WHERE t <> '' AND t NOT IN {literal(NOT_A_VALUE)} AND NOT hp_is_error(t)""")
+
+    def tidied(kind: Column) -> str:
+        connection.execute("CREATE OR REPLACE TABLE spelled AS SELECT DISTINCT t FROM sampled")
+        return tidy(connection, kind).tidied(kind, "sampled.t")
+
+    as_number, as_date = tidied(Number(column)), tidied(Date(column))
     (counts,) = records(
         connection,
         rf"""SELECT count(*) AS filled,
                     count(*) FILTER (regexp_matches(t, '^0\d+$|^\d{{12,}}$') OR hp_lost_digits(t)) AS code,
                     count(*) FILTER (hp_boolean(t) IS NOT NULL AND NOT regexp_matches(t, '\d')) AS boolean,
                     count(*) FILTER (regexp_matches(t, '^[+-]?\d+$')) AS integer,
-                    count(hp_number_text(t, '.')) AS number,
-                    count(coalesce(hp_date(t, false, 2000), hp_date(t, true, 2000))) AS date,
+                    count(hp_number_text(hp_without_sign(t), '.')) AS number,
+                    count(hp_sign(t)) AS bound,
+                    count(coalesce(hp_date(d, false, 2000), hp_date(d, true, 2000))) AS date,
+                    count(*) FILTER (hp_is_day_count(t)) AS day_count,
                     count(*) FILTER (regexp_matches(t, '\d:\d\d')
                                      AND NOT regexp_matches(t, '[T ]0?0:00(:00)?Z?$')) AS time,
                     count(hp_date_part(t, 1)) AS day_and_month
-             FROM (SELECT trim({name(column)}) AS t FROM {scan} LIMIT 50000)
-             WHERE t <> '' AND t NOT IN {literal(NOT_A_VALUE)}""",
+             FROM (SELECT {as_number} AS t, {as_date} AS d FROM sampled)""",
     )
     return counts
 
@@ -110,6 +155,9 @@ def _kind(column: str, counts: Mapping[str, int]) -> type[Column]:
     typical = {kind for kind, count in counts.items() if count and count >= TYPICAL_SHARE * counts["filled"]}
     if ID_LIKE.search(column) and not column.startswith(("number_of", "no_of")):
         return Code
+    is_dated = counts["date"] + counts["day_count"] >= TYPICAL_SHARE * counts["filled"] > 0
+    if is_dated and counts["day_count"] and (counts["date"] or re.search("date|dob|born|_on$", column)):
+        return Date
     if "date" in typical and ("integer" not in typical or re.search("date|dob|born", column)):
         return Timestamp if counts["time"] else Date
     if "number" in typical:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Text
+from pipeline.model.implied import NOT_A_RECORD
 from pipeline.model.rules import References
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
@@ -33,6 +34,8 @@ class Output:
     fields: Sequence[Field]
     keys: Sequence[Sequence[str]] = ()
     about: str = ""
+    implied: bool = False
+    """No declared rule asks for it, so it is no asset of its own."""
 
     @property
     def layer(self) -> str:
@@ -94,7 +97,7 @@ class Plan:
         return {name: by_name[name] for name in order}
 
     def _read(self, table: Table) -> Step:
-        about = f"Every row of the {table.name} file, as text."
+        about = f"Every delivered row of {table.name}, as text."
         raw = Output(self.raw_name(table), "raw", _delivered_fields(table), about=about)
         return Step("read", f"read.{table.name}", table, (), [raw])
 
@@ -111,8 +114,8 @@ class Plan:
             _removed("quarantine", table, ids["quarantine"], "held back"),
             Output(f"findings.{table.name}", "findings", _audit_fields(audit.FINDINGS, "row_number", "rule")),
         ]
-        if ids["exclude"]:
-            outputs.append(_removed("excluded", table, ids["exclude"], "set aside as not being data"))
+        excluded = _removed("excluded", table, ids["exclude"], "set aside as not being data")
+        outputs.append(replace(excluded, implied=ids["exclude"] == [NOT_A_RECORD]))
         if any(rule.opens_reviews for rule in rules):
             fields = _audit_fields(audit.REVIEWS, "review_id", "status")
             outputs.append(Output(f"reviews.{table.name}", "reviews", fields))
@@ -130,6 +133,7 @@ _ORIGIN = [
     Field("_file", "VARCHAR", nullable=False, about="The file that it came from."),
     Field("_row", "BIGINT", nullable=False, about="Its row number when that file is opened in a spreadsheet."),
 ]
+_SHEET = Field("_sheet", "VARCHAR", optional=True, about="Its sheet, if that file is a workbook.")
 
 
 def _field(column: Column) -> Field:
@@ -143,7 +147,7 @@ def _kept_fields(table: Table) -> list[Field]:
         fields.append(Field(f"{name}_original", "VARCHAR", about=f"{name} as delivered, where it was corrected."))
     if table.corrected_columns:
         fields.append(Field("_corrected_by", "VARCHAR", about="The rules that corrected the row, if any."))
-    return fields + _ORIGIN
+    return [*fields, *_ORIGIN, _SHEET]
 
 
 def _delivered_fields(table: Table) -> list[Field]:
@@ -156,6 +160,7 @@ def _delivered_fields(table: Table) -> list[Field]:
         *_ORIGIN,
         Field("_loaded_at", "TIMESTAMP", nullable=False),
         Field("_line", "VARCHAR", about="The whole line, where it could not be split into columns."),
+        _SHEET,
     ]
 
 

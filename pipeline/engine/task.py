@@ -10,6 +10,7 @@ from pipeline.engine.surroundings import Surroundings
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.sqltext import fill, name, parquet
+from pipeline.store.scans import as_seen
 from pipeline.store.steps import table_file
 
 
@@ -40,6 +41,11 @@ class Task:
 
     def with_earlier(self, qualified: str) -> str:
         return parquet(*self.earlier.get(qualified, ()), self.inputs[qualified])
+
+    def as_seen(self, qualified: str) -> str:
+        """As the source's own SQL reads it."""
+        role = next(output.role for output in self.plan.writer[qualified].outputs if output.name == qualified)
+        return as_seen(self.with_earlier(qualified), role)
 
     def fill(self, sql: str) -> str:
         return fill(sql, self.parameters)

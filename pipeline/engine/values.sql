@@ -31,7 +31,49 @@ CREATE MACRO hp_finite(x) AS CASE WHEN isfinite(x) THEN x END;
 
 CREATE MACRO hp_whole(t) AS CASE WHEN regexp_matches(t, '^[+-]?\d+(\.0*)?$') THEN try_cast(t AS BIGINT) END;
 
-CREATE MACRO hp_lost_digits(t) AS CASE WHEN contains(t, '+') THEN regexp_matches(t, '^\d([.,]\d+)?[eE]\+\d+$') END;
+CREATE MACRO hp_lost_digits(t) AS CASE
+    WHEN contains(t, '+') OR t LIKE '_.%' OR t LIKE '_,%' THEN regexp_matches(t, '^\d([.,]\d+[eE]\+?|[eE]\+)\d+$')
+END;
+
+-- Excel's errors in several languages, LibreOffice's, and a cell that was too narrow to show its value.
+CREATE MACRO hp_is_error(t) AS regexp_matches(
+    t, '^(#[¡¿]?[\p{Lu}][\p{Lu}/0_.]+[!?]|#N/[ABD]|#NV|#BUSY|#GETTING_DATA|#{3,}|Err:\d{3})$'
+);
+
+-- How the reader writes a number that a spreadsheet has rounded.
+CREATE MACRO hp_is_rounded(t) AS regexp_matches(t, '^\d\.\d{14}E\+\d\d$');
+
+CREATE MACRO hp_sign(t) AS CASE WHEN t >= '<' THEN CASE
+    WHEN regexp_matches(t, '^(<=|=<|≤|⩽|≦)') THEN '<='
+    WHEN regexp_matches(t, '^(>=|=>|≥|⩾|≧)') THEN '>='
+    WHEN regexp_matches(t, '^[<＜]') THEN '<'
+    WHEN regexp_matches(t, '^[>＞]') THEN '>'
+END END;
+
+CREATE MACRO hp_without_sign(t) AS CASE
+    WHEN t >= '<' THEN regexp_replace(t, '^(<=|=<|>=|=>|[<>≤≥⩽⩾≦≧＜＞])[\s\x{a0}]*', '') ELSE t
+END;
+
+CREATE MACRO hp_without_unit(t, unit) AS CASE
+    WHEN ends_with(lower(t), lower(unit)) THEN rtrim(t[:-length(unit) - 1], ' ' || chr(160) || chr(8239)) ELSE t
+END;
+
+CREATE MACRO hp_is_day_count(t) AS regexp_matches(t, '^([1-6]\d|7[0-2])\d{3}([.,]\d+)?$');
+
+CREATE MACRO hp_time_of_day_count(t) AS
+    TIMESTAMP '1899-12-30' + to_seconds(round(try_cast(replace(t, ',', '.') AS DOUBLE) * 86400));
+
+-- An ISO date that would be another date with day and month swapped.
+CREATE MACRO hp_is_swappable(t) AS regexp_matches(t, '^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|1[0-2])($|[T ])') AND t[6:7] <> t[9:10];
+
+CREATE MACRO hp_swapped(t) AS CASE WHEN hp_is_swappable(t) THEN t[:5] || t[9:10] || t[5:7] || t[11:] ELSE t END;
+
+CREATE MACRO hp_word(t) AS lower(strip_accents(t));
+
+-- `words` maps the names of months to English, and words such as "de" to nothing.
+CREATE MACRO hp_in_english(t, words) AS array_to_string(
+    list_transform(regexp_extract_all(t, '\pL+|\PL+'), lambda word: coalesce(words[hp_word(word)], word)), ''
+);
 
 CREATE MACRO hp_boolean(t) AS CASE
     WHEN lower(t) IN ('true', 't', '1', '1.0', 'yes', 'y') THEN true
@@ -45,9 +87,10 @@ CREATE MACRO hp_date_part(t, position) AS try_cast(
 
 CREATE MACRO hp_day_text(t) AS regexp_replace(t, '(?i)(T|,? +(at +)?)\d{1,2}:\d\d.*$| +\d{1,2}\.\d\d(\.\d\d)?$', '');
 
-CREATE MACRO hp_full_year(d, century) AS CASE
+-- A two-digit year lies in the hundred years that start with `first`.
+CREATE MACRO hp_full_year(d, first) AS CASE
     WHEN year(d) >= 1000 THEN d
-    WHEN year(d) < 100 THEN d + to_years(century)
+    WHEN year(d) < 100 THEN d + to_years(first - first % 100 + if(year(d) < first % 100, 100, 0))
 END;
 
 CREATE MACRO hp_day(t, month_first, century) AS CAST(
@@ -83,6 +126,7 @@ CREATE MACRO hp_digits(t) AS coalesce(try_cast(t AS DOUBLE), 0);
 -- Seconds from the written day's midnight, in UTC.
 CREATE MACRO hp_seconds(p) AS CASE
     WHEN p.hour <> '' AND hp_digits(p.hour) <= if(p.half = '', 23, 12) AND hp_digits(p.minute) < 60 AND hp_digits(p.second) < 60
+         AND hp_digits(p.offset_hour) <= 14 AND hp_digits(p.offset_minute) < 60
     THEN 3600 * if(p.half = '', hp_digits(p.hour), hp_digits(p.hour) % 12 + if(p.half = 'PM', 12, 0))
         + 60 * hp_digits(p.minute) + hp_digits(p.second)
         - if(p.sign = '-', -1, 1) * (3600 * hp_digits(p.offset_hour) + 60 * hp_digits(p.offset_minute))
@@ -123,3 +167,19 @@ CREATE MACRO hp_spellings(codes) AS map_entries(codes) || hp_as_is(map_values(co
 CREATE MACRO hp_lookup(t, entries) AS entries[
     list_position(list_transform(entries, lambda entry: lower(entry.key)), lower(nfc_normalize(t)))
 ].value;
+
+-- The end of a finding's message, where the text itself shows why it is no value.
+CREATE MACRO hp_why_invalid(t, type) AS CASE
+    WHEN t = '#FORMULA!' THEN ': the cell has a formula with no stored result; open the workbook and save it'
+    WHEN hp_is_error(t) THEN ': the cell holds a spreadsheet error'
+    WHEN hp_is_rounded(t) THEN ': a spreadsheet keeps only 15 digits of a number'
+    WHEN type IN ('DOUBLE', 'BIGINT') AND hp_sign(t) IS NOT NULL AND hp_number_text(hp_without_sign(t), '.') IS NOT NULL
+        THEN ': it is a bound, which only a column with comparator= reads'
+    WHEN type IN ('DOUBLE', 'BIGINT') AND regexp_matches(t, '^[<>≤≥=\s]*-?[\d.,]+\s*[\pL%°][\pL%°/\d. ]{0,15}$')
+         AND hp_number_text(t, '.') IS NULL
+        THEN ': it has a unit that the column does not declare with unit='
+    WHEN type IN ('DATE', 'TIMESTAMP') AND regexp_matches(t, '^\d{4}$') THEN ': it could be a year or a count of days'
+    WHEN type IN ('DATE', 'TIMESTAMP') AND regexp_matches(t, '^\d\d?[-/. ]+(\d\d?|\pL+)[-/. ]+\d\d($|[T ,])')
+        THEN ': the year has two digits, and the setting two_digit_years_from says how to read those'
+    ELSE ''
+END;

@@ -43,6 +43,9 @@ class Column:
     deidentify: Treatment | None = field(default=None, repr=False)
     """What a de-identified export does with it, where the default is wrong."""
 
+    raw_as: str | None = field(default=None, repr=False, compare=False)
+    """Set by its table, where another column's header differs from its own only in punctuation."""
+
     sql_type: ClassVar[str]
     expected: ClassVar[str]
 
@@ -79,6 +82,10 @@ class Column:
     @property
     def raw_name(self) -> str:
         """Its name in the raw layer, the same whichever spelling or alias a file uses."""
+        return self.raw_as or self.plain_header
+
+    @property
+    def plain_header(self) -> str:
         return snake_case(self.header or self.name) or self.name
 
 
@@ -105,13 +112,31 @@ class Code(Text):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Integer(Column):
+class Quantity(Column):
+    # Out of the repr, so that the recipes of columns without them stay as they are.
+    comparator: str | None = field(default=None, repr=False)
+    """Reads `>14.0` as 14.0, and adds a column of this name for the sign."""
+    unit: str | None = field(default=None, repr=False)
+    """Reads `12 kg` as 12, if this is kg."""
+
+    def sign_column(self) -> Text:
+        return Text(
+            str(self.comparator),
+            sql=f'CASE WHEN "{self.name}" IS NOT NULL THEN hp_sign(raw."{self.name}") END',
+            values=["<", "<=", ">", ">="],
+            publish=self.publish,
+            about=f"Where {self.name} is a bound and not the result itself: on which side the result lies.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Integer(Quantity):
     sql_type = "BIGINT"
     expected = "a whole number"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Number(Column):
+class Number(Quantity):
     sql_type = "DOUBLE"
     expected = "a number"
 

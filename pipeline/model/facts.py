@@ -13,9 +13,35 @@ PLACES: dict[str, Count] = {"kept": "kept", "quarantine": "quarantined", "exclud
 class FileRef(TypedDict):
     name: str
     sha256: str
+    files: NotRequired[dict[str, str]]
+    """Each file's own hash, where the table has several."""
+
+
+class Part(TypedDict):
+    """A file, or one sheet of it."""
+
+    file: str
+    sheet: str | None
+
+
+class PartFacts(Part):
+    rows_read: int
+    header_row: int
+    separator: NotRequired[str | None]
+    encoding: NotRequired[str | None]
+    is_workbook: NotRequired[bool]
+    title_rows: NotRequired[int]
+    absent_columns: NotRequired[list[str]]
+    problem: NotRequired[str]
+    """Why it could not be read. None of its rows was."""
+
+
+Oddity = Literal["total", "footer", "header", "possible_total"]
 
 
 class FileFacts(TypedDict):
+    """Of all of a table's parts together. Where they differ, of the first."""
+
     file: str | None
     rows_read: int
     header_row: int
@@ -36,6 +62,26 @@ class FileFacts(TypedDict):
     fed: NotRequired[bool]
     """The source made the rows itself, and there was no file of this shape."""
     notes: NotRequired[list[str]]
+    parts: NotRequired[list[PartFacts]]
+    """Absent in format 1, and where the source made the rows."""
+    error_columns: NotRequired[list[str]]
+    """Those in which a cell may hold a spreadsheet's error."""
+    oddities: NotRequired[dict[Oddity, list[int]]]
+    """Rows that are no records."""
+    other_sheets: NotRequired[list[PartFacts]]
+    """Sheets with rows that this table did not read."""
+
+
+class PartLine(Part):
+    rows_in: int
+    kept: int
+    quarantined: int
+    excluded: int
+    corrected: int
+    warned: int
+    in_review: int
+    problem: NotRequired[str]
+    """Why readers have none of its rows."""
 
 
 class LedgerLine(TypedDict):
@@ -48,6 +94,7 @@ class LedgerLine(TypedDict):
     warned: int
     in_review: int
     open_reviews: int
+    parts: NotRequired[list[PartLine]]
 
 
 class MessageCount(TypedDict):
@@ -63,6 +110,9 @@ class SampleRow(TypedDict):
     other_batch: str | None
     other_row: int | None
     cells: dict[str, str]
+    sheet: NotRequired[str | None]
+    other_file: NotRequired[str | None]
+    other_sheet: NotRequired[str | None]
 
 
 class RuleFacts(TypedDict):
@@ -83,6 +133,16 @@ class SpellingFacts(TypedDict):
     compact: bool
     month_first: bool
     decimal_marks: str
+    other_order: NotRequired[list[int]]
+    part_marks: NotRequired[list[tuple[int, str]]]
+    swapped: NotRequired[list[int]]
+    maybe_swapped: NotRequired[list[int]]
+    digits: NotRequired[str]
+    words: NotRequired[list[tuple[str, str]]]
+    first_year: NotRequired[int | None]
+    day_counts: NotRequired[bool]
+    marked: NotRequired[bool]
+    errors: NotRequired[bool]
 
 
 class Measure(TypedDict):
@@ -106,10 +166,12 @@ class JudgeFacts(TypedDict):
     profile: Profile
     kept_rows: NotRequired[str]
     """A checksum of the kept rows' numbers."""
+    notes: NotRequired[list[str]]
 
 
 class DamageFacts(TypedDict):
-    copies: dict[str, str]
+    copies: dict[str, str | list[str]]
+    """By table, the file of each part. Format 1 has one name."""
     shortfalls: list[str]
 
 
@@ -129,3 +191,19 @@ class ScoreFacts(Score):
 
 
 Facts = FileFacts | JudgeFacts | DamageFacts | ScoreFacts | None
+
+
+def parts_of(file: FileFacts) -> list[PartFacts]:
+    """Format 1 noted one file and no parts."""
+    if "parts" in file or not file["file"]:
+        return file.get("parts", [])
+    only = PartFacts(
+        file=file["file"],
+        sheet=file.get("sheet") or None,
+        rows_read=file["rows_read"],
+        header_row=file["header_row"],
+        separator=file.get("separator"),
+        encoding=file.get("encoding"),
+        absent_columns=file.get("absent_columns", []),
+    )
+    return [only]

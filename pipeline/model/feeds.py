@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pathlib import Path, PurePosixPath
+from typing import IO, TYPE_CHECKING
+from zipfile import ZipFile, ZipInfo
 
 from pipeline.model.facts import FileFacts
 from pipeline.model.progress import Say
@@ -28,8 +29,38 @@ class Feed:
 
 
 @dataclass(frozen=True)
+class File:
+    """A delivered file. One in a zip is read from there, and never unpacked to disk."""
+
+    name: str
+    """Its path within the delivery."""
+    path: Path
+    """Its own, or that of the zip that holds it."""
+    member: tuple[ZipFile, ZipInfo] | None = None
+    problem: str = ""
+    """It is known already that it cannot be read."""
+    companions: Sequence["File"] = ()
+    """Files beside it that its format needs, such as a catalogue of labels."""
+
+    @classmethod
+    def at(cls, path: Path) -> "File":
+        return cls(path.name, path)
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix.lower()
+
+    @property
+    def size(self) -> int:
+        return self.member[1].file_size if self.member else self.path.stat().st_size
+
+    def open(self) -> IO[bytes]:
+        return self.member[0].open(self.member[1]) if self.member else self.path.open("rb")
+
+
+@dataclass(frozen=True)
 class Delivery:
-    files: dict[str, Path]
+    files: dict[str, list[File]]
     """By table. An optional table may have none."""
     ignored: list[str]
     feeds: dict[str, Feed] = field(default_factory=dict)

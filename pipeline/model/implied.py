@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
-from pipeline.model.columns import Code, Column, Text
-from pipeline.model.rules import Action, Correct, Exclude, Quarantine, References, Rule, Unique, Warn
+from pipeline.model.columns import Code, Column, Date, Text
+from pipeline.model.facts import Oddity
+from pipeline.model.rules import Action, Correct, Exclude, Quarantine, References, RowRule, Rule, Unique, Warn
 from pipeline.sqltext import name
 
 MOST_VALUES_LISTED = 8
@@ -18,6 +20,27 @@ class Malformed(Rule):
 @dataclass(frozen=True)
 class AlreadyLoaded(Rule):
     action: Action = field(default="exclude", init=False)
+
+
+@dataclass(frozen=True)
+class UnreadablePart(Rule):
+    action: Action = field(default="quarantine", init=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Odd(Rule):
+    """Fires on the rows that the reader saw to be no records."""
+
+    action: Action
+    oddity: Oddity
+
+
+@dataclass(frozen=True, kw_only=True)
+class Occasional(RowRule):
+    """Is looked for only in a column whose spelling has this trait, which spares the other columns a scan."""
+
+    action: Action
+    trait: Literal["errors", "day_counts", "swapped", "maybe_swapped"]
 
 
 @dataclass(frozen=True)
@@ -55,8 +78,31 @@ ALREADY_LOADED = AlreadyLoaded(
     cause="The file was delivered twice",
     fix="Nothing: its rows are in the earlier batch",
 )
-
-
+UNREADABLE_PART = UnreadablePart(
+    "unreadable_part",
+    says="The row's file or sheet cannot be read without guessing",
+    cause="One sender's file is damaged, lacks a column, or was saved in another locale",
+    fix="Ask for that part again, or give it the setting that the message names, and run again",
+)
+NOT_A_RECORD = "not_a_record"
+_ODD: list[tuple[Oddity, Action, str]] = [
+    ("header", "exclude", "The row repeats the header or the title"),
+    ("total", "exclude", "The row is a total of the rows above it"),
+    ("footer", "exclude", "The row is a footer below the table"),
+    ("possible_total", "warn", "The row is named like a total, but is not the sum of the rows above it, and is kept"),
+]
+ODD_ROWS = [
+    Odd(
+        NOT_A_RECORD,
+        oddity=oddity,
+        action=action,
+        says=says,
+        cause="The table was laid out for printing, or several files were joined",
+        fix="Nothing, unless the row is a record after all",
+    )
+    for oddity, action, says in _ODD
+]
+INVALID = "invalid_value"
 AMENDED = "amended"
 
 
@@ -71,7 +117,8 @@ def with_implied(
     # A value is judged unreadable or missing only after the corrections that might supply it.
     start = next((i for i, rule in enumerate(declared) if not isinstance(rule, Exclude)), len(declared))
     corrected_at = {c: i + 1 for i, r in enumerate(declared) if isinstance(r, Correct) for c in r.set}
-    rules: list[Rule] = [ALREADY_LOADED, WITHHELD, REPLACED, MALFORMED] if append else [WITHHELD, MALFORMED]
+    rules: list[Rule] = [ALREADY_LOADED, *ODD_ROWS, WITHHELD, REPLACED] if append else [*ODD_ROWS, WITHHELD]
+    rules += [UNREADABLE_PART, MALFORMED]
     for position in range(len(declared) + 1):
         for column in columns:
             if corrected_at.get(column.name, start) == position:
@@ -97,14 +144,24 @@ def _column_rules(column: Column, *, corrected: bool) -> Iterator[Rule]:
     unreadable = f"raw.{column.name} IS NOT NULL"
     if corrected:
         unreadable += f" AND {name(column.name + '_original')} IS NULL"
+    removes = column.required or column.if_invalid == "quarantine"
+    if checked := always_readable and not (column.sql or column.if_invalid == "ignore"):
+        yield Occasional(
+            INVALID,
+            f"{empty} AND {unreadable}",
+            action="quarantine" if removes else "warn",
+            trait="errors",
+            column=column.name,
+            says=f"{label} is not a value",
+            cause="A formula that failed, or a file saved again by a spreadsheet",
+        )
     if reported:
-        removes = column.required or column.if_invalid == "quarantine"
         expected = column.expected
         if isinstance(column, Text) and column.values:
             allowed = list(dict.fromkeys(column.spellings.values()))
             expected = f"one of {', '.join(allowed)}" if len(allowed) <= MOST_VALUES_LISTED else Text.expected
         yield (Quarantine if removes else Warn)(
-            "invalid_value",
+            INVALID,
             f"{empty} AND {unreadable}",
             column=column.name,
             says=f"{label} is not {expected}",
@@ -113,11 +170,37 @@ def _column_rules(column: Column, *, corrected: bool) -> Iterator[Rule]:
     if column.required:
         yield Quarantine(
             "missing_value",
-            f"{empty} AND NOT ({unreadable})" if reported else empty,
+            f"{empty} AND NOT ({unreadable})" if reported or checked else empty,
             column=column.name,
             says=f"{label} is empty",
             cause="The field was skipped, or the export dropped it",
         )
+    if isinstance(column, Date) and not column.expressions:
+        yield from _date_rules(column.name, label)
+
+
+def _date_rules(column: str, label: str) -> Iterator[Rule]:
+    def rule(trait: Literal["day_counts", "swapped", "maybe_swapped"], when: str, says: str, fix: str) -> Rule:
+        return Occasional(
+            "converted_date",
+            f"{name(column)} IS NOT NULL AND {when}(raw.{column})",
+            action="warn",
+            trait=trait,
+            column=column,
+            says=f"{label} {says}",
+            cause="A spreadsheet changed how the date is written",
+            fix=fix,
+        )
+
+    compare = "Compare a few with the sender's records"
+    yield rule("day_counts", "hp_is_day_count", "is a count of days, and was read as Excel's, from 1900", compare)
+    yield rule("swapped", "hp_is_swappable", "had day and month swapped, and they were swapped back", compare)
+    yield rule(
+        "maybe_swapped",
+        "hp_is_swappable",
+        "may have day and month swapped by a spreadsheet, and was read as it stands",
+        "Set swapped_dates to true or false",
+    )
 
 
 def _parent_removed(reference: References) -> ParentRemoved:

@@ -1,9 +1,11 @@
 import re
 import unicodedata
+from functools import lru_cache
 
 from pipeline.errors import DeclarationError
 
 
+@lru_cache(4096)
 def loose(text: str) -> str:
     """The form in which headers and file names are compared: no case, blanks or punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())

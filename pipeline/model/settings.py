@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from pipeline.errors import DeclarationError, UsageError, suggest
+from pipeline.model.places import is_meant
 from pipeline.model.source import DateOrder, Mode, Source
 from pipeline.model.tables import Table
 
@@ -45,9 +46,21 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
+class PartSettings(_Strict):
+    """How a file or sheet is written."""
+
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    date_order: DateOrder | None = None
+    decimal_mark: Literal[".", ","] | None = None
+    swapped_dates: bool | None = None
+    title_rows: int | None = Field(default=None, ge=0)
+
+
 class TableSettings(_Strict):
     file: str | None = None
     sheet: str | None = None
+    parts: dict[str, PartSettings] = {}
+    """By a part's name, or a pattern."""
     hold_above: Share | None = None
     aliases: dict[str, Texts] = {}
 
@@ -74,7 +87,7 @@ class Dhis2Settings(_Strict):
     org_units: dict[str, Annotated[str, Field(pattern=f"^{_UID}$")]] = {}
 
 
-class Settings(_Strict):
+class Settings(PartSettings):
     mode: Mode = "snapshot"
     hold_above: Share = 0.10
     hold_if_shrunk_by: Share = 0.5
@@ -83,9 +96,7 @@ class Settings(_Strict):
     ui_url: Link = "http://127.0.0.1:3000"
     console_url: Link = "http://127.0.0.1:3001"
     keep_superseded: int = Field(default=3, ge=0)
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    date_order: DateOrder | None = None
-    decimal_mark: Literal[".", ","] | None = None
+    two_digit_years_from: int | None = Field(default=None, ge=1000, le=9000)
     look_alikes: bool = True
     look_alike_threshold: float = Field(default=0.5, gt=0, lt=1)
     schedule: str = "0 2 * * *"
@@ -104,6 +115,14 @@ class Settings(_Strict):
 
     def of(self, table: Table) -> TableSettings:
         return self.tables.get(table.name, TableSettings())
+
+    def of_part(self, table: Table | None, file: str, sheet: str | None) -> PartSettings:
+        """`model_fields_set` names those that are set for this part in particular."""
+        given = self.of(table).parts.items() if table else ()
+        chosen = (part.model_dump(exclude_none=True) for name, part in given if is_meant(name, file, sheet))
+        own = {name: value for part in chosen for name, value in part.items()}
+        general = {name: getattr(self, name) for name in PartSettings.model_fields}
+        return PartSettings.model_construct(set(own), **general | own)
 
     def threshold(self, table: Table) -> float:
         own = (self.of(table).hold_above, table.hold_above)
@@ -175,7 +194,7 @@ def _explain(source: Source, model: type[Settings], error: ValidationError) -> s
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
         parts: dict[str, type[_Strict]] = {"tables": TableSettings, "sinks": SinkSettings, "dhis2": Dhis2Settings}
-        fields = (parts[path[0]] if len(path) > 1 else model).model_fields
+        fields = (PartSettings if len(path) > 4 else parts[path[0]] if len(path) > 1 else model).model_fields
         known = [field.alias or name for name, field in fields.items()]
         return f"Source '{source.name}' has no setting '{'.'.join(path)}'; {suggest(path[-1], known)}"
     if problem["type"] == "missing":

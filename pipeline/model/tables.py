@@ -1,10 +1,12 @@
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from itertools import chain, count
 
 from pipeline.errors import DeclarationError, suggest
-from pipeline.model.columns import Column, Number
+from pipeline.model.columns import Column, Number, Quantity
 from pipeline.model.implied import with_implied
 from pipeline.model.names import require_name
 from pipeline.model.rules import Correct, LookAlike, Rule, SamePerson, Unique
@@ -27,8 +29,8 @@ class Relation:
         require_name("table", self.name)
         if not self.columns or not all(isinstance(column, Column) for column in self.columns):
             raise DeclarationError(f"Table '{self.name}' needs columns, such as [Text('name')].")
-        for name, count in Counter(column.name for column in self.columns).items():
-            if count > 1:
+        for name, times in Counter(column.name for column in self.columns).items():
+            if times > 1:
                 raise DeclarationError(f"Table '{self.name}' declares column '{name}' twice.")
         if isinstance(self.key, str):
             raise DeclarationError(f"Table '{self.name}': key is a list, as in key=['{self.key}'].")
@@ -49,13 +51,15 @@ class Relation:
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Relation):
-    """One delivered file: its columns, and the rules that its rows must pass."""
+    """One delivered table: its columns, and the rules that its rows must pass."""
 
     rules: Sequence[Rule] = ()
     identity: Sequence[str] = ()
     """Columns that name a record in findings and reviews, for a table in which no key is enforced."""
     files: Sequence[str] = ()
-    """Names that its file may have, without extension, besides the table's own."""
+    """Names that its file may have, without extension, besides the table's own. A pattern reads every match."""
+    sheets: Sequence[str] = field(default=(), repr=False)
+    """Names or patterns of the sheets to read in a workbook. Default: the one whose header fits."""
     optional: bool = False
     """A delivery may lack the file, which gives an empty table."""
     consults: Sequence[str] = ()
@@ -76,7 +80,11 @@ class Table(Relation):
     """`layer.table` names under which to store the rows that are not excluded, before and after typing."""
 
     def __post_init__(self) -> None:
+        if all(isinstance(column, Column) for column in self.columns):
+            object.__setattr__(self, "columns", _told_apart(_with_signs(self.name, self.columns)))
         super().__post_init__()
+        if isinstance(self.files, str) or isinstance(self.sheets, str):
+            raise DeclarationError(f"Table '{self.name}': files and sheets are lists, as in files=['*'].")
         for qualified in filter(None, (self.raw_as, self.kept_as, self.text_as, self.typed_as)):
             layer, _, name = qualified.partition(".")
             require_name("layer", layer)
@@ -131,17 +139,53 @@ class Table(Relation):
         corrections = (rule.set.get(column.name) for rule in self.rules if isinstance(rule, Correct))
         return [*column.expressions, *filter(None, corrections)]
 
+    @property
+    def reads_its_place(self) -> list[str]:
+        """Those of `_file` and `_sheet` that its SQL reads. Equal cells in two parts are then two records."""
+        formulas = (sql for column in self.columns for sql in self.formulas(column))
+        words = set[str]().union(*map(words_in, formulas), *(rule.reads() for rule in self.rules))
+        return [column for column in ("_file", "_sheet") if column in words]
+
     @cached_property
     def identifying(self) -> set[str]:
         """Those that are declared so, and those that are made from one or read its header."""
         found = {column.name for column in self.columns if column.identifying}
-        headers = {column.raw_name for column in self.file_columns if column.identifying}
+        headers = {column.plain_header for column in self.file_columns if column.identifying}
         doubtful = [column for column in self.columns if column.safe is not True]
-        found |= {column.name for column in doubtful if not column.sql and column.raw_name in headers}
+        found |= {column.name for column in doubtful if not column.sql and column.plain_header in headers}
         reads = {column.name: set().union(*map(words_in, self.formulas(column))) for column in doubtful}
         while more := {name for name, words in reads.items() if words & found} - found:
             found |= more
         return found
+
+
+def _with_signs(table: str, declared: Sequence[Column]) -> Sequence[Column]:
+    """Each comparator's column comes last, or else before the first computed column, which may read it."""
+    names = {column.name: column for column in declared}
+    signs = [column.sign_column() for column in declared if isinstance(column, Quantity) and column.comparator]
+    for sign in signs:
+        if names.get(sign.name, sign).sql != sign.sql:
+            raise DeclarationError(f"Table '{table}': comparator='{sign.name}' adds that column; do not declare it.")
+    if not (new := [sign for sign in signs if sign.name not in names]):
+        return declared
+    at = next((at for at, c in enumerate(declared) if c.sql and words_in(c.sql) & {s.name for s in new}), len(declared))
+    return [*declared[:at], *new, *declared[at:]]
+
+
+def _told_apart(declared: Sequence[Column]) -> Sequence[Column]:
+    """`cause_other` and `cause/other` are two columns of a file, and need two raw names."""
+    taken = {name for column in declared for name in (column.name, column.plain_header)}
+    raw_names: dict[str, str] = {}
+    columns = []
+    for column in declared:
+        header, raw = re.sub("[ -]", "_", (column.header or column.name).strip().casefold()), column.plain_header
+        if not column.sql and header not in raw_names and raw in raw_names.values():
+            own = [column.name] * all(other.plain_header != column.name for other in declared)
+            raw = next(chain(own, (name for n in count(2) if (name := f"{raw}_{n}") not in taken)))
+            taken.add(raw)
+        raw = raw if column.sql else raw_names.setdefault(header, raw)
+        columns.append(column if raw == column.raw_name else replace(column, raw_as=raw))
+    return declared if all(new is old for new, old in zip(columns, declared, strict=True)) else columns
 
 
 @dataclass(frozen=True, kw_only=True)

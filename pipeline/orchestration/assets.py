@@ -12,6 +12,7 @@ from pipeline.engine.drill.score import COUNTS, SCORE
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.reading.notes import file_notes, may_be_named
 from pipeline.errors import Held, UsageError
+from pipeline.model.facts import parts_of
 from pipeline.model.source import Source
 from pipeline.orchestration.checks import check_specs
 from pipeline.orchestration.holding import evidence_of, stop_if_held
@@ -187,10 +188,13 @@ def _details(run: Run, step: Step, output: Output) -> Metadata:
     details: Metadata = {"reused": step.name in run.build.reused}
     if output.role == "raw":
         details["file"] = manifest.file["file"] or "not delivered"
+        details["parts"] = len(parts_of(manifest.file))
         lists = {"notes": file_notes(manifest.file), "ignored files": run.build.raw.delivery.ignored}
-        details |= {label: ", ".join(items) for label, items in lists.items() if items}
+        details |= {label: ", ".join(items[:40]) for label, items in lists.items() if items}
     elif output.role == "kept":
-        details |= {what.replace("_", " "): rows for what, rows in manifest.judged["ledger"].items() if what != "table"}
+        details |= {
+            what.replace("_", " "): rows for what, rows in manifest.judged["ledger"].items() if isinstance(rows, int)
+        }
     return details
 
 

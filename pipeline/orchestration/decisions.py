@@ -14,6 +14,7 @@ from pipeline.deciding.recording import Result, Signature
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import reject_correction, release_row
 from pipeline.errors import StepError, UsageError
+from pipeline.model.places import RowName
 from pipeline.sources import find_source
 from pipeline.store.home import Home
 
@@ -32,6 +33,8 @@ class OnBatch(Signed):
 class OnRow(OnBatch):
     table: str
     row: int
+    file: str = Field(default="", description="The row's file, if the table has several.")
+    sheet: str = Field(default="", description="The row's sheet, if the table has several.")
 
 
 class Release(OnRow):
@@ -88,13 +91,13 @@ def decision_jobs(home: Home) -> list[dg.JobDefinition]:
             "release_row",
             Release,
             "Lets a quarantined row in.",
-            lambda c, s: release_row(home, c.source, c.batch, c.table, c.row, _values(home, c), s),
+            lambda c, s: release_row(home, c.source, c.batch, c.table, _row(c), _values(home, c), s),
         ),
         job(
             "reject_correction",
             Reject,
             "Judges a corrected row as it was delivered.",
-            lambda c, s: reject_correction(home, c.source, c.batch, c.table, c.row, c.rule or None, s),
+            lambda c, s: reject_correction(home, c.source, c.batch, c.table, _row(c), c.rule or None, s),
         ),
         job(
             "settle_review",
@@ -113,6 +116,10 @@ def _in_words(result: Result) -> str:
     state = f"Batch {result.batch} {'would be' if result.dry_run else 'is'} {result.status}."
     changes = (in_words(change, expected=result.dry_run) for change in result.changes)
     return " ".join([*recorded, state, *result.notes, *changes])
+
+
+def _row(given: OnRow) -> RowName:
+    return RowName(given.row, given.file, given.sheet)
 
 
 def _values(home: Home, given: Release) -> dict[str, str]:

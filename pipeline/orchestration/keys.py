@@ -19,7 +19,7 @@ def partitions(source: Source) -> dg.DynamicPartitionsDefinition:
 
 def is_asset(output: Output) -> bool:
     """Findings and reviews belong to their table's asset, and are queried in the audit schema."""
-    return output.role not in ("findings", "reviews")
+    return output.role not in ("findings", "reviews") and not output.implied
 
 
 def asset_key(source: Source, table: str) -> dg.AssetKey:

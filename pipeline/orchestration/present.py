@@ -11,6 +11,7 @@ import dagster as dg
 
 from pipeline.batches.drift import Drift, drift_of
 from pipeline.batches.history import History, TableFacts
+from pipeline.batches.holds import missing_parts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.modes import MODES
 from pipeline.batches.pending import not_run
@@ -84,7 +85,9 @@ class Present:
         for edition in reversed(self.shown):
             is_newest = newest[edition.scope] is edition
             has_findings = any(
-                line["rows_in"] != line["kept"] or line["corrected"] + line["warned"] + line["in_review"]
+                line["rows_in"] != line["kept"]
+                or line["corrected"] + line["warned"] + line["in_review"]
+                or missing_parts(line)
                 for line in edition.ledger
             )
             if (is_newest or has_findings) and edition.batch in self.batches:
@@ -155,7 +158,7 @@ def what_readers_see(editions: Sequence[Edition]) -> Metadata:
 
 
 def ledger_of(edition: Edition) -> Metadata:
-    records = [dg.TableRecord(Metadata(line)) for line in edition.ledger]
+    records = [dg.TableRecord(Metadata(line) | {"parts": len(line.get("parts", ()))}) for line in edition.ledger]
     schema = dg.TableSchema([dg.TableColumn(column) for column in records[0].data])
     return {"as of": edition.as_of, "ledger": dg.MetadataValue.table(records, schema)}
 

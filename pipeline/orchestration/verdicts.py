@@ -7,9 +7,11 @@ from enum import IntEnum
 import dagster as dg
 
 from pipeline.batches.drift import CAUSES, Drift
-from pipeline.batches.holds import percent
+from pipeline.batches.holds import missing_parts, percent
 from pipeline.engine.plan import Output, Step
 from pipeline.model.facts import COUNTS, SampleRow
+from pipeline.model.implied import UNREADABLE_PART
+from pipeline.model.places import number_of, other_row, part_name, some
 from pipeline.model.rules import LookAlike, Rule, TableTest
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -89,6 +91,8 @@ class Evidence:
                 key = dg.AssetCheckKey(kept, check_name(rule_id))
                 if isinstance(test := parts[0], TableTest):
                     yield self._test(key, table, manifest, test)
+                elif rule_id == UNREADABLE_PART.id:
+                    yield self._parts(key, table, manifest)
                 else:
                     yield self._rule(key, table, manifest, parts)
 
@@ -168,6 +172,19 @@ class Evidence:
             key, holding, what, advice | (self.advice.accept("or publish it as it is") if holding else {})
         )
 
+    def _parts(self, key: dg.AssetCheckKey, table: Table, manifest: Manifest) -> Verdict:
+        if not (missing := missing_parts(manifest.judged["ledger"])):
+            return Verdict(key)
+        holding, what = self._holds(table, "part"), some(missing, " ")
+        advice: Metadata = {
+            "what failed": what,
+            "this batch": HOLDING if holding else "It was accepted, and readers have none of those parts' rows.",
+            "likely cause": f"{UNREADABLE_PART.cause}.",
+            "what to do": f"{UNREADABLE_PART.fix}.",
+        }
+        advice |= self.advice.rerun() | (self.advice.accept("or publish the other parts") if holding else {})
+        return self._failed(key, holding, what, advice, parts=len(missing))
+
     def _rule(self, key: dg.AssetCheckKey, table: Table, manifest: Manifest, parts: Sequence[Rule]) -> Verdict:
         rule_id, rows_in = parts[0].id, manifest.judged["ledger"]["rows_in"]
         if not (found := manifest.judged["rules"].get(rule_id)):
@@ -178,7 +195,7 @@ class Evidence:
         often = f"{found['rows']:,} of {rows_in:,} rows of {table.name} ({percent(found['rows'], rows_in)}): {done}."
         many = len(found["messages"]) > 1
         what = joined([m["message"] + (f" ({m['rows']:,})" if many else "") for m in found["messages"]])
-        findings = "SELECT file, row_number, action, message, value FROM audit.findings"
+        findings = "SELECT file, sheet, row_number, action, message, value FROM audit.findings"
         where = (
             f"source = {literal(self.source.name)} AND table_name = {literal(table.name)} AND rule = {literal(rule_id)}"
         )
@@ -199,13 +216,14 @@ class Evidence:
     def _samples(self, samples: Sequence[SampleRow], *, with_cells: bool) -> dg.TableMetadataValue:
         records = []
         for sample in samples:
-            record: Metadata = {"file": sample["file"], "row": sample["row"], "action": DONE_TO[sample["action"]]}
+            file = part_name(sample["file"], sample.get("sheet"))
+            record: Metadata = {"file": file, "row": number_of(sample["row"]), "action": DONE_TO[sample["action"]]}
             cells = sample["cells"] if with_cells else {}
             record |= {f"{header} " if header in record else header: cell for header, cell in cells.items()}
             if any(other["other_row"] for other in samples):
                 is_own = sample["other_batch"] in (None, self.advice.batch.name)
                 batch = "" if is_own else f" of batch {sample['other_batch']}"
-                record["compare with"] = f"row {sample['other_row']}{batch}" if sample["other_row"] else ""
+                record["compare with"] = f"row {other_row(sample)}{batch}" if sample["other_row"] else ""
             records.append(record)
         schema = dg.TableSchema([dg.TableColumn(column) for column in records[0]])
         return dg.MetadataValue.table([dg.TableRecord(record) for record in records], schema)

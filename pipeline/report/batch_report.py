@@ -9,11 +9,11 @@ import duckdb
 
 from pipeline.batches.drift import Drift
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.view import BatchView
+from pipeline.batches.view import BatchView, own_tables
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
 from pipeline.engine.privacy.traits import Traits
-from pipeline.model.facts import COUNTS, ScoreFacts
+from pipeline.model.facts import COUNTS, PartLine, ScoreFacts
 from pipeline.model.masking import MASK
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
@@ -64,6 +64,9 @@ class Report(TypedDict):
     identifying: bool
     totals: Counter[str]
     ledger: dict[str, Counter[str]]
+    parts: dict[str, list[PartLine]]
+    """Of the tables that have several."""
+    missing_parts: list[str]
     stages: dict[str, dict[str, int]]
     drift: list[Drift]
     notes: list[str]
@@ -97,6 +100,8 @@ def report_of(
         "identifying": identifying,
         "totals": totals,
         "ledger": ledger,
+        "parts": {line["table"]: line["parts"] for line in first.outcome["tables"] if len(line.get("parts", ())) > 1},
+        "missing_parts": first.outcome["missing_parts"],
         "stages": _stages(views),
         "drift": first.outcome["drift"],
         "notes": list(dict.fromkeys([*notes, *(note for view in views for note in view.outcome["notes"])]))[:40],
@@ -184,7 +189,7 @@ def _headlines(views: Sequence[BatchView], identifying: bool) -> Iterator[Headli
     first = views[0]
     if not first.batch.steps.keys() <= first.manifests.keys() or not first.manifests:
         return
-    files = {table: [view.files[table] for view in views] for table in first.files}
+    files = own_tables(views)
     traits = Traits(first.source)
     for headline in first.source.headlines:
         try:

@@ -23,6 +23,7 @@ def write_log(run: Run, log: list[str]) -> None:
             "{table}: {rows_in} in = {kept} kept + {quarantined} quarantined + {excluded} excluded".format(**t)
             for t in outcome["tables"]
         ),
+        *(f"missing: {sentence}" for sentence in outcome["missing_parts"]),
         *(f"{r['rule']} on {r['table']}: {r['action']} {r['rows']}" for r in outcome["rules"] if r["rows"]),
         *map(in_words, run.publication.changes if run.publication else ()),
         " ".join([f"run {run.runtime.run_id} ended: {outcome['status']}.", *outcome["why"]]),

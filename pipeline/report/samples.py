@@ -10,6 +10,7 @@ from pipeline.engine.judging.summary import as_corrected
 from pipeline.engine.privacy.masker import Masker
 from pipeline.model.columns import Column
 from pipeline.model.masking import LONGEST_VALUE, MASK
+from pipeline.model.places import number_of, part_name
 from pipeline.model.rules import RowRule, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, words_in
@@ -46,9 +47,9 @@ class Pair(TypedDict):
     table: str
     rule: str
     batch: str
-    row_number: int
+    row: str
     other_batch: str
-    other_row: int
+    other_row: str
     review_id: str | None
     confidence: float | None
     fields: list[tuple[str, str, str, bool]]
@@ -65,8 +66,8 @@ class Samples:
         rows = self._cells(self.view, columns, [finding["row_number"] for finding in found])
         return [
             RemovedRow(
-                file=finding["file"],
-                row=finding["row_number"],
+                file=part_name(finding["file"], finding.get("sheet")),
+                row=number_of(finding["row_number"]),
                 reason=finding["message"],
                 cells={
                     column.header or column.name: rows[finding["row_number"]][column.name].shown for column in columns
@@ -81,8 +82,8 @@ class Samples:
         quotes_a_person = not self._identifying and any(words_in(sql) & self.table.identifying for sql in recorded)
         return [
             CorrectedCell(
-                file=finding["file"],
-                row=finding["row_number"],
+                file=part_name(finding["file"], finding.get("sheet")),
+                row=number_of(finding["row_number"]),
                 reason=finding["message"],
                 column=finding["column_name"],
                 before=MASK
@@ -121,9 +122,9 @@ class Samples:
             table=self.table.name,
             rule=found["rule"],
             batch=batch.name,
-            row_number=row,
+            row=self.view.parts(self.table).label(row),
             other_batch=other_batch.name,
-            other_row=other_row,
+            other_row=other_view.parts(self.table).label(other_row),
             review_id=found.get("review_id"),
             confidence=found.get("confidence"),
             fields=[(label, a.shown, b.shown, a.text != b.text) for label, a, b in cells if a.shown or b.shown],

@@ -6,6 +6,7 @@ from urllib.parse import quote
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from pipeline.batches.holds import percent
+from pipeline.model.places import ROWS_PER_PART, number_of, other_row
 from pipeline.store.files import replacing
 
 
@@ -30,6 +31,10 @@ class Templates:
             "percent": percent,
             "figure": _figure,
             "dictvalue": lambda row, at: [*row.values(), None][at],
+            "number": number_of,
+            "in_part": lambda number, part: part * ROWS_PER_PART + number,
+            "other_row": other_row,
+            "after": lambda text, mark: text.partition(mark)[2],
             "segment": partial(quote, safe=""),
         }
 

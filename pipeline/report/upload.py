@@ -10,6 +10,7 @@ from pipeline.batches.view import BatchView
 from pipeline.engine.judging.summary import as_corrected
 from pipeline.model.columns import Date, Number
 from pipeline.model.implied import REPLACED
+from pipeline.model.places import other_row, part_of
 from pipeline.model.rules import Unique
 from pipeline.model.tables import ADDED_TO_A_MARKED_WORKBOOK, Table
 from pipeline.report.templating import write_page
@@ -23,7 +24,7 @@ PAGE, WORKBOOK = "upload.html", "flagged.xlsx"
 
 @dataclass(frozen=True)
 class Line:
-    row: int
+    row: int | str
     cells: list[str | None]
     """As typed, and as people corrected them."""
     values: list[object]
@@ -61,7 +62,7 @@ def headers_of(view: BatchView, table: Table) -> dict[str, str]:
 
 
 def lines_of(view: BatchView, table: Table, *, everything: bool = False) -> Iterator[Line]:
-    file, raw = view.file(table), str(view.scan("raw", table))
+    parts, raw = view.parts(table), str(view.scan("raw", table))
     columns = list(headers_of(view, table))
     typed = view.typed(table)
     understood = {c.raw_name: c.name for c in table.file_columns if isinstance(c, Date | Number)}
@@ -86,7 +87,7 @@ def lines_of(view: BatchView, table: Table, *, everything: bool = False) -> Iter
         for row, whole_line, findings, *rest in rows:
             cells, findings = rest[: len(columns)], findings or []
             if whole_line is not None:
-                cells = _split(whole_line, file.get("separator") or ",", len(columns))
+                cells = _split(whole_line, parts.parts[max(part_of(row) - 1, 0)].get("separator") or ",", len(columns))
             texts, shown = list(cells), list(cells)
             for column, each in amendments.get(row, {}).items():
                 if column in columns:
@@ -94,7 +95,7 @@ def lines_of(view: BatchView, table: Table, *, everything: bool = False) -> Iter
                     shown[columns.index(column)] = as_corrected(each["corrected"], each["delivered"])
             faults = (f for f in findings if f["action"] == "quarantine")
             yield Line(
-                row,
+                parts.label(row) if part_of(row) else row,
                 shown,
                 [text if value is None else value for text, value in zip(texts, rest[len(columns) :], strict=True)],
                 [_in_words(finding, view.batch.name) for finding in findings],
@@ -115,7 +116,7 @@ def _in_words(finding: Finding, batch: str) -> str:
     words = finding["message"].rstrip(".")
     if finding["other_row"]:
         where = "this upload" if finding["other_batch"] == batch else f"batch {finding['other_batch']}"
-        words += f": row {finding['other_row']} of {where}"
+        words += f": row {other_row(finding)} of {where}"
     if finding["decision_id"]:
         words += f" (decision {finding['decision_id']})"
     return f"{words}."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pydantic
 
-from pipeline.engine.reading.delivery import is_litter
+from pipeline.engine.reading.folders import is_litter
 from pipeline.errors import UsageError
 
 _FILES = (".csv", ".parquet", ".xlsx")

@@ -67,7 +67,7 @@ class Masking:
 
     def _common(self, db: DuckDBPyConnection, origin: Origin) -> str | None:
         """A query for the texts that many people share."""
-        rows = self.published.table(origin.table) if origin.table in self.published.files else None
+        rows = self.published.table(origin.table) if origin.table in self.published.scans else None
         if not rows or origin.column not in (types := rows.columns(db)) or origin.column == origin.person:
             return None
         people = f"DISTINCT {name(origin.person)}" if origin.person and origin.person in types else "*"

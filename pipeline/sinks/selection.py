@@ -10,9 +10,10 @@ from duckdb import DuckDBPyConnection
 from pipeline.engine.database import one_row
 from pipeline.errors import UsageError, suggest
 from pipeline.model.source import Source
-from pipeline.sqltext import name, parquet
+from pipeline.sqltext import name
 from pipeline.store.home import Home
-from pipeline.store.published import read_shown, table_files
+from pipeline.store.published import read_shown
+from pipeline.store.scans import table_scans
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Published:
         self.editions = read_shown(home, source.name)
         if not self.editions:
             raise UsageError(f"Nothing of source '{source.name}' is published, so there is nothing to export.")
-        self.files = table_files(home, self.editions)
+        self.scans = table_scans(home, self.editions)
         self.roles = {table: role for edition in self.editions for table, (role, _) in edition.tables.items()}
 
     @property
@@ -56,17 +57,17 @@ class Published:
         return [variants.load(self.home.root, scope) for scope in scopes] if variants else [self.source]
 
     def table(self, name: str) -> Selected:
-        return Selected(name, f"SELECT * FROM {parquet(*self.files[name])}")
+        return Selected(name, f"SELECT * FROM {self.scans[name]}")
 
     def select(self, patterns: Sequence[str]) -> list[Selected]:
         """Without patterns: the kept and derived tables, and not the rows as they were delivered."""
-        usual = [table for table in self.files if self.roles[table] in ("kept", "derived")]
+        usual = [table for table in self.scans if self.roles[table] in ("kept", "derived")]
         chosen = [] if patterns else usual
         for pattern in patterns:
             short = pattern.removeprefix(f"{self.source.name}_") if "." in pattern else f"*.{pattern}"
-            matches = [t for t in (self.files if "." in pattern else usual) if fnmatchcase(t, short) or t == pattern]
+            matches = [t for t in (self.scans if "." in pattern else usual) if fnmatchcase(t, short) or t == pattern]
             if not matches:
-                hint = suggest(pattern, self.files)
+                hint = suggest(pattern, self.scans)
                 raise UsageError(f"Source '{self.source.name}' has published no table '{pattern}'; {hint}")
             chosen += matches
         return [self.table(table) for table in dict.fromkeys(chosen)]

@@ -22,7 +22,10 @@ class Finding(TypedDict):
     other_row: int | None
     decision_id: str | None
     rule_part: NotRequired[str]
-    """Absent from tables written by 0.1."""
+    sheet: NotRequired[str | None]
+    other_file: NotRequired[str | None]
+    other_sheet: NotRequired[str | None]
+    """These four are absent in format 1."""
 
 
 FINDINGS = {
@@ -44,6 +47,9 @@ FINDINGS = {
     "other_row": "BIGINT",
     "decision_id": "VARCHAR",
     "rule_part": "VARCHAR",
+    "sheet": "VARCHAR",
+    "other_file": "VARCHAR",
+    "other_sheet": "VARCHAR",
 }
 
 REVIEWS = {
@@ -62,6 +68,10 @@ REVIEWS = {
     "differs": "VARCHAR",
     "confidence": "DOUBLE",
     "status": "VARCHAR",
+    "file": "VARCHAR",
+    "sheet": "VARCHAR",
+    "other_file": "VARCHAR",
+    "other_sheet": "VARCHAR",
 }
 
 LEDGER = {
@@ -77,6 +87,9 @@ LEDGER = {
     "corrected": "BIGINT",
     "warned": "BIGINT",
     "in_review": "BIGINT",
+    "file": "VARCHAR",
+    "sheet": "VARCHAR",
+    "problem": "VARCHAR",
 }
 
 RUNS = {
@@ -103,6 +116,8 @@ CHANGES = {
     "change": "VARCHAR",
     "row_number": "BIGINT",
     "row_count": "BIGINT",
+    "file": "VARCHAR",
+    "sheet": "VARCHAR",
 }
 
 DECISIONS = {
@@ -120,6 +135,8 @@ DECISIONS = {
     "why": "VARCHAR",
     "reverses": "VARCHAR",
     "reversed_by": "VARCHAR",
+    "file": "VARCHAR",
+    "sheet": "VARCHAR",
 }
 
 VERDICTS = {

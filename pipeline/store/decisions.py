@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from pipeline.model.facts import FileRef
+from pipeline.model.places import number_of as number_of_row
 from pipeline.store.files import now, write_json
 from pipeline.store.home import Home
 from pipeline.store.records import read_record
@@ -56,6 +57,8 @@ class Decision:
     files: dict[str, str] = field(default_factory=dict)
     """The hash of each table's file: for `accept`, what was accepted, and for `keep`, where the copy that stays is."""
     reverses: str | None = None
+    file: str | None = None
+    sheet: str | None = None
     id: str = field(default_factory=lambda: os.urandom(5).hex())
     when: str = field(default_factory=now)
 
@@ -78,6 +81,8 @@ class DecisionRow(TypedDict):
     why: str | None
     reverses: str | None
     reversed_by: str | None
+    file: str | None
+    sheet: str | None
 
 
 class Decisions:
@@ -161,7 +166,9 @@ def decision_rows(home: Home) -> list[DecisionRow]:
                 kind=d.kind,
                 batch=d.batch,
                 table_name=d.table,
-                row_number=d.row,
+                row_number=d.row and number_of_row(d.row),
+                file=d.file,
+                sheet=d.sheet,
                 record_key=d.record_key,
                 other_key=d.other_key,
                 rule=d.rule,

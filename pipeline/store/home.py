@@ -6,9 +6,10 @@ from typing import Any
 
 from pipeline.errors import UsageError
 from pipeline.store.files import make_folder, write_json
+from pipeline.store.migration import migrate
 from pipeline.store.records import read_record
 
-FORMAT = 1
+FORMAT = 2
 Toml = dict[str, Any]
 
 
@@ -27,16 +28,22 @@ class Home:
         home = cls(Path(given or os.environ.get("HEALTHPIPE_HOME") or "data").expanduser().resolve())
         if home.root.is_file():
             raise UsageError(f"The home {home.root} is a file; --home takes a folder.")
-        if home._format_file.exists() and (found := read_record(home._format_file, _Format).format) > FORMAT:
+        if (found := home.format) > FORMAT:
             raise UsageError(
                 f"{home.root} is in format {found} and this healthpipe reads up to {FORMAT}; upgrade healthpipe."
             )
         return home
 
     def create(self) -> "Home":
-        if not self._format_file.exists():
+        """Called before anything is written. An older home is brought up to date, and says so last."""
+        if not self._format_file.exists() or self.format < FORMAT:
+            migrate(self.lake)
             write_json(self._format_file, _Format(FORMAT))
         return self
+
+    @property
+    def format(self) -> int:
+        return read_record(self._format_file, _Format).format if self._format_file.exists() else FORMAT
 
     @property
     def lake(self) -> Path:

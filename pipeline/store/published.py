@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from pipeline.model.facts import FileRef, LedgerLine
+from pipeline.model.facts import COUNTS, FileRef, LedgerLine, PartLine
 from pipeline.model.names import snake_case
 from pipeline.store.batches import Batch, Terms
 from pipeline.store.files import write_json
@@ -82,6 +82,13 @@ class Edition:
     def is_whole(self) -> bool:
         """Whether it stands for everything, so that readers need no batch before it."""
         return self.mode == "snapshot"
+
+    def parts_of(self, table: str) -> list[PartLine]:
+        """Format 1 has one part per table, and no line for it."""
+        for line in (line for line in self.ledger if line["table"] == table and table in self.files):
+            only = dict[str, object](file=self.files[table]["name"], sheet=None, **{c: line[c] for c in COUNTS})
+            return line.get("parts", [cast(PartLine, only)])
+        return []
 
     def folder_of(self, home: Home, step: str) -> Path | None:
         name = f"{step}@{self.steps.get(step)}"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from pipeline.store import audit
 from pipeline.store.batches import Batch, finished_steps, logged_runs
 from pipeline.store.decisions import decision_rows, decisions_folder, verdict_rows
 from pipeline.store.files import TEMPORARY, replacing, write_json
-from pipeline.store.home import Home
+from pipeline.store.home import FORMAT, Home
 from pipeline.store.locks import locked
 from pipeline.store.published import (
     Edition,
@@ -23,11 +24,11 @@ from pipeline.store.published import (
     read_editions,
     read_published,
     revision_of,
-    scope_files,
     shown,
     table_files,
 )
 from pipeline.store.records import find_record
+from pipeline.store.scans import as_seen, scope_scans, table_scans
 
 Connection = duckdb.DuckDBPyConnection
 Wanted = Callable[[str, str], bool]
@@ -89,7 +90,7 @@ def _stamp_file(home: Home) -> Path:
 
 def _stamp(home: Home) -> dict[str, int]:
     paths = (place(home, source) for source in home.stored_sources() for place in (published_file, decisions_folder))
-    return {str(path): path.stat().st_mtime_ns for path in paths if path.exists()}
+    return {str(path): path.stat().st_mtime_ns for path in paths if path.exists()} | {"views": FORMAT}
 
 
 def _all_published(home: Home) -> dict[str, list[Edition]]:
@@ -104,29 +105,31 @@ def _create_views(connection: Connection, home: Home, editions: Mapping[str, lis
 
     shared: dict[str, list[Path]] = {"findings": [], "reviews": []}
     for source, published in editions.items():
-        for qualified, files in (table_files(home, current := shown(published)) | scope_files(home, current)).items():
+        current = shown(published)
+        for qualified, files in table_files(home, current).items():
+            shared.get(qualified.partition(".")[0], []).extend(files)
+        for qualified, scan in (table_scans(home, current) | scope_scans(home, current)).items():
             layer, table = qualified.split(".")
-            if layer in shared:
-                shared[layer] += files
-            else:
-                create("VIEW", f"{source}_{layer}", table, lambda: f"FROM {parquet(*files)}")  # noqa: B023
-    create("VIEW", "audit", "findings", lambda: _scan(shared["findings"], audit.FINDINGS))
-    create("VIEW", "audit", "reviews", lambda: _scan(shared["reviews"], audit.REVIEWS))
-    create("VIEW", "audit", "changes", lambda: _scan(_change_files(home), audit.CHANGES, alike=True))
+            if layer not in shared:
+                create("VIEW", f"{source}_{layer}", table, partial("FROM {}".format, scan))
+    create("VIEW", "audit", "findings", lambda: _audited(shared["findings"], "findings", audit.FINDINGS))
+    create("VIEW", "audit", "reviews", lambda: _audited(shared["reviews"], "reviews", audit.REVIEWS))
+    create("VIEW", "audit", "changes", lambda: _changes(home))
     create("TABLE", "audit", "ledger", lambda: _rows(_ledger(editions), audit.LEDGER))
     create("TABLE", "audit", "runs", lambda: _rows(logged_runs(home), audit.RUNS))
     create("TABLE", "audit", "decisions", lambda: _rows(decision_rows(home), audit.DECISIONS))
     create("TABLE", "audit", "verdicts", lambda: _rows(verdict_rows(home), audit.VERDICTS))
 
 
-def _change_files(home: Home) -> list[Path]:
+def _changes(home: Home) -> str:
     revisions = {source: revision_of(read_editions(home, source)) for source in home.stored_sources()}
-    files = (changes_file(home, source, n + 1) for source, last in revisions.items() for n in range(last))
-    return [path for path in files if path.exists()]
+    every = (changes_file(home, source, n + 1) for source, last in revisions.items() for n in range(last))
+    files, none = [path for path in every if path.exists()], _rows([], audit.CHANGES)
+    return f"{none} UNION ALL BY NAME FROM {parquet(*files, alike=home.format == FORMAT)}" if files else none
 
 
-def _scan(files: Sequence[Path], columns: Mapping[str, str], *, alike: bool = False) -> str:
-    return f"FROM {parquet(*files, alike=alike)}" if files else _rows([], columns)
+def _audited(files: Sequence[Path], role: str, columns: Mapping[str, str]) -> str:
+    return f"FROM {as_seen(parquet(*files) if files else f'({_rows([], columns)})', role)}"
 
 
 def _rows(rows: Sequence[Mapping[str, object]], columns: Mapping[str, str]) -> str:
@@ -141,7 +144,8 @@ def _ledger(editions: Mapping[str, list[Edition]]) -> list[dict[str, object]]:
         for edition in published:
             batch = {"source": source, "batch": edition.batch, "as_of": edition.as_of}
             rows += [
-                {**batch, **line, "table_name": line["table"], "is_current": edition.batch in current}
+                {**batch, **part, "table_name": line["table"], "is_current": edition.batch in current}
                 for line in edition.ledger
+                for part in (*edition.parts_of(line["table"]),) or (line,)
             ]
     return rows

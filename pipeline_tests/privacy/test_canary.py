@@ -2,14 +2,14 @@
 
 import csv
 import re
-from datetime import datetime
 from itertools import count
 
 import pyarrow.parquet as pq
 import pytest
 
 from pipeline import Date, Table, Text
-from pipeline.engine.reading.raw import open_file, write_raw
+from pipeline.engine.reading.raw import RawLayer
+from pipeline.model.feeds import File
 from pipeline.model.masking import Safety
 from pipeline.model.settings import Settings, configure
 from pipeline.sources import find_source
@@ -69,7 +69,7 @@ def delivered(bench, name):
     for path in sorted(folder.iterdir()):
         named = [t for t in tables if path.stem.lower() in map(str.lower, (t.name, *t.files))] or tables
         table, raw = LONG if name == "signals" else named[0], bench.root / "raw.parquet"
-        headers = write_raw(*open_file(path, table, Settings()), raw, "", datetime.min, lambda _: None)["headers"]
+        headers = RawLayer(raw).write([File.at(path)], table, Settings())["headers"]
         columns = {header: [c for c in table.file_columns if c.raw_name == each] for each, header in headers.items()}
         rows = pq.read_table(raw, columns=list(headers)).rename_columns(list(columns)).to_pylist()
         files[path.stem] = (columns, rows)

@@ -11,7 +11,7 @@ from pipeline.engine.task import Task
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
 from pipeline.model.facts import DamageFacts, FileFacts, ScoreFacts
-from pipeline.model.feeds import Delivery
+from pipeline.model.feeds import Delivery, File
 from pipeline.model.tables import Table
 from pipeline.store.steps import Manifest, table_file
 
@@ -42,7 +42,10 @@ class Drill:
     def damaged(self) -> Build:
         build = self.undamaged
         folder = build.folder(DEFECT_LOG, self.defect_log.fingerprint)
-        copies = Delivered(Delivery({table: folder / name for table, name in self.planted["copies"].items()}, []))
+        files = {
+            table: [File(name, folder / name) for name in names] for table, names in self.planted["copies"].items()
+        }
+        copies = Delivered(Delivery(files, []))
         return Build(
             build.runtime, build.plan, build.settings, build.batch, _WithCopies(build.raw, copies), build.around
         )

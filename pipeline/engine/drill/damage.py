@@ -1,10 +1,12 @@
 """Picks clean rows, changes them, logs each change, and writes the damaged files."""
 
 import csv
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
 from pipeline.engine.database import one_row, records, write_parquet
 from pipeline.engine.plan import derived_step
@@ -12,7 +14,8 @@ from pipeline.engine.steps.build import Build
 from pipeline.engine.task import Task
 from pipeline.model.columns import Integer, Text
 from pipeline.model.damage import Damage
-from pipeline.model.facts import DamageFacts
+from pipeline.model.facts import DamageFacts, PartFacts, parts_of
+from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART, Parts
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import literal, name, parquet
 
@@ -33,6 +36,7 @@ DEFECT_LOG = derived_step(
             Text("after"),
             Text("rule", required=True, about="The rule that should catch it."),
             Text("action", required=True),
+            Integer("part", required=True, about="Which of the table's parts the row is in, or 0 if it has one."),
         ],
     )
 )
@@ -45,11 +49,15 @@ def damage(task: Task, build: Build, seed: int) -> DamageFacts:
     for kind in build.source.drill:
         if (count := _plant(task, build, kind, seed)) < kind.rows:
             shortfalls.append(f"{kind.name}: {count} of {kind.rows} rows, as no more are eligible")
-    write_parquet(task.connection, "FROM log ORDER BY table_name, row_number, column_name", task.target("derived"))
-    copies = {}
+    numbers = ", ".join(f"{column} % {ROWS_PER_PART} AS {column}" for column in ("row_number", "copy_of_row"))
+    log = f"SELECT * REPLACE ({numbers}) FROM (FROM log ORDER BY table_name, row_number, column_name)"
+    write_parquet(task.connection, log, task.target("derived"))
+    copies: dict[str, str | list[str]] = {}
     for (table,) in task.connection.execute("SELECT DISTINCT table_name FROM log").fetchall():
-        copies[table] = f"{table}.csv"
-        _write_copy(task, build, build.source.table(table), task.folder / copies[table])
+        parts = Parts(parts_of(build.finished[f"read.{table}"].file)).numbered()
+        copies[table] = names = [f"{table}-{number}.csv" if number else f"{table}.csv" for number in parts]
+        for (number, part), file in zip(parts.items(), names, strict=True):
+            _write_copy(task, build, build.source.table(table), number, part, task.folder / file)
     return {"copies": copies, "shortfalls": shortfalls}
 
 
@@ -74,38 +82,39 @@ def _plant(task: Task, build: Build, kind: Damage, seed: int) -> int:
               AND _row NOT IN (SELECT coalesce(copy_of_row, row_number) {logged})
             ORDER BY {lot("pick")} LIMIT {kind.rows}
         )""")
-    (last_row,) = one_row(
-        task.connection, f"SELECT greatest((SELECT max(_row) FROM {raw}), (SELECT max(row_number) {logged}), 0)"
-    )
-    place = f"{last_row} + _n, _row" if kind.repeat else "_row, NULL"
+    used = f"(SELECT _row FROM {raw} UNION ALL SELECT row_number {logged})"
+    last_rows = dict(task.connection.execute(f"SELECT {PART_OF_ROW}, max(_row) FROM {used} GROUP BY 1").fetchall())
+    place = f"{literal(last_rows or {0: 0})}[{PART_OF_ROW}] + _n, _row" if kind.repeat else "_row, NULL"
     changes: list[tuple[str | None, str]] = [(table.column(c).raw_name, task.fill(sql)) for c, sql in kind.set.items()]
     for column, sql in changes or [(None, "NULL")]:
         task.connection.execute(f"""
             INSERT INTO log
             SELECT {literal(kind.name)}, {literal(table.name)}, {place}, {literal(column)}, _before, ({sql})::VARCHAR,
-                   {literal(kind.expect)}, {literal(kind.action)}
+                   {literal(kind.expect)}, {literal(kind.action)}, {PART_OF_ROW}
             FROM picked JOIN (SELECT _row, {name(column) if column else "NULL"} AS _before FROM {raw}) USING (_row)
         """)
     return int(one_row(task.connection, "SELECT count(*) FROM picked")[0])
 
 
-def _write_copy(task: Task, build: Build, table: Table, target: Path) -> None:
+def _write_copy(task: Task, build: Build, table: Table, number: int, part: PartFacts, target: Path) -> None:
     """Every row keeps its number, so that findings on the copy and on the original can be compared."""
     file = build.finished[f"read.{table.name}"].file
     columns = list(file["headers"])
     changes: dict[int, dict[int, str]] = {}
     copy_at: dict[int, int] = {}
-    for entry in records(task.connection, f"FROM log WHERE table_name = {literal(table.name)}"):
+    for entry in records(task.connection, f"FROM log WHERE table_name = {literal(table.name)} AND part = {number}"):
         if entry["copy_of_row"]:
             copy_at[entry["copy_of_row"]] = entry["row_number"]
         if entry["column_name"]:
             changes.setdefault(entry["row_number"], {})[columns.index(entry["column_name"])] = entry["after"]
-    padding = [""] * (file["fields"] - len(columns))
+    padding, offset = [""] * (file["fields"] - len(columns)), number * ROWS_PER_PART
+    raw = ds.dataset(build.path(build.plan.raw_name(table)))
+    own = (pc.field("_row") >= offset) & (pc.field("_row") < offset + ROWS_PER_PART)
 
     def rows() -> Iterator[tuple[int, str | None, list[str]]]:
-        yield file["header_row"], None, list(file["headers"].values())
+        yield offset + part["header_row"], None, list(file["headers"].values())
         copies = []
-        for batch in pq.ParquetFile(build.path(build.plan.raw_name(table))).iter_batches(50_000):
+        for batch in raw.to_batches(filter=own, batch_size=50_000):
             for number, line, *cells in zip(*(batch[c].to_pylist() for c in ("_row", "_line", *columns)), strict=True):
                 if number in copy_at:
                     copies.append((copy_at[number], None, list(cells)))
@@ -113,14 +122,18 @@ def _write_copy(task: Task, build: Build, table: Table, target: Path) -> None:
         yield from sorted(copies)
 
     with target.open("w", encoding=task.settings.encoding or "utf-8", newline="") as out:
-        writer = csv.writer(out, delimiter=file.get("separator") or ",", lineterminator="\n")
-        written = 0
-        for number, line, cells in rows():
-            out.write("\n" * (number - written - 1))
-            written = number
-            for position, value in changes.get(number, {}).items():
+        writer = csv.writer(out, delimiter=part.get("separator") or ",", lineterminator="\n")
+        written = offset
+        for row, line, cells in rows():
+            out.write("\n" * (row - written - 1))
+            written = row
+            for position, value in changes.get(row, {}).items():
                 cells[position] = value
-            if line is None:
+            if line is None and not part["header_row"] and "problem" not in part:
+                # The format has no header row, and neither has JSON Lines.
+                record = dict(zip(file["headers"].values(), cells, strict=True))
+                out.write(json.dumps(record) + "\n" if row > offset else "")
+            elif line is None:
                 writer.writerow(cells + padding)
             else:
                 out.write(line + "\n")

@@ -9,6 +9,7 @@ from pipeline.engine.steps.build import Build
 from pipeline.engine.task import Task
 from pipeline.model.columns import Integer, Text
 from pipeline.model.facts import ScoreFacts
+from pipeline.model.places import ROWS_PER_PART
 from pipeline.model.tables import Derived
 from pipeline.sqltext import literal, parquet
 
@@ -38,7 +39,9 @@ def score(task: Task, undamaged: Build, damaged: Build, log: Path) -> ScoreFacts
     rules = literal(sorted({kind.expect for kind in damaged.source.drill}))
     query = f"""
         WITH planted AS (
-            SELECT DISTINCT table_name, row_number, copy_of_row, rule, action FROM {parquet(log)}
+            SELECT DISTINCT table_name, part * {ROWS_PER_PART} + row_number AS row_number,
+                   part * {ROWS_PER_PART} + copy_of_row AS copy_of_row, rule, action
+            FROM {parquet(log)}
         ), touched AS (
             SELECT table_name, unnest([row_number, copy_of_row]) AS row_number FROM planted
         ), caught AS (

@@ -1,13 +1,12 @@
-"""Applies a table's rules to its raw rows, and writes each row to the one place where it belongs."""
+"""Applies a table's rules to its raw rows."""
 
-import json
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from types import UnionType
 
 import pyarrow as pa
 
-from pipeline.engine.database import blaming, write_parquet
+from pipeline.engine.database import blaming
 from pipeline.engine.judging.duplicates import (
     copies_to_review,
     overtaken_findings,
@@ -17,21 +16,31 @@ from pipeline.engine.judging.duplicates import (
 )
 from pipeline.engine.judging.look_alikes import look_alike_pairs
 from pipeline.engine.judging.references import reference_findings
-from pipeline.engine.judging.reviews import open_reviews, reviews_query
+from pipeline.engine.judging.reviews import open_reviews
 from pipeline.engine.judging.row_rules import column_of, row_findings, with_row_rules
 from pipeline.engine.judging.rulings import Rulings
-from pipeline.engine.judging.spellings import find_spellings
-from pipeline.engine.judging.typed import delivered_as, text_rows, typed_rows
-from pipeline.engine.parquet_files import stream_to_parquet
-from pipeline.engine.plan import Role, computed_keys, removed_at
+from pipeline.engine.judging.spellings import Spelling, find_spellings
+from pipeline.engine.judging.typed import delivered_as, raw_rows, text_rows, typed_rows
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.model.columns import Date
 from pipeline.model.facts import FileFacts
-from pipeline.model.implied import ALREADY_LOADED, MALFORMED, REPLACED, WITHHELD, ParentRemoved, amended
-from pipeline.model.rules import Correct, LookAlike, References, Review, RowRule, SamePerson, Unique
+from pipeline.model.implied import (
+    ALREADY_LOADED,
+    INVALID,
+    MALFORMED,
+    ODD_ROWS,
+    REPLACED,
+    UNREADABLE_PART,
+    WITHHELD,
+    Occasional,
+    ParentRemoved,
+    amended,
+)
+from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART
+from pipeline.model.rules import Correct, LookAlike, References, Review, RowRule, Rule, SamePerson, Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name, names, parquet
+from pipeline.sqltext import literal
 
 WORKING_TABLES = """
     CREATE TABLE found (
@@ -46,7 +55,18 @@ WORKING_TABLES = """
         SELECT _row, min(rule) AS rule, arg_min(action, rule) AS action
         FROM found JOIN rules USING (rule) WHERE action IN ('quarantine', 'exclude') AND NOT overruled GROUP BY _row;
 """
-NOT_EXCLUDED = "judged ANTI JOIN (FROM removed WHERE action = 'exclude') USING (_row)"
+
+
+def _where_it_can_fire(rule: Rule, spellings: Mapping[str, Spelling]) -> Rule:
+    if not isinstance(rule, Occasional):
+        return rule
+    trait = getattr(spellings.get(str(rule.column)), rule.trait, None)
+    if not trait:
+        return Rule(rule.id)
+    # Quoted, since a bare _row in a rule is the row's number, and not its id.
+    return (
+        rule if trait is True else replace(rule, when=f'{rule.when} AND "_row" // {ROWS_PER_PART} IN {literal(trait)}')
+    )
 
 
 class Judge:
@@ -55,22 +75,23 @@ class Judge:
         self.task = task
         self.table = table
         self.rules = table.all_rules(append=task.plan.append)
-        self.raw = parquet(task.inputs[task.plan.raw_name(table)])
+        self.raw = raw_rows(task.inputs[task.plan.raw_name(table)], file)
         self.file = file
-        self.empty_cells: Mapping[str, int] = {}
         for consulted in table.consults:
-            task.show(consulted, task.with_earlier(consulted))
+            task.show(consulted, task.as_seen(consulted))
         self.rulings = Rulings(task, table, self.raw, file["headers"])
         texts = text_rows(table, self.raw, file, self.rulings.new_texts())
-        self.spellings = spellings = find_spellings(
+        odd = [row for oddity, rows in file.get("oddities", {}).items() if oddity != "possible_total" for row in rows]
+        self.spellings = find_spellings(
             task.connection,
-            texts,
+            f"(FROM {texts} WHERE _row NOT IN (SELECT unnest({literal(odd)})))" if odd else texts,
             table,
             task.settings,
             file,
             self.rulings.amendments(),
             task.around.spellings.get(table.name),
         )
+        spellings = self.spellings.columns
         self.typed = typed_rows(table, texts, spellings, task.parameters)
         # Typing is repeated by each query over the rows, which is cheaper than a copy unless dates need parsing.
         if any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items()):
@@ -78,16 +99,23 @@ class Judge:
                 task.connection.execute(f"CREATE TABLE typed AS FROM {self.typed}")
             self.typed = "typed"
 
-    def find(self, already_loaded_by: str | None) -> None:
-        """Fills the tables `found` and `pairs`."""
+    def find(self, already_loaded: Mapping[int, str]) -> None:
+        """Fills the tables `found` and `pairs`. `already_loaded` holds, by part, the batch that has it."""
         self._describe_rules()
         self.task.connection.execute(WORKING_TABLES)
         self._find_in_rows()
-        if already_loaded_by:
-            self._note(
-                f"SELECT _row, {self.rules.index(ALREADY_LOADED)} AS rule, "
-                f"{literal(already_loaded_by)} AS other_batch FROM {self.raw}"
-            )
+        if already_loaded:
+            self._note(f"""
+                SELECT _row, {self.rules.index(ALREADY_LOADED)} AS rule,
+                       {literal(already_loaded)}[{PART_OF_ROW}] AS other_batch
+                FROM {self.raw} WHERE other_batch IS NOT NULL
+            """)
+        for rule in ODD_ROWS:
+            if odd := self.file.get("oddities", {}).get(rule.oddity):
+                self._note(f"SELECT unnest({literal(odd)}) AS _row, {self.rules.index(rule)} AS rule")
+        if doubts := list(self.spellings.doubts):
+            position = self.rules.index(UNREADABLE_PART)
+            self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PART_OF_ROW} IN {literal(doubts)}")
         self._note(f"""
             SELECT _row, {self.rules.index(MALFORMED)} AS rule FROM {self.raw}
             ANTI JOIN (FROM ruled WHERE does = 'amend') USING (_row) WHERE _line IS NOT NULL
@@ -116,27 +144,8 @@ class Judge:
               AND (rules.action IN ('correct', 'review') OR removed.action = 'exclude' AND rules.action <> 'exclude')
         """)
 
-    def write(self) -> None:
-        queries: dict[str, Callable[[], str]] = {
-            "text": self._as_text,
-            "typed": self._as_typed,
-            "kept": self._kept,
-            "quarantine": lambda: self._removed("quarantine"),
-            "excluded": lambda: self._removed("excluded"),
-            "findings": self._findings,
-            "reviews": lambda: reviews_query(self._whose()),
-        }
-        for output in self.task.step.outputs:
-            query, target = queries[output.role](), self.task.target(output.role)
-            if output.role == "kept":
-                self.empty_cells = stream_to_parquet(
-                    self.task.connection, query, target, self.file.get("row_bytes", 100)
-                )
-            else:
-                write_parquet(self.task.connection, query, target)
-
     def _describe_rules(self) -> None:
-        text = dict.fromkeys(("id", "action", "stage", "column_name", "message", "rule_part"), pa.string())
+        text = dict.fromkeys(("id", "action", "stage", "column_name", "message", "rule_part", "reads"), pa.string())
         described = [
             {
                 "rule": position,
@@ -146,10 +155,16 @@ class Judge:
                 "column_name": column_of(self.table, rule),
                 "message": rule.sentence,
                 "rule_part": rule.part,
+                "reads": self._type_read_by(rule),
             }
             for position, rule in enumerate(self.rules)
         ]
         self.task.connection.register("rules", pa.Table.from_pylist(described, pa.schema({"rule": pa.int32()} | text)))
+
+    def _type_read_by(self, rule: Rule) -> str | None:
+        """Where a finding is that a value is unreadable, its message goes on to say why."""
+        column = column_of(self.table, rule) if rule.id == INVALID else None
+        return self.table.column(column).sql_type if column else None
 
     def _note(self, findings: str) -> None:
         self.task.connection.execute(f"INSERT INTO found BY NAME {findings}")
@@ -166,7 +181,7 @@ class Judge:
             raise
 
     def _apply_row_rules(self, count: int, what: str) -> None:
-        rules = self.rules[:count]
+        rules = [_where_it_can_fire(rule, self.spellings.columns) for rule in self.rules[:count]]
         with blaming(what):
             rows = with_row_rules(self.typed, self.table, rules, self.task.parameters, self.rulings.rejected())
             self.task.connection.execute(f"CREATE OR REPLACE VIEW flagged AS FROM {rows}")
@@ -222,56 +237,3 @@ class Judge:
                             FROM flagged ANTI JOIN removed USING (_row) WHERE _hit_{position}"""
         if pairs:
             task.connection.execute(f"INSERT INTO pairs BY NAME {pairs}")
-
-    def _as_text(self) -> str:
-        keys = ", ".join(["_row", *(f"{name(c)}::VARCHAR AS {name(c)}" for c in computed_keys(self.table))])
-        return f"FROM {self.raw} JOIN (SELECT {keys} FROM {NOT_EXCLUDED}) USING (_row) ORDER BY _row"
-
-    def _as_typed(self) -> str:
-        return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"
-
-    def _kept(self) -> str:
-        columns = names(field.name for field in self.task.step.output("kept").fields)
-        return f"SELECT {columns} FROM judged ANTI JOIN removed USING (_row)"
-
-    def _removed(self, role: Role) -> str:
-        batch = literal(self.task.batch)
-        amended: dict[int, dict[str, str]] = defaultdict(dict)
-        for column, texts in self.rulings.new_texts().items():
-            for row, text in texts.items():
-                amended[row][self.table.column(column).raw_name] = text
-        as_json = literal({row: json.dumps(cells, ensure_ascii=False) for row, cells in amended.items()})
-        return f"""
-            SELECT delivered.*, rules.id AS _rule,
-                   rules.message || CASE
-                       WHEN found.other_batch = {batch} THEN ' (see row ' || found.other_row || ')'
-                       WHEN found.other_batch IS NOT NULL
-                           THEN concat(' (see batch ', found.other_batch, ', row ' || found.other_row, ')')
-                       ELSE ''
-                   END AS _reason, {f"{as_json}[delivered._row]" if amended else "NULL::VARCHAR"} AS _amended,
-                   rules.stage AS _stage, {literal(self.task.run_id)} AS _run_id,
-                   {literal(self.task.started_at)} AS {name(removed_at(role))}
-            FROM removed JOIN found USING (_row, rule) JOIN rules USING (rule)
-            JOIN {self.raw} delivered USING (_row)
-            WHERE removed.action = {literal("exclude" if role == "excluded" else role)}
-            ORDER BY delivered._row
-        """
-
-    def _whose(self) -> str:
-        source, batch, table = map(literal, (self.task.plan.source.name, self.task.batch, self.table.name))
-        return f"{source} AS source, {batch} AS batch, {table} AS table_name"
-
-    def _findings(self) -> str:
-        return f"""
-            SELECT {self._whose()}, _file AS file, _row AS row_number, record_key, rules.id AS rule,
-                   if(overruled, 'warn', rules.action) AS action, stage,
-                   found.rule IS NOT DISTINCT FROM removed.rule AS is_reason,
-                   column_name, value, new_value, message, other_batch, other_row, decision AS decision_id, rule_part
-            FROM found JOIN rules USING (rule) LEFT JOIN removed USING (_row)
-            JOIN (SELECT _row, _file FROM {self.raw}) USING (_row)
-            LEFT JOIN (
-                SELECT _row, {record_key(self.table, delivered=True)} AS record_key
-                FROM judged SEMI JOIN found USING (_row)
-            ) USING (_row)
-            ORDER BY _row, found.rule
-        """

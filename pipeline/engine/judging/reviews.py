@@ -41,9 +41,9 @@ def open_reviews(task: Task, table: Table, *, accepted: bool) -> None:
     """)
 
 
-def reviews_query(whose: str) -> str:
+def reviews_query(whose: str, reviewed: str) -> str:
     return f"""
         SELECT review_id, kind, {whose}, rule_id AS rule, record_key, _row AS row_number, other_key, other_batch,
-               other_row, agrees, differs, confidence, status
-        FROM reviewed ORDER BY _row, other_batch, other_row, rule_id, review_id
+               other_row, agrees, differs, confidence, status, file, sheet, other_file, other_sheet
+        FROM {reviewed} ORDER BY _row, other_batch, other_row, rule_id, review_id
     """

@@ -23,13 +23,17 @@ class Ruling:
 
 def delivered_text(column: str, present: Collection[str]) -> str:
     """The form in which a decision remembers a cell."""
-    return f"nullif(trim({name(column)}, {BLANKS}), '')" if column in (*present, "_line") else "NULL::VARCHAR"
+    return (
+        f"nullif(trim({name(column)}, {BLANKS}), '')"
+        if column in (*present, "_line", "_file", "_sheet")
+        else "NULL::VARCHAR"
+    )
 
 
 def names_a_record(table: Table, match: Match, at_issue: Collection[str]) -> bool:
     """Whether the key in these cells can be trusted to find one record: it is delivered, filled, and not in doubt."""
     columns = [table.column(column) for column in table.key]
-    blank = (None, *NOT_A_VALUE)
+    blank = (None, "#N/A", *NOT_A_VALUE)
     return bool(columns) and not any(
         c.sql or c.name in at_issue or match.get(c.raw_name) in (*blank, *c.missing) for c in columns
     )

@@ -1,21 +1,21 @@
-"""Decides, for a whole column at once, how its dates and numbers are written."""
+"""Decides, for a whole column at once, how its dates and numbers are written. Each part has its own way."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, cast
 
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import one_row
+from pipeline.engine.judging.evidence import Evidence, date_orders, decimal_marks, swapped_dates
+from pipeline.engine.judging.languages import in_ascii, in_english
 from pipeline.errors import DeliveryError
-from pipeline.model.columns import Column, Date, Integer, Number
-from pipeline.model.facts import FileFacts, SpellingFacts
+from pipeline.model.columns import Column, Date, Integer, Quantity, Text
+from pipeline.model.facts import FileFacts, SpellingFacts, parts_of
+from pipeline.model.places import PART_OF_ROW, Parts
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, raw_name
-
-# How many times more values must prove one reading than the other, so that a few typos do not decide.
-CLEAR_MAJORITY = 10
-ENOUGH_TO_CONTRADICT = 5
 
 
 @dataclass(frozen=True)
@@ -26,121 +26,163 @@ class Spelling:
     """Every value is only digits: a date as YYYYMMDD, or a whole number."""
     month_first: bool = False
     decimal_marks: str = "."
+    other_order: tuple[int, ...] = ()
+    part_marks: tuple[tuple[int, str], ...] = ()
+    """The parts that differ from the two above."""
+    swapped: tuple[int, ...] = ()
+    maybe_swapped: tuple[int, ...] = ()
+    """Parts whose ISO dates have day and month swapped, or may have."""
+    digits: str = ""
+    """The characters that stand for ASCII ones."""
+    words: tuple[tuple[str, str], ...] = ()
+    first_year: int | None = None
+    day_counts: bool = False
+    marked: bool = False
+    """Some value has the column's sign or unit."""
+    errors: bool = False
 
     def as_facts(self) -> SpellingFacts:
-        return SpellingFacts(
-            plain=self.plain, compact=self.compact, month_first=self.month_first, decimal_marks=self.decimal_marks
-        )
+        usual = ("plain", "compact", "month_first", "decimal_marks")
+        return cast(SpellingFacts, {name: value for name, value in asdict(self).items() if value or name in usual})
+
+    @classmethod
+    def of(cls, facts: SpellingFacts) -> "Spelling":
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+        return cls(**{name: frozen(value) for name, value in facts.items()})
+
+    def tidied(self, column: Column, text: str) -> str:
+        """SQL for the text in ASCII digits and English, without the column's sign and unit."""
+        if self.digits:
+            text = (
+                f"translate({text}, {literal(self.digits)}, {literal(''.join(map(str, map(in_ascii, self.digits))))})"
+            )
+        if self.words:
+            text = f"trim(hp_in_english({text}, {literal(dict(self.words))}), ' ,.-')"
+        if self.marked and isinstance(column, Quantity):
+            text = f"hp_without_sign({text})" if column.comparator else text
+            text = f"hp_without_unit({text}, {literal(column.unit)})" if column.unit else text
+        return text
+
+    @property
+    def month_first_sql(self) -> str:
+        other = f" <> ({PART_OF_ROW} IN {literal(self.other_order)})" if self.other_order else ""
+        return f"({literal(self.month_first)}{other})"
+
+    def marks_sql(self, part: str = PART_OF_ROW) -> str:
+        usual = literal(self.decimal_marks)
+        return f"coalesce({literal(dict(self.part_marks))}[{part}], {usual})" if self.part_marks else usual
+
+
+@dataclass
+class Spellings:
+    columns: dict[str, Spelling] = field(default_factory=dict)
+    doubts: dict[int, str] = field(default_factory=dict)
+    """By part, why it cannot be read without guessing."""
+    notes: list[str] = field(default_factory=list)
 
 
 def find_spellings(
-    connection: DuckDBPyConnection,
+    db: DuckDBPyConnection,
     rows: str,
     table: Table,
     settings: Settings,
     file: FileFacts,
     amended: Collection[str],
     as_before: Mapping[str, SpellingFacts] | None = None,
-) -> dict[str, Spelling]:
+) -> Spellings:
     """`rows` is a relation with each column's trimmed text; `file` is what the reader noted.
 
     A column in `as_before` is read as it was then, whatever the settings say now.
     """
-    columns = [
-        column for column in table.file_columns if isinstance(column, Date | Integer | Number) and not column.parse
-    ]
-    spellings = {}
-    for column in (column for column in columns if column.raw_name in file["headers"] or column.name in amended):
-        if column.raw_name in file.get("whole_numbers", ()) and column.name not in amended:
-            spellings[column.name] = Spelling(plain=True, compact=True)
+    found, parts = Spellings(), Parts(parts_of(file)).numbered()
+    for column in (column for column in table.file_columns if not column.parse):
+        if isinstance(column, Text) and column.raw_name in file.get("error_columns", ()):
+            found.columns[column.name] = Spelling(errors=column.if_invalid != "ignore")
+        if not isinstance(column, Date | Quantity):
             continue
-        text = raw_name(column.name)
-        # Dates and measurements repeat, so their distinct values are far fewer than the rows.
-        connection.execute(f"""CREATE OR REPLACE TABLE spelled AS
-            SELECT {text} AS t, count(*) AS n, min(_row) AS _row FROM {rows} WHERE {text} IS NOT NULL GROUP BY ALL""")
-        place = f"{file['file']}, row {{row}}, column {column.header or column.name}"
-        own = _as_before(settings, column, (as_before or {}).get(column.name))
-        spellings[column.name] = _spelling(connection, column, own, place, file.get("separator"))
-    return {column.name: Spelling(plain=True) for column in columns} | spellings
+        if column.name not in amended and column.raw_name not in file["headers"]:
+            found.columns[column.name] = Spelling(plain=True)
+        elif column.name not in amended and column.raw_name in file.get("whole_numbers", ()):
+            found.columns[column.name] = Spelling(plain=True, compact=True)
+        else:
+            # Dates and measurements repeat, so their distinct values are far fewer than the rows.
+            db.execute(f"""CREATE OR REPLACE TABLE spelled AS
+                SELECT {raw_name(column.name)} AS t, {PART_OF_ROW if len(parts) > 1 else 0} AS part, count(*) AS n,
+                       min(_row) AS _row
+                FROM {rows} WHERE t IS NOT NULL GROUP BY ALL""")
+            before = Spelling.of(as_before[column.name]) if as_before and column.name in as_before else None
+            evidence = Evidence(db, table, column, settings, parts, found.doubts, found.notes)
+            found.columns[column.name] = _spelling(evidence, before)
+    readable = [number for number, part in parts.items() if "problem" not in part and number not in found.doubts]
+    if found.doubts and not readable:
+        raise DeliveryError(next(iter(found.doubts.values())))
+    return found
 
 
-def _as_before(settings: Settings, column: Column, before: SpellingFacts | None) -> Settings:
-    if before is None or (isinstance(column, Date) and before["plain"]):
-        return settings
-    order = "mdy" if before["month_first"] else "dmy"
-    return settings.model_copy(update={"date_order": order, "decimal_mark": before["decimal_marks"][0]})
-
-
-def _spelling(db: DuckDBPyConnection, column: Column, settings: Settings, place: str, separator: object) -> Spelling:
-    def all_are(condition: str) -> bool:
-        return not db.execute(f"FROM spelled WHERE NOT ({condition}) LIMIT 1").fetchall()
-
-    if isinstance(column, Integer) and all_are("regexp_full_match(t, '-?[0-9]+')"):
+def _spelling(evidence: Evidence, before: Spelling | None) -> Spelling:
+    db, column = evidence.db, evidence.column
+    if isinstance(column, Integer) and _all_are(db, "regexp_full_match(t, '-?[0-9]+')"):
         return Spelling(plain=True, compact=True)
-    if all_are(f"hp_is_plain_{'time' if isinstance(column, Date) else 'number'}(t)"):
-        return Spelling(plain=True)
     if isinstance(column, Date):
-        if all_are("hp_is_compact_date(t)"):
-            return Spelling(plain=True, compact=True)
-        return Spelling(month_first=_date_order(db, place, settings.date_order) == "mdy")
-    mark = settings.decimal_mark or _proven_mark(db, place, separator)
-    # A workbook's numeric cells arrive with a point, whatever its text cells use.
-    marks = mark if separator else mark + "."
-    cast, parsed = (f"hp_finite(try_cast({text} AS DOUBLE))" for text in ("t", f"hp_number_text(t, {literal(marks)})"))
-    return Spelling(plain=all_are(f"{cast} IS NOT DISTINCT FROM {parsed}"), decimal_marks=marks)
+        return _of_dates(evidence, None if before and before.plain else before)
+    if _all_are(db, "hp_is_plain_number(t)"):
+        return Spelling(plain=True)
+    spelling = tidy(db, column)
+    if before:
+        spelling = replace(spelling, decimal_marks=before.decimal_marks, part_marks=before.part_marks)
+    elif marks := decimal_marks(evidence):
+        usual = next(iter(marks.values()))
+        spelling = replace(spelling, decimal_marks=usual, part_marks=tuple(m for m in marks.items() if m[1] != usual))
+    texts = ("t", f"hp_number_text(t, {spelling.marks_sql('part')})")
+    cast, parsed = (f"hp_finite(try_cast({text} AS DOUBLE))" for text in texts)
+    return replace(spelling, plain=_all_are(db, f"{cast} IS NOT DISTINCT FROM {parsed}"))
 
 
-def _winner(first: int, second: int) -> bool | None:
-    if first and first >= CLEAR_MAJORITY * second:
-        return True
-    return False if second and second >= CLEAR_MAJORITY * first else None
-
-
-def _date_order(connection: DuckDBPyConnection, place: str, declared: str | None) -> str:
-    day_first, month_first, doubtful = one_row(
-        connection,
-        """SELECT coalesce(sum(n) FILTER (a BETWEEN 13 AND 31 AND b BETWEEN 1 AND 12), 0),
-                   coalesce(sum(n) FILTER (b BETWEEN 13 AND 31 AND a BETWEEN 1 AND 12), 0),
-                   min(_row) FILTER (a <> b AND least(a, b) BETWEEN 1 AND 12 AND greatest(a, b) <= 31)
-            FROM (SELECT _row, n, hp_date_part(t, 1) AS a, hp_date_part(t, 2) AS b FROM spelled)""",
+def _of_dates(evidence: Evidence, before: Spelling | None) -> Spelling:
+    db = evidence.db
+    is_plain = _all_are(db, "hp_is_plain_time(t)")
+    if not is_plain and _all_are(db, "hp_is_compact_date(t)"):
+        return Spelling(plain=True, compact=True)
+    spelling = Spelling() if is_plain else tidy(db, evidence.column)
+    spelling = replace(spelling, day_counts=not is_plain and not _all_are(db, "NOT hp_is_day_count(t)"))
+    if before:
+        return replace(before, digits=spelling.digits, words=spelling.words, day_counts=spelling.day_counts)
+    swapped, maybe = swapped_dates(evidence, has_text=not is_plain)
+    if is_plain:
+        return Spelling(plain=not swapped, swapped=swapped)
+    orders = date_orders(evidence)
+    usual = next(iter(orders.values()), "dmy")
+    return replace(
+        spelling,
+        month_first=usual == "mdy",
+        other_order=tuple(part for part, order in orders.items() if order != usual),
+        swapped=swapped,
+        maybe_swapped=maybe,
+        first_year=evidence.settings.two_digit_years_from,
     )
-    proven = _winner(day_first, month_first)
-    if declared:
-        if proven == (declared == "mdy") and max(day_first, month_first) >= ENOUGH_TO_CONTRADICT:
-            other = "dmy" if proven else "mdy"
-            raise DeliveryError(
-                f"{place.replace('{row}', str(doubtful))}: date_order is {declared}, but "
-                f"{max(day_first, month_first):,} dates in the column can only be {other}; set date_order to {other}."
-            )
-        return declared
-    if proven is None and doubtful:
-        why = "its dates prove both orders" if day_first else "no date in the column shows which comes first"
-        raise DeliveryError(
-            f"{place.replace('{row}', str(doubtful))}: day and month could be in either order, and {why}; "
-            "set date_order to dmy or mdy."
-        )
-    return "mdy" if proven is False else "dmy"
 
 
-def _proven_mark(connection: DuckDBPyConnection, place: str, separator: object) -> str:
-    with_comma, with_point = one_row(
-        connection,
-        """SELECT min(_row) FILTER (contains(t, ',')), min(_row) FILTER (contains(t, '.'))
-            FROM spelled WHERE hp_is_either_mark(t)""",
-    )
-    if not with_comma and not (with_point and separator):
-        return "."
-    points, commas = one_row(
-        connection,
-        """SELECT coalesce(sum(n) FILTER (point AND NOT comma), 0), coalesce(sum(n) FILTER (comma AND NOT point), 0)
-            FROM (SELECT n, hp_has_decimal_point(t) AS point, hp_has_decimal_comma(t) AS comma FROM spelled)""",
-    )
-    # A point in a numeric cell proves nothing about the text cells beside it.
-    proven = _winner(points if separator else 0, commas)
-    # 1.234 is taken at face value unless something hints at decimal commas; 1,234 never is.
-    if proven is None and (with_comma or commas or separator == ";"):
-        raise DeliveryError(
-            f"{place.replace('{row}', str(with_comma or with_point))}: the mark in the number could be a "
-            "decimal or a thousands separator; set decimal_mark to '.' or ','."
-        )
-    return "," if proven is False else "."
+def _all_are(db: DuckDBPyConnection, condition: str) -> bool:
+    return not db.execute(f"FROM spelled WHERE NOT ({condition}) LIMIT 1").fetchall()
+
+
+def tidy(db: DuckDBPyConnection, column: Column) -> Spelling:
+    """Finds what the values need before they can be read, and does that to the table `spelled`."""
+
+    def distinct(matches: str, where: str) -> list[str]:
+        query = f"SELECT DISTINCT unnest({matches}) AS each FROM spelled WHERE {where} ORDER BY each LIMIT 5000"
+        return [each for (each,) in db.execute(query).fetchall()]
+
+    characters = distinct(r"regexp_extract_all(t, '[^\x00-\x7f\pL]')", "strlen(t) <> length(t)")
+    spelling = Spelling(digits="".join(filter(in_ascii, characters)))
+    if isinstance(column, Date):
+        words = distinct(r"regexp_extract_all(hp_word(t), '\pL+')", r"regexp_matches(t, '\pL{3}.*\pN{2}')")
+        spelling = replace(spelling, words=tuple(in_english(words).items()))
+    elif isinstance(column, Quantity) and (column.comparator or column.unit):
+        bare, text = (each.tidied(column, "t") for each in (replace(spelling, marked=True), spelling))
+        spelling = replace(spelling, marked=one_row(db, f"SELECT bool_or({bare} <> {text}) FROM spelled")[0])
+    if (tidied := spelling.tidied(column, "t")) != "t":
+        db.execute(f"CREATE OR REPLACE TABLE spelled AS SELECT * REPLACE ({tidied} AS t) FROM spelled")
+    return spelling

@@ -53,18 +53,29 @@ def _samples(
     rows = task.connection.execute(
         f"""WITH first AS MATERIALIZED (
                 SELECT DISTINCT ON (row_number) row_number AS _row, action AS _action,
-                       other_batch AS _other_batch, other_row AS _other_row
+                       other_batch AS _other_batch, other_row AS _other_row,
+                       [file, sheet, other_file, other_sheet] AS _places
                 FROM {parquet(task.target("findings"))} WHERE rule = {literal(parts[0].id)}
                 ORDER BY row_number, is_reason DESC, action LIMIT {SAMPLE_ROWS}
             )
-            SELECT _file, _row, _action, _other_batch, _other_row, [{names(column.raw_name for column in shown)}]
+            SELECT _places, _row, _action, _other_batch, _other_row, [{names(column.raw_name for column in shown)}]
             FROM first JOIN {raw} USING (_row) ORDER BY _row"""
     ).fetchall()
 
     masker = Masker(task.connection, task.plan.source, table, raw, present)
     samples = [
-        SampleRow(file=file, row=row, action=action, other_batch=other_batch, other_row=other_row, cells={})
-        for file, row, action, other_batch, other_row, _ in rows
+        SampleRow(
+            file=file,
+            sheet=sheet,
+            row=row,
+            action=action,
+            other_batch=other_batch,
+            other_file=other_file,
+            other_sheet=other_sheet,
+            other_row=other_row,
+            cells={},
+        )
+        for (file, sheet, other_file, other_sheet), row, action, other_batch, other_row, _ in rows
     ]
     for at, column in enumerate(shown):
         delivered = masker.shown(column, [row[-1][at] for row in rows])

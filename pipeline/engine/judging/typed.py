@@ -1,14 +1,16 @@
 """SQL that turns raw text into a table's typed columns."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from pipeline.engine.judging.spellings import Spelling
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Text, Timestamp
 from pipeline.model.facts import FileFacts
+from pipeline.model.places import PART_OF_ROW
 from pipeline.model.tables import Table
-from pipeline.sqltext import BLANKS, fill, literal, name, raw_name
+from pipeline.sqltext import BLANKS, fill, literal, name, parquet, raw_name, with_column
 
-NOT_A_VALUE = ("NA", "N/A", "NULL", "#N/A", "na", "n/a", "null", "Null", "N/a", "Na")
+NOT_A_VALUE = ("NA", "N/A", "NULL", "na", "n/a", "null", "Null", "N/a", "Na", "NaN", "nan", "NAN", "NaT", ".")
 
 
 def text_rows(table: Table, scan: str, file: FileFacts, amended: Mapping[str, Mapping[int, str]] | None = None) -> str:
@@ -25,7 +27,12 @@ def text_rows(table: Table, scan: str, file: FileFacts, amended: Mapping[str, Ma
         texts.append(f"{text} AS {raw_name(column.name)}")
     mended = sorted({row for rows in amended.values() for row in rows})
     whole = "_line IS NULL" + (f" OR _row IN {literal(mended)}" if mended else "")
-    return f"(SELECT _batch, _file, _row, {', '.join(texts)} FROM {scan} WHERE {whole})"
+    return f"(SELECT _batch, _file, _sheet, _row, {', '.join(texts)} FROM {scan} WHERE {whole})"
+
+
+def raw_rows(path: Path, file: FileFacts) -> str:
+    """Format 1 stored no `_sheet`."""
+    return parquet(path) if "parts" in file else with_column(parquet(path), "_sheet", file.get("sheet") or None)
 
 
 def with_raw_extras(table: Table, scan: str, file: FileFacts, parameters: Mapping[str, object]) -> str:
@@ -78,17 +85,31 @@ def _parse(column: Column, text: str, spelling: Spelling) -> str:
         if column.values:
             return f"{literal(column.spellings)}[lower({text})]"
         value = f"upper({text})" if column.upper else text
-        return f"CASE WHEN hp_lost_digits({text}) THEN NULL ELSE {value} END" if isinstance(column, Code) else value
+        faults = ["hp_lost_digits"] * isinstance(column, Code) + ["hp_is_error", "hp_is_rounded"] * spelling.errors
+        is_faulty = " OR ".join(f"{fault}({text})" for fault in faults)
+        return f"CASE WHEN {is_faulty} THEN NULL ELSE {value} END" if faults else value
     if isinstance(column, Boolean):
         return f"hp_boolean({text})"
+    text = spelling.tidied(column, text)
     if isinstance(column, Date):
-        if spelling.compact:
-            return f"CAST(hp_date_of_number(try_cast({text} AS INTEGER)) AS {column.sql_type})"
-        if spelling.plain:
-            return f"CAST(try_cast({text} AS TIMESTAMP) AS {column.sql_type})"
-        macro = "hp_timestamp" if isinstance(column, Timestamp) else "hp_date"
-        return f"{macro}({text}, {literal(spelling.month_first)}, {literal(column.century)}::INTEGER)"
+        return _date(column, text, spelling)
     if spelling.compact:
         return f"try_cast({text} AS BIGINT)"
-    number = text if spelling.plain else f"hp_number_text({text}, {literal(spelling.decimal_marks)})"
+    number = text if spelling.plain else f"hp_number_text({text}, {spelling.marks_sql()})"
     return f"hp_whole({number})" if isinstance(column, Integer) else f"hp_finite(try_cast({number} AS DOUBLE))"
+
+
+def _date(column: Date, text: str, spelling: Spelling) -> str:
+    if spelling.compact:
+        return f"CAST(hp_date_of_number(try_cast({text} AS INTEGER)) AS {column.sql_type})"
+    if spelling.plain:
+        return f"CAST(try_cast({text} AS TIMESTAMP) AS {column.sql_type})"
+    if spelling.swapped:
+        text = f"if({PART_OF_ROW} IN {literal(spelling.swapped)}, hp_swapped({text}), {text})"
+    macro = "hp_timestamp" if isinstance(column, Timestamp) else "hp_date"
+    # A macro would work a tidied text out again at each of its many uses, so a list of one names it.
+    t = text if text == raw_name(column.name) else "_tidied"
+    parsed = f"{macro}({t}, {spelling.month_first_sql}, {literal(column.century or spelling.first_year)}::INTEGER)"
+    if spelling.day_counts:
+        parsed = f"if(hp_is_day_count({t}), CAST(hp_time_of_day_count({t}) AS {column.sql_type}), {parsed})"
+    return parsed if t == text else f"list_transform([{text}], lambda {t}: {parsed})[1]"

@@ -21,7 +21,8 @@ DELIVERY = "it leads back to the delivery"
 DATED = "it is worked out from a true date, and could give the offset away"
 _BIRTH = "(^|_)(birth(_?da(te|y))?|dob|born(_on)?)$"
 _AN_ID = r"\S+"
-_PLACE_IN_THE_DELIVERY = ("batch", "file", "row_number", "other_batch", "other_row", "decision_id", "review_id")
+_PLACES = ("batch", "file", "sheet", "row")
+_PLACE_IN_THE_DELIVERY = (*_PLACES, *(f"other_{each}" for each in _PLACES), "row_number", "decision_id", "review_id")
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,34 @@
 """The shape in which every file format hands over its rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime, time
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.engine.reading.header import Header
+from pipeline.model.columns import Column
+
+Rows = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    """Empty where the format has none."""
+    row: int
+    cells: list[str]
+    """One per field of a data row."""
+    names: list[str]
+    """Raw-layer names. Fewer than `cells` where a row ends in fields that hold nothing."""
+    unknown: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+    declared: dict[int, Column] = field(default_factory=dict)
+    """By position, the first column that reads the field."""
+    copies: dict[str, int] = field(default_factory=dict)
+    """Further raw columns, each with the position of the field that it shares."""
+    titles: Rows = ()
 
 
 @dataclass(frozen=True)
@@ -25,32 +46,53 @@ class Chunk:
     def has_content(self) -> pa.Array | None:
         """Which rows are not blank, or None if all of them have content."""
         content = pc.is_valid(self.malformed)
-        for field in self.fields:
-            filled = pc.fill_null(pc.invert(pc.utf8_is_space(field)), False)
+        for cells in self.fields:
+            filled = pc.fill_null(pc.invert(pc.utf8_is_space(cells)), False)
             content = pc.or_(content, filled)
             if pc.all(content).as_py():
                 return None
         return content
 
 
-def may_be_padded(field: pa.Array) -> bool:
-    """Whether some value starts or ends with anything but a visible ASCII character.
+class Bytes:
+    """A column's text as NumPy sees it, for quick tests that spare nearly every value a dearer one."""
 
-    Trimming every value of every column would be the dearest part of typing a table.
-    """
-    if field.null_count == len(field):
-        return False
-    _, offsets, data = field.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(field) + 1, 4 * field.offset)
-    filled = bounds[1:] > bounds[:-1]
-    edges = np.frombuffer(data, np.int8)[np.concatenate([bounds[:-1][filled], bounds[1:][filled] - 1])]
-    return bool((edges <= ord(" ")).any())
+    def __init__(self, cells: pa.Array) -> None:
+        _, offsets, data = cells.buffers()
+        self.text = np.frombuffer(data or b"", np.uint8)
+        bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset) if len(cells) else np.zeros(1, int)
+        self.filled = bounds[1:] > bounds[:-1]
+        self.starts, self.ends = bounds[:-1][self.filled], bounds[1:][self.filled]
+        self.first, self.last = self.text[self.starts], self.text[self.ends - 1]
+
+    def may_be_padded(self) -> bool:
+        """Whether some value starts or ends with anything but a visible ASCII character."""
+        return any((edge.view(np.int8) <= ord(" ")).any() for edge in (self.first, self.last))
+
+    def may_be_decomposed(self) -> bool:
+        """Whether some value has an accent apart from its letter, as macOS may write it."""
+        return bool(len(self.text) and self.text.max() >= 0xCC and (self.text >> 1 == 0xCC >> 1).any())
+
+    def may_hold_errors(self) -> bool:
+        """Whether some value could be like #N/A, Err:502 or 1.19908001234567E+15."""
+        if (self.first == ord("#")).any():
+            return True
+        ends = self.ends[self.ends - self.starts >= len("Err:502")]
+        fourth_last = self.text[ends - 4]
+        rounded, office = ends[fourth_last == ord("E")], ends[fourth_last == ord(":")]
+        return bool((self.text[rounded - 3] == ord("+")).any() or (self.text[office - 5] == ord("r")).any())
 
 
-def may_be_decomposed(field: pa.Array) -> bool:
-    """Whether some value has an accent apart from its letter, as macOS may write it."""
-    text = np.frombuffer(field.buffers()[2] or b"", np.uint8)
-    return bool(len(text) and text.max() >= 0xCC and (text >> 1 == 0xCC >> 1).any())
+def as_text(cell: object) -> str:
+    if isinstance(cell, float):
+        if abs(cell) >= 2**53:  # Past this, the cell cannot have kept every digit.
+            return f"{cell:.14E}"
+        return str(int(cell)) if cell.is_integer() else repr(cell)
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, datetime):
+        return (cell.date() if cell.time() == time() and not cell.tzinfo else cell).isoformat()
+    return str(cell)
 
 
 def chunk_of(rows: Iterable[Sequence[str] | str], header: Header) -> Chunk:

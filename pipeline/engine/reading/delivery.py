@@ -1,107 +1,159 @@
-"""Finds each table's file in a delivery."""
+"""Finds each table's files in a delivery."""
 
-import hashlib
-import time
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
+from pipeline.engine.reading.folders import ZIP, files_at_the_top, files_in, is_litter, stem
+from pipeline.engine.reading.formats import READABLE, READERS, open_sheets
 from pipeline.errors import DeliveryError
-from pipeline.model.facts import FileRef
-from pipeline.model.feeds import Delivery
+from pipeline.model.feeds import Delivery, File
 from pipeline.model.names import loose
+from pipeline.model.places import fits, is_pattern, some
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.store.steps import sha256_of
 
-# A file that changed more lately than this could change again, and keep its times.
-COARSEST_CLOCK_SECONDS = 3
-TEXT = (".csv", ".tsv", ".txt", ".psv")
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-READABLE = (*TEXT, *WORKBOOKS, ".parquet", ".gz")
-
-
-def is_litter(path: Path) -> bool:
-    return path.name.startswith((".", "~$")) or path.name.lower() in ("thumbs.db", "desktop.ini", "__macosx")
-
-
-def stem(path: Path) -> str:
-    """A file's name without its extensions, or a folder's name."""
-    while not path.is_dir() and path.suffix.lower() in READABLE:
-        path = path.with_suffix("")
-    return path.name
-
-
-def listing(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return sorted(file for file in path.iterdir() if file.is_file() and not is_litter(file))
-
-
-def signature(path: Path) -> str:
-    """Changes whenever a file is added, removed or written to. Empty if the delivery is gone."""
-    try:
-        stats = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in listing(path)]
-    except OSError:
-        return ""
-    return hashlib.sha256(repr(stats).encode()).hexdigest()[:16]
-
-
-def hash_files(files: Mapping[str, Path], known: dict[str, str]) -> dict[str, FileRef]:
-    """Each table's file name and hash. `known` spares unchanged files a reading, and is brought up to date."""
-    before, started = dict(known), time.time()
-    known.clear()
-
-    def describe(path: Path) -> FileRef:
-        stat = path.stat()
-        stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-        sha256 = before.get(stamp) or sha256_of(path)
-        if stat.st_ctime < started - COARSEST_CLOCK_SECONDS:
-            known[stamp] = sha256
-        return {"name": path.name, "sha256": sha256}
-
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            return dict(zip(files, pool.map(describe, files.values()), strict=True))
-    except OSError as error:
-        raise DeliveryError(f"{error.filename} cannot be read: {error.strerror}.") from None
+_PREFERRED = {suffix for reader in READERS if reader.is_preferred for suffix in reader.suffixes}
+_WORKBOOKS = {suffix for reader in READERS if reader.is_workbook for suffix in reader.suffixes}
+_COMPANIONS = {suffix: reader.companions for reader in READERS for suffix in reader.suffixes}
+_NUMBERED = re.compile(r"(.*)-(\d+)")
+Found = dict[str, list[File]]
 
 
 def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
+    """Nested folders and zips are searched only for a pattern, or if a table is not among the files at the top."""
     if not path.exists():
         raise DeliveryError(f"{path} does not exist; give the folder or file that was delivered.")
-    present = listing(path)
-    readable = [file for file in present if file.suffix.lower() in READABLE or file == path]
-    files = {table.name: file for table in source.tables if (file := _file_of(table, settings, readable))}
-    required = [table for table in source.tables if not table.optional]
-    unclaimed = [file for file in readable if file not in files.values()]
-    if len(required) == 1 and len(unclaimed) == 1:
-        files.setdefault(required[0].name, unclaimed[0])
-    if missing := [f"{table.name}.csv" for table in required if table.name not in files]:
-        found = _some(file.name for file in present if file not in files.values())
-        hint = f" (other files there: {found})" if found and path.is_dir() else ""
-        raise DeliveryError(
-            f"{path} lacks {', '.join(missing)}{hint}; deliver every file, or name one with the "
-            f"setting tables.{missing[0].removesuffix('.csv')}.file."
-        )
+    present, required = files_at_the_top(path), [table for table in source.tables if not table.optional]
     folders = [f"{each.name}/" for each in sorted(path.glob("*/")) if each.is_dir() and not is_litter(each)]
-    return Delivery(files, [*(file.name for file in present if file not in files.values()), *folders])
+    has_patterns = any(is_pattern(name) for table in source.tables for name in names_of(table, settings))
+    found = {} if has_patterns else _assign(source, settings, present, path)
+    if not found or any(table.name not in found for table in required):
+        present, folders = files_in(path), []
+        found = _assign(source, settings, present, path)
+    found = {table: [_with_companions(file, present) for file in files] for table, files in found.items()}
+    used = {each.name for files in found.values() for file in files for each in (file, *file.companions)}
+    others = [file for file in present if file.name not in used]
+    if missing := [table for table in required if table.name not in found]:
+        for damaged in (file for file in others if file.problem):
+            raise DeliveryError(damaged.problem)
+        if len(others) == 1 and others[0].suffix not in READABLE:
+            open_sheets(others[0], settings.encoding)  # It may be in a format that is not read.
+        wanted = (next(filter(is_pattern, names_of(table, settings)), f"{table.name}.csv") for table in missing)
+        hint = f" (other files there: {some([file.name for file in others])})" if others else ""
+        raise DeliveryError(
+            f"{path} lacks {', '.join(wanted)}{hint * (path.is_dir() or path.suffix.lower() == ZIP)}; deliver every "
+            f"file, or name one with the setting tables.{missing[0].name}.file."
+        )
+    return Delivery(found, [*(file.name for file in others), *folders])
 
 
-def _file_of(table: Table, settings: Settings, files: list[Path]) -> Path | None:
-    if chosen := settings.of(table).file:
-        matches = [file for file in files if loose(chosen) in (loose(file.name), loose(stem(file)))]
-    else:
-        matches = [file for file in files if loose(stem(file)) in map(loose, (table.name, *table.files))]
+def names_of(table: Table, settings: Settings) -> Sequence[str]:
+    chosen = settings.of(table).file
+    return [chosen] if chosen else [table.name, *table.files]
+
+
+def sheets_of(table: Table, settings: Settings) -> Sequence[str]:
+    chosen = settings.of(table).sheet
+    return [chosen] if chosen else table.sheets
+
+
+def _assign(source: Source, settings: Settings, present: list[File], path: Path) -> Found:
+    readable = [f for f in present if f.suffix in READABLE or (f.path == path and not f.member and f.suffix != ZIP)]
+    patterns = {table.name: list(filter(is_pattern, names_of(table, settings))) for table in source.tables}
+    named = (table for table in source.tables if not patterns[table.name])
+    found = {table.name: files for table in named if (files := _by_name(table, settings, readable))}
+    # A pattern leaves alone what another table has claimed, and `*.csv` what `lab_*.csv` has.
+    for is_broad in (False, True):
+        claimed = {file.name for files in found.values() for file in files}
+        for table in source.tables:
+            own = patterns[table.name]
+            if own and is_broad == any(re.fullmatch(r"\*(\.[^.]*)?", pattern) for pattern in own):
+                shares = _WORKBOOKS if sheets_of(table, settings) else ()
+                free = [file for file in present if file.name not in claimed or file.suffix in shares]
+                found |= {table.name: files} if (files := _by_pattern(table, settings, free)) else {}
+    claimed = {file.name for files in found.values() for file in files}
+    unclaimed = _foremost([file for file in readable if file.name not in claimed])
+    required = [table for table in source.tables if not table.optional]
+    if len(required) == 1 and len(unclaimed) == 1 and not patterns[required[0].name]:
+        found.setdefault(required[0].name, unclaimed)
+    elif len(unclaimed) == 1 and unclaimed[0].suffix in _WORKBOOKS and any(t.name not in found for t in required):
+        found |= dict.fromkeys(_tables_in(unclaimed[0], source, settings) - found.keys(), unclaimed)
+    return {table.name: found[table.name] for table in source.tables if table.name in found}
+
+
+def _forms(file: File) -> tuple[str, str, str]:
+    path = PurePosixPath(file.name)
+    return file.name, path.name, stem(path)
+
+
+def _foremost(files: list[File]) -> list[File]:
+    """Those nearest the top, and of them, those in a preferred format."""
+
+    def rank(file: File) -> tuple[int, bool]:
+        return file.name.count("/"), file.suffix not in _PREFERRED
+
+    best = min(map(rank, files), default=None)
+    return [file for file in files if rank(file) == best]
+
+
+def _by_name(table: Table, settings: Settings, files: list[File]) -> list[File]:
+    names = set(map(loose, names_of(table, settings)))
+    matches = _foremost([file for file in files if names.intersection(map(loose, _forms(file)))])
     if len(matches) > 1:
         raise DeliveryError(
-            f"{' and '.join(file.name for file in matches)} could each be the {table.name} table; "
-            f"remove one, or choose with the setting tables.{table.name}.file."
+            f"{some([file.name for file in matches], ' and ')} could each be the {table.name} table; remove one, or "
+            f"choose with the setting tables.{table.name}.file, where a pattern such as '*' reads them all."
         )
-    return matches[0] if matches else None
+    return matches or _numbered(table, names, files)
 
 
-def _some(names: Iterable[str]) -> str:
-    found = list(names)
-    return ", ".join(found[:8]) + (f" and {len(found) - 8} more" if len(found) > 8 else "")
+def _numbered(table: Table, names: set[str], files: list[File]) -> list[File]:
+    """An export that is split as patients-1.csv, patients-2.csv. A gap in the numbers is a missing part."""
+    split = ((file, _NUMBERED.fullmatch(_forms(file)[2])) for file in files)
+    numbers = {file.name: int(found[2]) for file, found in split if found and loose(found[1]) in names}
+    parts = _foremost([file for file in files if numbers.get(file.name, 10**4) < 10**4])
+    by_number = {numbers[file.name]: file for file in parts}
+    if 1 not in by_number or max(by_number) > 2 * len(parts) + 10:
+        return []
+    if len(by_number) < len(parts):
+        raise DeliveryError(f"Two files are the same part of {table.name}, among {some([f.name for f in parts])}.")
+
+    def absent(number: int) -> File:
+        name = re.sub(r"0*1(?=\D*$)", lambda one: str(number).zfill(len(one[0])), by_number[1].name)
+        return File(name, by_number[1].path, problem=f"{name} is missing from the numbered files; ask for it.")
+
+    return [by_number.get(number) or absent(number) for number in range(1, max(by_number) + 1)]
+
+
+def _by_pattern(table: Table, settings: Settings, files: list[File]) -> list[File]:
+    """Whatever its format: a sender's PDF is a part that cannot be read, and so is a zip that cannot be opened."""
+    names = names_of(table, settings)
+
+    def matches(file: File) -> bool:
+        forms = _forms(file)
+        return any(fits(n, form) if is_pattern(n) else loose(n) == loose(form) for n in names for form in forms)
+
+    helpers = {suffix for suffixes in _COMPANIONS.values() for suffix in suffixes}
+    return [f for f in files if (matches(f) and f.suffix not in helpers) or (f.problem and f.suffix == ZIP)]
+
+
+def _tables_in(workbook: File, source: Source, settings: Settings) -> set[str]:
+    """The tables that have a sheet of their own there."""
+    sheets = []
+    with suppress(DeliveryError):
+        sheets = [reader.sheet or "" for reader in open_sheets(workbook, None)]
+    wanted = {table.name: sheets_of(table, settings) or [table.name] for table in source.tables}
+    return {t for t, names in wanted.items() if any(loose(n) == loose(s) or fits(n, s) for n in names for s in sheets)}
+
+
+def _with_companions(file: File, present: list[File]) -> File:
+    if not (suffixes := _COMPANIONS.get(file.suffix)):
+        return file
+    folder = PurePosixPath(file.name).parent
+    return replace(
+        file, companions=[f for f in present if f.suffix in suffixes and PurePosixPath(f.name).parent == folder]
+    )

@@ -1,83 +1,40 @@
-"""Opens a delivered file, and writes it to the raw layer."""
+"""Writes a table's parts to the raw layer, as one table of text."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain, islice
 from pathlib import Path
-from typing import Protocol
-from zipfile import BadZipFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError
 
-from pipeline.engine.parquet_files import parquet_writer
-from pipeline.engine.reading.chunks import Chunk, may_be_decomposed, may_be_padded
-from pipeline.engine.reading.columnar import ParquetFile
-from pipeline.engine.reading.delimited import DelimitedFile
-from pipeline.engine.reading.delivery import WORKBOOKS
-from pipeline.engine.reading.header import Header, Rows, find_header, refuse_rival_sheets
-from pipeline.engine.reading.workbook import WorkbookFile
+from pipeline.engine.parquet_files import GROUP_BYTES, parquet_writer
+from pipeline.engine.reading.chunks import Bytes, Chunk
+from pipeline.engine.reading.formats import unreadable
+from pipeline.engine.reading.oddities import Oddities
+from pipeline.engine.reading.parts import BadPart, Opener, OpenPart, none_is_readable
 from pipeline.errors import DeliveryError
-from pipeline.model.facts import FileFacts
+from pipeline.model.facts import FileFacts, Oddity, PartFacts
+from pipeline.model.feeds import File
 from pipeline.model.masking import looks_like_a_label
-from pipeline.model.settings import Settings, TableSettings
+from pipeline.model.places import ROWS_PER_PART, part_name
+from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
 
-SMALL_WORKBOOK_BYTES = 500_000
-ORIGIN = {"_batch": pa.string(), "_file": pa.string(), "_row": pa.int64(), "_loaded_at": pa.timestamp("us")}
-
-
-class DeliveredFile(Protocol):
-    path: Path
-
-    @property
-    def encoding(self) -> str | None: ...
-
-    def heads(self) -> dict[str, Rows]: ...
-
-    def chunks(self, header: Header) -> Iterator[Chunk]: ...
-
-
-@contextmanager
-def _unreadable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError as error:
-        raise DeliveryError(
-            f"{path.name} is not {getattr(error, 'encoding', 'that')} text throughout; name its encoding "
-            "with the setting encoding."
-        ) from None
-    except (OSError, pa.ArrowException, CalamineError, BadZipFile) as error:
-        reason = str(getattr(error, "strerror", None) or error).splitlines()[0].rstrip(".")
-        raise DeliveryError(f"{path.name} cannot be read ({reason}); ask for the file again.") from None
-
-
-def open_file(path: Path, table: Table | None, settings: Settings) -> tuple[DeliveredFile, Header]:
-    with _unreadable(path):
-        file: DeliveredFile
-        if path.suffix.lower() in WORKBOOKS:
-            file = WorkbookFile(path, (settings.of(table) if table else TableSettings()).sheet)
-        elif path.suffix.lower() == ".parquet":
-            file = ParquetFile(path)
-        else:
-            file = DelimitedFile(path, settings.encoding)
-        heads = file.heads()
-        header = find_header(path.name, heads, table, settings)
-        if table and isinstance(file, WorkbookFile):
-            refuse_rival_sheets(path.name, heads, header, table)
-        return file, header
-
-
-def check_header(path: Path, table: Table, settings: Settings) -> None:
-    """Raises now what reading would raise about the header, unless finding out costs a whole reading."""
-    if path.suffix.lower() not in WORKBOOKS or path.stat().st_size < SMALL_WORKBOOK_BYTES:
-        open_file(path, table, settings)
+ORIGIN = {
+    "_batch": pa.string(),
+    "_file": pa.string(),
+    "_row": pa.int64(),
+    "_loaded_at": pa.timestamp("us"),
+    "_line": pa.string(),
+    "_sheet": pa.string(),
+}
 
 
 def raw_schema(names: Sequence[str]) -> pa.Schema:
-    return pa.schema(dict.fromkeys(names, pa.string()) | ORIGIN | {"_line": pa.string()})
+    return pa.schema(dict.fromkeys(names, pa.string()) | ORIGIN)
 
 
 def write_absent(table: Table, target: Path) -> FileFacts:
@@ -86,72 +43,175 @@ def write_absent(table: Table, target: Path) -> FileFacts:
     return {"file": None, "rows_read": 0, "header_row": 1, "headers": dict(zip(names, names, strict=True))}
 
 
-def write_raw(
-    file: DeliveredFile, header: Header, target: Path, batch: str, loaded_at: datetime, progress: Callable[[int], None]
-) -> FileFacts:
-    schema = raw_schema(header.names)
-    next_row, blank, row_bytes = header.row + 1, 0, 1
-    padded, decomposed, filled = set[str](), set[str](), set[str]()
-    with parquet_writer(target, schema) as writer:
-        for chunk in _guarded_chunks(file, header):
-            size = len(chunk)
+@dataclass
+class RawLayer:
+    """Where one table's rows go, and what is noted about them on the way."""
+
+    target: Path
+    batch: str = ""
+    loaded_at: datetime = datetime.min
+    progress: Callable[[int], None] = lambda rows: None
+
+    _parts: list[PartFacts] = field(default_factory=list)
+    _headers: dict[str, str] = field(default_factory=dict)
+    _unknown: dict[str, None] = field(default_factory=dict)
+    _notes: dict[str, None] = field(default_factory=dict)
+    _oddities: dict[Oddity, list[int]] = field(default_factory=dict)
+    _having: dict[str, set[str]] = field(default_factory=lambda: {trait: set() for trait in _TRAITS})
+    _row_bytes: int = 1
+    _fields: int = 0
+    _rows_read: int = 0
+
+    def write(self, files: Sequence[File], table: Table | None, settings: Settings) -> FileFacts:
+        opener = Opener(table, settings)
+        parts = opener.parts(files)
+        first = list(islice(parts, 2 if len(files) == 1 else 0))
+        if len(first) != 1:
+            self._write_many(chain(first, parts))
+        elif isinstance(only := first[0], BadPart):
+            raise DeliveryError(only.problem)
+        else:
+            with parquet_writer(self.target, raw_schema([*only.header.names, *only.header.copies])) as writer:
+                for rows in self._rows_of(only, 0):
+                    writer.write_table(self._inspected(rows))
+        return self._facts(files, opener)
+
+    def _write_many(self, parts: Iterator[OpenPart | BadPart]) -> None:
+        """Parts wait in a spool, since a later one may bring a new column, and one that fails must leave no row."""
+        with tempfile.SpooledTemporaryFile(2 * GROUP_BYTES, dir=str(self.target.parent)) as spool:
+            spooled: list[tuple[pa.Schema, int]] = []
+            for number, part in enumerate(parts, 1):
+                mark, place = len(spooled), spool.tell()
+                try:
+                    for rows in self._rows_of(part, number) if isinstance(part, OpenPart) else ():
+                        spooled += [(rows.schema, spool.write(batch.serialize())) for batch in rows.to_batches()]
+                except DeliveryError as error:
+                    assert isinstance(part, OpenPart)
+                    del spooled[mark:]
+                    spool.seek(place)
+                    part = BadPart(part.reader.file.name, part.reader.sheet, str(error))
+                if isinstance(part, BadPart):
+                    self._parts.append(
+                        PartFacts(file=part.file, sheet=part.sheet, rows_read=0, header_row=0, problem=part.problem)
+                    )
+            if not self._headers:
+                raise none_is_readable([part["problem"] for part in self._parts])
+            spool.seek(0)
+            self._join(pa.ipc.read_record_batch(pa.py_buffer(spool.read(size)), own) for own, size in spooled)
+
+    def _join(self, batches: Iterator[pa.RecordBatch]) -> None:
+        schema = raw_schema(list(self._headers))
+        group, size = [schema.empty_table()], 0
+        with parquet_writer(self.target, schema) as writer:
+            for batch in chain(batches, [None]):
+                if batch is not None:
+                    group.append(pa.Table.from_batches([batch]))
+                if batch is None or (size := size + batch.nbytes) > GROUP_BYTES / 2:
+                    rows = pa.concat_tables(group, promote_options="default").combine_chunks()
+                    writer.write_table(self._inspected(rows))
+                    group, size = group[:1], 0
+
+    def _rows_of(self, part: OpenPart, number: int) -> Iterator[pa.Table]:
+        """What is noted about the part counts only once it has been read to its end."""
+        reader, header, offset = part.reader, part.header, number * ROWS_PER_PART
+        headers = dict(zip(header.names, header.cells, strict=False))
+        headers |= {name: header.cells[at] for name, at in header.copies.items()}
+        schema, oddities = raw_schema(list(headers)), Oddities(part_name(reader.file.name, reader.sheet), header)
+        row, count = header.row + 1, 0
+        for chunk in _guarded_chunks(part):
+            content, size = chunk.has_content(), len(chunk)
+            oddities.watch(row, chunk, content)
             origin = [
-                pa.repeat(batch, size),
-                pa.repeat(file.path.name, size),
-                pa.arange(next_row, next_row + size),
-                pa.repeat(loaded_at, size),
+                pa.repeat(self.batch, size),
+                pa.repeat(reader.file.name, size),
+                pa.arange(offset + row, offset + row + size),
+                pa.repeat(self.loaded_at, size),
+                chunk.malformed,
+                pa.repeat(reader.sheet, size) if reader.sheet else pa.nulls(size, pa.string()),
             ]
-            rows = pa.Table.from_arrays([*chunk.fields, *origin, chunk.malformed], schema=schema)
-            if (content := chunk.has_content()) is not None:
-                rows = rows.filter(content)
-                blank += content.false_count
-            if len(rows):
-                writer.write_table(rows)
-                row_bytes = max(row_bytes, rows.nbytes // len(rows))
-            for name, field in zip(header.names, chunk.fields, strict=True):
-                if field.null_count < size:
-                    filled.add(name)
-                if name not in padded and may_be_padded(field):
-                    padded.add(name)
-                if name not in decomposed and may_be_decomposed(field):
-                    decomposed.add(name)
-            next_row += size
-            progress(next_row - header.row - 1)
-    facts: FileFacts = {
-        "file": file.path.name,
-        "encoding": file.encoding,
-        "header_row": header.row,
-        "headers": dict(zip(header.names, header.cells, strict=False)),
-        "fields": len(header.cells),
-        "rows_read": next_row - header.row - 1 - blank,
-        "row_bytes": row_bytes,
-        "padded_columns": sorted(padded),
-        "decomposed_columns": sorted(decomposed),
-        "unknown_columns": header.unknown,
-        "labels": [
-            cell
-            for name, cell in zip(header.names, header.cells, strict=False)
-            if cell in header.unknown and name in filled and looks_like_a_label(cell)
-        ],
-        "absent_columns": header.absent,
-    }
-    if file.encoding:
-        facts["separator"] = header.part
-    else:
-        facts["sheet"] = header.part
-    return facts
+            copies = [chunk.fields[at] for at in header.copies.values()]
+            rows = pa.Table.from_arrays([*chunk.fields, *copies, *origin], schema=schema)
+            if len(rows := rows if content is None else rows.filter(content)):
+                yield rows
+            row, count = row + size, count + len(rows)
+            self.progress(self._rows_read + count)
+        for oddity, numbers in oddities.found().items():
+            self._oddities.setdefault(oddity, []).extend(offset + each for each in numbers)
+        reader.release()
+        self._rows_read += count
+        self._headers |= {name: cell for name, cell in headers.items() if name not in self._headers}
+        self._unknown |= dict.fromkeys(self._headers[name] for name, cell in headers.items() if cell in header.unknown)
+        self._notes |= dict.fromkeys(reader.notes)
+        self._fields = self._fields or len(header.cells)
+        self._parts.append(
+            PartFacts(
+                file=reader.file.name,
+                sheet=reader.sheet,
+                rows_read=count,
+                header_row=header.row,
+                separator=header.separator or None,
+                encoding=reader.encoding,
+                is_workbook=reader.is_workbook,
+                title_rows=len(header.titles),
+                absent_columns=header.absent,
+            )
+        )
+
+    def _inspected(self, rows: pa.Table) -> pa.Table:
+        self._row_bytes = max(self._row_bytes, rows.nbytes // max(len(rows), 1))
+        for name in rows.column_names[: -len(ORIGIN)]:
+            for cells in (cells for cells in rows[name].chunks if cells.null_count < len(cells)):
+                text = Bytes(cells)
+                for trait, test in _TRAITS.items():
+                    if name not in self._having[trait] and test(text):
+                        self._having[trait].add(name)
+        return rows
+
+    def _facts(self, files: Sequence[File], opener: Opener) -> FileFacts:
+        read = [part for part in self._parts if "problem" not in part]
+        filled = [cell for name, cell in self._headers.items() if name in self._having["filled"]]
+        unnamed = [
+            at
+            for at, (name, cell) in enumerate(self._headers.items(), 1)
+            if not cell and name in self._having["filled"]
+        ]
+        facts: FileFacts = {
+            "file": files[0].name if len(files) == 1 else f"{len(files):,} files",
+            "encoding": read[0]["encoding"],
+            "separator": read[0]["separator"],
+            "header_row": read[0]["header_row"],
+            "headers": self._headers,
+            "fields": self._fields,
+            "rows_read": self._rows_read,
+            "row_bytes": self._row_bytes,
+            "padded_columns": sorted(self._having["padded"]),
+            "decomposed_columns": sorted(self._having["decomposed"]),
+            "error_columns": sorted(self._having["errors"]),
+            "unknown_columns": list(self._unknown),
+            "labels": [cell for cell in filled if cell in self._unknown and looks_like_a_label(cell)],
+            "absent_columns": [c for c in read[0]["absent_columns"] if all(c in p["absent_columns"] for p in read)],
+            "parts": self._parts,
+            "oddities": self._oddities,
+            "other_sheets": opener.other_sheets,
+            "notes": list(self._notes),
+        }
+        if unnamed:
+            facts["notes"].append(
+                f"{facts['file']} has values in {len(unnamed):,} columns without a header, from column {unnamed[0]}. "
+                "They are kept in the raw layer only; see whether the other columns are shifted."
+            )
+        return facts
 
 
-def _guarded_chunks(file: DeliveredFile, header: Header) -> Iterator[Chunk]:
+_TRAITS: dict[str, Callable[[Bytes], bool]] = {
+    "filled": lambda text: True,
+    "padded": Bytes.may_be_padded,
+    "decomposed": Bytes.may_be_decomposed,
+    "errors": Bytes.may_hold_errors,
+}
+
+
+def _guarded_chunks(part: OpenPart) -> Iterator[Chunk]:
     """A failure to read is the delivery's fault; a failure to write, in the caller, is not."""
-    with _unreadable(file.path):
-        yield from _one_ahead(file.chunks(header)) if isinstance(file, DelimitedFile) else file.chunks(header)
-
-
-def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Parses the next chunk while the caller writes this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = pool.submit(next, chunks, None)
-            yield chunk
+    with unreadable(part.reader.file):
+        yield from part.reader.chunks(part.header)

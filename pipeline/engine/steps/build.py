@@ -136,7 +136,8 @@ class Build:
 
         A step that fails here is left undone, and fails again where the caller asks for it.
         """
-        sizes = {table: path.stat().st_size for table, path in self.raw.delivery.files.items() if path.exists()}
+        delivered = self.raw.delivery.files.items()
+        sizes = {table: sum(file.size for file in files if file.path.exists()) for table, files in delivered}
 
         def turn(step: Step) -> tuple[int, int]:
             # The largest file is read first and judged last, so that the rest is done beside it.

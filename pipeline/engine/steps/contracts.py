@@ -14,6 +14,7 @@ from pandera.errors import SchemaError, SchemaErrors
 from pipeline.engine.database import one_row
 from pipeline.engine.parquet_files import ENCODED_TEXT
 from pipeline.engine.plan import Field, Output
+from pipeline.model.places import number_of
 from pipeline.sqltext import name, names, parquet
 
 BYTES_PER_BATCH = 2**26
@@ -64,7 +65,7 @@ def breaches(connection: DuckDBPyConnection, output: Output, path: Path) -> list
                 for fault, positions in map(_describe, failure.schema_errors):
                     counts[fault] += len(positions)
                     if positions and "_row" in frame:
-                        first_row.setdefault(fault, frame["_row"].iloc[positions[0]])
+                        first_row.setdefault(fault, number_of(frame["_row"].iloc[positions[0]]))
         keys = [key for key in output.keys if set(key) <= set(file.schema_arrow.names)]
     found = [
         fault

@@ -10,7 +10,7 @@ def derive(task: Task, derived: Derived) -> None:
     for qualified in derived.reads:
         # Another derived table already covers the earlier batches.
         cumulative = task.plan.writer[qualified].kind == "derive"
-        scan = parquet(task.inputs[qualified]) if cumulative else task.with_earlier(qualified)
+        scan = parquet(task.inputs[qualified]) if cumulative else task.as_seen(qualified)
         output = next(output for output in task.plan.writer[qualified].outputs if output.name == qualified)
         if absent := [f"NULL::VARCHAR AS {name(field.name)}" for field in output.fields if field.optional]:
             scan = f"(FROM {scan} UNION ALL BY NAME SELECT {', '.join(absent)} WHERE false)"

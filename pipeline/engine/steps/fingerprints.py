@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from pipeline.engine.plan import Plan, Step
 from pipeline.hashing import code_digest, digest
-from pipeline.model.columns import Column
+from pipeline.model.columns import Column, Quantity
 from pipeline.model.rules import LookAlike
 from pipeline.model.settings import Settings
-from pipeline.model.tables import Derived
+from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import parameters_in
 
 # Homes store the hash of a source's recipes, and the nightly run redoes their batches if it differs. So this
@@ -18,28 +18,43 @@ _RECIPE_FORMAT = "0.1.0"
 
 def engine_code() -> str:
     """Changes with any code that could make a step's tables come out differently."""
-    libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "charset-normalizer", "splink")
+    libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "charset-normalizer", "splink", "babel", "xlrd")
     return code_digest(("engine", "model", "sqltext.py"), libraries)
 
 
 def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> str:
     """The part of the declaration and of the settings that this step uses."""
     subject = step.subject
-    written = [output.name for output in step.outputs]
+    written = [output.name for output in step.outputs if not output.implied]
     if isinstance(subject, Derived):
         return digest(_RECIPE_FORMAT, subject, _used(parameters, subject.sql))
     if step.kind == "read":
         headers = [(c.name, c.header, c.aliases, c.optional, c.required) for c in subject.file_columns]
         own = settings.of(subject)
         extras = [(c.name, c.sql, _used(parameters, *c.expressions)) for c in subject.columns if c.in_raw]
-        return digest(_RECIPE_FORMAT, written, headers, extras, settings.encoding, own.sheet, own.aliases)
+        added = _if_set(subject.sheets, own.parts, settings.title_rows, _markings(subject))
+        return digest(_RECIPE_FORMAT, written, headers, extras, settings.encoding, own.sheet, own.aliases, *added)
     expressions = [sql for rule in subject.rules for sql in rule.expressions]
     used = _used(parameters, *expressions, *(sql for column in subject.columns for sql in column.expressions))
     chosen: list[object] = [settings.date_order, settings.decimal_mark, settings.mode]
     if any(isinstance(rule, LookAlike) for rule in subject.rules):
         chosen.append(settings.look_alikes and settings.look_alike_threshold)
+    chosen += _if_set(
+        settings.swapped_dates, settings.two_digit_years_from, settings.of(subject).parts, _markings(subject)
+    )
     declared = (subject.columns, subject.keys, subject.identity, subject.rules, subject.stage, subject.measured)
     return digest(_RECIPE_FORMAT, written, declared, used, chosen)
+
+
+def _if_set(*options: object) -> list[object]:
+    """Options that later releases added change the recipe only of those who use them."""
+    return [options] if any(option or option is False for option in options) else []
+
+
+def _markings(table: Table) -> list[object]:
+    return [
+        (c.name, c.comparator, c.unit) for c in table.columns if isinstance(c, Quantity) and (c.comparator or c.unit)
+    ]
 
 
 def masking(step: Step) -> str:

@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import Protocol
 
-from pipeline.engine.reading.delivery import hash_files, signature
-from pipeline.engine.reading.raw import open_file, write_absent, write_raw
+from pipeline.engine.reading.folders import hash_files, signature
+from pipeline.engine.reading.raw import RawLayer, write_absent
 from pipeline.engine.task import Task
 from pipeline.errors import DeliveryError
 from pipeline.hashing import digest
@@ -33,7 +33,9 @@ class Delivered:
     def __init__(self, delivery: Delivery, known_hashes: dict[str, str] | None = None) -> None:
         self.delivery = delivery
         self._known_hashes = {} if known_hashes is None else known_hashes
-        self._signatures = {table: signature(path) for table, path in delivery.files.items()}
+        self._signatures = {
+            path: signature(path) for path in {f.path for files in delivery.files.values() for f in files}
+        }
 
     @cached_property
     def files(self) -> dict[str, FileRef]:
@@ -47,15 +49,13 @@ class Delivered:
     def write(self, task: Task, table: Table) -> FileFacts:
         if feed := self.delivery.feeds.get(table.name):
             return feed.write(task.target("raw"), task.say)
-        if (path := self.delivery.files.get(table.name)) is None:
+        if not (files := self.delivery.files.get(table.name)):
             return write_absent(table, task.target("raw"))
-        facts = write_raw(
-            *open_file(path, table, task.settings),
-            task.target("raw"),
-            task.batch,
-            task.started_at,
-            lambda rows: task.say(RowCount(f"read {table.name}: {rows:,} rows")),
-        )
-        if signature(path) != self._signatures[table.name]:
+
+        def progress(rows: int) -> None:
+            task.say(RowCount(f"read {table.name}: {rows:,} rows"))
+
+        facts = RawLayer(task.target("raw"), task.batch, task.started_at, progress).write(files, table, task.settings)
+        for path in (path for path in {file.path for file in files} if signature(path) != self._signatures[path]):
             raise DeliveryError(f"{path.name} changed during the run; run again once it has been written.")
         return facts

@@ -1,14 +1,20 @@
 """What each kind of step does: it writes its tables, and returns its facts and its ledger's imbalances."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import PurePosixPath
+
 from pipeline.engine.database import write_parquet
 from pipeline.engine.judging import ledger
 from pipeline.engine.judging.judge import Judge
 from pipeline.engine.judging.profile import profile_of
 from pipeline.engine.judging.summary import summarise
 from pipeline.engine.judging.typed import with_raw_extras
+from pipeline.engine.judging.writer import Writer
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
-from pipeline.model.facts import FileFacts, JudgeFacts
+from pipeline.model.facts import FileFacts, FileRef, JudgeFacts, PartFacts, parts_of
+from pipeline.model.places import ROWS_PER_PART, Parts, some
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
 from pipeline.sqltext import parquet
@@ -26,25 +32,62 @@ def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]
 
 
 def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[JudgeFacts, list[str]]:
-    loaded_by = _already_loaded_by(task, table, raw) if file["rows_read"] else None
+    parts = Parts(parts_of(file)).numbered()
+    if len(parts) > 1:
+        task = replace(task, parameters={**task.parameters, "_row": ROWS_PER_PART})
+    delivered = _hashes(raw.files[table.name]) if file["rows_read"] else {}
+    loaded = _already_loaded(task, table, delivered, parts)
     judge = Judge(task, table, file)
-    judge.find(loaded_by)
-    judge.write()
-    line, kept_rows, imbalances = ledger.count_ledger(task, table)
+    judge.find(loaded)
+    (writer := Writer(judge)).write()
+    for number, doubt in judge.spellings.doubts.items():
+        parts[number] = parts[number] | {"problem": doubt} if number not in loaded else parts[number]
+    line, kept_rows, imbalances = ledger.count_ledger(task, table, parts)
     tests = [rule for rule in table.rules if isinstance(rule, TableTest)]
+    is_all_loaded = loaded and all(number in loaded for number, part in parts.items() if part["rows_read"])
     facts = JudgeFacts(
         ledger=line,
         rules=summarise(task, table, file["headers"], judge.rulings.new_texts()),
-        already_loaded_by=loaded_by,
-        spellings={column: spelling.as_facts() for column, spelling in judge.spellings.items()},
+        already_loaded_by=next(iter(loaded.values())) if is_all_loaded else None,
+        spellings={column: spelling.as_facts() for column, spelling in judge.spellings.columns.items()},
         tests={test.id: test.run(task.connection, parquet(task.target("kept"))) for test in tests},
-        profile=profile_of(task, table, judge.empty_cells),
+        profile=profile_of(task, table, writer.empty_cells),
         kept_rows=kept_rows,
+        notes=[*judge.spellings.notes, *_repeats(table, delivered, parts, {} if is_all_loaded else loaded)],
     )
     return facts, imbalances
 
 
-def _already_loaded_by(task: Task, table: Table, raw: RawTables) -> str | None:
-    content = raw.files[table.name]["sha256"]
-    having = (edition for edition in task.around.earlier if table.name in edition.files)
-    return next((edition.batch for edition in having if edition.files[table.name]["sha256"] == content), None)
+def _hashes(delivered: FileRef) -> dict[str, str]:
+    return delivered.get("files") or {delivered["name"]: delivered["sha256"]}
+
+
+def _already_loaded(
+    task: Task, table: Table, delivered: Mapping[str, str], parts: Mapping[int, PartFacts]
+) -> dict[int, str]:
+    """By part, the earlier batch that has read the same file. Where names say whose rows they are, those count too."""
+
+    def identity(name: str, sha256: str) -> tuple[str, str]:
+        return PurePosixPath(name).name if "_file" in table.reads_its_place else "", sha256
+
+    having: dict[tuple[tuple[str, str], str | None], str] = {}
+    for edition in (edition for edition in task.around.earlier if delivered and table.name in edition.files):
+        hashes = _hashes(edition.files[table.name])
+        for part in (part for part in edition.parts_of(table.name) if "problem" not in part):
+            having.setdefault((identity(part["file"], hashes.get(part["file"], "")), part["sheet"]), edition.batch)
+    own = {n: identity(part["file"], delivered[part["file"]]) for n, part in parts.items() if part["file"] in delivered}
+    # Format 1 does not say which sheet was read.
+    found = {n: having.get((file, parts[n]["sheet"])) or having.get((file, None)) for n, file in own.items()}
+    return {number: batch for number, batch in found.items() if batch and parts[number]["rows_read"]}
+
+
+def _repeats(
+    table: Table, delivered: Mapping[str, str], parts: Mapping[int, PartFacts], loaded: Mapping[int, str]
+) -> Iterator[str]:
+    if loaded:
+        names = dict.fromkeys(f"{parts[number]['file']} in batch '{batch}'" for number, batch in loaded.items())
+        yield f"These files of {table.name} are already loaded: {some(list(names), '; ')}."
+    first = {sha256: name for name, sha256 in reversed(list(delivered.items()))}
+    filled = {part["file"] for part in parts.values() if part["rows_read"] and "_file" not in table.reads_its_place}
+    if copies := [f"{n} and {first[h]}" for n, h in delivered.items() if first[h] != n and n in filled]:
+        yield f"These files are the same, byte for byte, and each was read: {some(copies, '; ')}."

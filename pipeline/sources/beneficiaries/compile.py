@@ -98,7 +98,8 @@ def _column(column: str, field: Property, required: bool) -> Column:
     if field.type == "date" or field.format == "date":
         return Date(column, **options)
     if field.type != "string":
-        return {"integer": Integer, "boolean": Boolean}.get(field.type, Number)(column, **options)
+        kinds: dict[str, type[Column]] = {"integer": Integer, "boolean": Boolean}
+        return kinds.get(field.type, Number)(column, **options)
     if field.enum:
         values = [str(value) for value in field.enum if value is not None]
         if not values or len(set(map(str.lower, values))) < len(set(values)):

@@ -13,11 +13,12 @@ last_a1c AS (
         patient_id,
         observed_at::DATE AS last_a1c_date,
         value_number AS last_a1c_value,
+        value_comparator AS last_a1c_comparator,
         _corrected_by IS NOT NULL AS corrected
     FROM silver.observations
     WHERE code IN $a1c_codes AND observed_at::DATE <= $as_of
     -- Of two results at one moment, a measured one beats a corrected one.
-    ORDER BY patient_id, observed_at DESC, corrected, _batch DESC, _row DESC
+    ORDER BY patient_id, observed_at DESC, corrected, _batch DESC, _file DESC, _sheet DESC, _row DESC
 ),
 
 active_medications AS (
@@ -53,7 +54,8 @@ SELECT
     coalesce(drugs, 0) AS active_medication_count,
     last_encounter_date,
     patient_id IN (SELECT patient_id FROM in_review) AS identity_review_pending,
-    $as_of AS as_of
+    $as_of AS as_of,
+    last_a1c_comparator
 FROM diabetic
 LEFT JOIN last_a1c USING (patient_id)
 LEFT JOIN active_medications USING (patient_id)

@@ -59,6 +59,7 @@ care_gap_a1c = Derived(
         Date("last_encounter_date"),
         Boolean("identity_review_pending", required=True),
         Date("as_of", required=True),
+        Text("last_a1c_comparator", values=["<", "<=", ">", ">="], about="Where last_a1c_value is a bound: its sign."),
     ],
 )
 

@@ -28,7 +28,7 @@ def _a1c_correction(when: str, percent: str, says: str) -> Correct:
     return Correct(
         "DQ3",
         f"{_IS_A1C} AND {when}",
-        set={"value": value, "value_number": value, "units": "'%'"},
+        set={"value": f"concat(value_comparator, {value})", "value_number": value, "units": "'%'"},
         says=says,
         cause="Glucose typed into the A1c field, or a lab that reports in other units",
         fix="Check the results with the lab; `WHERE _corrected_by IS NULL` leaves corrections out of a query",
@@ -42,7 +42,7 @@ DQ3 = [
         "The A1c is in mmol/mol, and was converted to percent",
     ),
     _a1c_correction(
-        f"NOT {_IN_MMOL} AND value_number BETWEEN $glucose_min AND $glucose_max"
+        f"NOT {_IN_MMOL} AND value_comparator IS NULL AND value_number BETWEEN $glucose_min AND $glucose_max"
         " AND value_number NOT BETWEEN $a1c_min AND $a1c_max",
         "(value_number + 46.7) / 28.7",
         "The A1c looks like glucose in mg/dL, and was replaced by the A1c that it implies",

@@ -88,7 +88,7 @@ labs = Table(
         *PATIENT,
         Date("sample_date", if_invalid="ignore"),
         _listed("test", "hp_spellings($tests)", optional=False, if_invalid="ignore"),
-        Number("value", if_invalid="ignore"),
+        Number("value", if_invalid="ignore", comparator="value_comparator"),
         _listed("unit", "hp_as_is(map_keys($units))", if_invalid="ignore"),
     ],
     rules=[
@@ -106,7 +106,7 @@ labs = Table(
             "invalid_value",
             "value IS NULL",
             says="The value is missing or not a number",
-            cause="A comment or a limit such as <5 in the result field",
+            cause="A comment in the result field",
         ),
         UNKNOWN_PATIENT,
         Quarantine(

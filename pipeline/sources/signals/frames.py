@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.engine.reading.workbook import as_text as cell_as_text
+from pipeline.engine.reading.chunks import as_text as cell_as_text
 
 
 def as_text(column: pd.Series) -> pa.Array:

@@ -6,13 +6,15 @@ CREATE MACRO coded(system, code, otherwise) AS CASE
 END;
 
 CREATE VIEW results AS
-SELECT patient_id, signal, channel, observed_at, coalesce(value_number::VARCHAR, value) AS value, _batch, _file, _row,
+SELECT patient_id, signal, channel, observed_at, _batch, _file, _row,
+       -- A bound goes on with its sign, so that it is not loaded as if it were exact.
+       if(hp_sign(value) IS NULL, coalesce(value_number::VARCHAR, value), value) AS value,
        CASE WHEN units IS NOT NULL AND lower(regexp_replace(units, '[\s\[\]]', '', 'g')) NOT IN spellings
             THEN 'wrong_unit' END AS fate
 FROM observations JOIN measures USING (code);
 
 CREATE VIEW pressures AS
-SELECT *, row_number() OVER (PARTITION BY patient_id, observed_at, channel ORDER BY _batch, _row) AS nth
+SELECT *, row_number() OVER (PARTITION BY patient_id, observed_at, channel ORDER BY _batch, _file, _row) AS nth
 FROM results WHERE signal = 'BP';
 
 CREATE VIEW long AS
@@ -42,4 +44,4 @@ FROM (
     SELECT patient_id AS pid, 'PROCEDURE' AS signal, started_at AS time_0,
            coded(code_system, code, 'SNOMED_CODE:') AS value_0, _batch, _file, _row FROM procedures
 )
-ORDER BY signal, _batch, _row;
+ORDER BY signal, _batch, _file, _row;

@@ -4,9 +4,8 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import pandas as pd
 import pyarrow as pa
@@ -14,13 +13,15 @@ import pyarrow.parquet as pq
 
 from pipeline import Table, Text
 from pipeline.engine.database import blaming, connect_in_memory, workspace, write_parquet
-from pipeline.engine.reading.delivery import READABLE, listing, stem
-from pipeline.engine.reading.notes import file_notes
-from pipeline.engine.reading.raw import open_file, write_raw
+from pipeline.engine.reading.folders import files_at_the_top, files_in, hash_of, stem
+from pipeline.engine.reading.formats import READABLE
+from pipeline.engine.reading.notes import file_notes, unread_sheets
+from pipeline.engine.reading.parts import check_header
+from pipeline.engine.reading.raw import RawLayer
 from pipeline.errors import DeliveryError, UsageError
 from pipeline.hashing import digest
 from pipeline.model.facts import FileFacts
-from pipeline.model.feeds import Arrival, Delivery, Feed
+from pipeline.model.feeds import Arrival, Delivery, Feed, File
 from pipeline.model.progress import RowCount, Say
 from pipeline.model.source import Source
 from pipeline.sources.signals import EHR_TABLES, loads_folder
@@ -32,7 +33,7 @@ from pipeline.sources.signals.raw_rows import RawWriter
 from pipeline.sqltext import name, parquet
 from pipeline.store.files import TEMPORARY, make_folder
 from pipeline.store.home import Home
-from pipeline.store.steps import sha256_of
+from pipeline.store.scans import as_seen
 
 ROWS_PER_CHUNK = 500_000
 _CHANNELS = [f"{kind}_{n}" for kind in ("time", "value") for n in range(10)]
@@ -44,19 +45,20 @@ def take_in(code: CodeFolder, source: Source, arrival: Arrival) -> Delivery:
     if loads_folder(home).exists():
         raise UsageError(f"{home.root} is the work folder of a load.py; run that, or use another --home.")
     if arrival.upstream:
-        delivered, ignored = [path for table in EHR_TABLES for path in arrival.upstream[table]], []
-        content: object = [home.portable(path) for path in delivered]
+        delivered, ignored = [], []
+        content: object = [home.portable(path) for table in EHR_TABLES for path in arrival.upstream[table]]
     else:
         if not arrival.path.exists():
             raise DeliveryError(f"{arrival.path} does not exist; give a folder of long-format files, or ehr.")
-        present = listing(arrival.path)
-        delivered = [path for path in present if path.suffix.lower() in READABLE or path == arrival.path]
-        ignored = [path.name for path in present if path not in delivered]
+        present = files_at_the_top(arrival.path)
+        present = present if any(file.suffix in READABLE for file in present) else files_in(arrival.path)
+        delivered = [file for file in present if file.suffix in READABLE or file == File.at(arrival.path)]
+        ignored = [file.name for file in present if file not in delivered]
         if not delivered:
             raise DeliveryError(f"{arrival.path} holds no table; deliver files with pid, signal and the channels.")
-        for path in delivered:
-            open_file(path, _LONG, arrival.settings)
-        content = [(path.name, sha256_of(path)) for path in delivered], arrival.settings.encoding
+        for file in delivered:
+            check_header([file], _LONG, arrival.settings)
+        content = [(file.name, hash_of(file)) for file in delivered], arrival.settings.encoding
     both = _BothTables(code, source, arrival, delivered)
     version = digest(content, code.version())
     return Delivery(
@@ -75,7 +77,7 @@ class _Staged:
 class _BothTables:
     """One pass makes both tables, when the engine first asks for either."""
 
-    def __init__(self, code: CodeFolder, source: Source, arrival: Arrival, delivered: list[Path]) -> None:
+    def __init__(self, code: CodeFolder, source: Source, arrival: Arrival, delivered: list[File]) -> None:
         self._code, self._source, self._arrival, self._delivered = code, source, arrival, delivered
         self._home = Home(arrival.home)
         self._lock = threading.Lock()
@@ -117,15 +119,17 @@ class _BothTables:
 
     def _from_files(self, scratch: Path) -> Iterator[_Staged]:
         notes, separators = [], set()
-        for number, path in enumerate(self._delivered):
+        for number, file in enumerate(self._delivered):
             target = scratch / f"{number}.parquet"
-            facts = write_raw(*open_file(path, _LONG, self._arrival.settings), target, "", datetime.min, lambda _: None)
-            notes += file_notes(facts | {"unknown_columns": []})
+            facts = RawLayer(target).write([file], _LONG, self._arrival.settings)
+            notes += [*file_notes(facts | {"unknown_columns": []}), *unread_sheets([facts])]
             separators.add(facts.get("separator"))
             known = {column.name for column in _LONG.columns}
             headers = {raw: raw if raw in known else header or raw for raw, header in facts["headers"].items()}
             yield _Staged(
-                target, stem(path), headers | {"_file": "_origin_file", "_row": "_origin_row", "_line": "_line"}
+                target,
+                stem(PurePath(file.name)),
+                headers | {"_file": "_origin_file", "_row": "_origin_row", "_line": "_line"},
             )
         self._notes, self._separator = notes, ";" if ";" in separators else max(separators, key=bool)
 
@@ -141,7 +145,8 @@ class _BothTables:
         with blaming("Reading ehr"), workspace(connect_in_memory, self._arrival.settings, scratch / "spill") as db:
             db.register("measures", pa.Table.from_pylist(measures))
             for table in EHR_TABLES:
-                db.execute(f"CREATE VIEW {name(table.split('.')[1])} AS FROM {parquet(*self._arrival.upstream[table])}")
+                rows = as_seen(parquet(*self._arrival.upstream[table]), "kept")
+                db.execute(f"CREATE VIEW {name(table.split('.')[1])} AS FROM {rows}")
             db.execute((files(__package__) / "from_ehr.sql").read_text(encoding="utf-8"))
             write_parquet(db, "FROM long", target)
         return _Staged(target, "", {column: column for column in pq.read_schema(target).names})

@@ -12,6 +12,7 @@ WITH checks AS (
         message
     FROM findings.tb_reg AS finding
     LEFT JOIN pre_clean.tb_reg AS record ON record._batch = finding.batch AND record._row = finding.row_number
+        AND record._file = finding.file AND record._sheet IS NOT DISTINCT FROM finding.sheet
     WHERE action <> 'exclude'
 )
 

@@ -13,9 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import Code, Date, Source, Table, Text
-from pipeline.engine.reading import delimited
-from pipeline.engine.reading.raw import open_file
+from pipeline.engine.reading.formats import delimited
+from pipeline.engine.reading.parts import Opener
 from pipeline.errors import DeliveryError
+from pipeline.model.feeds import File
 from pipeline.model.settings import Settings
 from pipeline_tests.kit import ledger, write_files
 
@@ -32,6 +33,11 @@ SOURCE = Source("s", tables=[PEOPLE], hold_above=1)
 CLEAN = "Person ID,region,note,zip\n007,Sjælland,Na,02155\n008,Århus,Null,\n"
 ROWS = [("007", "Sjælland", "Na", "02155"), ("008", "Århus", "Null", None)]
 KEPT = "SELECT id, region, note, zip FROM s_clean.people ORDER BY _row"
+
+
+def open_file(path, table, settings):
+    (part,) = Opener(table, settings).parts([File.at(path)])
+    return part.reader, part.header
 
 
 @pytest.mark.parametrize(

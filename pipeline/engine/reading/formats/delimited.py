@@ -3,40 +3,49 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.csv
 
-from pipeline.engine.reading.chunks import Chunk, chunk_of
-from pipeline.engine.reading.header import Header, Rows
+from pipeline.engine.reading.chunks import Chunk, Header, Rows, chunk_of
+from pipeline.engine.reading.formats.base import Reader
+from pipeline.engine.reading.formats.text import blocks, encoding_of
 from pipeline.engine.reading.limits import MAX_HEADER_ROW, MAX_LINE_BYTES, MAX_LINES_PER_ROW
-from pipeline.errors import DeliveryError
+from pipeline.model.feeds import File
 
 SEPARATORS = ",;\t|"
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 BLOCK_BYTES = 8 * 2**20
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
 
 
-class DelimitedFile:
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self.path = path
-        self.encoding = encoding or self._encoding()
-        first = next(self._blocks(2 * MAX_LINE_BYTES), b"")
+class Delimited(Reader):
+    suffixes = (".csv", ".tsv", ".txt", ".psv", ".gz")
+    is_fallback = True
+    encoding: str
+
+    def __init__(self, file: File, encoding: str | None) -> None:
+        super().__init__(file, encoding)
+        self.encoding = encoding or encoding_of(file)
+        first = next(blocks(file, self.encoding, 2 * MAX_LINE_BYTES), b"")
         self._head = [line.decode(errors="replace") for line in first.splitlines(True)[: 2 * MAX_HEADER_ROW]]
 
     def heads(self) -> dict[str, Rows]:
-        return {separator: list(csv.reader(self._head, delimiter=separator)) for separator in SEPARATORS}
+        text = "".join(self._head)
+        # Splitting by a separator that is absent reads the file as one column, which is worth one try.
+        absent = [separator for separator in SEPARATORS if separator not in text]
+        return {s: list(csv.reader(self._head, delimiter=s)) for s in SEPARATORS if s not in absent[1:]}
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
-        above = csv.reader(self._head, delimiter=header.part)
+        return _one_ahead(self._chunks(header)) if self.file.size > MAX_LINE_BYTES else self._chunks(header)
+
+    def _chunks(self, header: Header) -> Iterator[Chunk]:
+        above = csv.reader(self._head, delimiter=header.separator)
         list(islice(above, header.row))
         to_skip = above.line_num
         waiting: list[bytes] = []
-        for block in self._blocks(BLOCK_BYTES):
+        for block in blocks(self.file, self.encoding, BLOCK_BYTES):
             if to_skip:
                 block = _without_first_lines(block, to_skip)
                 to_skip = 0
@@ -45,61 +54,17 @@ class DelimitedFile:
             else:
                 rows, waiting = _parse_lines(waiting + block.splitlines(), header, final=False)
                 yield chunk_of(rows, header)
-        yield chunk_of(_parse_lines(waiting, header, final=True)[0], header)
-
-    def _open(self) -> pa.NativeFile:
-        return pa.input_stream(self.path, compression="gzip" if self.path.suffix.lower() == ".gz" else None)
-
-    def _encoding(self) -> str:
-        with self._open() as stream:
-            pieces = iter(lambda: stream.read(MAX_LINE_BYTES), b"")
-            sample = next((piece for piece in pieces if not (piece.isascii() and _has_line_end(piece))), b"")
-        while sample[-1:] > b"\x7f":  # The sample must not end inside a character.
-            sample = sample[:-2]
-        matches = charset_normalizer.from_bytes(
-            sample, cp_isolation=ENCODINGS, threshold=20, preemptive_behaviour=False
-        )
-        if not matches:
-            raise DeliveryError(
-                f"{self.path.name} is not UTF-8, UTF-16 or Windows-1252 text; name its encoding with the "
-                "setting encoding."
-            )
-        # The library ranks by how much the text looks like prose, which a table does not.
-        return min((match.encoding for match in matches), key=ENCODINGS.index)
-
-    def _blocks(self, size: int) -> Iterator[bytes]:
-        """UTF-8, in pieces that end at a line end."""
-        with self._open() as stream, pa.transcoding_input_stream(stream, self.encoding, "utf-8") as text:
-            rest = text.read(3).removeprefix(b"\xef\xbb\xbf")
-            while piece := text.read(size):
-                # A last CR waits for the LF that may follow it.
-                end = piece.rfind(b"\n") + 1
-                end = max(end, piece.rfind(b"\r", end, -1) + 1)
-                block, rest = (b"".join([rest, memoryview(piece)[:end]]), piece[end:]) if end else (b"", rest + piece)
-                if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
-                    raise DeliveryError(
-                        f"{self.path.name} has a line longer than {MAX_LINE_BYTES:,} bytes, which is the "
-                        "limit; check that it is a table."
-                    )
-                if block:
-                    yield block
-            if rest:
-                yield rest + b"\n"
+        if waiting:
+            yield chunk_of(_parse_lines(waiting, header, final=True)[0], header)
 
 
-def _has_line_end(piece: bytes) -> bool:
-    return b"\n" in piece or b"\r" in piece
-
-
-def _has_long_line(block: bytes) -> bool:
-    start = 0
-    while len(block) - start > MAX_LINE_BYTES:
-        window = (start, start + MAX_LINE_BYTES + 1)
-        end = block.rfind(b"\n", *window)
-        if (end := end if end >= 0 else block.rfind(b"\r", *window)) < 0:
-            return True
-        start = end + 1
-    return False
+def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Parses the next chunk while the caller writes this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk
 
 
 def _without_first_lines(block: bytes, count: int) -> bytes:
@@ -112,7 +77,7 @@ def _parse_whole(block: bytes, header: Header) -> Chunk | None:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=header.part, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
             ),
@@ -141,7 +106,9 @@ def _parse_lines(lines: list[bytes], header: Header, *, final: bool) -> tuple[li
             at += 1
             continue
         span = 1
-        cells = next(csv.reader([line + "\n"], delimiter=header.part)) if '"' in line else line.split(header.part)
+        cells = (
+            next(csv.reader([line + "\n"], delimiter=header.separator)) if '"' in line else line.split(header.separator)
+        )
         if cells[-1].endswith("\n"):
             if not final and len(lines) - at < MAX_LINES_PER_ROW:
                 return rows, lines[at:]
@@ -157,7 +124,9 @@ def _parse_lines(lines: list[bytes], header: Header, *, final: bool) -> tuple[li
 def _spanning_row(lines: list[bytes], header: Header) -> tuple[list[str], int] | None:
     """A row with quoted line breaks, or None if the first line's quote was simply never closed."""
     reader = csv.reader(
-        io.TextIOWrapper(io.BytesIO(b"\n".join(lines)), "utf-8", "backslashreplace"), delimiter=header.part, strict=True
+        io.TextIOWrapper(io.BytesIO(b"\n".join(lines)), "utf-8", "backslashreplace"),
+        delimiter=header.separator,
+        strict=True,
     )
     try:
         cells = next(reader)
@@ -166,6 +135,6 @@ def _spanning_row(lines: list[bytes], header: Header) -> tuple[list[str], int] |
     width = len(header.cells)
     # A stray quote further down can close it by chance. Text that is itself a whole row gives that away.
     swallowed = width > 3 and any(
-        line.count(header.part) == width - 1 for cell in cells for line in cell.split("\n")[1:]
+        line.count(header.separator) == width - 1 for cell in cells for line in cell.split("\n")[1:]
     )
     return (cells, reader.line_num) if len(cells) == width and not swallowed else None

@@ -1,28 +1,30 @@
 """Parquet deliveries. Rows are numbered as if the column names were row 1."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.engine.reading.chunks import Chunk
-from pipeline.engine.reading.header import Header, Rows
-from pipeline.engine.reading.workbook import as_text
+from pipeline.engine.reading.chunks import Chunk, Header, Rows, as_text
+from pipeline.engine.reading.formats.base import Reader, seekable
+from pipeline.model.feeds import File
 
 
-class ParquetFile:
-    encoding = None
+class Parquet(Reader):
+    suffixes = (".parquet",)
+    signature = rb"PAR1\x15"
+    header_row = 1
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, file: File, encoding: str | None) -> None:
+        super().__init__(file, encoding)
+        self._content = seekable(file)
 
     def heads(self) -> dict[str, Rows]:
-        return {"": [pq.read_schema(self.path).names]}
+        return {"": [pq.read_schema(self._content).names]}
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
-        with pq.ParquetFile(self.path) as file:
+        with pq.ParquetFile(self._content) as file:
             for batch in file.iter_batches(100_000):
                 fields = [_text(column) for column in batch.columns[: len(header.names)]]
                 yield Chunk(fields, pa.nulls(len(batch), pa.string()))

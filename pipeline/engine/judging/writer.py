@@ -1,0 +1,125 @@
+"""Writes each judged row to the one place where it belongs, and the findings beside them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import pyarrow as pa
+
+from pipeline.engine.database import write_parquet
+from pipeline.engine.judging.duplicates import (
+    record_key,
+)
+from pipeline.engine.judging.judge import Judge
+from pipeline.engine.judging.reviews import reviews_query
+from pipeline.engine.parquet_files import stream_to_parquet
+from pipeline.engine.plan import Role, computed_keys, removed_at
+from pipeline.model.facts import Part, parts_of
+from pipeline.model.places import ROWS_PER_PART, Parts
+from pipeline.sqltext import literal, name, names
+
+NOT_EXCLUDED = "judged ANTI JOIN (FROM removed WHERE action = 'exclude') USING (_row)"
+MESSAGE = "rules.message || if(rules.reads IS NULL, '', hp_why_invalid(found.value, rules.reads))"
+OTHER_ROW = f"""if(found.other_row < {ROWS_PER_PART}, found.other_row::VARCHAR,
+    concat(found.other_row % {ROWS_PER_PART}, ' of ' || found.other_file, ', sheet ' || found.other_sheet))"""
+
+
+class Writer:
+    def __init__(self, judge: Judge) -> None:
+        self.task, self.table, self.file = judge.task, judge.table, judge.file
+        self.raw, self.rulings = judge.raw, judge.rulings
+        self.empty_cells: Mapping[str, int] = {}
+
+    def write(self) -> None:
+        self._describe_parts()
+        queries: dict[str, Callable[[], str]] = {
+            "text": self._as_text,
+            "typed": self._as_typed,
+            "kept": self._kept,
+            "quarantine": lambda: self._removed("quarantine"),
+            "excluded": lambda: self._removed("excluded"),
+            "findings": self._findings,
+            "reviews": lambda: reviews_query(self._whose(), self._placed("reviewed")),
+        }
+        for output in self.task.step.outputs:
+            query, target = queries[output.role](), self.task.target(output.role)
+            if output.role == "kept":
+                self.empty_cells = stream_to_parquet(
+                    self.task.connection, query, target, self.file.get("row_bytes", 100)
+                )
+            else:
+                write_parquet(self.task.connection, query, target)
+
+    def _describe_parts(self) -> None:
+        """The table `parts`: those of this batch, and of each batch that a finding can point at."""
+        around, name = self.task.around, self.table.name
+        batches: dict[str, Sequence[Part]] = {e.batch: e.parts_of(name) for e in (*around.earlier, *around.later)}
+        batches[self.task.batch] = parts_of(self.file)
+        rows = [
+            {"_batch": batch, "_part": number, "file": part["file"], "sheet": part["sheet"]}
+            for batch, parts in batches.items()
+            for number, part in Parts(parts).numbered().items()
+        ]
+        types = {"_batch": pa.string(), "_part": pa.int64(), "file": pa.string(), "sheet": pa.string()}
+        self.task.connection.register("parts", pa.Table.from_pylist(rows, pa.schema(types)))
+
+    def _placed(self, rows: str) -> str:
+        """With the file and sheet of `_row`, and of `other_row`."""
+        return f"""(
+            SELECT rows.*, own.file, own.sheet, other.file AS other_file, other.sheet AS other_sheet FROM {rows} rows
+            LEFT JOIN parts own ON own._batch = {literal(self.task.batch)} AND own._part = rows._row // {ROWS_PER_PART}
+            LEFT JOIN parts other ON other._batch = other_batch AND other._part = other_row // {ROWS_PER_PART}
+        )"""
+
+    def _as_text(self) -> str:
+        keys = ", ".join(["_row", *(f"{name(c)}::VARCHAR AS {name(c)}" for c in computed_keys(self.table))])
+        return f"FROM {self.raw} JOIN (SELECT {keys} FROM {NOT_EXCLUDED}) USING (_row) ORDER BY _row"
+
+    def _as_typed(self) -> str:
+        return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"
+
+    def _kept(self) -> str:
+        columns = names(field.name for field in self.task.step.output("kept").fields)
+        return f"SELECT {columns} FROM judged ANTI JOIN removed USING (_row)"
+
+    def _removed(self, role: Role) -> str:
+        batch = literal(self.task.batch)
+        amended: dict[int, dict[str, str]] = defaultdict(dict)
+        for column, texts in self.rulings.new_texts().items():
+            for row, text in texts.items():
+                amended[row][self.table.column(column).raw_name] = text
+        as_json = literal({row: json.dumps(cells, ensure_ascii=False) for row, cells in amended.items()})
+        return f"""
+            SELECT delivered.*, rules.id AS _rule,
+                   {MESSAGE} || CASE
+                       WHEN found.other_batch = {batch} THEN ' (see row ' || {OTHER_ROW} || ')'
+                       WHEN found.other_batch IS NOT NULL
+                           THEN concat(' (see batch ', found.other_batch, ', row ' || {OTHER_ROW}, ')')
+                       ELSE ''
+                   END AS _reason, {f"{as_json}[delivered._row]" if amended else "NULL::VARCHAR"} AS _amended,
+                   rules.stage AS _stage, {literal(self.task.run_id)} AS _run_id,
+                   {literal(self.task.started_at)} AS {name(removed_at(role))}
+            FROM removed JOIN {self._placed("found")} found USING (_row, rule) JOIN rules USING (rule)
+            JOIN {self.raw} delivered USING (_row)
+            WHERE removed.action = {literal("exclude" if role == "excluded" else role)}
+            ORDER BY delivered._row
+        """
+
+    def _whose(self) -> str:
+        source, batch, table = map(literal, (self.task.plan.source.name, self.task.batch, self.table.name))
+        return f"{source} AS source, {batch} AS batch, {table} AS table_name"
+
+    def _findings(self) -> str:
+        return f"""
+            SELECT {self._whose()}, file, _row AS row_number, record_key, rules.id AS rule,
+                   if(overruled, 'warn', rules.action) AS action, stage,
+                   found.rule IS NOT DISTINCT FROM removed.rule AS is_reason,
+                   column_name, value, new_value, {MESSAGE} AS message, other_batch, other_row,
+                   decision AS decision_id, rule_part, sheet, other_file, other_sheet
+            FROM {self._placed("found")} found JOIN rules USING (rule) LEFT JOIN removed USING (_row)
+            LEFT JOIN (
+                SELECT _row, {record_key(self.table, delivered=True)} AS record_key
+                FROM judged SEMI JOIN found USING (_row)
+            ) USING (_row)
+            ORDER BY _row, found.rule
+        """

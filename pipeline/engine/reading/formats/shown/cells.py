@@ -1,0 +1,37 @@
+import re
+from dataclasses import dataclass, field
+
+Cell = tuple[int, int]
+"""A row and a column, from 0."""
+UNCALCULATED = "#FORMULA!"
+"""Stands for a formula that has no stored result."""
+
+
+@dataclass
+class Shown:
+    texts: dict[Cell, str] = field(default_factory=dict)
+    """In place of the cell's value."""
+    percent: set[Cell] = field(default_factory=set)
+    merged: list[tuple[Cell, Cell]] = field(default_factory=list)
+
+    def note_number(self, cell: Cell, value: float, number_format: str) -> None:
+        if is_percent(number_format):
+            self.percent.add(cell)
+        elif pads(number_format) and value.is_integer() and 0 <= value < 10**15:
+            picture = _picture(number_format)
+            if len(digits := str(int(value))) < picture.count("0"):
+                padded = iter(digits.zfill(picture.count("0")))
+                self.texts[cell] = "".join(next(padded) if each == "0" else each for each in picture)
+
+
+def pads(number_format: str) -> bool:
+    """Such as 00000 for a postcode, or 000-00-0000."""
+    return bool(re.fullmatch(r"0[0 -]*0", _picture(number_format)))
+
+
+def is_percent(number_format: str) -> bool:
+    return "%" in re.sub(r'"[^"]*"|\\.', "", number_format)
+
+
+def _picture(number_format: str) -> str:
+    return re.sub(r'[\\"]', "", number_format.partition(";")[0])

@@ -1,0 +1,102 @@
+"""Parsing a sheet's XML is slow, so it is first searched for any sign of such a cell."""
+
+import re
+from collections.abc import Callable, Iterator
+from posixpath import join, normpath
+from xml.etree.ElementTree import Element, fromstring, iterparse
+from zipfile import ZipFile
+
+from pipeline.engine.reading.formats.shown.cells import UNCALCULATED, Shown, is_percent, pads
+from pipeline.engine.reading.limits import MAX_SHEET_CELLS
+from pipeline.errors import DeliveryError
+from pipeline.model.feeds import File
+
+_BUILT_IN_FORMATS = {"9": "0%", "10": "0.00%"}
+_ERROR = rb""" t=["']e["']"""
+_FORMULA_WITHOUT_RESULT = rb"[/:]f>(?!<(?:\w+:)?v>[^<])|f(?: [^<>]*)?/>(?!<(?:\w+:)?v>[^<])"
+_FORMULA_WITH_ZERO = rb"f>\s*<(?:\w+:)?v>0<"
+
+
+def inspect(file: File, archive: ZipFile) -> Callable[[str], Shown]:
+    for sheet in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
+        _refuse_if_vast(file, archive, sheet)
+    book, relations = _xml(archive, "xl/workbook.xml"), _xml(archive, "xl/_rels/workbook.xml.rels")
+    targets = {each.get("Id"): normpath(join("/xl", each.get("Target", "")))[1:] for each in relations}
+    members = {
+        sheet.get("name"): targets.get(next((id for key, id in sheet.items() if key.endswith("}id")), None))
+        for sheet in book.iterfind(".//{*}sheet")
+    }
+    # A program that cannot calculate stores 0, and asks the spreadsheet to work the formula out.
+    zero_is_unset = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
+    formats = _formats_that_matter(_xml(archive, "xl/styles.xml"))
+    signs = [_ERROR, _FORMULA_WITHOUT_RESULT, *[_FORMULA_WITH_ZERO] * zero_is_unset]
+    signs += [f""" s=["'](?:{"|".join(formats)})["']""".encode()] * bool(formats)
+
+    def shown_in(sheet: str) -> Shown:
+        member = members.get(sheet) or ""
+        if member in archive.namelist() and any(re.search(s, b) for b in _blocks(archive, member) for s in signs):
+            return _parse(archive, member, formats, zero_is_unset=zero_is_unset)
+        return Shown()
+
+    return shown_in
+
+
+def _xml(archive: ZipFile, member: str) -> Element:
+    return fromstring(archive.read(member)) if member in archive.namelist() else Element("absent")
+
+
+def _formats_that_matter(styles: Element) -> dict[str, str]:
+    """By the number with which a cell names its style."""
+    own = {each.get("numFmtId", ""): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/{*}numFmt")}
+    codes = ((_BUILT_IN_FORMATS | own).get(xf.get("numFmtId", ""), "") for xf in styles.iterfind("{*}cellXfs/{*}xf"))
+    return {str(at): code for at, code in enumerate(codes) if pads(code) or is_percent(code)}
+
+
+def _parse(archive: ZipFile, member: str, formats: dict[str, str], *, zero_is_unset: bool) -> Shown:
+    shown, row = Shown(), -1
+    with archive.open(member) as stream:
+        for _, element in iterparse(stream):
+            if not element.tag.endswith("}row"):
+                continue
+            row, column, prefix = int(element.get("r") or row + 2) - 1, -1, element.tag.removesuffix("row")
+            for cell in element:
+                column = _column(place.rstrip("0123456789")) - 1 if (place := cell.get("r")) else column + 1
+                kind, value = cell.get("t", "n"), cell.findtext(f"{prefix}v")
+                unset = value is None or (kind == "n" and (not value or (zero_is_unset and value == "0")))
+                if kind == "e":
+                    shown.texts[row, column] = value or UNCALCULATED
+                elif unset and kind != "inlineStr" and cell.find(f"{prefix}f") is not None:
+                    shown.texts[row, column] = UNCALCULATED
+                elif kind == "n" and value and (number_format := formats.get(cell.get("s", "0"))):
+                    shown.note_number((row, column), float(value), number_format)
+            element.clear()
+    return shown
+
+
+def _column(letters: str) -> int:
+    return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
+def _refuse_if_vast(file: File, archive: ZipFile, sheet: str) -> None:
+    """One stray cell in the far corner would make the reader allocate every cell up to it."""
+
+    def in_filled_cells(reference: bytes) -> Iterator[bytes]:
+        pattern = re.compile(rb' r="' + reference + rb'"[^>/]{0,200}>')
+        return (found for block in _blocks(archive, sheet) for found in set(pattern.findall(block)))
+
+    # A sheet that ends by column Z is within the limit, however long.
+    if wide := max(in_filled_cells(rb"([A-Z]{2,3})\d+"), key=lambda c: (len(c), c), default=b"").decode():
+        rows = max(map(int, in_filled_cells(rb"[A-Z]+(\d{1,10})")), default=0)
+        if rows * _column(wide) > MAX_SHEET_CELLS:
+            raise DeliveryError(
+                f"{file.name} has a sheet that is filled as far as column {wide} and row {rows:,}, "
+                f"and the limit is {MAX_SHEET_CELLS:,} cells; delete any stray cells, or save it as CSV."
+            )
+
+
+def _blocks(archive: ZipFile, member: str) -> Iterator[bytes]:
+    """They overlap, so that no tag is lost between two."""
+    block = b""
+    with archive.open(member) as stream:
+        while piece := stream.read(2**22):
+            yield (block := block[-256:] + piece)

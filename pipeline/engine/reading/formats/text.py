@@ -1,0 +1,60 @@
+"""A text file as UTF-8, in blocks of whole lines."""
+
+from collections.abc import Iterator
+from itertools import filterfalse
+
+import charset_normalizer
+import pyarrow as pa
+
+from pipeline.engine.reading.formats.base import streamed
+from pipeline.engine.reading.limits import MAX_LINE_BYTES
+from pipeline.errors import DeliveryError
+from pipeline.model.feeds import File
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def encoding_of(file: File) -> str:
+    """The library takes bytes in memory, so it gets the first megabyte that has anything to tell."""
+    with streamed(file) as stream:
+        pieces = iter(lambda: stream.read(MAX_LINE_BYTES) + stream.readline(MAX_LINE_BYTES), b"")
+        text = next(filterfalse(bytes.isascii, pieces), b"")
+    # With chunks of one character, the library asks only what decodes, and not what looks most like prose.
+    found = charset_normalizer.from_bytes(
+        text + bytes(len(text) % 2), steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if found is None:
+        raise DeliveryError(
+            f"{file.name} is not UTF-8, UTF-16 or Windows-1252 text; name its encoding with the setting encoding."
+        )
+    return found.encoding
+
+
+def blocks(file: File, encoding: str, size: int) -> Iterator[bytes]:
+    with streamed(file) as stream, pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8") as text:
+        rest = text.read(3).removeprefix(b"\xef\xbb\xbf")
+        while piece := text.read(size):
+            # A last CR waits for the LF that may follow it.
+            end = piece.rfind(b"\n") + 1
+            end = max(end, piece.rfind(b"\r", end, -1) + 1)
+            block, rest = (b"".join([rest, memoryview(piece)[:end]]), piece[end:]) if end else (b"", rest + piece)
+            if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
+                raise DeliveryError(
+                    f"{file.name} has a line longer than {MAX_LINE_BYTES:,} bytes, which is the limit; "
+                    "check that it is a table."
+                )
+            if block:
+                yield block
+        if rest:
+            yield rest + b"\n"
+
+
+def _has_long_line(block: bytes) -> bool:
+    start = 0
+    while len(block) - start > MAX_LINE_BYTES:
+        window = (start, start + MAX_LINE_BYTES + 1)
+        end = block.rfind(b"\n", *window)
+        if (end := end if end >= 0 else block.rfind(b"\r", *window)) < 0:
+            return True
+        start = end + 1
+    return False

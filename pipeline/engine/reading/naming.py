@@ -1,0 +1,117 @@
+"""Maps a header's cells to a table's columns."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from unicodedata import normalize
+
+from pipeline.engine.reading.chunks import Header
+from pipeline.errors import DeliveryError
+from pipeline.model.names import loose, snake_case
+from pipeline.model.settings import Settings
+from pipeline.model.tables import ADDED_TO_A_MARKED_WORKBOOK, Table
+
+
+def name_columns(file: str, found: Header, table: Table | None, settings: Settings, labels: Collection[str]) -> Header:
+    """Gives the header's cells their raw-layer names, and raises if the table needs one that is not there.
+
+    Of the cells that the table does not know, an error quotes only `labels`.
+    """
+    spellings, cells = spellings_of(table, settings) if table else {}, found.cells
+    columns = table.file_columns if table else []
+    matched = _match(file, cells, spellings, labels)
+    # Two columns whose headers differ only in punctuation share the file's one column, unless one may be absent.
+    by_header = {column.plain_header: matched[column.raw_name] for column in columns if column.raw_name in matched}
+    unmatched = [column for column in columns if column.raw_name not in matched]
+    copies = {
+        c.raw_name: by_header[c.plain_header] for c in unmatched if c.plain_header in by_header and not c.optional
+    }
+    absent = [column for column in unmatched if column.raw_name not in copies]
+    unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values()]
+    unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_TO_A_MARKED_WORKBOOK]
+    for column in absent:
+        if table and (column.required or not column.optional):
+            raise DeliveryError(
+                _lacks(file, found.row, table, column.name, [cell for cell in unknown if cell in labels])
+            )
+    computed = [column.name for column in (table.columns if table else ()) if column.sql]
+    return replace(
+        found,
+        names=_raw_names(cells[: len(found.names)], matched, [*spellings, *computed]),
+        unknown=unknown,
+        absent=[column.header or column.name for column in absent if column.optional is True],
+        declared={matched[column.raw_name]: column for column in reversed(columns) if column.raw_name in matched},
+        copies=copies,
+    )
+
+
+def spellings_of(table: Table, settings: Settings) -> dict[str, list[str]]:
+    """For each raw column, the headers that may feed it, best first."""
+    spellings: dict[str, list[str]] = {}
+    own = settings.of(table)
+    for column in table.file_columns:
+        options = (*own.aliases.get(column.name, []), column.header or column.name, *column.aliases, column.name)
+        spellings.setdefault(column.raw_name, []).extend(_exact(option) for option in options if loose(option))
+    return {raw_name: options for raw_name, options in spellings.items() if options}
+
+
+def _exact(header: str) -> str:
+    return normalize("NFC", header).strip().casefold()
+
+
+def _match(file: str, cells: list[str], spellings: Mapping[str, list[str]], labels: Collection[str]) -> dict[str, int]:
+    """An exact match wins over one that ignores blanks and punctuation."""
+    wanted = {spelling for options in spellings.values() for spelling in options}
+    known = set(map(loose, wanted))
+    exact: dict[str, int] = {}
+    near: dict[str, list[int]] = defaultdict(list)
+    for at, cell in enumerate(cells):
+        if cell and exact.setdefault(_exact(cell), at) != at:
+            raise _twice(file, cell if loose(cell) in known or cell in labels else None, exact[_exact(cell)], at)
+        if _exact(cell) not in wanted:
+            near[loose(cell)].append(at)
+    matched: dict[str, int] = {}
+    for rank in range(max(map(len, spellings.values()), default=0)):
+        options = {raw: each[rank] for raw, each in spellings.items() if raw not in matched and rank < len(each)}
+        matched |= {raw: exact.pop(option) for raw, option in options.items() if option in exact}
+        for raw, option in options.items():
+            if raw not in matched and (places := near.pop(loose(option), None)):
+                if len(places) > 1:
+                    raise _twice(file, cells[places[1]], *places[:2])
+                matched[raw] = places[0]
+    return matched
+
+
+def _twice(file: str, name: str | None, first: int, second: int) -> DeliveryError:
+    where = f"(columns {first + 1} and {second + 1})"
+    if name:
+        return DeliveryError(f"{file} has two columns named '{name}' {where}; rename or remove one.")
+    return DeliveryError(
+        f"{file} has two columns with one header {where}; see whether the header runs on into a row of "
+        "data, or else rename or remove one."
+    )
+
+
+def _raw_names(cells: list[str], matched: Mapping[str, int], reserved: Sequence[str]) -> list[str]:
+    names = {at: raw_name for raw_name, at in matched.items()}
+    taken = set(reserved)
+    for at, cell in enumerate(cells):
+        if at not in names:
+            name = snake_case(cell) or f"column_{at + 1}"
+            while name in taken:
+                name += f"_{at + 1}"
+            names[at] = name
+            taken.add(name)
+    return [names[at] for at in range(len(cells))]
+
+
+def _lacks(file: str, row: int, table: Table, column: str, unknown: list[str]) -> str:
+    header = table.column(column).header or column
+    nearest = get_close_matches(loose(header), {loose(cell): cell for cell in unknown}, n=1, cutoff=0.5)
+    found = next((cell for cell in unknown if loose(cell) in nearest), None)
+    hint = f" (the nearest header is '{found}')" if found else ""
+    return (
+        f"{file} has no column {header}{f' in its header on row {row}' * bool(row)}{hint}; add it, or name its "
+        f"header with the setting tables.{table.name}.aliases.{column}."
+    )

@@ -1,0 +1,198 @@
+"""Finds the rows that are no records: totals, footers, and the header or title again."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from math import isclose
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.engine.reading.chunks import Bytes, Chunk, Header
+from pipeline.errors import DeliveryError
+from pipeline.model.facts import Oddity
+from pipeline.model.names import loose
+
+ROWS_SUMMED = 100_000
+"""People add totals to tables that they can look at. In a longer part, sums are not worked out."""
+LAST_ROWS = 20
+LABEL_COLUMNS = 4
+_TOTAL = r"(sub|sous|grand)?[ -]?(totals?|totaux|totales?|totais|totaal|totalt)|sum|somme|suma|soma|gesamt|summe|jumla"
+_LABEL = rf"(?i)^\s*((\S+ ){{0,3}}({_TOTAL})|({_TOTAL})[ :(].{{0,40}})[\s:]*$"
+_REMARK = re.compile(r"^[#*(]|[^\W\d_]{2} ?: |(\S+ +){3}\S")
+_WORDS = re.compile(r"[^\W\d_]{2}.*[ :]")
+
+
+@dataclass(frozen=True)
+class _Row:
+    number: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+
+class Oddities:
+    """Watches one part's chunks go by."""
+
+    def __init__(self, name: str, header: Header) -> None:
+        self._name, self._header = name, header
+        self._found: dict[int, Oddity] = {}
+        self._labelled: list[_Row] = []
+        self._kept: list[Chunk] | None = []
+        self._last: list[tuple[int, Chunk, list[int]]] = []
+        self._own = [loose(cell) for cell in header.cells[: len(header.names)]]
+        self._titles = [[cell.strip() for cell in title if cell.strip()] for title in header.titles]
+        firsts = {*filter(None, header.cells), *(title[0] for title in self._titles)}
+        self._openers = pa.array(
+            {form for cell in firsts for form in (cell, cell.lower(), cell.upper(), f"\ufeff{cell}", f'\ufeff"{cell}"')}
+        )
+
+    def watch(self, first_row: int, chunk: Chunk, content: pa.Array | None) -> None:
+        if self._kept is not None:
+            self._kept = [*self._kept, chunk] if first_row + len(chunk) <= ROWS_SUMMED else None
+        places = range(len(chunk)) if content is None else np.flatnonzero(content.to_numpy(False))
+        if len(places):
+            self._last = [*self._last[-1:], (first_row, chunk, [int(at) for at in places[-LAST_ROWS:]])]
+        if len(self._own) < 2:
+            return
+        for at in self._candidates(chunk):
+            row = self._row(first_row, chunk, at)
+            if self._repeats_the_head(row):
+                self._found[row.number] = "header"
+            elif re.match(_LABEL, row.filled[0]) and all(_figures(c) or c[0] in "#-" for c in row.filled[1:]):
+                self._labelled.append(row)
+
+    def found(self) -> dict[Oddity, list[int]]:
+        last = [(first, chunk, at) for first, chunk, places in self._last for at in places][-LAST_ROWS:]
+        if len(self._own) > 1 and last:
+            final = self._row(*last[-1])
+            is_sparse = len(final.filled) < len(self._own)
+            self._find_totals([final] if is_sparse and not final.cells[0] and final not in self._labelled else [])
+            if is_sparse:
+                self._find_footers([self._row(*each) for each in last])
+        found: dict[Oddity, list[int]] = defaultdict(list)
+        for number, oddity in sorted(self._found.items()):
+            found[oddity].append(number)
+        return found
+
+    def _candidates(self, chunk: Chunk) -> Iterator[int]:
+        """The rows whose first filled cell could open a header, a title or a total."""
+        first = chunk.fields[0]
+        if first.null_count:
+            line = pc.replace_substring_regex(chunk.malformed, r'^"?([^,;|\t"]*)(?s:.*)', r"\1")
+            first = pc.coalesce(*chunk.fields[:LABEL_COLUMNS], line)
+        text = Bytes(first)
+        is_worded = (text.first > ord("9")) | (text.first < ord("0"))
+        places = np.flatnonzero(text.filled)[is_worded]
+        if len(places):
+            cells = first.take(places)
+            distinct = cells.unique() if len(cells) > 1000 else cells
+            labels = distinct.filter(pc.match_substring_regex(distinct, _LABEL))
+            hits = pc.is_in(cells, pa.concat_arrays([self._openers, labels]))
+            yield from map(int, places[hits.to_numpy(False)])
+
+    def _row(self, first_row: int, chunk: Chunk, at: int) -> _Row:
+        if (line := chunk.malformed[at].as_py()) is not None:
+            cells = next(csv.reader([line.replace("\r", " ")], delimiter=self._header.separator or ","), [line])
+        else:
+            cells = [field[at].as_py() or "" for field in chunk.fields]
+        return _Row(first_row + at, [cell.strip() for cell in cells] if "".join(cells).strip() else [line or "?"])
+
+    def _repeats_the_head(self, row: _Row) -> bool:
+        cells = list(map(loose, row.cells))
+        same = sum(bool(cell) and cell == own for cell, own in zip(cells, self._own, strict=False))
+        named = sum(cell in self._own for cell in cells if cell)
+        is_a_header = named >= max(2, 0.6 * len(row.filled))
+        if is_a_header and same < named:
+            raise DeliveryError(
+                f"{self._name} has another header on row {row.number}, with the columns in another order; "
+                "deliver the two tables as two files."
+            )
+        return is_a_header or row.filled in self._titles
+
+    def _find_totals(self, unlabelled: list[_Row]) -> None:
+        figured = [row for row in unlabelled if all(map(_figures, row.filled))]
+        if not self._labelled and not figured:
+            return
+        start, kept = self._header.row + 1, self._kept or []
+        apart = {row.number - start for row in (*self._labelled, *figured)} | {number - start for number in self._found}
+
+        @cache
+        def column(at: int) -> list[str]:
+            cells = (cell for chunk in kept for cell in chunk.fields[at].to_pylist())
+            return ["" if place in apart else (cell or "").strip() for place, cell in enumerate(cells)]
+
+        @cache
+        def running(at: int, mark: int) -> list[float]:
+            return [0, *accumulate((_figures(cell) or (0, 0))[mark] if cell else 0 for cell in column(at))]
+
+        @cache
+        def counted() -> list[int]:
+            rows = zip(*map(column, range(min(len(self._own), LABEL_COLUMNS))), strict=True)
+            return [0, *accumulate(map(any, rows))]
+
+        @cache
+        def is_always_filled(at: int) -> bool:
+            return sum(map(bool, column(at))) >= max(0.9 * counted()[-1], 2)
+
+        def sums(row: _Row, since: int) -> list[bool]:
+            """Whether each of its figures is the sum or count of the rows above, or of those since the last total."""
+            end, figures = row.number - start, enumerate(map(_figures, row.cells[: len(self._own)]))
+            return [
+                any(
+                    figure[mark] and isclose(figure[mark], totals[end] - totals[top], rel_tol=1e-3)
+                    for mark in (0, 1)
+                    for totals in (running(at, mark), counted())
+                    for top in (0, since)
+                    if counted()[end] - counted()[top] >= (1 if row in self._labelled[:1] or since else 2)
+                )
+                for at, figure in figures
+                if figure and kept
+            ]
+
+        since = 0
+        for row in self._labelled:
+            blank = (at for at, cell in enumerate(row.cells[: len(self._own)]) if not cell)
+            is_total = any(sums(row, since)) or (len(row.filled) > 1 and any(map(is_always_filled, blank)))
+            is_formula = any(cell.startswith("#") for cell in row.filled)
+            if is_total or is_formula or len(row.cells) != len(self._own):
+                self._found[row.number], since = "total", row.number - start
+            elif len(row.filled) > 1 or len(self._own) > 2:
+                self._found[row.number] = "possible_total"
+        for row in figured:
+            if (adds_up := sums(row, 0)) and all(adds_up) and is_always_filled(0):
+                self._found[row.number] = "total"
+
+    def _find_footers(self, last: list[_Row]) -> None:
+        """Short remarks after the last record. Below a gap or a total, a few words are enough to tell."""
+        most = 1 if len(self._own) < 4 else 2
+        remarks: list[_Row] = []
+        while last and last[-1].number not in self._found and len(last[-1].filled) <= most:
+            if not _WORDS.search(" ".join(last[-1].filled)) and not _REMARK.search(last[-1].filled[0]):
+                break
+            remarks.insert(0, last.pop())
+        if not last or (len(last[-1].filled) <= most and last[-1].number not in self._found):
+            return
+        before, is_below = last[-1].number, self._found.get(last[-1].number) == "total"
+        for row in remarks:
+            is_below = is_below or row.number > before + 1 or bool(_REMARK.search(" ".join(row.filled)))
+            if is_below and (len(row.filled) == 1 or row.filled[0].endswith(":") or " " in row.filled[0]):
+                self._found[row.number] = "footer"
+            before = row.number
+
+
+def _figures(cell: str) -> tuple[float, float] | None:
+    """As a number with a decimal point, and as one with a decimal comma."""
+    text = re.sub(r"[\s'%]", "", cell)
+    if not re.fullmatch(r"-?\d+([.,]\d+)*", text):
+        return None
+    readings = (text.replace(",", ""), text.replace(".", "").replace(",", "."))
+    point, comma = (float(each) if each.count(".") < 2 else 0.0 for each in readings)
+    return point, comma

@@ -1,0 +1,133 @@
+"""Opens a table's files, and chooses the sheets to read in each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pipeline.engine.reading.chunks import Header
+from pipeline.engine.reading.delivery import sheets_of
+from pipeline.engine.reading.formats import Reader, open_sheets
+from pipeline.engine.reading.header import Head
+from pipeline.errors import DeliveryError, suggest
+from pipeline.model.facts import PartFacts
+from pipeline.model.feeds import File
+from pipeline.model.names import loose
+from pipeline.model.places import fits, is_pattern, part_name
+from pipeline.model.settings import Settings
+from pipeline.model.tables import Table
+
+SMALL_BYTES = 500_000
+
+
+@dataclass(frozen=True)
+class OpenPart:
+    reader: Reader
+    header: Header
+
+
+@dataclass(frozen=True)
+class BadPart:
+    file: str
+    sheet: str | None
+    problem: str
+
+
+@dataclass
+class Opener:
+    table: Table | None
+    settings: Settings
+    other_sheets: list[PartFacts] = field(default_factory=list)
+    """Fills as parts are opened."""
+
+    def parts(self, files: Sequence[File]) -> Iterator[OpenPart | BadPart]:
+        for file in files:
+            try:
+                sheets = open_sheets(file, self.settings.of_part(self.table, file.name, None).encoding)
+                yield from (
+                    self._of_workbook(file, sheets) if sheets[:1] and sheets[0].sheet else self._all(file, sheets)
+                )
+            except DeliveryError as error:
+                yield BadPart(file.name, None, str(error))
+
+    def _all(self, file: File, sheets: Sequence[Reader]) -> Iterator[OpenPart]:
+        if not sheets:
+            raise DeliveryError(f"{file.name} is empty; it needs at least its header line.")
+        yield from (OpenPart(sheet, self._head(sheet).header(file.name)) for sheet in sheets)
+
+    def _head(self, sheet: Reader) -> Head:
+        return Head(sheet, self.table, self.settings)
+
+    def _of_workbook(self, file: File, sheets: Sequence[Reader]) -> Iterator[OpenPart | BadPart]:
+        wanted = sheets_of(self.table, self.settings) if self.table else ()
+        chosen = (
+            [sheet for sheet in sheets if _is_wanted(sheet, wanted, sheets)] if wanted else [self._best(file, sheets)]
+        )
+        if not chosen:
+            names = [str(sheet.sheet) for sheet in sheets]
+            raise DeliveryError(f"{file.name} has no sheet '{wanted[0]}'; {suggest(wanted[0], names)}")
+        read = []
+        for sheet in chosen:
+            try:
+                head = self._head(sheet)
+                if len(chosen) > 1 and self._is_no_table(head):
+                    continue
+                read.append(sheet)
+                yield OpenPart(sheet, head.header(part_name(file.name, sheet.sheet if len(sheets) > 1 else None)))
+            except DeliveryError as error:
+                yield BadPart(file.name, sheet.sheet, str(error))
+        if not read:
+            self._head(chosen[0]).header(file.name)
+        for sheet in (sheet for sheet in sheets if sheet not in read):
+            if (sheet.is_visible or any(map(is_pattern, wanted))) and (rows := sheet.filled_rows()):
+                self.other_sheets.append(PartFacts(file=file.name, sheet=sheet.sheet, rows_read=rows - 1, header_row=1))
+            sheet.release()
+
+    def _is_no_table(self, head: Head) -> bool:
+        """Such as a sheet of instructions. One that is as wide as the table may be a sender's, without its header."""
+        needed = sum(not column.optional for column in self.table.file_columns) if self.table else 0
+        return head.is_empty or (head.score <= (needed > 3) and head.width <= needed / 2)
+
+    def _best(self, file: File, sheets: Sequence[Reader]) -> Reader:
+        """The visible sheet whose header fits. Reading one of two that do would lose the other's rows unseen."""
+        heads = [self._head(sheet) for sheet in sheets if sheet.is_visible] or [self._head(sheets[0])]
+        table = self.table
+        own = [head for head in heads if table and head.score and loose(str(head.reader.sheet)) == loose(table.name)]
+        best = max(heads, key=lambda head: (head.score, head.has_rows))
+        best = own[0] if own and own[0].score == best.score else best
+        if table and best.score:
+            header = best.header(part_name(file.name, best.reader.sheet if len(sheets) > 1 else None))
+            needed = {loose(header.cells[at]) for at, column in header.declared.items() if not column.optional}
+            for head in heads:
+                if head is not best and needed and head.has_rows and needed <= set(map(loose, head.cells)):
+                    raise DeliveryError(
+                        f"The sheets '{best.reader.sheet}' and '{head.reader.sheet}' of {file.name} could each be the "
+                        f"{table.name} table; choose one with the setting tables.{table.name}.sheet, or set it to '*' "
+                        "to read them all."
+                    )
+        return best.reader
+
+
+def _is_wanted(sheet: Reader, wanted: Sequence[str], sheets: Sequence[Reader]) -> bool:
+    name, names = str(sheet.sheet), [each.sheet for each in sheets]
+    return any(
+        sheet.is_visible and fits(each, name) if is_pattern(each) else
+        each == name or (each not in names and loose(each) == loose(name))
+        for each in wanted
+    )  # fmt: skip
+
+
+def check_header(files: Sequence[File], table: Table, settings: Settings) -> None:
+    """Raises now what reading would raise if no part has the table's header, unless that costs a whole reading."""
+    if any(
+        file.suffix not in (".csv", ".tsv", ".txt", ".psv", ".gz") and file.size > SMALL_BYTES for file in files[:1]
+    ):
+        return
+    problems = []
+    for part in Opener(table, settings).parts(files):
+        if isinstance(part, OpenPart):
+            return
+        problems.append(part.problem)
+    raise none_is_readable(problems)
+
+
+def none_is_readable(problems: Sequence[str]) -> DeliveryError:
+    return DeliveryError(problems[0] + f" Nor can the other {len(problems) - 1:,} parts be read." * (len(problems) > 1))
