@@ -40,7 +40,7 @@ def reported_run(runtime: Runtime, source: Source, request: Request) -> Iterator
         for problem in send_alerts(runtime.home, source, _alert_settings(runtime.home, source, run.batch), [run.batch]):
             say(problem)
         write_log(run, log)
-        write_reports(runtime.home, source, [run.batch.name, *run.restated])
+        write_reports(runtime.home, source, list(dict.fromkeys([run.batch.name, *run.restated, *run.let_in_from])))
 
     with open_run(replace(runtime, say=say), source, request, report) as run:
         yield run

@@ -14,6 +14,7 @@ from pipeline.batches.replacements import find_replacements
 from pipeline.batches.terms import Keep, basis_of
 from pipeline.batches.timeline import Timeline, stamps
 from pipeline.engine.drill import Drill
+from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Plan, Step
 from pipeline.engine.steps.build import Build
 from pipeline.engine.steps.fingerprints import shape
@@ -34,7 +35,7 @@ class BatchBuild(Build):
         self.published = timeline.edition(batch.name)
         is_published = self.published is not None and self.published.steps == batch.steps
         before = self.published.stored_steps(home) if self.published and is_published else finished_steps(home, batch)
-        plan = Plan(origin.fit(self.basis.source, settings, batch, before), append=self.mode.cumulative)
+        plan = plan_of(origin.fit(self.basis.source, settings, batch, before), settings.mode)
         raw = origin.raw_tables(home, plan, settings, batch, before)
         batch.files, batch.mode, batch.terms = raw.files, settings.mode, self.basis.terms
 
@@ -82,6 +83,7 @@ class BatchBuild(Build):
         return replace(
             edition_of(self.runtime.home, self.batch, steps),
             shape=shape(Plan(self.basis.source)),
+            merged=self.plan.merged,
             history=history,
             sequel=sequel,
             decisions=decisions,

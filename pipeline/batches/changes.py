@@ -5,31 +5,30 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pipeline.batches.merged_changes import merged_moves
+from pipeline.batches.moves import Moved, What, by_part
 from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.engine.steps.build import Runtime
 from pipeline.engine.steps.contracts import ARROW_TYPES
-from pipeline.model.facts import Part
-from pipeline.model.places import ROWS_PER_PART, Parts, part_name, part_of
+from pipeline.model.places import part_name
 from pipeline.model.settings import Settings, resolve
 from pipeline.model.source import Source
-from pipeline.model.tables import Table
 from pipeline.sqltext import name, parquet
 from pipeline.store import audit
 from pipeline.store.files import now, replacing, temporary_beside
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, shown
+from pipeline.store.stack import Stack
 
 ROWS_LISTED = 1000
 ROWS_IN_WORDS = 10
-What = Literal["entered", "left", "changed"]
 _SCHEMA = pa.schema({column: ARROW_TYPES[type] for column, type in audit.CHANGES.items()})
 
 
@@ -46,21 +45,6 @@ class Change(TypedDict):
     file: NotRequired[str]
     sheet: NotRequired[str | None]
     """Where the table has several parts, each has a change of its own."""
-
-
-@dataclass(frozen=True)
-class Moved:
-    batch: str
-    table: str
-    what: What
-    count: int
-    rows: pa.Array | None = None
-    whole: bool = False
-    part: Part | None = None
-
-    @property
-    def numbers(self) -> pa.Array:
-        return pa.nulls(1, pa.int64()) if self.rows is None else pa.array(self.rows.to_numpy() % ROWS_PER_PART)
 
 
 @dataclass
@@ -114,6 +98,9 @@ def in_words(change: Change, *, expected: bool = False) -> str:
 def compare(runtime: Runtime, source: Source, before: Sequence[Edition], after: Sequence[Edition]) -> Changes:
     old, new = ({edition.batch: edition for edition in shown(editions)} for editions in (before, after))
     changes = Changes(source.name)
+    for scope in {edition.scope for edition in (*old.values(), *new.values()) if edition.merged}:
+        chains = ([side.pop(name) for name, e in list(side.items()) if e.scope == scope] for side in (old, new))
+        changes.moved += _in_merged_tables(runtime, source, *(Stack(runtime.home, source.name, c) for c in chains))
     changes.moved += [m for edition in old.values() if edition.batch not in new for m in _whole(edition, "left")]
     changes.moved += [m for edition in new.values() if edition.batch not in old for m in _whole(edition, "entered")]
     pairs = [(old[batch], new[batch]) for batch in new if batch in old and old[batch].steps != new[batch].steps]
@@ -129,10 +116,31 @@ def compare(runtime: Runtime, source: Source, before: Sequence[Edition], after: 
     return changes
 
 
-def records_missing(home: Home, settings: Settings, table: Table, old: Edition, kept: Path) -> int:
-    """How many of an edition's kept records a new file of kept rows lacks."""
+def _in_merged_tables(runtime: Runtime, source: Source, was: Stack, becomes: Stack) -> Iterator[Moved]:
+    if (
+        becomes.editions
+        and becomes.editions[0].is_whole
+        and becomes.editions[0].batch not in {e.batch for e in was.editions}
+    ):
+        # A new snapshot takes the place of everything.
+        yield from (move for edition in was.editions for move in _whole(edition, "left"))
+        yield from (move for edition in becomes.editions for move in _whole(edition, "entered"))
+        return
+    with _comparing(runtime.scratch or runtime.home, resolve(source, runtime.home.settings(), {})) as db:
+        try:
+            yield from list(merged_moves(db, was, becomes))
+        except (duckdb.IOException, duckdb.InvalidInputException):
+            # What readers had is damaged, and is being repaired.
+            yield from (move for edition in becomes.editions for move in _whole(edition, "entered"))
+            return
+        if was.editions and becomes.editions and len(was.editions) >= len(becomes.editions):
+            yield from _in_derived_tables(db, runtime.home, source, was.editions[-1], becomes.editions[-1])
+
+
+def records_missing(home: Home, settings: Settings, key: Sequence[str], old: Path | None, new: Path) -> int:
+    """How many records of one file of kept rows another lacks."""
     with _comparing(home, settings) as db:
-        found = _differences(db, old.file_of(home, table.name, "kept"), kept, table.record_columns)
+        found = _differences(db, old, new, key)
     return len(found.get("left", ())) if found else 0
 
 
@@ -162,14 +170,6 @@ def _in_kept_tables(
             yield from (*_whole(was, "left", table), *_whole(becomes, "entered", table))
         for what, rows in (found or {}).items():
             yield from by_part(was if what == "left" else becomes, table, what, rows)
-
-
-def by_part(edition: Edition, table: str, what: What, rows: pa.Array) -> Iterator[Moved]:
-    """`rows` are ids, in order."""
-    parts, ids = Parts(edition.parts_of(table)), rows.to_numpy()
-    for own in np.split(ids, np.flatnonzero(np.diff(ids // ROWS_PER_PART)) + 1):
-        part = Part(file=parts.of(own[0])["file"], sheet=parts.of(own[0])["sheet"]) if part_of(own[0]) else None
-        yield Moved(edition.batch, table, what, len(own), pa.array(own), part=part)
 
 
 def _in_derived_tables(

@@ -40,6 +40,8 @@ class Drift(TypedDict):
 
 
 def drift_of(now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind: Kind) -> list[Drift]:
+    if mode.is_partial:
+        before = [facts for facts in before if _has_records(facts)] if _has_records(now) else []
     if not before or now.judged["already_loaded_by"]:
         return []
     table = now.judged["ledger"]["table"]
@@ -51,6 +53,10 @@ def drift_of(now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind
         "distribution": _distributions(now, before),
     }
     return [Drift(kind=what, sentence=f"In {table}, {each}.") for what, found in sentences.items() for each in found]
+
+
+def _has_records(facts: TableFacts) -> bool:
+    return facts.judged["ledger"]["rows_in"] > facts.judged["profile"].get("deletions", 0)
 
 
 def _usual_step(values: Sequence[float]) -> float:
@@ -88,7 +94,9 @@ def _quarantine_share(now: TableFacts, before: Sequence[TableFacts]) -> Iterator
 def _empty_shares(now: TableFacts, before: Sequence[TableFacts]) -> Iterator[str]:
     for column in now.judged["profile"]["empty"]:
         having = (f.judged for f in (now, *before) if column in f.judged["profile"]["empty"])
-        latest, *earlier = [(facts["profile"]["empty"][column], facts["ledger"]["kept"]) for facts in having]
+        latest, *earlier = [
+            (f["profile"]["empty"][column], f["ledger"]["kept"] - f["profile"].get("deletions", 0)) for f in having
+        ]
         if change := _share_change(latest, earlier, EMPTY_POINTS):
             yield f"{column} is empty in {percent(change[0])} of the rows, against {percent(change[1])} before"
 

@@ -36,6 +36,13 @@ def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Hol
     line, rules = manifest.judged["ledger"], manifest.judged["rules"]
     for test in (rule for rule in table.rules if isinstance(rule, TableTest) and rule.holds):
         yield from (Hold("test", table.name, each, test.id) for each in manifest.judged["tests"].get(test.id, ()))
+    for rule, rows in manifest.judged.get("could_not_replace", {}).items():
+        sentence = (
+            f'Rule {rule} has keep="last", but cannot take out a published row: {rows:,} rows of {table.name} lost to '
+            "an earlier batch's. To let a later row replace its record, use mode merge with these columns as the key. "
+            "To keep the earlier rows, accept the batch."
+        )
+        yield Hold("unreplaced", table.name, sentence, rule)
     if missing := missing_parts(line):
         lead = f"{len(missing):,} of the {len(line['parts']):,} parts of {table.name} cannot be read."
         yield Hold("part", table.name, " ".join([lead, *missing[:PROBLEMS_NAMED]]), UNREADABLE_PART.id)

@@ -34,6 +34,11 @@ class LoadMode(Protocol):
     cumulative: bool
     """A batch is judged against those before it. So they run one at a time, and each stays read as it was."""
 
+    is_partial: bool
+    """A delivery may leave out any table."""
+    is_first_come: bool
+    """A published row keeps its unique values, so a row that is released later must wait behind it."""
+
     def losses(self, judged: Judged, history: History) -> list[Hold]:
         """Holds for rows that publishing would take from readers."""
 
@@ -48,7 +53,7 @@ class LoadMode(Protocol):
 
 
 class Snapshot:
-    cumulative = False
+    cumulative = is_partial = is_first_come = False
 
     def losses(self, judged: Judged, history: History) -> list[Hold]:
         """A snapshot replaces the one before it, so a cut-off export would take most of a table away."""
@@ -71,7 +76,8 @@ class Snapshot:
 
 
 class Append:
-    cumulative = True
+    cumulative = is_first_come = True
+    is_partial = False
 
     def losses(self, judged: Judged, history: History) -> list[Hold]:
         """A file that is overwritten with the next day's rows looks just like a corrected delivery."""
@@ -79,7 +85,9 @@ class Append:
         if not old or old.files.get(name) == batch.files.get(name):
             return []
         before = next((line["kept"] for line in old.ledger if line["table"] == name), 0)
-        lost = records_missing(judged.home, judged.settings, judged.table, old, judged.kept)
+        lost = records_missing(
+            judged.home, judged.settings, self.naming(judged.table), old.file_of(judged.home, name, "kept"), judged.kept
+        )
         if lost <= judged.settings.hold_if_shrunk_by * before:
             return []
         sentence = (
@@ -88,6 +96,9 @@ class Append:
             "If it replaces those rows, accept it."
         )
         return [Hold("dropped", name, sentence)]
+
+    def naming(self, table: Table) -> Sequence[str]:
+        return table.record_columns
 
     def usual_rows(self, earlier: Sequence[int]) -> int | None:
         """Appended batches differ in size by nature, so it takes a few to know how much."""
@@ -101,4 +112,11 @@ class Append:
         return now()
 
 
-MODES: dict[str, LoadMode] = {"snapshot": Snapshot(), "append": Append()}
+class Merge(Append):
+    is_partial, is_first_come = True, False
+
+    def naming(self, table: Table) -> Sequence[str]:
+        return table.merged_by
+
+
+MODES: dict[str, LoadMode] = {"snapshot": Snapshot(), "append": Append(), "merge": Merge()}

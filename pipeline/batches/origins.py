@@ -17,6 +17,7 @@ from pipeline.model.source import Source
 from pipeline.store.batches import Batch, refuse_if_pruned
 from pipeline.store.home import Home
 from pipeline.store.published import earlier_than, read_editions, table_files
+from pipeline.store.scans import Scans
 from pipeline.store.steps import Steps
 
 
@@ -50,10 +51,15 @@ class Upstream(Origin):
         edition = next((e for e in editions if e.batch == self.batch and not (e.withdrawn or e.pruned)), None)
         if not edition or not plan.source.intake:
             raise DeliveryError(f"Batch '{self.batch}' of {self.source} is not published; run or accept it first.")
-        used = [edition] if edition.is_whole else [*earlier_than(editions, self.batch, edition.scope), edition]
+        used = (
+            [edition]
+            if edition.is_whole
+            else [*earlier_than(editions, editions.index(edition), edition.scope), edition]
+        )
         batch.made_from = [each.batch for each in used]
         place = home.batch_folder(self.source, self.batch)
-        return Delivered(plan.source.intake(Arrival(home.root, batch.name, place, settings, table_files(home, used))))
+        tables = table_files(home, used), Scans(home, self.source, used)
+        return Delivered(plan.source.intake(Arrival(home.root, batch.name, place, settings, *tables)))
 
 
 class Stored(Origin):

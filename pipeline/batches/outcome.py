@@ -11,8 +11,9 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.modes import MODES
 from pipeline.batches.states import current_state
 from pipeline.engine.reading.notes import file_notes, unread_sheets
-from pipeline.model.facts import JudgeFacts, LedgerLine
+from pipeline.model.facts import MERGED, JudgeFacts, LedgerLine
 from pipeline.model.implied import NOT_A_RECORD, REPLACED, WITHHELD
+from pipeline.model.places import some
 from pipeline.model.rules import Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -87,7 +88,7 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         outcome["rules"] += _rules(table, facts)
         now = TableFacts(batch.name, read.file, facts)
         outcome["drift"] += drift_of(now, history.of(table.name), MODES[batch.mode], kind)
-        notes += facts.get("notes", ())
+        notes += [*facts.get("notes", ()), *_of_merging(facts["ledger"], batch.name, current)]
         outcome["missing_parts"] += missing_parts(facts["ledger"])
         notes += [sentence for failures in facts["tests"].values() for sentence in failures]
         if earlier := facts["already_loaded_by"]:
@@ -107,6 +108,20 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
 def _hidden_by(batch: Batch, current: Sequence[Edition]) -> str | None:
     hidden = batch.state is State.PUBLISHED and all(edition.batch != batch.name for edition in current)
     return current[0].batch if hidden and current else None
+
+
+def _of_merging(line: LedgerLine, batch: str, current: Sequence[Edition]) -> Iterator[str]:
+    def rows(count: int) -> str:
+        return f"{count:,} {'row' if count == 1 else 'rows'} of {line['table']}"
+
+    if count := line.get("held_back"):
+        yield f"For {rows(count)}, a newer version is held back in quarantine, and readers keep the version before it."
+    if count := line.get("let_in"):
+        yield f"It let in {rows(count)} that had waited for a parent, from batch {some(list(line['let_in_from']))}."
+    for edition in current if line["quarantined"] else ():
+        for later in (each for each in edition.ledger if each["table"] == line["table"]):
+            if count := later.get("let_in_from", {}).get(batch):
+                yield f"Batch {edition.batch} has since brought the parent of {rows(count)}, which readers now have."
 
 
 def _rules(table: Table, facts: JudgeFacts) -> Iterator[RuleOutcome]:
@@ -129,7 +144,8 @@ def _upload_counts(table: Table, facts: JudgeFacts) -> dict[str, int]:
     not_records = removed.get(NOT_A_RECORD, 0)
     return {
         "rows": line["rows_in"],
-        "inserted": line["kept"],
+        "inserted": line.get("inserted", line["kept"]),
+        **{str(count): line[count] for count in MERGED[1:] if line.get(count)},
         "duplicates": duplicates,
         "invalid": line["quarantined"] - duplicates - withheld - replaced,
         "withheld": withheld,

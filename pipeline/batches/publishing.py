@@ -25,10 +25,13 @@ class Publication:
     batches: list[str] = field(default_factory=list)
     """Those whose published tables changed."""
     changes: list[Change] = field(default_factory=list)
+    first: list[str] = field(default_factory=list)
+    """Those that are published for the first time."""
 
     def note_on(self, batch: Batch) -> None:
         """Keeps what happened to the batch's published rows with the batch, for its report."""
-        if own := [change for change in self.changes if change["batch"] == batch.name and not change["whole"]]:
+        own = [change for change in self.changes if change["batch"] == batch.name and not change["whole"]]
+        if own and batch.name not in self.first:
             batch.changes = [f"Judged again on {now()[:10]}: {' '.join(map(in_words, own))}"]
 
 
@@ -61,7 +64,8 @@ def commit(timeline: Timeline, decisions: Sequence[str] = ()) -> Publication:
     changes = compare(timeline.runtime, timeline.source, stored, timeline.editions)
     editions = [*timeline.editions[:-1], *(replace(last, revision=revision) for last in timeline.editions[-1:])]
     timeline = replace(timeline, editions=editions)
-    publication = Publication(timeline, [edition.batch for edition in changed], changes.summary())
+    names = [edition.batch for edition in changed]
+    publication = Publication(timeline, names, changes.summary(), [name for name in names if name not in before])
 
     # Records first: if the process dies in between, the next run finds the editions behind, and does this again.
     changes.write(changes_file(home, source, revision), revision, timeline.runtime.run_id, decisions)

@@ -1,6 +1,7 @@
 """What to run, and which batch a delivery belongs to."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from itertools import count
@@ -9,13 +10,19 @@ from pathlib import Path
 from pipeline.batches.following import followed_batch
 from pipeline.batches.inbox import deliveries_in
 from pipeline.batches.kinds import kind_of
-from pipeline.errors import DeliveryError, UsageError
-from pipeline.model.settings import variant_chosen
+from pipeline.engine.reading.delivery import find_files
+from pipeline.engine.reading.folders import signature
+from pipeline.engine.reading.parts import has_updates
+from pipeline.errors import DeliveryError, HealthpipeError, UsageError
+from pipeline.model.settings import configure, variant_chosen
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, find_batch, require_batch
 from pipeline.store.decisions import read_decisions
 from pipeline.store.files import now
 from pipeline.store.home import Home
+
+_has_the_header: dict[tuple[object, ...], bool] = {}
+"""A run asks several times, and a workbook is slow to open."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +62,29 @@ def requested_batch(home: Home, source: Source, request: Request) -> Batch:
     # The choice is stored, since a default changes when a second variant is added.
     chosen = variant_chosen(source, home.root, home.settings(), batch.overrides)
     batch.overrides |= {setting: name for setting, name in chosen.items() if name}
+    if _holds_updates(home, source, batch):
+        batch.overrides["mode"] = "merge"
     batch.scope = source.scope(batch.overrides)
     batch.generation += request.force
     return batch
+
+
+def _holds_updates(home: Home, source: Source, batch: Batch) -> bool:
+    """A file that names records by another system's id is merged, whatever the source's mode."""
+    path = home.root / batch.path
+    if not any(table.updates for table in source.tables):
+        return False
+    if not path.exists() or (batch.steps and signature(path) == batch.delivery_signature):
+        return batch.mode == "merge"
+    with suppress(HealthpipeError):  # The run says what is wrong.
+        variant, settings = configure(source, home.root, home.settings(), batch.overrides)
+        settings = settings.model_copy(update={"mode": "append"})
+        tables = {table.name: table for table in variant.tables if table.updates}
+        if (seen := (path, signature(path), *map(repr, tables.values()))) not in _has_the_header:
+            files = find_files(variant, settings, path).files.items()
+            _has_the_header[seen] = any(has_updates(own, tables[t], settings) for t, own in files if t in tables)
+        return _has_the_header[seen]
+    return False
 
 
 def batch_for(

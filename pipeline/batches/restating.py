@@ -27,7 +27,7 @@ def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) ->
     """First brings the batches that it is appended to into the declaration's present shape."""
     basis = basis_of(timeline.home, timeline.source, batch, keep)
     compared = kind_of(timeline.source, batch).is_managed
-    earlier = timeline.earlier_than(batch.name, batch.scope, basis.settings.mode) if compared else []
+    earlier = timeline.earlier_than(batch.name, replace(batch, mode=basis.settings.mode)) if compared else []
     holds: list[Hold] = []
     if misfits := _misfits(timeline.home, Plan(basis.source), earlier):
         timeline = _settled(timeline, [edition.batch for edition in earlier], misfits)
@@ -96,7 +96,9 @@ def _misfits(home: Home, plan: Plan, editions: Sequence[Edition]) -> set[str]:
         for step in plan.of_kind("judge"):
             kept, manifest = step.output("kept"), edition.manifest_of(home, step.name)
             stored = manifest.tables.get(kept.name) if manifest else None
-            if not stored or stored.columns != {field.name: field.type for field in kept.fields if not field.optional}:
+            if not stored or {c: t for c, t in stored.columns.items() if c != "_sheet"} != {
+                field.name: field.type for field in kept.fields if not field.optional
+            }:
                 return False
         return True
 

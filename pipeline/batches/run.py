@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from pipeline.batches.building import BatchBuild
+from pipeline.batches.compaction import compact
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.modes import MODES
 from pipeline.batches.origins import Origin, Stored, origin_at, still_delivered
@@ -15,7 +16,7 @@ from pipeline.batches.states import Failed, Started, advance
 from pipeline.batches.terms import Keep, basis_of
 from pipeline.batches.timeline import Timeline
 from pipeline.engine.drill import Drill
-from pipeline.engine.plan import Plan
+from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import signature
 from pipeline.engine.steps.build import Runtime, parameters_of
 from pipeline.engine.steps.fingerprints import whole_recipe
@@ -65,6 +66,12 @@ class Run:
     def restated(self) -> list[str]:
         """The other batches that publishing changed."""
         return [name for name in (self.publication.batches if self.publication else ()) if name != self.batch.name]
+
+    @property
+    def let_in_from(self) -> list[str]:
+        """The batches whose waiting rows it let in."""
+        edition = self.publication.timeline.shown.get(self.batch.name) if self.publication else None
+        return [name for line in (edition.ledger if edition else ()) for name in line.get("let_in_from", ())]
 
     def start(self) -> None:
         batch, seen = self.batch, self.batch.delivery_signature
@@ -138,6 +145,7 @@ class Run:
             if not self._in_turn:
                 stack.enter_context(locked(self.runtime.home, "source", batch.source))
             self.publication = publish(self.runtime, self.declared, edition)
+            compact(self.publication.timeline, self.settings)
         self.publication.note_on(batch)
         if edition and (published := self.publication.timeline.edition(batch.name)):
             batch.steps = published.steps
@@ -214,7 +222,7 @@ def run_entry(runtime: Runtime, batch: Batch, started_at: str, build: BatchBuild
 def recipe_signature(timeline: Timeline, batch: Batch) -> str:
     """Changes whenever today's settings, rules or decisions could make the same delivery end differently."""
     basis = basis_of(timeline.home, timeline.source, batch, Keep.NOTHING)
-    plan = Plan(basis.source, append=MODES[basis.settings.mode].cumulative)
+    plan = plan_of(basis.source, basis.settings.mode)
     recipe = whole_recipe(plan, basis.settings, parameters_of(basis.settings, batch))
     bearing = timeline.bearing_on(batch.name, batch.arrived, batch.scope)
     return digest(recipe, [d.id for d in bearing], [d.id for d in timeline.decisions.in_force if d.batch == batch.name])

@@ -17,7 +17,7 @@ from pipeline.store.batches import Batch
 from pipeline.store.decisions import Decision, Decisions, hashes_of, read_decisions
 from pipeline.store.holds import Hold
 from pipeline.store.home import Home
-from pipeline.store.published import Edition, Replacement, earlier_than, read_editions, shown
+from pipeline.store.published import Edition, Replacement, earlier_than, place_of, read_editions, shown
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,14 @@ class Timeline:
         return replace(self, decisions=Decisions([*self.decisions.history, *new]))
 
     def with_edition(self, edition: Edition) -> "Timeline":
-        """A batch that has been published keeps its place."""
         if old := self.edition(edition.batch):
             displaced = old.displaced if old.files == edition.files else None
             if not (old.withdrawn or old.pruned) and (old.files != edition.files or not old.accepted_despite):
                 displaced = replace(old, displaced=None)
             edition = replace(edition, revision=old.revision, displaced=displaced if edition.accepted_despite else None)
-        return replace(self, editions=list((self._by_batch | {edition.batch: edition}).values()))
+        editions, place = list(self.editions), place_of(self.editions, edition.batch, edition.arrived, edition.mode)
+        editions[place : place + bool(old)] = [edition]
+        return replace(self, editions=editions)
 
     def with_withdrawals(self) -> "Timeline":
         """Each edition taken from readers, or given back, as the decisions in force demand."""
@@ -95,12 +96,12 @@ class Timeline:
             notes=notes,
         )
 
-    def earlier_than(self, batch: str, scope: str, mode: str) -> list[Edition]:
-        if not MODES[mode].cumulative:
+    def earlier_than(self, name: str, batch: Batch | Edition) -> list[Edition]:
+        if not MODES[batch.mode].cumulative:
             return []
-        if (edition := self.shown.get(batch)) and (edition.scope, edition.mode) == (scope, mode):
-            return self.chains[scope][: self._places[batch]]
-        return earlier_than(self.editions, batch, scope)
+        if (edition := self.shown.get(name)) and (edition.scope, edition.mode) == (batch.scope, batch.mode):
+            return self.chains[batch.scope][: self._places[name]]
+        return earlier_than(self.editions, place_of(self.editions, name, batch.arrived, batch.mode), batch.scope)
 
     def later_than(self, batch: str) -> list[Edition]:
         edition = self.shown.get(batch)
@@ -115,10 +116,10 @@ class Timeline:
         contested = bool(later) or any(name in decision.behind for decision in releases)
         files = hashes_of(batch.files)
         return Surroundings(
-            earlier=self.earlier_than(name, batch.scope, batch.mode),
+            earlier=self.earlier_than(name, batch),
             decisions=bearing,
             later=later,
-            releases=releases if contested else [],
+            releases=releases if contested and MODES[batch.mode].is_first_come else [],
             replaced=[each for each in self._replacements.get(name, ()) if files.get(each.table) == each.file],
         )
 
@@ -187,5 +188,5 @@ class Timeline:
 def stamps(around: Surroundings) -> tuple[str, str, list[str]]:
     """What an edition records of its surroundings. Each holds the hash of those before it."""
     last = around.earlier[-1] if around.earlier else None
-    history = digest(last.history, last.batch, last.hashes) if last else ""
+    history = digest(last.history, last.batch, last.hashes, *[last.as_of] * bool(last.merged)) if last else ""
     return history, digest(around.sequel) if around.sequel else "", [decision.id for decision in around.decisions]

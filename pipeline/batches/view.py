@@ -31,8 +31,8 @@ from pipeline.store.audit import Finding
 from pipeline.store.batches import Batch, finished_steps, refuse_if_pruned
 from pipeline.store.files import temporary_beside
 from pipeline.store.home import Home
-from pipeline.store.published import read_editions
-from pipeline.store.scans import as_seen
+from pipeline.store.published import read_editions, read_shown
+from pipeline.store.scans import Scans, as_seen
 from pipeline.store.steps import Manifest, table_file
 
 
@@ -151,11 +151,11 @@ class BatchView:
 
     def show_tables(self, scans: Mapping[str, str], sql: str) -> None:
         """Lets a source's own SQL read the tables that it names."""
-        for qualified, scan in scans.items():
+        for qualified in scans:
             layer, table = qualified.split(".")
             if {layer, table} <= words_in(sql):
                 self.db.execute(f"CREATE SCHEMA IF NOT EXISTS {name(layer)}")
-                self.db.execute(f"CREATE OR REPLACE VIEW {name(layer)}.{name(table)} AS FROM {scan}")
+                self.db.execute(f"CREATE OR REPLACE VIEW {name(layer)}.{name(table)} AS FROM {scans[qualified]}")
 
     def rows(self, query: str) -> list[Row]:
         return records(self.db, query)
@@ -181,4 +181,12 @@ def _configured(home: Home, source: Source, batch: Batch) -> tuple[Source, Setti
 def own_tables(views: Sequence[BatchView]) -> dict[str, str]:
     """By `layer.table`, the rows of these batches alone, as people see them."""
     roles = {name: table.role for step in views[0].manifests.values() for name, table in step.tables.items()}
-    return {name: as_seen(parquet(*(view.files[name] for view in views)), role) for name, role in roles.items()}
+    scans = {name: parquet(*(view.files[name] for view in views)) for name in roles}
+    return {name: as_seen(scan, roles[name]) for name, scan in scans.items() if roles[name] != "history"}
+
+
+def tables_after(view: BatchView) -> Scans | None:
+    """What readers had once this batch was added to those before it, if it is shown and was added to any."""
+    editions = read_shown(view.home, view.source.name)
+    place = next((at for at, edition in enumerate(editions, 1) if edition.batch == view.batch.name), 0)
+    return Scans(view.home, view.source.name, editions[:place]) if place and not editions[place - 1].is_whole else None

@@ -33,6 +33,16 @@ def why(
         print(json.dumps(traced))
         return
     print(plain(traced["answer"]))
+    if versions := traced["versions"]:
+        print(f"\nIts versions in {versions[0]['table']}, oldest first:")
+        print_table(
+            ["change", "valid from", "valid to", "batch", "file", "row"],
+            (
+                [v["change"], v["valid_from"], v["valid_to"], v["batch"], part_name(v["file"], v["sheet"]), v["row"]]
+                for v in versions
+            ),
+            group_digits=False,
+        )
     for batch in traced["batches"]:
         seen = ", and what readers see" if batch["readers_see"] else ""
         print(f"\nBatch {batch['batch']}, as of {batch['as_of']}: {batch['status']}{seen}")

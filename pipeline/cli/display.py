@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pipeline.model.facts import COUNTS, LedgerLine
+from pipeline.model.facts import COUNTS, MERGED, LedgerLine
 from pipeline.model.places import part_name
 from pipeline.model.progress import RowCount, Say
 
@@ -122,6 +122,12 @@ def print_ledger(lines: Sequence[LedgerLine]) -> None:
     print()
     headers = ["table", "rows in", "= kept", "+ quarantined", "+ excluded", "kept: corrected", "warned", "in review"]
     print_table(headers, rows)
+    if merged := [line for line in lines if "inserted" in line]:
+        print()
+        print_table(
+            ["table", "kept", "= inserted", *(f"+ {count}" for count in MERGED[1:]), "let in", "held back"],
+            ([e["table"], e["kept"], *(e[count] for count in MERGED), e["let_in"], e["held_back"]] for e in merged),
+        )
 
 
 def _first_of(sentences: Sequence[str]) -> str:

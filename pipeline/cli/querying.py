@@ -5,15 +5,15 @@ import io
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
 from pipeline.cli.display import plain, print_table
-from pipeline.cli.options import AsJson, HomePath
-from pipeline.errors import StepError
+from pipeline.cli.options import AsJson, HomePath, parse_date
+from pipeline.errors import StepError, UsageError
 from pipeline.shell import command
 from pipeline.store.home import Home
 
@@ -30,12 +30,23 @@ def sql(
     query: Annotated[str, typer.Argument(help="DuckDB SQL. SHOW ALL TABLES lists the names.")],
     batch: Annotated[str | None, typer.Option(metavar="NAME", help="Query this batch, whatever its state.")] = None,
     output: Annotated[Format, typer.Option("--format")] = Format.table,
+    as_of: Annotated[
+        str | None, typer.Option("--as-of", metavar="YYYY-MM-DD", help="Only the batches dated up to this day.")
+    ] = None,
     home: HomePath = None,
 ) -> None:
-    """Query what is published, or one batch."""
+    """Query what is published, now or as of a day, or one batch."""
     from pipeline.store.queries import run_query
 
-    with run_query(_caught_up(Home.locate(home)), query, batch) as (columns, rows):
+    place, editions = _caught_up(Home.locate(home)), None
+    with ExitStack() as stack:
+        if day := parse_date(as_of):
+            from pipeline.commands.as_of import editions_as_of
+
+            if batch is not None:
+                raise UsageError("Give --as-of or --batch, and not both.")
+            editions = stack.enter_context(editions_as_of(place, day, query))
+        columns, rows = stack.enter_context(run_query(place, query, batch, editions))
         if output is not Format.table and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         if output is Format.csv:

@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -103,7 +103,8 @@ def generate(
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     size: Annotated[int | None, typer.Option(min=1, help="How many patients or lines.")] = None,
     seed: Seed = 0,
-    as_of: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Default: today.")] = None,
+    as_of: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Default: today, less any nights.")] = None,
+    nights: Annotated[int, typer.Option(min=0, help="Also write this many nights of changes, for mode merge.")] = 0,
     home: HomePath = None,
 ) -> None:
     """Write a synthetic delivery to try things on."""
@@ -115,11 +116,22 @@ def generate(
         raise UsageError(f"Source '{source}' has no sample generator.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UsageError(f"{folder} is not empty; give a new folder.")
+    if nights and not sample.write_night:
+        raise UsageError(f"The generator of '{source}' writes no nights.")
+    size, day = size or sample.size, parse_date(as_of) or date.today() - timedelta(nights)
     with progress(f"generating {source}"):
-        sample.write(folder, size or sample.size, seed, parse_date(as_of) or date.today())
+        sample.write(folder / day.isoformat() if nights else folder, size, seed, day)
+        for night in range(1, nights + 1):
+            assert sample.write_night
+            sample.write_night(folder / str(day + timedelta(night)), size, seed, day, night)
         add_home_files(Home.locate(home), sample)
+    if nights:
+        words = ["run", source, folder / str(day), "--as-of", day, "--set", "mode=merge", *_home_words(home)]
+        print(f"Wrote a full load of {size:,} {sample.unit} and {nights:,} nights to {folder}, a folder for each day.")
+        print(f"Run each like the first: {command(*words, here=True)}")
+        return
     needs = "".join(f" --set {key}={value}" for key, value in sample.settings.items())
-    print(f"Wrote {size or sample.size:,} {sample.unit} to {folder}." + (f" Run it with{needs}" if needs else ""))
+    print(f"Wrote {size:,} {sample.unit} to {folder}." + (f" Run it with{needs}" if needs else ""))
 
 
 def demo(seed: Seed = 0, home: HomePath = None) -> None:
@@ -135,7 +147,7 @@ def demo(seed: Seed = 0, home: HomePath = None) -> None:
     program = command(here=True)
     at = shlex.join(_home_words(home))
     print("\nWhere to look next:")
-    tables = ("ehr_gold.care_gap_a1c", "tb_intermediary.tb_aggregated", "labs_report.quality")
+    tables = ("ehr_gold.care_gap_a1c", "ehr_history.patients", "tb_intermediary.tb_aggregated", "labs_report.quality")
     for words in ("ui", "status", "review", *(f'sql "FROM {table}"' for table in tables)):
         print(f"  {program} {words} {at}".rstrip())
     raise typer.Exit(0 if published else 1)

@@ -13,7 +13,7 @@ from pipeline.batches.origins import origin_at
 from pipeline.batches.outcome import RunOutcome, outcome_of
 from pipeline.batches.requests import Request, batch_for, requested_batch
 from pipeline.batches.run import Run
-from pipeline.engine.plan import Plan
+from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import stem
 from pipeline.engine.reading.parts import check_header
 from pipeline.engine.steps.build import Runtime
@@ -141,9 +141,10 @@ def _check_before_starting(home: Home, source: Source, request: Request) -> None
     """A wrong call is refused at once, and leaves no batch behind."""
     stored, batch = find_batch(home, source.name, request.batch), requested_batch(home, source, request)
     path = home.root / batch.path
-    source, settings = configure(source, home.root, home.settings(), request.overrides or {})
+    source, settings = configure(source, home.root, home.settings(), batch.overrides)
+    plan = plan_of(source, settings.mode)
     if stored and stored.path == batch.path and not path.exists():
         return  # Its raw layer stands in for it.
-    delivery = origin_at(home, source, path).raw_tables(home, Plan(source), settings, batch, {}).delivery
+    delivery = origin_at(home, source, path).raw_tables(home, plan, settings, batch, {}).delivery
     for table, files in delivery.files.items():
         check_header(files, source.table(table), settings)

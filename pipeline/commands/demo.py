@@ -4,7 +4,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from pipeline.store.batches import list_batches
 from pipeline.store.files import make_folder, write_text
 from pipeline.store.home import Home
 
-BATCH = "demo"
+BATCH, NIGHT = "demo", "demo-night"
 
 
 def run_demo(home: Home, seed: int, as_of: date) -> Iterator[tuple[str, Callable[[Say], RunOutcome]]]:
@@ -30,7 +30,7 @@ def run_demo(home: Home, seed: int, as_of: date) -> Iterator[tuple[str, Callable
     samples = [(source, source.sample) for source in load_sources(home)[0] if source.sample]
     for source, _ in samples:
         if any(
-            kind_of(source, b).is_real and not re.fullmatch(rf"{BATCH}(-\d+)?", b.name)
+            kind_of(source, b).is_real and not re.fullmatch(rf"({BATCH}|{NIGHT})(-\d+)?", b.name)
             for b in list_batches(home, source.name)
         ):
             raise UsageError(
@@ -43,6 +43,8 @@ def run_demo(home: Home, seed: int, as_of: date) -> Iterator[tuple[str, Callable
             yield source.name, lambda say: run_delivery(home, source.name, upstream, BATCH, as_of, say=say)  # noqa: B023
         else:
             yield source.name, partial(_demo_of, home, source, sample, seed, as_of)
+        if sample.write_night:
+            yield source.name, partial(_night_of, home, source, sample, seed, as_of)
 
 
 def _demo_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> RunOutcome:
@@ -54,6 +56,13 @@ def _demo_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date,
         _plant_defects(source, folder, seed, as_of)
     add_home_files(home, sample)
     return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say)
+
+
+def _night_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> RunOutcome:
+    assert sample.write_night
+    shutil.rmtree(folder := home.root / "samples" / f"{source.name}-night", ignore_errors=True)
+    sample.write_night(folder, sample.size, seed, as_of, 1)
+    return run_delivery(home, source.name, folder, NIGHT, as_of + timedelta(1), {"mode": "merge"}, say=say)
 
 
 def add_home_files(home: Home, sample: Sample) -> None:

@@ -2,12 +2,13 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypedDict
 from uuid import uuid4
 
+from pipeline.batches.compaction import unused_copies
 from pipeline.batches.publishing import commit, timeline_to_change
 from pipeline.engine.steps.build import Runtime
 from pipeline.model.settings import resolve
@@ -24,7 +25,7 @@ from pipeline.store.steps import step_folder
 class Freed(TypedDict):
     source: str
     batch: str
-    what: Literal["tables", "earlier runs"]
+    what: Literal["tables", "earlier runs", "compacted copies"]
     bytes: int
 
 
@@ -56,6 +57,15 @@ def prune_source(home: Home, source: Source, overrides: Mapping[str, str], *, dr
                     "what": "tables" if superseded else "earlier runs",
                     "bytes": size,
                 }
+    with nullcontext() if dry_run else locked(home, "source", source.name):
+        if copies := unused_copies(home, source.name):
+            yield Freed(
+                source=source.name, batch="", what="compacted copies", bytes=sum(c.stat().st_size for c in copies)
+            )
+        if copies and not dry_run:
+            warehouse.rebuild_if_stale(home)
+            for copy in copies:
+                copy.unlink()
     if not dry_run:
         warehouse.rebuild_if_stale(home)
 

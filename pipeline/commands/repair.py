@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from pipeline.aftermath import reported_run
 from pipeline.batches.changes import Change
+from pipeline.batches.compaction import damaged_copies
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.lost_decisions import forget_lost, lacks_a_decision, restore_decisions
 from pipeline.batches.origins import Origin, Stored, still_delivered
@@ -79,6 +80,8 @@ def _restore_records(home: Home, source: str) -> None:
             path.unlink()
     for path in (path for path in (home.lake / source).glob("changes/[!.]*") if not is_parquet(path)):
         path.rename(path.with_name(f".{path.name}.damaged"))
+    for path in list(damaged_copies(home, source)):
+        path.unlink()
     editions = {edition.batch: edition for edition in read_editions(home, source)}
     for name in {*editions, *(path.parent.name for path in (home.lake / source).glob("batches/*/batch.json"))}:
         if find_record(record := batch_file(home, source, name), Batch):

@@ -30,6 +30,7 @@ from pipeline.sqltext import fill, literal, name, parameters_in, parquet, with_c
 from pipeline.store.batches import Batch, require_batch
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
+from pipeline.store.stack import union_of
 
 
 class DerivedChange(TypedDict):
@@ -104,7 +105,15 @@ def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:
         beside = f" LEFT JOIN (SELECT _row, {', '.join(map(name, extra))} FROM {view.typed(table)}) USING (_row)"
         return f"FROM {with_column(str(view.scan('kept', table)), '_sheet')}{beside if extra else ''}"
 
-    return f"({' UNION ALL BY NAME '.join(map(rows, views))})"
+    return _current(f"({' UNION ALL BY NAME '.join(map(rows, views))})", views, table)
+
+
+def _current(rows: str, views: list[BatchView], table: Table) -> str:
+    """Of merged batches' rows, those that readers have or that a changed setting would add."""
+    superseded = [scan for view in views if (scan := view.scan("superseded", table))]
+    if not superseded:
+        return rows
+    return f"(FROM {rows} ANTI JOIN {union_of(superseded)} USING (_batch, _row) WHERE _deleted IS NOT TRUE)"
 
 
 def _with_condition(views: list[BatchView], table: Table, condition: str, identifying: bool) -> Hits:
@@ -172,6 +181,7 @@ def _with_setting(
     condition = next((fill(rule.when, parameters) for rule in touched if rule.action in REMOVING), "true")
     measure, scope = _measure_and_scope(db, table, condition)
     before, after = _kept_rows(views, table, condition), parquet(*(build.path(kept) for build in builds))
+    after = _current(after, views, table)
     lost = f"(_batch, _row) NOT IN (SELECT (_batch, _row) FROM {after})"
     rows = f"(FROM (SELECT *, {lost} AS _hit FROM {before}) WHERE _hit OR ({scope}))"
     plain = _kept_rows(views, table, "")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.batches.compaction import damaged_copies
 from pipeline.batches.lost_decisions import lacks_a_decision
 from pipeline.errors import HealthpipeError
 from pipeline.model.facts import PLACES
@@ -46,6 +47,7 @@ def _faults(home: Home, source: str, say: Say) -> Iterator[Fault]:
     yield from (fault(None, path, "is damaged") for path in decided if not find_record(path, Decision))
     if lacks_a_decision(home, source):
         yield fault(None, decisions_folder(home, source), "lacks a decision")
+    yield from (fault(None, path, "is not the file that was written") for path in damaged_copies(home, source))
     changes = (home.lake / source).glob("changes/[!.]*")
     yield from (fault(None, path, "is damaged") for path in changes if not is_parquet(path))
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from pipeline.batches.modes import MODES
 from pipeline.batches.view import BatchView, viewing
 from pipeline.deciding.outlook import Outlook
 from pipeline.deciding.recording import Appraise, Result, Signature, decide
@@ -74,7 +75,8 @@ def release_row(
             effect = Effect("amend" if new else "waive", batch.name, match, nth, reason["rule"], new)
             editions = read_editions(home, source.name)
             place = next((at for at, edition in enumerate(editions) if edition.batch == batch.name), len(editions))
-            behind = [e.batch for e in editions[place + 1 :] if e.scope == batch.scope and not e.is_whole]
+            later = (e for e in editions[place + 1 :] if e.scope == batch.scope)
+            behind = [edition.batch for edition in later if MODES[edition.mode].is_first_come]
             return [replace(_on_row(signature, view, "release", reason, effect), behind=behind)]
 
     return decide(home, source, batch_name, signature, draft, _fate(subject, wanted_kept=True))

@@ -7,13 +7,28 @@ from typing import Literal
 
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Text
-from pipeline.model.implied import NOT_A_RECORD
+from pipeline.model.implied import NOT_A_RECORD, Mode
 from pipeline.model.rules import References
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
 from pipeline.store import audit
+from pipeline.store.published import Merging
 
-Role = Literal["raw", "text", "typed", "kept", "quarantine", "excluded", "findings", "reviews", "derived"]
+Role = Literal[
+    "raw",
+    "text",
+    "typed",
+    "kept",
+    "quarantine",
+    "excluded",
+    "findings",
+    "reviews",
+    "derived",
+    "history",
+    "superseded",
+    "admitted",
+    "waiting",
+]
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,8 @@ class Output:
     about: str = ""
     implied: bool = False
     """No declared rule asks for it, so it is no asset of its own."""
+    shown_as: Sequence[Field] = ()
+    """The columns that readers see, where those are worked out from the stored ones."""
 
     @property
     def layer(self) -> str:
@@ -60,11 +77,12 @@ class Step:
 
 
 class Plan:
-    def __init__(self, source: Source, *, append: bool = False) -> None:
+    def __init__(self, source: Source, mode: Mode = "snapshot") -> None:
         self.source = source
-        self.append = append
+        self.mode = mode
+        self.merged: list[Merging] = []
         steps = [self._read(table) for table in source.tables]
-        steps += [self._judge(table, append) for table in source.tables]
+        steps += [self._judge(table) for table in source.tables]
         steps += [derived_step(derived) for derived in source.derived]
         self.writer: dict[str, Step] = {}
         for step in steps:
@@ -101,12 +119,12 @@ class Plan:
         raw = Output(self.raw_name(table), "raw", _delivered_fields(table), about=about)
         return Step("read", f"read.{table.name}", table, (), [raw])
 
-    def _judge(self, table: Table, append: bool) -> Step:
+    def _judge(self, table: Table) -> Step:
         reads = [self.raw_name(table), *table.consults]
         for rule in table.rules:
             if isinstance(rule, References):
                 reads += [self.kept_name(self.source.table(rule.to)), f"findings.{rule.to}", f"quarantine.{rule.to}"]
-        rules = table.all_rules(append=append)
+        rules = table.all_rules(self.mode)
         ids = {a: list(dict.fromkeys(r.id for r in rules if r.action == a)) for a in ("quarantine", "exclude")}
         outputs = [
             *_checkpoints(table),

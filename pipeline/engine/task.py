@@ -9,8 +9,9 @@ from pipeline.engine.plan import Plan, Role, Step
 from pipeline.engine.surroundings import Surroundings
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
-from pipeline.sqltext import fill, name, parquet
-from pipeline.store.scans import as_seen
+from pipeline.sqltext import fill, name
+from pipeline.store.scans import scan_of
+from pipeline.store.stack import Stack
 from pipeline.store.steps import table_file
 
 
@@ -30,6 +31,10 @@ class Task:
     inputs: Mapping[str, Path]
     """This batch's files, by `layer.table`."""
     around: Surroundings
+    before: Stack
+    """The earlier batches."""
+    stack: Stack
+    """Those, and the tables of this batch that the step needs."""
     earlier: Mapping[str, Sequence[Path]]
     later: Mapping[str, Sequence[Path]]
     """The files of the earlier and the later batches in `around`."""
@@ -39,13 +44,9 @@ class Task:
     def target(self, role: Role) -> Path:
         return table_file(self.folder, self.step.output(role).name)
 
-    def with_earlier(self, qualified: str) -> str:
-        return parquet(*self.earlier.get(qualified, ()), self.inputs[qualified])
-
     def as_seen(self, qualified: str) -> str:
-        """As the source's own SQL reads it."""
-        role = next(output.role for output in self.plan.writer[qualified].outputs if output.name == qualified)
-        return as_seen(self.with_earlier(qualified), role)
+        """As the source's own SQL reads it, with the earlier batches."""
+        return scan_of(self.stack, qualified, self.stack.editions[-1].tables[qualified].role, of_current_rows=True)
 
     def fill(self, sql: str) -> str:
         return fill(sql, self.parameters)

@@ -6,6 +6,9 @@ from typing_extensions import TypedDict  # Pydantic needs this one before Python
 
 Count = Literal["rows_in", "kept", "quarantined", "excluded", "corrected", "warned", "in_review"]
 COUNTS: tuple[Count, ...] = ("rows_in", "kept", "quarantined", "excluded", "corrected", "warned", "in_review")
+Merged = Literal["inserted", "updated", "unchanged", "stale", "deleted"]
+MERGED: tuple[Merged, ...] = ("inserted", "updated", "unchanged", "stale", "deleted")
+"""In mode merge, these add up to `kept`."""
 PLACES: dict[str, Count] = {"kept": "kept", "quarantine": "quarantined", "excluded": "excluded"}
 """The ledger's count for each role of table in which a row can end."""
 
@@ -32,6 +35,8 @@ class PartFacts(Part):
     is_workbook: NotRequired[bool]
     title_rows: NotRequired[int]
     absent_columns: NotRequired[list[str]]
+    only_deletions: NotRequired[bool]
+    """It has just the columns that a deletion needs."""
     problem: NotRequired[str]
     """Why it could not be read. None of its rows was."""
 
@@ -72,7 +77,15 @@ class FileFacts(TypedDict):
     """Sheets with rows that this table did not read."""
 
 
-class PartLine(Part):
+class MergeCounts(TypedDict, total=False):
+    inserted: int
+    updated: int
+    unchanged: int
+    stale: int
+    deleted: int
+
+
+class PartLine(Part, MergeCounts):
     rows_in: int
     kept: int
     quarantined: int
@@ -84,7 +97,7 @@ class PartLine(Part):
     """Why readers have none of its rows."""
 
 
-class LedgerLine(TypedDict):
+class LedgerLine(MergeCounts):
     table: str
     rows_in: int
     kept: int
@@ -95,6 +108,11 @@ class LedgerLine(TypedDict):
     in_review: int
     open_reviews: int
     parts: NotRequired[list[PartLine]]
+    let_in: NotRequired[int]
+    """Rows of earlier batches that waited for a parent which this batch brought."""
+    let_in_from: NotRequired[dict[str, int]]
+    held_back: NotRequired[int]
+    """Records whose newest version is among this batch's quarantined rows."""
 
 
 class MessageCount(TypedDict):
@@ -155,6 +173,8 @@ class Measure(TypedDict):
 class Profile(TypedDict):
     empty: dict[str, int]
     measures: dict[str, Measure]
+    deletions: NotRequired[int]
+    """Kept rows that have no values to compare."""
 
 
 class JudgeFacts(TypedDict):
@@ -167,6 +187,8 @@ class JudgeFacts(TypedDict):
     kept_rows: NotRequired[str]
     """A checksum of the kept rows' numbers."""
     notes: NotRequired[list[str]]
+    could_not_replace: NotRequired[dict[str, int]]
+    """By rule with keep="last": the rows that lost to a published one, which it cannot take out."""
 
 
 class DamageFacts(TypedDict):

@@ -76,6 +76,8 @@ class Arrival:
     settings: "Settings"
     upstream: Mapping[str, Sequence[Path]] | None = None
     """The tables of the batch that this one follows, by `layer.table`."""
+    upstream_rows: Mapping[str, str] = field(default_factory=dict)
+    """SQL for each of those, as readers saw it."""
 
 
 Intake = Callable[[Arrival], Delivery]

@@ -10,6 +10,7 @@ from pipeline.model.rules import Action, Correct, Exclude, Quarantine, Reference
 from pipeline.sqltext import name
 
 MOST_VALUES_LISTED = 8
+Mode = Literal["snapshot", "append", "merge"]
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ ODD_ROWS = [
     for oddity, action, says in _ODD
 ]
 INVALID = "invalid_value"
+MISSING = "missing_value"
 AMENDED = "amended"
 
 
@@ -110,15 +112,13 @@ def amended(column: str) -> Decided:
     return Decided(AMENDED, action="correct", column=column, says=f"A person corrected {column}")
 
 
-def with_implied(
-    declared: Sequence[Rule], columns: Sequence[Column], key: Sequence[str], *, append: bool
-) -> list[Rule]:
+def with_implied(declared: Sequence[Rule], columns: Sequence[Column], key: Sequence[str], mode: Mode) -> list[Rule]:
     """Declared and implied rules, in the order in which they apply."""
     # A value is judged unreadable or missing only after the corrections that might supply it.
     start = next((i for i, rule in enumerate(declared) if not isinstance(rule, Exclude)), len(declared))
     corrected_at = {c: i + 1 for i, r in enumerate(declared) if isinstance(r, Correct) for c in r.set}
-    rules: list[Rule] = [ALREADY_LOADED, *ODD_ROWS, WITHHELD, REPLACED] if append else [*ODD_ROWS, WITHHELD]
-    rules += [UNREADABLE_PART, MALFORMED]
+    rules: list[Rule] = [ALREADY_LOADED, *ODD_ROWS, WITHHELD, REPLACED, UNREADABLE_PART, MALFORMED]
+    rules = [rule for rule in rules if mode != "snapshot" or rule not in (ALREADY_LOADED, REPLACED)]
     for position in range(len(declared) + 1):
         for column in columns:
             if corrected_at.get(column.name, start) == position:
@@ -128,8 +128,12 @@ def with_implied(
             if isinstance(rule, References) and rule.among == "delivered":
                 rules.append(_parent_removed(rule))
     if key and not any(_guards_key(rule, key) for rule in declared):
-        rules.append(Unique("duplicate_key", key, cause="The record was sent or entered twice"))
+        rules.append(duplicate_key(key))
     return rules + [amended(column.name) for column in columns if column.sql is None]
+
+
+def duplicate_key(key: Sequence[str]) -> Unique:
+    return Unique("duplicate_key", key, cause="The record was sent or entered twice")
 
 
 def _guards_key(rule: Rule, key: Sequence[str]) -> bool:
@@ -169,7 +173,7 @@ def _column_rules(column: Column, *, corrected: bool) -> Iterator[Rule]:
         )
     if column.required:
         yield Quarantine(
-            "missing_value",
+            MISSING,
             f"{empty} AND NOT ({unreadable})" if reported or checked else empty,
             column=column.name,
             says=f"{label} is empty",

@@ -7,12 +7,12 @@ from typing import Literal
 from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.model.damage import Damage
 from pipeline.model.feeds import Exporter, Intake
+from pipeline.model.implied import Mode as Mode
 from pipeline.model.names import require_name
 from pipeline.model.rules import References, Rule, Warn
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import parameters_in
 
-Mode = Literal["snapshot", "append"]
 DateOrder = Literal["dmy", "mdy"]
 
 
@@ -36,6 +36,8 @@ class Sample:
     home_files: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
     """The files that the home must have, and the settings to run with, for its deliveries to be read."""
+    write_night: Callable[[Path, int, int, date, int], object] | None = None
+    """Given the full load's arguments and a night's number, writes what changed on that night."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,9 @@ class Source:
                 if isinstance(rule, References):
                     self._check_reference(table, rule)
                 self._check_parameters(f"Rule {rule.id}", *rule.expressions)
-            self._check_parameters(f"Table '{table.name}'", *(sql for c in table.columns for sql in c.expressions))
+            self._check_parameters(
+                f"Table '{table.name}'", table.deleted or "", *(sql for c in table.columns for sql in c.expressions)
+            )
         for derived in self.derived:
             self._check_parameters(f"Table '{derived.name}'", derived.sql)
             self._check_parameters(

@@ -7,7 +7,16 @@ from itertools import chain, count
 
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Number, Quantity
-from pipeline.model.implied import with_implied
+from pipeline.model.implied import Mode, with_implied
+from pipeline.model.merging import (
+    CHILDREN_STAY,
+    UNKNOWN_DELETED,
+    UNKNOWN_RECORD,
+    UPDATED_TWICE,
+    Updates,
+    merge_rules,
+    not_merged,
+)
 from pipeline.model.names import require_name
 from pipeline.model.rules import Correct, LookAlike, Rule, SamePerson, Unique
 from pipeline.sqltext import words_in
@@ -60,6 +69,14 @@ class Table(Relation):
     """Names that its file may have, without extension, besides the table's own. A pattern reads every match."""
     sheets: Sequence[str] = field(default=(), repr=False)
     """Names or patterns of the sheets to read in a workbook. Default: the one whose header fits."""
+    # Like `sheets`, the next four are out of the repr, which released recipes are made from.
+    version: str | None = field(default=None, repr=False)
+    """In mode merge: the column that orders a record's versions."""
+    deleted: str | None = field(default=None, repr=False)
+    """A condition that marks a row as the deletion of its record."""
+    merge_by: Sequence[str] = field(default=(), repr=False)
+    """In mode merge, in place of the key: a batch's rows with the same values here replace the earlier ones."""
+    updates: Updates | None = field(default=None, repr=False)
     optional: bool = False
     """A delivery may lack the file, which gives an empty table."""
     consults: Sequence[str] = ()
@@ -89,6 +106,11 @@ class Table(Relation):
             layer, _, name = qualified.partition(".")
             require_name("layer", layer)
             require_name("table", name)
+        if isinstance(self.merge_by, str):
+            raise DeclarationError(f"Table '{self.name}': merge_by is a list of columns.")
+        for name in (*self.merge_by, *filter(None, [self.version])):
+            if not self.column(name, "version or merge_by").publish:
+                raise DeclarationError(f"Table '{self.name}' merges by '{name}', which must be published.")
         for name in self.identity:
             self.column(name, "identity")
         for name in (name for column in self.columns for name in column.identifying_where):
@@ -109,12 +131,40 @@ class Table(Relation):
                 ):
                     raise DeclarationError(f"Rule {rule.id} compares '{name}', which must be published.")
 
-    def all_rules(self, *, append: bool = False) -> list[Rule]:
-        return with_implied(self.rules, self.columns, self.key, append=append)
+    def all_rules(self, mode: Mode = "snapshot") -> list[Rule]:
+        if mode != "merge":
+            declared = [not_merged(self.deleted), *self.rules] if self.deleted else self.rules
+            return with_implied(declared, self.columns, self.key, mode)
+        rules = with_implied(self.rules, self.columns, self.key, mode)
+        needed = [self.column(name) for name in (*self.key, *filter(None, [self.version]))]
+        rules += merge_rules(rules, self.key, needed)
+        return (
+            rules
+            + [UNKNOWN_DELETED, CHILDREN_STAY] * bool(self.deleted)
+            + [UNKNOWN_RECORD, UPDATED_TWICE] * bool(self.updates)
+        )
+
+    @cached_property
+    def every_rule(self) -> list[Rule]:
+        """In whichever mode."""
+        appended = self.all_rules("append")
+        return appended + [rule for rule in self.all_rules("merge") if rule not in appended]
+
+    @property
+    def merged_by(self) -> Sequence[str]:
+        return self.merge_by or self.record_columns
+
+    @property
+    def deletion_columns(self) -> list[str]:
+        """All that a deletion needs, and what those are made from."""
+        needed = {*self.merged_by, *words_in(self.deleted or ""), self.version}
+        for column in reversed(self.columns):
+            needed |= set().union(*map(words_in, column.expressions)) if column.name in needed else set()
+        return [column.name for column in self.columns if column.name in needed]
 
     def parts_of(self, rule_id: str, parts: Collection[str | None] = ()) -> list[Rule]:
         """The parts of a rule that a finding or summary names, or all of them if it names none that is declared."""
-        rules = [rule for rule in self.all_rules(append=True) if rule.id == rule_id]
+        rules = [rule for rule in self.every_rule if rule.id == rule_id]
         return [rule for rule in rules if rule.part in parts] or rules
 
     @property

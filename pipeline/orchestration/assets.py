@@ -126,7 +126,9 @@ def asset_spec(source: Source, key: dg.AssetKey, about: str, deps: Iterable[dg.A
 def _table_spec(source: Source, output: Output, deps: Iterable[dg.AssetKey]) -> dg.AssetSpec:
     metadata = {
         "dagster/table_name": f"{source.name}_{output.name}",
-        "dagster/column_schema": _schema(output, {field.name: field.type for field in output.fields}),
+        "dagster/column_schema": _schema(
+            output, {field.name: field.type for field in output.shown_as or output.fields}
+        ),
     }
     # The graph shows only the last part of a key, so the layer is shown as a kind.
     return asset_spec(
@@ -135,7 +137,7 @@ def _table_spec(source: Source, output: Output, deps: Iterable[dg.AssetKey]) -> 
 
 
 def _schema(output: Output, columns: dict[str, str]) -> dg.TableSchema:
-    fields = {field.name: field for field in output.fields}
+    fields = {field.name: field for field in output.shown_as or output.fields}
     return dg.TableSchema([
         dg.TableColumn(name, type, field.about or None, dg.TableColumnConstraints(field.nullable))
         if (field := fields.get(name))
@@ -191,7 +193,7 @@ def _details(run: Run, step: Step, output: Output) -> Metadata:
         details["parts"] = len(parts_of(manifest.file))
         lists = {"notes": file_notes(manifest.file), "ignored files": run.build.raw.delivery.ignored}
         details |= {label: ", ".join(items[:40]) for label, items in lists.items() if items}
-    elif output.role == "kept":
+    elif output.role in ("kept", "history"):
         details |= {
             what.replace("_", " "): rows for what, rows in manifest.judged["ledger"].items() if isinstance(rows, int)
         }

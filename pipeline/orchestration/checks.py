@@ -31,7 +31,7 @@ def check_specs(plan: Plan, step: Step) -> Iterator[dg.AssetCheckSpec]:
     if step.kind == "judge" and isinstance(step.subject, Table):
         yield spec(step.output("kept"), "ledger", LEDGER)
         yield spec(step.output("kept"), "drift", DRIFT)
-        for rule_id, parts in by_id(step.subject.all_rules(append=plan.append)).items():
+        for rule_id, parts in by_id(step.subject.all_rules(plan.mode)).items():
             yield spec(step.output("kept"), check_name(rule_id), as_markdown(joined([p.sentence for p in parts], 4)))
 
 

@@ -3,13 +3,12 @@ from collections.abc import Iterable
 
 import dagster as dg
 
-from pipeline.batches.modes import MODES
-from pipeline.engine.plan import Plan
 from pipeline.errors import HealthpipeError
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.assets import drill_assets, published_asset, table_assets
 from pipeline.orchestration.decisions import decision_jobs
+from pipeline.orchestration.keys import graph_of
 from pipeline.orchestration.resources import resources
 from pipeline.orchestration.schedules import nightly_schedule
 from pipeline.orchestration.sensors import inbox_sensor
@@ -62,7 +61,7 @@ def _of_problem(name: str, problem: str) -> dg.Definitions:
 
 def _of_source(home: Home, source: Source) -> dg.Definitions:
     settings = resolve(source, home.settings(), {})
-    plan = Plan(source, append=MODES[settings.mode].cumulative)
+    plan = graph_of(home, source, settings)
     tables = table_assets(plan)
     assets = [*tables, published_asset(plan), *(sink_asset(source, name) for name in settings.sinks)]
     checks = source_checks(home, source, settings)

@@ -1,7 +1,14 @@
+from contextlib import suppress
+
 import dagster as dg
 
+from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Output, Plan
+from pipeline.errors import HealthpipeError
+from pipeline.model.settings import Settings
 from pipeline.model.source import Source
+from pipeline.store.batches import list_batches
+from pipeline.store.home import Home
 
 LOCATION = "healthpipe"
 ALL_CLEAR, FRESH, COMPLETE = "all_clear", "fresh", "complete"
@@ -15,6 +22,15 @@ def partitions_name(source: Source) -> str:
 
 def partitions(source: Source) -> dg.DynamicPartitionsDefinition:
     return dg.DynamicPartitionsDefinition(name=partitions_name(source))
+
+
+def graph_of(home: Home, source: Source, settings: Settings) -> Plan:
+    """The plan that has every asset and check of the source's batches. Merging has all that the other modes have."""
+    with suppress(HealthpipeError):
+        batches = [] if settings.mode == "merge" else list_batches(home, source.name)
+        if any(batch.steps and batch.mode == "merge" for batch in batches):
+            return plan_of(source, "merge")
+    return plan_of(source, settings.mode)
 
 
 def is_asset(output: Output) -> bool:

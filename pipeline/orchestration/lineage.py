@@ -15,7 +15,7 @@ def upstream_of(plan: Plan, step: Step, output: Output) -> list[dg.AssetKey]:
         return [dg.AssetKey([plan.source.follows.source, "audit", "published"])] if plan.source.follows else []
     if isinstance(step.subject, Derived):
         return [owner_key(plan, name) for name in (*step.reads, *_gate(plan, step.subject))]
-    if output.role == "quarantine":
+    if output.role in ("quarantine", "history"):
         return [asset_key(plan.source, step.output("kept").name)]
     before = step.outputs[: step.outputs.index(output)]
     checkpoints = [each.name for each in before if each.role in ("text", "typed") and output.role != "excluded"]

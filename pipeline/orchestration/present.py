@@ -16,13 +16,13 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.modes import MODES
 from pipeline.batches.pending import not_run
 from pipeline.batches.states import NEED_A_PERSON, current_state
-from pipeline.engine.plan import Plan
+from pipeline.engine.merge_plan import plan_of
 from pipeline.errors import HealthpipeError
 from pipeline.model.settings import configure, resolve
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.orchestration.checks import check_specs
-from pipeline.orchestration.keys import ALL_CLEAR, FRESH, published_key
+from pipeline.orchestration.keys import ALL_CLEAR, FRESH, graph_of, published_key
 from pipeline.orchestration.verdicts import Colour, Evidence, Verdict
 from pipeline.orchestration.wording import Advice, Metadata, in_order
 from pipeline.sinks import sinks_behind
@@ -40,7 +40,7 @@ class Present:
     def __init__(self, home: Home, source: Source) -> None:
         self.home, self.source = home, source
         self.settings = resolve(source, home.settings(), {})
-        self.plan = Plan(source, append=MODES[self.settings.mode].cumulative)
+        self.plan = graph_of(home, source, self.settings)
         self.editions = read_editions(home, source.name)
         self.shown = shown(self.editions)
         self.batches = {b.name: b for b in list_batches(home, source.name) if kind_of(source, b).is_real}
@@ -112,7 +112,7 @@ class Present:
             return drift_of(TableFacts(batch.name, read.file, judged.judged), before, MODES[batch.mode], kind)
 
         evidence = Evidence(source, Advice(self.home, settings, batch), manifest_of, holds, drift_in)
-        plan = self.plan if source is self.source else Plan(source, append=self.plan.append)
+        plan = self.plan if source is self.source else plan_of(source, self.plan.mode)
         for step in plan.steps.values() if newest else plan.of_kind("judge"):
             yield from evidence.verdicts(step)
 
@@ -154,11 +154,14 @@ def what_readers_see(editions: Sequence[Edition]) -> Metadata:
         f"{len(names):,} batches, up to {names[-1]}" if len(names) > 1 else f"batch {names[0]}" if names else "nothing"
     )
     kept = sum(line["kept"] for edition in current for line in edition.ledger)
-    return {"readers see": said, "rows that readers see": kept, "revision": revision_of(editions)}
+    counted = "versions that readers have" if any(edition.merged for edition in current) else "rows that readers see"
+    return {"readers see": said, counted: kept, "revision": revision_of(editions)}
 
 
 def ledger_of(edition: Edition) -> Metadata:
-    records = [dg.TableRecord(Metadata(line) | {"parts": len(line.get("parts", ()))}) for line in edition.ledger]
+    records = [
+        dg.TableRecord({k: v for k, v in Metadata(line).items() if isinstance(v, int | str)}) for line in edition.ledger
+    ]
     schema = dg.TableSchema([dg.TableColumn(column) for column in records[0].data])
     return {"as of": edition.as_of, "ledger": dg.MetadataValue.table(records, schema)}
 

@@ -86,8 +86,8 @@ class Evidence:
             kept = asset_key(self.source, step.output("kept").name)
             yield self._ledger(dg.AssetCheckKey(kept, "ledger"), table, manifest)
             yield self._drift(dg.AssetCheckKey(kept, "drift"), table)
-            # A batch that is not appended has nothing to find with the rules that only appending implies.
-            for rule_id, parts in by_id(table.all_rules(append=True)).items():
+            # A batch has nothing to find with the rules that only another mode implies.
+            for rule_id, parts in by_id(table.every_rule).items():
                 key = dg.AssetCheckKey(kept, check_name(rule_id))
                 if isinstance(test := parts[0], TableTest):
                     yield self._test(key, table, manifest, test)
@@ -190,7 +190,8 @@ class Evidence:
         if not (found := manifest.judged["rules"].get(rule_id)):
             off = isinstance(parts[0], LookAlike) and not self.advice.settings.look_alikes
             return Verdict(key, metadata={"not applied": "The setting look_alikes is off."} if off else {"rows": 0})
-        over = self._holds(table, "threshold") if "quarantine" in found["actions"] else []
+        over = [hold for hold in self._holds(table, "unreplaced") if hold.rule == rule_id]
+        over += self._holds(table, "threshold") if "quarantine" in found["actions"] else []
         done = ", ".join(f"{rows:,} {DONE_TO[action]}" for action, rows in found["actions"].items())
         often = f"{found['rows']:,} of {rows_in:,} rows of {table.name} ({percent(found['rows'], rows_in)}): {done}."
         many = len(found["messages"]) > 1

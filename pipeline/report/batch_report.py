@@ -1,7 +1,7 @@
 """What the batch report says. It is bounded by the number of rules, however many findings there are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import TypedDict, cast
 
@@ -9,11 +9,11 @@ import duckdb
 
 from pipeline.batches.drift import Drift
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.view import BatchView, own_tables
+from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
 from pipeline.engine.privacy.traits import Traits
-from pipeline.model.facts import COUNTS, PartLine, ScoreFacts
+from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts
 from pipeline.model.masking import MASK
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
@@ -22,10 +22,11 @@ from pipeline.sqltext import fill
 from pipeline.store.batches import State, find_batch, finished_steps
 from pipeline.store.decisions import read_decisions
 from pipeline.store.published import read_shown
+from pipeline.store.scans import BOOKKEEPING
 
 BARS_SHOWN = 40
 SENTENCES_SHOWN = 6
-NOT_A_STAGE = ("findings", "reviews", "quarantine", "excluded")
+NOT_A_STAGE = ("findings", "reviews", "quarantine", "excluded", "history", *BOOKKEEPING)
 
 
 class RuleReport(TypedDict):
@@ -66,6 +67,7 @@ class Report(TypedDict):
     ledger: dict[str, Counter[str]]
     parts: dict[str, list[PartLine]]
     """Of the tables that have several."""
+    merged: list[LedgerLine]
     missing_parts: list[str]
     stages: dict[str, dict[str, int]]
     drift: list[Drift]
@@ -101,6 +103,7 @@ def report_of(
         "totals": totals,
         "ledger": ledger,
         "parts": {line["table"]: line["parts"] for line in first.outcome["tables"] if len(line.get("parts", ())) > 1},
+        "merged": [line for line in first.outcome["tables"] if "inserted" in line],
         "missing_parts": first.outcome["missing_parts"],
         "stages": _stages(views),
         "drift": first.outcome["drift"],
@@ -189,7 +192,9 @@ def _headlines(views: Sequence[BatchView], identifying: bool) -> Iterator[Headli
     first = views[0]
     if not first.batch.steps.keys() <= first.manifests.keys() or not first.manifests:
         return
-    files = own_tables(views)
+    files: Mapping[str, str] = own_tables(views)
+    if first.mode.is_partial:  # A night's changes alone would make no sense as figures.
+        files = tables_after(first) or files
     traits = Traits(first.source)
     for headline in first.source.headlines:
         try:

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from pipeline.batches.modes import MODES
 from pipeline.engine.plan import Plan
 from pipeline.engine.privacy.traits import Trait, Traits
 from pipeline.model.columns import Column
-from pipeline.model.implied import Decided
+from pipeline.model.implied import Decided, Mode
 from pipeline.model.rules import Rule, TableTest
 from pipeline.model.source import Source
 from pipeline.model.tables import Relation, Table
@@ -27,7 +26,7 @@ def _sections(source: Source) -> Iterator[str]:
     )
     for table in source.tables:
         yield from _relation(source, plan.kept_name(table), table, traits)
-        yield _table(("Rule", "Action", "Finding", "Usual cause"), _rules(table, MODES[source.mode].cumulative))
+        yield _table(("Rule", "Action", "Finding", "Usual cause"), _rules(table, source.mode))
     for derived in source.derived:
         yield from _relation(source, f"{derived.layer}.{derived.name}", derived, traits)
     if source.parameters:
@@ -53,9 +52,9 @@ def _column(column: Column, trait: Trait) -> str:
     return name + "†" * trait.identifying + kind
 
 
-def _rules(table: Table, append: bool) -> Iterator[Sequence[str]]:
+def _rules(table: Table, mode: Mode) -> Iterator[Sequence[str]]:
     parts: dict[tuple[str, str], list[Rule]] = {}
-    for rule in (rule for rule in table.all_rules(append=append) if not isinstance(rule, Decided)):
+    for rule in (rule for rule in table.all_rules(mode) if not isinstance(rule, Decided)):
         action: str = ("hold" if rule.holds else "warn") if isinstance(rule, TableTest) else rule.action
         parts.setdefault((rule.id, action), []).append(rule)
     for (rule_id, action), rules in parts.items():

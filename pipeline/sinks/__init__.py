@@ -12,7 +12,8 @@ from pipeline.hashing import digest
 from pipeline.model.settings import Settings, SinkSettings, check_format, resolve
 from pipeline.model.source import Source
 from pipeline.sinks import dhis2, files, postgres, workbook
-from pipeline.sinks.disclosure import disclosure_of
+from pipeline.sinks.deltas import Deltas
+from pipeline.sinks.disclosure import Everything, disclosure_of
 from pipeline.sinks.selection import Published, Selected
 from pipeline.store.files import temporary_beside, write_json
 from pipeline.store.home import Home
@@ -65,7 +66,13 @@ def export(home: Home, source: Source, settings: Settings, sink: SinkSettings, b
         with blaming("The export"), workspace(connect_in_memory, settings, temporary_beside(home.lake / "spill")) as db:
             if not (tables := disclosure.apply(db, chosen, place)):
                 raise UsageError(" ".join(["Nothing is left to export.", *disclosure.notes]))
-            exported = _write(db, source, settings, tables, kind, to, path)
+            if kind == "postgres":
+                # What is masked or shifted depends on the whole table, so that is sent whole.
+                is_merged = any(edition.merged for edition in published.editions)
+                deltas = Deltas(published) if is_merged and isinstance(disclosure, Everything) else None
+                exported = Exported(postgres.write(db, source.name, tables, to, deltas), _counts(db, tables))
+            else:
+                exported = _write(db, source, settings, tables, kind, path)
             disclosure.finish(place)
     except OSError as error:
         raise StepError(f"Cannot write {path}: {error.strerror or error}.") from None
@@ -73,21 +80,22 @@ def export(home: Home, source: Source, settings: Settings, sink: SinkSettings, b
 
 
 def _write(
-    db: DuckDBPyConnection, source: Source, settings: Settings, tables: list[Selected], kind: str, to: str, path: Path
+    db: DuckDBPyConnection, source: Source, settings: Settings, tables: list[Selected], kind: str, path: Path
 ) -> Exported:
     if kind == "dhis2":
         values, warnings = dhis2.write(db, tables[0], dhis2.declared(source), settings.dhis2, path)
         return Exported(str(path), {"data values": values}, warnings)
     if exporter := source.exporters.get(kind):
         return Exported(str(path), *exporter(db, {table.name: table.query for table in tables}, path))
-    rows = {table.name: table.count(db) for table in tables}
-    if kind == "postgres":
-        return Exported(postgres.write(db, source.name, tables, to), rows)
     if kind == "xlsx":
         workbook.write(db, tables, path)
     else:
         files.write(db, tables, path, kind)
-    return Exported(str(path), rows)
+    return Exported(str(path), _counts(db, tables))
+
+
+def _counts(db: DuckDBPyConnection, tables: list[Selected]) -> dict[str, int]:
+    return {table.name: table.count(db) for table in tables}
 
 
 def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:

@@ -13,7 +13,7 @@ from pipeline.model.source import Source
 from pipeline.sqltext import name
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
-from pipeline.store.scans import table_scans
+from pipeline.store.scans import Scans
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Published:
         self.editions = read_shown(home, source.name)
         if not self.editions:
             raise UsageError(f"Nothing of source '{source.name}' is published, so there is nothing to export.")
-        self.scans = table_scans(home, self.editions)
-        self.roles = {table: role for edition in self.editions for table, (role, _) in edition.tables.items()}
+        self.scans = Scans(home, source.name, self.editions)
+        self.roles = self.scans.roles
 
     @property
     def declarations(self) -> list[Source]:

@@ -90,6 +90,12 @@ LEDGER = {
     "file": "VARCHAR",
     "sheet": "VARCHAR",
     "problem": "VARCHAR",
+    "inserted": "BIGINT",
+    "updated": "BIGINT",
+    "unchanged": "BIGINT",
+    "stale": "BIGINT",
+    "deleted": "BIGINT",
+    "let_in": "BIGINT",
 }
 
 RUNS = {

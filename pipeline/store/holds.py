@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-HoldKind = Literal["threshold", "test", "shrunk", "dropped", "restated", "part", "contract", "ledger"]
+HoldKind = Literal["threshold", "test", "shrunk", "dropped", "restated", "part", "unreplaced", "contract", "ledger"]
 
 
 @dataclass(frozen=True)

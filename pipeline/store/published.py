@@ -1,12 +1,14 @@
 """What readers see. One file per source lists its published batches; replacing that file publishes."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from pipeline.hashing import digest
 from pipeline.model.facts import COUNTS, FileRef, LedgerLine, PartLine
-from pipeline.model.names import snake_case
 from pipeline.store.batches import Batch, Terms
 from pipeline.store.files import write_json
 from pipeline.store.holds import Hold, StoredHold
@@ -34,6 +36,22 @@ class Replacement:
     by_row: int
     same_value: bool
     """The mended row has a unique value of the old one's."""
+
+
+@dataclass(frozen=True)
+class Merging:
+    """How a table's versions are told apart, so that they can be read without the declaration."""
+
+    table: str
+    kept: str
+    """`layer.table`"""
+    by: list[str]
+    version: str | None
+    content: list[str]
+    """The columns in which two versions can differ."""
+    typed: str | None = None
+    checkpoints: list[str] = field(default_factory=list)
+    """The table of typed rows, kept or not, if there is one; and that with the table of their text."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +93,9 @@ class Edition:
     """It is undone or held again, and keeps its place in case that is reversed."""
     pruned: bool = False
     """Its tables are deleted, so it is never shown again."""
+    merged: list[Merging] = field(default_factory=list)
+    contents: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """By `layer.table`, its number of rows and a hash of its columns, which spare a reader opening each file."""
     revision: int = 0
     """In the last edition of a source: how many times its published batches have changed."""
 
@@ -137,8 +158,13 @@ def edition_of(home: Home, batch: Batch, steps: Steps) -> Edition:
         },
         ledger=[facts["ledger"] for facts in judged],
         kept_rows={facts["ledger"]["table"]: facts.get("kept_rows", "") for facts in judged},
+        contents=contents_of(steps.values()),
         hashes={name: table.sha256 for manifest in steps.values() for name, table in manifest.tables.items()},
     )
+
+
+def contents_of(steps: Iterable[Manifest]) -> dict[str, tuple[int, str]]:
+    return {name: (table.rows, digest(table.columns)[:6]) for step in steps for name, table in step.tables.items()}
 
 
 def published_file(home: Home, source: str) -> Path:
@@ -148,7 +174,13 @@ def published_file(home: Home, source: str) -> Path:
 def read_editions(home: Home, source: str) -> list[Edition]:
     """In the order in which the batches were first published."""
     path = published_file(home, source)
-    return read_record(path, list[Edition]) if path.exists() else []
+    return list(_editions_in(path, hashlib.sha256(path.read_bytes()).digest())) if path.exists() else []
+
+
+@lru_cache(8)
+def _editions_in(path: Path, content: bytes) -> list[Edition]:
+    """A run reads the list many times, and after a year of nights it is long."""
+    return read_record(path, list[Edition])
 
 
 def read_published(home: Home, source: str) -> list[Edition]:
@@ -173,11 +205,22 @@ def shown(editions: Sequence[Edition]) -> list[Edition]:
     return [editions[base], *(edition for edition in editions[base:] if not edition.is_whole)]
 
 
-def earlier_than(editions: Sequence[Edition], batch: str, scope: str) -> list[Edition]:
-    """What a batch is appended to. One that has been published keeps its place."""
-    names = [edition.batch for edition in editions]
-    before = editions[: names.index(batch)] if batch in names else editions
-    return shown([edition for edition in before if edition.scope == scope])
+def place_of(editions: Sequence[Edition], batch: str, arrived: str, mode: str) -> int:
+    """A batch that has been published keeps its place, and a new one comes last.
+
+    Merged batches stand in order of arrival, so that a backfill or a late acceptance gives what nightly runs would.
+    """
+    place = next((at for at, edition in enumerate(editions) if edition.batch == batch), None)
+    if place is None:
+        place = len(editions)
+        while place and mode == editions[place - 1].mode == "merge" and editions[place - 1].arrived > arrived:
+            place -= 1
+    return place
+
+
+def earlier_than(editions: Sequence[Edition], place: int, scope: str) -> list[Edition]:
+    """What the batch in that place is added to."""
+    return shown([edition for edition in editions[:place] if edition.scope == scope])
 
 
 def table_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]]:
@@ -190,16 +233,6 @@ def table_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]
                 in_scope.clear()
             in_scope.append(home.root / path)
     return {name: [path for paths in scopes.values() for path in paths] for name, scopes in files.items()}
-
-
-def scope_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]]:
-    """Each variant's kept tables, as `layer.table_variant`, with just its own columns and types."""
-    files: dict[str, list[Path]] = {}
-    for edition in editions:
-        for name, (role, path) in edition.tables.items():
-            if edition.scope and role == "kept":
-                files.setdefault(f"{name}_{snake_case(edition.scope)}", []).append(home.root / path)
-    return files
 
 
 def is_damaged(home: Home, edition: Edition) -> bool:

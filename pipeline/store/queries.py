@@ -1,7 +1,7 @@
 """Reads what is stored. Nothing here imports Dagster, pandas or a source."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,16 +10,20 @@ import duckdb
 from pipeline.errors import UsageError, suggest
 from pipeline.sqltext import words_in
 from pipeline.store import warehouse
-from pipeline.store.batches import Batch, find_batch, list_batches, refuse_if_pruned
+from pipeline.store.batches import Batch, find_batch, finished_steps, list_batches, refuse_if_pruned
 from pipeline.store.home import Home
-from pipeline.store.published import read_published
+from pipeline.store.published import Edition, edition_of, read_published
 
 Rows = Iterator[tuple[Any, ...]]
 
 
 @contextmanager
-def run_query(home: Home, query: str, batch: str | None = None) -> Iterator[tuple[list[str], Rows]]:
-    batches = _batches_named(home, batch) if batch is not None else []
+def run_query(
+    home: Home, query: str, batch: str | None = None, editions: Mapping[str, list[Edition]] | None = None
+) -> Iterator[tuple[list[str], Rows]]:
+    """Over one batch whatever its state, or else over these editions, or else over what is published."""
+    if batch is not None:
+        editions = {b.source: [edition_of(home, b, finished_steps(home, b))] for b in _batches_named(home, batch)}
     words = words_in(query)
     # Binding a view opens its files, so at first only the views that the query names are made.
     lists_tables = words & {"show", "information_schema"} or any(word.startswith("duckdb_") for word in words)
@@ -28,7 +32,7 @@ def run_query(home: Home, query: str, batch: str | None = None) -> Iterator[tupl
         attempts.insert(0, lambda schema, table: schema in words and table in words)
     try:
         for wanted in attempts:
-            with warehouse.connect(home, batches, wanted) as connection:
+            with warehouse.connect(home, editions, wanted) as connection:
                 try:
                     connection.execute("SET TimeZone = 'UTC'")
                     result = connection.execute(query)
@@ -41,7 +45,7 @@ def run_query(home: Home, query: str, batch: str | None = None) -> Iterator[tupl
                 return
     except duckdb.Error as error:
         message = re.sub(r"\s+", " ", str(error).split("\n\nLINE")[0])
-        raise UsageError(message + _hint(home, batch, error)) from None
+        raise UsageError(message + _hint(home, batch, editions, error)) from None
 
 
 def _batches_named(home: Home, name: str) -> list[Batch]:
@@ -63,13 +67,15 @@ def _distinct(columns: list[str]) -> list[str]:
     return [f"{c}_{columns[:at].count(c)}" if c in columns[:at] else c for at, c in enumerate(columns)]
 
 
-def _hint(home: Home, batch: str | None, error: duckdb.Error) -> str:
+def _hint(home: Home, batch: str | None, editions: Mapping[str, list[Edition]] | None, error: duckdb.Error) -> str:
     if ".parquet" in str(error) and str(home.lake) in str(error):
         return " A stored file is damaged; run `healthpipe verify --repair`."
     if not isinstance(error, duckdb.CatalogException) or "Table with name" not in str(error):
         return ""
     if batch is not None:
         return " A held or failed batch has only the tables that were made before it stopped."
+    if editions is not None:
+        return " A source has no tables on a day before its first batch."
     if not any(read_published(home, source) for source in home.stored_sources()):
         return f" Nothing is published in {home.root}; --batch queries a batch that is not."
     return ""

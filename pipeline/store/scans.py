@@ -1,18 +1,23 @@
 """Stored tables as people and their SQL see them: with row numbers in place of ids, in any format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
+from pipeline.model.names import snake_case
 from pipeline.model.places import ROWS_PER_PART
-from pipeline.sqltext import parquet, with_column
+from pipeline.sqltext import with_column
 from pipeline.store import audit
 from pipeline.store.home import Home
-from pipeline.store.published import Edition, scope_files, table_files
+from pipeline.store.published import Edition
+from pipeline.store.stack import Stack, union_of
 
+BOOKKEEPING = ("superseded", "admitted", "waiting")
+"""Roles of the tables with which mode merge keeps track, and which nobody else reads."""
 _AUDIT = {"findings": audit.FINDINGS, "reviews": audit.REVIEWS}
 
 
 def as_seen(scan: str, role: str) -> str:
-    if role == "derived":
+    if role in ("derived", *BOOKKEEPING):
         return scan
     if role not in _AUDIT:
         return f"(SELECT * REPLACE (_row % {ROWS_PER_PART} AS _row) FROM {with_column(scan, '_sheet')})"
@@ -23,11 +28,49 @@ def as_seen(scan: str, role: str) -> str:
     return f"(SELECT * REPLACE ({numbers}){parts * (role == 'reviews')} FROM {rows})"
 
 
-def table_scans(home: Home, editions: Sequence[Edition]) -> dict[str, str]:
-    """By `layer.table`, for editions that are shown together."""
-    roles = {name: table.role for edition in editions for name, table in edition.tables.items()}
-    return {name: as_seen(parquet(*files), roles[name]) for name, files in table_files(home, editions).items()}
+def scan_of(stack: Stack, table: str, role: str, *, of_current_rows: bool = False) -> str:
+    """With `of_current_rows`, findings about versions that are outdated are left out."""
+    if role == "derived":  # It already covers the batches before its own.
+        return str(stack.latest(table))
+    if role == "kept":
+        return as_seen(str(stack.current(table)), role)
+    rows, short = str(stack.rows(table)), table.partition(".")[2]
+    merging = next(
+        (m for m in stack.merged.values() if table in m.checkpoints or (m.table == short and role != "raw")), None
+    )
+    if merging and role == "history":
+        rows = stack.history(merging.kept)
+    elif merging and role == "quarantine" and stack.count(f"admitted.{short}"):
+        rows = f"(FROM {rows} ANTI JOIN {stack.rows(f'admitted.{short}')} USING (_batch, _row))"
+    elif merging and table in merging.checkpoints:
+        rows = f"(FROM {rows} ANTI JOIN {stack.outdated(merging)} USING (_batch, _row))"
+    elif merging and (role == "reviews" or (role == "findings" and of_current_rows)):
+        for batch, row in [("batch", "row_number"), *[("other_batch", "other_row")] * (role == "reviews")]:
+            rows = f"(FROM {rows} ANTI JOIN {stack.outdated(merging)} ON _batch = {batch} AND _row = {row})"
+    return as_seen(rows, role)
 
 
-def scope_scans(home: Home, editions: Sequence[Edition]) -> dict[str, str]:
-    return {name: as_seen(parquet(*files), "kept") for name, files in scope_files(home, editions).items()}
+class Scans(Mapping[str, str]):
+    """By `layer.table`, for a source's editions that are shown together. Each is worked out when it is asked for."""
+
+    def __init__(self, home: Home, source: str, editions: Sequence[Edition]) -> None:
+        scopes = dict.fromkeys(edition.scope for edition in editions)
+        self.stacks = {scope: Stack(home, source, [e for e in editions if e.scope == scope]) for scope in scopes}
+        tables = (each for edition in editions for each in edition.tables.items())
+        self.roles = {name: table.role for name, table in tables if table.role not in BOOKKEEPING}
+
+    def __getitem__(self, table: str) -> str:
+        having = (stack for stack in self.stacks.values() if any(table in e.tables for e in stack.editions))
+        return union_of([scan_of(stack, table, self.roles[table]) for stack in having])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.roles)
+
+    def __len__(self) -> int:
+        return len(self.roles)
+
+    def of_scopes(self) -> Iterator[tuple[str, Callable[[], str]]]:
+        """Each variant's kept tables, as `layer.table_variant`, with just its own columns and types."""
+        for scope, stack in self.stacks.items():
+            tables = {name for edition in stack.editions for name, t in edition.tables.items() if t.role == "kept"}
+            yield from ((f"{t}_{snake_case(scope)}", partial(scan_of, stack, t, "kept")) for t in tables if scope)

@@ -11,7 +11,7 @@ import duckdb
 from pipeline.errors import StepError
 from pipeline.sqltext import literal, name, parquet
 from pipeline.store import audit
-from pipeline.store.batches import Batch, finished_steps, logged_runs
+from pipeline.store.batches import logged_runs
 from pipeline.store.decisions import decision_rows, decisions_folder, verdict_rows
 from pipeline.store.files import TEMPORARY, replacing, write_json
 from pipeline.store.home import FORMAT, Home
@@ -19,16 +19,15 @@ from pipeline.store.locks import locked
 from pipeline.store.published import (
     Edition,
     changes_file,
-    edition_of,
     published_file,
     read_editions,
     read_published,
     revision_of,
     shown,
-    table_files,
 )
 from pipeline.store.records import find_record
-from pipeline.store.scans import as_seen, scope_scans, table_scans
+from pipeline.store.scans import Scans, as_seen
+from pipeline.store.stack import compacted_folder, union_of
 
 Connection = duckdb.DuckDBPyConnection
 Wanted = Callable[[str, str], bool]
@@ -41,17 +40,13 @@ def _everything(schema: str, table: str) -> bool:
     return True
 
 
-def connect(home: Home, batches: Sequence[Batch] = (), wanted: Wanted = _everything) -> Connection:
-    """An in-memory database of views over what is published, or over `batches` whatever their state.
+def connect(home: Home, editions: Mapping[str, list[Edition]] | None, wanted: Wanted = _everything) -> Connection:
+    """An in-memory database of views over what is published, or over these editions of each source.
 
     It never opens warehouse.duckdb, so a notebook that holds that file does not get in the way.
     """
     connection = duckdb.connect(config=OFFLINE | {"temp_directory": ""})
-    if batches:
-        editions = {b.source: [edition_of(home, b, finished_steps(home, b))] for b in batches}
-    else:
-        editions = _all_published(home)
-    _create_views(connection, home, editions, wanted)
+    _create_views(connection, home, _all_published(home) if editions is None else editions, wanted)
     return connection
 
 
@@ -89,7 +84,11 @@ def _stamp_file(home: Home) -> Path:
 
 
 def _stamp(home: Home) -> dict[str, int]:
-    paths = (place(home, source) for source in home.stored_sources() for place in (published_file, decisions_folder))
+    paths = (
+        place(home, source)
+        for source in home.stored_sources()
+        for place in (published_file, decisions_folder, compacted_folder)
+    )
     return {str(path): path.stat().st_mtime_ns for path in paths if path.exists()} | {"views": FORMAT}
 
 
@@ -103,17 +102,20 @@ def _create_views(connection: Connection, home: Home, editions: Mapping[str, lis
             connection.execute(f"CREATE SCHEMA IF NOT EXISTS {name(schema)}")
             connection.execute(f"CREATE {kind} {name(schema)}.{name(table)} AS {query()}")
 
-    shared: dict[str, list[Path]] = {"findings": [], "reviews": []}
+    shared: dict[str, list[Callable[[], str]]] = {"findings": [], "reviews": []}
     for source, published in editions.items():
-        current = shown(published)
-        for qualified, files in table_files(home, current).items():
-            shared.get(qualified.partition(".")[0], []).extend(files)
-        for qualified, scan in (table_scans(home, current) | scope_scans(home, current)).items():
+        scans = Scans(home, source, shown(published))
+        own: dict[str, Callable[[], str]] = {table: partial(scans.__getitem__, table) for table in scans}
+        for qualified, scan in (own | dict(scans.of_scopes())).items():
             layer, table = qualified.split(".")
-            if layer not in shared:
-                create("VIEW", f"{source}_{layer}", table, partial("FROM {}".format, scan))
-    create("VIEW", "audit", "findings", lambda: _audited(shared["findings"], "findings", audit.FINDINGS))
-    create("VIEW", "audit", "reviews", lambda: _audited(shared["reviews"], "reviews", audit.REVIEWS))
+            if layer in shared:
+                shared[layer].append(scan)
+            else:
+                create("VIEW", f"{source}_{layer}", table, partial(_all_of, [scan]))
+    for role, columns in (("findings", audit.FINDINGS), ("reviews", audit.REVIEWS)):
+        create(
+            "VIEW", "audit", role, partial(_all_of, shared[role] or [partial(as_seen, f"({_rows([], columns)})", role)])
+        )
     create("VIEW", "audit", "changes", lambda: _changes(home))
     create("TABLE", "audit", "ledger", lambda: _rows(_ledger(editions), audit.LEDGER))
     create("TABLE", "audit", "runs", lambda: _rows(logged_runs(home), audit.RUNS))
@@ -128,8 +130,8 @@ def _changes(home: Home) -> str:
     return f"{none} UNION ALL BY NAME FROM {parquet(*files, alike=home.format == FORMAT)}" if files else none
 
 
-def _audited(files: Sequence[Path], role: str, columns: Mapping[str, str]) -> str:
-    return f"FROM {as_seen(parquet(*files) if files else f'({_rows([], columns)})', role)}"
+def _all_of(scans: Sequence[Callable[[], str]]) -> str:
+    return f"FROM {union_of([scan() for scan in scans])}"
 
 
 def _rows(rows: Sequence[Mapping[str, object]], columns: Mapping[str, str]) -> str:
@@ -145,7 +147,9 @@ def _ledger(editions: Mapping[str, list[Edition]]) -> list[dict[str, object]]:
             batch = {"source": source, "batch": edition.batch, "as_of": edition.as_of}
             rows += [
                 {**batch, **part, "table_name": line["table"], "is_current": edition.batch in current}
+                # What a batch let in belongs to no part of it, and is counted on its first line.
+                | ({"let_in": 0 if at else line["let_in"]} if "let_in" in line else {})
                 for line in edition.ledger
-                for part in (*edition.parts_of(line["table"]),) or (line,)
+                for at, part in enumerate((*edition.parts_of(line["table"]),) or (line,))
             ]
     return rows

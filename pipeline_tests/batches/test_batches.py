@@ -74,9 +74,9 @@ def test_a_broken_contract_holds_the_batch(bench, sql, why):
     ],
 )
 def test_a_step_that_loses_or_doubles_a_row_publishes_nothing(bench, monkeypatch, tampered, why):
-    kept = Judge._kept
+    queries = Judge.queries
     with monkeypatch.context() as patch:
-        patch.setattr(Judge, "_kept", lambda judge: tampered.format(kept(judge)))
+        patch.setattr(Judge, "queries", lambda judge: {"kept": lambda: tampered.format(queries(judge)["kept"]())})
         outcome = bench.run(SOURCE, **FILES)
     assert outcome["status"] == "held"
     assert why in " ".join(outcome["why"])

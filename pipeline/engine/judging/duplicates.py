@@ -1,7 +1,7 @@
 """Rules that compare rows with each other, and with the batches before."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from pipeline.engine.task import Task
 from pipeline.model.rules import SamePerson, Unique
@@ -19,20 +19,20 @@ def record_key(table: Table, *, delivered: bool = False) -> str:
 
 
 def earlier_rows(task: Task, table: Table) -> str:
-    return _kept_rows(table, task.earlier.get(task.plan.kept_name(table), ()))
+    return kept_rows(table, task.before.current(task.plan.kept_name(table)))
 
 
-def _kept_rows(table: Table, files: Sequence[Path]) -> str:
+def kept_rows(table: Table, scan: str | None) -> str:
     """The kept rows of other batches, with any column that has been declared since."""
     columns = ", ".join(name(column.name) for column in table.columns if column.publish)
     none = f"SELECT {columns}, _batch, _row FROM judged WHERE false"
-    return f"({none} UNION ALL BY NAME FROM {parquet(*files)})" if files else f"({none})"
+    return f"({none} UNION ALL BY NAME FROM {scan})" if scan else f"({none})"
 
 
 class _Keys:
     """SQL for the values that a `Unique` rule compares."""
 
-    def __init__(self, table: Table, rule: Unique) -> None:
+    def __init__(self, table: Table, rule: Unique, contenders: str = "") -> None:
         values = [f"lower({name(c)}::VARCHAR)" if rule.ignore_case else name(c) for c in rule.columns]
         self.each = [f"_key_{n}" for n in range(len(values))]
         self.listed = ", ".join(self.each)
@@ -40,21 +40,38 @@ class _Keys:
         self.topic = f"concat_ws(chr(31), {literal(','.join(rule.columns))}, {self.listed})"
         texts = (name(c) if table.column(c).sql else raw_name(c) for c in rule.columns)
         self.as_delivered = f"concat_ws('|', {', '.join(texts)})"
-        gone = "removed" if rule.among == "kept" else f"(FROM removed WHERE {NO_COPY})"
-        self.candidates = f"SELECT *, {self.selected} FROM judged ANTI JOIN {gone} USING (_row)"
+        self.candidates = f"SELECT *, {self.selected} FROM {contenders or contenders_for(rule)}"
 
 
-def unique_findings(task: Task, table: Table, rule: Unique, position: int, latecomers: Mapping[int, int]) -> str:
-    """`latecomers` holds the turn of each row that comes after all the others."""
-    keys = _Keys(table, rule)
+def contenders_for(rule: Unique) -> str:
+    gone = "removed" if rule.among == "kept" else f"(FROM removed WHERE {NO_COPY})"
+    return f"(FROM judged ANTI JOIN {gone} USING (_row))"
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Who competes for a unique value."""
+
+    contenders: str
+    holders: str
+    """Published rows, which win."""
+    latecomers: Mapping[int, int]
+    """The turn of each row that comes after all the others."""
+    handicap: str | None = None
+    """A condition that puts a row behind the rest."""
+
+
+def unique_findings(task: Task, table: Table, rule: Unique, position: int, contest: Contest) -> str:
+    keys, latecomers = _Keys(table, rule, contest.contenders), contest.latecomers
     filled = " AND ".join(f"{key} IS NOT NULL" for key in keys.each)
-    order = f"coalesce({literal(latecomers)}[_row], 0), " if latecomers else ""
+    order = f"{contest.handicap}, " if contest.handicap else ""
+    order += f"coalesce({literal(latecomers)}[_row], 0), " if latecomers else ""
     order += f"{task.fill(rule.prefer)}, " if rule.prefer else ""
     order += "_row DESC" if rule.keep == "last" else "_row"
     spared = "_row = _best"
     if rule.keep == "none":
         spared = f"_row = _best AND _second IN {literal(list(latecomers))}" if latecomers else "false"
-    before = f"(SELECT {keys.selected}, _batch, _row FROM {earlier_rows(task, table)})"
+    before = f"(SELECT {keys.selected}, _batch, _row FROM {contest.holders})"
     if task.around.releases:
         waiting = f"(FROM released WHERE {literal(task.batch)} IN behind)"
         before = f"(FROM {before} ANTI JOIN {waiting} USING (_batch, _row))"
@@ -89,7 +106,7 @@ def unique_findings(task: Task, table: Table, rule: Unique, position: int, latec
 def overtaken_findings(task: Task, table: Table, rule: Unique, position: int) -> str:
     """A released row is a copy of any row that had its value before the release, even in a later batch."""
     keys, kept = _Keys(table, rule), task.plan.kept_name(table)
-    earlier, later = (_kept_rows(table, files.get(kept, ())) for files in (task.earlier, task.later))
+    earlier, later = earlier_rows(task, table), kept_rows(table, parquet(*task.later[kept]) if task.later else None)
     others = " UNION ALL ".join(
         f"SELECT {keys.selected}, _batch, _row, {is_later} AS _later FROM {rows}"
         for rows, is_later in ((earlier, "false"), (later, "true"))
@@ -120,7 +137,7 @@ def copies_to_review(table: Table, rule: Unique, position: int) -> str:
     """
 
 
-def same_person_pairs(task: Task, table: Table, rule: SamePerson, position: int) -> str:
+def same_person_pairs(table: Table, rule: SamePerson, position: int) -> str:
     """A query in the shape of the table `pairs`. The later record of each pair comes first."""
     fields = [*rule.on, *rule.compare]
     folded = ", ".join(f"{_folded(column)} AS _field_{n}" for n, column in enumerate(fields))
@@ -136,8 +153,7 @@ def same_person_pairs(task: Task, table: Table, rule: SamePerson, position: int)
     person = f"_batch, _row, {record_key(table)} AS _key, {folded}"
     return f"""
         WITH people AS (
-            SELECT true AS _new, {person} FROM judged ANTI JOIN removed USING (_row)
-            UNION ALL SELECT false, {person} FROM {earlier_rows(task, table)}
+            SELECT true AS _new, {person} FROM entering UNION ALL SELECT false, {person} FROM standing
         ), alike AS MATERIALIZED (
             SELECT *, row_number() OVER (PARTITION BY {keys} ORDER BY _new, _batch, _row) AS _place,
                    count(*) OVER (PARTITION BY {keys}) AS _size

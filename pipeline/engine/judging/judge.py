@@ -1,6 +1,6 @@
 """Applies a table's rules to its raw rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import UnionType
 
@@ -8,7 +8,10 @@ import pyarrow as pa
 
 from pipeline.engine.database import blaming
 from pipeline.engine.judging.duplicates import (
+    Contest,
+    contenders_for,
     copies_to_review,
+    earlier_rows,
     overtaken_findings,
     record_key,
     same_person_pairs,
@@ -24,7 +27,7 @@ from pipeline.engine.judging.typed import delivered_as, raw_rows, text_rows, typ
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.model.columns import Date
-from pipeline.model.facts import FileFacts
+from pipeline.model.facts import FileFacts, LedgerLine
 from pipeline.model.implied import (
     ALREADY_LOADED,
     INVALID,
@@ -40,7 +43,7 @@ from pipeline.model.implied import (
 from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART
 from pipeline.model.rules import Correct, LookAlike, References, Review, RowRule, Rule, SamePerson, Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal
+from pipeline.sqltext import literal, names
 
 WORKING_TABLES = """
     CREATE TABLE found (
@@ -56,6 +59,8 @@ WORKING_TABLES = """
         FROM found JOIN rules USING (rule) WHERE action IN ('quarantine', 'exclude') AND NOT overruled GROUP BY _row;
 """
 
+NOT_EXCLUDED = "judged ANTI JOIN (FROM removed WHERE action = 'exclude') USING (_row)"
+
 
 def _where_it_can_fire(rule: Rule, spellings: Mapping[str, Spelling]) -> Rule:
     if not isinstance(rule, Occasional):
@@ -70,11 +75,14 @@ def _where_it_can_fire(rule: Rule, spellings: Mapping[str, Spelling]) -> Rule:
 
 
 class Judge:
+    deletions = 0
+    """How many of the kept rows are."""
+
     def __init__(self, task: Task, table: Table, file: FileFacts) -> None:
         """`file` is what the reader noted about the table's file."""
         self.task = task
         self.table = table
-        self.rules = table.all_rules(append=task.plan.append)
+        self.rules = table.all_rules(task.plan.mode)
         self.raw = raw_rows(task.inputs[task.plan.raw_name(table)], file)
         self.file = file
         for consulted in table.consults:
@@ -120,11 +128,11 @@ class Judge:
             SELECT _row, {self.rules.index(MALFORMED)} AS rule FROM {self.raw}
             ANTI JOIN (FROM ruled WHERE does = 'amend') USING (_row) WHERE _line IS NOT NULL
         """)
-        self._find_across_rows(References | ParentRemoved)
+        self._find_references()
         if self.rulings.all:
             self._apply_rulings()
         self.rulings.note_releases()
-        self._find_across_rows(Unique)
+        self._find_copies()
         # After uniqueness, so that a replaced row goes on holding back its copies.
         if replaced := {each.row: each for each in self.task.around.replaced}:
             batches = literal({row: each.by_batch for row, each in replaced.items()})
@@ -134,6 +142,10 @@ class Judge:
                        {rows}[_row] AS other_row
                 FROM unnest({literal(list(replaced))}) AS replaced(_row)
             """)
+        entering, standing = self._settle()
+        self.task.connection.execute(
+            f"CREATE VIEW entering AS FROM {entering}; CREATE VIEW standing AS FROM {standing}"
+        )
         self._find_across_rows(SamePerson | LookAlike | Review)
         if any(rule.opens_reviews for rule in self.rules):
             open_reviews(self.task, self.table, accepted=self.rulings.accepted)
@@ -143,6 +155,33 @@ class Judge:
             WHERE found._row = removed._row AND found.rule = rules.rule AND decision IS NULL
               AND (rules.action IN ('correct', 'review') OR removed.action = 'exclude' AND rules.action <> 'exclude')
         """)
+
+    def queries(self) -> dict[str, Callable[[], str]]:
+        """By role, for the tables whose rows depend on the mode."""
+        columns = names(field.name for field in self.task.step.output("kept").fields)
+        return {"kept": lambda: f"SELECT {columns} FROM judged ANTI JOIN removed USING (_row)"}
+
+    def complete(self, line: LedgerLine) -> None:
+        """Adds the mode's own counts to the ledger's line, from the written files."""
+
+    def could_not_replace(self) -> dict[str, int]:
+        last = [at for at, rule in enumerate(self.rules) if isinstance(rule, Unique) and rule.keep == "last"]
+        query = f"""SELECT id, count(*) FROM found JOIN rules USING (rule) JOIN removed USING (_row, rule)
+                    WHERE rule IN {literal(last)} AND other_batch <> {literal(self.task.batch)} GROUP BY id"""
+        return dict(self.task.connection.execute(query).fetchall()) if last and self.task.around.earlier else {}
+
+    def _find_references(self) -> None:
+        self._find_across_rows(References | ParentRemoved)
+
+    def _find_copies(self) -> None:
+        self._find_across_rows(Unique)
+
+    def _contest(self, rule: Unique) -> tuple[Unique, Contest]:
+        return rule, Contest(contenders_for(rule), earlier_rows(self.task, self.table), self.rulings.latecomers(rule))
+
+    def _settle(self) -> tuple[str, str]:
+        """Once every removal is known: this batch's rows that readers get, and the earlier ones that they keep."""
+        return "(FROM judged ANTI JOIN removed USING (_row))", earlier_rows(self.task, self.table)
 
     def _describe_rules(self) -> None:
         text = dict.fromkeys(("id", "action", "stage", "column_name", "message", "rule_part", "reads"), pa.string())
@@ -224,16 +263,17 @@ class Judge:
             case References() | ParentRemoved():
                 self._note(reference_findings(task, table, rule, position))
             case Unique():
-                self._note(unique_findings(task, table, rule, position, self.rulings.latecomers(rule)))
+                compared, contest = self._contest(rule)
+                self._note(unique_findings(task, table, compared, position, contest))
                 if task.around.releases:
                     self._note(overtaken_findings(task, table, rule, position))
                 pairs = copies_to_review(table, rule, position) if rule.review else None
             case SamePerson():
-                pairs = same_person_pairs(task, table, rule, position)
+                pairs = same_person_pairs(table, rule, position)
             case LookAlike() if task.settings.look_alikes:
                 pairs = look_alike_pairs(task, table, rule, position)
             case Review():
                 pairs = f"""SELECT _row, {position} AS rule, {record_key(table)} AS record_key
-                            FROM flagged ANTI JOIN removed USING (_row) WHERE _hit_{position}"""
+                            FROM flagged SEMI JOIN entering USING (_row) WHERE _hit_{position}"""
         if pairs:
             task.connection.execute(f"INSERT INTO pairs BY NAME {pairs}")

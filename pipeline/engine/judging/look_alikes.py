@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import combinations, product
 from typing import Any
 
-from pipeline.engine.judging.duplicates import earlier_rows, record_key
+from pipeline.engine.judging.duplicates import record_key
 from pipeline.engine.task import Task
 from pipeline.model.rules import LookAlike
 from pipeline.model.tables import Table
@@ -87,8 +87,7 @@ def _gather_candidates(task: Task, table: Table, fields: dict[str, str], ids: li
     task.connection.execute(f"""
         CREATE OR REPLACE TABLE people AS
         SELECT row_number() OVER (ORDER BY is_new, _batch, _row) AS person, * FROM (
-            SELECT true AS is_new, {person} FROM judged ANTI JOIN removed USING (_row)
-            UNION ALL SELECT false, {person} FROM {earlier_rows(task, table)}
+            SELECT true AS is_new, {person} FROM entering UNION ALL SELECT false, {person} FROM standing
         );
         CREATE OR REPLACE TABLE candidates AS
         WITH keyed AS NOT MATERIALIZED (

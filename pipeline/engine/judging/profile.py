@@ -14,9 +14,13 @@ STEPS_PER_E = 200
 """Values are counted in bins of their logarithm, half a percent wide, so that memory stays small."""
 
 
-def profile_of(task: Task, table: Table, empty_cells: Mapping[str, int]) -> Profile:
+def profile_of(task: Task, table: Table, empty_cells: Mapping[str, int], deletions: int) -> Profile:
     kept = task.target("kept")
-    empty = {column.name: empty_cells.get(column.name, 0) for column in table.file_columns if column.publish}
+    empty = {
+        column.name: max(empty_cells.get(column.name, 0) - deletions, 0)
+        for column in table.file_columns
+        if column.publish
+    }
     masker = Masker(task.connection, task.plan.source, table, parquet(kept))
     measures: dict[str, Measure] = {}
     for column, by in table.measured.items():
@@ -36,4 +40,4 @@ def profile_of(task: Task, table: Table, empty_cells: Mapping[str, int]) -> Prof
         for position, (label, size, quantiles, _) in enumerate(found):
             masked = " of ".join([column, *(part[position] or "blank" for part in shown)])
             measures[label] = Measure(values=int(size), log_quantiles=quantiles, shown_as=masked)
-    return {"empty": empty, "measures": measures}
+    return {"empty": empty, "measures": measures, "deletions": deletions}

@@ -10,7 +10,7 @@ from pipeline.engine.database import write_parquet
 from pipeline.engine.judging.duplicates import (
     record_key,
 )
-from pipeline.engine.judging.judge import Judge
+from pipeline.engine.judging.judge import NOT_EXCLUDED, Judge
 from pipeline.engine.judging.reviews import reviews_query
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.plan import Role, computed_keys, removed_at
@@ -18,7 +18,6 @@ from pipeline.model.facts import Part, parts_of
 from pipeline.model.places import ROWS_PER_PART, Parts
 from pipeline.sqltext import literal, name, names
 
-NOT_EXCLUDED = "judged ANTI JOIN (FROM removed WHERE action = 'exclude') USING (_row)"
 MESSAGE = "rules.message || if(rules.reads IS NULL, '', hp_why_invalid(found.value, rules.reads))"
 OTHER_ROW = f"""if(found.other_row < {ROWS_PER_PART}, found.other_row::VARCHAR,
     concat(found.other_row % {ROWS_PER_PART}, ' of ' || found.other_file, ', sheet ' || found.other_sheet))"""
@@ -28,6 +27,7 @@ class Writer:
     def __init__(self, judge: Judge) -> None:
         self.task, self.table, self.file = judge.task, judge.table, judge.file
         self.raw, self.rulings = judge.raw, judge.rulings
+        self._own_queries = judge.queries()
         self.empty_cells: Mapping[str, int] = {}
 
     def write(self) -> None:
@@ -35,7 +35,7 @@ class Writer:
         queries: dict[str, Callable[[], str]] = {
             "text": self._as_text,
             "typed": self._as_typed,
-            "kept": self._kept,
+            **self._own_queries,
             "quarantine": lambda: self._removed("quarantine"),
             "excluded": lambda: self._removed("excluded"),
             "findings": self._findings,
@@ -77,10 +77,6 @@ class Writer:
 
     def _as_typed(self) -> str:
         return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"
-
-    def _kept(self) -> str:
-        columns = names(field.name for field in self.task.step.output("kept").fields)
-        return f"SELECT {columns} FROM judged ANTI JOIN removed USING (_row)"
 
     def _removed(self, role: Role) -> str:
         batch = literal(self.task.batch)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pipeline.engine.plan import Output, Plan, Step
+from pipeline.engine.merge_plan import plan_of
+from pipeline.engine.plan import Output, Step
 from pipeline.engine.privacy.lineage import Lineage, Query
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
 from pipeline.model.masking import ANYTHING, safety_of
@@ -54,7 +55,8 @@ def _omitted(why: str, trait: Trait | None = None) -> Trait:
 class Traits:
     def __init__(self, source: Source) -> None:
         self._source = with_identifying_references(source)
-        self._plan = Plan(self._source, append=True)
+        can_merge = all(t.merged_by and all(t.column(c).publish for c in t.merged_by) for t in source.tables)
+        self._plan = plan_of(self._source, "merge" if can_merge else "append")
         self._known: dict[str, dict[str, Trait]] = {}
 
     def of(self, table: str) -> dict[str, Trait]:
@@ -75,13 +77,19 @@ class Traits:
     def _of(self, step: Step, output: Output) -> dict[str, Trait]:
         if isinstance(subject := step.subject, Derived):
             return self._derived(subject, output.name)
-        traits = {each.name: _omitted(DELIVERY) for each in output.fields}
+        traits = {each.name: _omitted(DELIVERY) for each in output.shown_as or output.fields}
         if output.role in ("findings", "reviews"):
             known = self._audit(subject, traits, kept=output.role == "reviews")
         elif output.as_delivered:
             known = self._delivered(subject, output.name)
         else:
-            known = self._typed(subject, output.name, kept=output.role == "kept")
+            known = self._typed(subject, output.name, kept=output.role in ("kept", "history"))
+            since = (
+                replace(known[subject.version], origin=None)
+                if subject.version
+                else Trait(treatment="shift", is_dated=True)
+            )
+            known |= {"_change": Trait(), "_version": Trait(), "_valid_from": since, "_valid_to": since}
         return {name: known.get(name, trait) for name, trait in traits.items()}
 
     def _delivered(self, table: Table, qualified: str) -> dict[str, Trait]:

@@ -29,6 +29,7 @@ class Header:
     copies: dict[str, int] = field(default_factory=dict)
     """Further raw columns, each with the position of the field that it shares."""
     titles: Rows = ()
+    only_deletions: bool = False
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,10 @@ def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
     found = {table: [_with_companions(file, present) for file in files] for table, files in found.items()}
     used = {each.name for files in found.values() for file in files for each in (file, *file.companions)}
     others = [file for file in present if file.name not in used]
-    if missing := [table for table in required if table.name not in found]:
-        for damaged in (file for file in others if file.problem):
-            raise DeliveryError(damaged.problem)
+    missing = [table for table in required if table.name not in found]
+    for damaged in (file for file in others if file.problem and missing):
+        raise DeliveryError(damaged.problem)
+    if missing and not (found and settings.mode == "merge"):  # A batch of changes may leave out any table.
         if len(others) == 1 and others[0].suffix not in READABLE:
             open_sheets(others[0], settings.encoding)  # It may be in a format that is not read.
         wanted = (next(filter(is_pattern, names_of(table, settings)), f"{table.name}.csv") for table in missing)

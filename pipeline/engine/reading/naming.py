@@ -30,11 +30,14 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
     absent = [column for column in unmatched if column.raw_name not in copies]
     unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values()]
     unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_TO_A_MARKED_WORKBOOK]
-    for column in absent:
-        if table and (column.required or not column.optional):
-            raise DeliveryError(
-                _lacks(file, found.row, table, column.name, [cell for cell in unknown if cell in labels])
-            )
+    lacking, only_deletions = [column for column in absent if column.required or not column.optional], False
+    if table and settings.mode == "merge":
+        unknown = [cell for cell in unknown if not (table.updates and loose(cell) == loose(table.updates.header))]
+        has_all = not any(column.name in table.deletion_columns for column in absent)
+        only_deletions = bool(lacking and table.deleted and has_all and not unknown)
+        absent = [] if only_deletions or table.updates else absent
+    if table and lacking and not only_deletions:
+        raise DeliveryError(_lacks(file, found.row, table, lacking[0].name, [c for c in unknown if c in labels]))
     computed = [column.name for column in (table.columns if table else ()) if column.sql]
     return replace(
         found,
@@ -43,6 +46,7 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
         absent=[column.header or column.name for column in absent if column.optional is True],
         declared={matched[column.raw_name]: column for column in reversed(columns) if column.raw_name in matched},
         copies=copies,
+        only_deletions=only_deletions,
     )
 
 

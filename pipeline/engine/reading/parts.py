@@ -129,5 +129,10 @@ def check_header(files: Sequence[File], table: Table, settings: Settings) -> Non
     raise none_is_readable(problems)
 
 
+def has_updates(files: Sequence[File], table: Table, settings: Settings) -> bool:
+    headers = (part.header.unknown for part in Opener(table, settings).parts(files) if isinstance(part, OpenPart))
+    return table.updates is not None and any(loose(table.updates.header) in map(loose, each) for each in headers)
+
+
 def none_is_readable(problems: Sequence[str]) -> DeliveryError:
     return DeliveryError(problems[0] + f" Nor can the other {len(problems) - 1:,} parts be read." * (len(problems) > 1))

@@ -154,6 +154,7 @@ class RawLayer:
                 is_workbook=reader.is_workbook,
                 title_rows=len(header.titles),
                 absent_columns=header.absent,
+                only_deletions=header.only_deletions,
             )
         )
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -28,7 +28,9 @@ from pipeline.store import steps as stored
 from pipeline.store.batches import Batch
 from pipeline.store.files import now, temporary_beside
 from pipeline.store.home import Home
-from pipeline.store.published import table_files
+from pipeline.store.published import Edition, PublishedTable, contents_of, edition_of, table_files
+from pipeline.store.scans import BOOKKEEPING
+from pipeline.store.stack import Stack
 from pipeline.store.steps import Manifest, StoredTable
 
 STEPS_AT_ONCE = 2
@@ -85,7 +87,7 @@ class Build:
         found: dict[str, str] = {}
         for name, step in self.plan.steps.items():
             own = digest(
-                engine_code(), recipe(step, self.settings, self.parameters), masking(step), self.batch.generation
+                engine_code(), recipe(step, self.settings, self._parameters(step)), masking(step), self.batch.generation
             )
             if step.kind == "read":
                 found[name] = self.raw.fingerprint(step.subject.name, own)
@@ -103,7 +105,32 @@ class Build:
         earlier = self.around.earlier
         tables = step.reads if step.kind == "derive" else [step.output("kept").name, *step.reads[1:]]
         delivered = [edition.files.get(step.subject.name) for edition in earlier]
-        return [*delivered, *(edition.hashes.get(table) for edition in earlier for table in tables)]
+        merged = self._versions if self.plan.merged or any(edition.merged for edition in earlier) else ""
+        return [merged, *delivered, *(edition.hashes.get(table) for edition in earlier for table in tables)]
+
+    @cached_property
+    def _versions(self) -> str:
+        """Merging looks at every table's versions, and at the order of the batches."""
+        roles = ("kept", *BOOKKEEPING)
+        earlier = [
+            (e.as_of, e.arrived, [e.hashes[name] for name, table in e.tables.items() if table.role in roles])
+            for e in self.around.earlier
+        ]
+        return digest(earlier, self.batch.as_of, self.batch.arrived)
+
+    def _parameters(self, step: Step) -> dict[str, object]:
+        """A night that comes late does not turn back the date of the derived tables."""
+        if step.kind != "derive" or not self.plan.merged:
+            return self.parameters
+        latest = max([self.batch.as_of, *(edition.as_of for edition in self.around.earlier)])
+        return self.parameters | {"as_of": date.fromisoformat(latest)}
+
+    def _so_far(self, step: Step) -> Edition:
+        """This batch, with the tables that the step can read."""
+        outputs = (output for need in self.plan.needs(step) for output in need.outputs)
+        tables = {output.name: PublishedTable(output.role, str(self.path(output.name))) for output in outputs}
+        own = replace(edition_of(self.runtime.home, self.batch, {}), tables=tables, merged=self.plan.merged)
+        return replace(own, contents=contents_of(map(self.ensure, self.plan.needs(step))))
 
     def _around(self, step: Step) -> Surroundings:
         return self.around.of_table(step.subject.name) if step.kind == "judge" else Surroundings(self.around.earlier)
@@ -180,7 +207,7 @@ class Build:
                 plan=self.plan,
                 step=step,
                 settings=self.settings,
-                parameters=self.parameters,
+                parameters=self._parameters(step),
                 batch=self.batch.name,
                 scope=self.batch.scope,
                 run_id=self.runtime.run_id,
@@ -188,6 +215,8 @@ class Build:
                 connection=connection,
                 inputs={name: self.path(name) for name in step.reads},
                 around=around,
+                before=Stack(self.runtime.home, self.source.name, around.earlier),
+                stack=Stack(self.runtime.home, self.source.name, [*around.earlier, self._so_far(step)]),
                 earlier=table_files(self.runtime.home, around.earlier),
                 later=table_files(self.runtime.home, around.later),
                 folder=draft,

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pandera.pandas as pandera
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 from pandera.errors import SchemaError, SchemaErrors
@@ -58,6 +59,8 @@ def breaches(connection: DuckDBPyConnection, output: Output, path: Path) -> list
     with pq.ParquetFile(path, read_dictionary=encoded) as file:
         schema = contract(output, file.schema_arrow.names, encoded)
         for batch in _batches(file):
+            # A deletion has only its key and its version.
+            batch = batch.filter(pc.invert(batch["_deleted"])) if _has_deletions(batch) else batch
             frame = batch.to_pandas(types_mapper=pd.ArrowDtype)
             try:
                 schema.validate(frame, lazy=True, inplace=True)
@@ -67,13 +70,18 @@ def breaches(connection: DuckDBPyConnection, output: Output, path: Path) -> list
                     if positions and "_row" in frame:
                         first_row.setdefault(fault, number_of(frame["_row"].iloc[positions[0]]))
         keys = [key for key in output.keys if set(key) <= set(file.schema_arrow.names)]
+        rows = f"(FROM {parquet(path)} WHERE NOT _deleted)" if "_deleted" in file.schema_arrow.names else parquet(path)
     found = [
         fault
         + (f" in {count:,} rows" if count else "")
         + (f", first row {first_row[fault]}" if fault in first_row else "")
         for fault, count in counts.items()
     ]
-    return found + [fault for key in keys for fault in _repeated_keys(connection, key, path)]
+    return found + [fault for key in keys for fault in _repeated_keys(connection, key, rows)]
+
+
+def _has_deletions(rows: pa.Table) -> bool:
+    return "_deleted" in rows.column_names and bool(pc.any(rows["_deleted"]).as_py())
 
 
 def _batches(file: pq.ParquetFile) -> Iterator[pa.Table]:
@@ -96,13 +104,13 @@ def _describe(error: SchemaError) -> tuple[str, list[int]]:
     return str(error).splitlines()[0].split(". Columns in")[0], []
 
 
-def _repeated_keys(connection: DuckDBPyConnection, key: Sequence[str], path: Path) -> Iterator[str]:
+def _repeated_keys(connection: DuckDBPyConnection, key: Sequence[str], rows: str) -> Iterator[str]:
     """Pandera sees one batch of rows at a time, so uniqueness is SQL's job."""
     filled = " AND ".join(f"{name(column)} IS NOT NULL" for column in key)
     (repeated,) = one_row(
         connection,
         f"""SELECT count(*) FROM (
-                SELECT 1 FROM {parquet(path)} WHERE {filled} GROUP BY {names(key)} HAVING count(*) > 1
+                SELECT 1 FROM {rows} WHERE {filled} GROUP BY {names(key)} HAVING count(*) > 1
             )""",
     )
     if repeated:

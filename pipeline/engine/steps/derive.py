@@ -3,14 +3,12 @@
 from pipeline.engine.database import write_parquet
 from pipeline.engine.task import Task
 from pipeline.model.tables import Derived
-from pipeline.sqltext import fill, name, parquet
+from pipeline.sqltext import fill, name
 
 
 def derive(task: Task, derived: Derived) -> None:
     for qualified in derived.reads:
-        # Another derived table already covers the earlier batches.
-        cumulative = task.plan.writer[qualified].kind == "derive"
-        scan = parquet(task.inputs[qualified]) if cumulative else task.as_seen(qualified)
+        scan = task.as_seen(qualified)
         output = next(output for output in task.plan.writer[qualified].outputs if output.name == qualified)
         if absent := [f"NULL::VARCHAR AS {name(field.name)}" for field in output.fields if field.optional]:
             scan = f"(FROM {scan} UNION ALL BY NAME SELECT {', '.join(absent)} WHERE false)"

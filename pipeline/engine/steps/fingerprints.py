@@ -19,7 +19,7 @@ _RECIPE_FORMAT = "0.1.0"
 def engine_code() -> str:
     """Changes with any code that could make a step's tables come out differently."""
     libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "charset-normalizer", "splink", "babel", "xlrd")
-    return code_digest(("engine", "model", "sqltext.py"), libraries)
+    return code_digest(("engine", "model", "sqltext.py", "store/stack.py", "store/scans.py"), libraries)
 
 
 def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> str:
@@ -33,14 +33,18 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
         own = settings.of(subject)
         extras = [(c.name, c.sql, _used(parameters, *c.expressions)) for c in subject.columns if c.in_raw]
         added = _if_set(subject.sheets, own.parts, settings.title_rows, _markings(subject))
+        added += _if_set(subject.deleted if settings.mode == "merge" else None)
         return digest(_RECIPE_FORMAT, written, headers, extras, settings.encoding, own.sheet, own.aliases, *added)
-    expressions = [sql for rule in subject.rules for sql in rule.expressions]
+    expressions = [sql for rule in subject.rules for sql in rule.expressions] + [subject.deleted or ""]
     used = _used(parameters, *expressions, *(sql for column in subject.columns for sql in column.expressions))
     chosen: list[object] = [settings.date_order, settings.decimal_mark, settings.mode]
     if any(isinstance(rule, LookAlike) for rule in subject.rules):
         chosen.append(settings.look_alikes and settings.look_alike_threshold)
     chosen += _if_set(
         settings.swapped_dates, settings.two_digit_years_from, settings.of(subject).parts, _markings(subject)
+    )
+    chosen += _if_set(
+        subject.version, subject.deleted, subject.merge_by, subject.updates if settings.mode == "merge" else None
     )
     declared = (subject.columns, subject.keys, subject.identity, subject.rules, subject.stage, subject.measured)
     return digest(_RECIPE_FORMAT, written, declared, used, chosen)

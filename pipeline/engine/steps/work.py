@@ -7,13 +7,15 @@ from pathlib import PurePosixPath
 from pipeline.engine.database import write_parquet
 from pipeline.engine.judging import ledger
 from pipeline.engine.judging.judge import Judge
+from pipeline.engine.judging.merge import MergeJudge
 from pipeline.engine.judging.profile import profile_of
 from pipeline.engine.judging.summary import summarise
 from pipeline.engine.judging.typed import with_raw_extras
+from pipeline.engine.judging.updates import UpdateJudge, is_an_update
 from pipeline.engine.judging.writer import Writer
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
-from pipeline.model.facts import FileFacts, FileRef, JudgeFacts, PartFacts, parts_of
+from pipeline.model.facts import MERGED, FileFacts, FileRef, JudgeFacts, PartFacts, parts_of
 from pipeline.model.places import ROWS_PER_PART, Parts, some
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
@@ -36,13 +38,21 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
     if len(parts) > 1:
         task = replace(task, parameters={**task.parameters, "_row": ROWS_PER_PART})
     delivered = _hashes(raw.files[table.name]) if file["rows_read"] else {}
-    loaded = _already_loaded(task, table, delivered, parts)
-    judge = Judge(task, table, file)
+    # A merged record that comes again is unchanged, or a return to what it was.
+    loaded = {} if task.plan.merged else _already_loaded(task, table, delivered, parts)
+    judge = (Judge if not task.plan.merged else UpdateJudge if is_an_update(table, file) else MergeJudge)(
+        task, table, file
+    )
     judge.find(loaded)
     (writer := Writer(judge)).write()
     for number, doubt in judge.spellings.doubts.items():
         parts[number] = parts[number] | {"problem": doubt} if number not in loaded else parts[number]
     line, kept_rows, imbalances = ledger.count_ledger(task, table, parts)
+    judge.complete(line)
+    if (merged := sum(line.get(count, 0) for count in MERGED)) != line["kept"] and task.plan.merged:
+        imbalances.append(f"{line['kept']:,} rows are kept, and {merged:,} have a place among the versions")
+    kept = parquet(task.target("kept"))
+    kept = f"(FROM {kept} WHERE NOT _deleted)" if task.plan.merged else kept
     tests = [rule for rule in table.rules if isinstance(rule, TableTest)]
     is_all_loaded = loaded and all(number in loaded for number, part in parts.items() if part["rows_read"])
     facts = JudgeFacts(
@@ -50,9 +60,10 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         rules=summarise(task, table, file["headers"], judge.rulings.new_texts()),
         already_loaded_by=next(iter(loaded.values())) if is_all_loaded else None,
         spellings={column: spelling.as_facts() for column, spelling in judge.spellings.columns.items()},
-        tests={test.id: test.run(task.connection, parquet(task.target("kept"))) for test in tests},
-        profile=profile_of(task, table, writer.empty_cells),
+        tests={test.id: test.run(task.connection, kept) for test in tests},
+        profile=profile_of(task, table, writer.empty_cells, judge.deletions),
         kept_rows=kept_rows,
+        could_not_replace=judge.could_not_replace(),
         notes=[*judge.spellings.notes, *_repeats(table, delivered, parts, {} if is_all_loaded else loaded)],
     )
     return facts, imbalances

@@ -9,6 +9,7 @@ import duckdb
 from pipeline import Boolean, Code, Date, Integer, LookAlike, Number, Quarantine, Table, Text, Unique
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column
+from pipeline.model.merging import Updates
 from pipeline.model.names import loose, snake_case
 from pipeline.model.rules import Rule
 from pipeline.sources.beneficiaries.schema import Property, Schema
@@ -56,10 +57,13 @@ def individuals(programme: str, schema: Schema) -> Table:
     # Empty fields are left out, so that adding one to the schema renames nobody.
     parts = ", ".join(f"{literal(column + '=')} || lower({name(column)}::VARCHAR)" for column in sorted(fields))
     record_id = f"left(md5(concat_ws(chr(31), {literal(programme)}, {parts})), 16)"
+    headers = {loose(header) for column in columns for header in (column.name, *column.aliases)}
     return Table(
         "individuals",
         about="One row per person inserted. A programme's own fields are columns too.",
         identity=["record_id"],
+        # A programme with a field of that name has its own use for the header.
+        updates=None if "id" in headers else Updates("ID", [*keys, list(ALWAYS)]),
         columns=[
             *columns,
             Text("programme", sql=literal(programme)),

@@ -4,6 +4,7 @@ from pipeline.model.source import Parameter, Sample, Source
 from pipeline.sources.ehr.derived import HEADLINES, care_gap_a1c, identity_review
 from pipeline.sources.ehr.drill import DRILL
 from pipeline.sources.ehr.sample import write_export
+from pipeline.sources.ehr.sample_nights import write_night
 from pipeline.sources.ehr.tables import TABLES
 
 # Complications count, because many records hold one and no diagnosis. Prediabetes does not.
@@ -42,5 +43,5 @@ source = Source(
     headlines=HEADLINES,
     look_alikes=False,
     drill=DRILL,
-    sample=Sample(write_export, size=120, unit="patients", flawless=True),
+    sample=Sample(write_export, size=120, unit="patients", flawless=True, write_night=write_night),
 )

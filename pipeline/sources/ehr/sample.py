@@ -37,14 +37,14 @@ def write_export(folder: Path, patients: int, seed: int, as_of: date) -> None:
             write[table] = csv.writer(file, lineterminator="\n").writerow
             write[table](header.split(","))
         for number in range(patients):
-            _Life(Random(f"{seed}/{number}"), write, as_of, number).tell()
+            Life(Random(f"{seed}/{number}"), write, as_of, number).tell()
 
 
 def _stamp(moment: datetime) -> str:
     return f"{moment.isoformat()}Z"
 
 
-class _Life:
+class Life:
     def __init__(self, random: Random, write: dict[str, Write], as_of: date, number: int) -> None:
         self.random, self.write, self.number = random, write, number
         self.id, self.clinic, self.provider, self.payer = (self._uuid() for _ in range(4))
@@ -63,7 +63,7 @@ class _Life:
         days = sorted((self.random.randint(0, span) for _ in range(self.random.randint(18, 100))), reverse=True)
         for visit, days_before in enumerate(days):
             midnight = datetime.combine(self.last_day - timedelta(days=days_before), time())
-            self._visit(midnight + timedelta(seconds=self.random.randint(7 * 3600, 18 * 3600)), visit)
+            self.visit(midnight + timedelta(seconds=self.random.randint(7 * 3600, 18 * 3600)), visit)
 
     def _uuid(self) -> str:
         return str(UUID(int=self.random.getrandbits(128), version=4))
@@ -84,7 +84,7 @@ class _Life:
             self._cost(400_000), self._cost(200_000), random.randint(8_000, 160_000),
         ])  # fmt: skip
 
-    def _visit(self, start: datetime, visit: int) -> None:
+    def visit(self, start: datetime, visit: int) -> None:
         random, write = self.random, self.write
         encounter, when = self._uuid(), _stamp(start)
         end = _stamp(start + timedelta(minutes=random.randint(15, 120)))

@@ -1,6 +1,8 @@
 """The six files. A column is optional if some Synthea release lacks it, or nothing here depends on it."""
 
-from pipeline import Code, Date, Integer, Number, Table, Text, Timestamp
+from dataclasses import replace
+
+from pipeline import Boolean, Code, Date, Integer, Number, Table, Text, Timestamp
 from pipeline.model.masking import NUMBER
 from pipeline.sources.ehr.rules import DQ1, DQ2, DQ3, DQ4, DQ5, DQ6, LOOK_ALIKE, REPEATED_PATIENT
 
@@ -114,6 +116,7 @@ encounters = Table(
 conditions = Table(
     "conditions",
     about="One row per diagnosis or finding.",
+    merge_by=["patient_id", "encounter_id", "code", "start_date"],
     columns=[
         Date("start_date", header="START", required=True),
         Date("end_date", header="STOP", optional=True),
@@ -129,6 +132,7 @@ conditions = Table(
 observations = Table(
     "observations",
     about="One row per measurement or answer. Rows may repeat exactly, and may have no encounter.",
+    merge_by=["patient_id", "encounter_id", "code", "observed_at"],
     columns=[
         Timestamp("observed_at", header="DATE", required=True),
         PATIENT,
@@ -165,6 +169,7 @@ observations = Table(
 medications = Table(
     "medications",
     about="One row per prescription.",
+    merge_by=["patient_id", "encounter_id", "code", "started_at"],
     columns=[
         Timestamp("started_at", header="START", required=True),
         Timestamp("ended_at", header="STOP"),
@@ -186,6 +191,7 @@ medications = Table(
 procedures = Table(
     "procedures",
     about="One row per procedure.",
+    merge_by=["patient_id", "encounter_id", "code", "started_at"],
     columns=[
         Timestamp("started_at", header="START", aliases=["DATE"], required=True),
         Timestamp("ended_at", header="STOP", optional=True),
@@ -201,4 +207,8 @@ procedures = Table(
     measures={},
 )
 
-TABLES = [patients, encounters, conditions, observations, medications, procedures]
+DELETED = Boolean("deleted", optional="unreported", publish=False, about="Marks the deletion of a record.")
+TABLES = [
+    replace(table, columns=[*table.columns, DELETED], deleted="deleted")
+    for table in (patients, encounters, conditions, observations, medications, procedures)
+]

@@ -30,10 +30,9 @@ from pipeline.sources.signals.code_folder import CodeFolder, own_code
 from pipeline.sources.signals.patient_ids import PatientIds
 from pipeline.sources.signals.preparation import Preparation
 from pipeline.sources.signals.raw_rows import RawWriter
-from pipeline.sqltext import name, parquet
+from pipeline.sqltext import name
 from pipeline.store.files import TEMPORARY, make_folder
 from pipeline.store.home import Home
-from pipeline.store.scans import as_seen
 
 ROWS_PER_CHUNK = 500_000
 _CHANNELS = [f"{kind}_{n}" for kind in ("time", "value") for n in range(10)]
@@ -145,7 +144,7 @@ class _BothTables:
         with blaming("Reading ehr"), workspace(connect_in_memory, self._arrival.settings, scratch / "spill") as db:
             db.register("measures", pa.Table.from_pylist(measures))
             for table in EHR_TABLES:
-                rows = as_seen(parquet(*self._arrival.upstream[table]), "kept")
+                rows = self._arrival.upstream_rows[table]
                 db.execute(f"CREATE VIEW {name(table.split('.')[1])} AS FROM {rows}")
             db.execute((files(__package__) / "from_ehr.sql").read_text(encoding="utf-8"))
             write_parquet(db, "FROM long", target)

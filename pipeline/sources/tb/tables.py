@@ -21,6 +21,7 @@ register = Table(
     typed_as="pre_clean.tb_reg",
     about="Patient records without an Error.",
     key=["record_identifier"],
+    merge_by=["page_id"],
     columns=COLUMNS,
     rules=[*EXCLUSIONS, *CHECKS],
 )
@@ -43,6 +44,7 @@ form_issues = Table(
     "form_issues",
     optional=True,
     about="Known faults of the form or the scanner. A blank field matches every check.",
+    merge_by=["tag", "field", "book_number", "page_number"],
     columns=[
         Text("tag", optional=True, safe="[a-z-]+-check"),
         Text("field", optional=True, safe="|".join(column.name for column in COLUMNS)),

@@ -2,6 +2,7 @@
 
 from datetime import date
 
+from pipeline.sources import find_source
 from pipeline.sources.ehr import source
 
 HEADERS = {
@@ -160,7 +161,30 @@ def test_gold_columns(bench):
     )
     as_of, diagnosed = date(2026, 7, 1), date(2020, 1, 1)
     assert bench.sql("FROM ehr_gold.care_gap_a1c") == [
-        ("a_365", 65, date(2015, 1, 1), date(2025, 7, 1), 10.3, True, 365, False, 0, 2, as_of, False, as_of),
-        ("b_366", 66, diagnosed, date(2025, 6, 30), 7.1, False, 366, True, 1, 0, None, False, as_of),
-        ("c_never", 66, diagnosed, None, None, False, None, True, None, 0, None, False, as_of),
+        ("a_365", 65, date(2015, 1, 1), date(2025, 7, 1), 10.3, True, 365, False, 0, 2, as_of, False, as_of, None),
+        ("b_366", 66, diagnosed, date(2025, 6, 30), 7.1, False, 366, True, 1, 0, None, False, as_of, None),
+        ("c_never", 66, diagnosed, None, None, False, None, True, None, 0, None, False, as_of, None),
     ]
+
+
+def test_a_result_beyond_the_analysers_range_is_a_result(bench):
+    values = {"high": ">14.0,%", "low": "< 4,%", "mmol": "≥130,mmol/mol", "glucose": ">250,%", "exact": "7.1,%"}
+    run(
+        bench,
+        patients=list(map(patient, values)),
+        conditions=[f"{id},2020-01-01,427089005" for id in values],
+        observations=[f"{id},2026-06-01,4548-4,{value}" for id, value in values.items()],
+    )
+    gold = "SELECT patient_id, last_a1c_comparator, last_a1c_value, gap_flag FROM ehr_gold.care_gap_a1c"
+    assert {id: tuple(rest) for id, *rest in bench.sql(gold)} == {
+        "high": (">", 14, False),
+        "low": ("<", 4, False),
+        "mmol": (">=", 14.0, False),  # 0.09148 * 130 + 2.152
+        "glucose": (None, None, True),
+        "exact": (None, 7.1, False),
+    }
+    bench.run(find_source(bench.home, "signals"), bench.home.batch_folder("ehr", "b1"), set={"hold_above": 1})
+    assert bench.column("SELECT value_0 FROM signals_final.hba1c") == [7.1]
+    assert bench.column(
+        "SELECT count(*) FROM audit.findings WHERE source = 'signals' AND message LIKE '%a bound%'"
+    ) == [3]

@@ -94,7 +94,7 @@ def test_a_labs_reason_is_the_first_rule_in_order(bench):
         "P9,5/1/2025,x,x,x": "unknown_test",
         "P9,5/1/2025,egfr,x,": "wrong_unit",
         "P9,5/1/2025,creatinine,x,%": "wrong_unit",
-        "P9,5/1/2025,egfr,<5,mL/min/1.73m2": "invalid_value",
+        "P9,5/1/2025,egfr,low,mL/min/1.73m2": "invalid_value",
         "P9,5/1/2025,hba1c,999,%": "unknown_patient",
         "P1,5/1/2025,Hb A1c,16.1,%": "hba1c_out_of_range",
         "P1,5/1/2025,hb_a1c,9.9,mmol/mol": "hba1c_out_of_range",

@@ -1,0 +1,70 @@
+"""Rows that came before their parents. Each batch hands on those that still wait, typed and corrected already."""
+
+from collections.abc import Sequence
+
+from pipeline.engine.database import one_row
+from pipeline.engine.judging.references import breaks, find_strays
+from pipeline.engine.task import Task
+from pipeline.model.rules import REMOVING, References, Rule, Unique
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal, name
+from pipeline.store.stack import same
+
+
+class LateRows:
+    def __init__(self, task: Task, table: Table, rules: Sequence[Rule]) -> None:
+        self._task, self._table, self._db = task, table, task.connection
+        self._references = {
+            position: rule
+            for position, rule in enumerate(rules)
+            if isinstance(rule, References) and rule.action == "quarantine" and table.column(rule.column).publish
+        }
+        self.are_ready = False
+        """Some of them can enter now."""
+
+    def note_who_waits(self) -> None:
+        """The table `waiting`: this batch's rows whose only fault is a parent that has not come."""
+        self._db.execute(f"""
+            CREATE OR REPLACE TABLE waiting AS SELECT _row FROM found JOIN rules USING (rule)
+            WHERE action IN {literal(REMOVING)} AND NOT overruled GROUP BY _row
+            HAVING bool_and(rule IN {literal([-1, *self._references])} AND value IS NOT NULL)
+        """)
+
+    def gather(self, no_rows: str) -> None:
+        """The table `admitted`: the earlier batches' waiting rows whose parents are all here now."""
+        earlier = self._task.before.latest(f"waiting.{self._table.name}")
+        rows = f"(FROM {no_rows} UNION ALL BY NAME FROM {earlier})" if earlier else no_rows
+        self._db.execute(f"CREATE TABLE pool AS FROM {rows}; CREATE TABLE admitted AS FROM pool")
+        if not self._db.execute("FROM pool LIMIT 1").fetchall():
+            return
+        for rule in self._references.values():
+            turns = f"(SELECT rowid AS _row, {name(rule.column)}, NULL AS _value FROM admitted)"
+            find_strays(self._task, self._table, rule, "still_stray", turns)
+            self._db.execute(f"DELETE FROM admitted WHERE rowid IN (SELECT _row FROM still_stray WHERE {breaks(rule)})")
+        self.are_ready = bool(self._db.execute("FROM admitted LIMIT 1").fetchall())
+
+    def turn_away(self, rules: Sequence[Unique], entering: str, earlier: str) -> int:
+        """A row whose unique value another record has taken meanwhile goes on waiting. Returns how many do."""
+        turned_away = 0
+        for rule in (rule for rule in rules if rule.action in REMOVING and self.are_ready):
+            values = [
+                f"lower({{0}}.{name(c)}::VARCHAR)" if rule.ignore_case else f"{{0}}.{name(c)}" for c in rule.columns
+            ]
+            equal = " AND ".join(f"{value.format('admitted')} = {value.format('other')}" for value in values)
+            others = f"""(
+                SELECT *, -1 AS _turn FROM {entering} UNION ALL BY NAME SELECT *, -1 AS _turn FROM {earlier}
+                UNION ALL BY NAME SELECT *, rowid AS _turn FROM admitted
+            )"""
+            turned_away += one_row(
+                self._db,
+                f"""DELETE FROM admitted USING {others} AS other
+                    WHERE {equal} AND other._turn < admitted.rowid
+                      AND NOT ({same(self._table.merged_by, "admitted", "other")})""",
+            )[0]
+        return turned_away
+
+    def still_waiting(self, own: str) -> str:
+        """`own` is this batch's rows, in the shape of the kept table."""
+        has_own = self._db.execute("FROM waiting LIMIT 1").fetchall()
+        earlier = "FROM pool ANTI JOIN admitted USING (_batch, _row)"
+        return earlier + (f" UNION ALL BY NAME FROM {own} SEMI JOIN waiting USING (_row)" if has_own else "")

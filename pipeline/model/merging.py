@@ -1,0 +1,83 @@
+"""What mode `merge` adds to a table's declaration, and the rules that it implies."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pipeline.model.columns import Column
+from pipeline.model.implied import MISSING, NOT_A_RECORD, duplicate_key
+from pipeline.model.rules import REMOVING, Exclude, Quarantine, References, Rule, Unique
+from pipeline.sqltext import name
+
+
+@dataclass(frozen=True)
+class Updates:
+    """A file with this header updates records that are there, and inserts none.
+
+    A row's record is the one that its id is, or that an earlier update gave it to, or else the one that it agrees with
+    in the first of `found_by` that finds just one.
+    """
+
+    header: str
+    found_by: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class ParentDeleted(Rule):
+    reference: References
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [self.reference.column]
+
+
+_DELETION = "deletion"
+UNKNOWN_DELETED = Rule(
+    _DELETION,
+    says="The deleted record was never delivered; the deletion is kept, so that it stays out if it comes late",
+    cause="The record is still on its way, or was made and deleted between two exports",
+    fix="Nothing, unless there are many: then ask whether a delivery was lost",
+)
+
+
+@dataclass(frozen=True)
+class ChildrenStay(Rule):
+    pass
+
+
+CHILDREN_STAY = ChildrenStay(
+    _DELETION,
+    says="The record is deleted, and the rows of other tables that refer to it stay",
+    cause="The sender deletes a record without its children",
+    fix="Ask the sender to delete those rows too, if they should go",
+)
+UNKNOWN_RECORD = Quarantine(
+    "unknown_record",
+    "false",
+    says="The file updates records, and this row's id and values find no single one",
+    cause="The person was never uploaded, or both the unique fields and the name or birth date were changed",
+    fix="Change one of those at a time. To insert people, upload them in a file without the ID column",
+)
+UPDATED_TWICE = Quarantine(
+    UNKNOWN_RECORD.id, "false", says="Another row of the file updates the same record", cause="A row was copied"
+)
+
+
+def not_merged(deleted: str) -> Rule:
+    return Exclude(NOT_A_RECORD, deleted, says="The row is a deletion, which only mode merge carries out")
+
+
+def merge_rules(rules: Sequence[Rule], key: Sequence[str], needed: Sequence[Column]) -> Iterator[Rule]:
+    """`needed` are the columns without which a row has no place among the versions."""
+    for column in (column for column in needed if not column.required):
+        says = f"{column.header or column.name} is empty, and mode merge needs it to place the row"
+        yield Quarantine(MISSING, f"{name(column.name)} IS NULL", column=column.name, says=says, cause="It was skipped")
+    if key and not any(isinstance(r, Unique) and r.action in REMOVING and set(r.columns) == set(key) for r in rules):
+        yield duplicate_key(key)
+    for rule in (rule for rule in rules if isinstance(rule, References)):
+        yield ParentDeleted(
+            f"{rule.to}_deleted",
+            rule,
+            says=f"{rule.column} names a row of {rule.to} that is deleted",
+            cause="The row was sent after its parent's deletion",
+            fix="Ask the sender to delete it too, if it should go",
+        )
