@@ -12,6 +12,7 @@ from itertools import count
 
 import pytest
 
+from pipeline.batches import compaction
 from pipeline.orchestration.event_log import OpenEventLog
 from pipeline.orchestration.instance import open_instance
 from pipeline_tests.faults.clinic import (
@@ -26,6 +27,7 @@ from pipeline_tests.faults.clinic import (
 )
 from pipeline_tests.forking import PROCESSES
 from pipeline_tests.kit import Bench
+from pipeline_tests.store.test_old_homes import VISITS, unpack, visits
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +37,7 @@ CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.chmod", "shutil.rmtree", "d
 def command_line(home, words, kill_at):
     from pipeline.cli import main
 
+    compaction.MOST_FILES = 1
     points, store = count(), OpenEventLog.store_event
 
     def hook(event, arguments):
@@ -62,8 +65,10 @@ def exit_status(bench, words, kill_at=None):
         ("snapshot", None, SEES_OLD, SEES_NEW),
         ("append", ["undo", "own", "old"], SEES_BOTH, SEES_NEW),
         ("append", ["release", "own", "old", "visits", 4, "--value", "age=100"], SEES_BOTH, (6, 136, 1, 7)),
+        ("merge", None, SEES_OLD, SEES_BOTH),
+        ("merge", ["undo", "own", "old"], SEES_BOTH, SEES_NEW),
     ],
-    ids=["run", "undo", "release"],
+    ids=["run", "undo", "release", "night", "undo a night"],
 )
 def test_readers_see_old_or_new_and_the_next_run_finishes(bench, mode, words, before, after, stride):
     source = with_old_published(bench, mode)
@@ -87,3 +92,17 @@ def test_readers_see_old_or_new_and_the_next_run_finishes(bench, mode, words, be
         with open_instance(trial.home) as instance:
             assert all(run.is_finished for run in instance.get_runs()), point
     assert (status, views) == (0, {before, after}) and point > 50
+
+
+def test_a_home_of_format_1_survives_a_kill_while_it_is_migrated(bench):
+    for point in count():
+        trial = Bench(bench.root / str(point))
+        unpack(trial, "format-1-appended")
+        stored = trial.home.lake / "format.json"
+        exit_status(trial, ["undo", "own", "e"], point)
+        is_migrated = "2" in stored.read_text()
+        assert exit_status(trial, ["undo", "own", "e"]) == 0
+        assert ("2" in stored.read_text(), visits(trial), faults(trial)) == (True, VISITS, []), point
+        if is_migrated:
+            break
+    assert point > 1

@@ -10,8 +10,11 @@ from pathlib import Path
 import pytest
 
 from pipeline import Boolean, Date, Number, Source, Table, Text, Timestamp
+from pipeline.deciding.batches import undo_batch
+from pipeline.deciding.recording import Signature
 from pipeline.errors import HealthpipeError, StepError
 from pipeline.sinks import postgres
+from pipeline_tests.batches.test_merge import Clinic
 from pipeline_tests.kit import free_port, program
 from pipeline_tests.sinks.test_files import run_export
 
@@ -102,3 +105,25 @@ def test_a_de_identified_export_brings_its_manifest(bench, server, dashboard):
     run_export(bench, SOURCE, to=server, deidentify=True, **{"for": "uni"})
     assert dashboard.execute("SELECT * FROM s_clean.a").fetchall() == [(0.5, True)]
     assert dashboard.execute("SELECT manifest::json->>'for' FROM s_export.manifest").fetchall() == [("uni",)]
+
+
+def test_in_mode_merge_only_what_changed_is_sent(bench, server, dashboard):
+    def exported():
+        run_export(bench, clinic.source, to=server)
+        for table in ("own_clean.people", "own_clean.visits", "own_gold.towns"):
+            assert sorted(dashboard.execute(f"SELECT * FROM {table}").fetchall()) == sorted(bench.sql(f"FROM {table}"))
+        # xmin is the transaction that wrote a row.
+        return dict(dashboard.execute("SELECT id, xmin::text FROM own_clean.people").fetchall())
+
+    clinic = Clinic(bench)
+    clinic.night("a,1,,Hill", "b,1,,Hill", "c,1,,Bay", visits=["x,d,1"])
+    first = exported()
+    clinic.night("b,2,,Lake", "c,2,D,")
+    clinic.night("d,1,,Lake", "b,1,,Cove")
+    second = exported()
+    assert {id: written == first.get(id) for id, written in second.items()} == {"a": True, "b": False, "d": False}
+    assert exported() == second
+    dashboard.execute("DELETE FROM own_clean.people WHERE id = 'a'")
+    assert exported().keys() == second.keys()
+    undo_batch(bench.home, "own", "n2", Signature())
+    assert exported().keys() == {*"abcd"}

@@ -1,0 +1,134 @@
+"""Mode merge: a night that changes 1% of the rows, beside the full load and dbt; and night 365 beside night 10."""
+
+import argparse
+import shutil
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import dbt_nights
+import duckdb
+from bare_duckdb import TYPES
+from cloning import AS_OF, REAL_EXPORT, clone, small_export
+from dbt_project import install_dbt
+from ehr import COPIES
+from measure import HEALTHPIPE, compare, measure
+
+from pipeline.batches.requests import Request
+from pipeline.batches.run import open_run
+from pipeline.engine.steps.build import Runtime
+from pipeline.sources import find_source
+from pipeline.store.home import Home
+
+CHANGED = {
+    "patients": "ADDRESS",
+    "encounters": "DESCRIPTION",
+    "conditions": "DESCRIPTION",
+    "observations": "DESCRIPTION",
+    "medications": "DESCRIPTION",
+    "procedures": "DESCRIPTION",
+}
+QUERIES = {
+    "count": "SELECT count(*) FROM ehr_silver.observations",
+    "by code": "SELECT code, avg(value_number), count(DISTINCT patient_id) FROM ehr_silver.observations GROUP BY 1",
+}
+
+
+def write_night(export: Path, night: int) -> Path:
+    """Of 1% of the records, spread over the whole table: six in ten changed, three new, and one deleted."""
+    (folder := export.with_name(f"night{night}")).mkdir(exist_ok=True)
+    for table in TYPES:
+        if not (stored := export.with_name(f"{table}.parquet")).exists():
+            duckdb.execute(f"COPY (FROM read_csv('{export / table}.csv', all_varchar = true)) TO '{stored}'")
+        key = ", ".join(f'"{column}"' for column in dbt_nights.key_of(table))
+        new = "Id" if table in ("patients", "encounters") else "ENCOUNTER"
+        changes = f"""{CHANGED[table]} || ' ({night})' AS {CHANGED[table]},
+                      if(lot BETWEEN 6 AND 8, md5(concat({new}, {night}))::UUID::VARCHAR, {new}) AS {new}"""
+        duckdb.execute(f"""COPY (
+            SELECT * EXCLUDE (lot) REPLACE ({changes}), if(lot = 9, 'true', NULL) AS DELETED
+            FROM (SELECT *, hash(concat({key}, {night})) % 1000 AS lot FROM '{stored}') WHERE lot < 10
+        ) TO '{folder / table}.csv'""")
+    return folder
+
+
+def run(delivery: Path, home: Path, night: int = 0, mode: str = "merge") -> list[object]:
+    options = ["--as-of", AS_OF + timedelta(night), "--set", f"mode={mode}", "--home", home]
+    return [*HEALTHPIPE, "run", "ehr", delivery, *options]
+
+
+def queries(homes: dict[str, Path]) -> None:
+    for name, query in QUERIES.items():
+        words = [*HEALTHPIPE, "sql", query, "--home"]
+        compare({f"`sql`, {name}: {which}": lambda n, h=home, w=words: [*w, h] for which, home in homes.items()}, 7)
+
+
+def one_night(export: Path, dbt: Path, repeats: int) -> None:
+    home, project, snapshot = (export.with_name(name) for name in ("home", "dbt", "snapshot"))
+    nights = [write_night(export, night) for night in range(1, 11)]
+    measure([dbt, *dbt_nights.write_project(project, export, AS_OF)])
+    measure(run(export, home))
+
+    def full_load(number: int) -> list[object]:
+        shutil.rmtree(export.with_name("fresh"), ignore_errors=True)
+        return run(export, export.with_name("fresh"))
+
+    cases = {
+        "The full load": full_load,
+        "A night": lambda n: run(nights[n], home, n + 1),
+        "That night in dbt-duckdb": lambda n: [
+            dbt,
+            *dbt_nights.write_project(project, nights[n], AS_OF + timedelta(n + 1)),
+        ],
+    }
+    compare(cases, repeats)
+    for night in range(repeats, len(nights)):
+        measure(run(nights[night], home, night + 1))
+    measure(run(export, snapshot, mode="snapshot"))
+    queries({"a snapshot": snapshot, "after 10 nights": home})
+
+
+def a_year(export: Path, last: int, repeats: int) -> None:
+    """The nights in between are run without Dagster, to save time."""
+    young, old, snapshot = (Home(export.with_name(name)).create() for name in ("young", "old", "snapshot"))
+    source = find_source(old, "ehr")
+    for night in range(last):
+        delivery = write_night(export, night) if night else export
+        request = Request(delivery.name, delivery, AS_OF + timedelta(night), {"mode": "merge"})
+        with open_run(Runtime(old, str(night)), source, request) as opened:
+            assert not opened.publish()
+        if night == 8:
+            shutil.copytree(old.root, young.root, dirs_exist_ok=True)
+    measure(run(write_night(export, 9), young.root, 9))
+    measure(run(write_night(export, last), old.root, last))
+    cases = {
+        "Night 10": lambda n: run(write_night(export, 10 + n), young.root, 10 + n),
+        f"Night {last + 1}": lambda n: run(write_night(export, last + 1 + n), old.root, last + 1 + n),
+    }
+    compare(cases, repeats)
+    measure(run(export, snapshot.root, mode="snapshot"))
+    queries({"a snapshot": snapshot.root, "after a year": old.root})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--export", type=Path, default=REAL_EXPORT, help="The export to clone.")
+    parser.add_argument("--scale", type=int, default=10, help="For one night. 10 is 12.4 million rows, and 0 skips it.")
+    parser.add_argument("--year-scale", type=int, default=1, help="For the year of nights. 0 skips it.")
+    parser.add_argument("--nights", type=int, default=364)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--dbt-environment", type=Path, help="Default: a temporary one is installed.")
+    parser.add_argument("--keep", type=Path, help="Work in this new folder, and leave it.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        work = options.keep or Path(folder)
+        small = small_export(options.export, work)
+        if options.scale:
+            print(f"\n{clone(small, export := work / 'night' / 'export', range(COPIES * options.scale)):,} rows")
+            one_night(export, install_dbt(options.dbt_environment or work / "dbt"), options.repeats)
+        if options.year_scale:
+            print(f"\n{clone(small, export := work / 'year' / 'export', range(COPIES * options.year_scale)):,} rows")
+            a_year(export, options.nights, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
