@@ -8,7 +8,7 @@ from pathlib import Path
 from pipeline.batches.following import followed_batch
 from pipeline.batches.stored_raw import StoredRaw, fitted
 from pipeline.engine.plan import Plan
-from pipeline.engine.reading.delivery import find_files
+from pipeline.engine.reading.delivery import find_files, find_form
 from pipeline.engine.steps.raw_tables import Delivered, RawTables
 from pipeline.errors import DeliveryError, HealthpipeError
 from pipeline.model.feeds import Arrival, Delivery, Feed
@@ -34,10 +34,19 @@ class Origin:
 class Files(Origin):
     path: Path
 
+    def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
+        found = find_form(source, settings, self.path) if settings.mode == "merge" else None
+        return source.in_form(found[0].name, settings.mode) if found else source
+
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
         source, batch.made_from = plan.source, []
         if source.intake:
             return Delivered(source.intake(Arrival(home.root, batch.name, self.path, settings)))
+        if found := find_form(source, settings, self.path):
+            form, files, ignored = found
+            every_table = dict.fromkeys((table.name for table in source.tables), files)
+            delivery = Delivery(every_table, ignored, splitter=form.splitter(files, settings, home.lake))
+            return Delivered(delivery, batch.known_hashes)
         return Delivered(find_files(source, settings, self.path), batch.known_hashes)
 
 
@@ -67,7 +76,8 @@ class Stored(Origin):
 
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
         refuse_if_pruned(batch)
-        return fitted(source, settings, batch, before)
+        form = next((manifest.file.get("form") for manifest in before.values() if manifest.kind == "read"), None)
+        return fitted(source.in_form(form, settings.mode), settings, batch, before)
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
         return StoredRaw(plan, settings, batch, before)

@@ -21,7 +21,7 @@ from pipeline.cli.options import (
     parse_date,
     parse_overrides,
 )
-from pipeline.errors import UsageError
+from pipeline.errors import UsageError, suggest
 from pipeline.shell import command
 from pipeline.store.home import Home
 
@@ -105,6 +105,7 @@ def generate(
     seed: Seed = 0,
     as_of: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Default: today, less any nights.")] = None,
     nights: Annotated[int, typer.Option(min=0, help="Also write this many nights of changes, for mode merge.")] = 0,
+    format: Annotated[str | None, typer.Option(help="For ehr: csv, or fhir for a bulk export.")] = None,
     home: HomePath = None,
 ) -> None:
     """Write a synthetic delivery to try things on."""
@@ -118,12 +119,16 @@ def generate(
         raise UsageError(f"{folder} is not empty; give a new folder.")
     if nights and not sample.write_night:
         raise UsageError(f"The generator of '{source}' writes no nights.")
+    if (format := (format or "csv").lower()) not in (known := ["csv", *sample.formats]):
+        raise UsageError(f"The generator of '{source}' has no format '{format}'; {suggest(format, known)}")
     size, day = size or sample.size, parse_date(as_of) or date.today() - timedelta(nights)
     with progress(f"generating {source}"):
         sample.write(folder / day.isoformat() if nights else folder, size, seed, day)
         for night in range(1, nights + 1):
             assert sample.write_night
             sample.write_night(folder / str(day + timedelta(night)), size, seed, day, night)
+        for each in (day + timedelta(night) for night in range(nights + 1) if format in sample.formats):
+            sample.formats[format](folder / str(each) if nights else folder, each)
         add_home_files(Home.locate(home), sample)
     if nights:
         words = ["run", source, folder / str(day), "--as-of", day, "--set", "mode=merge", *_home_words(home)]

@@ -146,5 +146,5 @@ def _check_before_starting(home: Home, source: Source, request: Request) -> None
     if stored and stored.path == batch.path and not path.exists():
         return  # Its raw layer stands in for it.
     delivery = origin_at(home, source, path).raw_tables(home, plan, settings, batch, {}).delivery
-    for table, files in delivery.files.items():
+    for table, files in () if delivery.splitter else delivery.files.items():
         check_header(files, source.table(table), settings)

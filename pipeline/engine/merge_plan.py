@@ -34,7 +34,9 @@ class MergePlan(Plan):
         step = _with_optional_cells(super()._judge(table))
         kept = step.output("kept")
         checkpoints = list(filter(None, (table.text_as, table.typed_as)))
-        content = [column.name for column in table.columns if column.publish]
+        content = [
+            c.name for c in table.columns if c.publish and not (c.name == table.version and table.may_be_undated)
+        ]
         self.merged.append(
             Merging(table.name, kept.name, list(table.merged_by), table.version, content, table.typed_as, checkpoints)
         )

@@ -4,6 +4,17 @@ CREATE MACRO hp_is_plain_number(t) AS regexp_matches(t, '^-?\d+(\.(\d{1,2}|\d{4,
 
 CREATE MACRO hp_is_plain_time(t) AS regexp_matches(t, '^[12]\d{3}-\d\d-\d\d([T ][0-2]\d:\d\d:\d\dZ?)?$');
 
+CREATE MACRO hp_is_iso(t) AS regexp_matches(t, '^[12]\d{3}-\d\d-\d\d(T[0-2]\d:\d\d:\d\d(\.\d+)?(Z|[+-][01]\d:[0-5]\d)?)?$');
+
+CREATE MACRO hp_iso_date(t) AS CASE WHEN hp_is_iso(t) THEN try_cast(left(t, 10) AS DATE) END;
+
+CREATE MACRO hp_iso_timestamp(t) AS CASE
+    WHEN NOT hp_is_iso(t) THEN NULL
+    WHEN strlen(t) > 20 AND t[-3] = ':' THEN try_cast(t[:-7] AS TIMESTAMP)
+        - to_minutes(if(t[-6] = '-', -1, 1) * (60 * try_cast(t[-5:-4] AS INTEGER) + try_cast(t[-2:] AS INTEGER)))
+    ELSE try_cast(t AS TIMESTAMP)
+END;
+
 CREATE MACRO hp_is_compact_date(t) AS regexp_matches(t, '^[12]\d{7}(\.0+)?$');
 
 CREATE MACRO hp_date_of_number(n) AS TRY(make_date(n // 10000, n // 100 % 100, n % 100));

@@ -66,6 +66,8 @@ class FileFacts(TypedDict):
     whole_numbers: NotRequired[list[str]]
     fed: NotRequired[bool]
     """The source made the rows itself, and there was no file of this shape."""
+    form: NotRequired[str]
+    """The name of the source's form that it came in. Dates are then ISO 8601, and numbers have a decimal point."""
     notes: NotRequired[list[str]]
     parts: NotRequired[list[PartFacts]]
     """Absent in format 1, and where the source made the rows."""
@@ -160,6 +162,7 @@ class SpellingFacts(TypedDict):
     first_year: NotRequired[int | None]
     day_counts: NotRequired[bool]
     marked: NotRequired[bool]
+    iso: NotRequired[bool]
     errors: NotRequired[bool]
 
 

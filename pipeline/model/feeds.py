@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Protocol
 from zipfile import ZipFile, ZipInfo
 
 from pipeline.model.facts import FileFacts
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
     from pipeline.model.settings import Settings
+    from pipeline.model.tables import Table
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,35 @@ class File:
         return self.member[0].open(self.member[1]) if self.member else self.path.open("rb")
 
 
+class Splitter(Protocol):
+    """Reads files that each hold rows of several tables."""
+
+    def write(self, table: "Table", target: Path, batch: str, loaded_at: datetime, say: Say) -> FileFacts:
+        """Writes one table's rows to the raw layer."""
+
+
+class Form(Protocol):
+    """Another way in which a source's delivery can come than as a file per table."""
+
+    name: str
+
+    def own_files(self, present: Sequence[File]) -> list[File]:
+        """None, if the delivery is not in this form."""
+
+    def splitter(self, files: Sequence[File], settings: "Settings", scratch: Path) -> Splitter: ...
+
+    def merged(self, table: "Table") -> "Table":
+        """The table as mode merge takes it from this form."""
+
+
 @dataclass(frozen=True)
 class Delivery:
     files: dict[str, list[File]]
     """By table. An optional table may have none."""
     ignored: list[str]
     feeds: dict[str, Feed] = field(default_factory=dict)
+    splitter: Splitter | None = None
+    """Reads the files in place of the usual readers."""
 
 
 @dataclass(frozen=True)

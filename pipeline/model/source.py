@@ -6,7 +6,7 @@ from typing import Literal
 
 from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.model.damage import Damage
-from pipeline.model.feeds import Exporter, Intake
+from pipeline.model.feeds import Exporter, Form, Intake
 from pipeline.model.implied import Mode as Mode
 from pipeline.model.names import require_name
 from pipeline.model.rules import References, Rule, Warn
@@ -38,6 +38,8 @@ class Sample:
     """The files that the home must have, and the settings to run with, for its deliveries to be read."""
     write_night: Callable[[Path, int, int, date, int], object] | None = None
     """Given the full load's arguments and a night's number, writes what changed on that night."""
+    formats: Mapping[str, Callable[[Path, date], object]] = field(default_factory=dict)
+    """By name: rewrites, in another format, a folder that was written for that day."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Source:
     variants: Variants | None = None
     intake: Intake | None = None
     """Makes the raw tables, where a delivery is not one file per table."""
+    forms: Sequence[Form] = field(default=(), repr=False)
     follows: Follows | None = None
     exporters: Mapping[str, Exporter] = field(default_factory=dict)
     """Formats of its own. Each is a sink by default."""
@@ -140,6 +143,11 @@ class Source:
                 return table
         hint = suggest(name, (table.name for table in self.tables))
         raise UsageError(f"Source '{self.name}' has no table '{name}'; {hint}")
+
+    def in_form(self, form: str | None, mode: Mode) -> "Source":
+        """As a delivery in that one of its forms is judged."""
+        chosen = [each for each in self.forms if each.name == form and mode == "merge"]
+        return replace(self, tables=list(map(chosen[0].merged, self.tables))) if chosen else self
 
     def scope(self, overrides: Mapping[str, str]) -> str:
         return overrides.get(self.variants.setting, "") if self.variants else ""

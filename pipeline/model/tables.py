@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import chain, count
 
 from pipeline.errors import DeclarationError, suggest
-from pipeline.model.columns import Column, Number, Quantity
+from pipeline.model.columns import Column, Date, Number, Quantity
 from pipeline.model.implied import Mode, with_implied
 from pipeline.model.merging import (
     CHILDREN_STAY,
@@ -153,6 +153,11 @@ class Table(Relation):
     @property
     def merged_by(self) -> Sequence[str]:
         return self.merge_by or self.record_columns
+
+    @property
+    def may_be_undated(self) -> bool:
+        """Its version is a time that the sender may leave out."""
+        return any(c.name == self.version and isinstance(c, Date) and c.optional for c in self.columns)
 
     @property
     def deletion_columns(self) -> list[str]:

@@ -101,6 +101,7 @@ class Stack:
         if among:
             versions = f"(FROM {versions} AS own SEMI JOIN {among} AS sought ON {same(merging.by, 'own', 'sought')})"
         unit = [*merging.by, *filter(None, [merging.version]), "_batch"]
+        # A snapshot's rows may have no version.
         since = name(merging.version) if merging.version else "_as_of"
         window = f"WINDOW record AS (PARTITION BY {names(merging.by)} ORDER BY {since}, _rank, _last)"
         return f"""(

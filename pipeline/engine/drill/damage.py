@@ -55,7 +55,10 @@ def damage(task: Task, build: Build, seed: int) -> DamageFacts:
     copies: dict[str, str | list[str]] = {}
     for (table,) in task.connection.execute("SELECT DISTINCT table_name FROM log").fetchall():
         parts = Parts(parts_of(build.finished[f"read.{table}"].file)).numbered()
-        copies[table] = names = [f"{table}-{number}.csv" if number else f"{table}.csv" for number in parts]
+        copies[table] = names = [
+            table + f"-{number}" * bool(number) + (".csv" if part["header_row"] else ".jsonl")
+            for number, part in parts.items()
+        ]
         for (number, part), file in zip(parts.items(), names, strict=True):
             _write_copy(task, build, build.source.table(table), number, part, task.folder / file)
     return {"copies": copies, "shortfalls": shortfalls}

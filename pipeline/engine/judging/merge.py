@@ -32,6 +32,36 @@ class MergeJudge(Judge):
         self.versions = Versions(task, task.stack.merged[self.kept])
         self.late = LateRows(task, table, self.rules)
         self._has_deletions, self._held_back = False, 0
+        self._refuse_another_form()
+        if table.may_be_undated:
+            self.typed = self._dated(self.typed, str(table.version))
+
+    def _refuse_another_form(self) -> None:
+        for last in self.task.around.earlier[-1:] if self.task.plan.source.forms else ():
+            read = last.manifest_of(self.task.before.home, f"read.{self.table.name}")
+            before, now = (file.get("form", "tables") for file in (read.file if read else self.file, self.file))
+            if before != now:
+                raise DeliveryError(
+                    f"Batch {last.batch} came as {before} and this one as {now}, so their records cannot be matched; "
+                    f"first run a full load as {now}, with --set mode=snapshot."
+                )
+
+    def _dated(self, rows: str, version: str) -> str:
+        """A row without a version is of its batch's date, and never older than what is there."""
+        by, time = self.table.merged_by, name(version)
+        is_undated = f"{time} IS NULL AND {raw_name(version)} IS NULL"
+        live = self.task.before.live(self.kept) or f"(FROM {rows} WHERE false)"
+        with blaming(f"Merging {self.table.name}"):
+            self.db.execute(f"""
+                CREATE TABLE dated AS SELECT {names(by)}, max({time}) AS _newest
+                FROM (FROM {live} UNION ALL BY NAME SELECT {time} FROM {rows} WHERE false) AS own
+                SEMI JOIN (FROM {rows} WHERE {is_undated}) AS sought ON {same(by, "own", "sought")} GROUP BY ALL
+            """)
+        filled = self.task.fill(f"CAST(greatest($as_of, _newest) AS {self.table.column(version).sql_type})")
+        return f"""(
+            SELECT own.* REPLACE (if({is_undated}, {filled}, {time}) AS {time})
+            FROM {rows} AS own LEFT JOIN dated ON {same(by, "own", "dated")}
+        )"""
 
     def queries(self) -> dict[str, Callable[[], str]]:
         def history() -> str:

@@ -40,6 +40,8 @@ class Spelling:
     marked: bool = False
     """Some value has the column's sign or unit."""
     errors: bool = False
+    iso: bool = False
+    """A program wrote it, to a standard that allows nothing but ISO 8601."""
 
     def as_facts(self) -> SpellingFacts:
         usual = ("plain", "compact", "month_first", "decimal_marks")
@@ -97,6 +99,7 @@ def find_spellings(
     A column in `as_before` is read as it was then, whatever the settings say now.
     """
     found, parts = Spellings(), Parts(parts_of(file)).numbered()
+    settings = settings.model_copy(update={"decimal_mark": "."}) if "form" in file else settings
     for column in (column for column in table.file_columns if not column.parse):
         if isinstance(column, Text) and column.raw_name in file.get("error_columns", ()):
             found.columns[column.name] = Spelling(errors=column.if_invalid != "ignore")
@@ -106,6 +109,8 @@ def find_spellings(
             found.columns[column.name] = Spelling(plain=True)
         elif column.name not in amended and column.raw_name in file.get("whole_numbers", ()):
             found.columns[column.name] = Spelling(plain=True, compact=True)
+        elif column.name not in amended and "form" in file and isinstance(column, Date):
+            found.columns[column.name] = Spelling(plain=True, iso=True)
         else:
             # Dates and measurements repeat, so their distinct values are far fewer than the rows.
             db.execute(f"""CREATE OR REPLACE TABLE spelled AS

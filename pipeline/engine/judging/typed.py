@@ -102,6 +102,8 @@ def _parse(column: Column, text: str, spelling: Spelling) -> str:
 def _date(column: Date, text: str, spelling: Spelling) -> str:
     if spelling.compact:
         return f"CAST(hp_date_of_number(try_cast({text} AS INTEGER)) AS {column.sql_type})"
+    if spelling.iso:
+        return f"hp_iso_timestamp({text})" if isinstance(column, Timestamp) else f"hp_iso_date({text})"
     if spelling.plain:
         return f"CAST(try_cast({text} AS TIMESTAMP) AS {column.sql_type})"
     if spelling.swapped:

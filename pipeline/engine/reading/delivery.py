@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from pipeline.engine.reading.folders import ZIP, files_at_the_top, files_in, is_litter, stem
 from pipeline.engine.reading.formats import READABLE, READERS, open_sheets
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import Delivery, File
+from pipeline.model.feeds import Delivery, File, Form
 from pipeline.model.names import loose
 from pipeline.model.places import fits, is_pattern, some
 from pipeline.model.settings import Settings
@@ -50,6 +50,20 @@ def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
             f"file, or name one with the setting tables.{missing[0].name}.file."
         )
     return Delivery(found, [*(file.name for file in others), *folders])
+
+
+def find_form(source: Source, settings: Settings, path: Path) -> tuple[Form, list[File], list[str]] | None:
+    """The form that the delivery is in, its files, and the names of the rest. A file per table comes first."""
+    for list_files in (files_at_the_top, files_in) if source.forms and path.exists() else ():
+        present = list_files(path)
+        for form in source.forms:
+            claimed = {file.name for file in form.own_files(present)}
+            files, others = ([f for f in present if (f.name in claimed) == own] for own in (True, False))
+            if _assign(source, settings, others, path):
+                return None
+            if files and list_files is files_in:
+                return form, files, [file.name for file in others]
+    return None
 
 
 def names_of(table: Table, settings: Settings) -> Sequence[str]:

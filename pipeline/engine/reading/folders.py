@@ -169,10 +169,13 @@ def hash_files(files: Mapping[str, Sequence[File]], known: dict[str, str]) -> di
         return sha256
 
     def describe(parts: Sequence[File]) -> FileRef:
-        hashes = {file.name: hashed(file, is_alone=len(parts) == 1) for file in parts}
+        hashes = {file.name: found[file.name] for file in parts}
         if len(parts) == 1:
             return FileRef(name=parts[0].name, sha256=hashes[parts[0].name])
         return FileRef(name=f"{len(parts):,} files", sha256=digest(hashes), files=hashes)
 
+    # Several tables may read one file.
+    each = {file.name: (file, len(parts) == 1) for parts in files.values() for file in parts}
     with ThreadPoolExecutor(4) as pool:
-        return dict(zip(files, pool.map(describe, files.values()), strict=True))
+        found = dict(zip(each, pool.map(lambda one: hashed(one[0], is_alone=one[1]), each.values()), strict=True))
+    return {table: describe(parts) for table, parts in files.items()}

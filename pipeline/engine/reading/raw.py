@@ -1,7 +1,7 @@
 """Writes a table's parts to the raw layer, as one table of text."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, islice
@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.engine.parquet_files import GROUP_BYTES, parquet_writer
-from pipeline.engine.reading.chunks import Bytes, Chunk
+from pipeline.engine.reading.chunks import Chunk
 from pipeline.engine.reading.formats import unreadable
 from pipeline.engine.reading.oddities import Oddities
 from pipeline.engine.reading.parts import BadPart, Opener, OpenPart, none_is_readable
+from pipeline.engine.reading.traits import Traits
 from pipeline.errors import DeliveryError
 from pipeline.model.facts import FileFacts, Oddity, PartFacts
 from pipeline.model.feeds import File
@@ -57,8 +58,7 @@ class RawLayer:
     _unknown: dict[str, None] = field(default_factory=dict)
     _notes: dict[str, None] = field(default_factory=dict)
     _oddities: dict[Oddity, list[int]] = field(default_factory=dict)
-    _having: dict[str, set[str]] = field(default_factory=lambda: {trait: set() for trait in _TRAITS})
-    _row_bytes: int = 1
+    _traits: Traits = field(default_factory=Traits)
     _fields: int = 0
     _rows_read: int = 0
 
@@ -101,15 +101,9 @@ class RawLayer:
 
     def _join(self, batches: Iterator[pa.RecordBatch]) -> None:
         schema = raw_schema(list(self._headers))
-        group, size = [schema.empty_table()], 0
         with parquet_writer(self.target, schema) as writer:
-            for batch in chain(batches, [None]):
-                if batch is not None:
-                    group.append(pa.Table.from_batches([batch]))
-                if batch is None or (size := size + batch.nbytes) > GROUP_BYTES / 2:
-                    rows = pa.concat_tables(group, promote_options="default").combine_chunks()
-                    writer.write_table(self._inspected(rows))
-                    group, size = group[:1], 0
+            for rows in in_groups((pa.Table.from_batches([batch]) for batch in batches), schema):
+                writer.write_table(self._inspected(rows))
 
     def _rows_of(self, part: OpenPart, number: int) -> Iterator[pa.Table]:
         """What is noted about the part counts only once it has been read to its end."""
@@ -159,22 +153,13 @@ class RawLayer:
         )
 
     def _inspected(self, rows: pa.Table) -> pa.Table:
-        self._row_bytes = max(self._row_bytes, rows.nbytes // max(len(rows), 1))
-        for name in rows.column_names[: -len(ORIGIN)]:
-            for cells in (cells for cells in rows[name].chunks if cells.null_count < len(cells)):
-                text = Bytes(cells)
-                for trait, test in _TRAITS.items():
-                    if name not in self._having[trait] and test(text):
-                        self._having[trait].add(name)
-        return rows
+        return self._traits.watch(rows, rows.column_names[: -len(ORIGIN)])
 
     def _facts(self, files: Sequence[File], opener: Opener) -> FileFacts:
         read = [part for part in self._parts if "problem" not in part]
-        filled = [cell for name, cell in self._headers.items() if name in self._having["filled"]]
+        filled = [cell for name, cell in self._headers.items() if name in self._traits.filled]
         unnamed = [
-            at
-            for at, (name, cell) in enumerate(self._headers.items(), 1)
-            if not cell and name in self._having["filled"]
+            at for at, (name, cell) in enumerate(self._headers.items(), 1) if not cell and name in self._traits.filled
         ]
         facts: FileFacts = {
             "file": files[0].name if len(files) == 1 else f"{len(files):,} files",
@@ -184,10 +169,6 @@ class RawLayer:
             "headers": self._headers,
             "fields": self._fields,
             "rows_read": self._rows_read,
-            "row_bytes": self._row_bytes,
-            "padded_columns": sorted(self._having["padded"]),
-            "decomposed_columns": sorted(self._having["decomposed"]),
-            "error_columns": sorted(self._having["errors"]),
             "unknown_columns": list(self._unknown),
             "labels": [cell for cell in filled if cell in self._unknown and looks_like_a_label(cell)],
             "absent_columns": [c for c in read[0]["absent_columns"] if all(c in p["absent_columns"] for p in read)],
@@ -201,15 +182,17 @@ class RawLayer:
                 f"{facts['file']} has values in {len(unnamed):,} columns without a header, from column {unnamed[0]}. "
                 "They are kept in the raw layer only; see whether the other columns are shifted."
             )
-        return facts
+        return self._traits.added_to(facts)
 
 
-_TRAITS: dict[str, Callable[[Bytes], bool]] = {
-    "filled": lambda text: True,
-    "padded": Bytes.may_be_padded,
-    "decomposed": Bytes.may_be_decomposed,
-    "errors": Bytes.may_hold_errors,
-}
+def in_groups(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
+    """Small tables joined into row groups of a good size. Each may lack some of the schema's columns."""
+    group, size = [schema.empty_table()], 0
+    for rows in chain(tables, [None]):
+        group += [] if rows is None else [rows]
+        if rows is None or (size := size + rows.nbytes) > GROUP_BYTES / 2:
+            yield pa.concat_tables(group, promote_options="default").combine_chunks()
+            group, size = group[:1], 0
 
 
 def _guarded_chunks(part: OpenPart) -> Iterator[Chunk]:

@@ -55,7 +55,11 @@ class Delivered:
         def progress(rows: int) -> None:
             task.say(RowCount(f"read {table.name}: {rows:,} rows"))
 
-        facts = RawLayer(task.target("raw"), task.batch, task.started_at, progress).write(files, table, task.settings)
+        target = task.target("raw")
+        if splitter := self.delivery.splitter:
+            facts = splitter.write(table, target, task.batch, task.started_at, task.say)
+        else:
+            facts = RawLayer(target, task.batch, task.started_at, progress).write(files, table, task.settings)
         for path in (path for path in {file.path for file in files} if signature(path) != self._signatures[path]):
             raise DeliveryError(f"{path.name} changed during the run; run again once it has been written.")
         return facts

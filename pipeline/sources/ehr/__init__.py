@@ -1,8 +1,10 @@
-"""An EHR export in Synthea's CSV layout."""
+"""An EHR export in Synthea's CSV layout, or as FHIR."""
 
 from pipeline.model.source import Parameter, Sample, Source
 from pipeline.sources.ehr.derived import HEADLINES, care_gap_a1c, identity_review
 from pipeline.sources.ehr.drill import DRILL
+from pipeline.sources.ehr.fhir import Fhir
+from pipeline.sources.ehr.fhir.sample import as_bulk_export
 from pipeline.sources.ehr.sample import write_export
 from pipeline.sources.ehr.sample_nights import write_night
 from pipeline.sources.ehr.tables import TABLES
@@ -38,10 +40,19 @@ source = Source(
         "glucose_max": Parameter(600.0, "Highest A1c value that is read as glucose in mg/dL"),
         "max_age": Parameter(120, "Highest believable age, in completed years"),
         "diabetes_codes": Parameter(DIABETES_CODES, "SNOMED codes that make a patient diabetic"),
+        "diabetes_icd10": Parameter(("E10", "E11", "E13"), "ICD-10 categories that do so, with their children"),
         "gap_days": Parameter(365, "Days after an A1c test at which the next is overdue"),
     },
     headlines=HEADLINES,
     look_alikes=False,
     drill=DRILL,
-    sample=Sample(write_export, size=120, unit="patients", flawless=True, write_night=write_night),
+    sample=Sample(
+        write_export,
+        size=120,
+        unit="patients",
+        flawless=True,
+        write_night=write_night,
+        formats={"fhir": as_bulk_export},
+    ),
+    forms=[Fhir()],
 )

@@ -2,9 +2,9 @@ WITH diabetic AS (
     SELECT patient_id, birth_date, min(start_date) AS first_diagnosis_date
     FROM silver.conditions
     JOIN silver.patients USING (patient_id)
-    WHERE code IN $diabetes_codes
+    WHERE IS_DIABETES
       AND start_date <= $as_of
-      AND (death_date IS NULL OR death_date > $as_of)
+      AND NOT coalesce(death_date <= $as_of, deceased, false)
     GROUP BY ALL
 ),
 
@@ -25,13 +25,14 @@ active_medications AS (
     SELECT patient_id, count(DISTINCT code) AS drugs
     FROM silver.medications
     WHERE started_at::DATE <= $as_of AND (ended_at IS NULL OR ended_at::DATE > $as_of)
+      AND coalesce(status, '') NOT IN ('stopped', 'completed', 'cancelled')
     GROUP BY ALL
 ),
 
 last_encounter AS (
     SELECT patient_id, max(started_at)::DATE AS last_encounter_date
     FROM silver.encounters
-    WHERE started_at::DATE <= $as_of
+    WHERE started_at::DATE <= $as_of AND coalesce(status, '') NOT IN ('planned', 'cancelled')
     GROUP BY ALL
 ),
 

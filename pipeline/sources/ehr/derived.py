@@ -23,7 +23,11 @@ identity_review = Derived(
     ],
 )
 
-_DIABETES = "FROM silver.conditions WHERE patient_id = $key AND code IN $diabetes_codes"
+_IS_DIABETES = """(code IN $diabetes_codes OR upper(left(
+    coalesce(icd10_code, CASE WHEN code_system IS NULL OR regexp_matches(code_system, '(?i)icd.?10') THEN code END), 3
+)) IN $diabetes_icd10)"""
+_PATIENT = "FROM silver.patients WHERE patient_id = $key"
+_DIABETES = f"FROM silver.conditions WHERE patient_id = $key AND {_IS_DIABETES}"
 
 care_gap_a1c = Derived(
     "care_gap_a1c",
@@ -37,13 +41,13 @@ care_gap_a1c = Derived(
         "silver.encounters",
         "silver.identity_review",
     ],
-    sql=Path(__file__).with_name("care_gap_a1c.sql").read_text(encoding="utf-8"),
+    sql=Path(__file__).with_name("care_gap_a1c.sql").read_text(encoding="utf-8").replace("IS_DIABETES", _IS_DIABETES),
     key=["patient_id"],
     left_out={
         "the patient is not in Silver": "$key NOT IN (SELECT patient_id FROM silver.patients)",
         "the patient has no diabetes code in Silver": f"NOT EXISTS ({_DIABETES})",
         "the diabetes diagnosis is dated after the as-of date": f"NOT EXISTS ({_DIABETES} AND start_date <= $as_of)",
-        "the patient has died": "EXISTS (FROM silver.patients WHERE patient_id = $key AND death_date <= $as_of)",
+        "the patient has died": f"EXISTS ({_PATIENT} AND coalesce(death_date <= $as_of, deceased))",
     },
     columns=[
         Text("patient_id", required=True),

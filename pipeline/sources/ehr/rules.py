@@ -1,4 +1,4 @@
-from pipeline import Correct, LookAlike, Quarantine, References, SamePerson, Unique
+from pipeline import Correct, Exclude, LookAlike, Quarantine, References, SamePerson, Unique, Warn
 
 DQ1 = Unique(
     "DQ1",
@@ -57,7 +57,8 @@ DQ3 = [
 
 DQ4 = Quarantine(
     "DQ4",
-    "birth_date > $as_of OR date_sub('year', birth_date, least(death_date, $as_of)) > $max_age",
+    "birth_date > $as_of OR date_sub('year', birth_date, least(death_date, $as_of)) > $max_age"
+    " AND (death_date IS NOT NULL OR deceased IS NOT TRUE)",
     column="birth_date",
     says="The birth date is in the future, or gives an impossible age",
     cause="A mistyped year, or a batch whose as-of date is earlier than its export",
@@ -101,3 +102,50 @@ REPEATED_PATIENT = Unique(
     cause="Two extracts were joined into one file",
     fix="The first copy is kept; ask the sender which is current if they differ",
 )
+
+IS_VOID = "status IN ('entered-in-error', 'refuted', 'not-done')"
+VOID = Exclude(
+    "void",
+    IS_VOID,
+    column="status",
+    says="The sender says that it was entered in error, refuted or not done",
+    cause="A clinician withdrew the entry",
+    fix="Nothing",
+)
+
+OF_FHIR = [
+    Quarantine(
+        "wrong_type",
+        "wrong_type IS NOT NULL",
+        says="An element of the resource is not of the type that FHIR R4 gives it",
+        cause="Another version of FHIR, or an export that was edited by hand",
+        fix="Ask for an R4 export; the finding's value names the element",
+    ),
+    Warn(
+        "partial_date",
+        "partial_date IS NOT NULL",
+        says="A date has no day or no month, and was taken as the first",
+        cause="The sender knows no more",
+        fix="Nothing, but ages and intervals from that date are rough",
+    ),
+]
+
+UNKNOWN_MEDICATION = Warn(
+    "unknown_medication",
+    "medication IS NOT NULL AND code IS NULL",
+    column="medication",
+    says="The request refers to a Medication that the delivery lacks, or that has no code",
+    cause="The export left out the type Medication",
+    fix="Ask for that type in every export; until then the drug is not counted in Gold",
+)
+
+
+def repeated_resource(*also: str) -> Unique:
+    return Unique(
+        "repeated_resource",
+        ["resource_id", *also],
+        prefer="last_updated DESC NULLS LAST",
+        says="The resource was delivered more than once",
+        cause="Two exports were joined, or two Bundles share it",
+        fix="Nothing: its newest copy is kept",
+    )

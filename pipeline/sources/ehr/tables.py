@@ -4,7 +4,20 @@ from dataclasses import replace
 
 from pipeline import Boolean, Code, Date, Integer, Number, Table, Text, Timestamp
 from pipeline.model.masking import NUMBER
-from pipeline.sources.ehr.rules import DQ1, DQ2, DQ3, DQ4, DQ5, DQ6, LOOK_ALIKE, REPEATED_PATIENT
+from pipeline.sources.ehr.rules import (
+    DQ1,
+    DQ2,
+    DQ3,
+    DQ4,
+    DQ5,
+    DQ6,
+    LOOK_ALIKE,
+    OF_FHIR,
+    REPEATED_PATIENT,
+    UNKNOWN_MEDICATION,
+    VOID,
+    repeated_resource,
+)
 
 
 def _amount(name: str, header: str | None = None, *, identifying: bool = False) -> Number:
@@ -45,6 +58,17 @@ REASON = [
     Code("reason_code", header="REASONCODE", optional=True, safe=TERM),
     Text("reason_description", header="REASONDESCRIPTION", optional=True),
 ]
+RESOURCE = Code("resource_id", optional="unreported", safe=UUID, about="Its id in FHIR.")
+STATUS = Text(
+    "status",
+    optional="unreported",
+    safe=_one_of(
+        "active amended arrived cancelled completed confirmed corrected differential draft entered-in-error final "
+        "finished in-progress not-done on-hold onleave planned preliminary preparation provisional refuted registered "
+        "stopped triaged unconfirmed unknown"
+    ),
+    about="As FHIR gives it. For a condition, whether it is verified.",
+)
 
 patients = Table(
     "patients",
@@ -79,6 +103,7 @@ patients = Table(
         _amount("healthcare_expenses"),
         _amount("healthcare_coverage"),
         _amount("income"),
+        Boolean("deceased", optional="unreported", about="In FHIR, a patient may be dead without a date."),
     ],
     rules=[DQ4, REPEATED_PATIENT, DQ6, LOOK_ALIKE],
     measures={},
@@ -90,8 +115,8 @@ encounters = Table(
     key=["patient_id", "encounter_id"],
     columns=[
         Code("encounter_id", header="Id", required=True, safe=UUID),
-        Timestamp("started_at", header="START", required=True),
-        Timestamp("ended_at", header="STOP"),
+        Timestamp("started_at", header="START", aliases=["DATE"], required=True),
+        Timestamp("ended_at", header="STOP", optional=True),
         PATIENT,
         Text("organization_id", header="ORGANIZATION", optional=True),
         Text("provider_id", header="PROVIDER", optional=True),
@@ -108,8 +133,9 @@ encounters = Table(
         _amount("total_claim_cost"),
         _amount("payer_coverage"),
         *REASON,
+        STATUS,
     ],
-    rules=[DQ2, DQ5, DQ1],
+    rules=[VOID, DQ2, DQ5, DQ1],
     measures={},
 )
 
@@ -125,8 +151,11 @@ conditions = Table(
         SYSTEM,
         CODE,
         DESCRIPTION,
+        Code("icd10_code", optional="unreported", safe=TERM, about="In FHIR, whichever coding `code` is from."),
+        RESOURCE,
+        STATUS,
     ],
-    rules=[DQ2],
+    rules=[VOID, DQ2, repeated_resource()],
 )
 
 observations = Table(
@@ -161,8 +190,11 @@ observations = Table(
         ),
         Text("units", header="UNITS", safe=UCUM),
         Text("value_type", header="TYPE", optional=True, safe="numeric|text"),
+        RESOURCE,
+        Integer("component", optional="unreported", about="Its place among the resource's components, or 0."),
+        STATUS,
     ],
-    rules=[DQ2, *DQ3],
+    rules=[VOID, DQ2, *DQ3, repeated_resource("component")],
     measures={"value_number": ["code"]},
 )
 
@@ -183,8 +215,11 @@ medications = Table(
         Integer("dispenses", optional=True, if_invalid="warn"),
         _amount("total_cost", "TOTALCOST"),
         *REASON,
+        RESOURCE,
+        STATUS,
+        Text("medication", optional="unreported", publish=False, safe=UUID, about="The Medication that it refers to."),
     ],
-    rules=[DQ2],
+    rules=[VOID, DQ2, UNKNOWN_MEDICATION, repeated_resource()],
     measures={},
 )
 
@@ -202,13 +237,20 @@ procedures = Table(
         DESCRIPTION,
         _amount("base_cost"),
         *REASON,
+        RESOURCE,
+        STATUS,
     ],
-    rules=[DQ2],
+    rules=[VOID, DQ2, repeated_resource()],
     measures={},
 )
 
-DELETED = Boolean("deleted", optional="unreported", publish=False, about="Marks the deletion of a record.")
+IN_EVERY_TABLE = [
+    Timestamp("last_updated", optional="unreported", about="FHIR's meta.lastUpdated."),
+    Boolean("deleted", optional="unreported", publish=False, about="Marks the deletion of a record."),
+    Text("wrong_type", optional="unreported", publish=False, safe=r"([a-z][A-Za-z]+(\.|, )?)+"),
+    Text("partial_date", optional="unreported", publish=False, identifying=True),
+]
 TABLES = [
-    replace(table, columns=[*table.columns, DELETED], deleted="deleted")
+    replace(table, columns=[*table.columns, *IN_EVERY_TABLE], rules=[*table.rules, *OF_FHIR], deleted="deleted")
     for table in (patients, encounters, conditions, observations, medications, procedures)
 ]

@@ -30,7 +30,7 @@ def encoding_of(file: File) -> str:
     return found.encoding
 
 
-def blocks(file: File, encoding: str, size: int) -> Iterator[bytes]:
+def blocks(file: File, encoding: str, size: int, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
     with streamed(file) as stream, pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8") as text:
         rest = text.read(3).removeprefix(b"\xef\xbb\xbf")
         while piece := text.read(size):
@@ -38,9 +38,9 @@ def blocks(file: File, encoding: str, size: int) -> Iterator[bytes]:
             end = piece.rfind(b"\n") + 1
             end = max(end, piece.rfind(b"\r", end, -1) + 1)
             block, rest = (b"".join([rest, memoryview(piece)[:end]]), piece[end:]) if end else (b"", rest + piece)
-            if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
+            if len(rest) > longest or _has_long_line(block, longest):
                 raise DeliveryError(
-                    f"{file.name} has a line longer than {MAX_LINE_BYTES:,} bytes, which is the limit; "
+                    f"{file.name} has a line longer than {longest:,} bytes, which is the limit; "
                     "check that it is a table."
                 )
             if block:
@@ -49,10 +49,10 @@ def blocks(file: File, encoding: str, size: int) -> Iterator[bytes]:
             yield rest + b"\n"
 
 
-def _has_long_line(block: bytes) -> bool:
+def _has_long_line(block: bytes, longest: int) -> bool:
     start = 0
-    while len(block) - start > MAX_LINE_BYTES:
-        window = (start, start + MAX_LINE_BYTES + 1)
+    while len(block) - start > longest:
+        window = (start, start + longest + 1)
         end = block.rfind(b"\n", *window)
         if (end := end if end >= 0 else block.rfind(b"\r", *window)) < 0:
             return True

@@ -1,0 +1,30 @@
+"""FHIR R4 as a form in which an EHR export can come: a bulk export, or Bundles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.model.feeds import File, Splitter
+from pipeline.model.settings import Settings
+from pipeline.model.tables import Table
+from pipeline.sources.ehr.rules import IS_VOID
+
+
+class Fhir:
+    name = "FHIR"
+
+    def own_files(self, present: Sequence[File]) -> list[File]:
+        from pipeline.sources.ehr.fhir.resources import fhir_files  # Listing the sources need not import Arrow.
+
+        return fhir_files(present)
+
+    def splitter(self, files: Sequence[File], settings: Settings, scratch: Path) -> Splitter:
+        from pipeline.sources.ehr.fhir.raw_tables import FhirSplitter
+
+        return FhirSplitter(files, settings, scratch)
+
+    def merged(self, table: Table) -> Table:
+        """A record is a resource, and one that turns out to be void takes its earlier versions with it."""
+        own_id = {"patients": "patient_id", "encounters": "encounter_id"}.get(table.name, "resource_id")
+        deleted = "deleted" if table.name == "patients" else f"deleted OR {IS_VOID}"
+        return replace(table, merge_by=[own_id], version="last_updated", deleted=deleted)

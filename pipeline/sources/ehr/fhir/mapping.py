@@ -1,0 +1,283 @@
+"""Which elements of each resource are read, and the column that each one fills."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Shape: TypeAlias = "str | list[Shape] | dict[str, Shape]"
+"""JSON's own name for the type of an element; a list of one shape; or an object's elements."""
+
+TEXT, NUMBER, BOOLEAN = "VARCHAR", "DOUBLE", "BOOLEAN"
+DELETION = "healthpipe:deleted"
+"""The element that marks a resource which stands for a Bundle's DELETE entry."""
+
+
+def _texts(names: str) -> dict[str, Shape]:
+    return dict.fromkeys(names.split(), TEXT)
+
+
+CODING = _texts("system code display")
+CONCEPT: Shape = {"coding": [CODING], "text": TEXT}
+CODES: Shape = {"coding": [_texts("system code")]}
+REFERENCE, PERIOD = _texts("reference"), _texts("start end")
+AMOUNT: Shape = {"value": NUMBER, **_texts("comparator unit system code")}
+BOUND: Shape = {"value": NUMBER, "unit": TEXT}
+RESULT: dict[str, Shape] = {
+    "code": CONCEPT,
+    "valueQuantity": AMOUNT,
+    "valueCodeableConcept": CONCEPT,
+    "valueInteger": NUMBER,
+    "valueBoolean": BOOLEAN,
+    "valueRange": {"low": BOUND, "high": BOUND},
+    "valueRatio": {"numerator": BOUND, "denominator": BOUND},
+    "valueSampledData": _texts("data"),
+    "valuePeriod": PERIOD,
+    **_texts("valueString valueTime valueDateTime"),
+}
+EVENT: dict[str, Shape] = {"subject": REFERENCE, "encounter": REFERENCE, "status": TEXT}
+OF_AN_EVENT = {
+    "patient": "id_in(r.subject.reference, 'Patient')",
+    "encounter": "id_in(r.encounter.reference, 'Encounter')",
+    "status": "r.status",
+}
+REASON = {
+    "reasoncode": "coding_in(r.reasonCode[1], snomed(), icd10()).code",
+    "reasondescription": "label_of(r.reasonCode[1], coding_in(r.reasonCode[1], snomed(), icd10()))",
+}
+CODED = {"system": "coding.system", "code": "coding.code"}
+
+
+@dataclass(frozen=True)
+class Mapped:
+    table: str
+    elements: Mapping[str, Shape]
+    columns: Mapping[str, str]
+    """SQL over the resource `r`, by raw column."""
+    dates: Mapping[str, str]
+    """Likewise, for those that may be partial."""
+    chosen: Sequence[str]
+    """Select lists that give that SQL further names. Each sees those before it."""
+    id_column: str = "resource_id"
+    sheet: str = ""
+    """What tells apart the rows of one resource."""
+
+    @property
+    def shape(self) -> dict[str, Shape]:
+        return {"id": TEXT, "meta": _texts("lastUpdated"), DELETION: BOOLEAN, **self.elements}
+
+
+def _identifier(type: str, system: str = "") -> str:
+    is_it = f"'{type}' IN list_transform(id.type.coding, lambda coding: coding.code) OR id.system IN ('{system}')"
+    return f"list_filter(r.identifier, lambda id: {is_it})[1].value"
+
+
+PATIENT = Mapped(
+    "patients",
+    {
+        "name": [{"use": TEXT, "family": TEXT, "given": [TEXT], "prefix": [TEXT], "suffix": [TEXT]}],
+        "identifier": [{"type": CODES, **_texts("system value")}],
+        "address": [
+            {
+                "line": [TEXT],
+                "extension": [{"extension": [{"url": TEXT, "valueDecimal": NUMBER}]}],
+                **_texts("use city district state postalCode"),
+            }
+        ],
+        "extension": [
+            {"url": TEXT, "extension": [{"valueCoding": _texts("code")}], "valueAddress": _texts("city state country")}
+        ],
+        "maritalStatus": CODES,
+        "deceasedBoolean": BOOLEAN,
+        **_texts("birthDate deceasedDateTime gender"),
+    },
+    {
+        "deceased": "if(r.deceasedDateTime IS NULL, r.deceasedBoolean, 'true')",
+        "ssn": _identifier("SS", "http://hl7.org/fhir/sid/us-ssn', 'urn:oid:2.16.840.1.113883.4.1"),
+        "drivers": _identifier("DL"),
+        "passport": _identifier("PPN"),
+        "prefix": "joined(called.prefix, ' ')",
+        "first": "called.given[1]",
+        "middle": "joined(called.given[2:], ' ')",
+        "last": "called.family",
+        "suffix": "joined(called.suffix, ' ')",
+        "maiden": "list_filter(r.name, lambda name: name.use = 'maiden')[1].family",
+        "marital": "r.maritalStatus.coding[1].code",
+        "race": "race_of(extended(r.extension, 'us-core-race').extension)",
+        "ethnicity": "ethnicity_of(extended(r.extension, 'us-core-ethnicity').extension)",
+        "gender": "CASE r.gender WHEN 'male' THEN 'M' WHEN 'female' THEN 'F' ELSE r.gender END",
+        "birthplace": "joined([born.city, born.state, born.country], ' ')",
+        "address": "joined(home.line, ', ')",
+        "city": "home.city",
+        "state": "home.state",
+        "county": "home.district",
+        "zip": "home.postalCode",
+        "lat": "extended(located, 'latitude').valueDecimal",
+        "lon": "extended(located, 'longitude').valueDecimal",
+    },
+    {"birthdate": "r.birthDate", "deathdate": "r.deceasedDateTime"},
+    [
+        "in_use(r.name, 'official') AS called, in_use(r.address, 'home') AS home",
+        "flatten(list_transform(home.extension, lambda each: each.extension)) AS located",
+        "extended(r.extension, 'patient-birthPlace').valueAddress AS born",
+    ],
+    id_column="id",
+)
+
+ENCOUNTER = Mapped(
+    "encounters",
+    {
+        "subject": REFERENCE,
+        "status": TEXT,
+        "class": _texts("code"),
+        "type": [CONCEPT],
+        "period": PERIOD,
+        "reasonCode": [CONCEPT],
+        "serviceProvider": REFERENCE,
+        "participant": [{"individual": REFERENCE}],
+    },
+    {
+        "patient": OF_AN_EVENT["patient"],
+        "status": "r.status",
+        "organization": "id_in(r.serviceProvider.reference, 'Organization')",
+        "provider": "id_in(r.participant[1].individual.reference, 'Practitioner')",
+        "encounterclass": "class_of(r.class.code)",
+        "code": "coding.code",
+        "description": "label_of(r.type[1], coding)",
+        **REASON,
+    },
+    {"start": "r.period.start", "stop": "r.period.end"},
+    ["coding_in(r.type[1], snomed(), snomed()) AS coding"],
+    id_column="id",
+)
+
+CONDITION = Mapped(
+    "conditions",
+    {
+        "subject": REFERENCE,
+        "encounter": REFERENCE,
+        "code": CONCEPT,
+        "verificationStatus": CODES,
+        "onsetPeriod": PERIOD,
+        "abatementPeriod": PERIOD,
+        **_texts("onsetDateTime recordedDate abatementDateTime"),
+    },
+    {
+        **OF_AN_EVENT,
+        **CODED,
+        "status": "coding_in(r.verificationStatus, verification(), verification()).code",
+        "description": "label_of(r.code, coding)",
+        "icd10_code": "list_filter(r.code.coding, lambda each: each.system IN icd10())[1].code",
+    },
+    {
+        "start": "coalesce(r.onsetDateTime, r.onsetPeriod.start, r.recordedDate)",
+        "stop": "coalesce(r.abatementDateTime, r.abatementPeriod.end)",
+    },
+    ["coding_in(r.code, snomed(), icd10()) AS coding"],
+)
+
+OBSERVATION = Mapped(
+    "observations",
+    {
+        **EVENT,
+        **RESULT,
+        "category": [CODES],
+        "component": [RESULT],
+        "effectivePeriod": PERIOD,
+        "effectiveTiming": {"event": [TEXT]},
+        **_texts("effectiveDateTime effectiveInstant"),
+    },
+    {
+        **OF_AN_EVENT,
+        "category": "category_of(r.category)",
+        "code": "item.coding.code",
+        "description": "item.description",
+        "value": "item.value",
+        "units": "item.units",
+        "type": "item.type",
+        "component": "item.number::VARCHAR",
+    },
+    {
+        "date": """coalesce(r.effectiveDateTime, r.effectiveInstant, r.effectivePeriod.start, r.effectivePeriod.end,
+                            r.effectiveTiming.event[1])"""
+    },
+    [
+        """unnest(list_filter(
+            list_prepend(result_in(r, 0), list_transform(r.component, lambda each, number: result_in(each, number))),
+            lambda each: each.number > 0 OR each.value IS NOT NULL OR coalesce(len(r.component), 0) = 0
+        )) AS item"""
+    ],
+    sheet="'component ' || nullif(item.number, 0)",
+)
+
+MEDICATION_REQUEST = Mapped(
+    "medications",
+    {
+        **EVENT,
+        "medicationCodeableConcept": CONCEPT,
+        "medicationReference": _texts("reference display"),
+        "contained": [{"id": TEXT, "code": CONCEPT}],
+        "dispenseRequest": {"validityPeriod": PERIOD},
+        "dosageInstruction": [{"timing": {"repeat": {"boundsPeriod": PERIOD}}}],
+        "reasonCode": [CONCEPT],
+        "authoredOn": TEXT,
+    },
+    {
+        **OF_AN_EVENT,
+        "code": "coding.code",
+        "description": "coalesce(label_of(drug, coding), r.medicationReference.display)",
+        "medication": "if(drug IS NULL, id_in(r.medicationReference.reference, 'Medication'), NULL)",
+        **REASON,
+    },
+    {"start": "coalesce(r.authoredOn, taken.start, r.dispenseRequest.validityPeriod.start)", "stop": "taken.end"},
+    [
+        "list_filter(r.contained, lambda each: '#' || each.id = r.medicationReference.reference)[1] AS own",
+        "coalesce(r.medicationCodeableConcept, own.code) AS drug",
+        "coding_in(drug, rxnorm(), snomed()) AS coding, r.dosageInstruction[-1].timing.repeat.boundsPeriod AS taken",
+    ],
+)
+
+PROCEDURE = Mapped(
+    "procedures",
+    {**EVENT, "code": CONCEPT, "reasonCode": [CONCEPT], "performedDateTime": TEXT, "performedPeriod": PERIOD},
+    {**OF_AN_EVENT, **CODED, "description": "label_of(r.code, coding)", **REASON},
+    {"start": "coalesce(r.performedDateTime, r.performedPeriod.start)", "stop": "r.performedPeriod.end"},
+    ["coding_in(r.code, snomed(), snomed()) AS coding"],
+)
+
+MEDICATION = Mapped(
+    "",
+    {"code": CONCEPT},
+    {"code": "coding.code", "description": "label_of(r.code, coding)"},
+    {},
+    ["coding_in(r.code, rxnorm(), snomed()) AS coding"],
+)
+"""No table of its own: requests refer to it."""
+
+MAPPED = {
+    "Patient": PATIENT,
+    "Encounter": ENCOUNTER,
+    "Condition": CONDITION,
+    "Observation": OBSERVATION,
+    "MedicationRequest": MEDICATION_REQUEST,
+    "Procedure": PROCEDURE,
+    "Medication": MEDICATION,
+}
+
+
+def as_text(shape: Shape) -> Shape:
+    """The same shape with every value left as text, for the engine to type."""
+    if isinstance(shape, dict):
+        return {name: as_text(each) for name, each in shape.items()}
+    return [as_text(shape[0])] if isinstance(shape, list) else TEXT
+
+
+def misfits(found: object, shape: Shape, path: str = "") -> Iterator[str]:
+    """The elements whose type is not FHIR's. `found` is what DuckDB's json_structure makes of a resource."""
+    if isinstance(found, dict) and isinstance(shape, dict):
+        for name in (name for name in shape if name in found):
+            yield from misfits(found[name], shape[name], f"{path}.{name}".lstrip("."))
+    elif isinstance(found, list) and isinstance(shape, list):
+        # Resources of any type may be contained, and their elements of one name differ.
+        yield from misfits(found[0], shape[0], path) if path != "contained" else ()
+    elif found not in ("NULL", shape) and not (shape == NUMBER and found in ("BIGINT", "UBIGINT", "HUGEINT")):
+        yield path
