@@ -2,7 +2,18 @@
 
 from pipeline.model.columns import Boolean, Code, Date, Integer, Number, Text, Timestamp
 from pipeline.model.damage import Damage
-from pipeline.model.rules import Correct, Exclude, LookAlike, Quarantine, References, Review, SamePerson, Unique, Warn
+from pipeline.model.rules import (
+    Check,
+    Correct,
+    Exclude,
+    LookAlike,
+    Quarantine,
+    References,
+    Review,
+    SamePerson,
+    Unique,
+    Warn,
+)
 from pipeline.model.source import AddRules, Headline, Indicators, Parameter, Source
 from pipeline.model.tables import Derived, Table
 
@@ -11,6 +22,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AddRules",
     "Boolean",
+    "Check",
     "Code",
     "Correct",
     "Damage",

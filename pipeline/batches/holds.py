@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pipeline.engine.plan import Step
 from pipeline.model.facts import LedgerLine
 from pipeline.model.implied import REPLACED, UNREADABLE_PART, WITHHELD
-from pipeline.model.rules import TableTest
+from pipeline.model.rules import Check, TableTest
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
 from pipeline.store.holds import Hold
@@ -24,6 +24,11 @@ def missing_parts(line: LedgerLine) -> list[str]:
     return [part["problem"] for part in line.get("parts", ()) if "problem" in part]
 
 
+def failure_of(check: Check, table: str, rows: int) -> str:
+    counted = f"{rows:,} {'row' if rows == 1 else 'rows'}"
+    return f"{check.sentence.rstrip('.')}: the check {check.id} on {table} returns {counted}."
+
+
 def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Hold]:
     table = step.subject
     for imbalance in manifest.imbalances:
@@ -31,6 +36,8 @@ def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Hol
     for name, stored in manifest.tables.items():
         for breach in stored.breaches:
             yield Hold("contract", name, f"{name} breaks its contract: {breach}.")
+    if step.check and step.check.holds and (failing := manifest.checked["failing"]):
+        yield Hold("test", table.name, failure_of(step.check, table.name, failing), step.check.id)
     if step.kind != "judge" or not isinstance(table, Table):
         return
     line, rules = manifest.judged["ledger"], manifest.judged["rules"]

@@ -1,25 +1,27 @@
 """A batch's result, read back from what is stored: what `run --json` prints."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 from pipeline.batches.changes import Change
 from pipeline.batches.drift import Drift, drift_of
 from pipeline.batches.history import History, TableFacts
-from pipeline.batches.holds import missing_parts
+from pipeline.batches.holds import failure_of, missing_parts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.modes import MODES
 from pipeline.batches.states import current_state
+from pipeline.engine.plan import check_step, failing_table
 from pipeline.engine.reading.notes import file_notes, unread_sheets
-from pipeline.model.facts import MERGED, JudgeFacts, LedgerLine
+from pipeline.model.facts import MERGED, CheckFacts, JudgeFacts, LedgerLine
 from pipeline.model.implied import NOT_A_RECORD, REPLACED, WITHHELD
 from pipeline.model.places import some
-from pipeline.model.rules import Unique
+from pipeline.model.rules import Check, Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.store.batches import Batch, State, finished_steps
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, read_editions, shown
+from pipeline.store.steps import Manifest
 
 
 class RuleOutcome(TypedDict):
@@ -28,6 +30,17 @@ class RuleOutcome(TypedDict):
     action: str
     rows: int
     says: list[str]
+
+
+class CheckOutcome(CheckFacts):
+    check: str
+    table: str
+    holds: bool
+    says: str
+    cause: str
+    fix: str
+    rows_in: str
+    """The SQL name of the table that has them all."""
 
 
 class Outcome(TypedDict):
@@ -41,6 +54,7 @@ class Outcome(TypedDict):
     """The newer snapshot that readers see, if this batch is published and they do not see it."""
     tables: list[LedgerLine]
     rules: list[RuleOutcome]
+    checks: list[CheckOutcome]
     drift: list[Drift]
     derived: dict[str, int]
     notes: list[str]
@@ -72,6 +86,7 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         hidden_by=_hidden_by(batch, current),
         tables=[],
         rules=[],
+        checks=list(_checks(source, manifests)),
         drift=[],
         derived={name: t.rows for m in manifests.values() for name, t in m.tables.items() if t.role == "derived"},
         notes=[],
@@ -96,6 +111,7 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         if kind.by_hand and table is source.tables[0]:
             outcome["upload"] = _upload_counts(table, facts)
             notes.append(_what_was_compared(table, read.file["headers"]))
+    notes += [check["says"] for check in outcome["checks"] if check["failing"]]
     notes += unread_sheets([manifest.file for manifest in manifests.values() if manifest.kind == "read"])
     if newer := outcome["hidden_by"]:
         notes.insert(
@@ -103,6 +119,22 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         )
     outcome["notes"] = [note for note in dict.fromkeys(notes) if note not in batch.why]
     return outcome
+
+
+def _checks(source: Source, manifests: Mapping[str, Manifest]) -> Iterator[CheckOutcome]:
+    for table in (*source.tables, *source.derived):
+        for check in (check for check in table.checks if check_step(table, check) in manifests):
+            facts = manifests[check_step(table, check)].checked
+            yield CheckOutcome(
+                check=check.id,
+                table=table.name,
+                holds=check.holds,
+                says=failure_of(check, table.name, facts["failing"]) if facts["failing"] else check.sentence,
+                cause=check.cause,
+                fix=check.fix,
+                rows_in=f"{source.name}_{failing_table(table, check)}",
+                **facts,
+            )
 
 
 def _hidden_by(batch: Batch, current: Sequence[Edition]) -> str | None:
@@ -126,7 +158,7 @@ def _of_merging(line: LedgerLine, batch: str, current: Sequence[Edition]) -> Ite
 
 def _rules(table: Table, facts: JudgeFacts) -> Iterator[RuleOutcome]:
     """Declared rules are listed even when quiet; implied ones only when they fire."""
-    pairs: list[tuple[str, str]] = [(rule.id, rule.action) for rule in table.rules]
+    pairs: list[tuple[str, str]] = [(r.id, r.action) for r in table.rules if not isinstance(r, Check)]
     pairs += [(rule, action) for rule, found in facts["rules"].items() for action in found["actions"]]
     for rule, action in dict.fromkeys(pairs):
         found = facts["rules"].get(rule)

@@ -71,7 +71,7 @@ def _pairs(
     db.execute(f"""
         CREATE TABLE old AS SELECT _batch, _row, {folded(telling, "list_contains(_blamed, {})")} AS cells {values}
         FROM ({" UNION ALL ".join(_quarantined(build, table, earlier))}) JOIN (
-            SELECT batch AS _batch, row_number AS _row, list(column_name) AS _blamed
+            SELECT batch AS _batch, row_number AS _row, flatten(list(string_split(column_name, ', '))) AS _blamed
             FROM {findings} WHERE action = 'quarantine' GROUP BY ALL
         ) USING (_batch, _row);
         ALTER TABLE old ADD COLUMN filled BIGINT[];

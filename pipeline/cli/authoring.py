@@ -16,6 +16,7 @@ from pipeline.store.home import Home
 def init(
     name: Annotated[str, typer.Argument(help="The new source's name.")],
     files: Annotated[list[Path], typer.Argument(help="Sample files, or their folder or zip.")],
+    dictionary: Annotated[Path | None, typer.Option(help="A REDCap data dictionary or an XLSForm.")] = None,
     overrides: Overrides = None,
     home: HomePath = None,
 ) -> None:
@@ -23,11 +24,13 @@ def init(
     from pipeline.drafting import draft_source
 
     with progress(f"drafting {name}"):
-        path = draft_source(Home.locate(home), name, files, parse_overrides(overrides))
-    print(path.read_text(encoding="utf-8"))
+        path = draft_source(Home.locate(home), name, files, parse_overrides(overrides), dictionary)
+    print(text := path.read_text(encoding="utf-8"))
+    if untranslated := text.count("\n# Not translated: "):
+        print(f"{untranslated} of the dictionary's rules are not translated. The draft lists them above their table.")
     delivery = files[0] if len(files) == 1 else files[0].parent
     words = ["run", name, str(delivery), *(["--home", str(home)] if home else [])]
-    print(f"Wrote {path}. Read it, edit it, and then:\n  {command(*words, here=True)}")
+    print(f"Wrote {path}, and a first test beside it. Read it, edit it, and then:\n  {command(*words, here=True)}")
 
 
 def sources(home: HomePath = None) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pipeline.batches.outcome import RunOutcome
 
 SECONDS_BETWEEN_COUNTS = 2
-PARTS_LISTED = 50
+PARTS_LISTED = 12
 ALWAYS_SHOWN = ("rows", "inserted", "duplicates", "invalid")
 
 
@@ -112,7 +112,7 @@ def print_ledger(lines: Sequence[LedgerLine]) -> None:
     for line in lines:
         rows.append([line["table"], *(line[count] for count in COUNTS)])
         parts = line["parts"] if len(line.get("parts", ())) > 1 else []
-        for part in sorted(parts, key=lambda part: "problem" not in part)[:PARTS_LISTED]:
+        for part in sorted(parts, key=lambda part: ("problem" not in part, not part["quarantined"]))[:PARTS_LISTED]:
             label = f"  {part_name(part['file'], part['sheet'])}{' (missing)' * ('problem' in part)}"
             rows.append([label, *(part[count] for count in COUNTS)])
         if len(parts) > PARTS_LISTED:

@@ -69,7 +69,7 @@ def quarantined_row(view: BatchView, table_name: str, row: int) -> QuarantinedRo
     if not (found := view.rows(f"FROM {view.scan('quarantine', table)} WHERE _row = {row}")):
         raise UsageError(f"Row {number_of(row)} of {table.name} is not quarantined in batch '{view.batch.name}'.")
     findings = view.findings(table, f"row_number = {row}")
-    blamed = {finding["column_name"] for finding in findings if finding["action"] == "quarantine"}
+    blamed = {c for f in findings if f["action"] == "quarantine" for c in (f["column_name"] or "").split(", ")}
     cells: dict[str, Cell] = {}
     for column in sorted(table.file_columns, key=lambda column: column.name not in blamed):
         if (raw := column.raw_name) in headers or raw in amended:

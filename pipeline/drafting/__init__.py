@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pipeline.drafting.dictionaries import apply_dictionary
 from pipeline.drafting.profile import TableProfile, date_order_of, profile_tables
-from pipeline.drafting.render import render_source
+from pipeline.drafting.render import render_source, render_test
 from pipeline.drafting.shapes import shapes_in
 from pipeline.drafting.suggestions import suggest_rules
 from pipeline.engine.steps.rehearsal import scratch_build
@@ -16,22 +17,27 @@ from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sources import BUILT_IN
-from pipeline.store.files import replacing
+from pipeline.store.files import write_text
 from pipeline.store.home import Home
 
 
-def draft_source(home: Home, name: str, paths: Sequence[Path], overrides: Mapping[str, str]) -> Path:
+def draft_source(
+    home: Home, name: str, paths: Sequence[Path], overrides: Mapping[str, str], dictionary: Path | None = None
+) -> Path:
     require_name("source", name)
     target = home.root / "sources" / f"{name}.py"
-    if name in BUILT_IN or target.exists():
+    if name in BUILT_IN or target.exists() or target.with_suffix("").exists():
         raise UsageError(f"There is a source '{name}' already; choose another name.")
     settings = resolve(Source(name, tables=[Table("t", columns=[Text("c")])]), {}, overrides)
-    shapes, left_out = shapes_in(name, paths, settings)
+    shapes, left_out = shapes_in(name, paths, settings, dictionary)
     with profile_tables(shapes, settings) as (connection, tables):
+        if dictionary:
+            apply_dictionary(connection, dictionary, tables, settings)
         suggest_rules(connection, tables)
     text = render_source(name, tables, _count_hits(name, tables, overrides), left_out)
-    with replacing(target) as draft:
-        draft.write_text(text, encoding="utf-8")
+    write_text(target, text.rstrip())
+    if not (test := target.with_name(f"test_{name}.py")).exists():
+        write_text(test, render_test(name, tables[0]).rstrip())
     return target
 
 

@@ -26,7 +26,11 @@ from pipeline.sqltext import literal, name, parquet
 
 # Samples hold faults too, so a type need not fit every value.
 TYPICAL_SHARE = 0.7
-ID_LIKE = re.compile(r"(^|_)(id|[a-z]*code|no|nr|number|key|zip|phone|mrn|ssn|uuid)($|_)")
+ID_LIKE = re.compile(r"(^|_)(id|[a-z]*code|no|nr|number|key|zip|phone|mrn|ssn|uuid)(_\d+)?$|^(id|code|zip|phone)_")
+NAME_OF_A_THING = re.compile(
+    r"(event|form|instrument|field|file|table|facility|hospital|clinic|site|lab|district|region|province|country|drug"
+    r"|test|vaccine|program(me)?|organi[sz]ation)_?name"
+)
 IDENTIFYING = re.compile(
     r"name|^first$|^last$|birth|(^|_)(dob|born|nin|cpr|mrn|ssn|zip|lat|lon)($|_)|address|street|postcode|phone|mobile"
     r"|mail|national|passport|licen[cs]e|latitude|longitude"
@@ -41,10 +45,26 @@ class TableProfile:
     date_orders: set[DateOrder]
     key: list[str] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_from_a_dictionary: bool = False
 
     @property
     def name(self) -> str:
         return self.shape.name
+
+    def column(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def put(self, column: Column) -> Column:
+        """In place of the one with its name."""
+        self.columns = [column if each.name == column.name else each for each in self.columns]
+        return column
+
+    def header_of(self, column: Column) -> str:
+        """As the sample spells it."""
+        headers = [header for part in self.shape.parts for header in part.headers]
+        alike = (header for header in headers if loose(header) == loose(column.name))
+        return column.header or (column.name if column.name in headers else next(alike, column.name))
 
     def declaration(self) -> Table:
         return Table(
@@ -55,6 +75,10 @@ class TableProfile:
             files=self.shape.files,
             sheets=self.shape.sheets,
         )
+
+
+def is_identifying(column: str) -> bool:
+    return bool(IDENTIFYING.search(NAME_OF_A_THING.sub("", column)))
 
 
 def date_order_of(tables: Sequence[TableProfile]) -> DateOrder | None:
@@ -85,9 +109,10 @@ def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settin
     columns, orders_matter = [], []
     for text in as_text.columns:
         counts = _count_kinds(connection, scan, text.raw_name)
-        kind = _kind(text.name, counts)
+        own_name = snake_case((text.header or text.name).rpartition("/")[2])  # Without the survey's groups.
+        kind = _kind(own_name, counts)
         options: dict[str, Any] = {"header": text.header, "optional": text.optional}
-        options["identifying"] = bool(IDENTIFYING.search(text.name))
+        options["identifying"] = is_identifying(text.name)
         options |= {"comparator": f"{text.name}_comparator"} if counts["bound"] and issubclass(kind, Quantity) else {}
         columns.append(kind(text.name, **options))
         if counts["day_and_month"] and issubclass(kind, Date):
@@ -98,9 +123,8 @@ def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settin
     connection.execute(f"CREATE TABLE {name(shape.name)} AS FROM {typed_rows(declared, texts, spellings, {})}")
     orders: set[DateOrder] = {"mdy" if spellings[column].month_first else "dmy" for column in orders_matter}
     # Senders may each have their own order, and one that is declared would be a guess for the next of them.
-    return TableProfile(
-        shape, file["rows_read"], columns, orders if len(shape.parts) == 1 or not orders else {"dmy", "mdy"}
-    )
+    orders = orders if len(shape.parts) == 1 or not orders else {"dmy", "mdy"}
+    return TableProfile(shape, file["rows_read"], columns, orders, notes=list(file["notes"]))
 
 
 def _text_columns(shape: Shape) -> list[Column]:

@@ -5,15 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
 
 from pipeline.drafting.profile import TableProfile, date_order_of
-from pipeline.model.columns import Column
+from pipeline.model.columns import Column, Text
 from pipeline.model.rules import Rule
 
+LINE_WIDTH = 100
 IMPLIED = {
     "malformed_row": "cannot be split",
     "not_a_record": "are totals, footers or headers",
     "unreadable_part": "are in parts that cannot be read without a setting",
     "invalid_value": "have an unreadable value",
     "missing_value": "lack the key",
+    "duplicate_key": "repeat the key",
 }
 
 
@@ -22,13 +24,14 @@ def render_source(
 ) -> str:
     used = {type(part).__name__ for table in tables for part in (*table.columns, *table.rules)}
     lines = ["# Drafted from samples. Change Warn to Quarantine to hold rows back, and mark identifying columns."]
-    lines += [f"# Left out: {' '.join(sentence.split())}" for sentence in left_out]
+    lines += [f"# Left out: {_on_one_line(sentence)}" for sentence in left_out]
     lines += [f"from pipeline import {', '.join(sorted(used | {'Source', 'Table'}))}", ""]
     for table in tables:
         faults = [
             f"; {hits[table.name, rule]:,} {what}" for rule, what in IMPLIED.items() if (table.name, rule) in hits
         ]
         parts = f" in {len(table.shape.parts):,} parts" * (len(table.shape.parts) > 1)
+        lines += [f"# {_on_one_line(note)}" for note in table.notes]
         lines += [f"# The sample has {table.rows:,} rows{parts}{''.join(faults)}.", f"{table.name}_table = Table("]
         lines.append(f"    {_python(table.name)},")
         options = {"files": table.shape.files, "sheets": table.shape.sheets, "key": table.key}
@@ -45,11 +48,40 @@ def _call(part: Column | Rule) -> str:
     given = [
         (field, getattr(part, field.name))
         for field in fields(part)
-        if field.init and (field.repr or field.name == "comparator")
+        if field.init and (field.repr or field.name in ("comparator", "safe"))
     ]
-    arguments = [_python(value) for field, value in given if field.default is MISSING]
+    arguments = [f"{f.name}=" * bool(f.kw_only) + _python(value) for f, value in given if f.default is MISSING]
     arguments += [f"{f.name}={_python(value)}" for f, value in given if f.default is not MISSING and value != f.default]
-    return f"{type(part).__name__}({', '.join(arguments)})"
+    if len(line := f"{type(part).__name__}({', '.join(arguments)})") <= LINE_WIDTH:
+        return line
+    return f"{type(part).__name__}(" + "".join(f"\n            {argument}," for argument in arguments) + "\n        )"
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+
+
+def render_test(name: str, table: TableProfile) -> str:
+    """With a made-up row, since the sample's are people's."""
+    typed = (c for c in table.columns if not c.expressions and (not isinstance(c, Text) or c.values))
+    column = next(typed, None)
+    row = {(column or table.columns[0]).name: "no such value"}
+    outcome = "is_quarantined" if column else "is_accounted_for"
+    check = (
+        f'("invalid_value", {_python(column.name)}) in [(finding.rule, finding.column) for finding in result.findings]'
+        if column
+        else f"len(result.kept({_python(table.name)}) + result.quarantined({_python(table.name)})) == 1"
+    )
+    return f"""# Run this with pytest. Add a test for each rule: a row that breaks it, and one that nearly does.
+from pipeline.testing import run
+
+from {name} import source
+
+
+def test_a_made_up_row_{outcome}():
+    result = run(source, {{{_python(table.name)}: [{_python(row)}]}})
+    assert {check}
+"""
 
 
 def _python(value: object) -> str:

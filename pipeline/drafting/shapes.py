@@ -48,10 +48,14 @@ class Shape:
         return list({part.file.name: part.file for part in self.parts}.values())
 
 
-def shapes_in(source: str, paths: Sequence[Path], settings: Settings) -> tuple[list[Shape], list[str]]:
+def shapes_in(
+    source: str, paths: Sequence[Path], settings: Settings, dictionary: Path | None
+) -> tuple[list[Shape], list[str]]:
     """Also returns what was left out, and why."""
     left_out: list[str] = []
     files = [file for path in paths for file in _files(path, left_out)]
+    others = [file for file in files if not (dictionary and file.path.resolve() == dictionary.resolve())]
+    is_all, files = not left_out and others == files, others
     parts = [part for file in files for part in _sampled(file, settings, left_out)]
     if not parts:
         raise DeliveryError(left_out[0] if left_out else f"{paths[0]} holds no table in a format that is read.")
@@ -67,7 +71,7 @@ def shapes_in(source: str, paths: Sequence[Path], settings: Settings) -> tuple[l
         name = base = _table_name(source, group, parts)
         while any(shape.name == name for shape in shapes):
             name = f"{base}_{len(shapes) + 1}" if name == base else f"{name}_"
-        names = _file_names(group, parts, is_all=not left_out)
+        names = _file_names(group, parts, is_all=is_all and not left_out)
         shapes.append(
             Shape(
                 name,

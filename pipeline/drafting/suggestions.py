@@ -3,43 +3,60 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import permutations
 
+import duckdb
 from duckdb import DuckDBPyConnection
 
 from pipeline.drafting.profile import TableProfile
 from pipeline.engine.database import one_row
 from pipeline.model.columns import Code, Column, Date, Integer, Number, Text
-from pipeline.model.rules import References, Rule, Unique, Warn
+from pipeline.model.rules import Correct, References, Rule, Unique, Warn
 from pipeline.sqltext import literal, name
 
 NEARLY_ALL = 0.9
+KEY_SHARE = 0.75
+"""Of a key's values that are distinct, in a sample with blanks and repeats."""
 MOST = 0.6
+MOST_CATEGORIES = 200
 ENOUGH_ROWS = 10
 LOOKS_AHEAD = re.compile("expir|due|next|until|planned|scheduled")
 
 
 def suggest_rules(db: DuckDBPyConnection, tables: Sequence[TableProfile]) -> None:
+    tables = [table for table in tables if not table.is_from_a_dictionary]
     for table in tables:
         _suggest_key(db, table, tables)
     for table in tables:
+        table.rules += _spellings(db, table)
         table.rules += _references(db, table, tables)
         for column in table.columns:
             table.rules += _of_column(db, table, column)
         table.rules += _date_orders(db, table)
 
 
+def rule_id(*words: str) -> str:
+    return re.sub(r"[^a-z0-9_]", "x", "_".join(words))
+
+
 def _label(prefix: str, *columns: Column) -> str:
-    return re.sub(r"[^a-z0-9_]", "x", "_".join([prefix, *(column.name for column in columns)]))
+    return rule_id(prefix, *(column.name for column in columns))
 
 
-def _in_sql(db: DuckDBPyConnection, column: Column) -> str:
-    (is_keyword,) = one_row(
-        db,
-        f"SELECT count(*) FROM duckdb_keywords() WHERE keyword_name = {literal(column.name)}"
-        " AND keyword_category <> 'unreserved'",
+@cache
+def _keywords() -> set[str]:
+    with duckdb.connect() as db:
+        query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
+        return {word for (word,) in db.execute(query).fetchall()}
+
+
+def in_sql(column: Column) -> str:
+    return (
+        name(column.name)
+        if column.name in _keywords() or not re.fullmatch(r"[a-z][a-z0-9_]*", column.name)
+        else column.name
     )
-    return name(column.name) if is_keyword or not re.fullmatch(r"[a-z][a-z0-9_]*", column.name) else column.name
 
 
 def _suggest_key(db: DuckDBPyConnection, table: TableProfile, tables: Sequence[TableProfile]) -> None:
@@ -49,7 +66,7 @@ def _suggest_key(db: DuckDBPyConnection, table: TableProfile, tables: Sequence[T
         # A table's own id is its key even where the sample repeats it; another table's id never is.
         subject = column.name.removesuffix("_id")
         owner = next((other for other in tables if other.name.startswith(subject)), None)
-        needed = 0.3 if owner is table else NEARLY_ALL
+        needed = 0.3 if owner is table else KEY_SHARE
         (distinct,) = one_row(db, f"SELECT count(DISTINCT {name(column.name)}) FROM {name(table.name)}")
         if owner in (None, table) and distinct and distinct >= needed * table.rows:
             table.key = [column.name]
@@ -83,7 +100,7 @@ def _leads_to(table: TableProfile, target: TableProfile, tables: Sequence[TableP
 
 
 def _of_column(db: DuckDBPyConnection, table: TableProfile, column: Column) -> Iterator[Rule]:
-    values, written = f"(SELECT {name(column.name)} AS v FROM {name(table.name)})", _in_sql(db, column)
+    values, written = f"(SELECT {name(column.name)} AS v FROM {name(table.name)})", in_sql(column)
     if isinstance(column, Date) and not LOOKS_AHEAD.search(column.name):
         (past,) = one_row(db, f"SELECT avg((v::DATE <= current_date)::INTEGER) FROM {values}")
         if past and past >= MOST:
@@ -101,10 +118,32 @@ def _of_column(db: DuckDBPyConnection, table: TableProfile, column: Column) -> I
                 yield Warn(_label("unusual", column), when, says=f"{column.name} is far from its usual range")
 
 
+def _spellings(db: DuckDBPyConnection, table: TableProfile) -> Iterator[Rule]:
+    """A rare spelling that is one slip from a common one. Digits and single letters tell things apart, as in Ward B."""
+    for column in (column for column in table.columns if type(column) is Text and not column.identifying):
+        near = db.execute(rf"""
+            WITH counted AS (
+                SELECT {name(column.name)} AS t, count(*) AS n,
+                       regexp_extract_all(lower(t), '\d+|[+-]|\b(?:\w|[ivx]+)\b') AS marks
+                FROM {name(table.name)} WHERE t IS NOT NULL GROUP BY t QUALIFY count(*) OVER () <= {MOST_CATEGORIES}
+            )
+            SELECT rare.t, arg_max(usual.t, (usual.n, usual.t)) FROM counted rare, counted usual
+            WHERE usual.n >= greatest(3, 2 * rare.n) AND rare.marks = usual.marks AND length(usual.t) < 80
+              AND damerau_levenshtein(lower(rare.t), lower(usual.t))
+                  <= (length(usual.t) >= 6)::INT + (length(usual.t) >= 16)::INT
+            GROUP BY rare.t ORDER BY rare.t
+        """).fetchall()
+        if near:
+            written, cases = in_sql(column), " ".join(f"WHEN {literal(a)} THEN {literal(b)}" for a, b in near)
+            when = f"{written} IN ({', '.join(literal(rare) for rare, _ in near)})"
+            change = {column.name: f"CASE {written} {cases} END"}
+            yield Correct(_label("spelling", column), when, set=change, says=f"{column.name} is misspelt")
+
+
 def _date_orders(db: DuckDBPyConnection, table: TableProfile) -> Iterator[Rule]:
     dates = [column for column in table.columns if isinstance(column, Date)][:6]
     for first, second in permutations(dates, 2):
-        a, b = _in_sql(db, first), _in_sql(db, second)
+        a, b = in_sql(first), in_sql(second)
         later, earlier = one_row(
             db, f"SELECT count(*) FILTER ({b} > {a}), count(*) FILTER ({b} < {a}) FROM {name(table.name)}"
         )

@@ -63,11 +63,26 @@ def without_values(error: duckdb.Error) -> str:
     """DuckDB quotes the value that it failed on, which may be a patient's."""
     first_line = str(error).splitlines()[0]
     if isinstance(error, duckdb.BinderException | duckdb.ParserException | duckdb.CatalogException):
-        return first_line.rstrip("!.")
+        return _about_sql(str(error))
     if isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException):
         return first_line.rstrip(".")
     kind, _, rest = first_line.partition(": ")
     return f"{kind}: " + re.sub(r"""(['"\d]|(?<=: )).*""", "[value withheld]", rest, count=1)
+
+
+def _about_sql(message: str) -> str:
+    """For whoever wrote the SQL, and does not know what a binder is."""
+    said = re.sub(r"^\w+ Error: ", "", message.splitlines()[0]).rstrip("!.")
+    if unknown := re.match(r'(?:Referenced column|Column) "(_raw_)?(\w+)" (?:not found|referenced that)', said):
+        nearest = re.search(r'Candidate bindings: "(?:\w+\.)?(?:_raw_)?([a-z]\w*)"', message)
+        return f"it names '{unknown[2]}', which is no column there" + (
+            f"; the nearest is '{nearest[1]}'" if nearest else ""
+        )
+    if re.search(r'"_(batch|file|row)" must appear in the GROUP BY|cannot contain aggregates', said):
+        return "it has an aggregate such as sum(), but sees one row at a time; for a whole table, declare a Check"
+    if re.match("syntax error|unterminated", said):
+        return f"its SQL cannot be read ({said})"
+    return said[0].lower() + said[1:]
 
 
 @contextmanager

@@ -8,9 +8,11 @@ from typing import Literal
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Text
 from pipeline.model.implied import NOT_A_RECORD, Mode
-from pipeline.model.rules import References
+from pipeline.model.names import snake_case
+from pipeline.model.rules import Check, References
 from pipeline.model.source import Source
-from pipeline.model.tables import Derived, Table
+from pipeline.model.tables import Derived, Relation, Table
+from pipeline.sqltext import tables_in
 from pipeline.store import audit
 from pipeline.store.published import Merging
 
@@ -24,6 +26,7 @@ Role = Literal[
     "findings",
     "reviews",
     "derived",
+    "failing",
     "history",
     "superseded",
     "admitted",
@@ -66,11 +69,19 @@ class Output:
 
 @dataclass(frozen=True)
 class Step:
-    kind: Literal["read", "judge", "derive"]
+    kind: Literal["read", "judge", "derive", "check"]
     name: str
     subject: Table | Derived
     reads: Sequence[str]
     outputs: Sequence[Output]
+    check: Check | None = None
+    foreign: Sequence[str] = ()
+    """The `source.layer.table` names that it reads of other sources."""
+
+    @property
+    def result(self) -> Output:
+        """The table that readers use."""
+        return self.output("kept" if self.kind == "judge" else "derived")
 
     def output(self, role: Role) -> Output:
         return next(output for output in self.outputs if output.role == role)
@@ -89,7 +100,16 @@ class Plan:
             for output in step.outputs:
                 if self.writer.setdefault(output.name, step) is not step:
                     raise DeclarationError(f"Source '{source.name}' declares the table {output.name} twice.")
-        self.steps = self._in_order(steps)
+        owners = [step for step in steps if step.kind != "read"]
+        checks = [self._check(step, check) for step in owners for check in step.subject.checks]
+        for step in checks:
+            if self.writer.setdefault(step.outputs[0].name, step) is not step:
+                raise DeclarationError(f"Source '{source.name}' has two checks named {step.outputs[0].name}.")
+        self.steps = self._in_order([*steps, *checks])
+
+    def checks_on(self, step: Step) -> list[Step]:
+        """Those of the table that the step makes."""
+        return [] if step.kind in ("read", "check") else [s for s in self.of_kind("check") if s.subject is step.subject]
 
     def needs(self, step: Step) -> list[Step]:
         return list({self.writer[name].name: self.writer[name] for name in step.reads}.values())
@@ -113,6 +133,15 @@ class Plan:
         except CycleError as error:
             raise DeclarationError(f"These steps need each other: {' > '.join(error.args[1])}.") from None
         return {name: by_name[name] for name in order}
+
+    def _check(self, owner: Step, check: Check) -> Step:
+        named = tables_in(check.sql)
+        # The longer name is a column of one of its own tables, if it starts with one.
+        own = [table for name in named if (table := ".".join(name.split(".")[:2])) in self.writer]
+        foreign = [name for name in named if name.count(".") == 2 and name.rpartition(".")[0] not in self.writer]
+        output = Output(failing_table(owner.subject, check), "failing", (), implied=True)
+        reads = list(dict.fromkeys([owner.result.name, *own]))
+        return Step("check", check_step(owner.subject, check), owner.subject, reads, [output], check, foreign)
 
     def _read(self, table: Table) -> Step:
         about = f"Every delivered row of {table.name}, as text."
@@ -143,7 +172,16 @@ class Plan:
 def derived_step(derived: Derived) -> Step:
     fields = [_field(column) for column in derived.columns]
     output = Output(f"{derived.layer}.{derived.name}", "derived", fields, derived.keys, derived.about)
-    return Step("derive", f"derive.{output.name}", derived, derived.reads, [output])
+    own, foreign = ([name for name in derived.reads if (name.count(".") > 1) == other] for other in (False, True))
+    return Step("derive", f"derive.{output.name}", derived, own, [output], foreign=foreign)
+
+
+def failing_table(subject: Relation, check: Check) -> str:
+    return f"failing.{subject.name}_{snake_case(check.id)}"
+
+
+def check_step(subject: Relation, check: Check) -> str:
+    return f"check.{failing_table(subject, check)}"
 
 
 _ORIGIN = [

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +10,7 @@ from pipeline.engine.surroundings import Surroundings
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.sqltext import fill, name
+from pipeline.store.foreign import Foreign
 from pipeline.store.scans import scan_of
 from pipeline.store.stack import Stack
 from pipeline.store.steps import table_file
@@ -38,6 +39,7 @@ class Task:
     earlier: Mapping[str, Sequence[Path]]
     later: Mapping[str, Sequence[Path]]
     """The files of the earlier and the later batches in `around`."""
+    foreign: Callable[[str], Foreign | None]
     folder: Path
     say: Say
 
@@ -53,5 +55,6 @@ class Task:
 
     def show(self, qualified: str, scan: str) -> None:
         """Lets the source's SQL read these rows as `layer.table`."""
-        layer, table = map(name, qualified.split("."))
+        *schema, table = map(name, qualified.split("."))
+        layer = ".".join(schema)
         self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {layer}; CREATE VIEW {layer}.{table} AS FROM {scan}")

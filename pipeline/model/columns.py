@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar, Literal, get_args
 
 from pipeline.errors import DeclarationError
+from pipeline.model.arguments import check_arguments
 from pipeline.model.names import snake_case
 
 Treatment = Literal["person", "pseudonym", "shift", "year", "age", "count", "keep", "omit"]
@@ -50,7 +51,7 @@ class Column:
     expected: ClassVar[str]
 
     def __post_init__(self) -> None:
-        if not self.name or self.name != snake_case(self.name):
+        if not isinstance(self.name, str) or not self.name or self.name != snake_case(self.name):
             raise DeclarationError(
                 f"Column '{self.name}' needs a snake_case name; write the file's spelling as header=."
             )
@@ -59,6 +60,7 @@ class Column:
         if isinstance(self.aliases, str) or isinstance(self.missing, str):
             raise DeclarationError(f"Column '{self.name}': aliases and missing are lists.")
         self._check_privacy()
+        check_arguments(self, f"Column '{self.name}'")
 
     def _check_privacy(self) -> None:
         if self.deidentify not in (None, *get_args(Treatment)):

@@ -215,7 +215,14 @@ class ScoreFacts(Score):
     rules: list[RuleScore]
 
 
-Facts = FileFacts | JudgeFacts | DamageFacts | ScoreFacts | None
+class CheckFacts(TypedDict):
+    failing: int
+    """How many rows its query returned."""
+    first_rows: list[dict[str, str]]
+    """Masked."""
+
+
+Facts = FileFacts | JudgeFacts | CheckFacts | DamageFacts | ScoreFacts | None
 
 
 def parts_of(file: FileFacts) -> list[PartFacts]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pipeline.errors import DeclarationError
 from pipeline.hashing import digest
+from pipeline.model.arguments import check_arguments
 from pipeline.sqltext import words_in
 
 Action = Literal["quarantine", "exclude", "correct", "warn", "review"]
@@ -27,6 +28,7 @@ class Rule:
     action: Action = field(default="warn", init=False)
 
     def __post_init__(self) -> None:
+        check_arguments(self, f"Rule {self.id}")
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", self.id):
             raise DeclarationError(f"Rule id '{self.id}' must be letters, digits, hyphens and underscores.")
         if self.action not in ("quarantine", "exclude", "correct", "warn", "review"):
@@ -220,12 +222,31 @@ class LookAlike(Rule):
 
 
 @dataclass(frozen=True)
-class TableTest(Rule):
-    """Looks at a table's kept rows as a whole, and leaves no finding on any of them."""
+class OfWholeTable(Rule):
+    """Looks at a table as a whole, and leaves no finding on any row."""
 
+    holds = False
+
+
+@dataclass(frozen=True)
+class TableTest(OfWholeTable):
     run: Callable[[Any, str], list[str]] = field(repr=False)
-    """Given a DuckDB connection and the rows as SQL, returns a sentence per failure."""
+    """Given a DuckDB connection and the kept rows as SQL, returns a sentence per failure."""
     _: KW_ONLY
     holds: bool = False
     version: str = ""
     """Changes whenever `run` could answer differently."""
+
+
+@dataclass(frozen=True)
+class Check(OfWholeTable):
+    """Fails if its query returns a row. That reads `layer.table` names, as readers would see them after this batch."""
+
+    sql: str
+    _: KW_ONLY
+    holds: bool = False
+    """Whether a failure holds the batch, or only warns."""
+
+    @property
+    def sentence(self) -> str:
+        return self.says or f"The check {self.id} fails"

@@ -102,6 +102,7 @@ class Settings(PartSettings):
     schedule: str = "0 2 * * *"
     timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
     follow: bool = True
+    built_in_sources: Texts | None = None
     settle_seconds: int = Field(default=15, ge=0)
     memory_limit: str = Field(default="1GB", pattern=r"(?i)^\d+(\.\d+)? ?[MGT]i?B$")
     threads: int | None = Field(default=None, ge=1)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipeline.errors import DeclarationError, UsageError, suggest
+from pipeline.model.arguments import check_arguments
 from pipeline.model.damage import Damage
 from pipeline.model.feeds import Exporter, Form, Intake
 from pipeline.model.implied import Mode as Mode
@@ -112,11 +113,14 @@ class Source:
     """Makes the raw tables, where a delivery is not one file per table."""
     forms: Sequence[Form] = field(default=(), repr=False)
     follows: Follows | None = None
+    others: Mapping[str, "Source"] = field(default_factory=dict, repr=False, compare=False)
+    """The sources whose published tables it reads. Loading it from a home fills this in."""
     exporters: Mapping[str, Exporter] = field(default_factory=dict)
     """Formats of its own. Each is a sink by default."""
 
     def __post_init__(self) -> None:
         require_name("source", self.name)
+        check_arguments(self, f"Source '{self.name}'")
         require_name("layer", self.raw_layer)
         require_name("layer", self.kept_layer)
         if not self.tables:
@@ -134,6 +138,8 @@ class Source:
             self._check_parameters(
                 f"Table '{derived.name}'", *(s.replace("$key", "") for s in derived.left_out.values())
             )
+        for check in (check for relation in (*self.tables, *self.derived) for check in relation.checks):
+            self._check_parameters(f"Check {check.id}", check.sql.replace("$batch", ""))
         for headline in self.headlines:
             self._check_parameters(f"Headline '{headline.title}'", headline.sql)
 

@@ -1,11 +1,12 @@
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count
 
 from pipeline.errors import DeclarationError, suggest
+from pipeline.model.arguments import check_arguments
 from pipeline.model.columns import Column, Date, Number, Quantity
 from pipeline.model.implied import Mode, with_implied
 from pipeline.model.merging import (
@@ -18,7 +19,7 @@ from pipeline.model.merging import (
     not_merged,
 )
 from pipeline.model.names import require_name
-from pipeline.model.rules import Correct, LookAlike, Rule, SamePerson, Unique
+from pipeline.model.rules import Check, Correct, LookAlike, Rule, SamePerson, Unique
 from pipeline.sqltext import words_in
 
 ADDED_TO_A_MARKED_WORKBOOK = {"row_in_upload": "Row in upload", "problems_found": "Problems found"}
@@ -41,14 +42,17 @@ class Relation:
         for name, times in Counter(column.name for column in self.columns).items():
             if times > 1:
                 raise DeclarationError(f"Table '{self.name}' declares column '{name}' twice.")
-        if isinstance(self.key, str):
-            raise DeclarationError(f"Table '{self.name}': key is a list, as in key=['{self.key}'].")
+        check_arguments(self, f"Table '{self.name}'")
         for name in (name for key in (self.key, *self.also_unique) for name in key):
             self.column(name, "key")
 
     @property
     def keys(self) -> list[Sequence[str]]:
         return [key for key in (self.key, *self.also_unique) if key]
+
+    @property
+    def checks(self) -> list[Check]:
+        return [rule for rule in getattr(self, "rules", ()) if isinstance(rule, Check)]
 
     def column(self, name: str, used_by: str = "call") -> Column:
         for column in self.columns:
@@ -100,14 +104,10 @@ class Table(Relation):
         if all(isinstance(column, Column) for column in self.columns):
             object.__setattr__(self, "columns", _told_apart(_with_signs(self.name, self.columns)))
         super().__post_init__()
-        if isinstance(self.files, str) or isinstance(self.sheets, str):
-            raise DeclarationError(f"Table '{self.name}': files and sheets are lists, as in files=['*'].")
         for qualified in filter(None, (self.raw_as, self.kept_as, self.text_as, self.typed_as)):
             layer, _, name = qualified.partition(".")
             require_name("layer", layer)
             require_name("table", name)
-        if isinstance(self.merge_by, str):
-            raise DeclarationError(f"Table '{self.name}': merge_by is a list of columns.")
         for name in (*self.merge_by, *filter(None, [self.version])):
             if not self.column(name, "version or merge_by").publish:
                 raise DeclarationError(f"Table '{self.name}' merges by '{name}', which must be published.")
@@ -119,8 +119,6 @@ class Table(Relation):
             if self.column(name, "measure").identifying:
                 raise DeclarationError(f"A measure cannot use '{name}', which is identifying.")
         for rule in self.rules:
-            if not isinstance(rule, Rule):
-                raise DeclarationError(f"Table '{self.name}' has a {type(rule).__name__} among its rules.")
             if rule.id in ("contract", "ledger", "drift", "withheld", "amended"):
                 raise DeclarationError(f"The rule id '{rule.id}' is taken by a built-in check.")
             if isinstance(rule, SamePerson | LookAlike) and not self.record_columns:
@@ -245,11 +243,15 @@ def _told_apart(declared: Sequence[Column]) -> Sequence[Column]:
 
 @dataclass(frozen=True, kw_only=True)
 class Derived(Relation):
-    """A table made by one query, which sees only the `layer.table` names listed in `reads`."""
+    """A table made by one query or function, which sees only the tables listed in `reads`."""
 
     layer: str
-    sql: str
+    sql: str = ""
     reads: Sequence[str]
+    """Each is `layer.table`, or `source.layer.table` for what another source has published."""
+    function: Callable[..., object] | None = field(default=None, repr=False)
+    """In place of `sql`: given a pandas frame for each of `reads`, and any parameter that it names, returns a frame."""
+    rules: Sequence[Rule] = field(default=(), repr=False)
     as_json: str | None = None
     """A report file to write from a table of dotted names and values, nested by those names."""
     left_out: Mapping[str, str] = field(default_factory=dict)
@@ -260,3 +262,9 @@ class Derived(Relation):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_name("layer", self.layer)
+        if self.reads and bool(self.sql) == bool(self.function):
+            raise DeclarationError(f"Table '{self.name}' needs either sql= or function=.")
+        for rule in (rule for rule in self.rules if not isinstance(rule, Check)):
+            raise DeclarationError(
+                f"Rule {rule.id} judges delivered rows; '{self.name}' is derived, and takes a Check."
+            )

@@ -25,7 +25,6 @@ from pipeline.store.steps import Manifest
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
 Work = Callable[[dg.AssetExecutionContext, Run], Iterator[Result]]
-SAME_NAME = dg.IdentityPartitionMapping()
 
 
 def table_assets(plan: Plan) -> list[dg.AssetsDefinition]:
@@ -84,14 +83,14 @@ def op_of(
         specs=specs,
         check_specs=checks,
         can_subset=True,
-        required_resource_keys={"batches", "duckdb"},
+        required_resource_keys={"healthpipe", "healthpipe_duckdb"},
     )
     def compute(context: dg.AssetExecutionContext) -> Iterator[Result]:
         if context.has_partition_key:
-            with context.resources.batches.of(source, context) as run:
+            with context.resources.healthpipe.of(source, context) as run:
                 yield from work(context, run)
         else:
-            with context.resources.batches.plainly():
+            with context.resources.healthpipe.plainly():
                 yield from _checks_alone(source, context)
 
     return compute
@@ -101,7 +100,7 @@ def _checks_alone(source: Source, context: dg.AssetExecutionContext) -> Iterator
     """The button on a Checks tab names no batch, so it gets the source's present state."""
     if context.selected_asset_keys:
         raise UsageError("Choose one partition, which is the batch to run.")
-    verdicts = Present(context.resources.batches.home, source).verdicts
+    verdicts = Present(context.resources.healthpipe.home, source).verdicts
     chosen = [verdicts.get(key) or Verdict(key) for key in sorted(context.selected_asset_check_keys)]
     yield from (verdict.as_result() for verdict in chosen)
     if red := [verdict.sentence for verdict in chosen if verdict.colour is Colour.RED]:
@@ -111,16 +110,20 @@ def _checks_alone(source: Source, context: dg.AssetExecutionContext) -> Iterator
 def asset_spec(source: Source, key: dg.AssetKey, about: str, deps: Iterable[dg.AssetKey], **more: Any) -> dg.AssetSpec:
     return dg.AssetSpec(
         key,
-        deps=[
-            dg.AssetDep(dep, partition_mapping=None if dep.path[0] == source.name else SAME_NAME)
-            for dep in sorted(set(deps))
-        ],
+        deps=[dg.AssetDep(dep, partition_mapping=_mapping(source, dep)) for dep in sorted(set(deps))],
         description=about or None,
         group_name=source.name,
         partitions_def=partitions(source),
         skippable=True,
         **more,
     )
+
+
+def _mapping(source: Source, dep: dg.AssetKey) -> dg.PartitionMapping | None:
+    """A follower's batch has the name of the one that it is made from. Any other source is read as a whole."""
+    if dep.path[0] == source.name:
+        return None
+    return dg.IdentityPartitionMapping() if dep.path[1:] == ["audit", "published"] else dg.AllPartitionMapping()
 
 
 def _table_spec(source: Source, output: Output, deps: Iterable[dg.AssetKey]) -> dg.AssetSpec:
@@ -161,13 +164,20 @@ def _tables(plan: Plan, kind: str, steps: Sequence[Step]) -> dg.AssetsDefinition
             for step in plan.of_kind("judge"):
                 build.ensure(step)
             stop_if_held(
-                run, [hold for step in plan.steps.values() if step.kind != kind for hold in build.holds_of(step)]
+                run,
+                [
+                    hold
+                    for step in plan.steps.values()
+                    if step.kind in ("read", "judge")
+                    for hold in build.holds_of(step)
+                ],
             )
         with build.head_start(steps):
             for step in steps:
                 yield from _report(run, step, chosen, chosen_checks)
         # Only now, so that a held batch has its whole ledger.
         deciding = plan.of_kind("judge") if kind == "judge" else steps
+        deciding = [*deciding, *(check for step in steps for check in plan.checks_on(step))]
         stop_if_held(run, [hold for step in deciding for hold in build.holds_of(step)])
 
     return op_of(source, kind, specs, checks, work)
@@ -176,6 +186,8 @@ def _tables(plan: Plan, kind: str, steps: Sequence[Step]) -> dg.AssetsDefinition
 def _report(run: Run, step: Step, chosen: Set[dg.AssetKey], chosen_checks: Set[dg.AssetCheckKey]) -> Iterator[Result]:
     outputs = {asset_key(run.source, output.name): output for output in step.outputs}
     manifest = run.build.ensure(step)
+    for checking in run.build.plan.checks_on(step):
+        run.build.ensure(checking)
     for key, output in outputs.items():
         if key in chosen:
             yield _materialised(run, output, manifest, _details(run, step, output))

@@ -28,6 +28,8 @@ def check_specs(plan: Plan, step: Step) -> Iterator[dg.AssetCheckSpec]:
 
     for output in filter(is_asset, step.outputs):
         yield spec(output, "contract", CONTRACT)
+    for check in step.subject.checks if step.kind == "derive" else ():
+        yield spec(step.output("derived"), check_name(check.id), as_markdown(check.sentence))
     if step.kind == "judge" and isinstance(step.subject, Table):
         yield spec(step.output("kept"), "ledger", LEDGER)
         yield spec(step.output("kept"), "drift", DRIFT)

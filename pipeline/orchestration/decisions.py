@@ -62,10 +62,10 @@ def decision_jobs(home: Home) -> list[dg.JobDefinition]:
             name=f"decide_{name}",
             config_schema=form.to_config_schema().as_field(),
             description=about,
-            required_resource_keys={"batches"},
+            required_resource_keys={"healthpipe"},
         )
         def decide(context: dg.OpExecutionContext) -> None:
-            given, runs = form(**context.op_config), context.resources.batches
+            given, runs = form(**context.op_config), context.resources.healthpipe
             with runs.plainly():
                 if not given.who.strip():
                     raise UsageError("Give your name as `who`; it is kept with the decision.")

@@ -1,5 +1,6 @@
 import re
 from collections.abc import Iterable
+from functools import partial
 
 import dagster as dg
 
@@ -32,6 +33,12 @@ def job_name(source: Source, *, drill: bool = False) -> str:
     return f"{source.name}_drill_job" if drill else f"{source.name}_job"
 
 
+def embedded(home: Home, sources: Iterable[Source]) -> dg.Definitions:
+    """Without an executor or loggers for the whole location, which are its owner's to choose."""
+    own = dg.Definitions(jobs=decision_jobs(home), resources=resources(home))
+    return dg.Definitions.merge(*(_of_source(home, source, dg.in_process_executor) for source in sources), own)
+
+
 def definitions_for(home: Home, sources: Iterable[Source] | None = None) -> dg.Definitions:
     parts = []
     problems: dict[str, str] = {}
@@ -59,18 +66,19 @@ def _of_problem(name: str, problem: str) -> dg.Definitions:
     return dg.Definitions(assets=[dg.AssetSpec(key, description=description, group_name="not_loaded")])
 
 
-def _of_source(home: Home, source: Source) -> dg.Definitions:
+def _of_source(home: Home, source: Source, executor: dg.ExecutorDefinition | None = None) -> dg.Definitions:
     settings = resolve(source, home.settings(), {})
     plan = graph_of(home, source, settings)
     tables = table_assets(plan)
     assets = [*tables, published_asset(plan), *(sink_asset(source, name) for name in settings.sinks)]
     checks = source_checks(home, source, settings)
     selection = dg.AssetSelection.assets(*assets) - dg.AssetSelection.checks(checks)
-    jobs = [dg.define_asset_job(job_name(source), selection, description=source.about or None, run_tags=RETRY_WHOLE)]
+    job = partial(dg.define_asset_job, executor_def=executor)
+    jobs = [job(job_name(source), selection, description=source.about or None, run_tags=RETRY_WHOLE)]
     if source.drill:
         assets.append(drill_assets(plan))
         about = "Damages a copy of a batch, and scores the rules. It publishes nothing."
-        jobs.append(dg.define_asset_job(job_name(source, drill=True), [*tables, assets[-1]], description=about))
+        jobs.append(job(job_name(source, drill=True), [*tables, assets[-1]], description=about))
     return dg.Definitions(
         assets=[*assets, checks],
         jobs=jobs,

@@ -24,7 +24,7 @@ def evidence_of(run: Run, step: Step) -> Evidence:
         run.source,
         Advice(run.runtime.home, run.settings, run.batch),
         lambda name: build.known(build.plan.steps[name]),
-        holds_that_stop(run, build.holds_of(step)),
+        holds_that_stop(run, [hold for each in (step, *build.plan.checks_on(step)) for hold in build.holds_of(each)]),
         build.drift,
     )
 

@@ -42,7 +42,7 @@ def _execute(run: Run) -> None:
             partition_key=run.batch.name,
             run_id=run_id,
             tags=IN_THE_LOCATION | alive_tags(home, run_id),
-            resources={"batches": runs},
+            resources={"healthpipe": runs},
             raise_on_error=False,
         )
     if not (result.success or run.error or run.sink_errors or run.build.holds()):

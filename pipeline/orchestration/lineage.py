@@ -14,7 +14,8 @@ def upstream_of(plan: Plan, step: Step, output: Output) -> list[dg.AssetKey]:
     if step.kind == "read":
         return [dg.AssetKey([plan.source.follows.source, "audit", "published"])] if plan.source.follows else []
     if isinstance(step.subject, Derived):
-        return [owner_key(plan, name) for name in (*step.reads, *_gate(plan, step.subject))]
+        foreign = (dg.AssetKey(name.split(".")) for name in step.foreign)
+        return [*foreign, *(owner_key(plan, name) for name in (*step.reads, *_gate(plan, step.subject)))]
     if output.role in ("quarantine", "history"):
         return [asset_key(plan.source, step.output("kept").name)]
     before = step.outputs[: step.outputs.index(output)]

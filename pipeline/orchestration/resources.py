@@ -44,7 +44,7 @@ class OpenRuns:
                 request = Request(context.partition_key, as_it_stands=AS_IT_STANDS in context.run.tags)
                 self._runs[source.name] = self.stack.enter_context(reported_run(runtime, source, request))
             run = self._runs[source.name]
-            run.build.runtime = replace(run.runtime, connect=context.resources.duckdb.get_connection)
+            run.build.runtime = replace(run.runtime, connect=context.resources.healthpipe_duckdb.get_connection)
             with run.recording_errors():
                 yield run
 
@@ -75,4 +75,4 @@ def resources(home: Home) -> dict[str, object]:
                 show_present_state(home, source, context.instance, context.run.run_id)
 
     # DuckDB computes; it does not store. Each step gets a database of its own, so none waits for another.
-    return {"batches": batches, "duckdb": DuckDBResource(database=":memory:", connection_config=OFFLINE)}
+    return {"healthpipe": batches, "healthpipe_duckdb": DuckDBResource(database=":memory:", connection_config=OFFLINE)}

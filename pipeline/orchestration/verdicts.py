@@ -7,12 +7,12 @@ from enum import IntEnum
 import dagster as dg
 
 from pipeline.batches.drift import CAUSES, Drift
-from pipeline.batches.holds import missing_parts, percent
-from pipeline.engine.plan import Output, Step
-from pipeline.model.facts import COUNTS, SampleRow
+from pipeline.batches.holds import failure_of, missing_parts, percent
+from pipeline.engine.plan import Output, Step, check_step, failing_table
+from pipeline.model.facts import COUNTS, CheckFacts, SampleRow
 from pipeline.model.implied import UNREADABLE_PART
 from pipeline.model.places import number_of, other_row, part_name, some
-from pipeline.model.rules import LookAlike, Rule, TableTest
+from pipeline.model.rules import Check, LookAlike, Rule, TableTest
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.orchestration.checks import by_id
@@ -82,6 +82,9 @@ class Evidence:
             return
         for output in (output for output in step.outputs if is_asset(output) and output.name in manifest.tables):
             yield self._contract(step, manifest, output)
+        for check in step.subject.checks if step.kind in ("judge", "derive") else ():
+            if checked := self.manifest_of(check_step(step.subject, check)):
+                yield self._check(step, check, checked.checked)
         if step.kind == "judge" and isinstance(table := step.subject, Table):
             kept = asset_key(self.source, step.output("kept").name)
             yield self._ledger(dg.AssetCheckKey(kept, "ledger"), table, manifest)
@@ -93,7 +96,7 @@ class Evidence:
                     yield self._test(key, table, manifest, test)
                 elif rule_id == UNREADABLE_PART.id:
                     yield self._parts(key, table, manifest)
-                else:
+                elif not isinstance(test, Check):
                     yield self._rule(key, table, manifest, parts)
 
     def _failed(self, key: dg.AssetCheckKey, holding: object, what: str, advice: Metadata, **more: float) -> Verdict:
@@ -172,6 +175,23 @@ class Evidence:
             key, holding, what, advice | (self.advice.accept("or publish it as it is") if holding else {})
         )
 
+    def _check(self, step: Step, check: Check, found: CheckFacts) -> Verdict:
+        table, key = step.subject, dg.AssetCheckKey(asset_key(self.source, step.result.name), check_name(check.id))
+        if not found["failing"]:
+            return Verdict(key, metadata={"rows": 0})
+        holding = any((hold.kind, hold.table, hold.rule) == ("test", table.name, check.id) for hold in self.holds)
+        what = failure_of(check, table.name, found["failing"])
+        advice: Metadata = {
+            "what failed": what,
+            "this batch": HOLDING if holding else NOT_HOLDING,
+            "likely cause": joined([check.cause]) or "The check does not say.",
+            "what to do": joined([check.fix]) or "Look at the rows, and ask the sender.",
+            "see every row": self.advice.query(f"FROM {self.source.name}_{failing_table(table, check)}"),
+        }
+        advice |= self.advice.rerun() | self.advice.accept("or publish it as it is") if holding else {}
+        advice["first rows"] = _as_table(found["first_rows"])
+        return self._failed(key, holding, what, advice, rows=found["failing"])
+
     def _parts(self, key: dg.AssetCheckKey, table: Table, manifest: Manifest) -> Verdict:
         if not (missing := missing_parts(manifest.judged["ledger"])):
             return Verdict(key)
@@ -226,5 +246,9 @@ class Evidence:
                 batch = "" if is_own else f" of batch {sample['other_batch']}"
                 record["compare with"] = f"row {other_row(sample)}{batch}" if sample["other_row"] else ""
             records.append(record)
-        schema = dg.TableSchema([dg.TableColumn(column) for column in records[0]])
-        return dg.MetadataValue.table([dg.TableRecord(record) for record in records], schema)
+        return _as_table(records)
+
+
+def _as_table(records: Sequence[Metadata]) -> dg.TableMetadataValue:
+    schema = dg.TableSchema([dg.TableColumn(column) for column in records[0]])
+    return dg.MetadataValue.table([dg.TableRecord(record) for record in records], schema)

@@ -9,13 +9,14 @@ import duckdb
 
 from pipeline.batches.drift import Drift
 from pipeline.batches.kinds import kind_of
+from pipeline.batches.outcome import CheckOutcome
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
 from pipeline.engine.privacy.traits import Traits
 from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts
 from pipeline.model.masking import MASK
-from pipeline.model.rules import TableTest
+from pipeline.model.rules import OfWholeTable
 from pipeline.model.tables import Table
 from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
 from pipeline.sqltext import fill
@@ -26,7 +27,7 @@ from pipeline.store.scans import BOOKKEEPING
 
 BARS_SHOWN = 40
 SENTENCES_SHOWN = 6
-NOT_A_STAGE = ("findings", "reviews", "quarantine", "excluded", "history", *BOOKKEEPING)
+NOT_A_STAGE = ("findings", "reviews", "quarantine", "excluded", "history", "failing", *BOOKKEEPING)
 
 
 class RuleReport(TypedDict):
@@ -74,6 +75,7 @@ class Report(TypedDict):
     notes: list[str]
     rules: list[RuleReport]
     quiet_rules: list[RuleReport]
+    checks: list[CheckOutcome]
     pairs: list[Pair]
     drill: ScoreFacts | None
     headlines: list[HeadlineReport]
@@ -110,6 +112,7 @@ def report_of(
         "notes": list(dict.fromkeys([*notes, *(note for view in views for note in view.outcome["notes"])]))[:40],
         "rules": sorted((rule for rule in rules if rule["rows"]), key=lambda rule: (-rule["removed"], -rule["rows"])),
         "quiet_rules": [rule for rule in rules if not rule["rows"]],
+        "checks": first.outcome["checks"],
         "pairs": [pair for table in first.source.tables for pair in _pairs(views, table, identifying)],
         "drill": _drill(first),
         "headlines": list(_headlines(views, identifying)),
@@ -135,7 +138,7 @@ def _stages(views: Sequence[BatchView]) -> dict[str, dict[str, int]]:
 
 def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Iterator[RuleReport]:
     judged = [(view, view.judged(table)) for view in views if view.is_judged(table)]
-    declared = [rule for rule in table.rules if not isinstance(rule, TableTest)]
+    declared = [rule for rule in table.rules if not isinstance(rule, OfWholeTable)]
     earlier = views[0].history.of(table.name)
     fired = (rule_id for _, facts in judged for rule_id in facts["rules"])
     for rule_id in dict.fromkeys([*(rule.id for rule in declared), *fired]) if judged else ():

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pipeline.engine.plan import Plan
 from pipeline.engine.privacy.traits import Trait, Traits
 from pipeline.model.columns import Column
-from pipeline.model.implied import Decided, Mode
-from pipeline.model.rules import Rule, TableTest
+from pipeline.model.implied import Decided
+from pipeline.model.rules import OfWholeTable, Rule
 from pipeline.model.source import Source
-from pipeline.model.tables import Relation, Table
+from pipeline.model.tables import Relation
 
 SENTENCES_LISTED = 3
 
@@ -26,9 +26,11 @@ def _sections(source: Source) -> Iterator[str]:
     )
     for table in source.tables:
         yield from _relation(source, plan.kept_name(table), table, traits)
-        yield _table(("Rule", "Action", "Finding", "Usual cause"), _rules(table, source.mode))
+        yield _table(("Rule", "Action", "Finding", "Usual cause"), _rules(table.all_rules(source.mode)))
     for derived in source.derived:
         yield from _relation(source, f"{derived.layer}.{derived.name}", derived, traits)
+        if derived.rules:
+            yield _table(("Check", "Action", "Finding", "Usual cause"), _rules(derived.rules))
     if source.parameters:
         yield "## Parameters"
         rows = ((f"`{name}`", _value(each.default), each.about) for name, each in source.parameters.items())
@@ -52,10 +54,10 @@ def _column(column: Column, trait: Trait) -> str:
     return name + "†" * trait.identifying + kind
 
 
-def _rules(table: Table, mode: Mode) -> Iterator[Sequence[str]]:
+def _rules(declared: Sequence[Rule]) -> Iterator[Sequence[str]]:
     parts: dict[tuple[str, str], list[Rule]] = {}
-    for rule in (rule for rule in table.all_rules(mode) if not isinstance(rule, Decided)):
-        action: str = ("hold" if rule.holds else "warn") if isinstance(rule, TableTest) else rule.action
+    for rule in (rule for rule in declared if not isinstance(rule, Decided)):
+        action: str = ("hold" if rule.holds else "warn") if isinstance(rule, OfWholeTable) else rule.action
         parts.setdefault((rule.id, action), []).append(rule)
     for (rule_id, action), rules in parts.items():
         says = list(dict.fromkeys(rule.sentence for rule in rules))

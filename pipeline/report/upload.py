@@ -80,7 +80,7 @@ def lines_of(view: BatchView, table: Table, *, everything: bool = False) -> Iter
     def blamed_by(rule: str, part: str | None, column: str | None) -> set[int]:
         parts = (each for each in table.parts_of(rule, [part]) if isinstance(each, Unique))
         together = (c for each in parts if each.columns[0] == column for c in each.columns)
-        return {at for c in (column, *together) for at in marked.get(c or "", ())}
+        return {at for c in (*(column or "").split(", "), *together) for at in marked.get(c, ())}
 
     amendments = view.amendments(table)
     while rows := result.fetchmany(2_000):

@@ -14,9 +14,12 @@ from pipeline.errors import HealthpipeError, UsageError, suggest
 from pipeline.report import write_load_report
 from pipeline.signals.loading import Loading
 from pipeline.signals.progress import all_calls, find_call
+from pipeline.signals.training import EarlierSplit, read_split, split_of
 from pipeline.sources.signals import declare, loads_folder
 from pipeline.sources.signals.code_folder import CodeFolder
+from pipeline.sources.signals.final_files import FinalFiles
 from pipeline.sources.signals.frames import as_text
+from pipeline.sources.signals.patient_ids import PatientIds
 from pipeline.sources.signals.repository import write_configs
 from pipeline.store.batches import list_batches
 from pipeline.store.files import write_json, write_text
@@ -39,7 +42,7 @@ def prepare_final_signals(
     interactive: bool | None = None,
 ) -> bool:
     """Turns data into final signal files, resuming where an earlier run stopped."""
-    names = _names(sigs)
+    names, batch_size = _names(sigs), int(batch_size)
     if not names or str(override).lower() not in ("y", "n", "yes", "no", "true", "false"):
         raise UsageError("sigs names the signals, with commas between, and override is 'y' or 'n'.")
     with _working_in(workdir) as code:
@@ -90,6 +93,19 @@ def prepare_dicts(
         lines += [f"SET\t{parent}\t{child}" for parent, child in _pairs(set_dict, "set_dict") if child]
         kinds = "-".join(kind for kind, given in (("defs", def_dict), ("sets", set_dict)) if given is not None)
         write_text(code.workdir / "client_dicts" / f"{'-'.join(_names(signal))}.{kinds}", "\n".join(lines))
+
+
+def create_train_signal(work_dir: str | Path, old_train_path: EarlierSplit = None) -> None:
+    """Loads TRAIN for every patient with a BDATE: 70% get 1, 20% get 2, and the rest 3."""
+    with _working_in(work_dir) as code:
+        final, ids = FinalFiles(code.workdir), PatientIds(Home(code.workdir))
+        if not (patients := final.patients("BDATE")):
+            raise UsageError("TRAIN is made for the patients who have a BDATE; load that first.")
+        stored = read_split(final.folder / f"TRAIN.{chunk}" for chunk in final.present().get("TRAIN", ()))
+        split = split_of(patients, stored | read_split(old_train_path))
+    delivered = dict(zip(ids.table["pid"].to_pylist(), ids.table["source_id"].to_pylist(), strict=True))
+    frame = pd.DataFrame({"pid": [delivered[pid] for pid in split], "signal": "TRAIN", "value_0": split.values()})
+    prepare_final_signals(frame, work_dir, "TRAIN", override="n" if split == stored else "y", interactive=False)
 
 
 def finish_prepare_load(

@@ -1,16 +1,20 @@
 """The sources that a home can run: the built-in ones, and those in its `sources` folder."""
 
 import re
-import runpy
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.errors import DeclarationError, HealthpipeError, UsageError, suggest
 from pipeline.model.settings import resolve
 from pipeline.model.source import AddRules, Source
+from pipeline.sources.own_files import OwnFile, own_files
 from pipeline.store.home import Home
+
+if TYPE_CHECKING:
+    from pipeline.engine.plan import Plan
 
 BUILT_IN = ("ehr", "tb", "labs", "beneficiaries", "signals")
 
@@ -31,7 +35,7 @@ def load_sources(home: Home) -> tuple[list[Source], dict[str, str]]:
     """The sources that work, and what is wrong with each of the others."""
     catalogue = _Catalogue(home)
     sources, problems = [], dict(catalogue.problems)
-    for name in catalogue.names:
+    for name in (name for name in catalogue.names if name not in catalogue.hidden):
         try:
             source = catalogue.source(name)
             resolve(source, home.settings(), {})
@@ -47,8 +51,9 @@ class _Catalogue:
         self.problems: dict[str, str] = {}
         self._own: dict[str, tuple[Path, Source]] = {}
         self._additions: list[tuple[Path, AddRules]] = []
-        for path in sorted((home.root / "sources").glob("[!._]*.py")):
-            self._read(path)
+        files = own_files(home.root / "sources")
+        for file in files:
+            self._take(file, [other for other in files if other is not file])
         for path, addition in self._additions:
             if addition.source not in self.names and addition.source not in self.problems:
                 hint = suggest(addition.source, self.names)
@@ -63,16 +68,25 @@ class _Catalogue:
     def names(self) -> list[str]:
         return [*BUILT_IN, *self._own]
 
-    def source(self, name: str) -> Source:
+    @property
+    def hidden(self) -> set[str]:
+        """The built-in sources that the team has not asked for."""
+        wanted = self._home.settings().get("built_in_sources", list(BUILT_IN))
+        for name in (name for name in (wanted if isinstance(wanted, list) else [wanted]) if name not in BUILT_IN):
+            raise UsageError(f"built_in_sources names '{name}', which is none; {suggest(str(name), BUILT_IN)}")
+        return set(BUILT_IN) - set(wanted if isinstance(wanted, list) else [wanted])
+
+    def source(self, name: str, waiting: Sequence[str] = ()) -> Source:
+        """`waiting` are the sources that read this one, and that it therefore cannot read."""
         if name in self.problems:
             raise DeclarationError(self.problems[name])
         path, source = self._own.get(name) or (None, self._built_in(name))
         try:
             if path:
-                _rehearse(source)
+                _rehearse(source := self._with_others(source, waiting))
             for path, addition in self._additions:  # noqa: B007
                 if addition.source == name:
-                    _rehearse(source := addition.applied_to(source))
+                    _rehearse(source := self._with_others(addition.applied_to(source), waiting))
         except HealthpipeError as error:
             raise DeclarationError(f"{path}: {error}") from None
         return source
@@ -83,23 +97,36 @@ class _Catalogue:
         source: Source = module.source_for(self._home) if hasattr(module, "source_for") else module.source
         return source
 
-    def _read(self, path: Path) -> None:
-        try:
-            values = list(runpy.run_path(str(path)).values())
-            sources = [v for v in values if isinstance(v, Source) and not _is_built_in(v)]
-            additions = [value for value in values if isinstance(value, AddRules)]
-            if not sources and not additions:
-                raise DeclarationError("It declares nothing; write `source = Source(...)` or `rules = AddRules(...)`.")
-            for source in sources:
-                if source.name in self.names and self._own.get(source.name, (None, None))[1] is not source:
-                    raise DeclarationError(f"The source name '{source.name}' is taken.")
+    def _with_others(self, source: Source, waiting: Sequence[str]) -> Source:
+        others: dict[str, Source] = {}
+        for qualified in (name for step in _plan(source).steps.values() for name in step.foreign):
+            name, table = qualified.split(".", 1)
+            if name not in self.names or name in (*waiting, source.name):
+                usable = set(self.names) - {*waiting, source.name}
+                raise DeclarationError(
+                    f"It reads {qualified}, but cannot read a source '{name}'; {suggest(name, usable)}"
+                )
+            others[name] = self.source(name, [*waiting, source.name])
+            if table not in (tables := _plan(others[name]).writer):
+                raise DeclarationError(f"It reads {qualified}, and {name} has no such table; {suggest(table, tables)}")
+        return replace(source, others=others) if others else source
+
+    def _take(self, file: OwnFile, others: Sequence[OwnFile]) -> None:
+        path, problem = file.path, file.problem
+        if not (problem or file.declares or file.could_be_shared or any(other.imports(file) for other in others)):
+            problem = f"{path}: It declares nothing; write `source = Source(...)` or `rules = AddRules(...)`."
+        for source in (value for value in file.values if isinstance(value, Source) and not _is_built_in(value)):
+            if source.name not in self.names:
                 self._own[source.name] = (path, source)
-            self._additions += [(path, addition) for addition in additions]
-        except (Exception, SystemExit) as error:  # The file is the user's own program, and may raise anything.
+            elif self._own.get(source.name, (None, None))[1] is not source:
+                problem = f"{path}: The source name '{source.name}' is taken."
+        known = [addition for _, addition in self._additions]
+        additions = (value for value in file.values if isinstance(value, AddRules))
+        self._additions += [(path, addition) for addition in additions if not any(addition is each for each in known)]
+        if problem:
             # A source must not run without the rules that the broken file meant to add.
-            amended = re.findall(r"""AddRules\(\s*(?:source\s*=\s*)?["'](\w+)""", path.read_text("utf-8", "replace"))
-            for name in amended or [path.name if path.stem in self.names else path.stem]:
-                self.problems[name] = _describe(path, error)
+            amended = re.findall(r"""AddRules\(\s*(?:source\s*=\s*)?["'](\w+)""", file.text)
+            self.problems |= dict.fromkeys(amended or [path.name if path.stem in self.names else path.stem], problem)
 
 
 def _is_built_in(source: Source) -> bool:
@@ -114,9 +141,7 @@ def _rehearse(source: Source) -> None:
     rehearse(source)
 
 
-def _describe(path: Path, error: BaseException) -> str:
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-    if isinstance(error, SyntaxError) and not lines:
-        return f"{path}, line {error.lineno}: {error.msg}."
-    what = str(error) if isinstance(error, HealthpipeError) else f"{type(error).__name__}: {error}."
-    return f"{path}, line {lines[-1]}: {what}" if lines else f"{path}: {what}"
+def _plan(source: Source) -> "Plan":
+    from pipeline.engine.plan import Plan
+
+    return Plan(source)

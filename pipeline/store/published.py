@@ -16,6 +16,9 @@ from pipeline.store.home import Home
 from pipeline.store.records import read_record
 from pipeline.store.steps import Manifest, Steps, read_manifest, table_file
 
+OF_ALL_BATCHES = ("derived", "failing")
+"""Roles of the tables that already cover the batches before their own."""
+
 
 class PublishedTable(NamedTuple):
     role: str
@@ -229,7 +232,7 @@ def table_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]
     for edition in editions:
         for name, (role, path) in edition.tables.items():
             in_scope = files.setdefault(name, {}).setdefault(edition.scope, [])
-            if role == "derived":
+            if role in OF_ALL_BATCHES:
                 in_scope.clear()
             in_scope.append(home.root / path)
     return {name: [path for paths in scopes.values() for path in paths] for name, scopes in files.items()}

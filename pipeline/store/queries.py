@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -14,6 +14,9 @@ from pipeline.store.batches import Batch, find_batch, finished_steps, list_batch
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, edition_of, read_published
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 Rows = Iterator[tuple[Any, ...]]
 
 
@@ -22,6 +25,20 @@ def run_query(
     home: Home, query: str, batch: str | None = None, editions: Mapping[str, list[Edition]] | None = None
 ) -> Iterator[tuple[list[str], Rows]]:
     """Over one batch whatever its state, or else over these editions, or else over what is published."""
+    with _executed(home, query, batch, editions) as result:
+        columns = [column[0] for column in (result and result.description) or ()]
+        yield _distinct(columns), _fetch(result) if columns else iter(())
+
+
+def query_frame(home: Home, query: str) -> "DataFrame":
+    with _executed(home, query, None, None) as result:
+        return result.df()
+
+
+@contextmanager
+def _executed(
+    home: Home, query: str, batch: str | None, editions: Mapping[str, list[Edition]] | None
+) -> Iterator[duckdb.DuckDBPyConnection]:
     if batch is not None:
         editions = {b.source: [edition_of(home, b, finished_steps(home, b))] for b in _batches_named(home, batch)}
     words = words_in(query)
@@ -40,8 +57,7 @@ def run_query(
                     if wanted is attempts[-1]:
                         raise
                     continue
-                columns = [column[0] for column in (result and result.description) or ()]
-                yield _distinct(columns), _fetch(result) if columns else iter(())
+                yield result
                 return
     except duckdb.Error as error:
         message = re.sub(r"\s+", " ", str(error).split("\n\nLINE")[0])

@@ -8,7 +8,7 @@ from pipeline.model.places import ROWS_PER_PART
 from pipeline.sqltext import with_column
 from pipeline.store import audit
 from pipeline.store.home import Home
-from pipeline.store.published import Edition
+from pipeline.store.published import OF_ALL_BATCHES, Edition
 from pipeline.store.stack import Stack, union_of
 
 BOOKKEEPING = ("superseded", "admitted", "waiting")
@@ -17,7 +17,7 @@ _AUDIT = {"findings": audit.FINDINGS, "reviews": audit.REVIEWS}
 
 
 def as_seen(scan: str, role: str) -> str:
-    if role in ("derived", *BOOKKEEPING):
+    if role in (*OF_ALL_BATCHES, *BOOKKEEPING):
         return scan
     if role not in _AUDIT:
         return f"(SELECT * REPLACE (_row % {ROWS_PER_PART} AS _row) FROM {with_column(scan, '_sheet')})"
@@ -30,7 +30,7 @@ def as_seen(scan: str, role: str) -> str:
 
 def scan_of(stack: Stack, table: str, role: str, *, of_current_rows: bool = False) -> str:
     """With `of_current_rows`, findings about versions that are outdated are left out."""
-    if role == "derived":  # It already covers the batches before its own.
+    if role in OF_ALL_BATCHES:
         return str(stack.latest(table))
     if role == "kept":
         return as_seen(str(stack.current(table)), role)

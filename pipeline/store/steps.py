@@ -11,7 +11,7 @@ from typing import Annotated, cast
 
 from pydantic import BeforeValidator
 
-from pipeline.model.facts import Facts, FileFacts, JudgeFacts
+from pipeline.model.facts import CheckFacts, Facts, FileFacts, JudgeFacts
 from pipeline.store.files import TEMPORARY, seal, sync, temporary_beside
 from pipeline.store.records import find_record
 
@@ -53,6 +53,11 @@ class Manifest:
     def judged(self) -> JudgeFacts:
         assert self.kind == "judge"
         return cast(JudgeFacts, self.facts)
+
+    @property
+    def checked(self) -> CheckFacts:
+        assert self.kind == "check"
+        return cast(CheckFacts, self.facts)
 
     def table_in(self, role: str) -> str | None:
         """The `layer.table` name of its table in that role."""

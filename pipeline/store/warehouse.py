@@ -1,6 +1,8 @@
 """SQL names for what is stored: in memory for one query, or saved as warehouse.duckdb."""
 
+import glob
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -34,6 +36,9 @@ Wanted = Callable[[str, str], bool]
 
 # Hospitals often cannot download extensions, and nothing here may try to.
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "allow_community_extensions": False}
+FOR_OLDER_CLIENTS = {"storage_compatibility_version": "v1.2.0"}
+VIEWS_VERSION = 3
+"""Raised when the file of an unchanged home should be made again."""
 
 
 def _everything(schema: str, table: str) -> bool:
@@ -57,9 +62,9 @@ def rebuild(home: Home) -> None:
             left_by_a_kill.unlink()
         with replacing(home.warehouse) as draft:
             try:
-                with duckdb.connect(draft, config=OFFLINE) as connection:
+                with duckdb.connect(draft, config=OFFLINE | FOR_OLDER_CLIENTS) as connection:
                     connection.begin()
-                    _create_views(connection, home, _all_published(home), _everything)
+                    _create_views(connection, home, _all_published(home), _everything, partial(_movable, home))
                     connection.commit()
                     connection.execute("CHECKPOINT")
             except duckdb.Error as error:
@@ -89,18 +94,45 @@ def _stamp(home: Home) -> dict[str, int]:
         for source in home.stored_sources()
         for place in (published_file, decisions_folder, compacted_folder)
     )
-    return {str(path): path.stat().st_mtime_ns for path in paths if path.exists()} | {"views": FORMAT}
+    return {str(path): path.stat().st_mtime_ns for path in paths if path.exists()} | {"views": VIEWS_VERSION}
 
 
 def _all_published(home: Home) -> dict[str, list[Edition]]:
     return {source: read_published(home, source) for source in home.stored_sources()}
 
 
-def _create_views(connection: Connection, home: Home, editions: Mapping[str, list[Edition]], wanted: Wanted) -> None:
+def _movable(home: Home, query: str) -> str:
+    """Makes a view read the lake beside the file that was opened, so that a copied home shows its own tables.
+
+    A path must be a constant, and the one constant that says where the file lies is its default spill folder. A client
+    that attaches the file, or sets that folder, gets the home where the file was made.
+    """
+    made_in, ending = glob.escape(f"{home.root}/"), f"{home.warehouse.name}.tmp"
+    spill = "current_setting('temp_directory')"
+    beside = rf"regexp_replace(left({spill}, -{len(ending)}), '([*?[])', '[\1]', 'g')"
+    folder = f"CASE WHEN parse_filename({spill}) = '{ending}' THEN {beside} ELSE {literal(made_in)} END"
+
+    def files(found: re.Match[str]) -> str:
+        # One text with a mark before each path, since older clients cannot read a stored lambda.
+        paths = found[1].replace(f"', {literal(made_in)[:-1]}", "\1").replace(literal(made_in)[:-1], "'\1")
+        return f"read_parquet(string_split(replace({paths}, chr(1), chr(1) || {folder}), chr(1))[2:]"
+
+    return re.sub(r"read_parquet\(\[((?:'(?:[^']|'')*'(?:, )?)+)\]", files, query)
+
+
+def _create_views(
+    connection: Connection,
+    home: Home,
+    editions: Mapping[str, list[Edition]],
+    wanted: Wanted,
+    stored_as: Callable[[str], str] = str,
+) -> None:
     def create(kind: str, schema: str, table: str, query: Callable[[], str]) -> None:
         if wanted(schema, table):
             connection.execute(f"CREATE SCHEMA IF NOT EXISTS {name(schema)}")
-            connection.execute(f"CREATE {kind} {name(schema)}.{name(table)} AS {query()}")
+            connection.execute(
+                f"CREATE {kind} {name(schema)}.{name(table)} AS {stored_as(query()) if kind == 'VIEW' else query()}"
+            )
 
     shared: dict[str, list[Callable[[], str]]] = {"findings": [], "reviews": []}
     for source, published in editions.items():

@@ -20,7 +20,7 @@ from pipeline.engine.judging.duplicates import (
 from pipeline.engine.judging.look_alikes import look_alike_pairs
 from pipeline.engine.judging.references import reference_findings
 from pipeline.engine.judging.reviews import open_reviews
-from pipeline.engine.judging.row_rules import column_of, row_findings, with_row_rules
+from pipeline.engine.judging.row_rules import column_of, columns_of, row_findings, with_row_rules
 from pipeline.engine.judging.rulings import Rulings
 from pipeline.engine.judging.spellings import Spelling, find_spellings
 from pipeline.engine.judging.typed import delivered_as, raw_rows, text_rows, typed_rows
@@ -191,7 +191,7 @@ class Judge:
                 "id": rule.id,
                 "action": rule.action,
                 "stage": rule.stage or self.table.stage or self.task.plan.source.kept_layer,
-                "column_name": column_of(self.table, rule),
+                "column_name": ", ".join(columns_of(self.table, rule)) or None,
                 "message": rule.sentence,
                 "rule_part": rule.part,
                 "reads": self._type_read_by(rule),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pipeline.model.rules import Correct, RowRule, Rule
+from pipeline.model.rules import Correct, RowRule, Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import fill, literal, name, raw_name
 
@@ -39,7 +39,7 @@ def row_findings(table: Table, rules: Sequence[Rule], parameters: Mapping[str, o
     findings = []
     for position, rule in flagged.items():
         column = column_of(table, rule)
-        value = f"({fill(rule.value, parameters)})" if rule.value else raw_name(column) if column else "NULL"
+        value = f"({fill(rule.value, parameters)})" if rule.value else _as_delivered(columns_of(table, rule))
         new_value = name(column) if column and isinstance(rule, Correct) else "NULL"
         findings.append(
             f"CASE WHEN _hit_{position} THEN "
@@ -54,10 +54,22 @@ def row_findings(table: Table, rules: Sequence[Rule], parameters: Mapping[str, o
 
 def column_of(table: Table, rule: Rule) -> str | None:
     """The column that a rule's findings point at: the one it names, or the only one it reads."""
-    if rule.named_columns:
-        return rule.named_columns[0]
-    read = [column.name for column in table.columns if column.name in rule.reads()]
+    read = rule.named_columns[:1] or columns_of(table, rule)
     return read[0] if len(read) == 1 else None
+
+
+def columns_of(table: Table, rule: Rule) -> list[str]:
+    """Those that its findings record: the one it names, or else all that it reads."""
+    if rule.named_columns:
+        return rule.named_columns if isinstance(rule, Unique) else rule.named_columns[:1]
+    return [column.name for column in table.columns if column.name in rule.reads()]
+
+
+def _as_delivered(columns: Sequence[str]) -> str:
+    if len(columns) < 2:
+        return raw_name(columns[0]) if columns else "NULL"
+    named = (f"concat({literal(column)}, '=', {raw_name(column)})" for column in columns)
+    return f"concat_ws(', ', {', '.join(named)})"
 
 
 def _changes(hit: str, table: Table, rule: Correct, parameters: Mapping[str, object]) -> str:

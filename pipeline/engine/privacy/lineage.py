@@ -53,8 +53,10 @@ class Query:
         """`tables` holds the columns of each `layer.table` that it may read."""
         self._tables = {table: list(columns) for table, columns in tables.items()}
         schema: dict[str, dict[str, object]] = {}
-        for qualified, columns in self._tables.items():
-            layer, table = qualified.split(".")
+        # sqlglot wants names of one length, so `source.layer.table` goes by `source__layer.table`.
+        self._known_as = {table.replace(".", "__", table.count(".") - 1): table for table in self._tables}
+        for short, qualified in self._known_as.items():
+            (layer, table), columns, sql = short.split("."), self._tables[qualified], sql.replace(qualified, short)
             schema.setdefault(layer, {})[table] = dict.fromkeys(columns, "UNKNOWN")
         stand_ins = {name: ["x"] for name in parameters_in(sql)} | {"as_of": _AS_OF}
         try:
@@ -69,8 +71,16 @@ class Query:
         try:
             self._column(self._root, column, found, ())
         except (_Untraceable, IndexError):
-            return Lineage({(table, c) for table, columns in self._tables.items() for c in columns}, is_copy=False)
+            return self._everything()
         return found
+
+    def by_name(self, column: str) -> Lineage:
+        """For code that cannot be read: a column is its namesakes, or else is made from everything."""
+        namesakes = {(table, column) for table, columns in self._tables.items() if column in columns}
+        return Lineage(namesakes) if namesakes else self._everything()
+
+    def _everything(self) -> Lineage:
+        return Lineage({(table, c) for table, columns in self._tables.items() for c in columns}, is_copy=False)
 
     def _column(self, scope: Scope | None, column: str | int, found: Lineage, path: tuple[Scope, ...]) -> None:
         if scope is None or scope in path or not isinstance(query := scope.expression, exp.Select | exp.SetOperation):
@@ -124,7 +134,7 @@ class Query:
         source = scope.sources[column.table] if scope else None
         if not isinstance(source, exp.Table):
             self._column(source, column.name, found, path)
-        elif column.name in self._tables.get(table := f"{source.db}.{source.name}", ()):
+        elif column.name in self._tables.get(table := self._known_as.get(f"{source.db}.{source.name}", ""), ()):
             found.inputs.add((table, column.name))
         else:
             raise _Untraceable

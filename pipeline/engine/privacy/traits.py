@@ -13,7 +13,7 @@ from pipeline.model.people import id_columns, person_column, with_identifying_re
 from pipeline.model.rules import LookAlike
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
-from pipeline.sqltext import parameters_in, words_in
+from pipeline.sqltext import parameters_in, tables_in, words_in
 
 IDS = ("person", "pseudonym")
 IDENTIFYING = "it is identifying"
@@ -21,7 +21,7 @@ FREE_TEXT = "it is free text, unless it is declared safe"
 DELIVERY = "it leads back to the delivery"
 DATED = "it is worked out from a true date, and could give the offset away"
 _BIRTH = "(^|_)(birth(_?da(te|y))?|dob|born(_on)?)$"
-_AN_ID = r"\S+"
+AN_ID = r"\S+"
 _PLACES = ("batch", "file", "sheet", "row")
 _PLACE_IN_THE_DELIVERY = (*_PLACES, *(f"other_{each}" for each in _PLACES), "row_number", "decision_id", "review_id")
 
@@ -52,6 +52,9 @@ def _omitted(why: str, trait: Trait | None = None) -> Trait:
     return replace(trait or Trait(), treatment="omit", why_omitted=why)
 
 
+_UNKNOWN = _omitted(IDENTIFYING, Trait(identifying=True, form=""))
+
+
 class Traits:
     def __init__(self, source: Source) -> None:
         self._source = with_identifying_references(source)
@@ -61,6 +64,9 @@ class Traits:
 
     def of(self, table: str) -> dict[str, Trait]:
         """By column, for a `layer.table`. What the source does not declare is absent."""
+        if table.count(".") == 2:
+            source, name = table.split(".", 1)
+            return Traits(self._source.others[source]).of(name) if source in self._source.others else {"": _UNKNOWN}
         if table not in self._known and (step := self._plan.writer.get(table)):
             self._known[table] = self._of(step, next(output for output in step.outputs if output.name == table))
         return self._known.get(table, {})
@@ -71,10 +77,21 @@ class Traits:
         query = Query(sql, {table: self.of(table) for table in self._plan.writer if set(table.split(".")) <= words})
         return [any(each.identifying for each in self._inputs(query.lineage(at))) for at in range(columns)]
 
+    def of_query(self, sql: str, types: Sequence[str]) -> list[Trait]:
+        """For each column of a check's query, given their SQL types."""
+        named = [table for table in tables_in(sql) if self.of(table)]
+        query, kinds = Query(sql, {table: self.of(table) for table in named}), {"DATE": Date, "BOOLEAN": Boolean}
+        columns = (
+            Number if re.match(r"U?[A-Z]*INT(EGER)?$|DOUBLE|FLOAT|DECIMAL", t) else kinds.get(t, Text) for t in types
+        )
+        return [self._made(kind("any"), query.lineage(at)) for at, kind in enumerate(columns)]
+
     def _inputs(self, lineage: Lineage) -> list[Trait]:
         return [self.of(table)[column] for table, column in sorted(lineage.inputs)]
 
     def _of(self, step: Step, output: Output) -> dict[str, Trait]:
+        if step.check:
+            return {}
         if isinstance(subject := step.subject, Derived):
             return self._derived(subject, output.name)
         traits = {each.name: _omitted(DELIVERY) for each in output.shown_as or output.fields}
@@ -123,7 +140,7 @@ class Traits:
             )
             if column.name in ids:
                 # Joins need the ids of kept rows, whatever their form.
-                form = _AN_ID if kept and trait.form != ANYTHING else trait.form
+                form = AN_ID if kept and trait.form != ANYTHING else trait.form
                 trait = replace(trait, form=form, treatment="person" if column.name == person else "pseudonym")
             elif isinstance(column, Date) and (column.name in births or re.search(_BIRTH, column.name)):
                 trait = replace(trait, treatment="year")
@@ -142,7 +159,7 @@ class Traits:
     def _audit(self, table: Table, names: Mapping[str, Trait], *, kept: bool) -> dict[str, Trait]:
         columns = self._typed(table, self._plan.kept_name(table), kept=kept)
         keys = [columns[name] for name in table.record_columns]
-        key = Trait(any(each.identifying for each in keys), _AN_ID if kept else "", "pseudonym")
+        key = Trait(any(each.identifying for each in keys), AN_ID if kept else "", "pseudonym")
         if len(keys) == 1 and keys[0].treatment in IDS:
             key = replace(keys[0], origin=None)
         quoting = _omitted(IDENTIFYING, Trait(identifying=True))  # A finding may quote any column.
@@ -151,7 +168,8 @@ class Traits:
 
     def _derived(self, derived: Derived, qualified: str) -> dict[str, Trait]:
         query = Query(derived.sql, {table: self.of(table) for table in derived.reads})
-        traits = {c.name: self._made(c, query.lineage(c.name)) for c in derived.columns}
+        lineage = query.by_name if derived.function else query.lineage
+        traits = {c.name: self._made(c, lineage(c.name)) for c in derived.columns}
         person = next((name for name, trait in traits.items() if trait.treatment == "person"), None)
         return {name: replace(t, origin=t.origin or Origin(qualified, name, person)) for name, t in traits.items()}
 

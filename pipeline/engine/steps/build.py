@@ -2,17 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from pipeline.engine.database import Connect, blaming, connect_in_memory, one_row, workspace
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.steps import contracts, work
+from pipeline.engine.steps.checks import run_check
 from pipeline.engine.steps.derive import derive
 from pipeline.engine.steps.fingerprints import engine_code, masking, recipe
 from pipeline.engine.steps.raw_tables import RawTables
@@ -27,6 +28,7 @@ from pipeline.sqltext import parquet
 from pipeline.store import steps as stored
 from pipeline.store.batches import Batch
 from pipeline.store.files import now, temporary_beside
+from pipeline.store.foreign import Foreign, published_table
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, PublishedTable, contents_of, edition_of, table_files
 from pipeline.store.scans import BOOKKEEPING
@@ -47,6 +49,8 @@ class Runtime:
     say: Say = lambda message: None
     scratch: Home | None = None
     """Where new steps go, for work that must leave the home as it is."""
+    stand_ins: Mapping[str, Foreign] = field(default_factory=dict)
+    """For other sources' tables, where there is no home to have them."""
 
 
 def parameters_of(settings: Settings, batch: Batch) -> dict[str, object]:
@@ -71,6 +75,8 @@ class Build:
         self.raw = raw
         self.around = around or Surroundings()
         self.parameters = parameters_of(settings, batch)
+        # Looked up once, so that a step's rows are those that its fingerprint names.
+        self.foreign = cache(lambda table: self.runtime.stand_ins.get(table) or published_table(runtime.home, table))
         self.finished: dict[str, Manifest] = {}
         self._found_in: dict[str, Path] = {}
         self._step_locks = {name: threading.Lock() for name in plan.steps}
@@ -95,6 +101,7 @@ class Build:
                 around = self._around(step)
                 decided = [decision.id for decision in around.decisions]
                 upstream = [found[need.name] for need in self.plan.needs(step)]
+                upstream += [other.content for other in map(self.foreign, step.foreign) if other]
                 found[name] = digest(
                     own, upstream, self._earlier_content(step), decided, around.sequel, around.spellings
                 )
@@ -103,7 +110,7 @@ class Build:
     def _earlier_content(self, step: Step) -> list[object]:
         """By content, so that judging an earlier batch again to the same effect redoes nothing here."""
         earlier = self.around.earlier
-        tables = step.reads if step.kind == "derive" else [step.output("kept").name, *step.reads[1:]]
+        tables = step.reads if step.kind != "judge" else [step.output("kept").name, *step.reads[1:]]
         delivered = [edition.files.get(step.subject.name) for edition in earlier]
         merged = self._versions if self.plan.merged or any(edition.merged for edition in earlier) else ""
         return [merged, *delivered, *(edition.hashes.get(table) for edition in earlier for table in tables)]
@@ -120,7 +127,7 @@ class Build:
 
     def _parameters(self, step: Step) -> dict[str, object]:
         """A night that comes late does not turn back the date of the derived tables."""
-        if step.kind != "derive" or not self.plan.merged:
+        if step.kind in ("read", "judge") or not self.plan.merged:
             return self.parameters
         latest = max([self.batch.as_of, *(edition.as_of for edition in self.around.earlier)])
         return self.parameters | {"as_of": date.fromisoformat(latest)}
@@ -169,7 +176,7 @@ class Build:
         def turn(step: Step) -> tuple[int, int]:
             # The largest file is read first and judged last, so that the rest is done beside it.
             size = sizes.get(step.subject.name, 0)
-            return {"read": (0, -size), "judge": (1, size), "derive": (2, 0)}[step.kind]
+            return {"read": (0, -size), "judge": (1, size), "derive": (2, 0), "check": (3, 0)}[step.kind]
 
         pool = ThreadPoolExecutor(self._at_once)
         try:
@@ -219,6 +226,7 @@ class Build:
                 stack=Stack(self.runtime.home, self.source.name, [*around.earlier, self._so_far(step)]),
                 earlier=table_files(self.runtime.home, around.earlier),
                 later=table_files(self.runtime.home, around.later),
+                foreign=self.foreign,
                 folder=draft,
                 say=self.runtime.say,
             )
@@ -232,6 +240,8 @@ class Build:
 
     def _work(self, task: Task) -> tuple[Facts, list[str]]:
         subject = task.step.subject
+        if task.step.check:
+            return run_check(task, task.step.check), []
         if isinstance(subject, Derived):
             derive(task, subject)
             return None, []
@@ -249,5 +259,5 @@ def _inspect(task: Task, output: Output) -> tuple[str, StoredTable]:
             bytes=path.stat().st_size,
             sha256=stored.sha256_of(path),
             columns={column[0]: column[1] for column in db.execute(f"DESCRIBE FROM {parquet(path)}").fetchall()},
-            breaches=contracts.breaches(db, output, path),
+            breaches=contracts.breaches(db, output, path) if output.fields else [],
         )

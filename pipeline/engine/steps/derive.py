@@ -1,18 +1,91 @@
-"""Runs a derived table's query over the tables that it declares, and no others."""
+"""Makes a derived table from the tables that it declares, and no others."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import pandas as pd
 
 from pipeline.engine.database import write_parquet
 from pipeline.engine.task import Task
+from pipeline.errors import StepError
+from pipeline.hashing import digest
 from pipeline.model.tables import Derived
 from pipeline.sqltext import fill, name
 
 
 def derive(task: Task, derived: Derived) -> None:
-    for qualified in derived.reads:
+    show_inputs(task)
+    columns = ", ".join(f"CAST({name(c.name)} AS {c.sql_type}) AS {name(c.name)}" for c in derived.columns)
+    if derived.function:
+        task.connection.register("returned", _called(task, derived, derived.function))
+    query = as_query(task, derived.sql or "FROM returned")
+    write_parquet(task.connection, f"SELECT {columns} FROM ({query})", task.target("derived"))
+
+
+def as_query(task: Task, sql: str) -> str:
+    return fill(sql, {"batch": task.batch, **task.parameters}, raw=False).strip().removesuffix(";")
+
+
+def show_inputs(task: Task) -> None:
+    for qualified in task.step.reads:
         scan = task.as_seen(qualified)
         output = next(output for output in task.plan.writer[qualified].outputs if output.name == qualified)
         if absent := [f"NULL::VARCHAR AS {name(field.name)}" for field in output.fields if field.optional]:
             scan = f"(FROM {scan} UNION ALL BY NAME SELECT {', '.join(absent)} WHERE false)"
         task.show(qualified, scan)
-    columns = ", ".join(f"CAST({name(c.name)} AS {c.sql_type}) AS {name(c.name)}" for c in derived.columns)
-    query = fill(derived.sql, task.parameters, raw=False).strip().removesuffix(";")
-    write_parquet(task.connection, f"SELECT {columns} FROM ({query})", task.target("derived"))
+    for qualified in task.step.foreign:
+        source, table = qualified.split(".", 1)
+        if not (published := task.foreign(qualified)):
+            raise StepError(
+                f"{task.step.subject.name} reads {table} of {source}, which is not published; run that first."
+            )
+        task.connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {name(source)}")
+        task.show(qualified, published.scan)
+
+
+def _called(task: Task, derived: Derived, function: Callable[..., object]) -> pd.DataFrame:
+    frames = [task.connection.sql(f"FROM {'.'.join(map(name, table.split('.')))}").df() for table in derived.reads]
+    try:
+        made = function(*frames, **{each: task.parameters[each] for each in parameters_of(derived, task.parameters)})
+    except Exception as error:  # It is the user's own program. Its message may quote a patient's value.
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _file_of(function)]
+        where = f", line {own[-1].lineno}," if own else ""
+        said = str(error).partition("\n")[0]
+        is_about_code = not own or isinstance(error, NameError | ImportError | AttributeError)
+        detail = f": {said}" if is_about_code or said.strip("'") in (own[-1].line or "") else ""
+        raise StepError(
+            f"The function of {derived.name} in {_file_of(function)}{where} failed with {type(error).__name__}{detail}."
+        ) from None
+    if not isinstance(made, pd.DataFrame):
+        raise StepError(
+            f"The function of {derived.name} returned a {type(made).__name__}, and must return a DataFrame."
+        )
+    made = made.reset_index(drop=not all(made.index.names) or not set(made.index.names).isdisjoint(made.columns))
+    if absent := [column.name for column in derived.columns if column.name not in made]:
+        if len(made):
+            raise StepError(f"The function of {derived.name} returned no column {', '.join(absent)}.")
+        made = made.assign(**dict.fromkeys(absent))
+    return made[[column.name for column in derived.columns]]
+
+
+def parameters_of(derived: Derived, known: Collection[str]) -> list[str]:
+    """Those that its function asks for by name, after the frames."""
+    asked = list(inspect.signature(derived.function).parameters)[len(derived.reads) :] if derived.function else []
+    return [each for each in asked if each in known]
+
+
+def code_of(function: Callable[..., object]) -> str:
+    """Changes with its file and the modules beside that, any of which it may use."""
+    folder = Path(_file_of(function)).parent
+    while (folder / "__init__.py").exists() and folder.parent.name not in ("site-packages", "src", ""):
+        folder = folder.parent
+    packages = (path for marker in folder.glob("*/__init__.py") for path in marker.parent.rglob("*.py"))
+    files = sorted(path for path in (*folder.glob("*.py"), *packages) if not path.name.startswith("test_"))
+    return digest(getattr(function, "__qualname__", ""), [path.read_text("utf-8", "replace") for path in files])
+
+
+def _file_of(function: Callable[..., object]) -> str:
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    return code.co_filename if code else ""

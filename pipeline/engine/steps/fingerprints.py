@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pipeline.engine.plan import Plan, Step
+from pipeline.engine.steps.derive import code_of, parameters_of
 from pipeline.hashing import code_digest, digest
 from pipeline.model.columns import Column, Quantity
 from pipeline.model.rules import LookAlike
@@ -26,6 +27,11 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
     """The part of the declaration and of the settings that this step uses."""
     subject = step.subject
     written = [output.name for output in step.outputs if not output.implied]
+    if step.check:
+        return digest(_RECIPE_FORMAT, step.check, _used(parameters, step.check.sql.replace("$batch", "")))
+    if isinstance(subject, Derived) and subject.function:
+        asked = [(name, parameters[name]) for name in parameters_of(subject, parameters)]
+        return digest(_RECIPE_FORMAT, subject, code_of(subject.function), asked)
     if isinstance(subject, Derived):
         return digest(_RECIPE_FORMAT, subject, _used(parameters, subject.sql))
     if step.kind == "read":
@@ -63,7 +69,7 @@ def _markings(table: Table) -> list[object]:
 
 def masking(step: Step) -> str:
     """What the step's stored samples depend on. It is no part of the recipe, since it changes no row."""
-    columns = step.subject.columns if step.kind == "judge" else ()
+    columns = step.subject.columns if step.kind in ("judge", "check") else ()
     return digest([(column.safe, column.identifying_where, column.deidentify) for column in columns])
 
 

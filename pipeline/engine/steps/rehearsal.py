@@ -1,8 +1,9 @@
 """Runs a declaration in a scratch home, to learn about it without changing anything."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -10,27 +11,49 @@ from pipeline.engine.plan import Plan
 from pipeline.engine.steps.build import Build, Runtime
 from pipeline.engine.steps.raw_tables import Delivered
 from pipeline.hashing import digest
+from pipeline.model.columns import Column
 from pipeline.model.feeds import Delivery
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
+from pipeline.sqltext import name
 from pipeline.store.batches import Batch
 from pipeline.store.files import now
+from pipeline.store.foreign import Foreign
 from pipeline.store.home import Home
 
 _rehearsed: set[str] = set()
 
 
 @contextmanager
-def scratch_build(source: Source, delivery: Delivery, overrides: Mapping[str, str]) -> Iterator[Build]:
+def scratch_build(
+    source: Source, delivery: Delivery, overrides: Mapping[str, str], as_of: date | None = None
+) -> Iterator[Build]:
     with tempfile.TemporaryDirectory() as scratch:
-        batch = Batch(source.name, "rehearsal", "", date.today().isoformat(), now())
+        batch = Batch(source.name, "rehearsal", "", (as_of or date.today()).isoformat(), now())
         runtime = Runtime(Home(Path(scratch)), batch.name)
         yield Build(runtime, Plan(source), resolve(source, {}, overrides), batch, Delivered(delivery))
 
 
 def rehearse(source: Source) -> None:
     """Every step on empty tables, which raises for any SQL that cannot be bound."""
-    if (declared := digest(source)) not in _rehearsed:  # The console loads the source for every page.
-        with scratch_build(source, Delivery({}, []), {}) as build:
+    if (
+        declared := digest(source, [table.rules for table in source.derived])
+    ) not in _rehearsed:  # The console loads the source for every page.
+        # A function need not cope with empty tables, so a query without rows stands in for it.
+        derived = [replace(t, function=None, sql=_no_rows(t.columns)) if t.function else t for t in source.derived]
+        with scratch_build(replace(source, derived=derived), Delivery({}, []), {}) as build:
+            build.runtime = replace(build.runtime, stand_ins=dict(_empty_tables(build)))
             build.ensure_all()
         _rehearsed.add(declared)
+
+
+def _no_rows(columns: Sequence[Column]) -> str:
+    return f"SELECT {', '.join(f'NULL::{c.sql_type} AS {name(c.name)}' for c in columns)} WHERE false"
+
+
+def _empty_tables(build: Build) -> Iterator[tuple[str, Foreign]]:
+    for qualified in (table for step in build.plan.steps.values() for table in step.foreign):
+        source, table = qualified.split(".", 1)
+        output = next(each for each in Plan(build.source.others[source]).writer[table].outputs if each.name == table)
+        columns = ", ".join(f"NULL::{field.type} AS {name(field.name)}" for field in output.fields)
+        yield qualified, Foreign(f"(SELECT {columns} WHERE false)", "")

@@ -8,6 +8,7 @@ from pipeline import Boolean, Derived, Integer, Parameter, Quarantine, Source, T
 from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.model.source import Sample, Variants
 from pipeline.sources.beneficiaries.compile import individuals
+from pipeline.sources.beneficiaries.households import households
 from pipeline.sources.beneficiaries.sample import SCHEMA, write_upload
 from pipeline.sources.beneficiaries.schema import parse_schema
 
@@ -15,6 +16,8 @@ from pipeline.sources.beneficiaries.schema import parse_schema
 KINDS = {
     "pattern": "A value does not have the form that the programme's schema gives",
     "email": "A value is not an e-mail address",
+    "phone": "A value is not a phone number with its country code",
+    "number": "A value is not a whole number",
     "length": "A value is too short or too long",
     "range": "A number is out of range",
     "age": "The person is too young or too old for the programme",
@@ -79,7 +82,7 @@ source = Source(
             _any_programme, rules=[*_any_programme.rules, *(Quarantine(k, "false", says=s) for k, s in KINDS.items())]
         )
     ],
-    derived=[flags],
+    derived=[flags, households],
     parameters={"programme": Parameter("", "The schema in the home's programmes folder")},
     variants=Variants("programme", programmes, load_programme),
     sample=Sample(

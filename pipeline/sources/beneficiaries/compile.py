@@ -12,6 +12,7 @@ from pipeline.model.columns import Column
 from pipeline.model.merging import Updates
 from pipeline.model.names import loose, snake_case
 from pipeline.model.rules import Rule
+from pipeline.sources.beneficiaries.households import OF_HOUSEHOLDS
 from pipeline.sources.beneficiaries.schema import Property, Schema
 from pipeline.sqltext import literal, name
 
@@ -36,8 +37,8 @@ def individuals(programme: str, schema: Schema) -> Table:
     required = {*ALWAYS, *known(schema.required, "required")}
     columns = [_column(column, field, column in required) for column, field in fields.items()]
     _check_headers(columns)
-    unique = [column for column, field in fields.items() if field.uniqueness and column not in ALWAYS]
-    keys = [[c] for c, field in fields.items() if field.uniqueness] + [
+    unique = [column for column, field in fields.items() if field.is_unique and column not in ALWAYS]
+    keys = [[c] for c, field in fields.items() if field.is_unique] + [
         known(k, "uniqueTogether") for k in schema.unique_together
     ]
     ids, address = schema.look_alikes.ids, schema.look_alikes.address
@@ -66,6 +67,7 @@ def individuals(programme: str, schema: Schema) -> Table:
         updates=None if "id" in headers else Updates("ID", [*keys, list(ALWAYS)]),
         columns=[
             *columns,
+            *(column for column in OF_HOUSEHOLDS if loose(column.name) not in headers),
             Text("programme", sql=literal(programme)),
             Text("record_id", sql=record_id, about="A hash of the record's values."),
         ],
@@ -97,7 +99,7 @@ def _column(column: str, field: Property, required: bool) -> Column:
         "optional": not required,
         "about": field.description,
         # Nothing says which of a programme's fields are harmless, so only choices and counts pass for that.
-        "identifying": field.uniqueness or not (field.enum or field.type == "boolean"),
+        "identifying": field.is_unique or not (field.enum or field.type == "boolean"),
     }
     if field.type == "date" or field.format == "date":
         return Date(column, **options)
@@ -137,7 +139,11 @@ def _rules(column: Column, field: Property) -> Iterator[Rule]:
     if field.pattern is not None:
         pattern = _pattern(column.name, field.pattern)
         yield rule("pattern", f"NOT regexp_matches({text}, {pattern})", f"does not have the form {field.pattern}")
-    if field.validation_calculation or field.format == "email":
+    if field.strategy == "PhoneNumber":
+        yield rule("phone", f"NOT regexp_full_match({text}, '\\+[0-9]{{3,}}')", "is not a + and then only digits")
+    if field.strategy == "NumberInput":
+        yield rule("number", f"NOT regexp_full_match({text}, '[+-]?[0-9]+(\\.0+)?')", "is not a whole number")
+    if field.strategy == "Email" or field.format == "email":
         yield rule("email", f"NOT regexp_matches({text}, {literal(EMAIL)})", "is not an e-mail address")
     if field.enum and not isinstance(column, Text):
         allowed = [value for value in field.enum if value is not None]

@@ -1,6 +1,7 @@
 """A programme's JSON Schema, as openIMIS stores it."""
 
 import json
+import re
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,7 @@ UNSUPPORTED = frozenset(
     propertyNames minProperties maxProperties dependencies dependentRequired dependentSchemas enum pattern
     minimum maximum minLength maxLength format formatMinimum formatMaximum uniqueness validationCalculation""".split()  # noqa: SIM905
 )
+WRAPPERS = ("individual_schema", "beneficiary_data_schema", "beneficiaryDataSchema")
 Type = Literal["string", "integer", "number", "decimal", "boolean", "date"]
 
 
@@ -42,7 +44,13 @@ class _Part(BaseModel):
 
 
 class Strategy(_Part):
-    name: Literal["EmailValidationStrategy"]
+    name: Literal[
+        "EmailValidationStrategy",
+        "PhoneNumberValidationStrategy",
+        "NumberInputValidationStrategy",
+        "DeduplicationValidationStrategy",
+        "DeduplicationIndividualValidationStrategy",
+    ]
 
 
 class _Aged(_Part):
@@ -65,6 +73,16 @@ class Property(_Aged):
     max_length: int | None = Field(default=None, ge=0)
     format: Literal["date", "email"] | None = None
 
+    @property
+    def strategy(self) -> str:
+        return (
+            self.validation_calculation.name.removesuffix("ValidationStrategy") if self.validation_calculation else ""
+        )
+
+    @property
+    def is_unique(self) -> bool:
+        return self.uniqueness or self.strategy.startswith("Deduplication")
+
 
 class LookAlikeFields(_Part):
     ids: list[str] | None = None
@@ -83,11 +101,7 @@ class Schema(_Aged):
 
 def parse_schema(content: bytes) -> Schema:
     try:
-        given = json.loads(content, object_pairs_hook=_once_each)
-        # openIMIS's API hands the schema over as a JSON string.
-        return Schema.model_validate(
-            json.loads(given, object_pairs_hook=_once_each) if isinstance(given, str) else given
-        )
+        return Schema.model_validate(_unwrapped(json.loads(content, object_pairs_hook=_once_each)))
     except ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].removeprefix("Value error, ")
@@ -97,6 +111,21 @@ def parse_schema(content: bytes) -> Schema:
         raise DeclarationError(f"At {where}: {reason}" + ("" if reason.endswith("?") else ".")) from None
     except (ValueError, RecursionError) as error:
         raise DeclarationError(f"It is not valid JSON: {error}.") from None
+
+
+def _unwrapped(given: object) -> object:
+    """openIMIS keeps a schema as JSON text, inside a module's configuration or a benefit plan."""
+    if isinstance(given, str):
+        return _unwrapped(json.loads(given, object_pairs_hook=_once_each))
+    outer = given if isinstance(given, dict) and "properties" not in given else {}
+    for word in (word for word in WRAPPERS if word in outer):
+        return _unwrapped(outer[word])
+    for word, inner in outer.items():
+        if re.search(r"""["'](properties|type)\\*["']\s*:""", str(inner)):
+            raise DeclarationError(
+                f"It has no 'properties' at the top, so what is under '{word}' would not be checked."
+            )
+    return given
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -125,6 +125,7 @@ class Life:
             measures.append(catalogue.A1C._replace(mean=5.4, spread=0.4))
         for category, code, description, units, mean, spread in measures:
             value = mean + spread * max(-3, min(3, random.gauss()))
+            value = round(value) if units == "mm[Hg]" else value
             write([when, self.id, encounter, category, code, description, f"{value:.1f}", units, "numeric"])
         # Real exports have these too, and none is a defect: text results, no encounter, exact repeats.
         if random.random() < 0.4:

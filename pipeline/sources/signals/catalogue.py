@@ -19,7 +19,8 @@ CORE = [
     ("BDATE", 102, "my_SInt", "demographic,singleton,date", "0", "date"),
     ("MEMBERSHIP", 103, "my_S2Date", "demographic", "", ""),
     ("DEATH", 104, "my_SInt", "demographic,singleton,date", "0", "date"),
-    ("BP", 500, "my_SDateVal2", "labs,vitals", "00", "mmHg|mmHg"),
+    ("TRAIN", 105, "my_SInt", "demographic,singleton", "0", ""),
+    ("BP", 500, "my_DateShort2", "labs,vitals", "00", "mmHg|mmHg"),
     ("DIAGNOSIS", 2000, "my_SDateInt", "categorical", "1", ""),
     ("Drug", 2001, "my_SDateInt", "categorical", "1", ""),
     ("PROCEDURE", 2002, "my_SDateInt", "categorical", "1", ""),
@@ -61,6 +62,8 @@ MEASURES = [
     Measure("BUN", 3012, ("6299-2", "3094-0"), _MG, Reference(1, 9, 15, 28, 250)),
     Measure("Ca", 3013, ("49765-1", "17861-6"), _MG, Reference(4, 8.6, 9.4, 10, 18)),
     Measure("Na", 3014, ("2947-0", "2951-2"), _MMOL, Reference(100, 136, 140, 143, 180)),
+    # Models ask for K+, and programs written against the first release for K.
+    Measure("K+", 1137, ("6298-4", "2823-3"), _MMOL, Reference(1.5, 3.7, 4.3, 5, 10)),
     Measure("K", 3015, ("6298-4", "2823-3"), _MMOL, Reference(1.5, 3.7, 4.3, 5, 10)),
     Measure(
         "eGFR", 3016, ("33914-3",), ("mL/min/1.73m2", "mL/min/{1.73_m2}", "mL/min"), Reference(1, 30, 75, 115, 250)
@@ -86,5 +89,7 @@ REFERENCES["BP"] = [Reference(40, 105, 125, 150, 300), Reference(15, 62, 78, 92,
 """One per value channel."""
 
 GENDERS = {1: ("Male", "M"), 2: ("Female", "F")}
+ROUNDED = ("BP",)
+"""Devices report fractions, which a channel of whole numbers need not refuse."""
 FORCED = ("GENDER", "BDATE")
 """The loader leaves out a patient who lacks either."""

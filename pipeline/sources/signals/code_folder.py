@@ -1,13 +1,14 @@
 """A team's code folder: definitions, the map of names, processing units, tests and dictionaries."""
 
 import ast
+import csv
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.errors import HealthpipeError, StepError
+from pipeline.errors import DeclarationError, HealthpipeError, StepError
 from pipeline.hashing import code_digest, digest
 from pipeline.sources.signals.definitions import Signal, parse_signals
 
@@ -31,14 +32,36 @@ class CodeFolder:
 
     @cached_property
     def _mapped(self) -> dict[str, str]:
-        rows = (line.split("\t") for line in read_text(self.root / "configs" / "map.tsv").splitlines())
-        return {row[0].strip(): row[1].strip() for row in rows if len(row) > 1 and row[1].strip()}
+        """By the headers `source` and `destination`. A file without them has just those two columns."""
+        path = self.root / "configs" / "map.tsv"
+        rows = [
+            [cell.strip() for cell in row] for row in csv.reader(read_text(path).splitlines(), delimiter="\t") if row
+        ]
+        header = [cell.lower() for cell in rows[0]] if rows else []
+        if {"source", "destination"} <= set(header):
+            source, destination, rows = header.index("source"), header.index("destination"), rows[1:]
+        elif any(len(row) > 1 and row[1].isdecimal() for row in rows):
+            raise DeclarationError(
+                f"{path} has a number where a signal belongs; head its columns source and destination."
+            )
+        else:
+            source, destination = 0, 1
+        return {
+            row[source]: row[destination] for row in rows if len(row) > max(source, destination) and row[destination]
+        }
+
+    @property
+    def has_a_map(self) -> bool:
+        return bool(self._mapped)
 
     def resolve(self, delivered: str) -> str:
-        """The signal, tag or unit that a delivered name stands for."""
-        name = delivered.strip()
-        name = name if name in self.signals else self._mapped.get(name, name)
+        """The signal, tag or unit that a delivered name stands for. The map counts even for a signal's own name."""
+        name = self._mapped.get(delivered.strip(), delivered.strip())
         return self._spellings.get(name.lower(), name)
+
+    def named(self, given: str) -> str:
+        """Likewise, for a name that the team's own code gives."""
+        return given.strip() if given.strip() in self.signals else self.resolve(given)
 
     def is_demographic(self, name: str) -> bool:
         tagged = [signal for signal in self.signals.values() if name == signal.name or name in signal.classes]

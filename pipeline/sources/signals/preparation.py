@@ -60,7 +60,7 @@ class Preparation:
             named = by_name(frame["signal"]).items()
             routes = [Route(name, self.code.resolve(name), frame.take(rows)) for name, rows in named]
         else:
-            listed = {name: self.code.resolve(name) for name in names} if len(frame) else {}
+            listed = {name: self.code.named(name) for name in names} if len(frame) else {}
             routes = [Route(given, name, frame, list(listed.values()), True) for given, name in listed.items()]
         return sorted(routes, key=lambda route: (not self.code.is_demographic(route.name), route.name, route.delivered))
 
@@ -98,6 +98,8 @@ class Preparation:
             rows.append(self._set_aside(route.name, data[~known], book.filter(~known), "unknown_patient"))
             data, book = data[known], book.filter(known)
         data = (with_numbers(data) if self.from_text else data).assign(pid=book["pid"].to_numpy())
+        if self.code.has_a_map:
+            data = data.assign(original_signal_source=route.delivered)
         if self.interactive and not self.code.unit_of(route.name):
             prompt_for_unit(self.code, route.name, data, chunk)
         unit = self.code.unit_of(route.name) or demand_unit(self.code, route.name, data)
@@ -131,7 +133,7 @@ class Preparation:
             return {route.name: np.arange(len(result))}
         made: dict[str, list[np.ndarray]] = {}
         for delivered, positions in by_name(result["signal"]).items():
-            made.setdefault(self.code.resolve(delivered), []).append(positions)
+            made.setdefault(self.code.named(delivered), []).append(positions)
         first = min(route.siblings, default=route.name)
         return {
             name: np.concatenate(made[name])
@@ -146,7 +148,7 @@ class Preparation:
 
     def _set_aside(self, name: str, frame: pd.DataFrame, book: pa.Table, fate: str) -> Rows:
         """Rows that never took a signal's shape are kept whole, as JSON."""
-        content = frame.drop(columns=["pid", "signal"], errors="ignore")
+        content = frame.drop(columns=["pid", "signal", "original_signal_source"], errors="ignore")
         lines = content.to_json(orient="records", lines=True, date_format="iso", default_handler=str).splitlines()
         columns = _as_columns(name, _with_fate(book, pa.repeat(fate, len(frame))))
         table = "demographics" if self.code.is_demographic(name) else "events"

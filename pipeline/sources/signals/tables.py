@@ -7,7 +7,7 @@ from pipeline import Code, Date, Derived, Exclude, Integer, Number, Quarantine, 
 from pipeline.model.columns import Column
 from pipeline.model.names import snake_case
 from pipeline.model.rules import Rule
-from pipeline.sources.signals.catalogue import FORCED, GENDERS
+from pipeline.sources.signals.catalogue import FORCED, GENDERS, ROUNDED
 from pipeline.sources.signals.code_folder import CodeFolder
 from pipeline.sources.signals.definitions import WHOLE_RANGES, Signal
 from pipeline.sources.signals.table_tests import table_tests
@@ -97,8 +97,14 @@ def final_rows(signal: Signal, kept: str) -> str:
     channels = dict(signal.channels)
     if signal.name == "GENDER" and signal.kind(0) == "category":
         channels["value_0"] = f"{literal(_GENDER_SPELLINGS)}[lower(category_0)]"
+    whole = [f"value_{n}" for n in range(len(signal.v_ch)) if _is_rounded(signal, n)]
+    channels |= {value: f"round({value})" for value in whole}
     selected = ", ".join(f"{held} AS {delivered}" for delivered, held in channels.items())
     return f"SELECT pid, {selected} FROM {kept} WHERE signal = {literal(signal.name)} ORDER BY ALL"
+
+
+def _is_rounded(signal: Signal, channel: int) -> bool:
+    return signal.name in ROUNDED and signal.kind(channel) == "value" and signal.v_ch[channel][-1] in WHOLE_RANGES
 
 
 _GENDER_SPELLINGS = {str(each).lower(): names[0] for number, names in GENDERS.items() for each in (number, *names)}
@@ -193,7 +199,8 @@ def _number_rules(signals: Sequence[Signal], channel: int) -> Iterator[Rule]:
         type = signal.v_ch[channel]
         if half := WHOLE_RANGES.get(type[-1]):
             low, high = (0, 2 * half - 1) if type[0] == "u" else (-half, half - 1)
-            misfit = f"{value} <> floor({value}) OR {value} NOT BETWEEN {low} AND {high}"
+            misfit = f"{value} NOT BETWEEN {low} AND {high}"
+            misfit += "" if _is_rounded(signal, channel) else f" OR {value} <> floor({value})"
             misfits.append(f"signal = {literal(signal.name)} AND ({misfit})")
     yield Quarantine(
         "wrong_type",
@@ -202,6 +209,14 @@ def _number_rules(signals: Sequence[Signal], channel: int) -> Iterator[Rule]:
         says=f"{value} does not fit the channel's type",
         cause="A fraction or a huge number, which the loader would cut",
     )
+    if rounded := [signal.name for signal in signals if _is_rounded(signal, channel)]:
+        yield Warn(
+            "rounded",
+            f"signal IN {literal(rounded)} AND {value} <> floor({value})",
+            column=value,
+            says=f"{value} has a fraction, and is loaded as a whole number",
+            cause="A mean of several readings",
+        )
     if ranges := {signal.name: signal.references[channel] for signal in signals if signal.references}:
         lowest, highest = (literal({name: float(each[end]) for name, each in ranges.items()}) for end in (0, -1))
         yield Warn(

@@ -1,0 +1,35 @@
+"""For a team's own Dagster project: healthpipe's definitions, and its tables as frames."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import dagster as dg
+import pandas as pd
+
+from pipeline.orchestration.definitions import embedded
+from pipeline.sources import find_source
+from pipeline.sqltext import name
+from pipeline.store.home import Home
+from pipeline.store.queries import query_frame
+
+__all__ = ["definitions", "published", "read_table"]
+
+
+def definitions(sources: Iterable[str], home: str | Path | None = None) -> dg.Definitions:
+    """The assets, checks, jobs, sensor and schedule of these sources, and the jobs for decisions. Call it once."""
+    place = _home(home)
+    return embedded(place, [find_source(place, each) for each in ([sources] if isinstance(sources, str) else sources)])
+
+
+def published(source: str) -> dg.AssetDep:
+    """For the `deps` of an asset that reads the source's tables, so that it runs after a batch is published."""
+    return dg.AssetDep([source, "audit", "published"], partition_mapping=dg.AllPartitionMapping())
+
+
+def read_table(table: str, home: str | Path | None = None) -> pd.DataFrame:
+    """What readers see of a table now, by its SQL name, such as `ehr_gold.care_gap_a1c`."""
+    return query_frame(_home(home), f"FROM {'.'.join(map(name, table.split('.')))}")
+
+
+def _home(given: str | Path | None) -> Home:
+    return Home.locate(Path(given) if given else None)

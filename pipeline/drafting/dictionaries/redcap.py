@@ -1,0 +1,136 @@
+"""A REDCap data dictionary, for an export with field names and raw codes."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from duckdb import DuckDBPyConnection
+
+from pipeline.drafting.dictionaries.declaring import Declarer, declare_columns, found_in
+from pipeline.drafting.dictionaries.questions import Question, plain
+from pipeline.drafting.profile import TableProfile
+from pipeline.engine.reading.raw import RawLayer
+from pipeline.errors import DeliveryError
+from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
+from pipeline.model.feeds import File
+from pipeline.model.names import loose, snake_case
+from pipeline.model.rules import Warn
+from pipeline.model.settings import Settings
+from pipeline.sqltext import name
+
+# How each header starts, as the web page and as the API write it.
+HEADERS = {
+    "name": ("variablefieldname", "fieldname"),
+    "form": ("formname",),
+    "type": ("fieldtype",),
+    "label": ("fieldlabel",),
+    "choices": ("choices", "selectchoices"),
+    "validation": ("textvalidationtype",),
+    "min": ("textvalidationmin",),
+    "max": ("textvalidationmax",),
+    "identifier": ("identifier",),
+    "branching": ("branchinglogic",),
+    "required": ("requiredfield",),
+}
+TYPES: dict[str, type[Column]] = {"yesno": Boolean, "truefalse": Boolean, "calc": Number, "slider": Integer}
+VALIDATIONS: dict[str, type[Column]] = {
+    "datetime": Timestamp, "date": Date, "int": Integer, "number": Number, "float": Number, "zipcode": Code,
+    "postalcode": Code, "phone": Code, "ssn": Code, "mrn": Code,
+}  # fmt: skip
+STATUSES = {"0": "Incomplete", "1": "Unverified", "2": "Complete"}
+# A blank equals nothing, so the rows that are no repeats get a value to be compared by.
+OF_THE_KEY = [
+    Text("redcap_event_name", required=True, safe=True),
+    Text("redcap_repeat_instrument", parse="coalesce(raw.redcap_repeat_instrument, '')", safe=True),
+    Integer("redcap_repeat_instance", parse="try_cast(coalesce(raw.redcap_repeat_instance, '0') AS BIGINT)"),
+]
+
+
+def apply(db: DuckDBPyConnection, path: Path, tables: Sequence[TableProfile], settings: Settings) -> None:
+    fields = [field for field in _fields(path, settings) if field["name"] and field["type"] != "descriptive"]
+    for table in tables:
+        questions = list(map(_question, fields))
+        if questions and found_in(table, questions[:1]):
+            _declare(db, table, questions)
+
+
+def _fields(path: Path, settings: Settings) -> Iterator[dict[str, str]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        facts = RawLayer(raw := Path(scratch, "dictionary.parquet")).write([File.at(path)], None, settings)
+        rows = pq.read_table(raw).to_pylist()
+    headers = facts["headers"].items()
+    columns = {key: next((c for c, h in headers if loose(h).startswith(starts)), "") for key, starts in HEADERS.items()}
+    if not (columns["name"] and columns["type"]):
+        raise DeliveryError(
+            f"{path.name} is no REDCap data dictionary, with the columns 'Variable / Field Name' and 'Field Type', "
+            "and no XLSForm, with a sheet 'survey'."
+        )
+    for row in rows:
+        if row["_line"]:
+            raise DeliveryError(f"{path.name}, row {row['_row']}, cannot be split into its columns; download it again.")
+        yield {key: (row.get(column) or "").strip() for key, column in columns.items()}
+
+
+def _question(field: dict[str, str]) -> Question:
+    type, validation = field["type"].lower(), field["validation"].lower()
+    kind = TYPES.get(type) or next((kind for start, kind in VALIDATIONS.items() if validation.startswith(start)), Text)
+    question = Question(field["name"], plain(field["label"]), kind, [field["name"]], form=field["form"])
+    question.identifying = field["identifier"].lower()[:1] in ("y", "1") or validation.startswith(("email", "phone"))
+    question.required = "true()" * (field["required"].lower()[:1] in ("y", "1"))
+    question.relevant = [field["branching"]] if field["branching"] else []
+    if type in ("radio", "dropdown", "checkbox"):
+        pairs = (each.partition(",") for each in re.split(r"\||\n|\\n", field["choices"]) if each.strip())
+        question.choices = {code.strip(): plain(label) for code, _, label in pairs}
+    if type == "checkbox":
+        question.headers = []
+        question.option_headers = {
+            c: [f"{question.name}___{re.sub(r'[^a-z0-9]', '_', c.lower())}"] for c in question.choices
+        }
+    limits = (field["min"] or "0", field["max"] or "100") if type == "slider" else (field["min"], field["max"])
+    for limit, sign, word in zip(limits, (">=", "<="), ("below", "above"), strict=True):
+        written = f"{limit}()" if limit in ("today", "now") else limit if limit.startswith("[") else f"'{limit}'"
+        question.constraints += [(f". {sign} {written}", f"is {word} {limit}")] if limit else []
+    return question
+
+
+def _declare(db: DuckDBPyConnection, table: TableProfile, questions: Sequence[Question]) -> None:
+    def sampled(column: str) -> set[str]:
+        query = f"SELECT DISTINCT {name(column)}::VARCHAR FROM {name(table.name)}"
+        return {text for (text,) in db.execute(query).fetchall()} if table.column(column) else set()
+
+    repeating = sampled("redcap_repeat_instrument")
+    # R writes a field of 0 and 1 as FALSE and TRUE.
+    logical = {q.name for q in questions if set(q.choices) == {"0", "1"} and sampled(q.name) & {"true", "false"}}
+    forms = dict.fromkeys(question.form for question in questions)
+    statuses = [Question(f"{form}_complete", headers=[f"{form}_complete"], choices=STATUSES) for form in forms]
+    record = questions[0]
+    record.kind, record.required = Code, ""
+    declare_columns(table, [*questions, *(status for status in statuses if found_in(table, [status]))])
+    assert record.column
+    for question in (question for question in questions if question.name in logical and question.column):
+        assert isinstance(question.column, Text)
+        values = question.values
+        table.put(replace(question.column, values=values | {"false": values["0"], "true": values["1"]}))
+    key = [replace(record.column, required=True), *(column for column in OF_THE_KEY if table.column(column.name))]
+    table.key = [table.put(column).name for column in key]
+    declarer = Declarer(db, table, Warn)  # REDCap itself lets a person save such a value.
+    for question in questions:
+        same_row = (
+            q for q in questions if q is record or q.form == question.form or not {q.form, question.form} & repeating
+        )
+        form = [each for each in questions[1:] if each.form == question.form]
+        declarer.add_rules(question, {each.name: each for each in same_row}, partial(_begun, table, form))
+
+
+def _begun(table: TableProfile, form: Sequence[Question]) -> str:
+    """A row has only the forms of its event, and an untouched form is exported as incomplete."""
+    begun, status = snake_case(f"{form[0].form}_begun"), table.column(snake_case(f"{form[0].form}_complete"))
+    if not table.column(begun):
+        texts = [f"raw.{question.column.name}" for question in form if question.column]
+        texts += [f"nullif(raw.{c.name}, '0')" for c in (*(o for q in form for o in q.options.values()), status) if c]
+        table.columns.append(Boolean(begun, sql=f"coalesce({', '.join(texts)}) IS NOT NULL", publish=False, safe=True))
+    return begun
