@@ -17,7 +17,7 @@ from pipeline.store.home import Home
 
 
 def surface():
-    for module in map(import_module, ("pipeline", "pipeline.signals")):
+    for module in map(import_module, ("pipeline", "pipeline.signals", "pipeline.testing", "pipeline.dagster")):
         for name in module.__all__:
             parameters = inspect.signature(getattr(module, name)).parameters.values()
             for at, each in enumerate(parameters):

@@ -52,6 +52,8 @@ class BatchBuild(Build):
             batch.files = raw.files
         super().__init__(timeline.runtime, plan, settings, batch, raw, around)
         batch.steps = dict(self.fingerprints)
+        read = (table for step in plan.steps.values() for table in step.foreign)
+        batch.foreign = {table: other.content for table in read if (other := self.foreign(table))}
         self.holds_from_earlier: list[Hold] = []
         self._losses: dict[str, list[Hold]] = {}
 

@@ -18,6 +18,7 @@ from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State, find_batch, list_batches, save_batch
+from pipeline.store.foreign import published_table
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import is_damaged
@@ -105,12 +106,23 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
             yield batch, "delivery changed"
         elif edition and is_damaged(home, edition):
             yield batch, "files damaged"
+        elif _reads_outdated_tables(timeline, batch) and (state is State.HELD or edition):
+            yield batch, "another source's table changed"
         elif state is State.HELD or edition:
             try:
                 if recipe_signature(timeline, batch) != batch.recipe_signature:
                     yield batch, "settings, rules or decisions changed"
             except HealthpipeError:
                 yield batch, "settings or rules are wrong"  # The run fails, and says how.
+
+
+def _reads_outdated_tables(timeline: Timeline, batch: Batch) -> bool:
+    """Readers have the derived tables of the last batch, so it alone follows the other sources."""
+    last = {edition.scope: edition.batch for edition in timeline.shown.values()}
+    if batch.name in timeline.shown and batch.name != last[batch.scope]:
+        return False
+    now = ((published_table(timeline.home, table), content) for table, content in batch.foreign.items())
+    return any(other and other.content != content for other, content in now)
 
 
 def _inbox(home: Home, source: Source) -> Iterator[tuple[str, Path, dict[str, str]]]:

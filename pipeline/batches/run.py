@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 
 from pipeline.batches.building import BatchBuild
 from pipeline.batches.compaction import compact
@@ -28,7 +27,6 @@ from pipeline.model.source import Source
 from pipeline.store import warehouse
 from pipeline.store.batches import Batch, RunEntry, State, find_batch, has_raw_tables, list_batches, log_run, save_batch
 from pipeline.store.files import now
-from pipeline.store.foreign import published_table
 from pipeline.store.holds import Hold
 from pipeline.store.locks import locked
 from pipeline.store.published import Edition, is_damaged
@@ -226,12 +224,6 @@ def recipe_signature(timeline: Timeline, batch: Batch) -> str:
     basis = basis_of(timeline.home, timeline.source, batch, Keep.NOTHING)
     plan = plan_of(basis.source, basis.settings.mode)
     recipe = whole_recipe(plan, basis.settings, parameters_of(basis.settings, batch))
-    foreign = sorted({table for step in plan.steps.values() for table in step.foreign})
-    if foreign and not any(e.scope == batch.scope and e.arrived > batch.arrived for e in timeline.shown.values()):
-        # Readers have the last batch's derived tables, so it alone follows the other sources.
-        recipe = digest(
-            recipe, [other and other.content for other in map(partial(published_table, timeline.home), foreign)]
-        )
     bearing = timeline.bearing_on(batch.name, batch.arrived, batch.scope)
     return digest(recipe, [d.id for d in bearing], [d.id for d in timeline.decisions.in_force if d.batch == batch.name])
 

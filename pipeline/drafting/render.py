@@ -8,7 +8,7 @@ from pipeline.drafting.profile import TableProfile, date_order_of
 from pipeline.model.columns import Column, Text
 from pipeline.model.rules import Rule
 
-LINE_WIDTH = 100
+LINE_WIDTH = 120
 IMPLIED = {
     "malformed_row": "cannot be split",
     "not_a_record": "are totals, footers or headers",

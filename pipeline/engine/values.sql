@@ -10,9 +10,8 @@ CREATE MACRO hp_iso_date(t) AS CASE WHEN hp_is_iso(t) THEN try_cast(left(t, 10) 
 
 CREATE MACRO hp_iso_timestamp(t) AS CASE
     WHEN NOT hp_is_iso(t) THEN NULL
-    WHEN strlen(t) > 20 AND t[-3] = ':' THEN try_cast(t[:-7] AS TIMESTAMP)
-        - to_minutes(if(t[-6] = '-', -1, 1) * (60 * try_cast(t[-5:-4] AS INTEGER) + try_cast(t[-2:] AS INTEGER)))
-    ELSE try_cast(t AS TIMESTAMP)
+    WHEN strlen(t) < 25 OR ends_with(t, 'Z') OR substr(t, -3, 1) <> ':' THEN try_cast(t AS TIMESTAMP)
+    ELSE make_timestamp(epoch_us(try_cast(t AS TIMESTAMPTZ)))
 END;
 
 CREATE MACRO hp_is_compact_date(t) AS regexp_matches(t, '^[12]\d{7}(\.0+)?$');

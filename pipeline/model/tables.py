@@ -262,8 +262,8 @@ class Derived(Relation):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_name("layer", self.layer)
-        if self.reads and bool(self.sql) == bool(self.function):
-            raise DeclarationError(f"Table '{self.name}' needs either sql= or function=.")
+        if self.sql and self.function:
+            raise DeclarationError(f"Table '{self.name}' takes sql= or function=, and not both.")
         for rule in (rule for rule in self.rules if not isinstance(rule, Check)):
             raise DeclarationError(
                 f"Rule {rule.id} judges delivered rows; '{self.name}' is derived, and takes a Check."

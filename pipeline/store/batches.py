@@ -53,6 +53,8 @@ class Batch:
     """These three are written by `batches.states.advance` alone."""
     files: dict[str, FileRef] = field(default_factory=dict)
     """Each table's file name and hash, which stand in for the delivery once that is gone."""
+    foreign: dict[str, str] = field(default_factory=dict)
+    """A hash of each table of another source, as its derived tables and checks read it."""
     known_hashes: dict[str, str] = field(default_factory=dict)
     """By a stamp that any change to the file changes."""
     steps: dict[str, str] = field(default_factory=dict)

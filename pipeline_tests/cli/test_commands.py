@@ -15,15 +15,15 @@ pytestmark = pytest.mark.slow
 KILL_BEFORE_OBSERVATIONS_ARE_JUDGED = """
     import os, signal, time
     from pathlib import Path
-    from pipeline.engine.judging.judge import Judge
-    write = Judge.write
+    from pipeline.engine.judging.writer import Writer
+    write = Writer.write
     def write_then_die(judge):
         write(judge)
         if judge.table.name == "observations":
             while len(list(Path(os.environ["HEALTHPIPE_HOME"]).glob("dagster/history/runs/*.db"))) < 2:
                 time.sleep(0.1)
             os.kill(os.getpid(), signal.SIGKILL)
-    Judge.write = write_then_die
+    Writer.write = write_then_die
 """
 
 
@@ -74,8 +74,9 @@ for _ in sys.stdin:
 def test_a_lost_row_exits_1_and_publishes_nothing(bench, small_export):
     lose_a_row = """
         from pipeline.engine.judging.judge import Judge
-        kept = Judge._kept
-        Judge._kept = lambda judge: kept(judge) + (" WHERE _row <> 7" if judge.table.name == "procedures" else "")
+        usual = Judge.queries
+        lossy = lambda judge: {"kept": lambda: usual(judge)["kept"]() + " WHERE _row <> 7"}
+        Judge.queries = lambda judge: (lossy if judge.table.name == "procedures" else usual)(judge)
     """
     outcome = bench.json("run", "ehr", small_export, prelude=lose_a_row, expect=1)
     assert outcome["status"] == "held"
@@ -117,7 +118,7 @@ def test_the_demo_publishes_and_shows_findings(bench):
     out = bench.cli("demo").stdout
     assert "DQ5" in out
     assert {batch["source"]: batch["status"] for batch in bench.json("status")} == dict.fromkeys(BUILT_IN, "published")
-    assert bench.column("SELECT sum(quarantined) FROM audit.ledger WHERE source = 'ehr'") == [223]
+    assert bench.column("SELECT sum(quarantined) FROM audit.ledger WHERE source = 'ehr' AND batch = 'demo'") == [223]
     assert bench.cli("sql", "SELECT 'a,b' AS x", "--format", "csv").stdout == 'x\n"a,b"\n'
 
 

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from pipeline import (
@@ -14,7 +15,8 @@ from pipeline import (
     Unique,
     Warn,
 )
-from pipeline.errors import StepError
+from pipeline.errors import StepError, UsageError
+from pipeline.testing import run
 from pipeline_tests.kit import ledger
 
 
@@ -55,10 +57,20 @@ def test_the_five_actions(bench):
     assert bench.sql("SELECT corrected, warned, in_review FROM audit.ledger") == [(1, 1, 1)]
 
 
-def test_the_first_rule_that_removes_a_row_is_its_reason(bench):
-    bench.run(source_with(Quarantine("second", "n > 5"), Quarantine("first", "n > 1")), t="id,n\na,9\n")
-    assert bench.sql("SELECT rule, is_reason FROM audit.findings") == [("second", True), ("first", False)]
-    assert bench.column("SELECT _rule FROM s_quarantine.t") == ["second"]
+def test_the_first_rule_that_removes_a_row_is_its_reason():
+    result = run(source_with(Quarantine("second", "n > 5"), Quarantine("first", "n > 1")), t=[{"n": 9}])
+    assert ([f.rule for f in result.findings], result.quarantined("t")[0]["_rule"]) == (["second", "first"], "second")
+
+
+def test_a_finding_of_a_rule_over_two_columns_records_them_both():
+    source = source_with(Warn("short", "length(id) < n"), Unique("copy", ["id", "n"]))
+    found = run(source, t=pd.DataFrame({"id": ["a", "bb", "bb"], "n": [3, 1, 1]})).findings
+    assert [(f.row, f.column, f.value) for f in found] == [(2, "id, n", "id=a, n=3"), (4, "id, n", "bb|1")]
+
+
+def test_a_mistyped_column_in_a_test_is_refused():
+    with pytest.raises(UsageError, match="no column 'idd'; did you mean 'id'"):
+        run(source_with(), t=[{"idd": "a"}])
 
 
 def test_a_correction_can_rescue_an_unreadable_value(bench):

@@ -80,9 +80,9 @@ def test_a_read_only_home_is_read_and_not_written(bench):
 def test_a_delivery_that_changes_or_vanishes_mid_run(bench, change):
     with_old_published(bench)
     prelude = f"""
-        from pipeline.engine.steps import raw_tables
-        write = raw_tables.write_raw
-        raw_tables.write_raw = lambda file, *rest: ({change}, write(file, *rest))[1]
+        from pipeline.engine.reading.raw import RawLayer
+        write = RawLayer.write
+        RawLayer.write = lambda layer, files, *rest: ([{change} for file in files], write(layer, files, *rest))[1]
     """
     assert "visits.csv" in bench.cli(*run_new(bench), prelude=prelude, expect=2).stderr
     assert seen(bench) == SEES_OLD

@@ -128,15 +128,13 @@ def test_a_decision_job_fails_as_its_command_does_and_needs_a_name(bench, dagste
 
 def test_whatever_in_the_inbox_is_not_run_is_named(bench, dagster):
     inbox = bench.home.inbox("own")
-    write_files(inbox / "nested" / "csv", people=CLEAN)
     write_files(inbox / "copying", people=CLEAN).joinpath("wards.csv.part").touch()
     write_files(inbox.with_name("onw"), people=CLEAN)
-    for name in ("june.zip", "notes.pdf", ".DS_Store"):
+    for name in ("june.7z", "notes.pdf", ".DS_Store"):
         (inbox / name).write_text("x")
     reasons = {
         "copying": "wards.csv.part is still being copied.",
-        "june.zip": "it is an archive; unpack it into a folder.",
-        "nested": "its files are in csv/; move them up one folder.",
+        "june.7z": "it is an archive other than a zip; unpack it into a folder.",
         "notes.pdf": "only .csv",
     }
     tick, status = dagster.tick().skip_message, bench.cli("status").stdout
@@ -145,7 +143,7 @@ def test_whatever_in_the_inbox_is_not_run_is_named(bench, dagster):
     assert "inbox/onw is not run: there is no source 'onw'; did you mean 'own'?" in status and "DS_Store" not in status
     assert {each["batch"]: each["status"] for each in bench.json("status")}.items() >= {
         ("copying", "waiting"),
-        ("june.zip", "ignored"),
+        ("june.7z", "ignored"),
     }
     assert dagster.colours() == {"published all_clear": "red"}
     shutil.rmtree(inbox)

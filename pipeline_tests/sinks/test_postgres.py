@@ -76,13 +76,13 @@ def test_a_dashboard_never_sees_half_and_keeps_its_views(bench, server, dashboar
     run_export(bench, SOURCE, to=server)
     dashboard.execute(f"CREATE VIEW s_clean.tile (a, b) AS {BOTH}")
     bench.run(SOURCE, a=HEADER + "new,,,,\n", b="v\nnew\n")
-    seen, replace = [], postgres._replace
+    seen, replace = [], postgres._bring_up_to_date
 
     def replace_and_look(*arguments):
         replace(*arguments)
         seen.append(dashboard.execute(BOTH).fetchone())
 
-    monkeypatch.setattr(postgres, "_replace", replace_and_look)
+    monkeypatch.setattr(postgres, "_bring_up_to_date", replace_and_look)
     dashboard.execute("ALTER TABLE s_clean.b ADD CHECK (v <> 'new')")
     with pytest.raises(StepError, match="changed nothing"):
         run_export(bench, SOURCE, to=server)

@@ -14,6 +14,7 @@ from pipeline_tests.kit import ROOT, ledger, write_files
 pytestmark = pytest.mark.slow
 
 GOOD = "from pipeline import *\nsource = Source('good', tables=[Table('t', columns=[Text('a')], rules=[RULE])])"
+BAD = GOOD.replace("good", "bad")
 
 
 def declare(bench, **files):
@@ -24,6 +25,7 @@ def declare(bench, **files):
 
 def test_the_docs_example(bench, small_export):
     page = (ROOT / "docs" / "own-source.md").read_text()
+    page = page[: page.index("## A whole project")] + page[page.index("## Changing a built-in") :]
     blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
     (sample,), (draft, added) = ([text for kind, text in blocks if kind == wanted] for wanted in ("csv", "python"))
     init, run, query = [line for kind, text in blocks if kind == "sh" for line in text.splitlines()][:3]
@@ -47,8 +49,19 @@ def test_the_docs_example(bench, small_export):
         ("x = 1", "declares nothing"),
         (GOOD.replace("good", "ehr").replace("RULE", ""), "name 'ehr' is taken"),
         (GOOD.replace("good", "bad").replace("RULE", "Unique('u', ['b'])"), "line 2: The rule u names column 'b'"),
-        (GOOD.replace("good", "bad").replace("RULE", "Warn('w', 'b > 1')"), 'bad.py: Rule w on t failed: .*"b"'),
-        (GOOD.replace("good", "bad").replace("RULE", "Warn('w', 'a = ')"), "bad.py: Rule w on t failed: Parser"),
+        (GOOD.replace("good", "bad").replace("RULE", "Warn('w', 'b > 1')"), "bad.py: Rule w on t failed: it names 'b'"),
+        (
+            GOOD.replace("good", "bad").replace("RULE", "Warn('w', 'a = ')"),
+            "Rule w on t failed: its SQL cannot be read",
+        ),
+        (BAD.replace("RULE", "Warn('w', 'count(a) > 1')"), "Rule w on t failed: it has an aggregate.* declare a Check"),
+        (BAD.replace("RULE", "Unique('u', ['a'], prefer=['a DESC'])"), "prefer is text, as in prefer='a DESC'"),
+        (BAD.replace("RULE", "Unique('u', 'a')"), r"columns is a list.* as in columns=\['a'\]"),
+        (BAD.replace("RULE", "Unique('u', ['a'], keep='newest')"), "keep is 'first' or 'last' or 'none'"),
+        (BAD.replace("RULE", "Warn('w', 'true', say='x')"), "line 2: Warn has no option 'say'; did you mean 'says'"),
+        (BAD.replace("RULE", "Correct('w', 'true')"), "Correct needs set="),
+        (BAD.replace("RULE", "Check('c', 'SELECT b FROM clean.t')"), "Check c on t failed: it names 'b'"),
+        (BAD.replace("RULE", "Check('c', 'FROM ehr.silver.patient')"), "did you mean 'silver.patients'"),
     ],
 )
 def test_a_mistake_is_reported_and_the_other_sources_work(bench, text, message):
@@ -116,3 +129,41 @@ def test_init_does_not_guess_the_order_of_day_and_month(bench):
     with pytest.raises(DeliveryError, match="set date_order"):
         draft_source(bench.home, "s", [folder], {})
     assert 'date_order="mdy"' in draft_source(bench.home, "s", [folder], {"date_order": "mdy"}).read_text()
+
+
+def test_a_source_may_import_its_neighbours_or_be_a_package(bench):
+    rule = "Quarantine('listed', f'a IN {CODES}')"
+    declare(
+        bench,
+        codes="CODES = ['x']",
+        unused="WARDS = {'a': 1}",
+        good=f"from codes import CODES\n{GOOD.replace('RULE', rule)}",
+        test_good="from good import source\ndef test_it(): raise SystemExit\nraise SystemExit",
+        test_results=f"from good import source as other\n{GOOD.replace('good', 'test_results').replace('RULE', '')}",
+    )
+    (package := bench.home.root / "sources" / "ward").mkdir()
+    (package / "__init__.py").write_text("from .tables import source")
+    (package / "tables.py").write_text(GOOD.replace("good", "ward").replace("RULE", ""))
+    bench.settings('built_in_sources = ["tb"]')
+    sources, problems = load_sources(bench.home)
+    assert ([source.name for source in sources], problems) == (["tb", "good", "test_results", "ward"], {})
+    assert {key.path[0] for key in definitions_for(bench.home).resolve_all_asset_keys()} == {s.name for s in sources}
+
+    declare(bench, codes="CODES = ['y']")
+    bench.run(find_source(bench.home, "good"), t="a\nx\ny\n", set={"hold_above": 1})
+    assert bench.column("SELECT a FROM good_clean.t") == ["x"]
+    declare(bench, codes="CODES = [")
+    assert "codes.py, line 1" in load_sources(bench.home)[1]["good"]
+
+
+def test_init_sees_repeated_keys_misspellings_groups_and_unnamed_columns(bench):
+    places = ["Port Hospital"] * 5 + ["Port Hopital", "Ward A", "Ward A", "Ward A", "Ward B"]
+    rows = "".join(f"C{min(n, 7)},{place},{20 + n},visit_1,x\n" for n, place in enumerate(places))
+    folder = write_files(bench.root / "d", cases=f"case_id,hospital,grp_id/age,redcap_event_name\n{rows}")
+    draft = draft_source(bench.home, "s", [folder], {}).read_text()
+    for expected in ('key=["case_id"]', 'Integer("grp_id_age"', 'Text("redcap_event_name")', "without a header"):
+        assert expected in draft, draft
+    bench.run(find_source(bench.home, "s"), folder, set={"hold_above": 1})
+    assert bench.sql("SELECT value, new_value FROM audit.findings WHERE action = 'correct'") == [
+        ("Port Hopital", "Port Hospital")
+    ]

@@ -1,5 +1,6 @@
 """Turns questions into a sampled table's columns and rules."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -89,10 +90,12 @@ class Declarer:
         if question.column and question.option_headers:
             unknown = f"NOT list_has_all({literal(list(question.choices))}, {translator.ticked(question)})"
             yield rule(self.strict, "choices", unknown, "has an answer that is no choice")
-        for expression, says in question.constraints:
-            if holds := self._translated(translator, "constraint", expression):
-                is_read = f"{in_sql(column)} IS NOT NULL" if question.column else answered
-                yield rule(self.strict, "constraint", f"{is_read} AND ({holds}) IS NOT TRUE", says)
+        if question.constraint and (holds := self._translated(translator, "constraint", question.constraint)):
+            is_read = f"{in_sql(column)} IS NOT NULL" if question.column else answered
+            # Plain comparisons of the answer alone are null just when it is blank.
+            is_plain = words_in(holds) <= {column.name, "and", "or", "date", *re.findall(r"\d+", holds)}
+            broken = f"NOT ({holds})" if is_plain else f"{is_read} AND ({holds}) IS NOT TRUE"
+            yield rule(self.strict, "constraint", broken, question.when_broken)
         conditions = [self._translated(translator, "skip logic", expression) for expression in question.relevant]
         if asked := " AND ".join(filter(None, conditions)):
             yield rule(Warn, "skipped", f"{answered} AND ({asked}) IS NOT TRUE", "is answered, but was to be skipped")

@@ -23,9 +23,9 @@ class Question:
     identifying: bool = False
     required: str = ""
     """An expression, as are the next two."""
-    constraints: list[tuple[str, str]] = field(default_factory=list)
-    """Each with what to say when it is broken."""
+    constraint: str = ""
     relevant: list[str] = field(default_factory=list)
+    when_broken: str = "breaks its constraint"
     form: str = ""
 
     column: Column | None = None

@@ -91,10 +91,15 @@ def _question(field: dict[str, str]) -> Question:
             c: [f"{question.name}___{re.sub(r'[^a-z0-9]', '_', c.lower())}"] for c in question.choices
         }
     limits = (field["min"] or "0", field["max"] or "100") if type == "slider" else (field["min"], field["max"])
-    for limit, sign, word in zip(limits, (">=", "<="), ("below", "above"), strict=True):
-        written = f"{limit}()" if limit in ("today", "now") else limit if limit.startswith("[") else f"'{limit}'"
-        question.constraints += [(f". {sign} {written}", f"is {word} {limit}")] if limit else []
+    sides = [side for side in zip(limits, (">=", "<="), ("below", "above"), strict=True) if side[0]]
+    if sides:
+        question.constraint = " and ".join(f". {sign} {_as_logic(limit)}" for limit, sign, _ in sides)
+        question.when_broken = "is " + " or ".join(f"{word} {limit}" for limit, _, word in sides)
     return question
+
+
+def _as_logic(limit: str) -> str:
+    return f"{limit}()" if limit in ("today", "now") else limit if limit.startswith("[") else f"'{limit}'"
 
 
 def _declare(db: DuckDBPyConnection, table: TableProfile, questions: Sequence[Question]) -> None:

@@ -100,9 +100,9 @@ def _question(element: Element, lists: Element, path: list[str], level: Level) -
     question.required = {"yes": "true()", "true": "true()", "no": "", "false": "", "false()": ""}.get(
         required.lower(), required
     )
-    if constraint := bind.get("constraint"):
-        said = plain(bind.get("jr:constraintMsg"))
-        question.constraints = [(constraint, "breaks its constraint" + f": {said.rstrip('.')}" * bool(said))]
+    question.constraint = bind.get("constraint", "")
+    if said := plain(bind.get("jr:constraintMsg")):
+        question.when_broken += f": {said.rstrip('.')}"
     if type.startswith("select"):
         choices = element.get("choices") or lists.get(element.get("list_name", element.get("itemset")), ())
         question.choices = {str(choice["name"]): plain(choice.get("label")) for choice in choices}

@@ -21,6 +21,7 @@ from pipeline.model.names import loose
 ROWS_SUMMED = 100_000
 """People add totals to tables that they can look at. In a longer part, sums are not worked out."""
 LAST_ROWS = 20
+SMALLEST_UNLABELLED_TOTAL = 10
 LABEL_COLUMNS = 4
 _TOTAL = r"(sub|sous|grand)?[ -]?(totals?|totaux|totales?|totais|totaal|totalt)|sum|somme|suma|soma|gesamt|summe|jumla"
 _LABEL = rf"(?i)^\s*((\S+ ){{0,3}}({_TOTAL})|({_TOTAL})[ :(].{{0,40}})[\s:]*$"
@@ -167,7 +168,9 @@ class Oddities:
             elif len(row.filled) > 1 or len(self._own) > 2:
                 self._found[row.number] = "possible_total"
         for row in figured:
-            if (adds_up := sums(row, 0)) and all(adds_up) and is_always_filled(0):
+            # Small figures add up by chance, and a row with a blank id is no rarity.
+            largest = max(abs(figure[0]) for figure in map(_figures, row.filled) if figure)
+            if largest >= SMALLEST_UNLABELLED_TOTAL and all(sums(row, 0) or [False]) and is_always_filled(0):
                 self._found[row.number] = "total"
 
     def _find_footers(self, last: list[_Row]) -> None:

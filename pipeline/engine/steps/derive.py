@@ -9,13 +9,15 @@ import pandas as pd
 
 from pipeline.engine.database import write_parquet
 from pipeline.engine.task import Task
-from pipeline.errors import StepError
+from pipeline.errors import DeclarationError, StepError
 from pipeline.hashing import digest
 from pipeline.model.tables import Derived
 from pipeline.sqltext import fill, name
 
 
 def derive(task: Task, derived: Derived) -> None:
+    if not (derived.sql or derived.function):
+        raise DeclarationError(f"Table '{derived.name}' needs sql= or function=.")
     show_inputs(task)
     columns = ", ".join(f"CAST({name(c.name)} AS {c.sql_type}) AS {name(c.name)}" for c in derived.columns)
     if derived.function:

@@ -242,7 +242,7 @@ def test_day_counts_other_languages_and_other_digits(bench):
     assert ("count of days" in found[2], "two_digit_years_from" in found[12]) == (True, True)
     bench.run(DAYS, t=rows, set={"two_digit_years_from": 1930})
     assert bench.column("SELECT day FROM s_clean.t WHERE n > 9 ORDER BY n") == [date(2024, 3, 15), date(1931, 3, 15)]
-    bench.run(source_of(Timestamp("at")), t="at\n43301.75\n")
+    bench.run(source_of(Timestamp("at")), t="at\n43301.75\n", set={"hold_if_shrunk_by": 1})
     assert bench.column('SELECT "at" FROM s_clean.t') == [datetime(2018, 7, 20, 18)]
 
 

@@ -2,6 +2,7 @@
 
 from datetime import date
 
+from pipeline import testing
 from pipeline.sources import find_source
 from pipeline.sources.ehr import source
 
@@ -25,15 +26,17 @@ def run(bench, set=None, **rows):
     return bench.run(source, set={"hold_above": 1} | (set or {}), **files)
 
 
-def test_dq1_keeps_the_first_good_copy_and_dq5_judges_the_end(bench):
-    run(bench, encounters=[
-        "e1,p,2026-01-02T10:00:00Z,2026-01-02T09:59:59Z,1",
-        "e1,p,2026-01-02T10:00:00Z,2026-01-02T10:00:00Z,1",
-        "e1,p,2026-01-02T10:00:00Z,2026-01-02T11:00:00Z,1",
-        "e2,p,2026-01-02T10:00:00Z,,1",
-        "e3,p,2026-01-02T10:00:00+02:00,2026-01-02T09:00:00Z,1",
-    ])  # fmt: skip
-    assert bench.findings() == [(2, "DQ5", "quarantine"), (4, "DQ1", "quarantine")]
+def test_dq1_keeps_the_first_good_copy_and_dq5_judges_the_end():
+    encounters = """
+        Id,PATIENT,START,STOP
+        e1,p,2026-01-02T10:00:00Z,2026-01-02T09:59:59Z
+        e1,p,2026-01-02T10:00:00Z,2026-01-02T10:00:00Z
+        e1,p,2026-01-02T10:00:00Z,2026-01-02T11:00:00Z
+        e2,p,2026-01-02T10:00:00Z,
+        e3,p,2026-01-02T10:00:00+02:00,2026-01-02T09:00:00Z
+    """
+    result = testing.run(source, patients="Id,BIRTHDATE\np,1960-01-01", encounters=encounters)
+    assert [(f.row, f.rule, f.action) for f in result.findings] == [(2, "DQ5", "quarantine"), (4, "DQ1", "quarantine")]
 
 
 def test_dq2_guards_every_child_table_and_does_not_cascade(bench):
@@ -188,3 +191,14 @@ def test_a_result_beyond_the_analysers_range_is_a_result(bench):
     assert bench.column(
         "SELECT count(*) FROM audit.findings WHERE source = 'signals' AND message LIKE '%a bound%'"
     ) == [3]
+
+
+def test_the_earliest_layout_of_encounters_and_every_diabetes_code():
+    result = testing.run(
+        source,
+        patients=f"{HEADERS['patients']}\n{patient('p')}\n{patient('q')}",
+        encounters="ID,DATE,PATIENT,CODE,DESCRIPTION,REASONCODE,REASONDESCRIPTION\ne,2015-03-04,p,1,Visit,,",
+        conditions="PATIENT,START,CODE\np,2015-03-04,427089005\nq,2015-03-04,E11.9",
+    )
+    gold = [(row["patient_id"], row["last_encounter_date"]) for row in result.derived("care_gap_a1c")]
+    assert gold == [("p", date(2015, 3, 4)), ("q", None)]

@@ -223,3 +223,53 @@ def test_rows_are_traced_through_a_unit_that_loses_the_index():
     before = pd.DataFrame({"pid": [1, 1, 1, 2], "day": [10, 11, 12, 10], "result": [1.0, 2.0, 3.0, 4.0]})
     after = pd.DataFrame({"pid": [2, 1, 1, 3], "time_0": [10, 12, 10, 10], "value_0": [40.0, 30.0, 10.0, 0.5]})
     assert list(trace(before, after)) == [3, 2, 0, -1]
+
+
+AS_THE_PEERS_EXAMPLES = """
+import os, sys
+import pandas as pd
+from pipeline.signals import *
+
+def pieces(path, rows, skip):
+    yield from pd.read_csv(path, sep="\\t", skiprows=skip, chunksize=rows)
+
+def fetcher(pattern):
+    files = list_directory_files(os.path.dirname(__file__), pattern)
+    return lambda size, start: big_files_fetcher(files, size, pieces, has_header=True, start_batch=start)
+
+work = sys.argv[1]
+prepare_final_signals(fetcher("people"), work, "demographic", 0)
+prepare_final_signals(fetcher("labs"), work, "labs", 2e0)
+create_train_signal(work, pd.DataFrame({"pid": [1, 99], "val": [3, 1]}))
+finish_prepare_load(work, f"{work}/out", "test")
+"""
+
+
+def test_a_load_written_for_the_peer_with_its_map_its_parsers_and_train(tmp_path):
+    people = "".join(f"P{n}\t{signal}\n" for n in range(11) for signal in ("BDATE\t19600101", "GENDER\t1"))
+    files = {
+        "load.py": AS_THE_PEERS_EXAMPLES,
+        "all_people.tsv": f"pid\tsignal\tvalue_0\n{people}",
+        "2021_labs.tsv": "pid\tsignal\ttime_0\tvalue_0\tvalue_1\nP0\tKalium;P\t20210101\t4.5\t\nP0\tK\t20210101\t4\t\n"
+        "P0\tBP\t20210101\t120.6\t80\n",
+        "2022_labs.tsv": "pid\tsignal\ttime_0\tresult\nP0\tGlucose\t20220101\t1.5\n",
+        "configs/map.tsv": "source\tcount\tdestination\nKalium;P\t264698\tK+\nGlucose\t3\tCreatinine\nOther\t2\t\n",
+        "signal_processings/Creatinine.py": "df['value_0'] = df.result[df.original_signal_source == 'Glucose']",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    def final(signal):
+        parts = sorted((work / "FinalSignals").glob(f"{signal}.*"))
+        return [line.split("\t")[2:] for path in parts for line in path.read_text().splitlines()]
+
+    python(tmp_path / "load.py", work := tmp_path / "work")
+    assert [float(final(signal)[0][1]) for signal in ("K+", "K", "Creatinine")] == [4.5, 4, 1.5]
+    assert (final("BP"), "BP\t500\t16:my_DateShort2" in next(work.glob("rep_configs/*.signals")).read_text()) == (
+        [["20210101", "121", "80"]],
+        True,
+    )
+    sets = [value for (value,) in final("TRAIN")]
+    assert (sets[0], sorted(sets[1:])) == ("3", [*"1111111223"])
+    assert "TRAIN: already done" in python(tmp_path / "load.py", work).stderr

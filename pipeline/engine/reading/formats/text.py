@@ -1,7 +1,6 @@
 """A text file as UTF-8, in blocks of whole lines."""
 
 from collections.abc import Iterator
-from itertools import filterfalse
 
 import charset_normalizer
 import pyarrow as pa
@@ -18,7 +17,8 @@ def encoding_of(file: File) -> str:
     """The library takes bytes in memory, so it gets the first megabyte that has anything to tell."""
     with streamed(file) as stream:
         pieces = iter(lambda: stream.read(MAX_LINE_BYTES) + stream.readline(MAX_LINE_BYTES), b"")
-        text = next(filterfalse(bytes.isascii, pieces), b"")
+        # An endless line is refused when it is read, and must not be searched to its end here.
+        text = next((piece for piece in pieces if not piece.isascii() or len(piece) == 2 * MAX_LINE_BYTES), b"")
     # With chunks of one character, the library asks only what decodes, and not what looks most like prose.
     found = charset_normalizer.from_bytes(
         text + bytes(len(text) % 2), steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False

@@ -56,6 +56,9 @@ CREATE MACRO category_of(categories) AS CASE
     ).code
 END;
 
+-- With its system, so that a code of digits is not taken for a number.
+CREATE MACRO token_of(coding) AS coalesce(coding.system, '') || '|' || coding.code;
+
 CREATE MACRO range_of(low, high) AS coalesce(low || ' to ' || high, '>=' || low, '<=' || high);
 
 -- An observation's own result, which is number 0, or one of its components'.
@@ -66,7 +69,7 @@ CREATE MACRO result_in(o, number) AS {
     'value': coalesce(
         coalesce(o.valueQuantity.comparator, '') || o.valueQuantity.value, o.valueString, o.valueInteger, o.valueBoolean,
         label_of(o.valueCodeableConcept, coding_in(o.valueCodeableConcept, snomed(), loinc())),
-        o.valueCodeableConcept.coding[1].code,
+        token_of(coding_in(o.valueCodeableConcept, snomed(), loinc())),
         range_of(o.valueRange.low.value, o.valueRange.high.value),
         o.valueRatio.numerator.value || ':' || o.valueRatio.denominator.value,
         o.valueSampledData.data, o.valueTime, o.valueDateTime, range_of(o.valuePeriod.start, o.valuePeriod.end)

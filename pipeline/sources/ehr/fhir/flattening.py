@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
-from pipeline.sources.ehr.fhir.mapping import DELETION, MAPPED, as_text, misfits
+from pipeline.sources.ehr.fhir.mapping import DELETION, MAPPED, Mapped, as_text, misfits
 from pipeline.sources.ehr.fhir.resources import WHOLE_FILE
 from pipeline.sqltext import literal, name
 
@@ -116,7 +116,8 @@ def _rows_of(type: str) -> str:
     rows = f"""(
         SELECT * EXCLUDE (text, _url), CASE WHEN starts_with(_url, 'urn:uuid:') THEN _url[10:] END AS _alias,
                CASE WHEN r IS NULL THEN rtrim(text, chr(10) || chr(13)) END AS _line,
-               CASE WHEN r IS NOT NULL THEN json_structure(text)::VARCHAR END AS wrong_type
+               CASE WHEN r IS NULL THEN NULL WHEN {_is_sound(mapped)} THEN NULL
+                    ELSE json_structure(text)::VARCHAR END AS wrong_type
         FROM (SELECT *, try(from_json(text, {literal(json.dumps(as_text(mapped.shape)))})) AS r FROM block)
     )"""
     for chosen in mapped.chosen:
@@ -126,6 +127,14 @@ def _rows_of(type: str) -> str:
     return f"""SELECT {", ".join(texts)}, wrong_type, _source, greatest(_number, 1) AS _number, {sheet} AS _sheet,
                       _alias, _line
                FROM {rows}"""
+
+
+def _is_sound(mapped: Mapped) -> str:
+    """A resource's whole structure costs three times its reading, so that is spared where nothing hints at a fault."""
+    nested = [element for element, shape in mapped.shape.items() if not isinstance(shape, str)]
+    delivered = f"list_count(json_type(text, {literal([f'$.{element}' for element in nested])}))"
+    read = " + ".join(f"(r.{name(element)} IS NOT NULL)::INTEGER" for element in nested)
+    return f"({mapped.is_usual}) AND {delivered} = {read}"
 
 
 def _with_wrong_types(rows: pa.Table, type: str) -> pa.Table:

@@ -58,6 +58,8 @@ class Mapped:
     chosen: Sequence[str]
     """Select lists that give that SQL further names. Each sees those before it."""
     id_column: str = "resource_id"
+    is_usual: str = "false"
+    """The nested elements that matter were read, and so have the right types."""
     sheet: str = ""
     """What tells apart the rows of one resource."""
 
@@ -147,6 +149,7 @@ ENCOUNTER = Mapped(
     },
     {"start": "r.period.start", "stop": "r.period.end"},
     ["coding_in(r.type[1], snomed(), snomed()) AS coding"],
+    is_usual="r.type[1].coding[1].code IS NOT NULL",
     id_column="id",
 )
 
@@ -206,6 +209,9 @@ OBSERVATION = Mapped(
             lambda each: each.number > 0 OR each.value IS NOT NULL OR coalesce(len(r.component), 0) = 0
         )) AS item"""
     ],
+    is_usual="""r.code.coding[1].code IS NOT NULL AND r.component IS NULL AND coalesce(
+        try_cast(r.valueQuantity.value AS DOUBLE) IS NOT NULL OR r.valueCodeableConcept.text <> '', false
+    )""",
     sheet="'component ' || nullif(item.number, 0)",
 )
 
@@ -234,6 +240,7 @@ MEDICATION_REQUEST = Mapped(
         "coalesce(r.medicationCodeableConcept, own.code) AS drug",
         "coding_in(drug, rxnorm(), snomed()) AS coding, r.dosageInstruction[-1].timing.repeat.boundsPeriod AS taken",
     ],
+    is_usual="r.medicationCodeableConcept.coding[1].code IS NOT NULL",
 )
 
 PROCEDURE = Mapped(
@@ -242,6 +249,7 @@ PROCEDURE = Mapped(
     {**OF_AN_EVENT, **CODED, "description": "label_of(r.code, coding)", **REASON},
     {"start": "coalesce(r.performedDateTime, r.performedPeriod.start)", "stop": "r.performedPeriod.end"},
     ["coding_in(r.code, snomed(), snomed()) AS coding"],
+    is_usual="r.code.coding[1].code IS NOT NULL",
 )
 
 MEDICATION = Mapped(

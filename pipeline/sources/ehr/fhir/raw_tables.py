@@ -38,7 +38,9 @@ class FhirSplitter:
 
     def write(self, table: Table, target: Path, batch: str, loaded_at: datetime, say: Say) -> FileFacts:
         self._split.make(say)
-        if len(self._problems) + len(self._not_fhir) == len(self._files) and self._problems:
+        if self._problems and not any(
+            set(c) - set(STRAYS) for at, c in enumerate(self._by_file) if at not in self._problems
+        ):
             raise none_is_readable(list(self._problems.values()))
         type, is_first = TYPE_OF[table.name], table.name == FIRST_TABLE
         parts = self._parts(type, is_first=is_first)

@@ -15,7 +15,7 @@ from pipeline.model.feeds import File
 
 MAX_JSON_BYTES = 2**28
 """Of one line or one Bundle, which is parsed in memory."""
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**25
 START_BYTES = 2**16
 WHOLE_FILE = 0
 """The number of a resource that is a file of its own, and no line."""

@@ -1,0 +1,1 @@
+VILLAGES = {"1": "Hilltop", "2": "Riverside"}

@@ -1,0 +1,69 @@
+"""examples/nutrition, with the commands of docs/own-source.md, on the wheel that this checkout builds."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from pipeline_tests.kit import ROOT
+
+pytestmark = pytest.mark.slow
+
+IN_A_TEAMS_PROJECT = """
+import dagster as dg, pipeline
+from definitions import defs
+assert "site" in pipeline.__file__
+theirs = dg.Definitions(resources={"duckdb": "their own"}, executor=dg.multiprocess_executor)
+merged = dg.Definitions.merge(defs, theirs)
+dg.Definitions.validate_loadable(merged)
+assert {key.path[0] for key in merged.resolve_all_asset_keys()} == {"census", "screening", "villages_to_visit"}
+instance = dg.DagsterInstance.ephemeral()
+instance.add_dynamic_partitions("screening_batches", ["march"])
+assert merged.resolve_job_def("screening_job").execute_in_process(instance=instance, partition_key="march").success
+job = merged.resolve_implicit_global_asset_job_def()
+result = job.execute_in_process(instance=instance, asset_selection=[dg.AssetKey("villages_to_visit")])
+print(result.output_for_node("villages_to_visit"))
+"""
+
+
+def test_the_walk_through(tmp_path):
+    def run(command, **options):
+        done = subprocess.run(command, capture_output=True, text=True, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    source, site = tmp_path / "checkout", tmp_path / "site"
+    shutil.copytree(ROOT / "pipeline", source / "pipeline")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--no-build-isolation",
+            "--target",
+            site,
+            source,
+        ]
+    )
+    project = shutil.copytree(ROOT / "examples" / "nutrition", tmp_path / "nutrition")
+    path = os.pathsep.join([str(site / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])
+    inside = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(site), "PATH": path, "HEALTHPIPE_HOME": "."}}
+
+    page = (ROOT / "docs" / "own-source.md").read_text()
+    walk = page[page.index("## A whole project") : page.index("## Changing a built-in")]
+    commands = [line for block in re.findall(r"```sh\n(.*?)```", walk, re.DOTALL) for line in block.splitlines()]
+    said = [run(line, shell=True, **inside) for line in commands if line.startswith(("healthpipe", "pytest", "rm"))]
+    assert "3 passed" in said[-1]
+    (table,) = re.findall(r"```text\n(.*?)```", walk, re.DOTALL)
+    assert table in said
+    files = "".join(path.read_text() for path in project.rglob("*.py"))
+    assert all(block in files for block in re.findall(r"```python\n(.*?)```", walk, re.DOTALL))
+    assert run([sys.executable, "-c", IN_A_TEAMS_PROJECT], **inside).endswith("['Hilltop']\n")
