@@ -2,6 +2,7 @@
 
 from pipeline.model.columns import Boolean, Code, Date, Integer, Number, Text, Timestamp
 from pipeline.model.damage import Damage
+from pipeline.model.feedback import Feedback
 from pipeline.model.rules import (
     Check,
     Correct,
@@ -29,6 +30,7 @@ __all__ = [
     "Date",
     "Derived",
     "Exclude",
+    "Feedback",
     "Headline",
     "Indicators",
     "Integer",

@@ -19,7 +19,7 @@ from pipeline.model.source import Source
 from pipeline.report import write_reports
 from pipeline.report.alerts import send_alerts
 from pipeline.report.run_files import write_log
-from pipeline.sinks import feed, sinks_behind
+from pipeline.sinks import feed, sinks_behind, takes_back
 from pipeline.sources import find_source
 from pipeline.store import warehouse
 from pipeline.store.batches import Batch, State, require_batch
@@ -105,9 +105,9 @@ def _alert_settings(home: Home, source: Source, batch: Batch) -> Settings:
 
 def _feed_sinks(home: Home, source: Source, publication: Publication) -> list[str]:
     settings = resolve(source, home.settings(), {})
-    if settings.sinks and publication.batches and not publication.timeline.shown:
-        return [f"Nothing of {source.name} is published now, so its sinks still hold what they were last given."]
-    notes = []
+    notes, is_emptied = [], publication.batches and not publication.timeline.shown
+    if is_emptied and not all(takes_back(source, sink) for sink in settings.sinks.values()):
+        notes.append(f"Nothing of {source.name} is published now, so its sinks still hold what they were last given.")
     for name in sinks_behind(home, source, settings):
         try:
             notes += feed(home, source, settings, name).warnings

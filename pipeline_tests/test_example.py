@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -54,7 +55,7 @@ def test_the_walk_through(tmp_path):
         ]
     )
     project = shutil.copytree(ROOT / "examples" / "nutrition", tmp_path / "nutrition")
-    path = os.pathsep.join([str(site / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])
+    path = os.pathsep.join([str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     inside = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(site), "PATH": path, "HEALTHPIPE_HOME": "."}}
 
     page = (ROOT / "docs" / "own-source.md").read_text()

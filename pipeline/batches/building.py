@@ -11,6 +11,7 @@ from pipeline.batches.modes import MODES, Judged
 from pipeline.batches.old_decisions import with_whole_records
 from pipeline.batches.origins import Origin
 from pipeline.batches.replacements import find_replacements
+from pipeline.batches.senders import SenderWarning, sender_warnings
 from pipeline.batches.terms import Keep, basis_of
 from pipeline.batches.timeline import Timeline, stamps
 from pipeline.engine.drill import Drill
@@ -76,6 +77,11 @@ class BatchBuild(Build):
         read, judged = (self.ensure(self.plan.steps[f"{kind}.{table.name}"]) for kind in ("read", "judge"))
         now = TableFacts(self.batch.name, read.file, judged.judged)
         return drift_of(now, self.history.of(table.name), self.mode, self.kind)
+
+    def senders(self, table: Table) -> list[SenderWarning]:
+        read, judged = (self.ensure(self.plan.steps[f"{kind}.{table.name}"]) for kind in ("read", "judge"))
+        now = TableFacts(self.batch.name, read.file, judged.judged)
+        return sender_warnings(table, now, self.history.of(table.name), self.mode)
 
     @cached_property
     def edition(self) -> Edition:

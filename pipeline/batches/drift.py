@@ -42,7 +42,7 @@ class Drift(TypedDict):
 def drift_of(now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind: Kind) -> list[Drift]:
     if mode.is_partial:
         before = [facts for facts in before if _has_records(facts)] if _has_records(now) else []
-    if not before or now.judged["already_loaded_by"]:
+    if not before or now.judged["already_loaded_by"] or now.judged["ledger"].get("mended"):
         return []
     table = now.judged["ledger"]["table"]
     sentences = {

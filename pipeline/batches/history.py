@@ -34,7 +34,7 @@ class History:
     def of(self, table: str) -> list[TableFacts]:
         """Oldest first."""
         found = []
-        for edition in self.editions:
+        for edition in (e for e in self.editions if not any(line.get("mended") for line in e.ledger)):
             read, judged = (edition.manifest_of(self._home, f"{kind}.{table}") for kind in ("read", "judge"))
             found += [TableFacts(edition.batch, read.file, judged.judged)] if read and judged else []
         return found

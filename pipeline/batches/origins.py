@@ -8,9 +8,10 @@ from pathlib import Path
 from pipeline.batches.following import followed_batch
 from pipeline.batches.stored_raw import StoredRaw, fitted
 from pipeline.engine.plan import Plan
-from pipeline.engine.reading.delivery import find_files, find_form
+from pipeline.engine.reading.delivery import find_files, find_form, is_feedback
 from pipeline.engine.steps.raw_tables import Delivered, RawTables
 from pipeline.errors import DeliveryError, HealthpipeError
+from pipeline.model.feedback import PROBLEMS
 from pipeline.model.feeds import Arrival, Delivery, Feed
 from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
@@ -36,6 +37,8 @@ class Files(Origin):
 
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
         found = find_form(source, settings, self.path) if settings.mode == "merge" else None
+        if settings.mode == "merge" and is_feedback(self.path):
+            return source.as_mended()
         return source.in_form(found[0].name, settings.mode) if found else source
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
@@ -77,6 +80,8 @@ class Stored(Origin):
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
         refuse_if_pruned(batch)
         form = next((manifest.file.get("form") for manifest in before.values() if manifest.kind == "read"), None)
+        is_mended = any(PROBLEMS in manifest.file["headers"] for manifest in before.values() if manifest.kind == "read")
+        source = source.as_mended() if is_mended and settings.mode == "merge" else source
         return fitted(source.in_form(form, settings.mode), settings, batch, before)
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:

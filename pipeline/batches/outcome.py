@@ -9,6 +9,7 @@ from pipeline.batches.history import History, TableFacts
 from pipeline.batches.holds import failure_of, missing_parts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.modes import MODES
+from pipeline.batches.senders import SenderWarning, sender_warnings
 from pipeline.batches.states import current_state
 from pipeline.engine.plan import check_step, failing_table
 from pipeline.engine.reading.notes import file_notes, unread_sheets
@@ -56,6 +57,7 @@ class Outcome(TypedDict):
     rules: list[RuleOutcome]
     checks: list[CheckOutcome]
     drift: list[Drift]
+    senders: list[SenderWarning]
     derived: dict[str, int]
     notes: list[str]
     missing_parts: list[str]
@@ -88,6 +90,7 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         rules=[],
         checks=list(_checks(source, manifests)),
         drift=[],
+        senders=[],
         derived={name: t.rows for m in manifests.values() for name, t in m.tables.items() if t.role == "derived"},
         notes=[],
         missing_parts=[],
@@ -102,7 +105,8 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         outcome["tables"].append(facts["ledger"])
         outcome["rules"] += _rules(table, facts)
         now = TableFacts(batch.name, read.file, facts)
-        outcome["drift"] += drift_of(now, history.of(table.name), MODES[batch.mode], kind)
+        outcome["drift"] += drift_of(now, before := history.of(table.name), MODES[batch.mode], kind)
+        outcome["senders"] += sender_warnings(table, now, before, MODES[batch.mode])
         notes += [*facts.get("notes", ()), *_of_merging(facts["ledger"], batch.name, current)]
         outcome["missing_parts"] += missing_parts(facts["ledger"])
         notes += [sentence for failures in facts["tests"].values() for sentence in failures]

@@ -10,7 +10,7 @@ from pathlib import Path
 from pipeline.batches.following import followed_batch
 from pipeline.batches.inbox import deliveries_in
 from pipeline.batches.kinds import kind_of
-from pipeline.engine.reading.delivery import find_files
+from pipeline.engine.reading.delivery import find_files, is_feedback
 from pipeline.engine.reading.folders import signature
 from pipeline.engine.reading.parts import has_updates
 from pipeline.errors import DeliveryError, HealthpipeError, UsageError
@@ -64,6 +64,9 @@ def requested_batch(home: Home, source: Source, request: Request) -> Batch:
     batch.overrides |= {setting: name for setting, name in chosen.items() if name}
     if _holds_updates(home, source, batch):
         batch.overrides["mode"] = "merge"
+    elif any(table.sender for table in source.tables) and not source.uploads and is_feedback(home.root / batch.path):
+        # Mended rows join what is published, and must not replace it.
+        batch.overrides["mode"] = "merge" if all(table.merged_by for table in source.tables) else "append"
     batch.scope = source.scope(batch.overrides)
     batch.generation += request.force
     return batch

@@ -46,7 +46,7 @@ class Amendment(TypedDict):
     decision: str
 
 
-@dataclass
+@dataclass(eq=False)
 class BatchView:
     home: Home
     source: Source

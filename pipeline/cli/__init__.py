@@ -34,6 +34,7 @@ for command in (
     deciding.decisions,
     deciding.reverse,
     exporting.export,
+    exporting.feedback,
     authoring.template,
     authoring.init,
     authoring.sources,

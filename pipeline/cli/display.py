@@ -88,6 +88,10 @@ def print_outcome(outcome: "RunOutcome") -> None:
             print(f"Missing: {plain(sentence)}")
     for drift in outcome["drift"]:
         print(f"Unlike earlier batches: {plain(drift['sentence'])}")
+    for warning in outcome["senders"][:PARTS_LISTED]:
+        print(f"Senders of {warning['table']}: {plain(warning['sentence'])}")
+    if len(outcome["senders"]) > PARTS_LISTED:
+        print(f"Senders: {len(outcome['senders']) - PARTS_LISTED:,} more are silent or unusual; see audit.senders.")
     for note in outcome["notes"]:
         print(f"Note: {plain(note)}")
     replaced = dict.fromkeys(c["batch"] for c in outcome["changes"] if c["whole"] and c["change"] == "left")

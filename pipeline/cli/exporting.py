@@ -1,6 +1,6 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from pipeline.cli.options import HomePath, Overrides, SourceName, parse_override
 from pipeline.errors import UsageError
 from pipeline.store.home import Home
 
+if TYPE_CHECKING:
+    from pipeline.sinks import Exported
+
 
 def export(
     source: SourceName,
@@ -16,7 +19,7 @@ def export(
         list[str] | None, typer.Argument(help="Such as gold.care_gap_a1c or 'refinery.*'. Default: kept and derived.")
     ] = None,
     to: Annotated[
-        str | None, typer.Option(help="A folder, file, postgresql:// URL or env:NAME. Default: the configured sinks.")
+        str | None, typer.Option(help="A folder, file, URL of PostgreSQL or DHIS2, or env:NAME. Default: the sinks.")
     ] = None,
     output: Annotated[
         str | None,
@@ -57,8 +60,37 @@ def export(
             raise UsageError("Say where to export with --to, or configure a sink in healthpipe.toml.")
         else:
             results = [sinks.feed(place, declared, settings, name) for name in settings.sinks]
+    _print(results)
+
+
+def feedback(
+    source: SourceName,
+    to: Annotated[Path, typer.Option(help="The folder for the workbooks.")],
+    batch: Annotated[str | None, typer.Option(help="Default: the latest delivery.")] = None,
+    home: HomePath = None,
+) -> None:
+    """Write a workbook for each sender, with its rows to correct."""
+    from pipeline import sinks
+    from pipeline.model.settings import SinkSettings, resolve
+    from pipeline.sinks.formats import ToSenders
+    from pipeline.sources import find_source
+
+    place = Home.locate(home)
+    with progress(f"writing feedback on {source}") as say:
+        declared = find_source(place, source, say)
+        settings, sink = resolve(declared, place.settings(), {}), SinkSettings(to=str(to.absolute()))
+        result = sinks.export(place, declared, settings, sink, Path.cwd(), ToSenders(batch, published=False))
+    print(
+        "Wrote {workbooks:,} workbooks, with {flagged rows:,} rows to correct,".format(**result.rows),
+        f"to {result.place}.",
+    )
+    print("They hold personal data. One that comes back mended can be run as it is.")
+
+
+def _print(results: "list[Exported]") -> None:
     for result in results:
         print(f"Wrote to {result.place}")
         print_table(["table", "rows"], result.rows.items())
         for warning in (*result.notes, *result.warnings):
             print(plain(warning), file=sys.stderr)
+    raise typer.Exit(any(result.is_refused for result in results))

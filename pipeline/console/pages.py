@@ -15,7 +15,8 @@ from pipeline.deciding.tasks import find_task, list_tasks
 from pipeline.errors import UsageError
 from pipeline.report import REPORT
 from pipeline.report.batch_report import report_of
-from pipeline.report.upload import PAGE, WORKBOOK, headers_of, lines_of
+from pipeline.report.flagged import headers_of, lines_of
+from pipeline.report.upload import PAGE, WORKBOOK
 from pipeline.sources import find_source, load_sources
 
 PAGE_SIZE = 50

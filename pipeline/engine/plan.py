@@ -31,6 +31,7 @@ Role = Literal[
     "superseded",
     "admitted",
     "waiting",
+    "senders",
 ]
 
 
@@ -166,6 +167,8 @@ class Plan:
         if any(rule.opens_reviews for rule in rules):
             fields = _audit_fields(audit.REVIEWS, "review_id", "status")
             outputs.append(Output(f"reviews.{table.name}", "reviews", fields))
+        if table.sender:
+            outputs.append(Output(f"senders.{table.name}", "senders", (), implied=True))
         return Step("judge", f"judge.{table.name}", table, reads, outputs)
 
 

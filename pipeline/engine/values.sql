@@ -193,3 +193,12 @@ CREATE MACRO hp_why_invalid(t, type) AS CASE
         THEN ': the year has two digits, and the setting two_digit_years_from says how to read those'
     ELSE ''
 END;
+
+-- As DHIS2 writes it. Weeks are ISO's.
+CREATE MACRO hp_period(day, type) AS CASE type
+    WHEN 'weekly' THEN isoyear(day) || 'W' || week(day)
+    WHEN 'monthly' THEN strftime(day, '%Y%m')
+    WHEN 'quarterly' THEN year(day) || 'Q' || quarter(day)
+    WHEN 'yearly' THEN year(day)::VARCHAR
+    ELSE error('a period is weekly, monthly, quarterly or yearly')
+END;

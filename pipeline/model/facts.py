@@ -41,7 +41,7 @@ class PartFacts(Part):
     """Why it could not be read. None of its rows was."""
 
 
-Oddity = Literal["total", "footer", "header", "possible_total"]
+Oddity = Literal["total", "footer", "header", "possible_total", "published"]
 
 
 class FileFacts(TypedDict):
@@ -113,6 +113,8 @@ class LedgerLine(MergeCounts):
     let_in: NotRequired[int]
     """Rows of earlier batches that waited for a parent which this batch brought."""
     let_in_from: NotRequired[dict[str, int]]
+    mended: NotRequired[bool]
+    """The file is a workbook of flagged rows that came back, and says nothing of the sender's other rows."""
     held_back: NotRequired[int]
     """Records whose newest version is among this batch's quarantined rows."""
 
@@ -190,6 +192,8 @@ class JudgeFacts(TypedDict):
     kept_rows: NotRequired[str]
     """A checksum of the kept rows' numbers."""
     notes: NotRequired[list[str]]
+    senders: NotRequired[dict[str, tuple[int, int]]]
+    """Each one's rows, and how many of them are flagged. Under "", those that name none."""
     could_not_replace: NotRequired[dict[str, int]]
     """By rule with keep="last": the rows that lost to a published one, which it cannot take out."""
 

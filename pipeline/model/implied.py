@@ -90,6 +90,7 @@ _ODD: list[tuple[Oddity, Action, str]] = [
     ("header", "exclude", "The row repeats the header or the title"),
     ("total", "exclude", "The row is a total of the rows above it"),
     ("footer", "exclude", "The row is a footer below the table"),
+    ("published", "exclude", "The row came back in a feedback workbook, and is published already"),
     ("possible_total", "warn", "The row is named like a total, but is not the sum of the rows above it, and is kept"),
 ]
 ODD_ROWS = [

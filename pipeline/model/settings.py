@@ -63,16 +63,18 @@ class TableSettings(_Strict):
     """By a part's name, or a pattern."""
     hold_above: Share | None = None
     aliases: dict[str, Texts] = {}
+    senders: Texts = []
+    """Those that are expected in every batch."""
 
 
-SINK_FORMATS = ("csv", "parquet", "xlsx", "postgres", "dhis2")
+SINK_FORMATS = ("csv", "parquet", "xlsx", "postgres", "dhis2", "feedback")
 """Those that every source has. A source adds its own with `exporters`."""
 _UID = "[A-Za-z][A-Za-z0-9]{10}"
 
 
 class SinkSettings(_Strict):
     to: str
-    """A path, relative to the home; a PostgreSQL URL; or `env:NAME`, to keep a password out of the file."""
+    """A path, relative to the home; a PostgreSQL or DHIS2 URL; or `env:NAME`, to keep a password out of the file."""
     format: str | None = None
     tables: Texts = []
     identifying: bool = True
@@ -85,6 +87,10 @@ class SinkSettings(_Strict):
 class Dhis2Settings(_Strict):
     data_elements: dict[str, Annotated[str, Field(pattern=rf"^{_UID}(\.{_UID})?$")]] = {}
     org_units: dict[str, Annotated[str, Field(pattern=f"^{_UID}$")]] = {}
+    # Out of the repr, like the sink's newer settings.
+    attribute_option_combo: str | None = Field(default=None, pattern=f"^{_UID}$", repr=False)
+    token_variable: str = Field(default="DHIS2_TOKEN", repr=False)
+    batch_size: int = Field(default=1000, ge=1, le=50_000, repr=False)
 
 
 class Settings(PartSettings):

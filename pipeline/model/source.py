@@ -64,6 +64,8 @@ class Indicators:
     period: str = "period"
     org_unit: str | None = None
     """A column with the facility's DHIS2 id, used where settings give none."""
+    period_type: Literal["weekly", "monthly", "quarterly", "yearly"] = "monthly"
+    """Where `period` is a date: the length of the period that it lies in."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,10 @@ class Source:
                     self._check_reference(table, rule)
                 self._check_parameters(f"Rule {rule.id}", *rule.expressions)
             self._check_parameters(
-                f"Table '{table.name}'", table.deleted or "", *(sql for c in table.columns for sql in c.expressions)
+                f"Table '{table.name}'",
+                table.deleted or "",
+                table.sender or "",
+                *(sql for c in table.columns for sql in c.expressions),
             )
         for derived in self.derived:
             self._check_parameters(f"Table '{derived.name}'", derived.sql)
@@ -154,6 +159,10 @@ class Source:
         """As a delivery in that one of its forms is judged."""
         chosen = [each for each in self.forms if each.name == form and mode == "merge"]
         return replace(self, tables=list(map(chosen[0].merged, self.tables))) if chosen else self
+
+    def as_mended(self) -> "Source":
+        """A sender's workbook has only the flagged rows, so each replaces its own record and not its whole group."""
+        return replace(self, tables=[replace(t, merge_by=()) if t.key else t for t in self.tables])
 
     def scope(self, overrides: Mapping[str, str]) -> str:
         return overrides.get(self.variants.setting, "") if self.variants else ""

@@ -8,6 +8,7 @@ from itertools import chain, count
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.arguments import check_arguments
 from pipeline.model.columns import Column, Date, Number, Quantity
+from pipeline.model.feedback import Feedback
 from pipeline.model.implied import Mode, with_implied
 from pipeline.model.merging import (
     CHILDREN_STAY,
@@ -21,8 +22,6 @@ from pipeline.model.merging import (
 from pipeline.model.names import require_name
 from pipeline.model.rules import Check, Correct, LookAlike, Rule, SamePerson, Unique
 from pipeline.sqltext import words_in
-
-ADDED_TO_A_MARKED_WORKBOOK = {"row_in_upload": "Row in upload", "problems_found": "Problems found"}
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,9 @@ class Table(Relation):
     merge_by: Sequence[str] = field(default=(), repr=False)
     """In mode merge, in place of the key: a batch's rows with the same values here replace the earlier ones."""
     updates: Updates | None = field(default=None, repr=False)
+    sender: str | None = field(default=None, repr=False)
+    """Who sent a row: a column, `_file`, `_sheet`, or SQL over the row."""
+    feedback: Feedback = field(default=Feedback(), repr=False)
     optional: bool = False
     """A delivery may lack the file, which gives an empty table."""
     consults: Sequence[str] = ()
@@ -111,6 +113,11 @@ class Table(Relation):
         for name in (*self.merge_by, *filter(None, [self.version])):
             if not self.column(name, "version or merge_by").publish:
                 raise DeclarationError(f"Table '{self.name}' merges by '{name}', which must be published.")
+        if (
+            re.fullmatch(r"[a-z]\w*", self.sender or "")
+            and self.column(str(self.sender), "sender").name in self.identifying
+        ):
+            raise DeclarationError(f"The sender of '{self.name}' is named in reports, so it cannot be identifying.")
         for name in self.identity:
             self.column(name, "identity")
         for name in (name for column in self.columns for name in column.identifying_where):
@@ -119,7 +126,7 @@ class Table(Relation):
             if self.column(name, "measure").identifying:
                 raise DeclarationError(f"A measure cannot use '{name}', which is identifying.")
         for rule in self.rules:
-            if rule.id in ("contract", "ledger", "drift", "withheld", "amended"):
+            if rule.id in ("contract", "ledger", "drift", "withheld", "amended", *["senders"] * bool(self.sender)):
                 raise DeclarationError(f"The rule id '{rule.id}' is taken by a built-in check.")
             if isinstance(rule, SamePerson | LookAlike) and not self.record_columns:
                 raise DeclarationError(f"Rule {rule.id} needs a key on '{self.name}' to name the records.")
@@ -197,6 +204,7 @@ class Table(Relation):
         """Those of `_file` and `_sheet` that its SQL reads. Equal cells in two parts are then two records."""
         formulas = (sql for column in self.columns for sql in self.formulas(column))
         words = set[str]().union(*map(words_in, formulas), *(rule.reads() for rule in self.rules))
+        words |= words_in(self.sender or "")
         return [column for column in ("_file", "_sheet") if column in words]
 
     @cached_property

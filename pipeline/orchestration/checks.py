@@ -17,6 +17,7 @@ from pipeline.orchestration.wording import as_markdown, joined
 
 CONTRACT = "Every row has the declared columns, types and values, and no key repeats."
 DRIFT = "Row count, quarantine share, empty cells, columns and distributions are like the earlier batches'."
+SENDERS = "Every expected sender has sent rows, and about as many as usual."
 LEDGER = "Rows in = kept + quarantined + excluded, counted from the written files."
 
 
@@ -33,6 +34,8 @@ def check_specs(plan: Plan, step: Step) -> Iterator[dg.AssetCheckSpec]:
     if step.kind == "judge" and isinstance(step.subject, Table):
         yield spec(step.output("kept"), "ledger", LEDGER)
         yield spec(step.output("kept"), "drift", DRIFT)
+        if step.subject.sender:
+            yield spec(step.output("kept"), "senders", SENDERS)
         for rule_id, parts in by_id(step.subject.all_rules(plan.mode)).items():
             yield spec(step.output("kept"), check_name(rule_id), as_markdown(joined([p.sentence for p in parts], 4)))
 

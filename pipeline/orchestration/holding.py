@@ -26,6 +26,7 @@ def evidence_of(run: Run, step: Step) -> Evidence:
         lambda name: build.known(build.plan.steps[name]),
         holds_that_stop(run, [hold for each in (step, *build.plan.checks_on(step)) for hold in build.holds_of(each)]),
         build.drift,
+        build.senders,
     )
 
 

@@ -5,7 +5,7 @@ Red means that somebody must act, amber that what readers see has findings, and 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import dagster as dg
 
@@ -15,6 +15,7 @@ from pipeline.batches.holds import missing_parts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.modes import MODES
 from pipeline.batches.pending import not_run
+from pipeline.batches.senders import SenderWarning, sender_warnings
 from pipeline.batches.states import NEED_A_PERSON, current_state
 from pipeline.engine.merge_plan import plan_of
 from pipeline.errors import HealthpipeError
@@ -104,14 +105,20 @@ class Present:
         def manifest_of(step: str) -> Manifest | None:
             return read_manifest(step_folder(root, step, batch.steps.get(step, "")))
 
-        def drift_in(table: Table) -> list[Drift]:
-            read, judged = (manifest_of(f"{step}.{table.name}") for step in ("read", "judge"))
-            if not (newest and read and judged and kind.is_managed):
-                return []
-            before = History(self.home, batch, self.editions).of(table.name)
-            return drift_of(TableFacts(batch.name, read.file, judged.judged), before, MODES[batch.mode], kind)
+        @cache
+        def compared(table: str) -> tuple[TableFacts, list[TableFacts]] | None:
+            read, judged = (manifest_of(f"{step}.{table}") if newest else None for step in ("read", "judge"))
+            if not (read and judged and kind.is_managed):
+                return None
+            return TableFacts(batch.name, read.file, judged.judged), History(self.home, batch, self.editions).of(table)
 
-        evidence = Evidence(source, Advice(self.home, settings, batch), manifest_of, holds, drift_in)
+        def drift_in(table: Table) -> list[Drift]:
+            return drift_of(*facts, MODES[batch.mode], kind) if (facts := compared(table.name)) else []
+
+        def senders_of(table: Table) -> list[SenderWarning]:
+            return sender_warnings(table, *facts, MODES[batch.mode]) if (facts := compared(table.name)) else []
+
+        evidence = Evidence(source, Advice(self.home, settings, batch), manifest_of, holds, drift_in, senders_of)
         plan = self.plan if source is self.source else plan_of(source, self.plan.mode)
         for step in plan.steps.values() if newest else plan.of_kind("judge"):
             yield from evidence.verdicts(step)

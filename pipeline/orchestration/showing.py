@@ -66,7 +66,7 @@ def stamp_of(home: Home, source: Source, instance: dg.DagsterInstance, *more: ob
 
 def sink_verdict(home: Home, source: Source, name: str) -> Verdict:
     key, warnings = dg.AssetCheckKey(sink_key(source, name), COMPLETE), last_fed(home, source, name).warnings
-    return Verdict(key, Colour.AMBER, " ".join(warnings)) if warnings else Verdict(key)
+    return Verdict(key, Colour.AMBER, " ".join(warnings)[:20_000]) if warnings else Verdict(key)
 
 
 def _published(present: Present, instance: dg.DagsterInstance) -> Iterator[dg.AssetMaterialization]:

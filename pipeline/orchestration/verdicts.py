@@ -8,6 +8,7 @@ import dagster as dg
 
 from pipeline.batches.drift import CAUSES, Drift
 from pipeline.batches.holds import failure_of, missing_parts, percent
+from pipeline.batches.senders import SenderWarning
 from pipeline.engine.plan import Output, Step, check_step, failing_table
 from pipeline.model.facts import COUNTS, CheckFacts, SampleRow
 from pipeline.model.implied import UNREADABLE_PART
@@ -76,6 +77,7 @@ class Evidence:
     manifest_of: Callable[[str], Manifest | None]
     holds: Sequence[Hold]
     drift_in: Callable[[Table], Sequence[Drift]]
+    senders_of: Callable[[Table], Sequence[SenderWarning]]
 
     def verdicts(self, step: Step) -> Iterator[Verdict]:
         if not (manifest := self.manifest_of(step.name)):
@@ -89,6 +91,8 @@ class Evidence:
             kept = asset_key(self.source, step.output("kept").name)
             yield self._ledger(dg.AssetCheckKey(kept, "ledger"), table, manifest)
             yield self._drift(dg.AssetCheckKey(kept, "drift"), table)
+            if table.sender:
+                yield self._senders(dg.AssetCheckKey(kept, "senders"), table)
             # A batch has nothing to find with the rules that only another mode implies.
             for rule_id, parts in by_id(table.every_rule).items():
                 key = dg.AssetCheckKey(kept, check_name(rule_id))
@@ -160,6 +164,20 @@ class Evidence:
             advice["what to do"] = f"{mend}, and run again. If those rows really are gone, accept the batch."
             advice |= self.advice.rerun() | self.advice.accept("or publish it as it is")
         return self._failed(key, True, what, advice)
+
+    def _senders(self, key: dg.AssetCheckKey, table: Table) -> Verdict:
+        if not (found := self.senders_of(table)):
+            return Verdict(key)
+        what = joined([warning["sentence"] for warning in found])
+        where = f"source = {literal(self.source.name)} AND table_name = {literal(table.name)}"
+        advice: Metadata = {
+            "what failed": what,
+            "this batch": NOT_HOLDING,
+            "likely cause": "A file that is late or incomplete, or a sender whose name is spelt in a new way.",
+            "what to do": "Ask those senders, and run the batch again with what they send.",
+            "see every sender": self.advice.query(f"FROM audit.senders WHERE {where}"),
+        }
+        return self._failed(key, False, what, advice, senders=len(found))
 
     def _test(self, key: dg.AssetCheckKey, table: Table, manifest: Manifest, test: TableTest) -> Verdict:
         if not (what := " ".join(manifest.judged["tests"].get(test.id, ()))):

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import threading
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from pipeline.batches.kinds import kind_of
@@ -20,6 +21,9 @@ from pipeline.store.locks import locked
 from pipeline.store.records import find_record
 
 SECONDS_BEFORE_RETRY = 300
+SECONDS_FOR_ALL = 20.0
+"""Of the 60 that Dagster gives a sensor."""
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,27 +31,38 @@ class Sent:
     identity: str
     retry_at: float | None = None
     """Set if sending failed."""
+    reached: Sequence[str] = ()
+    """Meanwhile, a hash of each receiver that has the message."""
 
 
 def send_alerts(home: Home, source: Source, settings: Settings, batches: Iterable[Batch]) -> list[str]:
-    """Sends whatever has not been sent, and returns why anything could not be."""
+    """Sends each receiver whatever it lacks, and returns why anything could not be sent."""
     if not settings.alerts:
         return []
-    record, problems = home.lake / source.name / "alerts.json", []
+    record, receivers = home.lake / source.name / "alerts.json", {digest(each): each for each in settings.alerts}
     with locked(home, "alerts", source.name):
         before = find_record(record, dict[str, Sent]) or {}
-        after = dict(before)
+        after, messages = dict(before), dict[str, tuple[str, str]]()
         for topic, identity, title, body in _situations(home, source, settings, batches):
             known = before.get(topic, Sent(""))
             if not title:
                 after.pop(topic, None)
             elif known.identity != identity or time.time() > (known.retry_at or float("inf")):
-                problem = _notify(settings, title, body)
-                after[topic] = Sent(identity, time.time() + SECONDS_BEFORE_RETRY if problem else None)
-                problems += [f"The alert was not sent: {problem}"] if problem else []
+                after[topic], messages[topic] = known if known.identity == identity else Sent(identity), (title, body)
+        rounds = [
+            _Round(key, address, {topic: each for topic, each in messages.items() if key not in after[topic].reached})
+            for key, address in receivers.items()
+        ]
+        _run_at_once([each for each in rounds if each.messages])
+        for topic in messages:
+            reached = [each.key for each in rounds if topic in each.sent or topic not in each.messages]
+            identity = after[topic].identity
+            is_done = len(reached) == len(rounds)
+            after[topic] = Sent(identity) if is_done else Sent(identity, time.time() + SECONDS_BEFORE_RETRY, reached)
         if after != before:
             write_json(record, after)
-    return problems
+    failed = ((at, each) for at, each in enumerate(rounds, 1) if len(each.sent) < len(each.messages))
+    return [f"The alert was not sent to entry {at} of the setting alerts: {each.problem}" for at, each in failed]
 
 
 def _situations(home: Home, source: Source, settings: Settings, batches: Iterable[Batch]) -> Iterator[tuple[str, ...]]:
@@ -74,17 +89,42 @@ def _situations(home: Home, source: Source, settings: Settings, batches: Iterabl
     yield "overdue", digest(late), title, f"{late}\n{ui}/assets/{source.name}/audit/published?view=checks"
 
 
-def _notify(settings: Settings, title: str, body: str) -> str | None:
-    """Neither the log nor the result names an address, which may hold a password."""
-    try:
-        import apprise
-    except ImportError:
-        return "install healthpipe's extra `alerts`."
-    logging.getLogger("apprise").disabled = True
-    sender, problem = apprise.Apprise(), None
-    for position, address in enumerate(settings.alerts, 1):
-        if not sender.add(os.environ.get(address[4:], "") if address.startswith("env:") else address):
-            problem = f"entry {position} of the setting alerts is not an Apprise URL."
-    if len(sender) and not sender.notify(body, title, apprise.NotifyType.FAILURE, apprise.NotifyFormat.TEXT):
-        problem = "a receiver refused it or could not be reached; it will be tried again."
-    return problem
+@dataclass
+class _Round:
+    """One receiver's messages. Nothing names its address, which may hold a password."""
+
+    key: str
+    address: str
+    messages: dict[str, tuple[str, str]]
+    sent: list[str] = field(default_factory=list)
+    problem: str = "it was too slow, and will be tried again."
+
+    def run(self, deadline: float) -> None:
+        try:
+            import apprise
+        except ImportError:
+            self.problem = "install healthpipe's extra `alerts`."
+            return
+        logging.getLogger("apprise").disabled = True
+        sender, address = apprise.Apprise(), self.address
+        with _loading:
+            is_known = sender.add(os.environ.get(address[4:], "") if address.startswith("env:") else address)
+        if not is_known:
+            self.problem = "it is not an Apprise URL."
+        for topic, (title, body) in self.messages.items() if is_known else ():
+            if time.monotonic() > deadline:
+                return
+            if not sender.notify(body, title, apprise.NotifyType.FAILURE, apprise.NotifyFormat.TEXT):
+                self.problem = "it refused, or could not be reached, and will be tried again."
+                return
+            self.sent.append(topic)
+
+
+def _run_at_once(rounds: Sequence[_Round]) -> None:
+    """No message is begun in the second half of the time, so that one under way can still be counted."""
+    started = time.monotonic()
+    threads = [threading.Thread(target=each.run, args=[started + SECONDS_FOR_ALL / 2], daemon=True) for each in rounds]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(started + SECONDS_FOR_ALL - time.monotonic(), 0))

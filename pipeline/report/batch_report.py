@@ -1,15 +1,17 @@
 """What the batch report says. It is bounded by the number of rules, however many findings there are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import TypedDict, cast
 
 import duckdb
 
 from pipeline.batches.drift import Drift
+from pipeline.batches.history import TableFacts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.outcome import CheckOutcome
+from pipeline.batches.senders import Names, SenderWarning
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
@@ -46,6 +48,14 @@ class RuleReport(TypedDict):
     corrections: list[CorrectedCell]
 
 
+class SenderReport(TypedDict):
+    name: str
+    rows_in: int
+    flagged: int
+    trend: list[tuple[str, float]]
+    """The percentage of its rows that were flagged, by batch."""
+
+
 class HeadlineReport(TypedDict):
     title: str
     rows: list[Row]
@@ -76,6 +86,9 @@ class Report(TypedDict):
     rules: list[RuleReport]
     quiet_rules: list[RuleReport]
     checks: list[CheckOutcome]
+    sender_warnings: list[SenderWarning]
+    senders: dict[str, list[SenderReport]]
+    """By table, the worst first."""
     pairs: list[Pair]
     drill: ScoreFacts | None
     headlines: list[HeadlineReport]
@@ -112,6 +125,8 @@ def report_of(
         "notes": list(dict.fromkeys([*notes, *(note for view in views for note in view.outcome["notes"])]))[:40],
         "rules": sorted((rule for rule in rules if rule["rows"]), key=lambda rule: (-rule["removed"], -rule["rows"])),
         "quiet_rules": [rule for rule in rules if not rule["rows"]],
+        "sender_warnings": first.outcome["senders"],
+        "senders": {t.name: ranked_senders(first, t) for t in first.source.tables if t.sender and first.is_judged(t)},
         "checks": first.outcome["checks"],
         "pairs": [pair for table in first.source.tables for pair in _pairs(views, table, identifying)],
         "drill": _drill(first),
@@ -171,6 +186,19 @@ def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Itera
                 r for v in correcting[:1] for r in Samples(v, table, identifying=identifying).corrected_by(rule_id)
             ],
         }
+
+
+def ranked_senders(view: BatchView, table: Table, only: Collection[str] | None = None) -> list[SenderReport]:
+    batches = [*view.history.of(table.name), TableFacts("now", view.file(table), view.judged(table))]
+    names, ranked = Names(table, batches), list[SenderReport]()
+    for sender, (rows, flagged) in batches[-1].judged.get("senders", {}).items():
+        sent = ((facts.batch, *facts.judged.get("senders", {}).get(sender, (0, 0))) for facts in batches)
+        trend = [(batch, round(100 * bad / all, 1)) for batch, all, bad in sent if all]
+        if rows and (only is None or sender in only):
+            ranked.append(
+                SenderReport(name=names[sender] if only is None else sender, rows_in=rows, flagged=flagged, trend=trend)
+            )
+    return sorted(ranked, key=lambda each: (-each["flagged"] / each["rows_in"], -each["rows_in"], each["name"]))
 
 
 def _pairs(views: Sequence[BatchView], table: Table, identifying: bool) -> list[Pair]:

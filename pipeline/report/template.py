@@ -12,7 +12,8 @@ LONGEST_CHOICE_LIST = 255
 
 def write_template(source: Source, path: Path) -> None:
     table = source.tables[0]
-    columns = list({column.raw_name: column for column in reversed(table.file_columns)}.values())[::-1]
+    asked = [column for column in table.file_columns if column.optional != "unreported"]
+    columns = list({column.raw_name: column for column in reversed(asked)}.values())[::-1]
     with new_workbook(path) as book:
         bold = book.add_format({"bold": True})
         sheet, guide = book.add_worksheet(table.name[:31]), book.add_worksheet("How to fill in")

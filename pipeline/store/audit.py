@@ -25,7 +25,8 @@ class Finding(TypedDict):
     sheet: NotRequired[str | None]
     other_file: NotRequired[str | None]
     other_sheet: NotRequired[str | None]
-    """These four are absent in format 1."""
+    sender: NotRequired[str | None]
+    """These five are absent in format 1."""
 
 
 FINDINGS = {
@@ -50,6 +51,7 @@ FINDINGS = {
     "sheet": "VARCHAR",
     "other_file": "VARCHAR",
     "other_sheet": "VARCHAR",
+    "sender": "VARCHAR",
 }
 
 REVIEWS = {
@@ -96,6 +98,14 @@ LEDGER = {
     "stale": "BIGINT",
     "deleted": "BIGINT",
     "let_in": "BIGINT",
+}
+
+SENDERS = {
+    **dict.fromkeys(("source", "batch"), "VARCHAR"),
+    "as_of": "DATE",
+    "is_current": "BOOLEAN",
+    **dict.fromkeys(("table_name", "sender"), "VARCHAR"),
+    **dict.fromkeys(("rows_in", "kept", "quarantined", "excluded", "warned", "new", "still_open", "fixed"), "BIGINT"),
 }
 
 RUNS = {

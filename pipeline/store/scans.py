@@ -11,8 +11,8 @@ from pipeline.store.home import Home
 from pipeline.store.published import OF_ALL_BATCHES, Edition
 from pipeline.store.stack import Stack, union_of
 
-BOOKKEEPING = ("superseded", "admitted", "waiting")
-"""Roles of the tables with which mode merge keeps track, and which nobody else reads."""
+BOOKKEEPING = ("superseded", "admitted", "waiting", "senders")
+"""Roles of the tables with which the engine keeps track, and which nobody else reads."""
 _AUDIT = {"findings": audit.FINDINGS, "reviews": audit.REVIEWS}
 
 

@@ -89,10 +89,17 @@ class Stack:
         rows = self.rows(f"superseded.{merging.table}") or NO_ROWS
         if not merging.typed:
             return rows
-        order = f"{name(merging.version)}, _rank" if merging.version else "_rank"
+        order = f"({name(merging.version)}, _rank)" if merging.version else "_rank"
+        # A batch of mended rows replaces single records, where the others replace whole groups.
+        ways: dict[str, list[str]] = {}
+        for edition, own in ((e, each) for e in self.editions for each in e.merged if each.kept == merging.kept):
+            ways.setdefault(names(own.by), []).append(edition.batch)
+        is_outdated = " OR ".join(
+            f"{order} < max({order}) FILTER (_batch IN {literal(batches)}) OVER (PARTITION BY {by})"
+            for by, batches in ways.items()
+        )
         return f"""(FROM {rows} UNION ALL SELECT _batch, _row FROM (
-            FROM {self.rows(merging.typed)} JOIN {ranked(self.editions)} USING (_batch)
-            QUALIFY rank() OVER (PARTITION BY {names(merging.by)} ORDER BY ({order}) DESC) > 1
+            FROM {self.rows(merging.typed)} JOIN {ranked(self.editions)} USING (_batch) QUALIFY {is_outdated}
         ))"""
 
     def history(self, kept: str, among: str | None = None) -> str:
@@ -101,7 +108,6 @@ class Stack:
         if among:
             versions = f"(FROM {versions} AS own SEMI JOIN {among} AS sought ON {same(merging.by, 'own', 'sought')})"
         unit = [*merging.by, *filter(None, [merging.version]), "_batch"]
-        # A snapshot's rows may have no version.
         since = name(merging.version) if merging.version else "_as_of"
         window = f"WINDOW record AS (PARTITION BY {names(merging.by)} ORDER BY {since}, _rank, _last)"
         return f"""(

@@ -29,6 +29,7 @@ from pipeline.store.published import (
 )
 from pipeline.store.records import find_record
 from pipeline.store.scans import Scans, as_seen
+from pipeline.store.senders import sender_scans
 from pipeline.store.stack import compacted_folder, union_of
 
 Connection = duckdb.DuckDBPyConnection
@@ -148,11 +149,17 @@ def _create_views(
         create(
             "VIEW", "audit", role, partial(_all_of, shared[role] or [partial(as_seen, f"({_rows([], columns)})", role)])
         )
+    create("VIEW", "audit", "senders", lambda: _senders(home, editions))
     create("VIEW", "audit", "changes", lambda: _changes(home))
     create("TABLE", "audit", "ledger", lambda: _rows(_ledger(editions), audit.LEDGER))
     create("TABLE", "audit", "runs", lambda: _rows(logged_runs(home), audit.RUNS))
     create("TABLE", "audit", "decisions", lambda: _rows(decision_rows(home), audit.DECISIONS))
     create("TABLE", "audit", "verdicts", lambda: _rows(verdict_rows(home), audit.VERDICTS))
+
+
+def _senders(home: Home, editions: Mapping[str, list[Edition]]) -> str:
+    scans = (scan for source, published in editions.items() for scan in sender_scans(home, source, published))
+    return f"FROM {union_of([f'({_rows([], audit.SENDERS)})', *scans])}"
 
 
 def _changes(home: Home) -> str:

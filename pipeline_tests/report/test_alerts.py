@@ -1,12 +1,14 @@
 """Apprise against a receiver on loopback."""
 
 import json
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from pipeline.errors import DeliveryError
+from pipeline.report import alerts
 from pipeline_tests.kit import free_port
 from pipeline_tests.orchestration.operator import Dagster
 
@@ -54,6 +56,20 @@ def test_a_receiver_that_is_down_costs_the_run_nothing(bench):
     assert bench.run(bench.declare(SOURCE), people="name,born\nAda,never")["status"] == "held"
     (log,) = (path.read_text() for path in bench.home.root.glob("reports/own/b1/logs/*"))
     assert "The alert was not sent" in log and "secret" not in log
+
+
+def test_a_broken_or_silent_receiver_neither_repeats_nor_delays_the_others(bench, receiver, monkeypatch):
+    monkeypatch.setattr(alerts, "SECONDS_BEFORE_RETRY", 0)
+    monkeypatch.setattr(alerts, "SECONDS_FOR_ALL", 3)
+    source = bench.declare(SOURCE)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        ports = (silent.getsockname()[1], free_port(), receiver.server_port)
+        bench.settings(f"alerts = {[f'json://127.0.0.1:{port}?rto=600' for port in ports]}")
+        for _ in range(2):
+            bench.run(source, people="name,born\nAda,never")
+    assert len(receiver.messages) == 1
+    logs = [path.read_text() for path in bench.home.root.glob("reports/own/b1/logs/*")]
+    assert [("entry 1" in log and "too slow" in log, "entry 2" in log) for log in logs] == [(True, True)] * 2
 
 
 def test_an_overdue_source_is_stale_and_alerts_once(bench, receiver):

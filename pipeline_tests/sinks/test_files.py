@@ -96,6 +96,13 @@ def test_two_facilities_may_not_share_an_organisation_unit(bench):
         run_export(bench, tb, to="values.json")
 
 
+def test_two_figures_may_not_share_a_data_element(bench):
+    bench.settings(DHIS2.replace("Treated0002.Male0000001", "Treated0001"))
+    bench.run(tb, tb_delivery(bench))
+    with pytest.raises(UsageError, match="total_treated and total_male map to one data element"):
+        run_export(bench, tb, to="values.json")
+
+
 def test_a_configured_sink_is_an_asset_that_a_run_feeds_and_the_night_retries(bench):
     bench.settings(DHIS2 + '[tb.sinks.ministry]\nto = "out/values.json"')
     assert dg.AssetKey(["tb", "sink", "ministry"]) in definitions_for(bench.home, [tb]).resolve_all_asset_keys()

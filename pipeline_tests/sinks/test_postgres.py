@@ -127,3 +127,52 @@ def test_in_mode_merge_only_what_changed_is_sent(bench, server, dashboard):
     assert exported().keys() == second.keys()
     undo_batch(bench.home, "own", "n2", Signature())
     assert exported().keys() == {*"abcd"}
+
+
+def test_long_names_are_exported_again_and_kept_apart(bench, server, dashboard):
+    long = "x" * 63
+    columns = [Text(f"{long}_1"), Text(f"{long}_2")]
+    source = Source("s", tables=[Table(f"{long}_{end}", files=[end], columns=columns) for end in "ab"])
+    bench.run(source, **{end: f"{long}_1,{long}_2\n{end}1,{end}2" for end in "ab"})
+    for _ in range(2):
+        assert len(run_export(bench, source, to=server).notes) == 2
+    tables = dashboard.execute("SELECT tablename FROM pg_tables WHERE schemaname = 's_clean'").fetchall()
+    rows = [dashboard.execute(f'SELECT * FROM s_clean."{table}"').fetchone()[:2] for (table,) in tables]
+    assert sorted(rows) == [("a1", "a2"), ("b1", "b2")]
+
+
+def test_a_new_column_gives_up_behind_an_idle_reader_and_retries(bench, server, dashboard, monkeypatch):
+    narrow, wide = (Source("s", tables=[Table("b", columns=[*map(Text, names)])]) for names in ("v", "vw"))
+    bench.run(narrow, b="v\nold")
+    run_export(bench, narrow, to=server)
+    bench.run(wide, batch="b2", b="v,w\nnew,more")
+    monkeypatch.setattr(postgres, "LOCK_SECONDS", 0.1)
+    with psycopg.connect(server) as idle:
+        idle.execute("SELECT * FROM s_clean.b")
+        seen = []
+        monkeypatch.setattr(postgres.time, "sleep", lambda _: seen.extend(dashboard.execute("SELECT v FROM s_clean.b")))
+        with pytest.raises(StepError, match="another session holds a lock"):
+            run_export(bench, wide, to=server)
+        assert seen == [("old",)] * len(postgres.PAUSES)
+        monkeypatch.setattr(postgres.time, "sleep", lambda _: idle.commit())
+        run_export(bench, wide, to=server)
+    assert dashboard.execute("SELECT v, w FROM s_clean.b").fetchall() == [("new", "more")]
+
+
+def test_views_and_their_grants_survive_a_change_of_type(bench, server, dashboard):
+    text, number = (Source("s", tables=[Table("b", columns=[kind("v")])]) for kind in (Text, Number))
+    bench.run(text, b="v\n1")
+    run_export(bench, text, to=server)
+    dashboard.execute("""
+        CREATE VIEW s_clean.tile AS SELECT v FROM s_clean.b; GRANT SELECT ON s_clean.tile TO pg_monitor;
+        CREATE MATERIALIZED VIEW s_clean.above AS SELECT v FROM s_clean.tile;
+        CREATE VIEW s_clean.loud AS SELECT upper(v) FROM s_clean.b
+    """)
+    bench.run(number, batch="b2", b="v\n2.5")
+    with pytest.raises(StepError, match=r"the view s_clean\.loud does not work with the new type of v"):
+        run_export(bench, number, to=server)
+    assert dashboard.execute("SELECT * FROM s_clean.loud").fetchall() == [("1",)]
+    dashboard.execute("DROP VIEW s_clean.loud")
+    run_export(bench, number, to=server)
+    query = "SELECT v, has_table_privilege('pg_monitor', 's_clean.tile', 'SELECT') FROM s_clean.above"
+    assert dashboard.execute(query).fetchall() == [(2.5, True)]

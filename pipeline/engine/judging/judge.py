@@ -28,6 +28,7 @@ from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.model.columns import Date
 from pipeline.model.facts import FileFacts, LedgerLine
+from pipeline.model.feedback import PROBLEMS, PUBLISHED
 from pipeline.model.implied import (
     ALREADY_LOADED,
     INVALID,
@@ -121,6 +122,9 @@ class Judge:
         for rule in ODD_ROWS:
             if odd := self.file.get("oddities", {}).get(rule.oddity):
                 self._note(f"SELECT unnest({literal(odd)}) AS _row, {self.rules.index(rule)} AS rule")
+        if {PROBLEMS, PUBLISHED} <= self.file["headers"].keys():
+            position = self.rules.index(next(rule for rule in ODD_ROWS if rule.oddity == "published"))
+            self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PUBLISHED} IS NOT NULL")
         if doubts := list(self.spellings.doubts):
             position = self.rules.index(UNREADABLE_PART)
             self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PART_OF_ROW} IN {literal(doubts)}")

@@ -12,6 +12,7 @@ from pipeline.engine.judging.duplicates import (
 )
 from pipeline.engine.judging.judge import NOT_EXCLUDED, Judge
 from pipeline.engine.judging.reviews import reviews_query
+from pipeline.engine.judging.senders import note_senders, senders_query
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.plan import Role, computed_keys, removed_at
 from pipeline.model.facts import Part, parts_of
@@ -32,6 +33,7 @@ class Writer:
 
     def write(self) -> None:
         self._describe_parts()
+        note_senders(self.task, self.table, self.raw)
         queries: dict[str, Callable[[], str]] = {
             "text": self._as_text,
             "typed": self._as_typed,
@@ -39,6 +41,7 @@ class Writer:
             "quarantine": lambda: self._removed("quarantine"),
             "excluded": lambda: self._removed("excluded"),
             "findings": self._findings,
+            "senders": lambda: senders_query(self.task, self.table, self.raw, self.file),
             "reviews": lambda: reviews_query(self._whose(), self._placed("reviewed")),
         }
         for output in self.task.step.outputs:
@@ -111,8 +114,9 @@ class Writer:
                    if(overruled, 'warn', rules.action) AS action, stage,
                    found.rule IS NOT DISTINCT FROM removed.rule AS is_reason,
                    column_name, value, new_value, {MESSAGE} AS message, other_batch, other_row,
-                   decision AS decision_id, rule_part, sheet, other_file, other_sheet
+                   decision AS decision_id, rule_part, sheet, other_file, other_sheet, sender
             FROM {self._placed("found")} found JOIN rules USING (rule) LEFT JOIN removed USING (_row)
+            LEFT JOIN senders_of USING (_row)
             LEFT JOIN (
                 SELECT _row, {record_key(self.table, delivered=True)} AS record_key
                 FROM judged SEMI JOIN found USING (_row)

@@ -8,9 +8,10 @@ from unicodedata import normalize
 
 from pipeline.engine.reading.chunks import Header
 from pipeline.errors import DeliveryError
+from pipeline.model.feedback import ADDED_COLUMNS
 from pipeline.model.names import loose, snake_case
 from pipeline.model.settings import Settings
-from pipeline.model.tables import ADDED_TO_A_MARKED_WORKBOOK, Table
+from pipeline.model.tables import Table
 
 
 def name_columns(file: str, found: Header, table: Table | None, settings: Settings, labels: Collection[str]) -> Header:
@@ -29,7 +30,7 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
     }
     absent = [column for column in unmatched if column.raw_name not in copies]
     unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values()]
-    unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_TO_A_MARKED_WORKBOOK]
+    unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_COLUMNS]
     lacking, only_deletions = [column for column in absent if column.required or not column.optional], False
     if table and settings.mode == "merge":
         unknown = [cell for cell in unknown if not (table.updates and loose(cell) == loose(table.updates.header))]

@@ -111,6 +111,7 @@ class Build:
         """By content, so that judging an earlier batch again to the same effect redoes nothing here."""
         earlier = self.around.earlier
         tables = step.reads if step.kind != "judge" else [step.output("kept").name, *step.reads[1:]]
+        tables = [*tables, *(output.name for output in step.outputs if output.role == "senders")]
         delivered = [edition.files.get(step.subject.name) for edition in earlier]
         merged = self._versions if self.plan.merged or any(edition.merged for edition in earlier) else ""
         return [merged, *delivered, *(edition.hashes.get(table) for edition in earlier for table in tables)]

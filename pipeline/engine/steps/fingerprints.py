@@ -41,7 +41,10 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
         added = _if_set(subject.sheets, own.parts, settings.title_rows, _markings(subject))
         added += _if_set(subject.deleted if settings.mode == "merge" else None)
         return digest(_RECIPE_FORMAT, written, headers, extras, settings.encoding, own.sheet, own.aliases, *added)
-    expressions = [sql for rule in subject.rules for sql in rule.expressions] + [subject.deleted or ""]
+    expressions = [sql for rule in subject.rules for sql in rule.expressions] + [
+        subject.deleted or "",
+        subject.sender or "",
+    ]
     used = _used(parameters, *expressions, *(sql for column in subject.columns for sql in column.expressions))
     chosen: list[object] = [settings.date_order, settings.decimal_mark, settings.mode]
     if any(isinstance(rule, LookAlike) for rule in subject.rules):
@@ -52,6 +55,7 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
     chosen += _if_set(
         subject.version, subject.deleted, subject.merge_by, subject.updates if settings.mode == "merge" else None
     )
+    chosen += _if_set(subject.sender, settings.of(subject).senders)
     declared = (subject.columns, subject.keys, subject.identity, subject.rules, subject.stage, subject.measured)
     return digest(_RECIPE_FORMAT, written, declared, used, chosen)
 

@@ -9,6 +9,7 @@ from pipeline.engine.judging import ledger
 from pipeline.engine.judging.judge import Judge
 from pipeline.engine.judging.merge import MergeJudge
 from pipeline.engine.judging.profile import profile_of
+from pipeline.engine.judging.senders import sender_facts
 from pipeline.engine.judging.summary import summarise
 from pipeline.engine.judging.typed import with_raw_extras
 from pipeline.engine.judging.updates import UpdateJudge, is_an_update
@@ -16,6 +17,7 @@ from pipeline.engine.judging.writer import Writer
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.model.facts import MERGED, FileFacts, FileRef, JudgeFacts, PartFacts, parts_of
+from pipeline.model.feedback import PROBLEMS
 from pipeline.model.places import ROWS_PER_PART, Parts, some
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
@@ -66,6 +68,10 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         could_not_replace=judge.could_not_replace(),
         notes=[*judge.spellings.notes, *_repeats(table, delivered, parts, {} if is_all_loaded else loaded)],
     )
+    if table.sender:
+        facts["senders"] = sender_facts(task)
+    if PROBLEMS in file["headers"] and all(column.raw_name != PROBLEMS for column in table.file_columns):
+        line["mended"] = True
     return facts, imbalances
 
 

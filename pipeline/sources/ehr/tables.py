@@ -113,6 +113,7 @@ encounters = Table(
     "encounters",
     about="One row per visit or stay.",
     key=["patient_id", "encounter_id"],
+    sender="organization_id",
     columns=[
         Code("encounter_id", header="Id", required=True, safe=UUID),
         Timestamp("started_at", header="START", aliases=["DATE"], required=True),

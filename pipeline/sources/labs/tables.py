@@ -69,6 +69,7 @@ visits = Table(
     kept_as="warehouse.fact_visit",
     stage="transform_visits",
     about="One row per visit.",
+    sender="clinic_code",
     columns=[
         *PATIENT,
         Date("visit_date", if_invalid="ignore"),

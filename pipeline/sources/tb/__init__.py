@@ -65,7 +65,10 @@ source = Source(
     date_order="dmy",
     # Scanning pages again is routine, and each earlier scan is quarantined.
     hold_above=0.5,
-    parameters={"max_age": Parameter(120, "Highest believable age, in years")},
+    parameters={
+        "max_age": Parameter(120, "Highest believable age, in years"),
+        "period": Parameter("quarterly", "Of the indicators: weekly, monthly, quarterly or yearly"),
+    },
     drill=DRILL,
     sample=Sample(write_register, size=2000, unit="lines"),
     indicators=Indicators("refinery.tb_indicators", org_unit="org_unit"),

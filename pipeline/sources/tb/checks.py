@@ -6,7 +6,7 @@ from pipeline.sources.tb import form
 from pipeline.sources.tb.columns import digits, marks, written
 
 MISREAD = "Unclear handwriting, a slip of the pen, or an OCR misreading"
-COMPARE = "Compare the field with the scanned page, and have the facility correct the register"
+COMPARE = "Compare the field with the page in the book, and correct both"
 
 _DISCARDED = "(discard_row OR discard_page)"
 _UNREGISTERED = "(raw.tb_reg_date IS NULL OR tb_reg_number IS NULL)"
@@ -27,7 +27,7 @@ EXCLUSIONS: list[Rule] = [
         column="record_identifier",
         says="The line lacks its date or TB number but has other entries, so it may be a real patient",
         cause="Staff left the date or number to be filled in later",
-        fix="Have the facility complete the line and scan the page again",
+        fix="Complete the line in the book, and scan the page again",
     ),
 ]
 
@@ -80,7 +80,7 @@ CHECKS: list[Rule] = [
         value="'2RHZE/4RH, RIF Resistant Detected'",
         says="Rifampicin resistance is detected, and the patient is on the standard regimen",
         cause="A wrong oval, or a patient whose regimen was not changed",
-        fix="Have the facility check this patient's regimen now",
+        fix="Check this patient's regimen now",
     ),
     Unique(
         "duplicate-record-check",

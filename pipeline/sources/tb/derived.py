@@ -93,12 +93,12 @@ DERIVED = [
     Derived(
         "tb_indicators",
         layer="refinery",
-        about="The 14 metrics and treatment success, by facility and quarter of registration.",
+        about="The 14 metrics and treatment success, by facility and period of registration.",
         reads=["clean.tb_reg", "intermediary.books_with_locations"],
         sql=_sql("tb_indicators"),
         columns=[
             *_LOCATION,
-            Text("period", required=True, deidentify="keep", about="Such as 2026Q1."),
+            Text("period", required=True, deidentify="keep", about="Such as 2026Q1, 202601 or 2026W1."),
             *_METRICS,
             Number("treatment_success", required=True, about="Cured or completed, as a share of those registered."),
         ],

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from pipeline import Table, Text
+from pipeline import Feedback, Table, Text
 from pipeline.sources.tb.checks import CHECKS, EXCLUSIONS
 from pipeline.sources.tb.columns import COLUMNS
 
@@ -22,6 +22,18 @@ register = Table(
     about="Patient records without an Error.",
     key=["record_identifier"],
     merge_by=["page_id"],
+    consults=["intermediary.books_with_locations"],
+    sender="""coalesce(
+        (SELECT min(facility) FROM intermediary.books_with_locations book WHERE book.book_number = raw.book_number),
+        'Book ' || nullif(regexp_extract(book_number, '^[0-9]{5}$'), '')
+    )""",
+    feedback=Feedback(
+        place="concat('Book ', book_number, ', page ', page_number, ', line ', record_number)",
+        leave_out="""action = 'exclude' AND rule <> 'possible_patient' OR EXISTS (
+            FROM clean.tb_reg_checks WHERE implementation_error AND record_identifier = record_key AND tag = rule
+                AND field IS NOT DISTINCT FROM column_name
+        )""",
+    ),
     columns=COLUMNS,
     rules=[*EXCLUSIONS, *CHECKS],
 )

@@ -7,7 +7,7 @@ WITH books AS (
 
 SELECT *, total_positive_outcome / total_treated AS treatment_success
 FROM (
-    SELECT facility, district, org_unit, year(tb_reg_date) || 'Q' || quarter(tb_reg_date) AS period, /* metrics */
+    SELECT facility, district, org_unit, hp_period(tb_reg_date, $period) AS period, /* metrics */
     FROM clean.tb_reg LEFT JOIN books USING (book_number)
     GROUP BY ALL
 )

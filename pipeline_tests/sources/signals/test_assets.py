@@ -63,7 +63,7 @@ def test_the_real_loader_gives_back_what_the_export_holds(bench):
         if row["CODE"] in loinc:
             expected[loinc[row["CODE"]]].add((number[row["PATIENT"]], day(row["DATE"]), float(row["VALUE"])))
         elif row["CODE"] in ("8480-6", "8462-4"):
-            pressures[row["PATIENT"], row["DATE"]].setdefault(row["CODE"], []).append(float(row["VALUE"]))
+            pressures[row["PATIENT"], row["DATE"]].setdefault(row["CODE"], []).append(int(float(row["VALUE"]) + 0.5))
     for (patient, time), pair in pressures.items():
         expected["BP"] |= {(number[patient], day(time), *p) for p in zip(pair["8480-6"], pair["8462-4"], strict=True)}
     coded = [

@@ -1,0 +1,116 @@
+"""Posts data values to a DHIS2 server, and reads its import summary."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+from pydantic import BaseModel, Field
+
+from pipeline.errors import StepError, UsageError
+from pipeline.sinks.dhis2.values import Value
+
+WAITS = (1, 2, 4, 8)
+"""Seconds before each further try."""
+LONGEST_WAIT = 60
+TIMEOUT = 120
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class Conflict(BaseModel):
+    object: str | None = None
+    value: str | None = None
+    indexes: list[int] = []
+
+
+class Summary(BaseModel):
+    """Older versions name the object of a conflict, and newer ones also say which values it hit."""
+
+    status: str = ""
+    description: str | None = None
+    import_count: dict[str, int] = Field(alias="importCount")
+    conflicts: list[Conflict] = []
+
+    def not_rejected(self, sent: Sequence[Value]) -> list[Value]:
+        rejected = {at for conflict in self.conflicts for at in conflict.indexes}
+        return [value for at, value in enumerate(sent) if at not in rejected]
+
+    def surely_taken(self, sent: Sequence[Value]) -> list[Value]:
+        is_all_ignored = self.conflicts and self.import_count.get("ignored", 0) >= len(sent)
+        is_known = self.status != "ERROR" and not is_all_ignored and all(each.indexes for each in self.conflicts)
+        return self.not_rejected(sent) if is_known else []
+
+    def in_words(self, sent: Sequence[Value]) -> Iterator[str]:
+        for conflict in self.conflicts:
+            hit = [sent[at] for at in conflict.indexes if at < len(sent)]
+            hit = hit or [value for value in sent if conflict.object in value.values()]
+            places = [f"{value['dataElement']} of {value['orgUnit']} in {value['period']}" for value in hit]
+            reason = " ".join((conflict.value or "no reason").split()).rstrip(".")[:300]
+            yield f"DHIS2 ignored {', '.join(places) or conflict.object}: {reason}."
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirect would carry the token elsewhere, and usually leads to a sign-in page."""
+
+    def redirect_request(self, *arguments: object) -> None:
+        return None
+
+
+class Server:
+    def __init__(self, url: str, token_variable: str) -> None:
+        try:
+            parts = urlsplit(url)
+            is_plain = parts.hostname and parts.port != 0 and "@" not in url and not (parts.query or parts.fragment)
+        except ValueError:
+            is_plain = False
+        if not is_plain:
+            raise UsageError(f"Write the DHIS2 address as https://host/path, and put the token in {token_variable}.")
+        if parts.scheme != "https" and parts.hostname not in LOOPBACK:
+            raise UsageError("The DHIS2 address must start with https://, or the token would travel in the clear.")
+        self._token = os.environ.get(token_variable, "").strip()
+        if not re.fullmatch(r"[!-~]+", self._token):
+            raise UsageError(f"Put a DHIS2 personal access token in the environment variable {token_variable}.")
+        self.address = re.sub(r"(/api(/\d+)?(/dataValueSets)?)?/*$", "", url, count=1)
+
+    def post(self, values: Sequence[Value], *, dry_run: bool) -> Summary:
+        status, body = self._exchange(json.dumps({"dataValues": values}).encode(), dry_run)
+        said = ""
+        with suppress(ValueError, AttributeError):
+            reply = json.loads(body)
+            said = reply.get("message") or ""
+            # Since 2.38 the summary is inside a message, whose status is 409 if there is any conflict.
+            summary = Summary.model_validate(reply.get("response") or reply)
+            if status in (200, 409) and (summary.status != "ERROR" or summary.conflicts):
+                return summary
+            said = summary.description or said
+        hint = " Check the token, and its user's rights." if status in (302, 401, 403) else ""
+        said = " ".join(str(said).replace(self._token, "").split())[:300].rstrip(".") or "no import summary"
+        done = "nothing was imported" if dry_run else "the next export sends what is left"
+        raise StepError(f"DHIS2 at {self.address} answered {status} ({said}), and {done}.{hint}")
+
+    def _exchange(self, content: bytes, dry_run: bool) -> tuple[int, bytes]:
+        """Importing the same values twice does no harm, so a request of unknown fate is sent again."""
+        url = f"{self.address}/api/dataValueSets?dryRun={str(dry_run).lower()}&importStrategy=CREATE_AND_UPDATE"
+        headers = {"Content-Type": "application/json", "Accept": "application/json"}
+        request = Request(url, content, headers | {"Authorization": f"ApiToken {self._token}"})
+        for wait in (*WAITS, None):
+            try:
+                with build_opener(_NoRedirects).open(request, timeout=TIMEOUT) as reply:
+                    return reply.status, reply.read()
+            except HTTPError as error:
+                if wait is None or not (error.code == 429 or error.code >= 500):
+                    return error.code, error.read()
+                asked = error.headers.get("Retry-After", "")
+                wait = min(int(asked), LONGEST_WAIT) if asked.isdecimal() else wait
+            except (OSError, HTTPException) as error:
+                if wait is None:
+                    reason = getattr(error, "reason", error) or type(error).__name__
+                    raise StepError(f"DHIS2 at {self.address} cannot be reached ({reason}).") from None
+            time.sleep(wait)
+        raise AssertionError

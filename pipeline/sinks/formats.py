@@ -1,0 +1,74 @@
+"""The sink for each format. A new format is one more class."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from pipeline.model.feeds import Exporter
+from pipeline.model.source import Source
+from pipeline.report.feedback import feedback_on
+from pipeline.sinks import files, workbook
+from pipeline.sinks.base import Exported, Job, Sink, counts
+from pipeline.sinks.dhis2 import Dhis2
+from pipeline.sinks.manifest import refuse_if_deidentified
+from pipeline.sinks.postgres import Postgres
+from pipeline.sinks.selection import Selected
+
+
+@dataclass(frozen=True)
+class TablesToFiles:
+    write_tables: Callable[[DuckDBPyConnection, Sequence[Selected], Path], None]
+    takes_back = False
+
+    def write(self, job: Job) -> Exported:
+        with job.tables(job.sink.tables, job.path) as (db, tables):
+            self.write_tables(db, tables, job.path)
+            return Exported(str(job.path), counts(db, tables))
+
+
+@dataclass(frozen=True)
+class OwnFormat:
+    name: str
+    exporter: Exporter
+    takes_back = False
+
+    def write(self, job: Job) -> Exported:
+        job.require_everything(self.name)
+        with job.tables([], job.path) as (db, tables):
+            return Exported(str(job.path), *self.exporter(db, {table.name: table.query for table in tables}, job.path))
+
+
+@dataclass(frozen=True)
+class ToSenders:
+    batch: str | None = None
+    published: bool = True
+    takes_back = False
+
+    def write(self, job: Job) -> Exported:
+        job.require_everything("feedback")
+        refuse_if_deidentified(job.path)
+        with feedback_on(job.home, job.source, self.batch, published=self.published) as feedback:
+            written = feedback.write_all(job.path)
+        # A file's name is a delivered value, which Dagster must not be given.
+        return Exported(str(job.path), {"workbooks": len(written), "flagged rows": sum(written.values())})
+
+
+SINKS: dict[str, Sink] = {
+    "csv": TablesToFiles(partial(files.write, kind="csv")),
+    "parquet": TablesToFiles(partial(files.write, kind="parquet")),
+    "xlsx": TablesToFiles(workbook.write),
+    "postgres": Postgres(),
+    "dhis2": Dhis2(),
+    "feedback": ToSenders(),
+}
+_BY_SCHEME = {"postgres": "postgres", "postgresql": "postgres", "http": "dhis2", "https": "dhis2"}
+_BY_SUFFIX = {".parquet": "parquet", ".xlsx": "xlsx", ".json": "dhis2"}
+
+
+def sink_for(source: Source, format: str | None, to: str) -> Sink:
+    scheme = to.partition("://")[0] if "://" in to else ""
+    format = format or _BY_SCHEME.get(scheme) or _BY_SUFFIX.get(Path(to).suffix.lower(), "csv")
+    return OwnFormat(format, source.exporters[format]) if format in source.exporters else SINKS[format]

@@ -1,0 +1,175 @@
+"""DHIS2, as a file and against a stand-in on loopback that answers as the Web API guide and dhis2-core describe."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from pipeline.deciding.batches import undo_batch
+from pipeline.deciding.recording import Signature
+from pipeline.errors import StepError, UsageError
+from pipeline.sinks.dhis2 import server as client
+from pipeline_tests.kit import write_files
+from pipeline_tests.orchestration.operator import Dagster
+from pipeline_tests.sinks.test_files import run_export
+
+pytestmark = pytest.mark.slow
+
+SOURCE = """
+    cases = Table("cases", columns=[Text("facility", safe=True), Date("day")])
+    counts = Derived(
+        "counts", layer="gold", reads=["clean.cases"],
+        sql="SELECT facility, day, count(*) AS n FROM clean.cases GROUP BY ALL",
+        columns=[Text("facility"), Date("day"), Integer("n")],
+    )
+    indicators = Indicators("gold.counts", facility="facility", period="day", period_type={period!r})
+    source = Source("own", tables=[cases], derived=[counts], indicators=indicators)
+"""
+HILL, LAKE, FORD = "Hill0000001", "Lake0000001", "Ford0000001"
+IDS = f"""
+    [own.dhis2]
+    batch_size = 2
+    data_elements = {{ n = "Cases000001" }}
+    org_units = {{ Hill = "{HILL}", Lake = "{LAKE}", Ford = "{FORD}" }}
+"""
+
+
+class Dhis2(BaseHTTPRequestHandler):
+    def do_POST(self):
+        state, values = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))["dataValues"]
+        if self.headers["Authorization"] != "ApiToken d2pat_secret":
+            return self.reply(401, {"httpStatusCode": 401, "status": "ERROR", "message": "Unauthorized"})
+        if state.outages and state.outages.pop(0):
+            return self.reply(503, {})
+        is_dry = "dryRun=true" in self.path
+        state.requests.append((is_dry, len(values)))
+        counts, conflicts = dict.fromkeys(("imported", "updated", "ignored", "deleted"), 0), []
+        for at, value in enumerate(values):
+            place = (value["orgUnit"], value["period"])
+            if value["orgUnit"] in state.unknown:
+                conflict = {"object": value["orgUnit"], "value": "Organisation unit not found or not accessible"}
+                conflicts.append(conflict | ({"errorCode": "E7612", "indexes": [at]} if state.is_current else {}))
+                counts["ignored"] += 1
+                continue
+            counts["deleted" if value.get("deleted") else "updated" if place in state.values else "imported"] += 1
+            if not is_dry:
+                state.values[place] = value["value"]
+                if value.get("deleted"):
+                    del state.values[place]
+        status = "WARNING" if conflicts else "SUCCESS"
+        summary = {"responseType": "ImportSummary", "status": status, "importCount": counts, "conflicts": conflicts}
+        if state.is_current:
+            return self.reply(409 if conflicts else 200, {"status": status, "response": summary})
+        return self.reply(200, summary)
+
+    def reply(self, status, body):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def dhis2(monkeypatch):
+    monkeypatch.setenv("DHIS2_TOKEN", "d2pat_secret")
+    monkeypatch.setattr(client, "WAITS", (0, 0))
+    with HTTPServer(("127.0.0.1", 0), Dhis2) as server:
+        server.values, server.requests, server.outages, server.unknown, server.is_current = {}, [], [], [], True
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def own(bench):
+    bench.settings(IDS)
+    return bench.declare(SOURCE.format(period="monthly"))
+
+
+def cases(*facilities):
+    return "facility,day\n" + "".join(f"{facility},2026-02-03\n" for facility in facilities)
+
+
+def in_file(bench, source):
+    run_export(bench, source, to="values.json")
+    return json.loads((bench.root / "values.json").read_text())["dataValues"]
+
+
+def test_a_figure_that_is_gone_is_deleted_in_the_file_and_after_an_undo(bench, own):
+    def said():
+        return {
+            value["orgUnit"]: "deleted" if value.get("deleted") else value["value"] for value in in_file(bench, own)
+        }
+
+    bench.run(own, batch="a", cases=cases("Hill", "Lake"))
+    assert said() == {HILL: "1", LAKE: "1"}
+    bench.run(own, batch="b", cases=cases("Hill", "Ford"))
+    assert said() == said() == {HILL: "1", FORD: "1", LAKE: "deleted"}
+    undo_batch(bench.home, "own", "b", Signature())
+    assert said() == {HILL: "1", LAKE: "1", FORD: "deleted"}
+    undo_batch(bench.home, "own", "a", Signature())
+    assert said() == dict.fromkeys((HILL, LAKE, FORD), "deleted")
+
+
+@pytest.mark.parametrize(("period", "written"), [("quarterly", "2027Q1"), ("monthly", "202701"), ("weekly", "2026W53")])
+def test_periods_and_the_attribute_option(bench, period, written):
+    source = bench.declare(SOURCE.format(period=period))
+    bench.settings(IDS + 'attribute_option_combo = "Partner0001"')
+    bench.run(source, cases="facility,day\nHill,2027-01-01")
+    place = {"dataElement": "Cases000001", "attributeOptionCombo": "Partner0001", "orgUnit": HILL}
+    assert in_file(bench, source) == [place | {"period": written, "value": "1"}]
+
+
+def test_a_server_gets_a_dry_run_first_then_batches_then_only_changes(bench, own, dhis2):
+    bench.run(own, batch="a", cases=cases("Hill", "Lake", "Ford"))
+    dhis2.outages = [True, True]
+    assert run_export(bench, own, to=dhis2.url).rows["imported"] == 3
+    assert dhis2.requests == [(True, 2), (True, 1), (False, 2), (False, 1)]
+    bench.run(own, batch="b", cases=cases("Hill", "Hill", "Ford"))
+    assert run_export(bench, own, to=dhis2.url).rows == {"imported": 0, "updated": 1, "deleted": 1, "ignored": 0}
+    assert dhis2.values == {(HILL, "202602"): "2", (FORD, "202602"): "1"}
+    dhis2.requests.clear()
+    run_export(bench, own, to=dhis2.url)
+    assert dhis2.requests == []
+
+
+def test_what_an_outage_cut_off_is_sent_the_next_time(bench, own, dhis2):
+    bench.run(own, cases=cases("Hill", "Lake", "Ford"))
+    dhis2.outages = [False, False, False, True, True, True]
+    with pytest.raises(StepError, match=r"503.*the next export sends what is left"):
+        run_export(bench, own, to=dhis2.url)
+    assert run_export(bench, own, to=dhis2.url).rows["imported"] == 1
+    assert len(dhis2.values) == 3
+
+
+@pytest.mark.parametrize("is_current", [True, False], ids=["status 409", "status 200"])
+def test_a_conflict_fails_the_sinks_check_and_is_sent_again(bench, own, dhis2, is_current):
+    bench.settings(IDS + f'[own.sinks.ministry]\nto = "{dhis2.url}"')
+    dhis2.unknown, dhis2.is_current = [LAKE], is_current
+    with Dagster(bench, own) as dagster:
+        bench.register(own, write_files(bench.root / "feb", cases=cases("Hill", "Lake")))
+        dagster.run("feb")
+        said = dagster.said("ministry complete")
+        assert not said.passed and f"Cases000001 of {LAKE} in 202602" in said.description
+        assert "Organisation unit not found" in said.description
+    assert list(dhis2.values) == [(HILL, "202602")]
+    dhis2.unknown = []
+    assert not run_export(bench, own, to=dhis2.url).warnings
+    assert len(dhis2.values) == 2
+
+
+def test_a_token_is_needed_and_never_shown_or_sent_in_the_clear(bench, own, dhis2, monkeypatch):
+    bench.run(own, cases=cases("Hill"))
+    with pytest.raises(UsageError, match="must start with https"):
+        client.Server("http://dhis2.example.org", "DHIS2_TOKEN")
+    monkeypatch.setenv("DHIS2_TOKEN", "d2pat_wrong")
+    with pytest.raises(StepError, match=r"401.*nothing was imported") as error:
+        run_export(bench, own, to=dhis2.url)
+    assert "d2pat" not in str(error.value)
+    monkeypatch.delenv("DHIS2_TOKEN")
+    with pytest.raises(UsageError, match="environment variable DHIS2_TOKEN"):
+        run_export(bench, own, to=dhis2.url)
