@@ -40,7 +40,8 @@ def reported_run(runtime: Runtime, source: Source, request: Request) -> Iterator
         for problem in send_alerts(runtime.home, source, _alert_settings(runtime.home, source, run.batch), [run.batch]):
             say(problem)
         write_log(run, log)
-        write_reports(runtime.home, source, list(dict.fromkeys([run.batch.name, *run.restated, *run.let_in_from])))
+        touched = [run.batch.name, *run.restated, *run.let_in_from, *_came_or_went(run.publication)]
+        write_reports(runtime.home, source, list(dict.fromkeys(touched)))
 
     with open_run(replace(runtime, say=say), source, request, report) as run:
         yield run
@@ -70,9 +71,14 @@ def after_a_decision(
     for each, published, names in touched:
         for batch in (require_batch(home, each.name, name) for name in names):
             notes += send_alerts(home, each, _alert_settings(home, each, batch), [batch])
-        write_reports(home, each, names)
+        write_reports(home, each, list(dict.fromkeys([*names, *_came_or_went(published)])))
         notes += _feed_sinks(home, each, published)
     return notes, changes
+
+
+def _came_or_went(publication: Publication | None) -> list[str]:
+    """Their reports say whether readers see them."""
+    return [change["batch"] for change in publication.changes if change["whole"]] if publication else []
 
 
 def foreseen_in_followers(upstream: Timeline) -> list[Change]:

@@ -25,7 +25,7 @@ def surface():
                 yield f"python {module.__name__}.{name} {each.name}{place}"
     for name, command in typer.main.get_command(app).commands.items():
         yield from (f"command {name} {flag}" for each in command.params for flag in (*each.opts, *each.secondary_opts))
-    yield from (f"route {method} {path}" for methods, path, _ in ROUTES for method in methods.split())
+    yield from (f"route {method} {path}" for methods, path, *_ in ROUTES for method in methods.split())
     for model in (Settings, TableSettings, SinkSettings, Dhis2Settings):
         yield from (f"setting {model.__name__} {name}" for name in model.model_fields)
     for table in ("FINDINGS", "REVIEWS", "LEDGER", "RUNS", "DECISIONS", "VERDICTS"):

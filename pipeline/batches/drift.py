@@ -21,17 +21,15 @@ ROW_COUNT_FACTOR = 1.3
 QUARANTINE_POINTS = 0.02
 EMPTY_POINTS = 0.10
 # Per quantile: its name, the least factor that counts, and its standard error in units of sigma over root n.
-QUANTILES = [("10th percentile", 1.6, 1.7), ("median", 1.3, 1.25), ("90th percentile", 1.6, 1.7)]
-CAUSES = {
-    "rows": "An export that was cut short, or made with another filter or period.",
-    "shrunk": "An export that was cut short, or made with another filter or period.",
-    "dropped": "The next delivery was saved over this one.",
-    "restated": "A column's type or allowed values were changed in the declaration.",
-    "quarantine": "A change in the sending system.",
-    "empty": "A field that the sender stopped filling, or began to.",
-    "columns": "An upgrade of the sending system.",
-    "distribution": "A lab or device that changed its units.",
-}
+QUANTILES = [("lowest tenth", 1.6, 1.7), ("median", 1.3, 1.25), ("highest tenth", 1.6, 1.7)]
+# A word in a measure's name, the factor between two of its units, and the units when it rises and when it falls.
+UNIT_CHANGES = [
+    ("weight", 2.205, "pounds", "kilograms"),
+    ("height", 2.54, "centimetres", "inches"),
+    ("glucose", 18, "mg/dL", "mmol/L"),
+    ("cholesterol", 38.7, "mg/dL", "mmol/L"),
+    ("creatinine", 88.4, "µmol/L", "mg/dL"),
+]
 
 
 class Drift(TypedDict):
@@ -52,7 +50,11 @@ def drift_of(now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind
         "columns": _columns(now, before[-1]),
         "distribution": _distributions(now, before),
     }
-    return [Drift(kind=what, sentence=f"In {table}, {each}.") for what, found in sentences.items() for each in found]
+    return [
+        Drift(kind=what, sentence=f"In {table}, {each}.".replace("?.", "?"))
+        for what, found in sentences.items()
+        for each in found
+    ]
 
 
 def _has_records(facts: TableFacts) -> bool:
@@ -119,8 +121,18 @@ def _distributions(now: TableFacts, before: Sequence[TableFacts]) -> Iterator[st
             (what, factor, inflation), value, usual = QUANTILES[at], measure["log_quantiles"][at], median(series[at])
             if abs(value - usual) > max(log(factor), STANDARD_ERRORS * inflation * error, _usual_step(series[at])):
                 shown = measure.get("shown_as", label.partition(" of ")[0])
-                yield f"the {what} of {shown} is about {_rounded(value)}, against {_rounded(usual)} before"
+                yield _in_words(what, shown, value, usual)
                 break
+
+
+def _in_words(quantile: str, measure: str, value: float, usual: float) -> str:
+    factor, has_risen = exp(abs(value - usual)), value > usual
+    moved = "has risen" if has_risen else "has fallen"
+    moved = ("has doubled" if has_risen else "has halved") if 1.8 < factor < 2.4 else moved
+    fitting = (c for c in UNIT_CHANGES if c[0] in measure.lower() and abs(log(factor / c[1])) < 0.3)
+    unit = next((up if has_risen else down for _, _, up, down in fitting), "another unit")
+    subject = measure if quantile == "median" else f"the {quantile} of {measure}"
+    return f"{subject} {moved}, from about {_rounded(usual)} to {_rounded(value)}; {unit}?"
 
 
 def _rounded(logarithm: float) -> str:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from pipeline.cli import asking, authoring, deciding, exporting, querying, running, serving, upkeep
+from pipeline.cli import asking, authoring, deciding, exporting, querying, running, serving, upkeep, users
 from pipeline.errors import HealthpipeError
 
 app = typer.Typer(
@@ -46,6 +46,7 @@ for command in (
 ):
     app.command()(command)
 app.command("try")(asking.try_rule)
+app.add_typer(users.app, name="users")
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import typer
 
 from pipeline.cli.display import plain, print_table, progress
 from pipeline.cli.options import AsJson, HomePath, Overrides, SourceName, parse_overrides
+from pipeline.errors import UsageError
 from pipeline.model.places import part_name
 from pipeline.store.home import Home
 
@@ -18,21 +19,37 @@ if TYPE_CHECKING:
 BAR_WIDTH = 40
 Identifying = Annotated[bool, typer.Option("--identifying", help="Show every value as it is, names included.")]
 
+if TYPE_CHECKING:
+    from pipeline.commands.tracing import Traced
+
 
 def why(
-    source: SourceName,
-    key: Annotated[str, typer.Argument(help="Any of the record's ids.")],
+    source: Annotated[str, typer.Argument(metavar="[SOURCE]", help="Default: every source.")],
+    key: Annotated[str | None, typer.Argument(metavar="KEY", help="Any of the record's ids.")] = None,
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
     """Follow one record through every batch, and say where it stopped."""
-    from pipeline.commands.tracing import trace_record
+    from pipeline.commands.tracing import trace_everywhere, trace_record
 
-    traced = trace_record(Home.locate(home), source, key)
+    place = Home.locate(home)
+    if key is None and source in place.stored_sources():
+        raise UsageError("Give one of the record's ids after the source.")
+    found = (
+        trace_everywhere(place, place.stored_sources(), source) if key is None else [trace_record(place, source, key)]
+    )
     if as_json:
-        print(json.dumps(traced))
+        print(json.dumps(found if key is None else found[0]))
         return
-    print(plain(traced["answer"]))
+    for at, traced in enumerate(found):
+        print("\n" * bool(at) + plain(f"{traced['source']}: " * (key is None) + traced["answer"]))
+        _print_trace(traced)
+
+
+def _print_trace(traced: "Traced") -> None:
+    for row in traced["derived"]:
+        print(f"\nIts row in {row['table']}:")
+        print_table(["column", "value"], map(list, row["values"].items()))
     if versions := traced["versions"]:
         print(f"\nIts versions in {versions[0]['table']}, oldest first:")
         print_table(

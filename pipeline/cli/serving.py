@@ -17,6 +17,9 @@ from pipeline.store.home import Home
 def ui(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
     host: Annotated[str, typer.Option(help="The UI has no login, so think before leaving loopback.")] = "127.0.0.1",
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Only show. Another `ui` must run the sensors and schedules.")
+    ] = False,
     home: HomePath = None,
 ) -> None:
     """Start the Dagster UI, with the inbox sensors and nightly schedules."""
@@ -34,9 +37,11 @@ def ui(
         print(f"Turned Dagster's telemetry off in {place.dagster_folder() / 'dagster.yaml'}.", file=sys.stderr)
     for source in sources:
         make_folder(place.inbox(source.name))
-    print(f"Starting on http://{host}:{port}. Drop deliveries in {place.inbox('<source>')}.", flush=True)
+    inbox = f"Drop deliveries in {place.inbox('<source>')}."
+    print(f"Starting on http://{host}:{port}. {'It only shows, and runs nothing.' if read_only else inbox}", flush=True)
     workspace = str(files("pipeline.orchestration") / "workspace.yaml")
-    command = [sys.executable, "-m", "dagster", "dev", "-w", workspace, "-h", host, "-p", str(port)]
+    server = ["dagster_webserver", "--read-only"] if read_only else ["dagster", "dev"]
+    command = [sys.executable, "-m", *server, "-w", workspace, "-h", host, "-p", str(port)]
     environment = {"HEALTHPIPE_HOME": str(place.root), "DAGSTER_HOME": str(place.dagster_folder().resolve())}
     environment["DAGSTER_DISABLE_TELEMETRY"] = "yes"  # Nothing is sent, whatever the file says.
     environment["PYTHONWARNINGS"] = "ignore:Function `dev_command` is superseded"
@@ -48,21 +53,30 @@ def ui(
 def console(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 3001,
     max_upload_mb: Annotated[int, typer.Option(min=1, help="The largest upload, in megabytes.")] = 50,
+    public_url: Annotated[str, typer.Option(metavar="https://HOST", help="Its address behind a TLS proxy.")] = "",
+    host: Annotated[str, typer.Option(help="Only for a proxy on another machine.")] = "127.0.0.1",
     home: HomePath = None,
 ) -> None:
-    """Start the reviewers' web pages, on loopback."""
+    """Start the web pages for people without a terminal."""
     import secrets
 
     import uvicorn
 
     from pipeline.console import console_app
+    from pipeline.console.guard import public_origin
+    from pipeline.store.accounts import hasher, read_accounts
 
-    require_free("127.0.0.1", port)
-    token = secrets.token_urlsafe(24)
-    app = console_app(Home.locate(home), port, token, max_upload_mb * 2**20)
-    print(f"Open http://127.0.0.1:{port}/?token={token}", flush=True)
+    place, origin = Home.locate(home), public_origin(public_url)
+    if host not in ("127.0.0.1", "localhost") and not origin:
+        raise UsageError("Beyond loopback, the console needs a TLS proxy in front; give its address with --public-url.")
+    require_free(host, port)
+    token, address = secrets.token_urlsafe(24), origin or f"http://127.0.0.1:{port}"
+    if has_accounts := bool(read_accounts(place)):
+        hasher()
+    app = console_app(place, port, token, max_upload_mb * 2**20, origin)
+    print(f"Open {address}/ and sign in." if has_accounts else f"Open {address}/?token={token}", flush=True)
     # An access log would hold the token.
-    uvicorn.run(app, host="127.0.0.1", port=port, access_log=False, log_level="warning", proxy_headers=False)
+    uvicorn.run(app, host=host, port=port, access_log=False, log_level="warning", proxy_headers=False)
 
 
 def require_free(host: str, port: int) -> None:

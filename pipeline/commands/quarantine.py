@@ -1,5 +1,6 @@
 """Searches a batch's quarantined rows, for the people who mend them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeline.batches.view import BatchView
@@ -45,7 +46,9 @@ class QuarantinedRow:
     replaced: bool
 
 
-def quarantine_page(view: BatchView, table_name: str, search: str, page: int) -> QuarantinePage:
+def quarantine_page(
+    view: BatchView, table_name: str, search: str, page: int, senders: Sequence[str] | None = None
+) -> QuarantinePage:
     table, sought = view.source.table(table_name), search.strip().lower()
     headers = view.file(table)["headers"]
     places = ["_file", "_sheet"] * (len(view.parts(table).parts) > 1)
@@ -53,7 +56,10 @@ def quarantine_page(view: BatchView, table_name: str, search: str, page: int) ->
     amended = view.amendments(table).items()
     corrected = [row for row, cells in amended if any(sought in each["corrected"].lower() for each in cells.values())]
     matches = f"contains({text}, {literal(sought)}) OR _row IN {literal(corrected)}"
-    rows = f"FROM {view.scan('quarantine', table)} WHERE {matches}"
+    rows = f"FROM {view.scan('quarantine', table)} WHERE ({matches})"
+    if senders is not None:
+        theirs = f"list_contains({literal(list(senders))}, to_json(found) ->> 'sender')"  # Format 1 has no senders.
+        rows += f" AND _row IN (SELECT row_number FROM {view.scan('findings', table)} found WHERE {theirs})"
     (counted,) = view.rows(f"SELECT count(*) AS total {rows}")
     pages = max(-(-counted["total"] // PAGE_SIZE), 1)
     page = min(max(page, 1), pages)

@@ -64,6 +64,12 @@ class Decided(TypedDict):
     why: str
 
 
+class DerivedRow(TypedDict):
+    table: str
+    values: dict[str, str | None]
+    means: str | None
+
+
 class InBatch(TypedDict):
     batch: str
     as_of: str
@@ -140,6 +146,20 @@ class Tracer:
                 elif not derived.partial and (reason := self._left_out(derived)):
                     stops.append((qualified, reason))
         return reached, stops
+
+    def derived_rows(self) -> Iterator[DerivedRow]:
+        """From the derived tables that have one row for each record."""
+        for derived in (each for each in self.view.source.derived if len(each.key) == 1):
+            qualified, keys = f"{derived.layer}.{derived.name}", self.keys.get(derived.key[0])
+            if not keys or qualified not in self.view.files:
+                continue
+            means = fill(derived.explains or "NULL", self.view.parameters | {"key": keys[0]}, raw=False)
+            self.view.show_tables(tables_after(self.view) or own_tables([self.view]), means)
+            for row in self.view.rows(f"""
+                SELECT COLUMNS(*)::VARCHAR, ({means}) AS _means FROM {parquet(self.view.files[qualified])}
+                WHERE {name(derived.key[0])}::VARCHAR = {literal(keys[0])} LIMIT 1
+            """):
+                yield DerivedRow(table=qualified, means=row.pop("_means"), values=row)
 
     def _matching(self, table: Table | Derived, *, typed: bool) -> str:
         if typed:

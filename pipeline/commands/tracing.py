@@ -1,12 +1,13 @@
 """Follows one record, by any of its ids, through every batch."""
 
+from collections.abc import Sequence
 from typing import TypedDict
 
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.states import current_state
 from pipeline.batches.view import viewing
 from pipeline.commands.record_versions import Version, deletion_among, versions_of
-from pipeline.commands.tracer import InBatch, Tracer, id_columns
+from pipeline.commands.tracer import DerivedRow, InBatch, Tracer, id_columns
 from pipeline.errors import UsageError
 from pipeline.model.places import ROWS_PER_PART
 from pipeline.sources import find_source
@@ -25,6 +26,16 @@ class Traced(TypedDict):
     batches: list[InBatch]
     versions: list[Version]
     """In mode merge, oldest first."""
+    derived: list[DerivedRow]
+    """Its rows in derived tables, as readers see them."""
+
+
+def trace_everywhere(home: Home, sources: Sequence[str], key: str) -> list[Traced]:
+    """In the sources that have the record. If none has, what each was searched by."""
+    if not sources:
+        raise UsageError("Nothing has been delivered yet, so there is nothing to search.")
+    every = [trace_record(home, source, key) for source in sources]
+    return [traced for traced in every if traced["batches"]] or every
 
 
 def trace_record(home: Home, source_name: str, key: str) -> Traced:
@@ -36,6 +47,7 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
     batches = [batch for batch in list_batches(home, source.name) if kind_of(source, batch).is_real]
     searched, traces, columns = [batch for batch in batches if not batch.pruned], [], set[str]()
     keys: dict[str, list[str]] = {}
+    derived: list[DerivedRow] = []
     for batch in searched:
         versions = [(batch, batch.name in current)]
         if batch.name in current and current[batch.name].steps != batch.steps:
@@ -47,10 +59,13 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
                 tracer = Tracer(view, key, decisions)
                 if trace := tracer.result(state, seen=seen):
                     traces.append(trace)
+                    derived = list(tracer.derived_rows()) if seen else derived
                     keys = {c: [*keys.get(c, ()), *tracer.keys.get(c, ())] for c in (*keys, *tracer.keys)}
     published = any(trace["readers_see"] and not trace["stopped_at"] for trace in traces)
-    answer = _answer(traces, searched, list(current), columns)
-    traced = Traced(source=source.name, answer=answer, published=published, batches=traces, versions=[])
+    answer = _answer(traces, searched, list(current)) if traces else _not_found(key, searched, columns)
+    traced = Traced(
+        source=source.name, answer=answer, published=published, batches=traces, versions=[], derived=derived
+    )
     if seen_in := [trace for trace in traces if trace["readers_see"]]:
         scope = current[seen_in[-1]["batch"]].scope
         stack = Stack(home, source.name, [edition for edition in current.values() if edition.scope == scope])
@@ -58,6 +73,7 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
             last = stack.editions[-1]
             with viewing(home, source, last.as_batch(require_batch(home, source.name, last.batch))) as view:
                 _answer_by_versions(traced, Tracer(view, key, decisions, keys), stack)
+    traced["answer"] += "".join(f" {row['means']}." for row in traced["derived"] if row["means"])
     if pruned := len(batches) - len(searched):
         traced["answer"] += f" {pruned} pruned batches could not be searched."
     return traced
@@ -73,6 +89,7 @@ def _answer_by_versions(traced: Traced, now: Tracer, stack: Stack) -> None:
     rows = [(batch, each["part"] * ROWS_PER_PART + row["row"]) for batch, each in found for row in each["rows"]]
     traced["versions"] = versions = versions_of(now.view, stack, kept, rows)
     reached, stops = now.in_derived_tables()
+    traced["derived"] = list(now.derived_rows())
     if not versions:
         stops = [(kept, f"{found[-1][1]['reason']} (batch {found[-1][0]})")]
     elif deletion := deletion_among(versions):
@@ -92,10 +109,15 @@ def _answer_by_versions(traced: Traced, now: Tracer, stack: Stack) -> None:
             traced["answer"] += f" A newer version is held back in batch {batch}: {each['reason']}."
 
 
-def _answer(traces: list[InBatch], searched: list[Batch], current: list[str], columns: set[str]) -> str:
-    if not traces:
-        where = f" as {', '.join(sorted(columns))}" if columns else ""
-        return f"Never delivered: none of the {len(searched)} batches has this id{where}."
+def _not_found(key: str, searched: list[Batch], columns: set[str]) -> str:
+    where = f" as {', '.join(sorted(columns))}" if columns else ""
+    lacking = f"none of the {len(searched)} batches has this id{where}."
+    if any(letter.isdigit() for letter in key):
+        return f"Never delivered: {lacking}"
+    return f"Not found. Names are not searched, only ids, and {lacking}"
+
+
+def _answer(traces: list[InBatch], searched: list[Batch], current: list[str]) -> str:
     seen = [trace for trace in traces if trace["readers_see"]]
     if seen:
         best = next((trace for trace in reversed(seen) if not trace["stopped_at"]), seen[-1])

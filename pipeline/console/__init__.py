@@ -1,36 +1,86 @@
 """A small site for people who never open a terminal. Each action calls the function that its command calls."""
 
+from collections.abc import Awaitable, Callable
+
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
-from pipeline.console import actions, pages
+from pipeline.console import access, deciding, downloads, pages, signing_in, uploading
+from pipeline.console.access import Need, Refused
 from pipeline.console.guard import Guard
-from pipeline.console.visit import endpoint
+from pipeline.console.visit import Visit, problem
+from pipeline.errors import HealthpipeError
 from pipeline.store.home import Home
 
+MAX_FILES = 30
+MAX_FIELDS = 2_100
+Handler = Callable[[Visit], Response]
+
 BATCH = "/batch/{source}/{batch}"
-ROUTES = [
-    ("GET", "/", pages.overview),
-    ("GET", "/upload", pages.upload_form),
-    ("POST", "/upload", actions.upload),
-    ("GET", BATCH, pages.batch),
-    ("GET", BATCH + "/files/{file}", pages.download),
-    ("POST", BATCH + "/accept", actions.accept),
-    ("POST", BATCH + "/undo", actions.undo),
+ROW = BATCH + "/quarantine/{table}/{row:int}"
+ROUTES: list[tuple[str, str, Handler, Need]] = [
+    ("GET", signing_in.ADDRESS, signing_in.form, access.ANYONE),
+    ("POST", signing_in.ADDRESS, signing_in.sign_in, access.ANYONE),
+    ("POST", "/sign-out", signing_in.sign_out, access.VIEW),
+    ("GET", "/", pages.overview, access.VIEW),
+    ("GET", "/upload", uploading.form, access.DELIVER),
+    ("POST", "/upload", uploading.upload, access.DELIVER),
+    ("GET", "/template/{source}", uploading.guide, access.DELIVER),
+    ("GET", "/template/{source}/blank.xlsx", downloads.template, access.DELIVER),
+    ("POST", "/programmes/{source}", uploading.add_variant, access.DECIDE_FOR_ALL),
+    ("GET", BATCH, pages.batch, access.VIEW),
+    ("GET", BATCH + "/files/{file}", downloads.report_file, access.FILE),
+    ("POST", BATCH + "/feedback", downloads.feedback, access.OWN_SENDER),
+    ("POST", BATCH + "/accept", deciding.accept, access.DECIDE_FOR_ALL),
+    ("POST", BATCH + "/undo", deciding.undo, access.DECIDE_FOR_ALL),
     # Searches are posted, so that names stay out of addresses and the browser's history.
-    ("GET POST", BATCH + "/quarantine/{table}", pages.quarantine),
-    ("GET", BATCH + "/quarantine/{table}/{row:int}", pages.row),
-    ("POST", BATCH + "/quarantine/{table}/{row:int}", actions.release),
-    ("GET", "/reviews", pages.reviews),
-    ("GET", "/reviews/{review}", pages.review),
-    ("POST", "/reviews/{review}", actions.settle),
-    ("GET POST", "/lookup", pages.lookup),
+    ("GET POST", BATCH + "/quarantine/{table}", pages.quarantine, access.DECIDE),
+    ("GET", ROW, pages.row, access.OWN_ROW),
+    ("POST", ROW, deciding.release, access.OWN_ROW),
+    ("GET", "/reviews", pages.reviews, access.DECIDE_FOR_ALL),
+    ("GET", "/reviews/{review}", pages.review, access.DECIDE_FOR_ALL),
+    ("POST", "/reviews/{review}", deciding.settle, access.DECIDE_FOR_ALL),
+    ("GET", "/decisions", pages.decisions, access.DECIDE),
+    ("POST", "/decisions/{decision}/reverse", deciding.reverse, access.OWN_DECISION),
+    ("GET POST", "/lookup", pages.lookup, access.DECIDE_FOR_ALL),
 ]
 
 
-def console_app(home: Home, port: int, token: str, max_upload_bytes: int) -> Starlette:
-    return Starlette(
-        routes=[Route(path, endpoint(home, handler), methods=methods.split()) for methods, path, handler in ROUTES],
-        middleware=[Middleware(Guard, port=port, token=token, max_bytes=max_upload_bytes)],
+def console_app(home: Home, port: int, token: str, max_upload_bytes: int, public: str = "") -> Starlette:
+    door = signing_in.Door(home, f"healthpipe_{port}", token, is_secure=bool(public))
+    app = Starlette(
+        routes=[Route(path, _endpoint(home, do, need), methods=how.split()) for how, path, do, need in ROUTES],
+        middleware=[Middleware(Guard, door=door, port=port, public=public, max_bytes=max_upload_bytes)],
+        exception_handlers={HTTPException: _no_such_page},
     )
+    app.state.door, app.state.home = door, home
+    return app
+
+
+def _endpoint(home: Home, handler: Handler, need: Need) -> Callable[[Request], Awaitable[Response]]:
+    def answer(visit: Visit) -> Response:
+        need.check_subject(visit)
+        return handler(visit)
+
+    async def respond(request: Request) -> Response:
+        try:
+            need.check_account(request.state.account)
+            async with request.form(max_files=MAX_FILES, max_fields=MAX_FIELDS) as form:
+                return await run_in_threadpool(answer, Visit(home, request, form))
+        except HealthpipeError as error:
+            return problem(request, str(error), 403 if isinstance(error, Refused) else 400)
+        except OSError as error:
+            return problem(request, f"The server cannot use its disk ({error.strerror}). Tell whoever runs it.", 500)
+
+    return respond
+
+
+def _no_such_page(request: Request, error: Exception) -> Response:
+    status = error.status_code if isinstance(error, HTTPException) else 400
+    said = "That form could not be read." if status == 400 else "There is no page at this address."
+    return problem(request, said, status)

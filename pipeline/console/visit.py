@@ -1,26 +1,29 @@
 """One request, as a page or an action sees it."""
 
-from collections.abc import Awaitable, Callable
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import quote, unquote
 
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from pipeline.batches.view import BatchView, viewing
+from pipeline.commands.quarantine import quarantined_row
+from pipeline.console.wording import for_the_page
 from pipeline.deciding.recording import Signature
-from pipeline.errors import HealthpipeError, UsageError
+from pipeline.errors import UsageError
+from pipeline.model.places import number_of
 from pipeline.report.templating import Templates
 from pipeline.sources import find_source
-from pipeline.store.batches import require_batch
+from pipeline.store.accounts import Account, log_look
+from pipeline.store.batches import Batch, require_batch
 from pipeline.store.home import Home
 
-MAX_FILES = 30
-MAX_FIELDS = 2_100
-render = Templates("pipeline.console", "pipeline.report").render
+TOKEN_HOLDER = Account("(token link)", "steward")
+_templates = Templates("pipeline.console", "pipeline.report")
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,50 @@ class Visit:
         return int(self[name]) if self[name].isdecimal() and len(self[name]) < 16 else 1
 
     @property
+    def account(self) -> Account:
+        account: Account = self.request.state.account
+        return account
+
+    @property
     def signature(self) -> Signature:
+        if self.account is not TOKEN_HOLDER:
+            return Signature(self.account.name, self["why"])
         if not self["who"].strip():
             raise UsageError("Give your name; it is kept with the decision.")
         return Signature(self["who"], self["why"])
 
+    def stored_batch(self) -> Batch:
+        return require_batch(self.home, find_source(self.home, self["source"]).name, self["batch"])
+
     def batch(self) -> AbstractContextManager[BatchView]:
-        source = find_source(self.home, self["source"])
-        return viewing(self.home, source, require_batch(self.home, source.name, self["batch"]))
+        return viewing(self.home, find_source(self.home, self["source"]), self.stored_batch())
+
+    def corrections(self, view: BatchView) -> dict[str, str]:
+        """The cells of the row's form that were changed."""
+        if not any(field.startswith("cell.") for field in self.form):
+            return {}
+        cells = quarantined_row(view, self["table"], self.number("row")).cells
+        typed = {column: self[f"cell.{column}"] for column in cells if f"cell.{column}" in self.form}
+        # A text field drops line breaks, which is no correction.
+        return {column: text for column, text in typed.items() if text != re.sub(r"[\r\n]", "", cells[column].text)}
+
+    def log_look(self, page: str, source: str | None = None, batch: str | None = None) -> None:
+        """What was searched for is left out, since it could name a person."""
+        path = self.request.path_params
+        log_look(
+            self.home,
+            self.account.name,
+            page,
+            source=source or path.get("source"),
+            batch=batch or path.get("batch"),
+            table_name=path.get("table"),
+            review_id=path.get("review"),
+            row_number=number_of(path["row"]) if "row" in path else None,
+        )
 
     def page(self, template: str, **values: object) -> Response:
         who = self["who"] or unquote(self.request.cookies.get("healthpipe_who", ""))
-        response = HTMLResponse(render(f"{template}.html", who=who, **values))
+        response = HTMLResponse(_render(self.request, template, who=who, **values))
         if self["who"]:
             response.set_cookie("healthpipe_who", quote(who[:100]), httponly=True, samesite="lax")
         return response
@@ -59,18 +94,12 @@ def batch_address(source: str, batch: str) -> str:
     return f"/batch/{source}/{quote(batch, safe='')}"
 
 
-def problem(message: str, status: int) -> Response:
-    return HTMLResponse(render("problem.html", message=message), status)
+def problem(request: Request, message: str, status: int) -> Response:
+    return HTMLResponse(_render(request, "problem", message=message, status=status), status)
 
 
-def endpoint(home: Home, handler: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
-    async def respond(request: Request) -> Response:
-        async with request.form(max_files=MAX_FILES, max_fields=MAX_FIELDS) as form:
-            try:
-                return await run_in_threadpool(handler, Visit(home, request, form))
-            except HealthpipeError as error:
-                return problem(str(error), 400)
-            except OSError as error:
-                return problem(f"The home folder cannot be used: {error.strerror}.", 500)
-
-    return respond
+def _render(request: Request, template: str, **values: object) -> str:
+    account, reword = request.state.account, partial(for_the_page, home=str(request.app.state.home.root))
+    return _templates.render(
+        f"{template}.html", account=account, is_named=account is not TOKEN_HOLDER, reworded=reword, **values
+    )

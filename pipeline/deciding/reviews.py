@@ -1,5 +1,6 @@
 """Shows a review task's records side by side, and settles it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypedDict, cast
@@ -10,11 +11,14 @@ from pipeline.batches.view import viewing
 from pipeline.deciding.outlook import Outlook, findings_in
 from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.deciding.rows import identify
-from pipeline.deciding.tasks import Place, ReviewTask, find_task
+from pipeline.deciding.tasks import Place, ReviewTask, find_task, open_tasks
 from pipeline.errors import UsageError
 from pipeline.model.places import Parts, number_of
+from pipeline.model.rules import LookAlike, SamePerson
 from pipeline.model.source import Source
-from pipeline.sources import find_source
+from pipeline.model.tables import Table
+from pipeline.sources import find_source, load_sources
+from pipeline.sqltext import literal
 from pipeline.store.batches import Batch, require_batch
 from pipeline.store.decisions import Decision, Decisions, Effect, Kind, hashes_of
 from pipeline.store.home import Home
@@ -63,6 +67,35 @@ def records_of(home: Home, task: ReviewTask, most: int = 8) -> list[Record]:
                 )
             )
     return found
+
+
+def still_to_settle(home: Home, sources: Sequence[str], limit: int, offset: int) -> list[ReviewTask]:
+    choosing = [source.name for source in load_sources(home)[0] if kind_of(source).by_hand]
+    return open_tasks(home, sources, choosing, limit, offset)
+
+
+def people_in(home: Home, tasks: Sequence[ReviewTask], most: int = 4) -> dict[str, list[tuple[str, str]]]:
+    """By review: whom each record is about, and where it is."""
+    wanted: dict[tuple[str, str, str], set[int]] = defaultdict(set)
+    for task in tasks:
+        for batch, row in task["members"][:most]:
+            wanted[task["source"], task["table"], batch].add(row)
+    found = {}
+    for (source, table_name, batch), rows in wanted.items():
+        with viewing(home, find_source(home, source), _as_published(home, source, batch)) as view:
+            table = view.source.table(table_name)
+            for raw in view.rows(f"FROM {view.scan('raw', table)} WHERE _row IN {literal(sorted(rows))}"):
+                cells, place = view.as_shown(table, raw), f"row {view.parts(table).label(raw['_row'])} of {batch}"
+                who = " ".join(filter(None, (cells.get(table.column(c).raw_name) for c in _naming(table))))
+                found[source, table_name, batch, raw["_row"]] = (who, place)
+    return {t["review_id"]: [found[t["source"], t["table"], *member] for member in t["members"][:most]] for t in tasks}
+
+
+def _naming(table: Table) -> Sequence[str]:
+    names = [[rule.first_name, rule.last_name] for rule in table.rules if isinstance(rule, LookAlike)]
+    return next(
+        iter([*names, *(rule.on for rule in table.rules if isinstance(rule, SamePerson))]), table.record_columns
+    )
 
 
 def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | None, signature: Signature) -> Result:
@@ -119,7 +152,7 @@ def _require_open(task: ReviewTask, source: Source, verdict: str) -> None:
         raise UsageError("Those reviews belong to different sources; settle each source's on its own.")
     if task["status"] == "replaced":
         raise UsageError(f"{review} is closed: a mended upload has replaced its rows.")
-    if task["status"] not in ("pending", "accepted"):
+    if task["status"] not in ("pending", "accepted") and (task["status"], verdict) != ("same", "keep"):
         raise UsageError(f"{review} is settled ({task['status']}); reverse that decision first.")
     if verdict not in (answers := answers_to(task, source)):
         raise UsageError(f"{review} is settled with {' or '.join(f'--{answer}' for answer in answers)}.")

@@ -1,5 +1,6 @@
 """Review items, gathered into one task per id. Nothing here imports the engine."""
 
+from collections.abc import Sequence
 from typing import Literal, TypedDict, cast
 
 from pipeline.errors import UsageError
@@ -60,6 +61,15 @@ def list_tasks(
     return _tasks(
         home, TASKS.format(where=where, having="true" if settled else "bool_or(status = 'pending')", page=page)
     )
+
+
+def open_tasks(
+    home: Home, sources: Sequence[str], choosing: Sequence[str], limit: int, offset: int
+) -> list[ReviewTask]:
+    """In the sources that are `choosing`, a pair that is one person stays open until one of the two is kept."""
+    having = f"bool_or(status = 'pending' OR status = 'same' AND list_contains({literal(list(choosing))}, source))"
+    where, page = f"list_contains({literal(list(sources))}, source)", f"LIMIT {limit} OFFSET {offset}"
+    return _tasks(home, TASKS.format(where=where, having=having, page=page))
 
 
 def find_task(home: Home, review_id: str) -> ReviewTask:

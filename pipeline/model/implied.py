@@ -59,6 +59,8 @@ class Decided(Rule):
 
     action: Action
     column: str | None = None
+    cause: str = "A person's decision"
+    fix: str = "Nothing, unless the decision was a mistake; it can be reversed"
 
     @property
     def named_columns(self) -> list[str]:
@@ -204,7 +206,7 @@ def _date_rules(column: str, label: str) -> Iterator[Rule]:
         "maybe_swapped",
         "hp_is_swappable",
         "may have day and month swapped by a spreadsheet, and was read as it stands",
-        "Set swapped_dates to true or false",
+        "Compare a few with the sender's records, and set swapped_dates to true or false",
     )
 
 

@@ -63,7 +63,13 @@ UPDATED_TWICE = Quarantine(
 
 
 def not_merged(deleted: str) -> Rule:
-    return Exclude(NOT_A_RECORD, deleted, says="The row is a deletion, which only mode merge carries out")
+    return Exclude(
+        NOT_A_RECORD,
+        deleted,
+        says="The row is a deletion, which only mode merge carries out",
+        cause="A night of changes was run as a full load",
+        fix="Run it in mode merge",
+    )
 
 
 def merge_rules(rules: Sequence[Rule], key: Sequence[str], needed: Sequence[Column]) -> Iterator[Rule]:

@@ -10,6 +10,13 @@ from pipeline.sqltext import words_in
 
 Action = Literal["quarantine", "exclude", "correct", "warn", "review"]
 REMOVING: tuple[Action, ...] = ("quarantine", "exclude")
+_NEXT_STEPS: dict[Action, str] = {
+    "quarantine": "Ask the sender for the right value. Then correct the row in the quarantine, or have it sent again",
+    "exclude": "Nothing, unless the row is a real record; then have the sender correct it",
+    "correct": "Compare a few with the sender's records",
+    "warn": "The rows are kept; ask the sender to check them",
+    "review": "Settle each case under Reviews",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,8 @@ class Rule:
     """Why that usually happens."""
     fix: str = ""
     """What to do about it."""
+    asks: str = field(default="", repr=False)
+    """What a right value is like, for the template's guide."""
     stage: str | None = None
     action: Action = field(default="warn", init=False)
 
@@ -37,6 +46,10 @@ class Rule:
     @property
     def sentence(self) -> str:
         return self.says
+
+    @property
+    def next_step(self) -> str:
+        return self.fix or _NEXT_STEPS[self.action]
 
     @property
     def opens_reviews(self) -> bool:
@@ -143,6 +156,10 @@ class References(Rule):
         return self.says or f"{self.column} is {blank}not among the {self.among} {self.to}"
 
     @property
+    def next_step(self) -> str:
+        return self.fix or f"If the row of {self.to} is quarantined, mend it. Otherwise ask the sender for it"
+
+    @property
     def named_columns(self) -> list[str]:
         return [self.column]
 
@@ -166,6 +183,10 @@ class Unique(Rule):
     @property
     def sentence(self) -> str:
         return self.says or f"Another row has the same {' and '.join(self.columns)}"
+
+    @property
+    def next_step(self) -> str:
+        return self.fix or "Nothing, if the rows are true copies. Otherwise ask the sender which is right"
 
     @property
     def opens_reviews(self) -> bool:

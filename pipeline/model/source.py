@@ -53,6 +53,8 @@ class Variants:
     setting: str
     names: Callable[[Path], list[str]]
     load: Callable[[Path, str], "Source"]
+    add: Callable[[Path, str, bytes], None] | None = None
+    """Saves a new variant's file under a name, or refuses it."""
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,10 @@ class Table(Relation):
     sender: str | None = field(default=None, repr=False)
     """Who sent a row: a column, `_file`, `_sheet`, or SQL over the row."""
     feedback: Feedback = field(default=Feedback(), repr=False)
+    origin: Sequence[str] = field(default=(), repr=False)
+    """For rows that were made from another file's: the two columns with that file and row, which reports then give."""
+    measure_names: str | None = field(default=None, repr=False)
+    """The column that says in words what a row measures, for the drift check."""
     optional: bool = False
     """A delivery may lack the file, which gives an empty table."""
     consults: Sequence[str] = ()
@@ -264,6 +268,8 @@ class Derived(Relation):
     """A report file to write from a table of dotted names and values, nested by those names."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """For `why`: reasons that a record is not here, each with a condition in which `$key` is the record's id."""
+    explains: str | None = field(default=None, repr=False)
+    """For `why`: SQL over one of its rows that says in words what the row means. `$key` is the record's id."""
     partial: bool = False
     """Most records are not in it, so their absence needs no reason."""
 

@@ -6,7 +6,8 @@ from enum import IntEnum
 
 import dagster as dg
 
-from pipeline.batches.drift import CAUSES, Drift
+from pipeline.batches.advice import ADVICE
+from pipeline.batches.drift import Drift
 from pipeline.batches.holds import failure_of, missing_parts, percent
 from pipeline.batches.senders import SenderWarning
 from pipeline.engine.plan import Output, Step, check_step, failing_table
@@ -151,7 +152,7 @@ class Evidence:
         advice: Metadata = {
             "what failed": what,
             "this batch": HOLDING if holds else NOT_HOLDING,
-            "likely cause": joined([CAUSES[kind] for kind in kinds]),
+            "likely cause": joined([ADVICE[kind].cause for kind in kinds]),
         }
         if not holds:
             advice["what to do"] = "Ask the sender what changed."
@@ -243,7 +244,7 @@ class Evidence:
             "how often": often,
             "this batch": f"{HOLDING} {over[0].sentence}" if over else NOT_HOLDING,
             "likely cause": joined([part.cause for part in parts]) or "The rule does not say.",
-            "what to do": joined([part.fix for part in parts]) or "Mend these rows at the source, and deliver again.",
+            "what to do": joined([part.next_step for part in parts]),
             "see every row": self.advice.query(f"{findings} WHERE {where}"),
         }
         if over:

@@ -7,24 +7,24 @@ from typing import TypedDict, cast
 
 import duckdb
 
-from pipeline.batches.drift import Drift
 from pipeline.batches.history import TableFacts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.outcome import CheckOutcome
-from pipeline.batches.senders import Names, SenderWarning
+from pipeline.batches.senders import Names
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
 from pipeline.engine.privacy.traits import Traits
 from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts
 from pipeline.model.masking import MASK
-from pipeline.model.rules import OfWholeTable
+from pipeline.model.rules import LookAlike, OfWholeTable, Rule
 from pipeline.model.tables import Table
 from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
+from pipeline.report.verdict import Point, points_of
 from pipeline.sqltext import fill
 from pipeline.store.batches import State, find_batch, finished_steps
-from pipeline.store.decisions import read_decisions
-from pipeline.store.published import read_shown
+from pipeline.store.decisions import Decision, read_decisions
+from pipeline.store.files import now
 from pipeline.store.scans import BOOKKEEPING
 
 BARS_SHOWN = 40
@@ -43,6 +43,9 @@ class RuleReport(TypedDict):
     more_sentences: int
     cause: str
     fix: str
+    held_for: list[str]
+    held_fix: str
+    """Of the parts that quarantine, which may say something else than those that correct or warn."""
     trend: list[tuple[str, int]]
     quarantined: list[RemovedRow]
     corrections: list[CorrectedCell]
@@ -70,9 +73,11 @@ class Report(TypedDict):
     as_of: str
     status: State
     why: list[str]
+    points: list[Point]
+    written: str
     changes: list[str]
-    superseded_by: str | None
-    decisions: Counter[str]
+    is_replaced: bool
+    accepted: Decision | None
     identifying: bool
     totals: Counter[str]
     ledger: dict[str, Counter[str]]
@@ -81,12 +86,11 @@ class Report(TypedDict):
     merged: list[LedgerLine]
     missing_parts: list[str]
     stages: dict[str, dict[str, int]]
-    drift: list[Drift]
     notes: list[str]
     rules: list[RuleReport]
     quiet_rules: list[RuleReport]
+    rules_off: list[str]
     checks: list[CheckOutcome]
-    sender_warnings: list[SenderWarning]
     senders: dict[str, list[SenderReport]]
     """By table, the worst first."""
     pairs: list[Pair]
@@ -102,8 +106,8 @@ def report_of(
     ledger = _ledger(views)
     totals = sum(ledger.values(), Counter[str]())
     rules = [rule for table in first.source.tables for rule in _rules(views, table, identifying)]
-    current = [edition.batch for edition in read_shown(first.home, first.source.name)]
-    decided = [d for d in read_decisions(first.home, first.source.name).in_force if d.batch == first.batch.name]
+    look_alikes = {rule.id for table in first.source.tables for rule in table.rules if isinstance(rule, LookAlike)}
+    off = set() if first.settings.look_alikes else look_alikes - {rule["id"] for rule in rules if rule["rows"]}
     return {
         "source": first.source.name,
         "about": first.source.about,
@@ -112,8 +116,10 @@ def report_of(
         "status": first.outcome["status"],
         "why": first.batch.why,
         "changes": first.batch.changes,
-        "superseded_by": current[-1] if current and first.batch.name not in current else None,
-        "decisions": Counter(decision.kind for decision in decided),
+        "points": points_of(views, ledger),
+        "written": now()[:16].replace("T", " "),
+        "is_replaced": bool(first.outcome["hidden_by"]),
+        "accepted": read_decisions(first.home, first.source.name).accepting(first.batch.name, first.batch.files),
         "identifying": identifying,
         "totals": totals,
         "ledger": ledger,
@@ -121,17 +127,21 @@ def report_of(
         "merged": [line for line in first.outcome["tables"] if "inserted" in line],
         "missing_parts": first.outcome["missing_parts"],
         "stages": _stages(views),
-        "drift": first.outcome["drift"],
-        "notes": list(dict.fromkeys([*notes, *(note for view in views for note in view.outcome["notes"])]))[:40],
+        "notes": list(dict.fromkeys([*notes, *(note for view in views for note in _lasting_notes(view))]))[:40],
         "rules": sorted((rule for rule in rules if rule["rows"]), key=lambda rule: (-rule["removed"], -rule["rows"])),
-        "quiet_rules": [rule for rule in rules if not rule["rows"]],
-        "sender_warnings": first.outcome["senders"],
+        "quiet_rules": [rule for rule in rules if not rule["rows"] and rule["id"] not in off],
+        "rules_off": sorted(off),
         "senders": {t.name: ranked_senders(first, t) for t in first.source.tables if t.sender and first.is_judged(t)},
         "checks": first.outcome["checks"],
         "pairs": [pair for table in first.source.tables for pair in _pairs(views, table, identifying)],
         "drill": _drill(first),
         "headlines": list(_headlines(views, identifying)),
     }
+
+
+def _lasting_notes(view: BatchView) -> list[str]:
+    """Without the first note of a replaced batch, which names the one that readers see just now."""
+    return view.outcome["notes"][bool(view.outcome["hidden_by"]) :]
 
 
 def _ledger(views: Sequence[BatchView]) -> dict[str, Counter[str]]:
@@ -158,11 +168,12 @@ def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Itera
     fired = (rule_id for _, facts in judged for rule_id in facts["rules"])
     for rule_id in dict.fromkeys([*(rule.id for rule in declared), *fired]) if judged else ():
         found = [(view, facts["rules"][rule_id]) for view, facts in judged if rule_id in facts["rules"]]
-        parts = table.parts_of(rule_id)
+        parts = table.parts_of(rule_id, [part for _, each in found for part in each.get("parts", ())])
         actions: Counter[str] = sum((Counter(each["actions"]) for _, each in found), Counter())
-        messages: Counter[str] = Counter()
+        messages, holding = Counter[str](), Counter[str]()
         for message in (message for _, each in found for message in each["messages"]):
             messages[message["message"]] += message["rows"]
+            holding.update({message["message"]: message["rows"]} if message["action"] == "quarantine" else {})
         rows = sum(each["rows"] for _, each in found)
         removing = [view for view, each in found if each["removed"] and "quarantine" in each["actions"]]
         correcting = [view for view, each in found if "correct" in each["actions"]]
@@ -177,7 +188,9 @@ def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Itera
             "says": [message for message, _ in messages.most_common(SENTENCES_SHOWN)] or [parts[0].sentence],
             "more_sentences": max(len(messages) - SENTENCES_SHOWN, 0),
             "cause": next((rule.cause for rule in parts if rule.cause), ""),
-            "fix": next((rule.fix for rule in parts if rule.fix), ""),
+            "fix": _next_steps([rule for rule in parts if rule.action in actions]),
+            "held_for": [message for message, _ in holding.most_common()] or [parts[0].sentence],
+            "held_fix": _next_steps([rule for rule in parts if rule.action == "quarantine"]),
             "trend": [*trend, ("now", rows)],
             "quarantined": [
                 r for v in removing[:1] for r in Samples(v, table, identifying=identifying).removed_by(rule_id)
@@ -186,6 +199,10 @@ def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Itera
                 r for v in correcting[:1] for r in Samples(v, table, identifying=identifying).corrected_by(rule_id)
             ],
         }
+
+
+def _next_steps(parts: Sequence[Rule]) -> str:
+    return ". ".join(list(dict.fromkeys(rule.next_step.rstrip(".") for rule in parts))[:2])
 
 
 def ranked_senders(view: BatchView, table: Table, only: Collection[str] | None = None) -> list[SenderReport]:

@@ -27,16 +27,17 @@ class _Cell(NamedTuple):
     shown: str = ""
 
 
-class RemovedRow(TypedDict):
+class Place(TypedDict):
     file: str
-    row: int
+    row: int | str
+
+
+class RemovedRow(Place):
     reason: str
     cells: dict[str, str]
 
 
-class CorrectedCell(TypedDict):
-    file: str
-    row: int
+class CorrectedCell(Place):
     reason: str
     column: str | None
     before: str
@@ -66,8 +67,7 @@ class Samples:
         rows = self._cells(self.view, columns, [finding["row_number"] for finding in found])
         return [
             RemovedRow(
-                file=part_name(finding["file"], finding.get("sheet")),
-                row=number_of(finding["row_number"]),
+                **self._place(finding),
                 reason=finding["message"],
                 cells={
                     column.header or column.name: rows[finding["row_number"]][column.name].shown for column in columns
@@ -82,8 +82,7 @@ class Samples:
         quotes_a_person = not self._identifying and any(words_in(sql) & self.table.identifying for sql in recorded)
         return [
             CorrectedCell(
-                file=part_name(finding["file"], finding.get("sheet")),
-                row=number_of(finding["row_number"]),
+                **self._place(finding),
                 reason=finding["message"],
                 column=finding["column_name"],
                 before=MASK
@@ -129,6 +128,16 @@ class Samples:
             confidence=found.get("confidence"),
             fields=[(label, a.shown, b.shown, a.text != b.text) for label, a, b in cells if a.shown or b.shown],
         )
+
+    def _place(self, finding: Finding) -> Place:
+        row = finding["row_number"]
+        if self.table.origin:
+            cells = ", ".join(name(self.table.column(column).raw_name) for column in self.table.origin)
+            (found,) = self.view.rows(f"SELECT {cells} FROM {self.view.scan('raw', self.table)} WHERE _row = {row}")
+            file, there = found.values()
+            if file and there:
+                return Place(file=file, row=there)
+        return Place(file=part_name(finding["file"], finding.get("sheet")), row=number_of(row))
 
     def _first(self, where: str, most: int = ROWS_PER_RULE) -> list[Finding]:
         return self.view.findings(self.table, where, f"LIMIT {most}")

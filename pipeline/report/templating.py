@@ -26,6 +26,7 @@ class Templates:
             trim_blocks=True,
             lstrip_blocks=True,
         )
+        self._environment.globals["reworded"] = str  # The console has its own.
         self._environment.filters |= {
             "count": "{:,}".format,
             "percent": percent,
@@ -34,7 +35,6 @@ class Templates:
             "number": number_of,
             "in_part": lambda number, part: part * ROWS_PER_PART + number,
             "other_row": other_row,
-            "after": lambda text, mark: text.partition(mark)[2],
             "segment": partial(quote, safe=""),
         }
 

@@ -108,6 +108,12 @@ SENDERS = {
     **dict.fromkeys(("rows_in", "kept", "quarantined", "excluded", "warned", "new", "still_open", "fixed"), "BIGINT"),
 }
 
+LOOKS = {
+    "looked_at": "TIMESTAMP",
+    **dict.fromkeys(("who", "page", "source", "batch", "table_name", "review_id"), "VARCHAR"),
+    "row_number": "BIGINT",
+}
+
 RUNS = {
     "run_id": "VARCHAR",
     "source": "VARCHAR",

@@ -13,6 +13,7 @@ import duckdb
 from pipeline.errors import StepError
 from pipeline.sqltext import literal, name, parquet
 from pipeline.store import audit
+from pipeline.store.accounts import logged_looks
 from pipeline.store.batches import logged_runs
 from pipeline.store.decisions import decision_rows, decisions_folder, verdict_rows
 from pipeline.store.files import TEMPORARY, replacing, write_json
@@ -153,6 +154,7 @@ def _create_views(
     create("VIEW", "audit", "changes", lambda: _changes(home))
     create("TABLE", "audit", "ledger", lambda: _rows(_ledger(editions), audit.LEDGER))
     create("TABLE", "audit", "runs", lambda: _rows(logged_runs(home), audit.RUNS))
+    create("TABLE", "audit", "looks", lambda: _rows(logged_looks(home), audit.LOOKS))
     create("TABLE", "audit", "decisions", lambda: _rows(decision_rows(home), audit.DECISIONS))
     create("TABLE", "audit", "verdicts", lambda: _rows(verdict_rows(home), audit.VERDICTS))
 

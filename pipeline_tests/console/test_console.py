@@ -54,7 +54,7 @@ def test_upload_release_review_lookup_and_undo(bench, console, page):
     sees("31 of 33 rows were not inserted", SCRIPT, "This page holds personal data")
     batch = page.url
     with page.expect_download() as download:
-        page.get_by_role("link", name="Flagged rows, to fix").click()
+        page.get_by_role("link", name="Get the rows to mend").click()
     assert download.value.path().read_bytes()[:2] == b"PK"
 
     click("Quarantine of individuals")
@@ -67,8 +67,10 @@ def test_upload_release_review_lookup_and_undo(bench, console, page):
     expect(page.get_by_label("first_name")).to_have_value(SCRIPT)
     page.get_by_label("dob").fill("1975-05-06")
     page.get_by_label("Your name").fill(SCRIPT)
-    click("Release this row", "button")
-    sees("Row 4 of individuals is kept")
+    click("Check my corrections", "button")
+    sees("Row 4 of individuals is kept", "would enter (row 4)")
+    assert registry() == ["A1", "A2"]
+    click("Yes, go on", "button")
     assert registry() == ["A1", "A2", "A3"]
 
     click("Reviews")
@@ -85,6 +87,7 @@ def test_upload_release_review_lookup_and_undo(bench, console, page):
 
     page.goto(batch)
     click("Undo this batch", "button")
+    click("Yes, go on", "button")
     sees("is undone")
     assert bench.sql("FROM audit.ledger") == []
 
@@ -96,7 +99,8 @@ def test_a_held_batch_of_a_users_source_is_accepted(bench, console, page):
     page.get_by_role("link", name="own batch b1").click()
     page.get_by_label("Your name").fill("desk")
     page.get_by_role("button", name="Accept and publish").click()
-    expect(page.get_by_text("Batch b1 of own is published")).to_be_visible(timeout=90_000)
+    page.get_by_role("button", name="Yes, go on").click()
+    expect(page.get_by_text("Recorded as decision")).to_be_visible(timeout=90_000)
     assert bench.column("SELECT n FROM own_clean.t") == [1]
 
 

@@ -37,7 +37,18 @@ def profile_of(task: Task, table: Table, empty_cells: Mapping[str, int], deletio
             ) WHERE total >= {FEWEST_VALUES} GROUP BY label ORDER BY size DESC, label LIMIT {MOST_GROUPS}
         """).fetchall()
         shown = [masker.shown(table.column(c), [row[-1][part] for row in found]) for part, c in enumerate(by)]
+        words = _names(task, table, label, masker) if found and table.measure_names else {}
         for position, (label, size, quantiles, _) in enumerate(found):
-            masked = " of ".join([column, *(part[position] or "blank" for part in shown)])
+            group = ", ".join(part[position] or "blank" for part in shown)
+            masked = f"{words[label]} ({group})" if words.get(label) else f"{column} of {group}" if by else column
             measures[label] = Measure(values=int(size), log_quantiles=quantiles, shown_as=masked)
     return {"empty": empty, "measures": measures, "deletions": deletions}
+
+
+def _names(task: Task, table: Table, label: str, masker: Masker) -> dict[str, str]:
+    """By label, what the first rows call it, where that may be shown."""
+    column = table.column(str(table.measure_names))
+    first = f"SELECT {label} AS label, {name(column.name)} AS words FROM {parquet(task.target('kept'))} LIMIT 100000"
+    found = task.connection.execute(f"SELECT label, min(words) FROM ({first}) GROUP BY label").fetchall()
+    shown = masker.shown(column, [words or "" for _, words in found])
+    return {label: words for (label, words), safe in zip(found, shown, strict=True) if safe == words}

@@ -11,7 +11,7 @@ from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, parquet
 
 # A facility may send CSV one month and a workbook the next.
-_PLACES = {"_file": r"regexp_replace(_file, '(?i)\.[a-z0-9]{2,8}(\.gz)?$', '')", "_sheet": "_sheet"}
+PLACES = {"_file": r"regexp_replace(_file, '(?i)\.[a-z0-9]{2,8}(\.gz)?$', '')", "_sheet": "_sheet"}
 IS_A_FAULT = "action <> 'exclude' AND decision_id IS NULL"
 
 
@@ -19,8 +19,8 @@ def note_senders(task: Task, table: Table, raw: str) -> None:
     """The table `senders_of`. A row that cannot be split has a sender only if its place names one."""
     if not table.sender:
         query = "SELECT NULL::BIGINT AS _row, NULL::VARCHAR AS sender WHERE false"
-    elif table.sender in _PLACES:
-        query = f"SELECT _row, {_PLACES[table.sender]} AS sender FROM {raw}"
+    elif table.sender in PLACES:
+        query = f"SELECT _row, {PLACES[table.sender]} AS sender FROM {raw}"
     else:
         sql = name(table.sender) if table.sender.isidentifier() else task.fill(table.sender)
         query = f"""SELECT _row, nullif(trim(({sql})::VARCHAR), '') AS sender FROM judged

@@ -1,5 +1,6 @@
 """Lists of people uploaded to a social programme, each checked against its programme's schema."""
 
+import re
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -7,10 +8,13 @@ from pathlib import Path
 from pipeline import Boolean, Derived, Integer, Parameter, Quarantine, Source, Text
 from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.model.source import Sample, Variants
-from pipeline.sources.beneficiaries.compile import individuals
+from pipeline.sources.beneficiaries.compile import TYPO, individuals
 from pipeline.sources.beneficiaries.households import households
 from pipeline.sources.beneficiaries.sample import SCHEMA, write_upload
 from pipeline.sources.beneficiaries.schema import parse_schema
+from pipeline.store.files import replacing
+from pipeline.store.home import Home
+from pipeline.store.locks import locked
 
 # Dagster's checks are fixed when it loads, so the source lists every kind of rule that a programme can have.
 KINDS = {
@@ -61,6 +65,19 @@ def load_programme(home: Path, programme: str) -> Source:
         raise DeclarationError(f"{path}: {error}") from None
 
 
+def add_programme(home: Path, programme: str, content: bytes) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", programme):
+        raise UsageError(
+            "A programme's name is small letters, digits and _, and starts with a letter, as in cash_2026."
+        )
+    _compiled(programme, content)
+    with locked(Home(home), "programmes"):
+        if programme in map(str.lower, programmes(home)):
+            raise UsageError(f"There is a programme '{programme}' already. Give this one another name.")
+        with replacing(home / "programmes" / f"{programme}.json") as draft:
+            draft.write_bytes(content)
+
+
 @lru_cache(32)
 def _compiled(programme: str, content: bytes) -> Source:
     schema = parse_schema(content)
@@ -79,12 +96,13 @@ source = Source(
     look_alikes=False,
     tables=[
         replace(
-            _any_programme, rules=[*_any_programme.rules, *(Quarantine(k, "false", says=s) for k, s in KINDS.items())]
+            _any_programme,
+            rules=[*_any_programme.rules, *(Quarantine(k, "false", says=s, **TYPO) for k, s in KINDS.items())],
         )
     ],
     derived=[flags, households],
     parameters={"programme": Parameter("", "The schema in the home's programmes folder")},
-    variants=Variants("programme", programmes, load_programme),
+    variants=Variants("programme", programmes, load_programme, add_programme),
     sample=Sample(
         write_upload,
         size=400,

@@ -13,6 +13,7 @@ from pipeline.model.merging import Updates
 from pipeline.model.names import loose, snake_case
 from pipeline.model.rules import Rule
 from pipeline.sources.beneficiaries.households import OF_HOUSEHOLDS
+from pipeline.sources.beneficiaries.in_words import between, pattern_in_words
 from pipeline.sources.beneficiaries.schema import Property, Schema
 from pipeline.sqltext import literal, name
 
@@ -23,7 +24,7 @@ ALWAYS = {
 }
 EMAIL = r"^[\pL\pN!#$%&'*+/=?^_`{|}~-]+(\.[\pL\pN!#$%&'*+/=?^_`{|}~-]+)*@([\pL\pN]([\pL\pN-]*[\pL\pN])?\.)+\pL{2,}$"
 ADDRESS_WORDS = ("address", "street", "village", "postcode", "zip", "suburb", "town", "city", "ward", "location")
-TYPO = {"cause": "A typing mistake", "fix": "Mend the red cell in flagged.xlsx, and upload that file"}
+TYPO: dict[str, Any] = {"cause": "A typing mistake", "fix": "Mend the red cell in flagged.xlsx, and upload that file"}
 
 
 def individuals(programme: str, schema: Schema) -> Table:
@@ -43,7 +44,7 @@ def individuals(programme: str, schema: Schema) -> Table:
     ]
     ids, address = schema.look_alikes.ids, schema.look_alikes.address
     rules: list[Rule] = [
-        Quarantine("future_birth", "dob > $as_of", says="dob is in the future", **TYPO),
+        Quarantine("future_birth", "dob > $as_of", says="dob is in the future", asks="Not in the future", **TYPO),
         *(rule for column in columns for rule in _rules(column, fields[column.name])),
         *map(_duplicate, dict.fromkeys(map(tuple, keys))),
         LookAlike(
@@ -52,7 +53,7 @@ def individuals(programme: str, schema: Schema) -> Table:
             ids=unique if ids is None else known(ids, "lookAlikes.ids"),
             address=_address_like(fields) if address is None else known(address, "lookAlikes.address"),
             cause="One person listed twice, with a typing mistake or under another id; or twins",
-            fix="Compare the two with `healthpipe review`; both are in the registry",
+            fix="Compare the two under Reviews; both are in the registry",
         ),
     ]
     # Empty fields are left out, so that adding one to the schema renames nobody.
@@ -126,8 +127,9 @@ def _rules(column: Column, field: Property) -> Iterator[Rule]:
     value = name(column.name)
     text = value if isinstance(column, Text) else f"raw.{value}"
 
-    def rule(id: str, when: str, says: str) -> Rule:
-        return Quarantine(id, when, column=column.name, says=f"{column.name} {says}", **TYPO)
+    def rule(id: str, when: str, says: str, asks: str = "") -> Rule:
+        asks = asks or says.removeprefix("is not ")
+        return Quarantine(id, when, column=column.name, says=f"{column.name} {says}", asks=asks, **TYPO)
 
     def require(kind: Any, *keywords: object) -> None:
         if any(keyword is not None for keyword in keywords) and not isinstance(column, kind):
@@ -138,7 +140,8 @@ def _rules(column: Column, field: Property) -> Iterator[Rule]:
     require(Date, field.minimum_age, field.maximum_age)
     if field.pattern is not None:
         pattern = _pattern(column.name, field.pattern)
-        yield rule("pattern", f"NOT regexp_matches({text}, {pattern})", f"does not have the form {field.pattern}")
+        form = pattern_in_words(field.pattern) or "in the form that the programme asks for"
+        yield rule("pattern", f"NOT regexp_matches({text}, {pattern})", f"is not {form}")
     if field.strategy == "PhoneNumber":
         yield rule("phone", f"NOT regexp_full_match({text}, '\\+[0-9]{{3,}}')", "is not a + and then only digits")
     if field.strategy == "NumberInput":
@@ -150,15 +153,15 @@ def _rules(column: Column, field: Property) -> Iterator[Rule]:
         among = f"list_transform({literal(list(map(str, allowed)))}, lambda v: try_cast(v AS {column.sql_type}))"
         yield rule("range", f"NOT list_contains({among}, {value})", f"is not one of {', '.join(map(str, allowed))}")
     age = f"date_sub('year', {value}, $as_of)"
-    for id, measure, low, high, unit in (
-        ("range", value, field.minimum, field.maximum, "is {} {}"),
-        ("length", f"length({text})", field.min_length, field.max_length, "has a length {} {}"),
-        ("age", age, field.minimum_age, field.maximum_age, "gives an age {} {}"),
+    for id, measure, low, high, unit, asks in (
+        ("range", value, field.minimum, field.maximum, "is {} {}", "{}"),
+        ("length", f"length({text})", field.min_length, field.max_length, "has a length {} {}", "{} characters"),
+        ("age", age, field.minimum_age, field.maximum_age, "gives an age {} {}", "aged {}"),
     ):
         if low is not None:
-            yield rule(id, f"{measure} < {literal(low)}", unit.format("below", low))
+            yield rule(id, f"{measure} < {literal(low)}", unit.format("below", low), asks.format(between(low, high)))
         if high is not None:
-            yield rule(id, f"{measure} > {literal(high)}", unit.format("above", high))
+            yield rule(id, f"{measure} > {literal(high)}", unit.format("above", high), asks.format(between(low, high)))
 
 
 def _pattern(column: str, pattern: str) -> str:
@@ -185,7 +188,7 @@ def _duplicate(key: tuple[str, ...]) -> Rule:
         review=True,
         says=f"Another record has the same {' and '.join(key)}",
         cause="The person is listed twice or is already registered, or an id was mistyped",
-        fix="Choose the copy to keep with `healthpipe review`, or mend the id and upload flagged.xlsx",
+        fix="Choose the copy to keep under Reviews, or mend the id and upload flagged.xlsx",
     )
 
 

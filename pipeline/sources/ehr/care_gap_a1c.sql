@@ -16,7 +16,7 @@ last_a1c AS (
         value_comparator AS last_a1c_comparator,
         _corrected_by IS NOT NULL AS corrected
     FROM silver.observations
-    WHERE code IN $a1c_codes AND observed_at::DATE <= $as_of
+    WHERE code IN $a1c_codes AND value_number IS NOT NULL AND observed_at::DATE <= $as_of
     -- Of two results at one moment, a measured one beats a corrected one.
     ORDER BY patient_id, observed_at DESC, corrected, _batch DESC, _file DESC, _sheet DESC, _row DESC
 ),

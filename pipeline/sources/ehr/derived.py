@@ -28,6 +28,16 @@ _IS_DIABETES = """(code IN $diabetes_codes OR upper(left(
 )) IN $diabetes_icd10)"""
 _PATIENT = "FROM silver.patients WHERE patient_id = $key"
 _DIABETES = f"FROM silver.conditions WHERE patient_id = $key AND {_IS_DIABETES}"
+_HELD_DIABETES = """FROM quarantine.conditions WHERE trim(patient) = $key
+    AND (trim(code) IN $diabetes_codes OR upper(left(trim(code), 3)) IN $diabetes_icd10)"""
+_DUE_OR_NOT = """concat(
+    CASE WHEN last_a1c_date IS NULL THEN 'Overdue: no A1c is on record'
+         WHEN gap_flag THEN 'Overdue by ' || days_overdue || ' days' ELSE 'Not due' END,
+    ': last A1c on ' || strftime(last_a1c_date, '%-d %B %Y'),
+    if(last_a1c_corrected, ', a result that counts only because it was corrected', NULL),
+    if(gap_flag AND EXISTS (FROM quarantine.observations WHERE trim(patient) = $key AND trim(code) IN $a1c_codes),
+       '. An A1c result of this patient is quarantined, and does not count', NULL)
+)"""
 
 care_gap_a1c = Derived(
     "care_gap_a1c",
@@ -43,8 +53,10 @@ care_gap_a1c = Derived(
     ],
     sql=Path(__file__).with_name("care_gap_a1c.sql").read_text(encoding="utf-8").replace("IS_DIABETES", _IS_DIABETES),
     key=["patient_id"],
+    explains=_DUE_OR_NOT,
     left_out={
         "the patient is not in Silver": "$key NOT IN (SELECT patient_id FROM silver.patients)",
+        "the patient's diabetes diagnosis is quarantined": f"NOT EXISTS ({_DIABETES}) AND EXISTS ({_HELD_DIABETES})",
         "the patient has no diabetes code in Silver": f"NOT EXISTS ({_DIABETES})",
         "the diabetes diagnosis is dated after the as-of date": f"NOT EXISTS ({_DIABETES} AND start_date <= $as_of)",
         "the patient has died": f"EXISTS ({_PATIENT} AND coalesce(death_date <= $as_of, deceased))",

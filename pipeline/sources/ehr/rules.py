@@ -31,7 +31,7 @@ def _a1c_correction(when: str, percent: str, says: str) -> Correct:
         set={"value": f"concat(value_comparator, {value})", "value_number": value, "units": "'%'"},
         says=says,
         cause="Glucose typed into the A1c field, or a lab that reports in other units",
-        fix="Check the results with the lab; `WHERE _corrected_by IS NULL` leaves corrections out of a query",
+        fix="Check the results with the lab; the column _corrected_by marks them",
     )
 
 
@@ -52,6 +52,8 @@ DQ3 = [
         f"{_IS_A1C} AND (value_number IS NULL OR value_number NOT BETWEEN $a1c_min AND $a1c_max)",
         column="value",
         says="The A1c is not a number in the believable range",
+        cause="A word or comment in the result field, or a typing mistake",
+        fix="Ask the lab for the number. Until it is corrected, the result does not count as a test",
     ),
 ]
 
@@ -80,7 +82,7 @@ DQ6 = SamePerson(
     compare=["ssn", "address"],
     says="Another patient has the same name and birth date",
     cause="One person registered twice",
-    fix="Compare the two with `healthpipe review`; both are kept, and they are never merged",
+    fix="Compare the two under Reviews; both are kept, and they are never merged",
 )
 
 LOOK_ALIKE = LookAlike(
@@ -92,7 +94,7 @@ LOOK_ALIKE = LookAlike(
     address=["address", "zip", "city"],
     says="Another patient is probably the same person",
     cause="One person registered twice, with a typing mistake or a changed name; or twins",
-    fix="Compare the two with `healthpipe review`; both are kept, and they are never merged",
+    fix="Compare the two under Reviews; both are kept, and they are never merged",
 )
 
 REPEATED_PATIENT = Unique(

@@ -197,6 +197,7 @@ observations = Table(
     ],
     rules=[VOID, DQ2, *DQ3, repeated_resource("component")],
     measures={"value_number": ["code"]},
+    measure_names="description",
 )
 
 medications = Table(

@@ -59,6 +59,7 @@ def signal_table(code: CodeFolder, name: str, *, tested: bool = True) -> Table:
         name,
         about="Who the patients are." if demographic else "Every measurement and code, one per row.",
         identity=["pid"],
+        origin=["origin_file", "origin_row"],
         measures={} if demographic else {column: ["signal"] for column in held if column.startswith("value")},
         columns=columns,
         consults=[] if demographic else ["checked.demographics"],

@@ -1,0 +1,80 @@
+"""Decisions. A page's form first asks what one would do; the form on that answer carries it out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from starlette.responses import Response
+
+from pipeline.batches.changes import in_words
+from pipeline.console.visit import Visit, batch_address
+from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
+from pipeline.deciding.recording import Result, Signature
+from pipeline.deciding.reviews import settle_reviews
+from pipeline.deciding.rows import release_row
+from pipeline.errors import UsageError
+from pipeline.hashing import digest
+
+
+def accept(visit: Visit) -> Response:
+    return _decide(visit, "Accept this batch", lambda by: accept_batch(visit.home, visit["source"], visit["batch"], by))
+
+
+def undo(visit: Visit) -> Response:
+    return _decide(visit, "Undo this batch", lambda by: undo_batch(visit.home, visit["source"], visit["batch"], by))
+
+
+def release(visit: Visit) -> Response:
+    with visit.batch() as view:
+        changed = visit.corrections(view)
+    if visit["preview"] == "corrected" and not changed:
+        raise UsageError("No value was changed. Go back, and correct the red value or choose to overrule the rule.")
+    if visit["preview"] == "overruled" and changed:
+        raise UsageError("You changed a value, so no rule need be overruled. Go back, and check your corrections.")
+    place = (visit.home, visit["source"], visit["batch"], visit["table"], visit.number("row"))
+    action = "Release the corrected row" if changed else "Overrule the rule and release the row"
+    visit.log_look("quarantined row")
+    return _decide(visit, action, lambda by: release_row(*place, changed, by))
+
+
+def settle(visit: Visit) -> Response:
+    verdict, _, keep = visit["verdict"].partition(" ")
+    return _decide(
+        visit,
+        "Keep no new copy" if keep == "none" else "Keep only that row",
+        lambda by: settle_reviews(visit.home, [visit["review"]], verdict, keep, by),
+        asks=verdict == "keep",
+    )
+
+
+def reverse(visit: Visit) -> Response:
+    return _decide(visit, "Reverse this decision", lambda by: reverse_decision(visit.home, visit["decision"], by))
+
+
+def _decide(visit: Visit, action: str, decide: Callable[[Signature], Result], *, asks: bool = True) -> Response:
+    if asks and (visit["preview"] or visit["foreseen"]):
+        foreseen = decide(replace(visit.signature, dry_run=True))
+        # Somebody else may have decided or delivered since the person looked.
+        if visit["foreseen"] != (mark := digest(foreseen.status, foreseen.changes, foreseen.complete)):
+            return visit.page(
+                "confirm",
+                action=action,
+                result=foreseen,
+                changes=_in_words(visit, foreseen),
+                has_moved=bool(visit["foreseen"]),
+                fields={key: visit[key] for key in visit.form if key != "preview"} | {"foreseen": mark},
+                here=batch_address(foreseen.source, foreseen.batch),
+            )
+    result = decide(visit.signature)
+    return visit.page(
+        "decided",
+        result=result,
+        changes=_in_words(visit, result),
+        here=batch_address(result.source, result.batch),
+        same=visit["review"] if visit["verdict"] == "same" else "",
+    )
+
+
+def _in_words(visit: Visit, result: Result) -> list[str]:
+    own = [change for change in result.changes if visit.account.sees(change["source"])]
+    others = ["Rows of another source change with them."] * (len(own) < len(result.changes))
+    return [*(in_words(change, expected=result.dry_run) for change in own), *others]

@@ -1,0 +1,145 @@
+"""What the top of a report says, that it stays true, and that the page can be read and printed."""
+
+import re
+
+import pytest
+
+from pipeline.batches.advice import ADVICE
+from pipeline.commands.tracing import trace_record
+from pipeline.deciding.batches import accept_batch, undo_batch
+from pipeline.deciding.recording import Signature
+from pipeline.deciding.rows import release_row
+from pipeline.errors import DeliveryError
+from pipeline.sources import load_sources
+from pipeline.sources.beneficiaries.in_words import pattern_in_words
+from pipeline.sources.ehr import source as ehr
+from pipeline.store.holds import HoldKind
+from pipeline_tests.kit import write_files
+
+SOURCE = """
+    small = Table("small", columns=[Integer("n", required=True)], rules=[Exclude("void", "n = 0", says="It is void")])
+    source = Source("own", tables=[Table("large", columns=[Number("weight", safe=True), Text("note", safe=True)],
+        rules=[Quarantine("noted", "note IS NOT NULL", fix="Ring the ward")]), small])
+"""
+ANY = {"hold_above": 1}
+
+
+def large(kilograms=70):
+    return "weight,note\n" + "".join(f"{kilograms + at % 9},\n" for at in range(200))
+
+
+def report(bench, batch="b1", source="own"):
+    return (bench.home.reports(source, batch) / "report.html").read_text()
+
+
+def verdict(*place):
+    return re.search(r'<div class="verdict.*?<div class="tiles|<div class="verdict.*', report(*place), re.DOTALL)[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "colour", "said"),
+    [
+        ("x\ny", "verdict bad", "The table small keeps none of its 2 rows"),
+        ("0\n0", "verdict bad", "It is void (2)"),
+        ("1\n1\n1\nx", "verdict", "The table small keeps only 3 (75%) of its 4 rows"),
+        ("1\n1\n0", "verdict good", "every row is accounted for"),
+    ],
+)
+def test_each_table_is_judged(bench, rows, colour, said):
+    bench.run(bench.declare(SOURCE), set=ANY, large=large(), small=f"n\n{rows}")
+    assert verdict(bench).startswith(f'<div class="{colour}">') and said in verdict(bench)
+
+
+def test_a_report_stays_true_through_a_batchs_life(bench):
+    source = bench.declare(SOURCE)
+    bench.run(source, large=large(), small="n\n1\nx")
+    assert "Likely cause" in verdict(bench) and "Or accept the batch" in verdict(bench)
+    accept_batch(bench.home, "own", "b1", Signature("night desk"))
+    assert re.search(r"night desk accepted this batch on \d{4}", verdict(bench))
+    assert re.search(r"written \d{4}-\d\d-\d\d \d\d:\d\d UTC", report(bench))
+    bench.run(source, batch="b2", large=large(158), small="n\n1")
+    assert "weight has doubled, from about 74 to 160; pounds?" in verdict(bench, "b2")
+    assert "Ask the sender for the unit" in verdict(bench, "b2")
+    assert "Replaced" in verdict(bench) and "b2" not in report(bench).partition("</style>")[2]
+    undo_batch(bench.home, "own", "b2", Signature())
+    assert "Replaced" not in verdict(bench)
+
+
+def test_a_run_that_lacks_a_file_writes_a_report(bench):
+    source = bench.declare(SOURCE)
+    write_files(bench.home.inbox("own") / "b1", large=large())
+    with pytest.raises(DeliveryError):
+        bench.run_unattended(source, "b1")
+    assert "Failed" in verdict(bench) and "small" in verdict(bench) and "deliver it again" in verdict(bench)
+
+
+def test_every_hold_and_built_in_rule_has_a_cause_and_a_next_step(bench):
+    assert set(HoldKind.__args__) <= ADVICE.keys()
+    rules = [rule for source in load_sources(bench.home)[0] for table in source.tables for rule in table.all_rules()]
+    assert [rule.id for rule in rules if not (rule.cause and rule.next_step)] == []
+
+
+def test_a_wide_report_fits_the_window_and_prints_whole(bench, page):
+    rows = f"weight,note,{'h' * 3000}\n1,{'w' * 3000},\n1,,"
+    bench.run(bench.declare(SOURCE), set=ANY, large=rows, small="n\n1\nx\ny")
+    page.goto((bench.home.reports("own", "b1") / "report.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 1500
+    advice = page.locator("details").get_by_text("Ring the ward")
+    assert not advice.evaluate("each => each.checkVisibility()")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 700, "height": 1000})
+    assert advice.evaluate("each => each.checkVisibility()")
+    assert (
+        page.evaluate("Math.max(...[...document.querySelectorAll('td')].map(td => td.getBoundingClientRect().right))")
+        <= 700
+    )
+
+
+def test_a1c_results_in_the_report_and_in_why(bench, small_export):
+    def answer():
+        return trace_record(bench.home, "ehr", patient)["answer"]
+
+    bench.run(ehr, small_export, set=ANY)
+    assert "Switched off, so not looked for: look_alike" in report(bench, "b1", "ehr")
+    patient = bench.column("SELECT patient_id FROM ehr_gold.care_gap_a1c")[0]
+    files = {path.stem: path.read_bytes() for path in small_export.glob("*.csv")}
+    encounter = bench.column(f"SELECT encounter_id FROM ehr_silver.encounters WHERE patient_id = '{patient}'")[0]
+
+    def run(batch, *results):
+        lines = (f"{day}T09:00:00Z,{patient},{encounter},4548-4,A1c,{value},%\n" for day, value in results)
+        observations = "DATE,PATIENT,ENCOUNTER,CODE,DESCRIPTION,VALUE,UNITS\n" + "".join(lines)
+        bench.run(ehr, batch=batch, set=ANY | {"hold_if_shrunk_by": 1}, **files | {"observations": observations})
+
+    run("b2", ("2026-06-01", "7.1"))
+    assert answer().endswith("Not due: last A1c on 1 June 2026.")
+    run("b3", ("2026-06-01", "180"))
+    assert "only because it was corrected" in answer()
+    run("b4", ("2024-11-01", "180"), ("2024-11-02", "190"), ("2026-06-01", "high"))
+    assert "last A1c on 2 November 2024" in answer() and "is quarantined, and does not count" in answer()
+    assert "<summary>observations: The A1c is not a number" in report(bench, "b4", "ehr")
+    release_row(bench.home, "ehr", "b4", "observations", 4, {}, Signature())
+    assert bench.column(f"SELECT gap_flag FROM ehr_gold.care_gap_a1c WHERE patient_id = '{patient}'") == [True]
+    printed = bench.cli("why", patient).stdout
+    assert printed.startswith("ehr: Published") and "Its row in gold.care_gap_a1c" in printed
+
+    header, *conditions = files["conditions"].decode().splitlines()
+    undated = (re.sub("^[^,]*", "never", line) if patient in line else line for line in conditions)
+    files["conditions"] = "\n".join([header, *undated]).encode()
+    run("b5", ("2026-06-01", "7.1"))
+    assert "because the patient's diabetes diagnosis is quarantined" in answer()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        (r"^\d{10}$", "ten digits"),
+        (r"^[A-Z]{2}-[0-9]{4,12}$", 'two capital letters, then "-", then four to 12 digits'),
+        (r"^\+265\d+$", '"+265", then one or more digits'),
+        (r"^[A-Z0-9]{1,}[a-z]?$", "one or more capital letters or digits, then up to one small letter"),
+        (r"\d{10}", None),
+        (r"^ab+$", None),
+        (r"^(a|b)$", None),
+    ],
+)
+def test_a_pattern_in_words(pattern, words):
+    assert pattern_in_words(pattern) == words
