@@ -1,21 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo ui cluster test test-quick test-long lint reference lock
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+UV := uv pip install --quiet --compile-bytecode --python $(BIN)/python
+install = (command -v uv >/dev/null && $(UV) $(1)) || $(PIP) $(1)
 
+.PHONY: setup demo ui console cluster test test-quick test-long lint reference lock
+
+# Everything: the extras, and the tools for development.
 setup: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps -r requirements.lock
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps -e .
-	touch $@
+.venv/installed: pyproject.toml requirements.lock | .venv/pyvenv.cfg
+	$(call install,--no-deps -r requirements.lock)
+	$(call install,--no-deps -e .)
+	touch .venv/product $@
 
-demo: setup
-	$(BIN)/healthpipe demo
+# The product alone, at the locked versions.
+.venv/product: pyproject.toml requirements.lock | .venv/pyvenv.cfg
+	@echo "Installing healthpipe into .venv"
+	@$(call install,-c requirements.lock -e .)
+	@touch $@
 
-ui: setup
-	$(BIN)/healthpipe ui
+.venv/pyvenv.cfg:
+	@$(PYTHON) -m venv .venv
+
+demo ui console: .venv/product
+	@$(BIN)/healthpipe $@
 
 cluster: setup
 	$(BIN)/python deploy/local.py

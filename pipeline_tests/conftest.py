@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pipeline.sources.ehr.sample import write_export
-from pipeline_tests.kit import AS_OF, Bench, program
+from pipeline_tests.kit import AS_OF, SHARED, Bench, lacking, program
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -19,6 +19,12 @@ def pytest_collection_modifyitems(items):
 def _no_outside_home(monkeypatch, tmp_path):
     monkeypatch.delenv("DAGSTER_HOME", raising=False)
     monkeypatch.setenv("HEALTHPIPE_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def _shared():
+    if not SHARED.is_dir():
+        lacking("the reference data is absent; it belongs in ../shared, beside this checkout")
 
 
 @pytest.fixture

@@ -32,13 +32,19 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 AS_OF = date(2026, 7, 1)
 
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data in ../shared is absent")
+DEBIAN_PACKAGES = {"initdb": "postgresql"}
+
+needs_shared = pytest.mark.usefixtures("_shared")
+
+
+def lacking(reason):
+    """CI has everything, so there a skip would hide a test."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def program(name):
-    """Skips the test where a system program is absent, except in CI, which installs it."""
     if not (path := shutil.which(name)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        lacking(f"{name} is not installed; on Debian or Ubuntu: apt-get install {DEBIAN_PACKAGES.get(name, name)}")
     return path
 
 

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from pipeline.batches.merged_changes import merged_moves
 from pipeline.batches.moves import Moved, What, by_part
 from pipeline.engine.database import blaming, connect_in_memory, workspace
+from pipeline.engine.parquet_files import ARROW_TYPES
 from pipeline.engine.steps.build import Runtime
-from pipeline.engine.steps.contracts import ARROW_TYPES
 from pipeline.model.places import part_name
 from pipeline.model.settings import Settings, resolve
 from pipeline.model.source import Source

@@ -63,6 +63,11 @@ class Run:
         return self.build.settings
 
     @property
+    def was_published(self) -> bool:
+        """And its last run ended well."""
+        return bool(self._before and self._before.state is State.PUBLISHED and not self._before.why)
+
+    @property
     def restated(self) -> list[str]:
         """The other batches that publishing changed."""
         return [name for name in (self.publication.batches if self.publication else ()) if name != self.batch.name]

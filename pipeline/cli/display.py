@@ -39,7 +39,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]], *, gro
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Say]:
+def progress(label: str, *, logged: bool = True) -> Iterator[Say]:
     """A spinner on a terminal. In a log, a line per step, and a row count every few seconds."""
     if sys.stderr.isatty():
         from rich.console import Console
@@ -52,7 +52,7 @@ def progress(label: str) -> Iterator[Say]:
 
     def say(message: str) -> None:
         nonlocal last
-        if not isinstance(message, RowCount) or time.monotonic() - last > SECONDS_BETWEEN_COUNTS:
+        if logged and (not isinstance(message, RowCount) or time.monotonic() - last > SECONDS_BETWEEN_COUNTS):
             last = time.monotonic()
             sys.stderr.write(f"{label}: {message}\n")
 

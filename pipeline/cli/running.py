@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.display import print_ledger, print_outcome, print_table, progress
+from pipeline.cli.display import plain, print_ledger, print_outcome, print_table, progress
 from pipeline.cli.options import (
     AsJson,
     AsOf,
@@ -22,6 +22,7 @@ from pipeline.cli.options import (
     parse_overrides,
 )
 from pipeline.errors import UsageError, suggest
+from pipeline.model.facts import COUNTS
 from pipeline.shell import command
 from pipeline.store.home import Home
 
@@ -143,19 +144,35 @@ def demo(seed: Seed = 0, home: HomePath = None) -> None:
     """Generate seeded deliveries, run them, and say where to look next."""
     from pipeline.commands.demo import run_demo
 
-    published = True
-    for name, start in run_demo(Home.locate(home), seed, DEMO_AS_OF):
-        with progress(name) as say:
-            outcome = start(say)
-        print_outcome(outcome)
-        published &= outcome["status"] == "published"
-    program = command(here=True)
+    place, outcomes, remarks = Home.locate(home), list["RunOutcome"](), list[str]()
+    print("Generating and running a made-up delivery for each source. This takes about a minute.\n", flush=True)
+    for name, start in run_demo(place, seed, DEMO_AS_OF, remarks):
+        with progress(name, logged=False) as say:
+            outcomes.append(start(say))
+    counts = COUNTS[:4]
+    print_table(
+        ["source", "batch", "state", "rows in", "= kept", "+ quarantined", "+ excluded", "commonest reason"],
+        (
+            [o["source"], o["batch"], o["status"], *(sum(t[c] for t in o["tables"]) for c in counts), _commonest(o)]
+            for o in outcomes
+        ),
+    )
+    print("", *remarks, *(plain(sentence) for outcome in outcomes for sentence in outcome["why"]), sep="\n")
+    print(f"\nOpen a report in your browser:\n  {outcomes[0]['reports']}/report.html\n\nOr try:")
     at = shlex.join(_home_words(home))
-    print("\nWhere to look next:")
-    tables = ("ehr_gold.care_gap_a1c", "ehr_history.patients", "tb_intermediary.tb_aggregated", "labs_report.quality")
-    for words in ("ui", "status", "review", *(f'sql "FROM {table}"' for table in tables)):
-        print(f"  {program} {words} {at}".rstrip())
-    raise typer.Exit(0 if published else 1)
+    for words, what in (
+        ("console", "pages to upload, review and look up"),
+        ("ui", "the Dagster UI: assets, checks and runs"),
+        ("status", "every batch"),
+        ('sql "FROM ehr_gold.care_gap_a1c WHERE gap_flag"', ""),
+    ):
+        print(f"  {command(here=True)} {words} {at}".rstrip() + f"    # {what}" * bool(what))
+    raise typer.Exit(0 if all(outcome["status"] == "published" for outcome in outcomes) else 1)
+
+
+def _commonest(outcome: "RunOutcome") -> str:
+    held = [rule for rule in outcome["rules"] if rule["action"] == "quarantine" and rule["rows"]]
+    return max(held, key=lambda rule: rule["rows"])["rule"] if held else ""
 
 
 def _home_words(home: Path | None) -> list[str]:

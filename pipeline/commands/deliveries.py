@@ -13,6 +13,7 @@ from pipeline.batches.origins import origin_at
 from pipeline.batches.outcome import RunOutcome, outcome_of
 from pipeline.batches.requests import Request, batch_for, requested_batch
 from pipeline.batches.run import Run
+from pipeline.commands.unchanged import is_unchanged, note_that_dagster_has
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import stem
 from pipeline.engine.reading.parts import check_header
@@ -127,11 +128,15 @@ def drill_delivery(
 def _launched(home: Home, source: Source, request: Request, say: Say) -> Iterator[Run]:
     """Yields once Dagster has run the job, while the batch is still locked."""
     with ExitStack() as afterwards, reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
-        with run.build.head_start([*run.build.plan.of_kind("read"), *run.build.plan.of_kind("judge")]):
-            from pipeline.orchestration.launch import launch, show_how_it_ended
+        if run.was_published and is_unchanged(run):
+            run.publish()
+        else:
+            with run.build.head_start([*run.build.plan.of_kind("read"), *run.build.plan.of_kind("judge")]):
+                from pipeline.orchestration.launch import launch, show_how_it_ended
 
-            afterwards.callback(show_how_it_ended, run)
-            launch(run)
+                afterwards.callback(show_how_it_ended, run)
+                launch(run)
+            note_that_dagster_has(run)
         if run.error and run.error.exit_status != 1:
             raise run.error
         yield run

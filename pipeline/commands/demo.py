@@ -21,12 +21,15 @@ from pipeline.sources import load_sources
 from pipeline.store.batches import list_batches
 from pipeline.store.files import make_folder, write_text
 from pipeline.store.home import Home
+from pipeline.store.queries import run_query
 
 BATCH, NIGHT = "demo", "demo-night"
 
 
-def run_demo(home: Home, seed: int, as_of: date) -> Iterator[tuple[str, Callable[[Say], RunOutcome]]]:
-    """Each source's name, and a call that generates and runs its delivery."""
+def run_demo(
+    home: Home, seed: int, as_of: date, remarks: list[str]
+) -> Iterator[tuple[str, Callable[[Say], RunOutcome]]]:
+    """Each source's name, and a call that generates and runs its delivery. `remarks` is filled on the way."""
     samples = [(source, source.sample) for source in load_sources(home)[0] if source.sample]
     for source, _ in samples:
         if any(
@@ -42,18 +45,23 @@ def run_demo(home: Home, seed: int, as_of: date) -> Iterator[tuple[str, Callable
             upstream = Path(source.follows.source)
             yield source.name, lambda say: run_delivery(home, source.name, upstream, BATCH, as_of, say=say)  # noqa: B023
         else:
-            yield source.name, partial(_demo_of, home, source, sample, seed, as_of)
+            yield source.name, partial(_demo_of, home, source, sample, seed, as_of, remarks)
         if sample.write_night:
             yield source.name, partial(_night_of, home, source, sample, seed, as_of)
+        if sample.remark:
+            with run_query(home, sample.remark) as (_, rows):
+                remarks += [sentence for (sentence,) in rows]
 
 
-def _demo_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> RunOutcome:
+def _demo_of(
+    home: Home, source: Source, sample: Sample, seed: int, as_of: date, remarks: list[str], say: Say
+) -> RunOutcome:
     say("generate a delivery")
     folder = home.root / "samples" / source.name
     shutil.rmtree(folder, ignore_errors=True)
     sample.write(make_folder(folder), sample.size, seed, as_of)
     if sample.flawless and source.drill:
-        _plant_defects(source, folder, seed, as_of)
+        remarks.append(_plant_defects(source, folder, seed, as_of))
     add_home_files(home, sample)
     return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say)
 
@@ -71,12 +79,15 @@ def add_home_files(home: Home, sample: Sample) -> None:
             write_text(home.root / name, text)
 
 
-def _plant_defects(source: Source, folder: Path, seed: int, as_of: date) -> None:
-    """Gives the rules something to find, by swapping in the files that the drill would damage."""
+def _plant_defects(source: Source, folder: Path, seed: int, as_of: date) -> str:
+    """Gives the rules something to find, by swapping in the files that the drill damages. Returns its score."""
     with tempfile.TemporaryDirectory() as scratch:
         request = Request(BATCH, folder, as_of, drill_seed=seed)
         with open_run(Runtime(Home(Path(scratch)), BATCH), source, request) as run:
             copies = [file.path for files in run.build.raw.delivery.files.values() for file in files]
+            run.score_drill()
         for copy in copies:
             if copy.parent != folder:
                 shutil.copy(copy, folder)
+    score = "planted {injected} defects: the rules caught {caught}, with {false_alarms} false alarms."
+    return f"A drill on {source.name} {score.format(**run.drill.scored)}"

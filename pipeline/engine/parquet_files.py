@@ -8,6 +8,14 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+ARROW_TYPES = {
+    "VARCHAR": pa.string(),
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+}
 ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 GROUP_BYTES = 2**25
 GROUP_ROWS = 245_760

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+GUIDE_SHEET = "How to fill in"
 FIRST_SHEET = "Read me first"
 PROBLEMS, PUBLISHED = "problems_found", "already_published"
 ADDED_TO_A_MARKED_WORKBOOK = {"row_in_upload": "Row in upload", PROBLEMS: "Problems found"}

@@ -41,6 +41,8 @@ class Sample:
     """Given the full load's arguments and a night's number, writes what changed on that night."""
     formats: Mapping[str, Callable[[Path, date], object]] = field(default_factory=dict)
     """By name: rewrites, in another format, a folder that was written for that day."""
+    remark: str = ""
+    """A query on what is published, whose rows are sentences that the demo prints."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.model.columns import Boolean, Column, Date, Text
+from pipeline.model.feedback import GUIDE_SHEET
 from pipeline.model.rules import Quarantine, Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -27,7 +28,7 @@ def write_template(source: Source, path: Path) -> None:
     columns = _asked(table)
     with new_workbook(path) as book:
         bold = book.add_format({"bold": True})
-        sheet, guide = book.add_worksheet(table.name[:31]), book.add_worksheet("How to fill in")
+        sheet, guide = book.add_worksheet(table.name[:31]), book.add_worksheet(GUIDE_SHEET)
         sheet.freeze_panes(1, 0)
         guide.set_column(0, 1, 24)
         guide.set_column(2, 2, 100)

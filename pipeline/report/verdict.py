@@ -56,6 +56,6 @@ def _of_tables(views: Sequence[BatchView], ledger: Mapping[str, Counter[str]]) -
         lost, held = rows - line["kept"], line["quarantined"] - settled + removed[ALREADY_LOADED.id]
         if lost > 0 and (not line["kept"] or held > MUCH_HELD_BACK * rows or lost > MUCH_SET_ASIDE * rows):
             kept = f"only {line['kept']:,} ({percent(line['kept'], rows)})" if line["kept"] else "none"
-            reasons = [f"{sentence.rstrip('.')} ({count:,})." for sentence, count in fired.most_common(3)]
+            reasons = [f"{sentence.rstrip('.')} ({count:,} of them)." for sentence, count in fired.most_common(3)]
             lead = f"The table {table.name} keeps {kept} of its {rows:,} rows."
             yield Point([lead, *reasons], ADVICE["losses"], is_grave=not line["kept"])

@@ -1,7 +1,9 @@
+import json
 import shutil
 import signal
 import subprocess
 import sys
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -115,8 +117,9 @@ def test_quick_commands_leave_the_heavy_libraries_alone(bench, words):
 
 
 def test_the_demo_publishes_and_shows_findings(bench):
-    out = bench.cli("demo").stdout
-    assert "DQ5" in out
+    result = bench.cli("demo")
+    assert len((result.stdout + result.stderr).splitlines()) <= 25
+    assert "planted 249 defects: the rules caught 249" in result.stdout and "their 8 patients" in result.stdout
     assert {batch["source"]: batch["status"] for batch in bench.json("status")} == dict.fromkeys(BUILT_IN, "published")
     assert bench.column("SELECT sum(quarantined) FROM audit.ledger WHERE source = 'ehr' AND batch = 'demo'") == [223]
     assert bench.cli("sql", "SELECT 'a,b' AS x", "--format", "csv").stdout == 'x\n"a,b"\n'
@@ -125,3 +128,25 @@ def test_the_demo_publishes_and_shows_findings(bench):
 def test_the_demo_keeps_out_of_a_home_with_real_batches(bench, small_export):
     bench.run(ehr, small_export)
     assert "a folder of its own" in bench.cli("demo", expect=2).stderr
+
+
+def test_an_unchanged_run_needs_no_dagster_until_something_differs(bench):
+    def run(*words):
+        return "Dagster records no new one" not in bench.cli("run", "own", "t.csv", *words).stdout
+
+    bench.declare('source = Source("own", tables=[Table("t", columns=[Integer("n")])])')
+    (bench.root / "t.csv").write_text("n\n1")
+    assert [run(), run(), run("--force"), run()] == [True, False, True, False]
+    (bench.root / "t.csv").write_text("n\n2")
+    assert [run(), run()] == [True, False]
+    shutil.rmtree(bench.home.root / "dagster")
+    assert run() and bench.column("SELECT n FROM own_clean.t") == [2]
+    assert bench.column("SELECT count(*) FROM audit.runs") == [7]
+
+
+def test_the_read_only_ui_refuses_to_change_anything(bench):
+    query = {"query": "{ permissions { permission value } }"}
+    with bench.serving("ui", "--read-only") as url:
+        request = Request(f"{url}/graphql", json.dumps(query).encode(), {"Content-Type": "application/json"})
+        allowed = json.load(urlopen(request))["data"]["permissions"]
+    assert allowed and not [each["permission"] for each in allowed if each["value"]]

@@ -40,7 +40,7 @@ def verdict(*place):
     ("rows", "colour", "said"),
     [
         ("x\ny", "verdict bad", "The table small keeps none of its 2 rows"),
-        ("0\n0", "verdict bad", "It is void (2)"),
+        ("0\n0", "verdict bad", "It is void (2 of them)"),
         ("1\n1\n1\nx", "verdict", "The table small keeps only 3 (75%) of its 4 rows"),
         ("1\n1\n0", "verdict good", "every row is accounted for"),
     ],

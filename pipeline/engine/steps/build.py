@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pipeline.engine.database import Connect, blaming, connect_in_memory, one_row, workspace
 from pipeline.engine.plan import Output, Plan, Step
-from pipeline.engine.steps import contracts, work
+from pipeline.engine.steps import work
 from pipeline.engine.steps.checks import run_check
 from pipeline.engine.steps.derive import derive
 from pipeline.engine.steps.fingerprints import engine_code, masking, recipe
@@ -161,6 +161,13 @@ class Build:
         manifests = [self.ensure(step) for step in self.plan.steps.values()]
         return {self.folder(self.plan.steps[manifest.step]): manifest for manifest in manifests}
 
+    def is_all_stored(self) -> bool:
+        """Whether no step has to be made. Their files are checked two at a time."""
+        with ThreadPoolExecutor(self._at_once) as pool:
+            found = list(pool.map(self._reusable, self.plan.steps.values()))
+        self.finished |= {manifest.step: manifest for manifest in found if manifest}
+        return all(found)
+
     def known(self, step: Step) -> Manifest | None:
         """What this or any earlier run found in the step. Nothing is made."""
         return self.finished.get(step.name) or stored.read_manifest(self.folder(step))
@@ -252,6 +259,8 @@ class Build:
 
 
 def _inspect(task: Task, output: Output) -> tuple[str, StoredTable]:
+    from pipeline.engine.steps import contracts  # pandera is slow to import, and a run may have nothing to make.
+
     path = task.target(output.role)
     with task.connection.cursor() as db:
         return output.name, StoredTable(

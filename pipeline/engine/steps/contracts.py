@@ -13,20 +13,12 @@ from duckdb import DuckDBPyConnection
 from pandera.errors import SchemaError, SchemaErrors
 
 from pipeline.engine.database import one_row
-from pipeline.engine.parquet_files import ENCODED_TEXT
+from pipeline.engine.parquet_files import ARROW_TYPES, ENCODED_TEXT
 from pipeline.engine.plan import Field, Output
 from pipeline.model.places import number_of
 from pipeline.sqltext import name, names, parquet
 
 BYTES_PER_BATCH = 2**26
-ARROW_TYPES = {
-    "VARCHAR": pa.string(),
-    "BIGINT": pa.int64(),
-    "DOUBLE": pa.float64(),
-    "BOOLEAN": pa.bool_(),
-    "DATE": pa.date32(),
-    "TIMESTAMP": pa.timestamp("us"),
-}
 
 
 def contract(output: Output, present: Iterable[str] = (), encoded: Collection[str] = ()) -> pandera.DataFrameSchema:

@@ -20,6 +20,16 @@ _ROWS_PER_SIGNAL = """
     GROUP BY ALL ORDER BY rows DESC, signal
 """
 
+_OF_QUARANTINED_PATIENTS = """
+    SELECT format(
+        'In signals, {:,} events are quarantined as unknown_patient because ehr quarantined their {} patients.',
+        count(*), count(DISTINCT value)
+    )
+    FROM audit.findings WHERE source = 'signals' AND rule = 'unknown_patient' AND is_reason AND value IN (
+        SELECT record_key FROM audit.findings WHERE source = 'ehr' AND table_name = 'patients' AND is_reason
+    ) HAVING count(*) > 0
+"""
+
 
 def loads_folder(home: Home) -> Path:
     """It exists in a home that is the work folder of a load.py."""
@@ -56,6 +66,6 @@ def declare(code: CodeFolder, *, tested: bool = True) -> Source:
         intake=intake,
         follows=Follows("ehr", EHR_TABLES),
         exporters={"medrepository": export},
-        sample=Sample(write_long_files, size=200, unit="patients"),
+        sample=Sample(write_long_files, size=200, unit="patients", remark=_OF_QUARANTINED_PATIENTS),
     )
     return source

@@ -145,7 +145,7 @@ def _fates(demographic: bool) -> Iterator[Rule]:
         column="pid",
         value="coalesce(raw.source_id, raw.pid)",
         says="The patient id is blank" + ("" if demographic else ", or has no kept BDATE and GENDER"),
-        cause="Extracts made with different filters, or a quarantined demographic row",
+        cause="The patient is quarantined, here or in ehr, or the extracts were made with different filters",
         fix="Deliver or mend the patient's demographics",
     )
 
