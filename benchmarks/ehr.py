@@ -1,7 +1,10 @@
 """Times `healthpipe run ehr` beside a bare DuckDB script, dbt-duckdb and pandas, at 1.24 and 12.4 million rows."""
 
 import argparse
+import compileall
+import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +15,7 @@ from measure import HEALTHPIPE, compare, measure
 
 HERE = Path(__file__).parent
 COPIES = 59
+RELEASED = "85b8d8a"
 
 
 def run(export: Path, home: Path, *more: object) -> list[object]:
@@ -23,17 +27,33 @@ def emptied(folder: Path) -> Path:
     return folder
 
 
-def beside_the_peers(export: Path, dbt: Path, repeats: int) -> None:
-    out, home = export.with_name("out"), export.with_name("home")
+def released(work: Path) -> list[object]:
+    """The command of the released commit, with today's libraries."""
+    (folder := work / "released").mkdir()
+    archive = subprocess.check_output(["git", "-C", HERE.parent, "archive", RELEASED, "pipeline"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    compileall.compile_dir(folder, quiet=1)
+    return ["env", f"PYTHONPATH={folder}", sys.executable, "-P", "-m", "pipeline"]
+
+
+def beside_the_peers(export: Path, dbt: Path, old: list[object], options: argparse.Namespace) -> None:
+    out, home, old_home = (export.with_name(name) for name in ("out", "home", "old"))
+
+    def run_old(home: Path) -> list[object]:
+        return [*old, *run(export, home)[len(HEALTHPIPE) :]]
+
     cases = {
         "Bare DuckDB script": lambda n: [sys.executable, HERE / "bare_duckdb.py", export, emptied(out), AS_OF],
         "dbt-duckdb": lambda n: [dbt, *write_project(emptied(out), export, AS_OF)],
         "pandas with pandera": lambda n: [sys.executable, HERE / "pandas_pandera.py", export, emptied(out), AS_OF],
         "healthpipe, in a new home": lambda n: run(export, emptied(home)),
         "healthpipe, again and unchanged": lambda n: run(export, home),
+        f"{RELEASED}, in a new home": lambda n: run_old(emptied(old_home)),
+        f"{RELEASED}, again and unchanged": lambda n: run_old(old_home),
+        "healthpipe, on one core": lambda n: ["taskset", "-c", 0, *run(export, emptied(home), "--set", "threads=1")],
         "healthpipe, with `memory_limit=400MB`": lambda n: run(export, emptied(home), "--set", "memory_limit=400MB"),
     }
-    compare(cases, repeats)
+    compare({name: case for name, case in cases.items() if re.search(options.cases, name)}, options.repeats)
 
 
 def appends(small: Path, exports: dict[str, Path], repeats: int) -> None:
@@ -56,14 +76,18 @@ def main() -> None:
     parser.add_argument("--scales", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--dbt-environment", type=Path, help="Default: a temporary one is installed.")
+    parser.add_argument("--cases", default="", help="Only those whose names match this, and no other benchmark.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         dbt, export = install_dbt(options.dbt_environment or work / "dbt"), small_export(options.export, work)
         exports = {f"{scale}x": work / f"{scale}x" / "export" for scale in options.scales}
+        old = released(work)
         for scale, large in zip(options.scales, exports.values(), strict=True):
             print(f"\n{scale}x: {clone(export, large, range(COPIES * scale)):,} rows\n")
-            beside_the_peers(large, dbt, options.repeats)
+            beside_the_peers(large, dbt, old, options)
+        if options.cases:
+            return
         for n in range(options.repeats):
             clone(export, work / f"small{n}", range(0xF000 + n, 0xF001 + n))
         appends(work / "small", exports, options.repeats)

@@ -1,5 +1,6 @@
 """Times whole processes, and prints the results as a Markdown table."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -7,8 +8,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 HEALTHPIPE = [sys.executable, "-m", "pipeline"]
+
+# As an installed package is, even where Python is told not to write bytecode.
+compileall.compile_dir(Path(__file__).parents[1] / "pipeline", quiet=1)
 
 
 def measure(command: Sequence[object]) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """The `healthpipe` command. Each command imports what it needs itself, so that the quick ones stay quick."""
 
+import atexit
 import gc
 import io
 import os
@@ -51,6 +52,8 @@ app.add_typer(users.app, name="users")
 
 def main() -> None:
     gc.set_threshold(100_000, 50, 100)  # At the default, collecting takes a second of importing Dagster.
+    atexit.register(gc.freeze)  # Or Python would go through all of Dagster's objects once more before it ends.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # Arrow reuses freed blocks, which spares page faults.
     os.umask(os.umask(0) | 0o007)  # Also for what libraries create.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -24,6 +24,7 @@ from pipeline.engine.judging.row_rules import column_of, columns_of, row_finding
 from pipeline.engine.judging.rulings import Rulings
 from pipeline.engine.judging.spellings import Spelling, find_spellings
 from pipeline.engine.judging.typed import delivered_as, raw_rows, text_rows, typed_rows
+from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.model.columns import Date
@@ -44,7 +45,7 @@ from pipeline.model.implied import (
 from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART
 from pipeline.model.rules import Correct, LookAlike, References, Review, RowRule, Rule, SamePerson, Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, names
+from pipeline.sqltext import literal, names, parquet
 
 WORKING_TABLES = """
     CREATE TABLE found (
@@ -60,6 +61,8 @@ WORKING_TABLES = """
         FROM found JOIN rules USING (rule) WHERE action IN ('quarantine', 'exclude') AND NOT overruled GROUP BY _row;
 """
 
+TYPED = "typed.tmp"
+"""A copy in the step's folder while it is judged. In memory, a wide table would take many times the space."""
 NOT_EXCLUDED = "judged ANTI JOIN (FROM removed WHERE action = 'exclude') USING (_row)"
 
 
@@ -105,8 +108,10 @@ class Judge:
         # Typing is repeated by each query over the rows, which is cheaper than a copy unless dates need parsing.
         if any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items()):
             with blaming(f"A column of {table.name}"):
-                task.connection.execute(f"CREATE TABLE typed AS FROM {self.typed}")
-            self.typed = "typed"
+                stream_to_parquet(
+                    task.connection, f"FROM {self.typed}", copy := task.folder / TYPED, 20 * len(table.columns)
+                )
+            self.typed = parquet(copy)
 
     def find(self, already_loaded: Mapping[int, str]) -> None:
         """Fills the tables `found` and `pairs`. `already_loaded` holds, by part, the batch that has it."""

@@ -1,5 +1,6 @@
 """Rules that look at one row at a time. All of a table's are judged in one scan."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from pipeline.model.rules import Correct, RowRule, Rule, Unique
@@ -21,7 +22,10 @@ def with_row_rules(
     flags = []
     for position, rule in enumerate(rules):
         if isinstance(rule, RowRule):
-            flags.append(f"({fill(rule.when, parameters)}) IS TRUE AS _hit_{position}")
+            hit = f"({fill(rule.when, parameters)}) IS TRUE"
+            if re.search(r"(?i)\)\s*OVER\s*\(", rule.when):  # A window would hold every column of every row in memory.
+                hit = f"_row IN (SELECT _row FROM (SELECT _row, {hit} AS _is_hit FROM {rows}) WHERE _is_hit)"
+            flags.append(f"{hit} AS _hit_{position}")
         if isinstance(rule, Correct):
             spared = (rejected or {}).get(rule.id)
             hit = f"_hit_{position}" + (f" AND _row NOT IN {literal(spared)}" if spared else "")

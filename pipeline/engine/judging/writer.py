@@ -46,10 +46,9 @@ class Writer:
         }
         for output in self.task.step.outputs:
             query, target = queries[output.role](), self.task.target(output.role)
-            if output.role == "kept":
-                self.empty_cells = stream_to_parquet(
-                    self.task.connection, query, target, self.file.get("row_bytes", 100)
-                )
+            if output.role in ("kept", "text", "typed"):
+                empty = stream_to_parquet(self.task.connection, query, target, self.file.get("row_bytes", 100))
+                self.empty_cells = empty if output.role == "kept" else self.empty_cells
             else:
                 write_parquet(self.task.connection, query, target)
 
@@ -76,7 +75,7 @@ class Writer:
 
     def _as_text(self) -> str:
         keys = ", ".join(["_row", *(f"{name(c)}::VARCHAR AS {name(c)}" for c in computed_keys(self.table))])
-        return f"FROM {self.raw} JOIN (SELECT {keys} FROM {NOT_EXCLUDED}) USING (_row) ORDER BY _row"
+        return f"FROM {self.raw} JOIN (SELECT {keys} FROM {NOT_EXCLUDED}) USING (_row)"
 
     def _as_typed(self) -> str:
         return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from pipeline.engine.database import write_parquet
 from pipeline.engine.judging import ledger
-from pipeline.engine.judging.judge import Judge
+from pipeline.engine.judging.judge import TYPED, Judge
 from pipeline.engine.judging.merge import MergeJudge
 from pipeline.engine.judging.profile import profile_of
 from pipeline.engine.judging.senders import sender_facts
@@ -14,6 +13,7 @@ from pipeline.engine.judging.summary import summarise
 from pipeline.engine.judging.typed import with_raw_extras
 from pipeline.engine.judging.updates import UpdateJudge, is_an_update
 from pipeline.engine.judging.writer import Writer
+from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.model.facts import MERGED, FileFacts, FileRef, JudgeFacts, PartFacts, parts_of
@@ -28,9 +28,8 @@ def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]
     file = raw.write(task, table)
     if any(column.in_raw for column in table.columns):
         plain = task.target("raw").rename(task.folder / "plain.parquet")
-        write_parquet(
-            task.connection, with_raw_extras(table, parquet(plain), file, task.parameters), task.target("raw")
-        )
+        query = with_raw_extras(table, parquet(plain), file, task.parameters)
+        stream_to_parquet(task.connection, query, task.target("raw"), file.get("row_bytes", 100))
         plain.unlink()
     return file, ledger.check_raw(task, file["rows_read"])
 
@@ -68,6 +67,7 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         could_not_replace=judge.could_not_replace(),
         notes=[*judge.spellings.notes, *_repeats(table, delivered, parts, {} if is_all_loaded else loaded)],
     )
+    (task.folder / TYPED).unlink(missing_ok=True)
     if table.sender:
         facts["senders"] = sender_facts(task)
     if PROBLEMS in file["headers"] and all(column.raw_name != PROBLEMS for column in table.file_columns):

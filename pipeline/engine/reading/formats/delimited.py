@@ -27,7 +27,8 @@ class Delimited(Reader):
 
     def __init__(self, file: File, encoding: str | None) -> None:
         super().__init__(file, encoding)
-        self.encoding = encoding or encoding_of(file)
+        self._given = encoding
+        self.encoding = encoding or encoding_of(file, megabytes=2)  # Enough for the header.
         first = next(blocks(file, self.encoding, 2 * MAX_LINE_BYTES), b"")
         self._head = [line.decode(errors="replace") for line in first.splitlines(True)[: 2 * MAX_HEADER_ROW]]
 
@@ -38,6 +39,7 @@ class Delimited(Reader):
         return {s: list(csv.reader(self._head, delimiter=s)) for s in SEPARATORS if s not in absent[1:]}
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
+        self.encoding = self._given or encoding_of(self.file)
         return _one_ahead(self._chunks(header)) if self.file.size > MAX_LINE_BYTES else self._chunks(header)
 
     def _chunks(self, header: Header) -> Iterator[Chunk]:
@@ -79,7 +81,10 @@ def _parse_whole(block: bytes, header: Header) -> Chunk | None:
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=not block.isascii(),
             ),
         )
     except pa.ArrowInvalid:

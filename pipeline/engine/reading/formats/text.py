@@ -1,6 +1,7 @@
 """A text file as UTF-8, in blocks of whole lines."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import charset_normalizer
 import pyarrow as pa
@@ -13,12 +14,15 @@ from pipeline.model.feeds import File
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-def encoding_of(file: File) -> str:
+def encoding_of(file: File, megabytes: int | None = None) -> str:
     """The library takes bytes in memory, so it gets the first megabyte that has anything to tell."""
     with streamed(file) as stream:
         pieces = iter(lambda: stream.read(MAX_LINE_BYTES) + stream.readline(MAX_LINE_BYTES), b"")
         # An endless line is refused when it is read, and must not be searched to its end here.
-        text = next((piece for piece in pieces if not piece.isascii() or len(piece) == 2 * MAX_LINE_BYTES), b"")
+        text = next(
+            (piece for piece in islice(pieces, megabytes) if not piece.isascii() or len(piece) == 2 * MAX_LINE_BYTES),
+            b"",
+        )
     # With chunks of one character, the library asks only what decodes, and not what looks most like prose.
     found = charset_normalizer.from_bytes(
         text + bytes(len(text) % 2), steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
@@ -31,7 +35,13 @@ def encoding_of(file: File) -> str:
 
 
 def blocks(file: File, encoding: str, size: int, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
-    with streamed(file) as stream, pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8") as text:
+    with streamed(file) as stream:
+        # Arrow would copy each block twice, even with nothing to convert.
+        text = (
+            stream
+            if encoding == "utf_8"
+            else pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+        )
         rest = text.read(3).removeprefix(b"\xef\xbb\xbf")
         while piece := text.read(size):
             # A last CR waits for the LF that may follow it.
