@@ -48,7 +48,15 @@ def execute(defs, instance, batch, *assets):
 def test_the_graph(defs):
     graph = defs.resolve_asset_graph()
     names = [f"{layer}.{table}" for layer in ("bronze", "silver", "quarantine") for table in TABLES]
-    names += ["silver.identity_review", "gold.care_gap_a1c", "audit.published", "drill.defect_log", "drill.score"]
+    void = [f"excluded.{table}" for table in TABLES[1:]]
+    names += [
+        *void,
+        "silver.identity_review",
+        "gold.care_gap_a1c",
+        "audit.published",
+        "drill.defect_log",
+        "drill.score",
+    ]
     assert graph.get_all_asset_keys() == set(map(key, names))
     assert {parent.path[1] for parent in graph.get(key("gold.care_gap_a1c")).parent_keys} == {"silver", "quarantine"}
     checks = {(check.asset_key.path[2], check.name) for check in graph.asset_check_keys if check.name.startswith("DQ")}

@@ -8,7 +8,7 @@ from pipeline.engine.task import Task
 from pipeline.model.facts import FileFacts
 from pipeline.model.feedback import ADDED_COLUMNS
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name, names, parquet
+from pipeline.sqltext import literal, name, names, parquet, words_in
 
 # A facility may send CSV one month and a workbook the next.
 PLACES = {"_file": r"regexp_replace(_file, '(?i)\.[a-z0-9]{2,8}(\.gz)?$', '')", "_sheet": "_sheet"}
@@ -23,9 +23,11 @@ def note_senders(task: Task, table: Table, raw: str) -> None:
         query = f"SELECT _row, {PLACES[table.sender]} AS sender FROM {raw}"
     else:
         sql = name(table.sender) if table.sender.isidentifier() else task.fill(table.sender)
-        query = f"""SELECT _row, nullif(trim(({sql})::VARCHAR), '') AS sender FROM judged
-                    UNION ALL SELECT _row, NULL FROM {raw}
-                    WHERE _line IS NOT NULL AND _row NOT IN (SELECT _row FROM judged)"""
+        # A subquery in it would keep every column in memory.
+        read = f"(SELECT COLUMNS(lambda c: c IN {literal(sorted({'_row', *words_in(sql)}))}) FROM judged) judged"
+        query = f"SELECT _row, nullif(trim(({sql})::VARCHAR), '') AS sender FROM {read}"
+        query += f"""; INSERT INTO senders_of
+            SELECT _row, NULL FROM {raw} ANTI JOIN senders_of USING (_row) WHERE _line IS NOT NULL"""
     with blaming(f"The sender of {table.name}"):
         task.connection.execute(f"CREATE TABLE senders_of AS {query}")
 
