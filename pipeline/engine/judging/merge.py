@@ -216,13 +216,16 @@ class MergeJudge(Judge):
 
         Returns how many more rows are removed.
         """
+        filled = " AND ".join(f"{name(column)} IS NOT NULL" for column in rule.columns)
+        if not self.db.execute(f"SELECT 1 FROM judged WHERE {filled} LIMIT 1").fetchall():
+            return 0  # A blank equals nothing, and the rows need not be copied to learn that.
         self._place()
         newest, standing = self._newest()
         earlier, columns = earlier_rows(self.task, self.table), [*self.table.merged_by, *rule.columns]
         with blaming(f"Rule {rule.id} on {self.table.name}"):
             self.db.execute(f"""
                 CREATE OR REPLACE TABLE claims AS FROM {newest} SEMI JOIN {contenders_for(rule)} USING (_row)
-                WHERE _row NOT IN (SELECT _row FROM found WHERE rule = {position})
+                WHERE {filled} AND _row NOT IN (SELECT _row FROM found WHERE rule = {position})
             """)
             renewed = f"(FROM {earlier} AS old SEMI JOIN claims ON {same(columns, 'old', 'claims')})"
             contenders = f"(FROM claims ANTI JOIN {renewed} AS old ON {same(columns, 'old', 'claims')})"
@@ -259,7 +262,8 @@ class MergeJudge(Judge):
     def _empty_groups(self) -> None:
         """A group that comes again with every row excluded, such as a page that is struck out, has no rows now."""
         declared = [at for at, rule in enumerate(self.rules) if isinstance(rule, Exclude)]
-        if not declared or list(self.table.merged_by) == list(self.table.key):
+        has_any = declared and self.db.execute(f"FROM removed WHERE rule IN {literal(declared)} LIMIT 1").fetchall()
+        if not has_any or list(self.table.merged_by) == list(self.table.key):
             return
         by, fields = names(self.table.merged_by), [f.name for f in self.task.step.output("kept").fields[:-1]]
         filled = " AND ".join(
