@@ -76,7 +76,7 @@ def test_a_read_only_home_is_read_and_not_written(bench):
     finishes(bench)
 
 
-@pytest.mark.parametrize("change", ["file.path.unlink()", "file.path.write_text('id,age\\nz,9\\n')"])
+@pytest.mark.parametrize("change", ["file.path.unlink(missing_ok=True)", "file.path.write_text('id,age\\nz,9\\n')"])
 def test_a_delivery_that_changes_or_vanishes_mid_run(bench, change):
     with_old_published(bench)
     prelude = f"""
