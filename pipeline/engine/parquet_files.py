@@ -1,7 +1,7 @@
 """Writes large tables with Arrow, which takes half the time that DuckDB's own Parquet writer does."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import duckdb
@@ -36,16 +36,26 @@ def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
-def stream_to_parquet(db: duckdb.DuckDBPyConnection, query: str, path: Path, row_bytes: int) -> Counter[str]:
+def encoded(rows: pa.Table) -> pa.Table:
+    """With each text column as a dictionary, which is how Parquet stores it."""
+    columns = [c.dictionary_encode() if c.type == pa.string() else c for c in rows.columns]
+    return pa.table(columns, rows.column_names)
+
+
+def stream_to_parquet(
+    db: duckdb.DuckDBPyConnection,
+    query: str,
+    path: Path,
+    row_bytes: int,
+    complete: Callable[[pa.Table], pa.Table] = lambda rows: rows,
+) -> Counter[str]:
     """Returns how many cells of each column are empty."""
     empty: Counter[str] = Counter()
     reader = db.sql(query).to_arrow_reader(max(1, min(GROUP_ROWS, GROUP_BYTES // row_bytes)))
-    with parquet_writer(path, reader.schema) as writer:
+    with parquet_writer(path, complete(reader.schema.empty_table()).schema) as writer:
         for batch in _batches(reader):
-            writer.write_batch(batch)
-            empty.update(
-                {name: column.null_count for name, column in zip(batch.schema.names, batch.columns, strict=True)}
-            )
+            writer.write_table(rows := complete(pa.Table.from_batches([batch])))
+            empty.update({name: rows[name].null_count for name in rows.column_names})
     return empty
 
 

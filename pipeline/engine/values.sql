@@ -178,22 +178,6 @@ CREATE MACRO hp_lookup(t, entries) AS entries[
     list_position(list_transform(entries, lambda entry: lower(entry.key)), lower(nfc_normalize(t)))
 ].value;
 
--- The end of a finding's message, where the text itself shows why it is no value.
-CREATE MACRO hp_why_invalid(t, type) AS CASE
-    WHEN t = '#FORMULA!' THEN ': the cell has a formula with no stored result; open the workbook and save it'
-    WHEN hp_is_error(t) THEN ': the cell holds a spreadsheet error'
-    WHEN hp_is_rounded(t) THEN ': a spreadsheet keeps only 15 digits of a number'
-    WHEN type IN ('DOUBLE', 'BIGINT') AND hp_sign(t) IS NOT NULL AND hp_number_text(hp_without_sign(t), '.') IS NOT NULL
-        THEN ': it is a bound, which only a column with comparator= reads'
-    WHEN type IN ('DOUBLE', 'BIGINT') AND regexp_matches(t, '^[<>≤≥=\s]*-?[\d.,]+\s*[\pL%°][\pL%°/\d. ]{0,15}$')
-         AND hp_number_text(t, '.') IS NULL
-        THEN ': it has a unit that the column does not declare with unit='
-    WHEN type IN ('DATE', 'TIMESTAMP') AND regexp_matches(t, '^\d{4}$') THEN ': it could be a year or a count of days'
-    WHEN type IN ('DATE', 'TIMESTAMP') AND regexp_matches(t, '^\d\d?[-/. ]+(\d\d?|\pL+)[-/. ]+\d\d($|[T ,])')
-        THEN ': the year has two digits, and the setting two_digit_years_from says how to read those'
-    ELSE ''
-END;
-
 -- As DHIS2 writes it. Weeks are ISO's.
 CREATE MACRO hp_period(day, type) AS CASE type
     WHEN 'weekly' THEN isoyear(day) || 'W' || week(day)

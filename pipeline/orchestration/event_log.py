@@ -14,6 +14,7 @@ RELIED_ON = {
     "_connect": ["shard"],
     "_initdb": ["engine"],
     "conn_string_for_shard": ["shard_name"],
+    "has_table": ["table_name"],
     "path_for_shard": ["run_id"],
     "store_event": ["event"],
 }
@@ -35,6 +36,7 @@ class OpenEventLog(SqliteEventLogStorage):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._engines: dict[str, sqlalchemy.Engine] = {}
+        self._tables: set[str] = set()
         super().__init__(*arguments, **options)
 
     @classmethod
@@ -52,6 +54,12 @@ class OpenEventLog(SqliteEventLogStorage):
                 self._engines[shard] = engine
             with self._engines[shard].begin() as connection:
                 yield connection
+
+    def has_table(self, table_name: str) -> bool:
+        """Dagster asks at each check's event."""
+        if table_name not in self._tables and super().has_table(table_name):
+            self._tables.add(table_name)
+        return table_name in self._tables
 
     def store_event(self, event: EventLogEntry) -> None:
         super().store_event(event)

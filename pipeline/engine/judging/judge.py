@@ -1,6 +1,6 @@
 """Applies a table's rules to its raw rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import UnionType
 
@@ -24,6 +24,7 @@ from pipeline.engine.judging.row_rules import column_of, columns_of, row_finding
 from pipeline.engine.judging.rulings import Rulings
 from pipeline.engine.judging.spellings import Spelling, find_spellings
 from pipeline.engine.judging.typed import delivered_as, raw_rows, text_rows, typed_rows
+from pipeline.engine.judging.verbatim import verbatim_columns
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
@@ -50,7 +51,7 @@ from pipeline.sqltext import literal, names, parquet
 WORKING_TABLES = """
     CREATE TABLE found (
         _row BIGINT, rule INTEGER, value VARCHAR, new_value VARCHAR, other_batch VARCHAR, other_row BIGINT,
-        topic VARCHAR, decision VARCHAR, overruled BOOLEAN DEFAULT false
+        topic VARCHAR, decision VARCHAR, overruled BOOLEAN DEFAULT false, why VARCHAR
     );
     CREATE TABLE pairs (
         _row BIGINT, rule INTEGER, record_key VARCHAR, other_key VARCHAR, other_batch VARCHAR,
@@ -89,6 +90,8 @@ class Judge:
         self.rules = table.all_rules(task.plan.mode)
         self.raw = raw_rows(task.inputs[task.plan.raw_name(table)], file)
         self.file = file
+        self.verbatim: dict[str, str] = {}
+        """The kept columns that turned out to be raw ones as they stand, and the name of each there."""
         for consulted in table.consults:
             task.show(consulted, task.as_seen(consulted))
         self.rulings = Rulings(task, table, self.raw, file["headers"])
@@ -160,9 +163,13 @@ class Judge:
             open_reviews(self.task, self.table, accepted=self.rulings.accepted)
         # An excluded row is not data, and a correction or review is of no use to a row that is not kept.
         self.task.connection.execute("""
-            DELETE FROM found USING removed, rules
-            WHERE found._row = removed._row AND found.rule = rules.rule AND decision IS NULL
-              AND (rules.action IN ('correct', 'review') OR removed.action = 'exclude' AND rules.action <> 'exclude')
+            DELETE FROM found WHERE rowid IN (
+                SELECT found.rowid FROM found JOIN rules USING (rule) LEFT JOIN removed USING (_row)
+                WHERE decision IS NULL AND CASE removed.action
+                    WHEN 'exclude' THEN rules.action <> 'exclude'
+                    WHEN 'quarantine' THEN rules.action IN ('correct', 'review')
+                END
+            )
         """)
 
     def queries(self) -> dict[str, Callable[[], str]]:
@@ -227,16 +234,21 @@ class Judge:
                 if isinstance(rule, RowRule):
                     self._apply_row_rules(position + 1, f"Rule {rule.id} on {self.table.name}")
             raise
+        fired = self.task.connection.execute("SELECT DISTINCT rule FROM found ORDER BY rule").fetchall()
+        self._view_judged([self.rules[position] for (position,) in fired])
+
+    def _view_judged(self, fired: Sequence[Rule]) -> None:
+        """DuckDB would run a rule's subquery in every later scan, needed or not, so only these corrections stay."""
+        corrections = [rule for rule in fired if isinstance(rule, Correct)]
+        rows = with_row_rules(self.typed, self.table, corrections, self.task.parameters, self.rulings.rejected())
+        self.task.connection.execute(f"CREATE VIEW judged AS FROM {rows}")
+        self.verbatim = verbatim_columns(self.table, self.file, fired, self.rulings.amendments())
 
     def _apply_row_rules(self, count: int, what: str) -> None:
         rules = [_where_it_can_fire(rule, self.spellings.columns) for rule in self.rules[:count]]
         with blaming(what):
             rows = with_row_rules(self.typed, self.table, rules, self.task.parameters, self.rulings.rejected())
             self.task.connection.execute(f"CREATE OR REPLACE VIEW flagged AS FROM {rows}")
-            # DuckDB would run a rule's subquery in every later scan, needed or not.
-            corrections = [rule for rule in rules if isinstance(rule, Correct)]
-            rows = with_row_rules(self.typed, self.table, corrections, self.task.parameters, self.rulings.rejected())
-            self.task.connection.execute(f"CREATE OR REPLACE VIEW judged AS FROM {rows}")
             if findings := row_findings(self.table, rules, self.task.parameters):
                 self._note(findings)
 

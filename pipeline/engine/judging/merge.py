@@ -57,11 +57,12 @@ class MergeJudge(Judge):
                 FROM (FROM {live} UNION ALL BY NAME SELECT {time} FROM {rows} WHERE false) AS own
                 SEMI JOIN (FROM {rows} WHERE {is_undated}) AS sought ON {same(by, "own", "sought")} GROUP BY ALL
             """)
-        filled = self.task.fill(f"CAST(greatest($as_of, _newest) AS {self.table.column(version).sql_type})")
-        return f"""(
-            SELECT own.* REPLACE (if({is_undated}, {filled}, {time}) AS {time})
-            FROM {rows} AS own LEFT JOIN dated ON {same(by, "own", "dated")}
-        )"""
+        newest, rows = "NULL", f"{rows} AS own"
+        # The join makes every later scan read the columns that name a record, so a full load does without.
+        if self.db.execute("FROM dated LIMIT 1").fetchall():
+            newest, rows = "_newest", f"{rows} LEFT JOIN dated ON {same(by, 'own', 'dated')}"
+        filled = self.task.fill(f"CAST(greatest($as_of, {newest}) AS {self.table.column(version).sql_type})")
+        return f"(SELECT own.* REPLACE (if({is_undated}, {filled}, {time}) AS {time}) FROM {rows})"
 
     def queries(self) -> dict[str, Callable[[], str]]:
         def history() -> str:
@@ -101,6 +102,7 @@ class MergeJudge(Judge):
             condition = self.task.fill(self.table.deleted or "false")
             self.db.execute(f"CREATE TABLE deletions AS SELECT _row FROM judged WHERE ({condition}) IS TRUE")
         self._has_deletions = bool(self.db.execute("FROM deletions LIMIT 1").fetchall())
+        self.verbatim = {} if self._has_deletions else self.verbatim  # A deletion's other columns are blanked.
         self._doubt_parts_that_lack_columns()
         super()._find_references()
         for position, rule in enumerate(self.rules):

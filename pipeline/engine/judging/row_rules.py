@@ -22,8 +22,9 @@ def with_row_rules(
     flags = []
     for position, rule in enumerate(rules):
         if isinstance(rule, RowRule):
-            hit = f"({fill(rule.when, parameters)}) IS TRUE"
-            if re.search(r"(?i)\)\s*OVER\s*\(", rule.when):  # A window would hold every column of every row in memory.
+            # Unlike IS TRUE, this tests the rest of an AND only on the rows that passed its start.
+            hit = f"CASE WHEN ({fill(rule.when, parameters)}) THEN true ELSE false END"
+            if has_a_window(rule.when):  # A window would hold every column of every row in memory.
                 hit = f"_row IN (SELECT _row FROM (SELECT _row, {hit} AS _is_hit FROM {rows}) WHERE _is_hit)"
             flags.append(f"{hit} AS _hit_{position}")
         if isinstance(rule, Correct):
@@ -33,6 +34,10 @@ def with_row_rules(
             rows = f"(SELECT * REPLACE ({changes}) FROM (SELECT *, {', '.join(flags)} FROM {rows}))"
             flags = []
     return f"(SELECT *, {', '.join(flags)} FROM {rows})" if flags else rows
+
+
+def has_a_window(sql: str) -> bool:
+    return bool(re.search(r"(?i)\)\s*OVER\s*\(", sql))
 
 
 def row_findings(table: Table, rules: Sequence[Rule], parameters: Mapping[str, object]) -> str | None:

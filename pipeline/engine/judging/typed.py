@@ -80,6 +80,12 @@ def delivered_as(column: Column, file: FileFacts) -> str:
     return f"CASE WHEN {is_missing} THEN NULL ELSE {text} END"
 
 
+def is_read_as_it_stands(column: Column, file: FileFacts) -> bool:
+    """Whether each of its values is the raw text, or else is reported as unreadable."""
+    is_plain = isinstance(column, Text) and not (column.parse or column.values or column.upper)
+    return is_plain and column.if_invalid != "ignore" and delivered_as(column, file) == name(column.raw_name)
+
+
 def _parse(column: Column, text: str, spelling: Spelling) -> str:
     if isinstance(column, Text):
         if column.values:

@@ -61,7 +61,7 @@ class UpdateJudge(MergeJudge):
                       WHERE _id <> '' GROUP BY ALL HAVING count(*) = 1"""
 
     def _find_references(self) -> None:
-        position = self.rules.index(UNKNOWN_RECORD)
+        self.verbatim, position = {}, self.rules.index(UNKNOWN_RECORD)
         self._note(f"SELECT _row, {position} AS rule FROM sent ANTI JOIN targets USING (_row)")
         # Two rows for one record would both become it.
         self._note(f"""

@@ -3,23 +3,24 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
 
 import pyarrow as pa
 
 from pipeline.engine.database import write_parquet
-from pipeline.engine.judging.duplicates import (
-    record_key,
-)
+from pipeline.engine.judging.duplicates import record_key
 from pipeline.engine.judging.judge import NOT_EXCLUDED, Judge
 from pipeline.engine.judging.reviews import reviews_query
 from pipeline.engine.judging.senders import note_senders, senders_query
+from pipeline.engine.judging.verbatim import Verbatim
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.plan import Role, computed_keys, removed_at
 from pipeline.model.facts import Part, parts_of
 from pipeline.model.places import ROWS_PER_PART, Parts
 from pipeline.sqltext import literal, name, names
 
-MESSAGE = "rules.message || if(rules.reads IS NULL, '', hp_why_invalid(found.value, rules.reads))"
+WHY_INVALID = (files("pipeline.engine.judging") / "why_invalid.sql").read_text(encoding="utf-8")
+MESSAGE = "concat(rules.message, found.why)"
 OTHER_ROW = f"""if(found.other_row < {ROWS_PER_PART}, found.other_row::VARCHAR,
     concat(found.other_row % {ROWS_PER_PART}, ' of ' || found.other_file, ', sheet ' || found.other_sheet))"""
 
@@ -27,12 +28,16 @@ OTHER_ROW = f"""if(found.other_row < {ROWS_PER_PART}, found.other_row::VARCHAR,
 class Writer:
     def __init__(self, judge: Judge) -> None:
         self.task, self.table, self.file = judge.task, judge.table, judge.file
-        self.raw, self.rulings = judge.raw, judge.rulings
+        self.raw, self.rulings, self._verbatim = judge.raw, judge.rulings, judge.verbatim
         self._own_queries = judge.queries()
         self.empty_cells: Mapping[str, int] = {}
 
     def write(self) -> None:
         self._describe_parts()
+        db, row_bytes = self.task.connection, self.file.get("row_bytes", 100)
+        # It takes longer to plan than a small table takes to judge.
+        if db.execute("FROM found JOIN rules USING (rule) WHERE reads IS NOT NULL LIMIT 1").fetchall():
+            db.execute(WHY_INVALID)
         note_senders(self.task, self.table, self.raw)
         queries: dict[str, Callable[[], str]] = {
             "text": self._as_text,
@@ -46,11 +51,14 @@ class Writer:
         }
         for output in self.task.step.outputs:
             query, target = queries[output.role](), self.task.target(output.role)
-            if output.role in ("kept", "text", "typed"):
-                empty = stream_to_parquet(self.task.connection, query, target, self.file.get("row_bytes", 100))
-                self.empty_cells = empty if output.role == "kept" else self.empty_cells
+            if output.role == "kept":
+                raw = self.task.inputs[self.task.plan.raw_name(self.table)]
+                with Verbatim(raw, self._verbatim, [field.name for field in output.fields]) as verbatim:
+                    self.empty_cells = stream_to_parquet(db, verbatim.without(query), target, row_bytes, verbatim.added)
+            elif output.role in ("text", "typed"):
+                stream_to_parquet(db, query, target, row_bytes)
             else:
-                write_parquet(self.task.connection, query, target)
+                write_parquet(db, query, target)
 
     def _describe_parts(self) -> None:
         """The table `parts`: those of this batch, and of each batch that a finding can point at."""

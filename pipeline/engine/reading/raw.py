@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.engine.parquet_files import GROUP_BYTES, parquet_writer
+from pipeline.engine.parquet_files import GROUP_BYTES, encoded, parquet_writer
 from pipeline.engine.reading.chunks import Chunk
 from pipeline.engine.reading.formats import unreadable
 from pipeline.engine.reading.oddities import Oddities
@@ -36,6 +36,11 @@ ORIGIN = {
 
 def raw_schema(names: Sequence[str]) -> pa.Schema:
     return pa.schema(dict.fromkeys(names, pa.string()) | ORIGIN)
+
+
+def raw_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    """For the rows that `Traits.watch` returns."""
+    return parquet_writer(path, encoded(schema.empty_table()).schema)
 
 
 def write_absent(table: Table, target: Path) -> FileFacts:
@@ -71,7 +76,7 @@ class RawLayer:
         elif isinstance(only := first[0], BadPart):
             raise DeliveryError(only.problem)
         else:
-            with parquet_writer(self.target, raw_schema([*only.header.names, *only.header.copies])) as writer:
+            with raw_writer(self.target, raw_schema([*only.header.names, *only.header.copies])) as writer:
                 for rows in self._rows_of(only, 0):
                     writer.write_table(self._inspected(rows))
         return self._facts(files, opener)
@@ -101,7 +106,7 @@ class RawLayer:
 
     def _join(self, batches: Iterator[pa.RecordBatch]) -> None:
         schema = raw_schema(list(self._headers))
-        with parquet_writer(self.target, schema) as writer:
+        with raw_writer(self.target, schema) as writer:
             for rows in in_groups((pa.Table.from_batches([batch]) for batch in batches), schema):
                 writer.write_table(self._inspected(rows))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
+from pipeline.engine.parquet_files import encoded
 from pipeline.engine.reading.chunks import Bytes
 from pipeline.model.facts import FileFacts
 
@@ -25,10 +26,12 @@ class Traits:
         return self._having["filled"]
 
     def watch(self, rows: pa.Table, columns: Sequence[str]) -> pa.Table:
+        """Returns the rows as they are to be written."""
         self._row_bytes = max(self._row_bytes, rows.nbytes // max(len(rows), 1))
+        rows = encoded(rows)
         for name in columns:
             for cells in (cells for cells in rows[name].chunks if cells.null_count < len(cells)):
-                text = Bytes(cells)
+                text = Bytes(cells.dictionary)
                 for trait, test in _TESTS.items():
                     if name not in self._having[trait] and test(text):
                         self._having[trait].add(name)

@@ -49,8 +49,7 @@ def breaches(connection: DuckDBPyConnection, output: Output, path: Path) -> list
     listed = {field.name for field in output.fields if field.values}
     encoded = [field.name for field in pq.read_schema(path) if field.type == pa.string() and field.name not in listed]
     with pq.ParquetFile(path, read_dictionary=encoded) as file:
-        schema = contract(output, file.schema_arrow.names, encoded)
-        for batch in _batches(file):
+        for schema, batch in _batches(file, contract(output, file.schema_arrow.names, encoded)):
             # A deletion has only its key and its version.
             batch = batch.filter(pc.invert(batch["_deleted"])) if _has_deletions(batch) else batch
             frame = batch.to_pandas(types_mapper=pd.ArrowDtype)
@@ -76,16 +75,23 @@ def _has_deletions(rows: pa.Table) -> bool:
     return "_deleted" in rows.column_names and bool(pc.any(rows["_deleted"]).as_py())
 
 
-def _batches(file: pq.ParquetFile) -> Iterator[pa.Table]:
-    """Every row, in few batches, since each call of pandera has a cost of its own."""
+def _batches(
+    file: pq.ParquetFile, schema: pandera.DataFrameSchema
+) -> Iterator[tuple[pandera.DataFrameSchema, pa.Table]]:
+    """Every row, in few batches, since each call of pandera has a cost of its own.
+
+    Parquet gives a column one type. So after the first rows, only the columns of which more is asked are read.
+    """
+    yield schema, file.read_row_group(0, use_threads=False) if file.num_row_groups else file.read()
+    asked = [c for c, column in schema.columns.items() if not column.nullable or column.checks or c == "_deleted"]
+    asked = [column for column in asked if column in file.schema_arrow.names]
     groups, size = [], 0
-    for group in range(file.num_row_groups):
-        groups.append(file.read_row_group(group, use_threads=False))
+    for group in range(1, file.num_row_groups):
+        groups.append(file.read_row_group(group, asked, use_threads=False))
         if (size := size + groups[-1].nbytes) > BYTES_PER_BATCH or group == file.num_row_groups - 1:
-            yield pa.concat_tables(groups)
+            narrow = pandera.DataFrameSchema({column: schema.columns[column] for column in asked}, name=schema.name)
+            yield narrow, pa.concat_tables(groups)
             groups, size = [], 0
-    if not file.num_row_groups:
-        yield file.read()
 
 
 def _describe(error: SchemaError) -> tuple[str, list[int]]:

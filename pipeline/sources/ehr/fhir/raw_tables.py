@@ -9,9 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.engine.parquet_files import parquet_writer
 from pipeline.engine.reading.parts import none_is_readable
-from pipeline.engine.reading.raw import in_groups, raw_schema
+from pipeline.engine.reading.raw import in_groups, raw_schema, raw_writer
 from pipeline.engine.reading.traits import Traits
 from pipeline.model.facts import FileFacts, PartFacts
 from pipeline.model.feeds import File
@@ -61,7 +60,7 @@ class FhirSplitter:
             }
             return pa.table([columns.get(f.name, pa.nulls(len(rows), f.type)) for f in schema], schema)
 
-        with parquet_writer(target, schema) as writer:
+        with raw_writer(target, schema) as writer:
             for rows in in_groups(map(as_raw, self._rows(type)), schema):
                 writer.write_table(traits.watch(rows, list(headers)))
         described = [
