@@ -164,7 +164,8 @@ class Traits:
             key = replace(keys[0], origin=None)
         quoting = _omitted(IDENTIFYING, Trait(identifying=True))  # A finding may quote any column.
         plain = {name: Trait() for name in names if name not in _PLACE_IN_THE_DELIVERY}
-        return plain | {"record_key": key, "other_key": key, "value": quoting, "new_value": quoting}
+        sender = columns.get(table.sender or "", _omitted(DELIVERY))
+        return plain | {"record_key": key, "other_key": key, "value": quoting, "new_value": quoting, "sender": sender}
 
     def _derived(self, derived: Derived, qualified: str) -> dict[str, Trait]:
         query = Query(derived.sql, {table: self.of(table) for table in derived.reads})
