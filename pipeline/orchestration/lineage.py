@@ -16,7 +16,8 @@ def upstream_of(plan: Plan, step: Step, output: Output) -> list[dg.AssetKey]:
     if isinstance(step.subject, Derived):
         foreign = (dg.AssetKey(name.split(".")) for name in step.foreign)
         return [*foreign, *(owner_key(plan, name) for name in (*step.reads, *_gate(plan, step.subject)))]
-    if output.role in ("quarantine", "history"):
+    has_checkpoints = any(each.role in ("text", "typed") for each in step.outputs)
+    if output.role in ("quarantine", "history") or (output.role == "excluded" and not has_checkpoints):
         return [asset_key(plan.source, step.output("kept").name)]
     before = step.outputs[: step.outputs.index(output)]
     checkpoints = [each.name for each in before if each.role in ("text", "typed") and output.role != "excluded"]

@@ -41,7 +41,7 @@ class Screen:
 
     def graph(self):
         """By asset: where its box begins, and whether it is red."""
-        self.page.set_viewport_size({"width": 1500, "height": 1400})  # A box out of sight is not drawn.
+        self.page.set_viewport_size({"width": 1500, "height": 2600})  # A box out of sight is not drawn.
         self.open("/locations/healthpipe/asset-groups/ehr", "care_gap_a1c")
         self.page.wait_for_function("!document.body.innerText.includes('Loading')")
         self.page.wait_for_timeout(3000)
@@ -100,7 +100,8 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page):
         assert [text for text, _, red in nodes if red] == []
         columns = [sorted(text for text, x, _ in nodes if x == place) for place in sorted({x for _, x, _ in nodes})]
         tables = ["conditions", "encounters", "medications", "observations", "patients", "procedures"]
-        assert columns[:5] == [tables, tables, sorted([*tables, "identity_review"]), ["care_gap_a1c"], ["published"]]
+        set_aside = sorted([*tables, *(table for table in tables if table != "patients"), "identity_review"])
+        assert columns[:5] == [tables, tables, set_aside, ["care_gap_a1c"], ["published"]]
 
         for name in ("clean", "held"):
             bench.cli("undo", "ehr", name)
