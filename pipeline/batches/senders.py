@@ -48,8 +48,8 @@ def sender_warnings(table: Table, now: TableFacts, before: Sequence[TableFacts],
     names, found = Names(table, [now, *before]), list[SenderWarning]()
     for sender in sorted({*sent, *(sender for each in history for sender in each)} - {""}):
         rows, earlier = sent.get(sender, (0, 0))[0], [each.get(sender, (0, 0))[0] for each in history]
-        usual = round(median([count for count in earlier if count] or [0]))
         if not rows and (sender in sent or _is_regular(earlier, mode)):
+            usual = round(median([count for count in earlier if count] or [0]))
             against = f", against about {usual:,} rows before" if usual else ""
             found.append(
                 SenderWarning(kind="silent", table=table.name, sentence=f"{names[sender]} sent nothing{against}.")

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from uuid import uuid4
 
 from pipeline.aftermath import reported_run
@@ -13,7 +15,7 @@ from pipeline.batches.origins import origin_at
 from pipeline.batches.outcome import RunOutcome, outcome_of
 from pipeline.batches.requests import Request, batch_for, requested_batch
 from pipeline.batches.run import Run
-from pipeline.commands.unchanged import is_unchanged, note_that_dagster_has
+from pipeline.commands.unchanged import is_unchanged, note_that_dagster_has, was_recorded
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import stem
 from pipeline.engine.reading.parts import check_header
@@ -127,6 +129,8 @@ def drill_delivery(
 @contextmanager
 def _launched(home: Home, source: Source, request: Request, say: Say) -> Iterator[Run]:
     """Yields once Dagster has run the job, while the batch is still locked."""
+    if not was_recorded(home, source.name, request.batch):  # Dagster loads while the delivery is hashed.
+        Thread(target=import_module, args=["dagster"]).start()
     with ExitStack() as afterwards, reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
         if run.was_published and is_unchanged(run):
             run.publish()

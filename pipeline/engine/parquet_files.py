@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from pipeline.engine.ahead import one_ahead
 
 ARROW_TYPES = {
     "VARCHAR": pa.string(),
@@ -52,9 +55,10 @@ def stream_to_parquet(
     """Returns how many cells of each column are empty."""
     empty: Counter[str] = Counter()
     reader = db.sql(query).to_arrow_reader(max(1, min(GROUP_ROWS, GROUP_BYTES // row_bytes)))
-    with parquet_writer(path, complete(reader.schema.empty_table()).schema) as writer:
-        for batch in _batches(reader):
-            writer.write_table(rows := complete(pa.Table.from_batches([batch])))
+    groups = one_ahead(complete(pa.Table.from_batches([batch])) for batch in _batches(reader))
+    with parquet_writer(path, complete(reader.schema.empty_table()).schema) as writer, closing(groups):
+        for rows in groups:
+            writer.write_table(rows)
             empty.update({name: rows[name].null_count for name in rows.column_names})
     return empty
 

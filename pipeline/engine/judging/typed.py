@@ -75,8 +75,9 @@ def delivered_as(column: Column, file: FileFacts) -> str:
     missing = [*column.missing, *(() if isinstance(column, Text) else NOT_A_VALUE)]
     if not missing:
         return text
-    # The length test spares nearly every value the comparisons.
-    is_missing = f"strlen({text}) <= {max(len(word.encode()) for word in missing)} AND {text} IN {literal(missing)}"
+    # The length test spares nearly every value the comparisons. DuckDB would make IN a join, which spares none.
+    longest = max(len(word.encode()) for word in missing)
+    is_missing = f"strlen({text}) <= {longest} AND list_position({literal(missing)}, {text}) > 0"
     return f"CASE WHEN {is_missing} THEN NULL ELSE {text} END"
 
 

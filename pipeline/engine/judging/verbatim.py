@@ -39,7 +39,7 @@ class Verbatim(AbstractContextManager["Verbatim"]):
     def __init__(self, raw: Path, columns: Mapping[str, str], order: Sequence[str]) -> None:
         """`order` names all of the kept columns."""
         self._columns, self._order = columns, order
-        self._file = pq.ParquetFile(raw, read_dictionary=list(columns.values()))
+        self._file = pq.ParquetFile(raw, read_dictionary=list(columns.values()), pre_buffer=False)
         at, groups = self._file.schema_arrow.names.index("_row"), range(self._file.num_row_groups)
         self._ranges = [self._file.metadata.row_group(group).column(at).statistics for group in groups]
         self._read: dict[int, pa.Table] = {}
@@ -66,7 +66,11 @@ class Verbatim(AbstractContextManager["Verbatim"]):
         self._read = {at: self._read.get(at) or self._file.read_row_group(at, read, use_threads=False) for at in groups}
         raw = pa.concat_tables(self._read.values())
         numbers = raw["_row"].to_numpy()
-        rows = raw.filter(np.isin(numbers, wanted, assume_unique=True))
-        if not np.array_equal(rows["_row"].to_numpy(), wanted):
-            rows = rows.take(pc.index_in(wanted, rows["_row"]))
+        start = int(np.argmax(numbers == wanted[0]))
+        if np.array_equal(numbers[start : start + len(wanted)], wanted):
+            rows = raw.slice(start, len(wanted))
+        elif (np.diff(numbers) > 0).all() and (np.diff(wanted) > 0).all():
+            rows = raw.filter(np.isin(numbers, wanted, assume_unique=True))
+        else:
+            rows = raw.take(pc.index_in(wanted, raw["_row"]))
         return rows.unify_dictionaries()  # Or the writer would give up on them.

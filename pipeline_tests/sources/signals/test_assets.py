@@ -125,6 +125,8 @@ def test_each_rule(bench, line, finding):
 def test_a_quarantined_row_names_its_file_and_row(bench):
     run(bench, labs="Lab extract\npid;signal;time_0;value_0\n1;HbA1C;20200101;6,5\n\n7;HbA1C;20200101;7,5\n")
     assert bench.sql("SELECT origin_file, origin_row, pid FROM signals_quarantine.events") == [("labs.csv", "5", "7")]
+    (report,) = (bench.home.root / "reports" / "signals").glob("*/report.html")
+    assert '<td>labs.csv</td><td class="n">5</td>' in report.read_text()
     assert bench.column("SELECT value_0 FROM signals_final.hba1c") == [6.5]
 
 

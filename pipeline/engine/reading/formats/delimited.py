@@ -3,12 +3,12 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.csv
 
+from pipeline.engine.ahead import one_ahead
 from pipeline.engine.reading.chunks import Chunk, Header, Rows, chunk_of
 from pipeline.engine.reading.formats.base import Reader
 from pipeline.engine.reading.formats.text import blocks, encoding_of
@@ -40,7 +40,7 @@ class Delimited(Reader):
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
         self.encoding = self._given or encoding_of(self.file)
-        return _one_ahead(self._chunks(header)) if self.file.size > MAX_LINE_BYTES else self._chunks(header)
+        return one_ahead(self._chunks(header)) if self.file.size > MAX_LINE_BYTES else self._chunks(header)
 
     def _chunks(self, header: Header) -> Iterator[Chunk]:
         above = csv.reader(self._head, delimiter=header.separator)
@@ -58,15 +58,6 @@ class Delimited(Reader):
                 yield chunk_of(rows, header)
         if waiting:
             yield chunk_of(_parse_lines(waiting, header, final=True)[0], header)
-
-
-def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Parses the next chunk while the caller writes this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = pool.submit(next, chunks, None)
-            yield chunk
 
 
 def _without_first_lines(block: bytes, count: int) -> bytes:

@@ -1,0 +1,65 @@
+"""Tables of many row groups, whose kept text is copied from the raw file and whose contracts are checked in pieces."""
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline import Code, Correct, Integer, Quarantine, Source, Table, Text
+from pipeline.engine import parquet_files
+from pipeline.engine.judging.verbatim import Verbatim
+from pipeline.engine.plan import Field, Output
+from pipeline.engine.reading.formats import delimited
+from pipeline.engine.steps.contracts import breaches
+
+
+@pytest.mark.parametrize("mode", ["snapshot", "merge"])
+@pytest.mark.parametrize("every", [7, 900], ids=["many removed", "few removed"])
+def test_each_kept_row_has_its_own_cells(bench, monkeypatch, mode, every):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(parquet_files, "GROUP_ROWS", 250)
+    columns = [Code("id"), Integer("n"), Text("ward"), Text("note"), Code("lab", if_invalid="warn"), Text("padded")]
+    rules = [Quarantine("out", f"n % {every} = 0"), Correct("tidy", "n = 1500", set={"note": "'tidied'"})]
+    source = Source("own", tables=[Table("visits", key=["id"], columns=columns, rules=rules)])
+    lines = [
+        f"V{n},{n},ward {n // 40},{f'note {n}' * (n % 3 > 0)},{'1.2E+15' if n == 1234 else 'L1'},{' ' * (n == 1999)}x"
+        for n in range(1, 2001)
+    ]
+    lines[499] = "a line,that is cut"
+
+    bench.run(source, visits="\n".join(["id,n,ward,note,lab,padded", *lines]), set={"mode": mode, "hold_above": 1})
+
+    (raw,) = bench.home.lake.rglob("raw.visits.parquet")
+    assert pq.read_metadata(raw).num_row_groups > 10
+    assert bench.sql("SELECT id, ward, note, lab, padded, _file, _row FROM own_clean.visits ORDER BY n") == [
+        (
+            f"V{n}",
+            f"ward {n // 40}",
+            "tidied" if n == 1500 else f"note {n}" if n % 3 else None,
+            None if n == 1234 else "L1",
+            "x",
+            "visits.csv",
+            n + 1,
+        )
+        for n in range(1, 2001)
+        if n % every and n != 500
+    ]
+
+
+@pytest.mark.parametrize("stored", [[1, 2, 3, 4, 5, 6], [6, 2, 4, 1, 3, 5]])
+@pytest.mark.parametrize("asked", [[2, 3, 4], [1, 3, 6], [5, 1, 4], []])
+def test_cells_are_found_whatever_the_order_of_the_rows(tmp_path, stored, asked):
+    pq.write_table(pa.table({"_row": stored, "raw": [f"of {n}" for n in stored]}), path := tmp_path / "raw", 2)
+    with Verbatim(path, {"kept": "raw"}, ["kept", "_row"]) as verbatim:
+        rows = verbatim.added(pa.table({"_row": pa.array(asked, pa.int64())}))
+    assert rows.to_pylist() == [{"kept": f"of {n}", "_row": n} for n in asked]
+
+
+def test_a_contract_is_checked_to_the_last_row(tmp_path):
+    fields = [Field("id", "VARCHAR", False), Field("sex", "VARCHAR", values=["F"]), Field("_row", "BIGINT", False)]
+    rows = {"id": ["a", "b", "c", None, "e"], "sex": ["F", "F", None, "F", "X"], "_row": [2, 3, 4, 5, 6]}
+    pq.write_table(pa.table(rows), path := tmp_path / "kept.parquet", 2)
+    assert breaches(duckdb.connect(), Output("clean.people", "kept", fields), path) == [
+        "id is empty in 1 rows, first row 5",
+        "sex is not one of the allowed values in 1 rows, first row 6",
+    ]
