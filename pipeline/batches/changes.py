@@ -68,10 +68,7 @@ class Changes:
         ]
 
     def write(self, path: Path, revision: int, run_id: str, decisions: Sequence[str]) -> None:
-        """In the shape of `audit.changes`."""
-        if not self.moved:
-            path.unlink(missing_ok=True)  # A killed attempt at this revision may have left one.
-            return
+        """In the shape of `audit.changes`. Also where no row moved, so that a lost file shows."""
         shared = (self.source, revision, datetime.fromisoformat(now()), run_id, ", ".join(decisions) or None)
         with replacing(path) as draft, pq.ParquetWriter(draft, _SCHEMA) as writer:
             for each in self.moved:
@@ -83,6 +80,14 @@ class Changes:
                     for cell, column in zip(cells, _SCHEMA, strict=True)
                 ]
                 writer.write_table(pa.Table.from_arrays(columns, schema=_SCHEMA))
+
+
+def give_up_on(path: Path) -> None:
+    """A lost record of changes cannot be made again, so an empty one takes its place."""
+    if path.exists():
+        path.rename(path.with_name(f".{path.name}.damaged"))
+    with replacing(path) as draft:
+        pq.write_table(_SCHEMA.empty_table(), draft)
 
 
 def in_words(change: Change, *, expected: bool = False) -> str:

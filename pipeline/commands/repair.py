@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from pipeline.aftermath import reported_run
-from pipeline.batches.changes import Change
+from pipeline.batches.changes import Change, give_up_on
 from pipeline.batches.compaction import damaged_copies
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.lost_decisions import forget_lost, lacks_a_decision, restore_decisions
@@ -16,7 +16,7 @@ from pipeline.batches.requests import Request
 from pipeline.batches.restating import judged_again, start_build
 from pipeline.batches.states import Stands, advance
 from pipeline.batches.terms import Keep
-from pipeline.commands.verification import Fault, is_parquet
+from pipeline.commands.verification import Fault, lost_changes
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
 from pipeline.model.progress import Say
@@ -78,8 +78,8 @@ def _restore_records(home: Home, source: str) -> None:
     for path in (home.lake / source).glob("batches/*/runs/[!.]*"):
         if not find_record(path, RunEntry):
             path.unlink()
-    for path in (path for path in (home.lake / source).glob("changes/[!.]*") if not is_parquet(path)):
-        path.rename(path.with_name(f".{path.name}.damaged"))
+    for path in lost_changes(home, source, read_editions(home, source)):
+        give_up_on(path)
     for path in list(damaged_copies(home, source)):
         path.unlink()
     editions = {edition.batch: edition for edition in read_editions(home, source)}

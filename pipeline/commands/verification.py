@@ -1,6 +1,6 @@
 """Checks everything stored against its manifests and ledgers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from pipeline.store.batches import RunEntry, State, find_batch
 from pipeline.store.decisions import Decision, copies_folder, decision_files, decisions_folder
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked
-from pipeline.store.published import Edition, published_file, read_editions
+from pipeline.store.published import Edition, changes_file, published_file, read_editions, revision_of
 from pipeline.store.records import find_record
 from pipeline.store.steps import Manifest, altered_tables, read_manifest, step_folder, table_file
 
@@ -48,8 +48,8 @@ def _faults(home: Home, source: str, say: Say) -> Iterator[Fault]:
     if lacks_a_decision(home, source):
         yield fault(None, decisions_folder(home, source), "lacks a decision")
     yield from (fault(None, path, "is not the file that was written") for path in damaged_copies(home, source))
-    changes = (home.lake / source).glob("changes/[!.]*")
-    yield from (fault(None, path, "is damaged") for path in changes if not is_parquet(path))
+    for path in lost_changes(home, source, editions.values()):
+        yield fault(None, path, "is missing or damaged, so audit.changes lacks that revision for good")
 
     for name in sorted({*editions, *(path.name for path in (home.lake / source / "batches").glob("[!.]*"))}):
         say(f"{source} batch {name}")
@@ -94,7 +94,12 @@ def _step_problems(folder: Path, manifest: Manifest, edition: Edition | None) ->
         yield folder / "manifest.json", "has counts that disagree with its files or with the published ledger"
 
 
-def is_parquet(path: Path) -> bool:
+def lost_changes(home: Home, source: str, editions: Iterable[Edition]) -> list[Path]:
+    paths = (changes_file(home, source, revision + 1) for revision in range(revision_of(editions)))
+    return [path for path in paths if not _is_parquet(path)]
+
+
+def _is_parquet(path: Path) -> bool:
     with suppress(OSError, pa.ArrowException):
         return bool(pq.read_metadata(path))
     return False

@@ -22,12 +22,8 @@ def truncate(path):
 @pytest.mark.parametrize("damage", [truncate, lambda path: path.unlink()], ids=["truncated", "deleted"])
 def test_damage_to_any_stored_file_is_noticed_and_rebuilt(bench, damage):
     bench.run(with_old_published(bench, "append"), bench.home.inbox("own") / "new", batch="new")
-    stored = [
-        path
-        for path in (bench.home.lake / "own").rglob("*.*")
-        if path.is_file() and path.parent.name not in ("runs", "changes")
-    ]
-    assert len(stored) == 2 * (6 + 3 + 1) + 1
+    stored = [path for path in (bench.home.lake / "own").rglob("*.*") if path.is_file() and path.parent.name != "runs"]
+    assert len(stored) == 2 * (6 + 3 + 1 + 1) + 1
     for number, path in enumerate(stored):
         trial = Bench(bench.root / str(number))
         shutil.copytree(bench.home.root, trial.home.root)
