@@ -166,10 +166,10 @@ def what_readers_see(editions: Sequence[Edition]) -> Metadata:
 
 
 def ledger_of(edition: Edition) -> Metadata:
-    records = [
-        dg.TableRecord({k: v for k, v in Metadata(line).items() if isinstance(v, int | str)}) for line in edition.ledger
-    ]
-    schema = dg.TableSchema([dg.TableColumn(column) for column in records[0].data])
+    lines = [{k: v for k, v in Metadata(line).items() if isinstance(v, int | str)} for line in edition.ledger]
+    columns = dict.fromkeys(column for line in lines for column in line)  # Dagster wants the same in every record.
+    records = [dg.TableRecord({column: line.get(column) for column in columns}) for line in lines]
+    schema = dg.TableSchema([dg.TableColumn(column) for column in columns])
     return {"as of": edition.as_of, "ledger": dg.MetadataValue.table(records, schema)}
 
 

@@ -100,7 +100,7 @@ def test_a_tb_facility_is_told_book_page_and_line(bench):
     header, row = openpyxl.load_workbook(bench.root / "out" / "Hill.xlsx").worksheets[1].iter_rows()
     assert row[-2].value == "Book 00001, page 007, line 3"
     at = [cell.value for cell in header].index("tb_reg_date")
-    outcome = bench.run(tb, mend(bench, "Hill.xlsx", **{row[at].coordinate: "15/01/2026"}), batch="back")
+    outcome = bench.json("run", "tb", mend(bench, "Hill.xlsx", **{row[at].coordinate: "15/01/2026"}))
     assert (outcome["status"], outcome["drift"]) == ("published", [])
     assert bench.column("SELECT count(*) FROM tb_refinery.tb_reg") == [3]
 
