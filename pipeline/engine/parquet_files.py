@@ -57,7 +57,7 @@ def stream_to_parquet(
     reader = db.sql(query).to_arrow_reader(max(1, min(GROUP_ROWS, GROUP_BYTES // row_bytes)))
     groups = one_ahead(complete(pa.Table.from_batches([batch])) for batch in _batches(reader))
     with parquet_writer(path, complete(reader.schema.empty_table()).schema) as writer, closing(groups):
-        for rows in groups:
+        for rows in filter(len, groups):
             writer.write_table(rows)
             empty.update({name: rows[name].null_count for name in rows.column_names})
     return empty

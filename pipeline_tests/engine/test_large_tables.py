@@ -15,7 +15,7 @@ from pipeline.engine.steps.contracts import breaches
 
 @pytest.mark.parametrize("mode", ["snapshot", "merge"])
 @pytest.mark.parametrize("every", [7, 900], ids=["many removed", "few removed"])
-def test_each_kept_row_has_its_own_cells(bench, monkeypatch, mode, every):
+def test_kept_rows_have_their_own_cells_and_the_delivered_order(bench, monkeypatch, mode, every):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(parquet_files, "GROUP_ROWS", 250)
     columns = [Code("id"), Integer("n"), Text("ward"), Text("note"), Code("lab", if_invalid="warn"), Text("padded")]
@@ -31,7 +31,7 @@ def test_each_kept_row_has_its_own_cells(bench, monkeypatch, mode, every):
 
     (raw,) = bench.home.lake.rglob("raw.visits.parquet")
     assert pq.read_metadata(raw).num_row_groups > 10
-    assert bench.sql("SELECT id, ward, note, lab, padded, _file, _row FROM own_clean.visits ORDER BY n") == [
+    assert bench.sql("SELECT id, ward, note, lab, padded, _file, _row FROM own_clean.visits") == [
         (
             f"V{n}",
             f"ward {n // 40}",

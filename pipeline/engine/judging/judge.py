@@ -173,9 +173,9 @@ class Judge:
         """)
 
     def queries(self) -> dict[str, Callable[[], str]]:
-        """By role, for the tables whose rows depend on the mode."""
+        """By role, for the tables whose rows depend on the mode. The writer takes the removed rows out of `kept`."""
         columns = names(field.name for field in self.task.step.output("kept").fields)
-        return {"kept": lambda: f"SELECT {columns} FROM judged ANTI JOIN removed USING (_row)"}
+        return {"kept": lambda: f"SELECT {columns} FROM judged"}
 
     def complete(self, line: LedgerLine) -> None:
         """Adds the mode's own counts to the ledger's line, from the written files."""

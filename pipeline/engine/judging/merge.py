@@ -74,7 +74,7 @@ class MergeJudge(Judge):
                        FROM ({rows}) LEFT JOIN placed USING (_batch, _row)"""
 
         return {
-            "kept": lambda: f"FROM {self._passed()}",
+            "kept": lambda: f"FROM {self._as_versions('judged')}",
             "admitted": lambda: "FROM admitted",
             "waiting": lambda: self.late.still_waiting(self._as_versions("judged")),
             "superseded": lambda: f"FROM {SUPERSEDED}",

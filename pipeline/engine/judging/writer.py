@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 
+import numpy as np
 import pyarrow as pa
 
 from pipeline.engine.database import write_parquet
@@ -52,13 +53,25 @@ class Writer:
         for output in self.task.step.outputs:
             query, target = queries[output.role](), self.task.target(output.role)
             if output.role == "kept":
-                raw = self.task.inputs[self.task.plan.raw_name(self.table)]
-                with Verbatim(raw, self._verbatim, [field.name for field in output.fields]) as verbatim:
-                    self.empty_cells = stream_to_parquet(db, verbatim.without(query), target, row_bytes, verbatim.added)
+                self._write_kept(query, [field.name for field in output.fields], row_bytes)
             elif output.role in ("text", "typed"):
                 stream_to_parquet(db, query, target, row_bytes)
             else:
                 write_parquet(db, query, target)
+
+    def _write_kept(self, judged: str, columns: Sequence[str], row_bytes: int) -> None:
+        """Removed rows are left out here, since a join in DuckDB would not keep the others in their order."""
+        db, raw = self.task.connection, self.task.inputs[self.task.plan.raw_name(self.table)]
+        removed = db.execute("SELECT _row FROM removed ORDER BY _row").fetchnumpy()["_row"]
+
+        def complete(rows: pa.Table) -> pa.Table:
+            numbers = rows["_row"].to_numpy()
+            stays = np.searchsorted(removed, numbers) == np.searchsorted(removed, numbers, "right")
+            return verbatim.added(rows if stays.all() else rows.filter(stays))
+
+        with Verbatim(raw, self._verbatim, columns) as verbatim:
+            target = self.task.target("kept")
+            self.empty_cells = stream_to_parquet(db, verbatim.without(judged), target, row_bytes, complete)
 
     def _describe_parts(self) -> None:
         """The table `parts`: those of this batch, and of each batch that a finding can point at."""
