@@ -11,6 +11,7 @@ from typing import Literal, TypedDict
 from pipeline.batches.history import TableFacts
 from pipeline.batches.modes import LoadMode
 from pipeline.model.masking import MANY_PEOPLE, safety_of, shape_of
+from pipeline.model.places import counted
 from pipeline.model.tables import Table
 from pipeline.store.senders import BATCHES_EXPECTED
 
@@ -50,12 +51,12 @@ def sender_warnings(table: Table, now: TableFacts, before: Sequence[TableFacts],
         rows, earlier = sent.get(sender, (0, 0))[0], [each.get(sender, (0, 0))[0] for each in history]
         if not rows and (sender in sent or _is_regular(earlier, mode)):
             usual = round(median([count for count in earlier if count] or [0]))
-            against = f", against about {usual:,} rows before" if usual else ""
+            against = f", against about {counted(usual, 'row')} before" if usual else ""
             found.append(
                 SenderWarning(kind="silent", table=table.name, sentence=f"{names[sender]} sent nothing{against}.")
             )
         for expected in _outlier(rows, [count for count in earlier if count], mode) if rows else ():
-            sentence = f"{names[sender]} sent {rows:,} rows, against about {expected:,} before."
+            sentence = f"{names[sender]} sent {counted(rows, 'row')}, against about {expected:,} before."
             found.append(SenderWarning(kind="outlier", table=table.name, sentence=sentence))
     return sorted(found, key=lambda warning: warning["kind"] != "silent")
 

@@ -19,6 +19,8 @@ SECONDS_BETWEEN_COUNTS = 2
 PARTS_LISTED = 12
 ALWAYS_SHOWN = ("rows", "inserted", "duplicates", "invalid")
 
+MOST_EMPTY_TABLES = 3
+
 
 def plain(value: object) -> str:
     """Control characters in a delivery must not reach the terminal."""
@@ -80,9 +82,14 @@ def print_outcome(outcome: "RunOutcome") -> None:
         )
     elif outcome["tables"]:
         print("\nNo rule fired.")
-    if outcome["derived"]:
+    if derived := outcome["derived"]:
+        empty = [name for name, rows in derived.items() if not rows]
+        left_out = empty if len(empty) > MOST_EMPTY_TABLES else []
         print()
-        print_table(["derived table", "rows"], ([f"{outcome['source']}_{n}", r] for n, r in outcome["derived"].items()))
+        lines = ([f"{outcome['source']}_{name}", rows] for name, rows in derived.items() if name not in left_out)
+        print_table(["derived table", "rows"], lines)
+        if left_out:
+            print(f"{len(left_out):,} more derived tables are empty.")
     for sentence in outcome["missing_parts"]:
         if sentence not in " ".join(outcome["why"]):
             print(f"Missing: {plain(sentence)}")

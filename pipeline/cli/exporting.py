@@ -7,6 +7,7 @@ import typer
 from pipeline.cli.display import plain, print_table, progress
 from pipeline.cli.options import HomePath, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
+from pipeline.model.places import counted
 from pipeline.store.home import Home
 
 if TYPE_CHECKING:
@@ -80,10 +81,8 @@ def feedback(
         declared = find_source(place, source, say)
         settings, sink = resolve(declared, place.settings(), {}), SinkSettings(to=str(to.absolute()))
         result = sinks.export(place, declared, settings, sink, Path.cwd(), ToSenders(batch, published=False))
-    print(
-        "Wrote {workbooks:,} workbooks, with {flagged rows:,} rows to correct,".format(**result.rows),
-        f"to {result.place}.",
-    )
+    workbooks, rows = counted(result.rows["workbooks"], "workbook"), counted(result.rows["flagged rows"], "row")
+    print(f"Wrote {workbooks}, with {rows} to correct, to {result.place}.")
     print("They hold personal data. One that comes back mended can be run as it is.")
 
 

@@ -23,6 +23,7 @@ from pipeline.cli.options import (
 )
 from pipeline.errors import UsageError, suggest
 from pipeline.model.facts import COUNTS
+from pipeline.model.places import counted
 from pipeline.shell import command
 from pipeline.store.home import Home
 
@@ -133,7 +134,9 @@ def generate(
         add_home_files(Home.locate(home), sample)
     if nights:
         words = ["run", source, folder / str(day), "--as-of", day, "--set", "mode=merge", *_home_words(home)]
-        print(f"Wrote a full load of {size:,} {sample.unit} and {nights:,} nights to {folder}, a folder for each day.")
+        print(
+            f"Wrote a full load of {size:,} {sample.unit} and {counted(nights, 'night')} to {folder}, a folder a day."
+        )
         print(f"Run each like the first: {command(*words, here=True)}")
         return
     needs = "".join(f" --set {key}={value}" for key, value in sample.settings.items())

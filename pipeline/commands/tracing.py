@@ -111,7 +111,7 @@ def _answer_by_versions(traced: Traced, now: Tracer, stack: Stack) -> None:
 
 def _not_found(key: str, searched: list[Batch], columns: set[str]) -> str:
     where = f" as {', '.join(sorted(columns))}" if columns else ""
-    lacking = f"none of the {len(searched)} batches has this id{where}."
+    lacking = f"no batch has this id{where} ({len(searched):,} searched)."
     if any(letter.isdigit() for letter in key):
         return f"Never delivered: {lacking}"
     return f"Not found. Names are not searched, only ids, and {lacking}"

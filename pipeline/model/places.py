@@ -63,6 +63,10 @@ def is_meant(given: str, file: str, sheet: str | None) -> bool:
     return any(fits(given, name) if is_pattern(given) else loose(given) == loose(name) for name in names)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def some(names: Sequence[str], separator: str = ", ") -> str:
     return separator.join(names[:PARTS_NAMED]) + f" and {len(names) - PARTS_NAMED:,} more" * (len(names) > PARTS_NAMED)
 
