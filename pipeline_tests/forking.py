@@ -8,7 +8,16 @@ import time
 from pathlib import Path
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "pipeline.orchestration.launch", "pipeline.cli", "splink"])
+SLOW_TO_IMPORT = [
+    "pipeline.cli",
+    "pipeline.commands.deliveries",
+    "pipeline.engine.steps.contracts",
+    "pipeline.orchestration.launch",
+    "pipeline.orchestration.event_log",
+    "dagster._core.storage.legacy_storage",
+    "splink",
+]
+PROCESSES.set_forkserver_preload([__name__, *SLOW_TO_IMPORT])
 
 
 def run_forked(words, prelude, folder, environment):

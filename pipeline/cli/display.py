@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN_COUNTS = 2
 PARTS_LISTED = 12
 ALWAYS_SHOWN = ("rows", "inserted", "duplicates", "invalid")
-
 MOST_EMPTY_TABLES = 3
 
 

@@ -134,9 +134,8 @@ def generate(
         add_home_files(Home.locate(home), sample)
     if nights:
         words = ["run", source, folder / str(day), "--as-of", day, "--set", "mode=merge", *_home_words(home)]
-        print(
-            f"Wrote a full load of {size:,} {sample.unit} and {counted(nights, 'night')} to {folder}, a folder a day."
-        )
+        written = f"a full load of {size:,} {sample.unit} and {counted(nights, 'night')}"
+        print(f"Wrote {written} to {folder}, a folder for each day.")
         print(f"Run each like the first: {command(*words, here=True)}")
         return
     needs = "".join(f" --set {key}={value}" for key, value in sample.settings.items())
