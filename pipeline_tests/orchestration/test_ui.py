@@ -12,6 +12,7 @@ from pipeline_tests.kit import eventually
 pytestmark = pytest.mark.slow
 ICONS = {"cancel": "red", "warning_outline": "amber", "check_circle": "green"}
 ENCOUNTERS, PUBLISHED = "/assets/ehr/silver/encounters", "/assets/ehr/audit/published"
+LINKS_TO_SIGNALS = ("demographics", "events")
 
 
 class Screen:
@@ -40,16 +41,22 @@ class Screen:
         eventually(lambda: self.checks(asset, detail) == colours, 120)
 
     def graph(self):
-        """By asset: where its box begins, and whether it is red."""
+        """By asset: where its box begins, and its colour."""
         self.page.set_viewport_size({"width": 1500, "height": 2600})  # A box out of sight is not drawn.
         self.open("/locations/healthpipe/asset-groups/ehr", "care_gap_a1c")
-        self.page.wait_for_function("!document.body.innerText.includes('Loading')")
-        self.page.wait_for_timeout(3000)
-        nodes = self.page.locator("foreignObject").evaluate_all(
+        return eventually(self.coloured_boxes, 120)
+
+    def red_assets(self):
+        return {text for text, _, colour in self.graph() if colour == "red"}
+
+    def coloured_boxes(self):
+        """Nothing until every box has its colour, which arrives a few boxes at a time and after a run ends."""
+        boxes = self.page.locator("foreignObject").evaluate_all(
             """nodes => nodes.map(node => [node.innerText ?? node.textContent, Number(node.getAttribute('x')),
-                node.innerHTML.includes('accent-red') || node.innerHTML.includes('background-red')])"""
+                node.innerHTML.match(/(?:accent|background)-(red|yellow|green)/)?.[1]])"""
         )
-        return [(text, x, red) for text, x, red in nodes]
+        own = [box for box in boxes if box[0] not in LINKS_TO_SIGNALS]
+        return all(colour for _, _, colour in own) and own
 
 
 def export_with(small_export, folder, backwards):
@@ -91,13 +98,13 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page):
         screen.until(ENCOUNTERS, {"DQ5": "red"}, "DQ5")
         screen.shows("Batch held is held.")
         screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)", "Materialized (2)")
-        assert {text for text, _, red in screen.graph() if red} >= {"encounters", "published"}
+        eventually(lambda: screen.red_assets() >= {"encounters", "published"}, 120)
 
         shutil.copy(small_export / "encounters.csv", inbox / "held")
         eventually(lambda: bench.states()["held"] == "published")
         screen.until(ENCOUNTERS, {})
+        eventually(lambda: not screen.red_assets(), 120)
         nodes = screen.graph()
-        assert [text for text, _, red in nodes if red] == []
         columns = [sorted(text for text, x, _ in nodes if x == place) for place in sorted({x for _, x, _ in nodes})]
         tables = ["conditions", "encounters", "medications", "observations", "patients", "procedures"]
         set_aside = sorted([*tables, *(table for table in tables if table != "patients"), "identity_review"])
