@@ -9,6 +9,7 @@ import pytest
 
 from pipeline.errors import UsageError
 from pipeline.sinks import batch_to_feed_sinks, files
+from pipeline.sinks.formats import SINKS, TablesToFiles
 from pipeline.sources.ehr import source as ehr
 from pipeline_tests.kit import SHARED, needs_shared
 from pipeline_tests.sinks.test_files import run_export
@@ -135,12 +136,12 @@ def test_a_folder_never_mixes_it_with_anything_else(bench, own):
 
 
 def test_an_export_that_stopped_before_its_manifest_was_final_can_be_run_again(bench, own, monkeypatch):
-    def write_and_stop(*arguments, write=files.write):
-        write(*arguments)
+    def write_and_stop(*arguments):
+        files.write(*arguments, kind="csv")
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(files, "write", write_and_stop)
+        patch.setitem(SINKS, "csv", TablesToFiles(write_and_stop))
         research(bench, own, "out")
     assert research(bench, own, "out").rows["clean.people"] == 4
 
