@@ -85,9 +85,10 @@ CREATE MACRO hp_in_english(t, words) AS array_to_string(
     list_transform(regexp_extract_all(t, '\pL+|\PL+'), lambda word: coalesce(words[hp_word(word)], word)), ''
 );
 
+-- DuckDB would make IN a join, after which rows come in any order.
 CREATE MACRO hp_boolean(t) AS CASE
-    WHEN lower(t) IN ('true', 't', '1', '1.0', 'yes', 'y') THEN true
-    WHEN lower(t) IN ('false', 'f', '0', '0.0', 'no', 'n') THEN false
+    WHEN list_position(['true', 't', '1', '1.0', 'yes', 'y'], lower(t)) > 0 THEN true
+    WHEN list_position(['false', 'f', '0', '0.0', 'no', 'n'], lower(t)) > 0 THEN false
 END;
 
 -- The numbers of 01/02/1975, whose order the text alone does not give.

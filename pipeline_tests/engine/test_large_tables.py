@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline import Code, Correct, Integer, Quarantine, Source, Table, Text
+from pipeline import Boolean, Code, Correct, Integer, Quarantine, Source, Table, Text
 from pipeline.engine import parquet_files
 from pipeline.engine.judging.verbatim import Verbatim
 from pipeline.engine.plan import Field, Output
@@ -19,15 +19,17 @@ def test_kept_rows_have_their_own_cells_and_the_delivered_order(bench, monkeypat
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(parquet_files, "GROUP_ROWS", 250)
     columns = [Code("id"), Integer("n"), Text("ward"), Text("note"), Code("lab", if_invalid="warn"), Text("padded")]
+    columns.append(Boolean("seen"))
     rules = [Quarantine("out", f"n % {every} = 0"), Correct("tidy", "n = 1500", set={"note": "'tidied'"})]
     source = Source("own", tables=[Table("visits", key=["id"], columns=columns, rules=rules)])
     lines = [
-        f"V{n},{n},ward {n // 40},{f'note {n}' * (n % 3 > 0)},{'1.2E+15' if n == 1234 else 'L1'},{' ' * (n == 1999)}x"
+        f"V{n},{n},ward {n // 40},{f'note {n}' * (n % 3 > 0)},{'1.2E+15' if n == 1234 else 'L1'},{' ' * (n == 1999)}x,y"
         for n in range(1, 2001)
     ]
     lines[499] = "a line,that is cut"
 
-    bench.run(source, visits="\n".join(["id,n,ward,note,lab,padded", *lines]), set={"mode": mode, "hold_above": 1})
+    visits = "\n".join(["id,n,ward,note,lab,padded,seen", *lines])
+    bench.run(source, visits=visits, set={"mode": mode, "hold_above": 1})
 
     (raw,) = bench.home.lake.rglob("raw.visits.parquet")
     assert pq.read_metadata(raw).num_row_groups > 10
@@ -53,6 +55,16 @@ def test_cells_are_found_whatever_the_order_of_the_rows(tmp_path, stored, asked)
     with Verbatim(path, {"kept": "raw"}, ["kept", "_row"]) as verbatim:
         rows = verbatim.added(pa.table({"_row": pa.array(asked, pa.int64())}))
     assert rows.to_pylist() == [{"kept": f"of {n}", "_row": n} for n in asked]
+
+
+def test_rows_far_apart_do_not_need_the_groups_between_them(tmp_path):
+    path = tmp_path / "raw"
+    pq.write_table(pa.table({"_row": range(100_000), "raw": [f"{n:0100}" for n in range(100_000)]}), path, 1000)
+    before = pa.total_allocated_bytes()
+    with Verbatim(path, {"kept": "raw"}, ["kept"]) as verbatim:
+        rows = verbatim.added(pa.table({"_row": [99_999, 3]}))
+        assert pa.total_allocated_bytes() - before < 2_000_000  # The column holds 10 MB.
+    assert rows["kept"].to_pylist() == [f"{99_999:0100}", f"{3:0100}"]
 
 
 def test_a_contract_is_checked_to_the_last_row(tmp_path):

@@ -60,8 +60,9 @@ class Verbatim(AbstractContextManager["Verbatim"]):
         read = ["_row", *dict.fromkeys(self._columns.values())]
         if not len(wanted):
             return self._file.schema_arrow.empty_table().select(read)
-        first, last = wanted.min(), wanted.max()
-        groups = [at for at, rows in enumerate(self._ranges) if not rows or (rows.min <= last and first <= rows.max)]
+        # Where a rule has a join, one call can hold rows from both ends of the file.
+        place = np.sort(wanted, kind="stable").searchsorted
+        groups = [at for at, rows in enumerate(self._ranges) if not rows or place(rows.min) < place(rows.max, "right")]
         # The last group of one call is mostly the first of the next.
         self._read = {at: self._read.get(at) or self._file.read_row_group(at, read, use_threads=False) for at in groups}
         raw = pa.concat_tables(self._read.values())
