@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +11,7 @@ from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.sqltext import fill, name
 from pipeline.store.foreign import Foreign
+from pipeline.store.published import Edition
 from pipeline.store.scans import scan_of
 from pipeline.store.stack import Stack
 from pipeline.store.steps import table_file
@@ -36,15 +37,16 @@ class Task:
     """The earlier batches."""
     stack: Stack
     """Those, and the tables of this batch that the step needs."""
-    earlier: Mapping[str, Sequence[Path]]
-    later: Mapping[str, Sequence[Path]]
-    """The files of the earlier and the later batches in `around`."""
     foreign: Callable[[str], Foreign | None]
     folder: Path
     say: Say
 
     def target(self, role: Role) -> Path:
         return table_file(self.folder, self.step.output(role).name)
+
+    def files_of(self, table: str, editions: Iterable[Edition]) -> list[Path]:
+        """Each of those batches' own file of a `layer.table`."""
+        return [self.before.home.root / each.tables[table].path for each in editions if table in each.tables]
 
     def as_seen(self, qualified: str) -> str:
         """As the source's own SQL reads it, with the earlier batches."""

@@ -106,7 +106,8 @@ def unique_findings(task: Task, table: Table, rule: Unique, position: int, conte
 def overtaken_findings(task: Task, table: Table, rule: Unique, position: int) -> str:
     """A released row is a copy of any row that had its value before the release, even in a later batch."""
     keys, kept = _Keys(table, rule), task.plan.kept_name(table)
-    earlier, later = earlier_rows(task, table), kept_rows(table, parquet(*task.later[kept]) if task.later else None)
+    later_files = task.files_of(kept, task.around.later)
+    earlier, later = earlier_rows(task, table), kept_rows(table, parquet(*later_files) if later_files else None)
     others = " UNION ALL ".join(
         f"SELECT {keys.selected}, _batch, _row, {is_later} AS _later FROM {rows}"
         for rows, is_later in ((earlier, "false"), (later, "true"))

@@ -153,8 +153,7 @@ class Rulings:
         types = {"decision": pa.string(), "_batch": pa.string(), "turn": pa.int64(), "behind": pa.list_(pa.string())}
         task.connection.register("releases", pa.Table.from_pylist(releases, pa.schema(types)))
         rows = f"SELECT decision, {literal(task.batch)} AS _batch, _row FROM found"
-        findings = f"findings.{self._table.name}"
-        if files := [*task.earlier.get(findings, ()), *task.later.get(findings, ())]:
+        if files := task.files_of(f"findings.{self._table.name}", [*task.around.earlier, *task.around.later]):
             rows += f" UNION ALL SELECT decision_id, batch, row_number FROM {parquet(*files)}"
         task.connection.execute(f"""
             CREATE TABLE released AS SELECT _batch, _row, max(turn) AS turn, arg_max(behind, turn) AS behind

@@ -30,7 +30,7 @@ from pipeline.store.batches import Batch
 from pipeline.store.files import now, temporary_beside
 from pipeline.store.foreign import Foreign, published_table
 from pipeline.store.home import Home
-from pipeline.store.published import Edition, PublishedTable, contents_of, edition_of, table_files
+from pipeline.store.published import Edition, PublishedTable, contents_of, edition_of
 from pipeline.store.scans import BOOKKEEPING
 from pipeline.store.stack import Stack
 from pipeline.store.steps import Manifest, StoredTable
@@ -232,8 +232,6 @@ class Build:
                 around=around,
                 before=Stack(self.runtime.home, self.source.name, around.earlier),
                 stack=Stack(self.runtime.home, self.source.name, [*around.earlier, self._so_far(step)]),
-                earlier=table_files(self.runtime.home, around.earlier),
-                later=table_files(self.runtime.home, around.later),
                 foreign=self.foreign,
                 folder=draft,
                 say=self.runtime.say,
