@@ -152,7 +152,7 @@ def records_missing(home: Home, settings: Settings, key: Sequence[str], old: Pat
 @contextmanager
 def _comparing(home: Home, settings: Settings) -> Iterator[duckdb.DuckDBPyConnection]:
     spill = temporary_beside(home.lake / "spill")
-    with blaming("Comparing with what is published"), workspace(connect_in_memory, settings, spill, macros=False) as db:
+    with blaming("Comparing with what is published"), workspace(connect_in_memory, settings, spill) as db:
         yield db
 
 

@@ -31,7 +31,7 @@ def compact(timeline: Timeline, settings: Settings) -> None:
                 left_by_a_kill.unlink()
             timeline.runtime.say(f"compact {stack.merged[kept].table}")
             draft, spill = temporary_beside(folder / "copy"), temporary_beside(home.lake / "spill")
-            with blaming(f"Compacting {kept}"), workspace(connect_in_memory, settings, spill, macros=False) as db:
+            with blaming(f"Compacting {kept}"), workspace(connect_in_memory, settings, spill) as db:
                 stream_to_parquet(db, f"FROM {stack.live(kept)}", draft, ROW_BYTES)
             seal(draft)
             *_, state = stack.states(kept)

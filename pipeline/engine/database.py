@@ -1,10 +1,12 @@
 """The in-memory DuckDB database in which a step does its work."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import duckdb
@@ -12,7 +14,7 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.errors import StepError
 from pipeline.model.settings import Settings
-from pipeline.sqltext import literal
+from pipeline.sqltext import literal, name
 from pipeline.store.warehouse import OFFLINE
 
 Row = dict[str, Any]
@@ -20,18 +22,60 @@ Row = dict[str, Any]
 Connect = Callable[[], AbstractContextManager[DuckDBPyConnection]]
 
 MACROS = (files("pipeline.engine") / "values.sql").read_text(encoding="utf-8")
+# Turning the cache of files off empties it.
+_AS_NEW = """SET temp_directory = ''; RESET threads; RESET memory_limit;
+             SET enable_external_file_cache = false; RESET enable_external_file_cache"""
 
 
-def connect_in_memory() -> DuckDBPyConnection:
-    return duckdb.connect(config=OFFLINE)
+_idle: SimpleQueue[DuckDBPyConnection] = SimpleQueue()
+_inherited: list[object] = []
+
+
+def _start_afresh() -> None:
+    """A forked process has none of the databases' threads, so it may neither use nor close them."""
+    global _idle
+    _inherited.append(_idle)
+    _idle = SimpleQueue()
+
+
+os.register_at_fork(after_in_child=_start_afresh)
 
 
 @contextmanager
-def workspace(
-    connect: Connect, settings: Settings, spill: Path, *, macros: bool = True
-) -> Iterator[DuckDBPyConnection]:
-    # Entered twice: Dagster's resource leaves its connection open after an exception.
-    with connect() as connection, connection:
+def connect_in_memory() -> Iterator[DuckDBPyConnection]:
+    """An empty database with the macros. Starting DuckDB takes longer than a small step, so it is used again."""
+    try:
+        engine = _idle.get_nowait()
+    except Empty:
+        engine = duckdb.connect(config=OFFLINE).execute(MACROS)
+    with ExitStack() as unfit:
+        unfit.callback(engine.close)
+        with engine.cursor() as connection:
+            connection.execute("ATTACH ':memory:' AS _work; USE _work; SET search_path = '_work.main,memory.main'")
+            yield connection
+        with suppress(duckdb.Error):  # One that has spilled to disk cannot be given another folder.
+            attached = "SELECT database_name FROM duckdb_databases() WHERE NOT internal AND database_name <> 'memory'"
+            engine.execute("".join(f"DETACH {name(each)};" for (each,) in engine.execute(attached).fetchall()))
+            engine.execute(_AS_NEW)
+            unfit.pop_all()
+            _idle.put(engine)
+
+
+def with_macros(connect: Connect) -> Connect:
+    """For connections that come from elsewhere, such as Dagster's resource."""
+
+    @contextmanager
+    def connected() -> Iterator[DuckDBPyConnection]:
+        # Entered twice: Dagster's resource leaves its connection open after an exception.
+        with connect() as connection, connection:
+            yield connection.execute(MACROS)
+
+    return connected
+
+
+@contextmanager
+def workspace(connect: Connect, settings: Settings, spill: Path) -> Iterator[DuckDBPyConnection]:
+    with connect() as connection:
         connection.execute(
             f"""SET TimeZone = 'UTC'; SET enable_progress_bar = false;
                 SET memory_limit = {literal(settings.memory_limit)};
@@ -39,8 +83,6 @@ def workspace(
         )
         if settings.threads:
             connection.execute(f"SET threads = {settings.threads}")
-        if macros:
-            connection.execute(MACROS)
         yield connection
 
 

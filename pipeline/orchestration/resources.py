@@ -11,6 +11,7 @@ from dagster_duckdb import DuckDBResource
 from pipeline.aftermath import reported_run
 from pipeline.batches.requests import Request
 from pipeline.batches.run import Run
+from pipeline.engine.database import with_macros
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
 from pipeline.model.progress import Say
@@ -44,7 +45,8 @@ class OpenRuns:
                 request = Request(context.partition_key, as_it_stands=AS_IT_STANDS in context.run.tags)
                 self._runs[source.name] = self.stack.enter_context(reported_run(runtime, source, request))
             run = self._runs[source.name]
-            run.build.runtime = replace(run.runtime, connect=context.resources.healthpipe_duckdb.get_connection)
+            connect = with_macros(context.resources.healthpipe_duckdb.get_connection)
+            run.build.runtime = replace(run.runtime, connect=connect)
             with run.recording_errors():
                 yield run
 

@@ -203,7 +203,7 @@ class Loading:
 
         with (
             blaming("Writing the final files"),
-            workspace(connect_in_memory, self.settings, spill, macros=False) as db,
+            workspace(connect_in_memory, self.settings, spill) as db,
             ThreadPoolExecutor(2) as pool,
         ):
             list(pool.map(write, signals))

@@ -211,12 +211,11 @@ class Build:
         """Does a step's work in a draft folder, checks its contracts, and moves it into place."""
         started = time.perf_counter()
         self.runtime.say(f"{step.kind} {step.subject.name}")
-        parses = step.kind != "read" or any(column.in_raw for column in step.subject.columns)
         around, spill = self._around(step), temporary_beside(self._new_root / "spill")
         with (
             blaming(f"Step {step.name}"),
             stored.drafting(self.folder(step, fingerprint)) as draft,
-            workspace(self.runtime.connect, self.settings, spill, macros=parses) as connection,
+            workspace(self.runtime.connect, self.settings, spill) as connection,
         ):
             task = Task(
                 plan=self.plan,

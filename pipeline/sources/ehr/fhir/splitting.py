@@ -7,6 +7,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from queue import SimpleQueue
 from typing import IO
@@ -75,8 +76,6 @@ class Split:
         """In order. Each thread has a database of its own, and only a few blocks are in memory."""
         threads = min(self._settings.threads or os.cpu_count() or 1, MOST_THREADS)
         idle: SimpleQueue[DuckDBPyConnection] = SimpleQueue()
-        for _ in range(threads):
-            idle.put(connect_in_memory().execute(f"SET threads = 1; SET temp_directory = ''; {MACROS}"))
 
         def work(block: pa.Table) -> Flat:
             db = idle.get()
@@ -85,7 +84,9 @@ class Split:
             finally:
                 idle.put(db)
 
-        with ThreadPoolExecutor(threads) as pool:
+        with ExitStack() as opened, ThreadPoolExecutor(threads) as pool:
+            for db in (opened.enter_context(connect_in_memory()) for _ in range(threads)):
+                idle.put(db.execute(f"SET threads = 1; SET temp_directory = ''; {MACROS}"))
             started: deque[Future[Flat]] = deque()
             for block in self._blocks():
                 started.append(pool.submit(work, block))
