@@ -8,8 +8,8 @@ import numpy as np
 
 from pipeline import Table, Text
 from pipeline.batches.history import BATCHES_REMEMBERED
-from pipeline.batches.modes import MODES
 from pipeline.batches.senders import sender_warnings
+from pipeline.model.modes import MODES
 
 TABLE = Table("visits", sender="facility", columns=[Text("facility", safe=True)])
 SIZES, HISTORIES, MONTHS, FACILITIES = (3, 30, 300, 3_000), 200, 12, 20

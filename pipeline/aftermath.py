@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pipeline.batches.changes import Change
 from pipeline.batches.following import followers_of
-from pipeline.batches.publishing import Publication, preview, publish
+from pipeline.batches.gate import examine
+from pipeline.batches.publishing import Publication, publish
 from pipeline.batches.requests import Request
 from pipeline.batches.restating import restated
 from pipeline.batches.run import Run, open_run
@@ -86,7 +87,7 @@ def foreseen_in_followers(upstream: Timeline) -> list[Change]:
     for name in followers_of(upstream.home, upstream.source.name):
         with suppress(HealthpipeError):  # The decision itself says what is wrong with that source.
             follower = Timeline.read(upstream.runtime, find_source(upstream.home, name))
-            changes += preview(restated(replace(follower, upstream=upstream.editions))).changes
+            changes += examine(restated(replace(follower, upstream=upstream.editions))).changes
     return changes
 
 

@@ -43,7 +43,9 @@ def literal(value: object) -> str:
     return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
-BLANKS = literal("\0 \t\r\n\u00a0\u200b\u202f\u3000\ufeff")
+BLANK = "\0 \t\r\n\u00a0\u200b\u202f\u3000\ufeff"
+"""The characters that are trimmed from a cell."""
+BLANKS = literal(BLANK)
 
 
 def parquet(*paths: Path, alike: bool = False) -> str:

@@ -20,7 +20,7 @@ import pytest
 from pipeline.aftermath import reported_run
 from pipeline.batches.requests import Request, requested_batch
 from pipeline.batches.statuses import batch_statuses
-from pipeline.commands.deliveries import run_outcome
+from pipeline.commands.deliveries import run_delivery, run_outcome
 from pipeline.engine.steps.build import Runtime
 from pipeline.sources import find_source
 from pipeline.store.batches import save_batch
@@ -32,7 +32,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 AS_OF = date(2026, 7, 1)
 
-DEBIAN_PACKAGES = {"initdb": "postgresql"}
+DEBIAN_PACKAGES = {"initdb": "postgresql", "soffice": "libreoffice-calc"}
 
 needs_shared = pytest.mark.usefixtures("_shared")
 
@@ -83,12 +83,18 @@ class Bench:
             run.build.ensure(run.build.plan.steps[only]) if only else run.publish()
         return run_outcome(run)
 
+    def hand_in(self, source, path, **options):
+        """A returned workbook, as `healthpipe run` takes it. Returns what it did, with the changes for readers."""
+        outcome = run_delivery(self.home, source.name, path, **options)
+        (workbook,) = outcome["workbooks"]
+        return workbook | {"changes": outcome["changes"], "status": outcome["status"]}
+
     def states(self):
         return {status["batch"]: status["status"] for status in batch_statuses(self.home)}
 
-    def register(self, source, path):
+    def register(self, source, path, **options):
         """A batch that has not been run."""
-        save_batch(self.home.create(), requested_batch(self.home, source, Request(path.name, path, AS_OF)))
+        save_batch(self.home.create(), requested_batch(self.home, source, Request(path.name, path, AS_OF, **options)))
 
     def declare(self, text, name="own"):
         """Saves a source of the user's own, so that commands can find it, and returns it."""

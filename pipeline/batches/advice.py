@@ -9,6 +9,7 @@ class Advice(NamedTuple):
 
 
 _CUT_SHORT = "An export that was cut short, or made with another filter or period."
+_OR_LOSE = "If those rows really are gone, accept the batch, and readers lose them."
 _ASK = "Ask the sender what changed. If the batch is wrong, undo it."
 _OURS = Advice(
     "A rule that lets a bad value through, or a fault in healthpipe or the disk.",
@@ -30,14 +31,29 @@ ADVICE = {
         "Rows that are missing, repeated or wrong as a whole, though each looks right.",
         "Ask the sender to explain, and for a corrected file. If the figures are right after all, accept the batch.",
     ),
-    "shrunk": Advice(_CUT_SHORT, "Ask for the whole export. If there really are so few rows, accept the batch."),
+    "shrunk": Advice(_CUT_SHORT, f"Ask for the whole export. {_OR_LOSE}"),
+    "group": Advice(
+        "Some rows were sent on their own, where the whole group is expected.",
+        f"Ask for the whole group. {_OR_LOSE}",
+    ),
+    "sender": Advice(
+        "One sender's file is missing, cut short, or full of mistakes.", f"Ask that sender for its rows. {_OR_LOSE}"
+    ),
+    "column": Advice(
+        "A column that was renamed, or left out of the export.",
+        "Ask for a file that has it, or name its new header as an alias. Accepting the batch empties those values.",
+    ),
+    "others": Advice(
+        "Two senders use one id, or the file is another sender's.",
+        "Ask both senders. Accepting the batch takes the other sender's rows from readers.",
+    ),
     "dropped": Advice(
         "The next delivery was saved over this one.",
-        "If it is a new delivery, send it under a new name. If it is to replace the published rows, accept the batch.",
+        "If it is a new delivery, send it under a new name. Accepting it takes the published rows from readers.",
     ),
     "restated": Advice(
         "A column's type or allowed values were changed in the declaration.",
-        "Ask whoever maintains the source whether that was meant. If so, accept the batch.",
+        "Ask whoever maintains the source whether that was meant. If so, accept the batch, and readers lose those rows.",
     ),
     "part": Advice(
         "One sender's file is damaged, lacks a column, or was saved in another locale.",
@@ -54,6 +70,7 @@ ADVICE = {
     ),
     "contract": _OURS,
     "ledger": _OURS,
+    "unbalanced": _OURS,
     "failed": Advice(
         "A file that is missing, damaged or laid out differently.",
         "Put right what the message names, and deliver it again.",

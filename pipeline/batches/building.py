@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 from pipeline.batches.drift import Drift, drift_of
 from pipeline.batches.history import History, TableFacts
 from pipeline.batches.holds import holds_of
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.modes import MODES, Judged
 from pipeline.batches.old_decisions import with_whole_records
 from pipeline.batches.origins import Origin
-from pipeline.batches.replacements import find_replacements
 from pipeline.batches.senders import SenderWarning, sender_warnings
 from pipeline.batches.terms import Keep, basis_of
 from pipeline.batches.timeline import Timeline, stamps
@@ -20,10 +19,12 @@ from pipeline.engine.plan import Plan, Step
 from pipeline.engine.steps.build import Build
 from pipeline.engine.steps.fingerprints import shape
 from pipeline.engine.surroundings import Surroundings
+from pipeline.model.modes import MODES
 from pipeline.model.tables import Table
 from pipeline.store.batches import Batch, finished_steps
-from pipeline.store.holds import Hold
+from pipeline.store.holds import LOSSES, Hold
 from pipeline.store.published import Edition, edition_of
+from pipeline.store.steps import Steps
 
 
 class BatchBuild(Build):
@@ -32,17 +33,22 @@ class BatchBuild(Build):
     def __init__(self, timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> None:
         home, self.timeline = timeline.home, timeline
         self.kind, self.basis = kind_of(timeline.source, batch), basis_of(home, timeline.source, batch, keep)
-        self.mode, settings = MODES[self.basis.settings.mode], self.basis.settings
+        self.mode, settings = MODES[batch.mode], self.basis.settings
         self.published = timeline.edition(batch.name)
         is_published = self.published is not None and self.published.steps == batch.steps
         before = self.published.stored_steps(home) if self.published and is_published else finished_steps(home, batch)
         plan = plan_of(origin.fit(self.basis.source, settings, batch, before), settings.mode)
         raw = origin.raw_tables(home, plan, settings, batch, before)
-        batch.files, batch.mode, batch.terms = raw.files, settings.mode, self.basis.terms
+        origin.set_date(home, batch, raw)
+        batch.mended = batch.mended and raw.files == batch.files
+        batch.files, batch.terms = raw.files, self.basis.terms
 
         around = timeline.surroundings(batch.name, batch) if self.kind.is_real else Surroundings()
         self._stamps = stamps(around)
-        around = replace(around, decisions=with_whole_records(timeline, plan.source, around.decisions))
+        decisions = with_whole_records(timeline, plan.source, around.decisions)
+        around = replace(around, decisions=decisions, is_mended=batch.mended)
+        if (own := self.published) and own.history == self._stamps[0]:
+            around = replace(around, still_valid={step: (a, own.steps[step]) for step, a in own.against.items()})
         if self.basis.spelled_as_before:
             judged = (manifest.judged for manifest in before.values() if manifest.kind == "judge")
             around = replace(around, spellings={facts["ledger"]["table"]: facts["spellings"] for facts in judged})
@@ -55,8 +61,7 @@ class BatchBuild(Build):
         batch.steps = dict(self.fingerprints)
         read = (table for step in plan.steps.values() for table in step.foreign)
         batch.foreign = {table: other.content for table in read if (other := self.foreign(table))}
-        self.holds_from_earlier: list[Hold] = []
-        self._losses: dict[str, list[Hold]] = {}
+        self.found_at_the_gate: list[Hold] = []
 
     @cached_property
     def history(self) -> History:
@@ -67,11 +72,12 @@ class BatchBuild(Build):
         return [hold for hold in self.faults() if self._is_holding(hold)]
 
     def holds_of(self, step: Step) -> list[Hold]:
-        return [hold for hold in self._faults_of(step) if self._is_holding(hold)]
+        at_the_gate = [h for h in self._of_the_gate() if step.kind == "judge" and h.table == step.subject.name]
+        return [hold for hold in (*self._faults_of(step), *at_the_gate) if self._is_holding(hold)]
 
     def faults(self) -> list[Hold]:
         """What would hold the batch if nobody had accepted it."""
-        return [hold for step in self.plan.steps.values() for hold in self._faults_of(step)]
+        return [*(hold for step in self.plan.steps.values() for hold in self._faults_of(step)), *self._of_the_gate()]
 
     def drift(self, table: Table) -> list[Drift]:
         read, judged = (self.ensure(self.plan.steps[f"{kind}.{table.name}"]) for kind in ("read", "judge"))
@@ -83,11 +89,20 @@ class BatchBuild(Build):
         now = TableFacts(self.batch.name, read.file, judged.judged)
         return sender_warnings(table, now, self.history.of(table.name), self.mode)
 
-    @cached_property
+    @property
     def edition(self) -> Edition:
-        steps = self.ensure_all()
+        return self.edition_of(self.ensure_all())
+
+    @property
+    def judged_so_far(self) -> Edition | None:
+        """Without the derived tables that a held batch may lack. None unless every table is judged."""
+        known = {self.folder(step): self.known(step) for kind in ("read", "judge") for step in self.plan.of_kind(kind)}
+        return self.edition_of(cast(Steps, known)) if all(known.values()) else None
+
+    def edition_of(self, steps: Steps) -> Edition:
         history, sequel, decisions = self._stamps
-        tolerated = [hold for hold in self.faults() if self._is_tolerated(hold)]
+        faults, before = self.faults(), self.history.of_same_files
+        tolerated = [hold for hold in faults if self._is_tolerated(hold)]
         return replace(
             edition_of(self.runtime.home, self.batch, steps),
             shape=shape(Plan(self.basis.source)),
@@ -95,36 +110,26 @@ class BatchBuild(Build):
             history=history,
             sequel=sequel,
             decisions=decisions,
-            replaces=find_replacements(self, self.history.of_same_files) if self.kind.by_hand else [],
-            accepted_despite=[hold for hold in self.faults() if hold not in tolerated],
+            against={step.name: self.against[step.name] for step in self.plan.of_kind("judge")},
+            replaces=before.replaces if before else [],
+            accepted_despite=[hold for hold in faults if hold not in tolerated],
             tolerated=tolerated,
         )
 
+    def _of_the_gate(self) -> list[Hold]:
+        """Files that were accepted for what readers lost then need that acceptance for as long as they are shown."""
+        before = self.history.of_same_files
+        lost_then = [hold for hold in before.accepted_despite if hold.kind in LOSSES] if before else []
+        return list({hold.topic: hold for hold in (*lost_then, *self.found_at_the_gate)}.values())
+
     def _faults_of(self, step: Step) -> list[Hold]:
-        if not (manifest := self.known(step)):
-            return []
-        faults = [
-            h for h in holds_of(step, manifest, self.settings) if self.kind.has_thresholds or h.kind != "threshold"
-        ]
-        table = step.subject
-        if step.kind != "judge" or not isinstance(table, Table):
-            return faults
-        restated = [hold for hold in self.holds_from_earlier if hold.table == table.name]
-        faults += restated
-        if own := self.history.of_same_files:
-            # These very files were published before. They need accepting only if they did then.
-            kinds = ("shrunk", "dropped") if restated else ("shrunk", "dropped", "restated")
-            return faults + [hold for hold in own.accepted_despite if hold.kind in kinds and hold.table == table.name]
-        if table.name not in self._losses:
-            kept = self.path(self.plan.kept_name(table))
-            judged = Judged(self.runtime.home, self.batch, self.settings, table, manifest.judged["ledger"], kept)
-            self._losses[table.name] = self.mode.losses(judged, self.history)
-        return faults + self._losses[table.name]
+        found = holds_of(step, manifest, self.settings) if (manifest := self.known(step)) else ()
+        return [hold for hold in found if self.kind.has_thresholds or hold.kind != "threshold"]
 
     def _is_holding(self, hold: Hold) -> bool:
         if self.timeline.is_undone(self.batch.name, self.batch.path):
             return False
-        accepted = self.timeline.decisions.accepting(self.batch.name, self.batch.files)
+        accepted = self.timeline.decisions.accepting(self.batch.name, self.batch.files, hold)
         return not (hold.acceptable and (accepted or self._is_tolerated(hold)))
 
     def _is_tolerated(self, hold: Hold) -> bool:

@@ -12,8 +12,8 @@ from typing import TypedDict
 from pipeline.batches.history import TableFacts
 from pipeline.batches.holds import percent
 from pipeline.batches.kinds import Kind
-from pipeline.batches.modes import LoadMode
 from pipeline.engine.reading.notes import listed
+from pipeline.model.modes import LoadMode
 
 STANDARD_ERRORS = 5
 USUAL_STEPS = 4

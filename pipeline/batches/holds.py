@@ -53,7 +53,7 @@ def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Hol
     if missing := missing_parts(line):
         lead = f"{len(missing):,} of the {len(line['parts']):,} parts of {table.name} cannot be read."
         yield Hold("part", table.name, " ".join([lead, *missing[:PROBLEMS_NAMED]]), UNREADABLE_PART.id)
-    # Every row of a sender's workbook had a fault, so those that still have one say nothing about the others.
+    # Every row of a returned workbook had a fault, so those that still have one say nothing about the others.
     limit = 1 if line.get("mended") else settings.threshold(table)
     settled = sum(rules[rule.id]["removed"] for rule in (WITHHELD, REPLACED, UNREADABLE_PART) if rule.id in rules)
     if line["rows_in"] and (line["quarantined"] - settled) / line["rows_in"] > limit:

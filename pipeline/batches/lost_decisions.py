@@ -17,7 +17,7 @@ from pipeline.store.decisions import (
     hashes_of,
     number_of,
     read_decisions,
-    record_decision,
+    record_decisions,
 )
 from pipeline.store.files import replacing
 from pipeline.store.home import Home
@@ -60,9 +60,8 @@ def forget_lost(home: Home, source: str) -> None:
             path.rename(path.with_suffix(".damaged"))
     stand_ins = list(_stand_ins(home, source))
     for number in _gaps(home, source):
-        record_decision(home, Decision("lost", source, "", "healthpipe", WHY), number)
-    for decision in stand_ins:
-        record_decision(home, decision)
+        record_decisions(home, source, [Decision("lost", source, "", "healthpipe", WHY)], number)
+    record_decisions(home, source, stand_ins)
 
 
 def _with_a_copy_only(home: Home, source: str) -> list[Path]:

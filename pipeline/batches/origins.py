@@ -3,17 +3,19 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 from pipeline.batches.following import followed_batch
+from pipeline.batches.meaning import decide_date, take_date_of
 from pipeline.batches.stored_raw import StoredRaw, fitted
+from pipeline.batches.terms import Keep, basis_of
 from pipeline.engine.plan import Plan
-from pipeline.engine.reading.delivery import find_files, find_form, is_feedback
+from pipeline.engine.reading.delivery import find_files, find_form
 from pipeline.engine.steps.raw_tables import Delivered, RawTables
 from pipeline.errors import DeliveryError, HealthpipeError
-from pipeline.model.feedback import PROBLEMS
 from pipeline.model.feeds import Arrival, Delivery, Feed
-from pipeline.model.settings import Settings, configure
+from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, refuse_if_pruned
 from pipeline.store.home import Home
@@ -30,15 +32,21 @@ class Origin:
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
         raise NotImplementedError
 
+    def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
+        """Called while the batch still names the files that it had before."""
+
 
 @dataclass(frozen=True)
 class Files(Origin):
     path: Path
+    as_of: date | None = None
+    """Given together with the path."""
+
+    def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
+        decide_date(home, batch, raw.files, self.as_of, raw.delivery.made_on)
 
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
-        found = find_form(source, settings, self.path) if settings.mode == "merge" else None
-        if settings.mode == "merge" and is_feedback(self.path):
-            return source.as_mended()
+        found = find_form(source, settings, self.path) if settings.load_mode.merges else None
         return source.in_form(found[0].name, settings.mode) if found else source
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
@@ -48,7 +56,8 @@ class Files(Origin):
         if found := find_form(source, settings, self.path):
             form, files, ignored = found
             every_table = dict.fromkeys((table.name for table in source.tables), files)
-            delivery = Delivery(every_table, ignored, splitter=form.splitter(files, settings, home.lake))
+            splitter = form.splitter(files, settings, home.lake)
+            delivery = Delivery(every_table, ignored, splitter=splitter, made_on=form.made_on(files))
             return Delivered(delivery, batch.known_hashes)
         return Delivered(find_files(source, settings, self.path), batch.known_hashes)
 
@@ -68,6 +77,7 @@ class Upstream(Origin):
             if edition.is_whole
             else [*earlier_than(editions, editions.index(edition), edition.scope), edition]
         )
+        take_date_of(batch, edition.as_of, edition.arrived)
         batch.made_from = [each.batch for each in used]
         place = home.batch_folder(self.source, self.batch)
         tables = table_files(home, used), Scans(home, self.source, used)
@@ -80,8 +90,8 @@ class Stored(Origin):
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
         refuse_if_pruned(batch)
         form = next((manifest.file.get("form") for manifest in before.values() if manifest.kind == "read"), None)
-        is_mended = any(PROBLEMS in manifest.file["headers"] for manifest in before.values() if manifest.kind == "read")
-        source = source.as_mended() if is_mended and settings.mode == "merge" else source
+        if batch.mended:
+            source = replace(source, tables=[replace(t, merge_by=()) if t.key else t for t in source.tables])
         return fitted(source.in_form(form, settings.mode), settings, batch, before)
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
@@ -96,17 +106,20 @@ class Script(Origin):
         return Delivered(Delivery({}, [], dict(self.feeds)))
 
 
-def origin_at(home: Home, source: Source, path: Path) -> Origin:
+def origin_at(home: Home, source: Source, path: Path, as_of: date | None = None) -> Origin:
     if source.follows and (name := followed_batch(home, source, path)):
         return Upstream(source.follows.source, name)
-    return Files(path)
+    return Files(path, as_of)
 
 
 def still_delivered(home: Home, source: Source, batch: Batch) -> Origin | None:
     """Where the batch came from, if the same content still lies there."""
     origin = origin_at(home, source, home.root / batch.path)
+    if batch.mended:
+        return None
     with suppress(HealthpipeError):
-        variant, settings = configure(source, home.root, home.settings(), batch.overrides)
+        basis = basis_of(home, source, batch, Keep.NOTHING)
+        variant, settings = basis.source, basis.settings
         if origin.raw_tables(home, Plan(variant), settings, replace(batch), {}).files == batch.files:
             return origin
     return None

@@ -8,13 +8,13 @@ from pipeline.batches.drift import Drift, drift_of
 from pipeline.batches.history import History, TableFacts
 from pipeline.batches.holds import failure_of, missing_parts
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.modes import MODES
 from pipeline.batches.senders import SenderWarning, sender_warnings
 from pipeline.batches.states import current_state
 from pipeline.engine.plan import check_step, failing_table
 from pipeline.engine.reading.notes import file_notes, unread_sheets
 from pipeline.model.facts import MERGED, CheckFacts, JudgeFacts, LedgerLine
 from pipeline.model.implied import NOT_A_RECORD, REPLACED, WITHHELD
+from pipeline.model.modes import MODES
 from pipeline.model.places import some
 from pipeline.model.rules import Check, Unique
 from pipeline.model.source import Source
@@ -65,12 +65,28 @@ class Outcome(TypedDict):
     upload: NotRequired[dict[str, int]]
 
 
+class Corrections(TypedDict):
+    """What one returned workbook did. No sentence holds a value."""
+
+    file: str
+    batch: str
+    summary: str
+    decisions: list[str]
+    cells: int
+    kept: int
+    """Of the corrected rows, those that are kept now."""
+    still_out: list[str]
+    not_taken: list[str]
+
+
 class RunOutcome(Outcome):
     run_id: str
     reports: str
     steps_reused: list[str]
     ignored_files: list[str]
     changes: list[Change]
+    workbooks: list[Corrections]
+    """If returned workbooks were handed in, and no delivery."""
 
 
 def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
@@ -142,6 +158,7 @@ def _checks(source: Source, manifests: Mapping[str, Manifest]) -> Iterator[Check
 
 
 def _hidden_by(batch: Batch, current: Sequence[Edition]) -> str | None:
+    current = [edition for edition in current if edition.scope == batch.scope]
     hidden = batch.state is State.PUBLISHED and all(edition.batch != batch.name for edition in current)
     return current[0].batch if hidden and current else None
 

@@ -13,6 +13,7 @@ from pipeline.batches.run import recipe_signature
 from pipeline.batches.states import current_state
 from pipeline.batches.timeline import Timeline
 from pipeline.engine.reading.folders import signature, stem
+from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.settings import resolve
@@ -22,6 +23,8 @@ from pipeline.store.foreign import published_table
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import is_damaged
+from pipeline.store.records import find_record
+from pipeline.store.workbooks import Receipt, receipt_file
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def register_inbox(home: Home, source: Source) -> None:
         known = latest.get(home.portable(path))
         if known and (not kind_of(source, known).is_closed(known) or signature(path) == known.delivery_signature):
             continue
-        if not has_settled(path, settle):
+        if not has_settled(path, settle) or is_returned(path):
             continue
         with suppress(UsageError), locked(home.create(), "naming", source.name):
             if not known and not kind_of(source).by_hand and find_batch(home, source.name, name):
@@ -55,6 +58,17 @@ def register_inbox(home: Home, source: Source) -> None:
                 save_batch(home, requested_batch(home, source, request))
 
 
+def returned_to_the_inbox(home: Home, source: Source) -> Iterator[tuple[Path, Path]]:
+    """Each returned workbook that has stopped changing, and where its receipt is kept."""
+    settle = resolve(source, home.settings(), {}).settle_seconds
+    seen = {(batch.path, batch.delivery_signature) for batch in list_batches(home, source.name)}
+    for _, path, _ in _inbox(home, source):
+        receipt = receipt_file(home, source.name, path, mark := signature(path))
+        is_new = path.is_relative_to(home.inbox(source.name)) and (home.portable(path), mark) not in seen
+        if is_new and (receipt.exists() or (has_settled(path, settle) and is_returned(path))):
+            yield path, receipt
+
+
 def not_run(home: Home, source: Source) -> Iterator[NotRun]:
     """Everything in the inbox that is no batch, with the reason."""
     inbox, settle = home.inbox(source.name), resolve(source, home.settings(), {}).settle_seconds
@@ -63,6 +77,10 @@ def not_run(home: Home, source: Source) -> Iterator[NotRun]:
     for folder in folders:
         for path in entries_of(folder):
             if home.portable(path) in known or path in folders:
+                continue
+            if receipt := find_record(receipt_file(home, source.name, path, signature(path)), Receipt):
+                said = f"it is a returned workbook, and can be removed. {receipt.sentence}"
+                yield NotRun(source.name, str(path.relative_to(inbox)), said, receipt.needs_a_person)
                 continue
             if not (why := unready(path, settle)):
                 why = "it waits for the inbox sensor, which works while `healthpipe ui` is running.", False
@@ -153,4 +171,4 @@ def _changed(home: Home, source: Source, batch: Batch, latest: Mapping[str, Batc
         return False
     if (batch.steps and latest[batch.path] is not batch) or signature(path) in ("", batch.delivery_signature):
         return False
-    return has_settled(path, resolve(source, home.settings(), {}).settle_seconds)
+    return has_settled(path, resolve(source, home.settings(), {}).settle_seconds) and not is_returned(path)

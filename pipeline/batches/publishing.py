@@ -6,17 +6,22 @@ The caller holds the source's lock.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from pipeline.batches.changes import Change, compare, in_words
+from pipeline.batches.building import BatchBuild
+from pipeline.batches.changes import Change, in_words, write_changes
+from pipeline.batches.gate import Limits, Passage, examine
 from pipeline.batches.lost_decisions import require_decisions
 from pipeline.batches.restating import restated
 from pipeline.batches.states import advance
 from pipeline.batches.timeline import Timeline
 from pipeline.engine.steps.build import Runtime
+from pipeline.errors import StepError
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State, list_batches, require_batch, save_batch
-from pipeline.store.decisions import hashes_of
+from pipeline.store.decisions import Decision, hashes_of
 from pipeline.store.files import now
-from pipeline.store.published import Edition, changes_file, read_editions, revision_of, write_published
+from pipeline.store.published import Edition, changes_file, revision_of, write_published
+
+LINES_NOTED = 20
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,11 @@ class Publication:
     """Those that are published for the first time."""
 
     def note_on(self, batch: Batch) -> None:
-        """Keeps what happened to the batch's published rows with the batch, for its report."""
+        """Keeps with the batch, for its report, what readers lost by it or what happened to its published rows."""
         own = [change for change in self.changes if change["batch"] == batch.name and not change["whole"]]
-        if own and batch.name not in self.first:
+        if batch.name in self.first:
+            batch.changes = [in_words(change) for change in self.changes if change["change"] == "left"][:LINES_NOTED]
+        elif own:
             batch.changes = [f"Judged again on {now()[:10]}: {' '.join(map(in_words, own))}"]
 
 
@@ -41,34 +48,57 @@ def timeline_to_change(runtime: Runtime, source: Source) -> Timeline:
 
 
 def publish(runtime: Runtime, source: Source, edition: Edition | None = None) -> Publication:
-    """Adds or replaces a batch's edition, and catches up with every decision."""
+    """Catches up with every decision. `edition` takes the place of one that is repaired."""
     timeline = timeline_to_change(runtime, source)
-    return commit(restated(timeline.with_edition(edition) if edition else timeline))
+    return commit(examine(restated(timeline.with_edition(edition) if edition else timeline)))
 
 
-def preview(timeline: Timeline) -> Publication:
-    stored = read_editions(timeline.home, timeline.source.name)
-    before = {edition.batch: edition for edition in stored}
-    changed = [edition.batch for edition in timeline.editions if edition != before.get(edition.batch)]
-    changes = compare(timeline.runtime, timeline.source, stored, timeline.editions)
-    return Publication(timeline, changed, changes.summary())
+def offer(timeline: Timeline, build: BatchBuild) -> Passage | None:
+    """Takes a batch to the gate, and tells the build what was found there. None if anything holds it.
+
+    A batch that is held already is only measured, so that whoever accepts it knows what readers would lose.
+    """
+    batch, build.found_at_the_gate = build.batch, []
+    if timeline.is_undone(batch.name, batch.path):
+        return None
+    # The same files need no second permission, and may have lost rows to later batches since.
+    senders = () if build.history.of_same_files else batch.senders
+    limits = Limits(build.settings, batch.name, senders)
+    if holds := build.holds():
+        if all(hold.acceptable for hold in holds) and (judged := build.judged_so_far):
+            build.found_at_the_gate = examine(build.timeline.with_edition(judged), limits).losses
+        return None
+    passage = examine(restated(timeline.with_edition(build.edition)), limits)
+    build.found_at_the_gate = passage.holds
+    if build.holds():
+        return None
+    if passage.losses and (own := passage.timeline.edition(batch.name)):  # They were accepted.
+        accepted = replace(own, accepted_despite=build.edition.accepted_despite)
+        displaced = timeline.with_edition(accepted).edition(batch.name)
+        editions = [displaced if displaced and each is own else each for each in passage.timeline.editions]
+        passage = replace(passage, timeline=replace(passage.timeline, editions=editions))
+    return passage
 
 
-def commit(timeline: Timeline, decisions: Sequence[str] = ()) -> Publication:
+def preview(passage: Passage) -> Publication:
+    return Publication(passage.timeline, [edition.batch for edition in _changed(passage)], passage.changes)
+
+
+def commit(passage: Passage, decisions: Sequence[Decision] = ()) -> Publication:
+    timeline, stored = passage.timeline, passage.before
     home, source = timeline.home, timeline.source.name
-    stored = read_editions(home, source)
-    if stored == list(timeline.editions):
+    if unbalanced := [hold.sentence for hold in passage.holds if not hold.acceptable]:
+        raise StepError(f"{' '.join(unbalanced)} Nothing was published; run `healthpipe verify`.")
+    if list(stored) == list(timeline.editions):
         return Publication(timeline)
-    before, revision = {edition.batch: edition for edition in stored}, revision_of(stored) + 1
-    changed = [edition for edition in timeline.editions if edition != before.get(edition.batch)]
-    changes = compare(timeline.runtime, timeline.source, stored, timeline.editions)
+    before, revision, changed = {e.batch: e for e in stored}, revision_of(stored) + 1, _changed(passage)
     editions = [*timeline.editions[:-1], *(replace(last, revision=revision) for last in timeline.editions[-1:])]
     timeline = replace(timeline, editions=editions)
     names = [edition.batch for edition in changed]
-    publication = Publication(timeline, names, changes.summary(), [name for name in names if name not in before])
-
+    publication = Publication(timeline, names, passage.changes, [name for name in names if name not in before])
     # Records first: if the process dies in between, the next run finds the editions behind, and does this again.
-    changes.write(changes_file(home, source, revision), revision, timeline.runtime.run_id, decisions)
+    path = changes_file(home, source, revision)
+    write_changes(path, passage.moved, source, revision, timeline.runtime.run_id, decisions)
     for edition in changed:
         if old := before.get(edition.batch):
             _follow(publication, old, edition)
@@ -76,6 +106,16 @@ def commit(timeline: Timeline, decisions: Sequence[str] = ()) -> Publication:
     if arrived := [hashes_of(edition.files) for edition in changed if edition.batch not in before]:
         _release_namesakes(timeline, arrived)
     return publication
+
+
+def _changed(passage: Passage) -> list[Edition]:
+    """Without those that have only noted that a change to an earlier batch does not bear on them."""
+
+    def substance(edition: Edition) -> Edition:
+        return replace(edition, history="", against={}, derived_behind=False, displaced=None)
+
+    before = {edition.batch: substance(edition) for edition in passage.before}
+    return [edition for edition in passage.timeline.editions if substance(edition) != before.get(edition.batch)]
 
 
 def _follow(publication: Publication, old: Edition, new: Edition) -> None:

@@ -3,21 +3,24 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from pipeline.batches.building import BatchBuild
-from pipeline.batches.holds import percent
+from pipeline.batches.differences import comparing
+from pipeline.batches.impact import Impact
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.origins import Origin, Stored
 from pipeline.batches.terms import Keep, basis_of
-from pipeline.batches.timeline import Timeline
+from pipeline.batches.timeline import Timeline, stamp_of
 from pipeline.engine.plan import Plan
 from pipeline.engine.steps.fingerprints import shape
 from pipeline.errors import HealthpipeError, StepError
-from pipeline.model.settings import Settings, configure
+from pipeline.model.settings import configure
 from pipeline.store.batches import Batch, require_batch
 from pipeline.store.holds import Hold
 from pipeline.store.home import Home
-from pipeline.store.published import Edition
+from pipeline.store.published import OF_ALL_BATCHES, Edition, shown
+from pipeline.store.stack import Stack
 
 # A later batch can change an earlier one, by a row that it replaces or that a released row waits behind.
 MOST_PASSES = 10
@@ -26,15 +29,10 @@ MOST_PASSES = 10
 def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> BatchBuild:
     """First brings the batches that it is appended to into the declaration's present shape."""
     basis = basis_of(timeline.home, timeline.source, batch, keep)
-    compared = kind_of(timeline.source, batch).is_managed
-    earlier = timeline.earlier_than(batch.name, replace(batch, mode=basis.settings.mode)) if compared else []
-    holds: list[Hold] = []
+    earlier = timeline.earlier_than(batch.name, batch) if kind_of(timeline.source, batch).is_managed else []
     if misfits := _misfits(timeline.home, Plan(basis.source), earlier):
         timeline = _settled(timeline, [edition.batch for edition in earlier], misfits)
-        holds = [hold for edition in earlier for hold in _losses(edition, timeline, basis.settings)]
-    build = BatchBuild(timeline, batch, origin, keep)
-    build.holds_from_earlier = holds
-    return build
+    return BatchBuild(timeline, batch, origin, keep)
 
 
 def restated(timeline: Timeline) -> Timeline:
@@ -70,19 +68,44 @@ def judged_again(timeline: Timeline, edition: Edition, origin: Origin | None = N
 def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str]) -> Timeline:
     broken: dict[str, list[Hold]] = {}
     for _ in range(MOST_PASSES):
-        before = timeline
-        for name in batches:
-            edition = timeline.edition(name)
-            if edition and ((name in misfits and name not in broken) or timeline.is_behind(edition)):
-                edition, broken[name] = judged_again(timeline, edition)
+        before, chain = timeline, list(filter(None, map(timeline.edition, batches)))
+        with comparing(timeline.runtime, timeline.source) as db:
+            impact, settled = Impact(db, Stack(timeline.home, timeline.source.name, chain)), shown(timeline.settled)
+            for edition in chain:
+                is_misfit = edition.batch in misfits and edition.batch not in broken
+                if not is_misfit and not timeline.is_behind(edition):
+                    continue
+                edition, is_affected = _caught_up(timeline, edition, settled, impact)
                 timeline = timeline.with_edition(edition)
+                if is_misfit or is_affected or timeline.is_behind(edition):
+                    edition, broken[edition.batch] = judged_again(timeline, edition)
+                    timeline = timeline.with_edition(edition)
         if timeline is before:
             break
+        others = [edition for edition in timeline.settled if edition.scope != chain[0].scope]
+        own = [edition for edition in timeline.editions if edition.scope == chain[0].scope]
+        timeline = replace(timeline, settled=[*others, *own])
     else:
         raise StepError(f"The batches of {timeline.source.name} keep changing each other; reverse the last release.")
     for name, hold in ((name, hold) for name, holds in broken.items() for hold in holds):
         raise StepError(f"Batch '{name}' cannot be judged that way: {hold.sentence}")
     return timeline
+
+
+def _caught_up(
+    timeline: Timeline, edition: Edition, settled: Sequence[Edition], impact: Impact
+) -> tuple[Edition, bool]:
+    """The edition as one of today's earlier batches, and whether any of its tables must be judged again for that."""
+    earlier = timeline.earlier_than(edition.batch, edition)
+    if edition.history == stamp_of(earlier):
+        return edition, False
+    was = list(takewhile(lambda e: e.batch != edition.batch, (e for e in settled if e.scope == edition.scope)))
+    affected = {line["table"] for line in edition.ledger}
+    if edition.history == stamp_of(was):
+        affected = impact.affected(edition, was, earlier)
+    against = {step: hashed for step, hashed in edition.against.items() if step.partition(".")[2] not in affected}
+    has_derived = any(table.role in OF_ALL_BATCHES for table in edition.tables.values())
+    return replace(edition, history=stamp_of(earlier), against=against, derived_behind=has_derived), bool(affected)
 
 
 def _misfits(home: Home, plan: Plan, editions: Sequence[Edition]) -> set[str]:
@@ -103,19 +126,3 @@ def _misfits(home: Home, plan: Plan, editions: Sequence[Edition]) -> set[str]:
         return True
 
     return {edition.batch for edition in editions if not fits(edition)}
-
-
-def _losses(old: Edition, timeline: Timeline, settings: Settings) -> list[Hold]:
-    kept = {line["table"]: line["kept"] for line in (timeline.edition(old.batch) or old).ledger}
-    holds = []
-    for table, before in (
-        (t, line["kept"]) for t in timeline.source.tables for line in old.ledger if line["table"] == t.name
-    ):
-        lost = before - kept.get(table.name, 0)
-        if lost > min(settings.threshold(table), settings.hold_if_shrunk_by) * before:
-            sentence = (
-                f"The declaration has changed, and by it batch {old.batch} loses {lost:,} of its {before:,} published "
-                f"rows of {table.name} ({percent(lost, before)}). Mend the declaration, or accept this batch."
-            )
-            holds.append(Hold("restated", table.name, sentence))
-    return holds

@@ -1,35 +1,38 @@
 """One run of one batch, from taking its locks to recording how it stands."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from pipeline.batches.building import BatchBuild
 from pipeline.batches.compaction import compact
+from pipeline.batches.gate import examine
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.modes import MODES
-from pipeline.batches.origins import Origin, Stored, origin_at, still_delivered
-from pipeline.batches.publishing import Publication, publish, timeline_to_change
+from pipeline.batches.meaning import mode_today
+from pipeline.batches.origins import Files, Origin, Stored, origin_at, still_delivered
+from pipeline.batches.publishing import Publication, commit, offer, timeline_to_change
 from pipeline.batches.requests import Request, owners, requested_batch
-from pipeline.batches.restating import start_build
+from pipeline.batches.restating import restated, start_build
 from pipeline.batches.states import Failed, Started, advance
-from pipeline.batches.terms import Keep, basis_of
+from pipeline.batches.terms import Keep
 from pipeline.batches.timeline import Timeline
 from pipeline.engine.drill import Drill
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import signature
+from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime, parameters_of
 from pipeline.engine.steps.fingerprints import whole_recipe
-from pipeline.errors import HealthpipeError, Held, StepError, UsageError
+from pipeline.errors import DeliveryError, HealthpipeError, Held, StepError, UsageError
 from pipeline.hashing import digest
-from pipeline.model.settings import Settings, resolve
+from pipeline.model.modes import MODES
+from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
 from pipeline.store import warehouse
 from pipeline.store.batches import Batch, RunEntry, State, find_batch, has_raw_tables, list_batches, log_run, save_batch
 from pipeline.store.files import now
 from pipeline.store.holds import Hold
 from pipeline.store.locks import locked
-from pipeline.store.published import Edition, is_damaged
+from pipeline.store.published import is_damaged
 from pipeline.store.steps import Manifest, clear_drafts
 
 
@@ -46,7 +49,7 @@ class Run:
         self.sink_errors: list[str] = []
         self._before = find_batch(runtime.home, declared.name, request.batch)
         self._in_turn = in_turn
-        self._failed_aside = False
+        self._failed_aside = self._was_at_the_gate = False
 
     @property
     def build(self) -> BatchBuild:
@@ -86,8 +89,9 @@ class Run:
             batch.delivery_signature = signature(self.runtime.home.root / batch.path)
         timeline = timeline_to_change(self.runtime, self.declared)
         origin, keep = (Stored(), Keep.ALL) if stands else self._origin(timeline, seen)
+        mode = mode_today(self.runtime.home, self.declared, batch) if keep is Keep.NOTHING else batch.mode
         # On a copy, so that a build which cannot start leaves the record as it was.
-        self.started = start_build(timeline, replace(batch), origin, keep)
+        self.started = start_build(timeline, replace(batch, mode=mode), origin, keep)
         self.batch = batch = self.started.batch
         if keep is not Keep.ALL or not self.started.basis.outdated:
             batch.recipe_signature = recipe_signature(timeline, batch)
@@ -103,10 +107,13 @@ class Run:
     def _origin(self, timeline: Timeline, seen: str) -> tuple[Origin, Keep]:
         home, batch = self.runtime.home, self.batch
         path = home.root / batch.path
-        delivered = origin_at(home, self.declared, path)
+        delivered = origin_at(home, self.declared, path, self.request.as_of)
+        is_a_workbook = isinstance(delivered, Files) and is_returned(path)
+        if is_a_workbook and not batch.steps:
+            raise DeliveryError(f"{path.name} is a returned workbook; undo this batch, and hand it in with `run`.")
         if not batch.steps:
             return delivered, Keep.NOTHING
-        is_there = path.exists() and not timeline.is_undone(batch.name, batch.path)
+        is_there = path.exists() and not is_a_workbook and not timeline.is_undone(batch.name, batch.path)
         if not kind_of(self.declared, batch).is_real:  # Its own raw tables are the damaged ones.
             return delivered, Keep.NOTHING
         if self.request.path:
@@ -143,18 +150,26 @@ class Run:
         build, batch = self.build, self.batch
         if not build.kind.is_real:
             raise UsageError(f"Batch '{batch.name}' is a drill, and a drill is never published.")
-        edition: Edition | None = build.edition
-        if (holds := build.holds()) or build.timeline.is_undone(batch.name, batch.path):
-            edition = None
-        with ExitStack() as stack:
-            if not self._in_turn:
-                stack.enter_context(locked(self.runtime.home, "source", batch.source))
-            self.publication = publish(self.runtime, self.declared, edition)
+        build.ensure_all()
+        with self._holding_the_source():
+            timeline = timeline_to_change(self.runtime, self.declared)
+            passage, self._was_at_the_gate = offer(timeline, build), True
+            self.publication = commit(passage or examine(restated(timeline)))
             compact(self.publication.timeline, self.settings)
         self.publication.note_on(batch)
-        if edition and (published := self.publication.timeline.edition(batch.name)):
+        if passage and (published := self.publication.timeline.edition(batch.name)):
             batch.steps = published.steps
-        return holds
+        return build.holds()
+
+    def measure_losses(self) -> None:
+        """For a batch that a rule holds before it comes to publishing."""
+        if self.build.kind.is_real and self.build.holds() and not self._was_at_the_gate:
+            self._was_at_the_gate = True
+            with suppress(HealthpipeError):  # The gate is passed again when the batch is accepted.
+                offer(self.build.timeline, self.build)
+
+    def _holding_the_source(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._in_turn else locked(self.runtime.home, "source", self.batch.source)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -195,6 +210,7 @@ class Run:
         if not self.started:
             advance(batch, Failed(" ".join(notes)))
             return
+        self.measure_losses()
         timeline = Timeline.read(self.runtime, self.declared)
         advance(batch, timeline.standing(batch, self.started.holds(), notes))
         if self.error and batch.state not in (State.PUBLISHED, State.UNDONE):
@@ -226,9 +242,8 @@ def run_entry(runtime: Runtime, batch: Batch, started_at: str, build: BatchBuild
 
 def recipe_signature(timeline: Timeline, batch: Batch) -> str:
     """Changes whenever today's settings, rules or decisions could make the same delivery end differently."""
-    basis = basis_of(timeline.home, timeline.source, batch, Keep.NOTHING)
-    plan = plan_of(basis.source, basis.settings.mode)
-    recipe = whole_recipe(plan, basis.settings, parameters_of(basis.settings, batch))
+    source, settings = configure(timeline.source, timeline.home.root, timeline.home.settings(), batch.overrides)
+    recipe = whole_recipe(plan_of(source, settings.mode), settings, parameters_of(settings, batch))
     bearing = timeline.bearing_on(batch.name, batch.arrived, batch.scope)
     return digest(recipe, [d.id for d in bearing], [d.id for d in timeline.decisions.in_force if d.batch == batch.name])
 
@@ -245,8 +260,8 @@ def open_run(
             locks.enter_context(locked(home, *name, waiting=lambda: runtime.say("waiting for another run")))
 
         take("batch", source.name, request.batch)
-        batch = requested_batch(home, source, request)
-        modes = (batch.mode, resolve(source, home.settings(), batch.overrides).mode)
+        stored, batch = find_batch(home, source.name, request.batch), requested_batch(home, source, request)
+        modes = ((stored or batch).mode, mode_today(home, source, batch))
         if in_turn := any(MODES[mode].cumulative for mode in modes):
             take("source", source.name)
         run = Run(runtime, source, request, in_turn=in_turn)

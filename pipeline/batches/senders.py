@@ -9,8 +9,8 @@ from statistics import median
 from typing import Literal, TypedDict
 
 from pipeline.batches.history import TableFacts
-from pipeline.batches.modes import LoadMode
 from pipeline.model.masking import MANY_PEOPLE, safety_of, shape_of
+from pipeline.model.modes import LoadMode
 from pipeline.model.places import counted
 from pipeline.model.tables import Table
 from pipeline.store.senders import BATCHES_EXPECTED

@@ -14,7 +14,7 @@ READING = ("mode", *SPELLING)
 
 class Keep(Enum):
     NOTHING = "Today's settings apply."
-    READING = "The file means what it meant: its mode, and how its dates and numbers are written."
+    READING = "The file means what it meant: how its dates and numbers are written."
     ALL = "Limits and code lists stay too, so that only a decision or another batch can change a row."
 
 
@@ -38,7 +38,7 @@ def terms_of(settings: Settings) -> Terms:
 def basis_of(home: Home, declared: Source, batch: Batch, keep: Keep) -> Basis:
     source, today = configure(declared, home.root, home.settings(), batch.overrides)
     if keep is Keep.NOTHING:
-        return Basis(source, today, terms_of(today), False, [])
+        return Basis(source, today.model_copy(update={"mode": batch.mode}), terms_of(today), False, [])
     kept: Terms = {"mode": batch.mode}
     for name, value in terms_of(today).items():
         before = batch.terms.get(name)
@@ -49,5 +49,7 @@ def basis_of(home: Home, declared: Source, batch: Batch, keep: Keep) -> Basis:
     spelling = {name: batch.terms[name] for name in SPELLING if name in batch.terms}
     terms = {name: value for name, value in terms_of(settings).items() if name not in SPELLING} | spelling
     as_before = "date_order" not in spelling or any(spelling.get(name) != getattr(settings, name) for name in SPELLING)
+    if any(table.updates for table in source.tables):  # Its mode may be the declaration's doing, and no setting's.
+        del kept["mode"]
     outdated = [name for name, value in (kept | spelling).items() if value != getattr(today, name)]
     return Basis(source, settings, terms, as_before, outdated)

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from pipeline.batches.following import followed_batch
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.modes import MODES
 from pipeline.batches.states import Stands
 from pipeline.engine.steps.build import Runtime
 from pipeline.engine.surroundings import Surroundings
 from pipeline.hashing import digest
+from pipeline.model.modes import MODES
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch
 from pipeline.store.decisions import Decision, Decisions, hashes_of, read_decisions
@@ -30,10 +30,13 @@ class Timeline:
     decisions: Decisions
     upstream: Sequence[Edition] | None = None
     """The editions of the source that it follows, if not the stored ones."""
+    settled: Sequence[Edition] = ()
+    """The editions as they were when each last agreed with those before it."""
 
     @classmethod
     def read(cls, runtime: Runtime, source: Source) -> "Timeline":
-        return cls(runtime, source, read_editions(runtime.home, source.name), read_decisions(runtime.home, source.name))
+        editions = read_editions(runtime.home, source.name)
+        return cls(runtime, source, editions, read_decisions(runtime.home, source.name), settled=editions)
 
     @property
     def home(self) -> Home:
@@ -63,6 +66,7 @@ class Timeline:
             if not (old.withdrawn or old.pruned) and (old.files != edition.files or not old.accepted_despite):
                 displaced = replace(old, displaced=None)
             edition = replace(edition, revision=old.revision, displaced=displaced if edition.accepted_despite else None)
+            edition = replace(edition, renewed=old.renewed or old.arrived != edition.arrived)
         editions, place = list(self.editions), place_of(self.editions, edition.batch, edition.arrived, edition.mode)
         editions[place : place + bool(old)] = [edition]
         return replace(self, editions=editions)
@@ -125,6 +129,8 @@ class Timeline:
 
     def is_behind(self, edition: Edition) -> bool:
         """Whether it was judged with other decisions, or against other batches, than it would be now."""
+        if edition.derived_behind and edition.batch in self.shown and not self.later_than(edition.batch):
+            return True
         return (edition.history, edition.sequel, edition.decisions) != stamps(self.surroundings(edition.batch, edition))
 
     def bearing_on(self, batch: str, arrived: str, scope: str) -> list[Decision]:
@@ -138,7 +144,7 @@ class Timeline:
             if by_hand and decision.effects and decision.batch != batch and self.decisions.undoing(decision.batch):
                 return False
             later = decision.since is not None and arrived >= decision.since and decision.scope in (None, scope)
-            applies = later or batch == decision.batch or batch in decision.batches
+            applies = (later and batch not in decision.spares) or batch == decision.batch or batch in decision.batches
             return applies and not self._lacks_its_copy(decision, batch)
 
         return [decision for decision in self.decisions.in_force if bears(decision)]
@@ -186,7 +192,14 @@ class Timeline:
 
 
 def stamps(around: Surroundings) -> tuple[str, str, list[str]]:
-    """What an edition records of its surroundings. Each holds the hash of those before it."""
-    last = around.earlier[-1] if around.earlier else None
-    history = digest(last.history, last.batch, last.hashes, *[last.as_of] * bool(last.merged)) if last else ""
-    return history, digest(around.sequel) if around.sequel else "", [decision.id for decision in around.decisions]
+    """What an edition records of its surroundings."""
+    sequel = digest(around.sequel) if around.sequel else ""
+    return stamp_of(around.earlier), sequel, [decision.id for decision in around.decisions]
+
+
+def stamp_of(earlier: Sequence[Edition]) -> str:
+    """A hash of these editions. Each holds the hash of those before it."""
+    if not earlier:
+        return ""
+    last = earlier[-1]
+    return digest(last.history, last.batch, last.hashes, *([last.as_of] if last.merged else []))

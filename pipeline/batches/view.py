@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypedDict, cast
@@ -12,7 +12,6 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.batches.history import History
 from pipeline.batches.kinds import Kind, kind_of
-from pipeline.batches.modes import MODES, LoadMode
 from pipeline.batches.outcome import Outcome, outcome_of
 from pipeline.engine.database import Row, blaming, connect_in_memory, records, workspace
 from pipeline.engine.judging.spellings import Spelling
@@ -22,6 +21,7 @@ from pipeline.engine.steps.build import parameters_of
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.facts import FileFacts, JudgeFacts, PartFacts, parts_of
 from pipeline.model.implied import AMENDED
+from pipeline.model.modes import MODES, LoadMode
 from pipeline.model.places import Parts
 from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
@@ -139,13 +139,20 @@ class BatchView:
     def parameters(self) -> dict[str, object]:
         return parameters_of(self.settings, self.batch)
 
-    def typed(self, table: Table) -> str:
-        """The well-formed raw rows, typed as the run typed them, with each column's text as `raw.` reads it."""
+    def typed(self, table: Table, tried: Mapping[int, Mapping[str, str]] | None = None) -> str:
+        """The well-formed raw rows, typed as the run typed them, with each column's text as `raw.` reads it.
+
+        `tried` holds further corrections, by row and column.
+        """
         spellings = {column: Spelling.of(found) for column, found in self.judged(table)["spellings"].items()}
         amended: dict[str, dict[int, str]] = defaultdict(dict)
         for row, cells in self.amendments(table).items():
             for column in (column for column in table.file_columns if column.raw_name in cells):
                 amended[column.name][row] = cells[column.raw_name]["corrected"]
+        for row, values in (tried or {}).items():
+            for name_tried, text in values.items():
+                amended[name_tried][row] = text
+                spellings[name_tried] = replace(spellings.get(name_tried, Spelling()), plain=False, compact=False)
         texts = text_rows(table, str(self.scan("raw", table)), self.file(table), amended)
         return typed_rows(table, texts, spellings, self.parameters)
 

@@ -60,6 +60,20 @@ def progress(label: str, *, logged: bool = True) -> Iterator[Say]:
     yield say
 
 
+def print_corrections(outcome: "RunOutcome") -> None:
+    for workbook in outcome["workbooks"]:
+        print(f"\n{plain(workbook['file'])}, for {outcome['source']} batch {workbook['batch']}: {workbook['summary']}")
+        for sentence in (*workbook["still_out"], *workbook["not_taken"]):
+            print(f"  {plain(sentence)}")
+    if outcome["status"] != "published":
+        print(plain(" ".join([f"Batch {outcome['batch']} is {outcome['status']}.", *outcome["why"]])))
+    for note in outcome["notes"]:
+        print(f"Note: {plain(note)}")
+    print_changes(outcome["changes"])
+    if any(workbook["decisions"] for workbook in outcome["workbooks"]):
+        print("\nEach corrected row is a decision: `healthpipe decisions` lists them, and `reverse` takes one back.")
+
+
 def print_outcome(outcome: "RunOutcome") -> None:
     status = outcome["status"].upper() + ", BUT READERS DO NOT SEE IT" * bool(outcome["hidden_by"])
     print(f"\n{outcome['source']} batch {outcome['batch']}, as of {outcome['as_of']}: {status}")

@@ -83,7 +83,7 @@ def feedback(
         result = sinks.export(place, declared, settings, sink, Path.cwd(), ToSenders(batch, published=False))
     workbooks, rows = counted(result.rows["workbooks"], "workbook"), counted(result.rows["flagged rows"], "row")
     print(f"Wrote {workbooks}, with {rows} to correct, to {result.place}.")
-    print("They hold personal data. One that comes back mended can be run as it is.")
+    print("They hold personal data. One that comes back mended is handed in with `healthpipe run`.")
 
 
 def _print(results: "list[Exported]") -> None:

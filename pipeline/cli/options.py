@@ -14,7 +14,8 @@ HomePath = Annotated[
     Path | None, typer.Option("--home", metavar="FOLDER", help="Default: $HEALTHPIPE_HOME, or else ./data.")
 ]
 AsOf = Annotated[
-    str | None, typer.Option("--as-of", metavar="YYYY-MM-DD", help="Default: the day the batch was first seen.")
+    str | None,
+    typer.Option("--as-of", metavar="YYYY-MM-DD", help="Default: its name, or the day its content was first seen."),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting for this batch; may be repeated.")

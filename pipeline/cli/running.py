@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.display import plain, print_ledger, print_outcome, print_table, progress
+from pipeline.cli.display import plain, print_corrections, print_ledger, print_outcome, print_table, progress
 from pipeline.cli.options import (
     AsJson,
     AsOf,
@@ -43,7 +43,7 @@ def run(
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
-    """Run or resume one delivery."""
+    """Run or resume one delivery, or hand in a returned workbook."""
     from pipeline.commands.deliveries import run_delivery
 
     place = Home.locate(home)
@@ -57,6 +57,8 @@ def run(
 def report_run(outcome: "RunOutcome", as_json: bool, home: Path | None) -> None:
     if as_json:
         print(json.dumps(outcome))
+    elif outcome["workbooks"]:
+        print_corrections(outcome)
     else:
         print_outcome(outcome)
         print(f"\nReport: {outcome['reports']}/report.html")
@@ -133,7 +135,7 @@ def generate(
             sample.formats[format](folder / str(each) if nights else folder, each)
         add_home_files(Home.locate(home), sample)
     if nights:
-        words = ["run", source, folder / str(day), "--as-of", day, "--set", "mode=merge", *_home_words(home)]
+        words = ["run", source, folder / str(day), "--set", "mode=merge", *_home_words(home)]
         written = f"a full load of {size:,} {sample.unit} and {counted(nights, 'night')}"
         print(f"Wrote {written} to {folder}, a folder for each day.")
         print(f"Run each like the first: {command(*words, here=True)}")

@@ -1,6 +1,6 @@
 """Runs a delivery, or a drill on one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
@@ -15,10 +15,15 @@ from pipeline.batches.origins import origin_at
 from pipeline.batches.outcome import RunOutcome, outcome_of
 from pipeline.batches.requests import Request, batch_for, requested_batch
 from pipeline.batches.run import Run
+from pipeline.batches.terms import Keep, basis_of
+from pipeline.commands.own_rows import require_own_rows
 from pipeline.commands.unchanged import is_unchanged, note_that_dagster_has, was_recorded
+from pipeline.deciding.recording import Signature
+from pipeline.deciding.workbooks import hand_in
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import stem
 from pipeline.engine.reading.parts import check_header
+from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.model.facts import LedgerLine, ScoreFacts
@@ -26,7 +31,7 @@ from pipeline.model.progress import Say
 from pipeline.model.settings import configure, variant_chosen
 from pipeline.model.source import Source
 from pipeline.sources import find_source
-from pipeline.store.batches import check_batch_name, find_batch, save_batch
+from pipeline.store.batches import check_batch_name, find_batch, require_batch, save_batch
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 
@@ -50,17 +55,41 @@ def run_delivery(
     overrides: Mapping[str, str] | None = None,
     *,
     force: bool = False,
+    who: str = "",
+    senders: Sequence[str] = (),
     say: Say = lambda message: None,
 ) -> RunOutcome:
+    """Or hands in a returned workbook. `senders` are those to whom `who` is limited."""
     source = find_source(home, source_name, say)
     path = path_meant(home, source, path)
+    if is_returned(path):
+        return _handed_in(home, source, path, Signature(who, say=say, senders=senders))
     if source.variants and path.parent.parent == home.inbox(source.name):
         overrides = {source.variants.setting: path.parent.name, **(overrides or {})}
     request = Request(check_batch_name(stem(path) if batch is None else batch), path, as_of, overrides or {}, force)
+    if senders:
+        require_own_rows(home, source, request := replace(request, senders=senders))
     request = name_and_check(home, source, request, named=batch is not None)
     with _launched(home, source, request, say) as run:
         pass
     return run_outcome(run)
+
+
+def _handed_in(home: Home, source: Source, path: Path, signature: Signature) -> RunOutcome:
+    """The outcome is that of the batch that was corrected."""
+    done = hand_in(home, source, path, signature)
+    batch = require_batch(home, source.name, done[-1][0]["batch"])
+    outcome = RunOutcome(
+        **outcome_of(home, configure(source, home.root, home.settings(), batch.overrides)[0], batch),
+        run_id="",
+        reports=str(home.reports(source.name, batch.name)),
+        steps_reused=[],
+        ignored_files=[],
+        changes=[change for _, result in done for change in result.changes],
+        workbooks=[corrections for corrections, _ in done],
+    )
+    outcome["notes"] = list(dict.fromkeys(note for _, result in done for note in result.notes if note not in batch.why))
+    return outcome
 
 
 def name_and_check(home: Home, source: Source, request: Request, *, named: bool) -> Request:
@@ -88,6 +117,7 @@ def run_outcome(run: Run) -> RunOutcome:
         reports=str(home.reports(run.source.name, run.batch.name)),
         steps_reused=sorted(run.build.reused),
         ignored_files=ignored,
+        workbooks=[],
         changes=run.publication.changes if run.publication else [],
     )
     if ignored:
@@ -150,7 +180,8 @@ def _check_before_starting(home: Home, source: Source, request: Request) -> None
     """A wrong call is refused at once, and leaves no batch behind."""
     stored, batch = find_batch(home, source.name, request.batch), requested_batch(home, source, request)
     path = home.root / batch.path
-    source, settings = configure(source, home.root, home.settings(), batch.overrides)
+    basis = basis_of(home, source, batch, Keep.NOTHING)
+    source, settings = basis.source, basis.settings
     plan = plan_of(source, settings.mode)
     if stored and stored.path == batch.path and not path.exists():
         return  # Its raw layer stands in for it.

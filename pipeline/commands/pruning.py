@@ -9,6 +9,7 @@ from typing import Literal, TypedDict
 from uuid import uuid4
 
 from pipeline.batches.compaction import unused_copies
+from pipeline.batches.gate import examine
 from pipeline.batches.publishing import commit, timeline_to_change
 from pipeline.engine.steps.build import Runtime
 from pipeline.model.settings import resolve
@@ -47,7 +48,7 @@ def prune_source(home: Home, source: Source, overrides: Mapping[str, str], *, dr
                 if superseded:
                     # Recorded first, so that nothing can show the batch while its files go.
                     timeline = timeline_to_change(Runtime(home, str(uuid4())), source)
-                    commit(timeline.with_edition(replace(edition, pruned=True)))
+                    commit(examine(timeline.with_edition(replace(edition, pruned=True))))
                 for path in doomed:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
             if doomed:

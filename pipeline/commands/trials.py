@@ -12,6 +12,7 @@ from typing import NotRequired, TypedDict
 import duckdb
 
 from pipeline.batches.building import BatchBuild
+from pipeline.batches.meaning import mode_today
 from pipeline.batches.origins import Stored
 from pipeline.batches.terms import READING, Keep
 from pipeline.batches.timeline import Timeline
@@ -163,6 +164,8 @@ def _rebuilt(source: Source, views: list[BatchView], overrides: Mapping[str, str
                 if {key.removeprefix(f"{source.name}.") for key in overrides} & {*READING}
                 else Keep.READING
             )
+            if keep is Keep.NOTHING:
+                batch.mode = mode_today(view.home, source, batch)
             builds.append(BatchBuild(timeline, batch, Stored(), keep))
             builds[-1].ensure_all()
         yield builds

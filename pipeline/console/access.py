@@ -78,7 +78,9 @@ def senders_shown(visit: Visit) -> list[str] | None:
 
 
 def is_own_decision(account: Account, decision: DecisionRow) -> bool:
-    return account.sees(decision["source"]) and (not account.senders or decision["who"] == account.name)
+    return account.sees(decision["source"]) and (
+        not account.senders or (decision["handed_in_by"] or decision["who"]) == account.name
+    )
 
 
 def _is_own_row(visit: Visit) -> bool:

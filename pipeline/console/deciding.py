@@ -1,11 +1,11 @@
 """Decisions. A page's form first asks what one would do; the form on that answer carries it out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from starlette.responses import Response
 
-from pipeline.batches.changes import in_words
+from pipeline.batches.changes import Change, in_words
 from pipeline.console.visit import Visit, batch_address
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Result, Signature
@@ -59,7 +59,7 @@ def _decide(visit: Visit, action: str, decide: Callable[[Signature], Result], *,
                 "confirm",
                 action=action,
                 result=foreseen,
-                changes=_in_words(visit, foreseen),
+                changes=changes_in_words(visit, foreseen.changes, expected=True),
                 has_moved=bool(visit["foreseen"]),
                 fields={key: visit[key] for key in visit.form if key != "preview"} | {"foreseen": mark},
                 here=batch_address(foreseen.source, foreseen.batch),
@@ -68,13 +68,12 @@ def _decide(visit: Visit, action: str, decide: Callable[[Signature], Result], *,
     return visit.page(
         "decided",
         result=result,
-        changes=_in_words(visit, result),
+        changes=changes_in_words(visit, result.changes),
         here=batch_address(result.source, result.batch),
         same=visit["review"] if visit["verdict"] == "same" else "",
     )
 
 
-def _in_words(visit: Visit, result: Result) -> list[str]:
-    own = [change for change in result.changes if visit.account.sees(change["source"])]
-    others = ["Rows of another source change with them."] * (len(own) < len(result.changes))
-    return [*(in_words(change, expected=result.dry_run) for change in own), *others]
+def changes_in_words(visit: Visit, changes: Sequence[Change], *, expected: bool = False) -> list[str]:
+    own = [in_words(change, expected=expected) for change in changes if visit.account.sees(change["source"])]
+    return [*own, "Rows of another source change with them."] if len(own) < len(changes) else own

@@ -8,8 +8,8 @@ from starlette.datastructures import UploadFile
 from starlette.responses import RedirectResponse, Response
 
 from pipeline.commands.deliveries import run_delivery
-from pipeline.commands.own_rows import require_own_rows
 from pipeline.console.access import DECIDE_FOR_ALL
+from pipeline.console.deciding import changes_in_words
 from pipeline.console.visit import Visit, batch_address
 from pipeline.engine.reading.folders import DELIVERABLE
 from pipeline.errors import UsageError
@@ -71,14 +71,17 @@ def upload(visit: Visit) -> Response:
             with replacing(folder / file_name) as draft, draft.open("wb") as copy:
                 shutil.copyfileobj(file.file, copy)
         path, overrides = folder / file_name if source.uploads else folder, _overrides(source, variant)
-        if visit.account.senders:
-            require_own_rows(visit.home, source, path, overrides, visit.account.senders)
-        outcome = run_delivery(visit.home, name, path, overrides=overrides)
+        account = visit.account
+        outcome = run_delivery(visit.home, name, path, overrides=overrides, who=account.name, senders=account.senders)
     finally:
         if not any((visit.home.root / batch.path).is_relative_to(folder) for batch in list_batches(visit.home, name)):
             shutil.rmtree(folder, ignore_errors=True)
             uploader_file(folder).unlink()
-    return RedirectResponse(batch_address(name, outcome["batch"]), 303)
+    here = batch_address(name, outcome["batch"])
+    if not outcome["workbooks"]:
+        return RedirectResponse(here, 303)
+    changes = changes_in_words(visit, outcome["changes"])
+    return visit.page("returned", outcome=outcome, changes=changes, here=here)
 
 
 def _overrides(source: Source, variant: str) -> dict[str, str]:

@@ -48,7 +48,7 @@ class Visit:
     @property
     def signature(self) -> Signature:
         if self.account is not TOKEN_HOLDER:
-            return Signature(self.account.name, self["why"])
+            return Signature(self.account.name, self["why"], senders=self.account.senders)
         if not self["who"].strip():
             raise UsageError("Give your name; it is kept with the decision.")
         return Signature(self["who"], self["why"])

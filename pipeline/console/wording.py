@@ -13,6 +13,7 @@ INSTEAD_OF_A_SETTING = {
     "aliases": "give the column the header that the template has, and upload the file again",
     ".sheet": "keep only the sheet with the data, and upload the file again",
     ".file": "name each file after its table, and upload them together",
+    "mode=append": "or ask whoever runs healthpipe to append them",
     "healthpipe review": "Reviews lists those that are open",
     "healthpipe decisions": "Decisions lists them",
 }

@@ -9,7 +9,7 @@ from pipeline.errors import UsageError, suggest
 from pipeline.sources import find_source
 from pipeline.store.batches import Batch, State
 from pipeline.store.decisions import Decision, Decisions, decision_rows, hashes_of
-from pipeline.store.holds import Hold
+from pipeline.store.holds import LOSSES, Hold
 from pipeline.store.home import Home
 
 
@@ -17,7 +17,8 @@ def accept_batch(home: Home, source_name: str, batch_name: str, signature: Signa
     source = find_source(home, source_name)
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
-        if decisions.accepting(batch.name, batch.files) and batch.state is not State.UNDONE:
+        is_covered = all(decisions.accepting(batch.name, batch.files, hold) for hold in (None, *batch.holds))
+        if is_covered and batch.state is not State.UNDONE:
             return []
         closes_reviews = kind_of(source, batch).by_hand and batch.state is State.PUBLISHED
         if batch.state is not State.HELD and not closes_reviews:
@@ -25,7 +26,8 @@ def accept_batch(home: Home, source_name: str, batch_name: str, signature: Signa
             raise UsageError(f"Batch '{batch.name}' is {state} and not held, so there is nothing to accept.")
         for hold in batch.holds:
             _refuse_unless_acceptable(hold)
-        return [replace(signature.on(batch, "accept"), files=hashes_of(batch.files))]
+        losses = sorted({hold.topic for hold in batch.holds if hold.kind in LOSSES})
+        return [replace(signature.on(batch, "accept"), files=hashes_of(batch.files), losses=losses)]
 
     def appraise(outlook: Outlook, result: Result) -> None:
         for hold in outlook.holds:
@@ -37,7 +39,8 @@ def accept_batch(home: Home, source_name: str, batch_name: str, signature: Signa
 
 def _refuse_unless_acceptable(hold: Hold) -> None:
     if not hold.acceptable:
-        raise UsageError(f"A batch that its {hold.kind} holds cannot be accepted. {hold.sentence}")
+        check = "contract" if hold.kind == "contract" else "ledger"
+        raise UsageError(f"A batch that its {check} holds cannot be accepted. {hold.sentence}")
 
 
 def undo_batch(home: Home, source_name: str, batch_name: str, signature: Signature) -> Result:

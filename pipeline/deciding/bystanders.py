@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipeline.batches.changes import compare
+from pipeline.batches.gate import Passage, examine
 from pipeline.batches.restating import judged_again
 from pipeline.batches.timeline import Timeline
 from pipeline.deciding.outlook import findings_in
@@ -16,15 +16,19 @@ Rows = dict[tuple[str, str], set[int]]
 """By batch and table."""
 
 
-def protect_bystanders(before: Timeline, after: Timeline, batch: str) -> None:
+def protect_bystanders(before: Timeline, passage: Passage, batch: str) -> None:
     """`batch` is the one that the decisions are about."""
+    after = passage.timeline
     old, own = before.edition(batch), after.shown.get(batch)
     given = [decision for decision in after.decisions.in_force if decision not in before.decisions.in_force]
     # Publishing a batch is what its run would have done, and a person has accepted whatever held that.
     publishes = own and (not old or old.files != own.files or (own.accepted_despite and not old.accepted_despite))
-    if publishes or not (leaving := _leaving(before, after)):
+    if publishes:
         return
-    _refuse_if_they_would_leave_anyway(before, leaving)
+    is_from_there = list(passage.before) == list(before.editions)
+    if not (leaving := _leaving(passage if is_from_there else examine(after, before=before.editions))):
+        return
+    _refuse_if_they_would_leave_anyway(before, {at: rows for at, rows in leaving.items() if at[0] in after.shown})
     # What follows from a batch that comes or goes is part of that, and a reversal brings back what was there.
     if not given or before.shown.keys() != after.shown.keys():
         return
@@ -33,12 +37,14 @@ def protect_bystanders(before: Timeline, after: Timeline, batch: str) -> None:
             f"That would take row {row} of {table} in batch '{batch_name}' away from readers ({reason}), "
             "and the decision is not about that row."
         )
+    # A row that is let in can replace its whole group. No batch can be held for that, so the decision is refused.
+    if groups := [hold for hold in passage.losses if hold.kind == "group"]:
+        raise UsageError(groups[0].sentence)
 
 
-def _leaving(before: Timeline, after: Timeline) -> Rows:
-    moved = compare(after.runtime, after.source, before.editions, after.editions).moved
+def _leaving(passage: Passage) -> Rows:
     leaving: Rows = {}
-    for each in moved:
+    for each in passage.moved:
         if each.what == "left" and each.rows is not None:
             leaving.setdefault((each.batch, each.table), set()).update(each.rows.to_pylist())
     return leaving
@@ -49,7 +55,7 @@ def _refuse_if_they_would_leave_anyway(before: Timeline, leaving: Rows) -> None:
     for edition in (edition for name, edition in before.shown.items() if any(name == batch for batch, _ in leaving)):
         anyway: Rows = {}
         with suppress(HealthpipeError):
-            anyway = _leaving(before, before.with_edition(judged_again(before, edition)[0]))
+            anyway = _leaving(examine(before.with_edition(judged_again(before, edition)[0]), before=before.editions))
         for (batch, table), rows in anyway.items():
             if lost := len(rows & leaving.get((batch, table), set())):
                 settings = (word for pair in edition.overrides.items() for word in ("--set", "=".join(pair)))

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from pipeline.batches.building import BatchBuild
+from pipeline.batches.gate import Limits, Passage, examine
 from pipeline.batches.origins import Stored
+from pipeline.batches.publishing import offer
 from pipeline.batches.restating import restated, start_build
 from pipeline.batches.states import advance
-from pipeline.batches.terms import Keep
+from pipeline.batches.terms import Keep, basis_of
 from pipeline.batches.timeline import Timeline
 from pipeline.engine.database import blaming, connect_in_memory, records
 from pipeline.errors import StepError
@@ -23,12 +25,16 @@ from pipeline.store.published import Edition
 
 @dataclass(frozen=True)
 class Outlook:
-    timeline: Timeline
+    passage: Passage
     batch: Batch
     """The record of the batch that the decision is about."""
     build: BatchBuild | None = None
     """Of that batch, where readers do not have its present tables, so that restating does not reach them."""
     holds: list[Hold] = field(default_factory=list)
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.passage.timeline
 
     def edition(self, batch: str) -> Edition | None:
         """Published or not."""
@@ -39,8 +45,8 @@ class Outlook:
         return findings_in(self.timeline.home, self.edition(batch), table, rows)
 
 
-def outlook_after(timeline: Timeline, batch: Batch, new: Sequence[Decision]) -> Outlook:
-    """`timeline` holds the new decisions already. Nothing is saved."""
+def outlook_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], senders: Sequence[str]) -> Outlook:
+    """`timeline` holds the new decisions already, and `senders` are those that their maker is limited to."""
     before, batch = timeline.edition(batch.name), replace(batch)
     timeline = restated(timeline)
     edition, undone = timeline.shown.get(batch.name), timeline.is_undone(batch.name, batch.path)
@@ -57,18 +63,29 @@ def outlook_after(timeline: Timeline, batch: Batch, new: Sequence[Decision]) -> 
     if undone or is_seen or not (has_ended or changes_rows) or not has_raw_tables(timeline.home, batch):
         if has_ended:
             advance(batch, timeline.standing(batch))
-        return Outlook(timeline, batch)
+        return Outlook(_at_the_gate(timeline, batch, new, senders), batch)
 
     build = start_build(timeline, batch, Stored(), Keep.ALL)
-    own, holds = build.edition, build.holds()
-    for hold in (hold for hold in holds if changes_rows and not hold.acceptable):
-        raise StepError(hold.sentence)
-    if has_ended and not holds:
-        timeline = restated(timeline.with_edition(own))
-        batch.steps = (timeline.edition(batch.name) or own).steps
+    build.ensure_all()
+    passage, holds = offer(timeline, build) if has_ended else None, build.holds()
+    if broken := [hold.sentence for hold in holds if changes_rows and not hold.acceptable]:
+        raise StepError(broken[0])
+    if passage and (own := passage.timeline.edition(batch.name)):
+        batch.steps = own.steps
+    passage = passage or _at_the_gate(timeline, batch, new, senders)
     if has_ended:
-        advance(batch, timeline.standing(batch, holds))
-    return Outlook(timeline, batch, build, holds)
+        advance(batch, passage.timeline.standing(batch, holds))
+    return Outlook(passage, batch, build, holds)
+
+
+def _at_the_gate(timeline: Timeline, batch: Batch, new: Sequence[Decision], senders: Sequence[str]) -> Passage:
+    limits = None
+    if any(decision.effects for decision in new):
+        limits = Limits(basis_of(timeline.home, timeline.source, batch, Keep.ALL).settings, senders=senders)
+    passage = examine(timeline, limits)
+    if faults := [hold for hold in passage.holds if hold.kind in ("unbalanced", "others")]:
+        raise StepError(faults[0].sentence)
+    return passage
 
 
 def findings_in(home: Home, edition: Edition | None, table: str, rows: Collection[int]) -> list[Finding]:

@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from pipeline.aftermath import after_a_decision, foreseen_in_followers
 from pipeline.batches.changes import Change
+from pipeline.batches.gate import examine
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing import Publication, commit, preview, timeline_to_change
 from pipeline.batches.restating import restated
@@ -24,7 +25,7 @@ from pipeline.model.facts import LedgerLine
 from pipeline.model.progress import Say
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State, log_run, refuse_if_pruned, require_batch, save_batch, stored_ledger
-from pipeline.store.decisions import Decision, Decisions, Kind, record_decision
+from pipeline.store.decisions import Decision, Decisions, Kind, record_decisions
 from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
@@ -39,6 +40,8 @@ class Signature:
     say: Say = lambda message: None
     dry_run: bool = False
     """Only say what the decision would do."""
+    senders: Sequence[str] = ()
+    """If any, only their rows may be changed or taken out."""
 
     def on(self, batch: Batch, kind: Kind) -> Decision:
         return Decision(kind, batch.source, batch.name, self.who.strip() or getpass.getuser(), self.why)
@@ -84,11 +87,11 @@ def decide(
                 except UsageError:
                     # A killed decision can be far enough along to refuse its own repeat, before readers see it.
                     with suppress(HealthpipeError):
-                        publication = None if signature.dry_run else commit(restated(timeline))
+                        publication = None if signature.dry_run else commit(examine(restated(timeline)))
                     raise
-                outlook, result = _consider(timeline, batch, new, appraise)
+                outlook, result = _consider(timeline, batch, new, appraise, signature.senders)
                 if signature.dry_run:
-                    foreseen = preview(outlook.timeline)
+                    foreseen = preview(outlook.passage)
                     changes = foreseen.changes + foreseen_in_followers(outlook.timeline)
                     return replace(result, changed=foreseen.batches, changes=changes, dry_run=True)
                 publication = _carry_out(timeline, batch, outlook, new, started)
@@ -109,10 +112,10 @@ def _runtime(home: Home, signature: Signature) -> Iterator[Runtime]:
 
 
 def _consider(
-    timeline: Timeline, batch: Batch, new: Sequence[Decision], appraise: Appraise | None
+    timeline: Timeline, batch: Batch, new: Sequence[Decision], appraise: Appraise | None, senders: Sequence[str]
 ) -> tuple[Outlook, Result]:
     try:
-        outlook = outlook_after(timeline.with_decisions(new), batch, new)
+        outlook = outlook_after(timeline.with_decisions(new), batch, new, senders)
         edition = outlook.edition(batch.name)
         ledger = (
             edition.ledger if edition and edition.steps == outlook.batch.steps else stored_ledger(timeline.home, batch)
@@ -124,7 +127,7 @@ def _consider(
         with suppress(HealthpipeError):
             timeline = restated(timeline)
         if new:
-            protect_bystanders(timeline, outlook.timeline, batch.name)
+            protect_bystanders(timeline, outlook.passage, batch.name)
     except HealthpipeError as error:
         raise UsageError(f"{error} Nothing was recorded.") from None
     return outlook, result
@@ -132,9 +135,8 @@ def _consider(
 
 def _carry_out(before: Timeline, was: Batch, outlook: Outlook, new: Sequence[Decision], started: str) -> Publication:
     home, runtime, batch = before.home, before.runtime, outlook.batch
-    for decision in new:
-        record_decision(home, decision)
-    publication = commit(outlook.timeline, [decision.id for decision in new])
+    record_decisions(home, batch.source, new)
+    publication = commit(outlook.passage, new)
     publication.note_on(batch)
     if (batch.steps, batch.state) != (was.steps, was.state):
         batch.restated_by = runtime.run_id

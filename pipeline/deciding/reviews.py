@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Literal, TypedDict, cast
 
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.modes import MODES
 from pipeline.batches.view import viewing
+from pipeline.deciding.identities import identities
 from pipeline.deciding.outlook import Outlook, findings_in
 from pipeline.deciding.recording import Result, Signature, decide
-from pipeline.deciding.rows import identify
 from pipeline.deciding.tasks import Place, ReviewTask, find_task, open_tasks
 from pipeline.errors import UsageError
+from pipeline.model.modes import MODES
 from pipeline.model.places import Parts, number_of
 from pipeline.model.rules import LookAlike, SamePerson
 from pipeline.model.source import Source
@@ -21,6 +21,7 @@ from pipeline.sources import find_source, load_sources
 from pipeline.sqltext import literal
 from pipeline.store.batches import Batch, require_batch
 from pipeline.store.decisions import Decision, Decisions, Effect, Kind, hashes_of
+from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
 
@@ -120,7 +121,8 @@ def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | 
             other_key=task["other_key"],
         )
         if verdict != "keep":
-            return replace(decision, since=MODES[batch.mode].records_recur_since())
+            # The batches that are already added up hold other records, however alike.
+            return replace(decision, since=now() if MODES[batch.mode].cumulative else "")
         return _keeping(home, source, task, _chosen(task, str(keep)), decision)
 
     def appraise(outlook: Outlook, result: Result) -> None:
@@ -191,5 +193,7 @@ def _effects(
     for name in dict.fromkeys(batch for batch, _ in places):
         with viewing(home, source, _as_published(home, source.name, name)) as view:
             table = view.source.table(task["table"])
-            effects += [Effect(does, name, *identify(view, table, row, None)) for batch, row in places if batch == name]
+            rows = [row for batch, row in places if batch == name]
+            found = identities(view, table, rows)
+            effects += [Effect(does, name, *found[row].match(None)) for row in rows]
     return effects

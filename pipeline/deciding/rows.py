@@ -1,25 +1,25 @@
 """Releasing a quarantined row, and rejecting a correction."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from pipeline.batches.modes import MODES
 from pipeline.batches.view import BatchView, viewing
+from pipeline.deciding.identities import identities
 from pipeline.deciding.outlook import Outlook
 from pipeline.deciding.recording import Appraise, Result, Signature, decide
-from pipeline.engine.judging.rulings import delivered_text, names_a_record
 from pipeline.engine.judging.summary import as_corrected
 from pipeline.errors import UsageError, suggest
 from pipeline.model.implied import AMENDED, REPLACED, UNREADABLE_PART, WITHHELD, Malformed
 from pipeline.model.masking import safety_of
+from pipeline.model.modes import MODES
 from pipeline.model.places import RowName, other_row, part_of
 from pipeline.model.rules import Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sources import find_source
-from pipeline.sqltext import literal
 from pipeline.store.audit import Finding
 from pipeline.store.batches import Batch, State
-from pipeline.store.decisions import Decision, Decisions, Effect, Kind, Match
+from pipeline.store.decisions import Decision, Decisions, Effect, Kind
+from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions
 
@@ -66,18 +66,15 @@ def release_row(
             fired = table.parts_of(reason["rule"], [reason.get("rule_part")])
             if not values and any(isinstance(rule, Unique | Malformed) for rule in fired):
                 raise UsageError(f"That row cannot be kept as it is ({reason['message']}); give corrected values.")
-            new = _by_column(table, values)
+            new = _as_typed(table, values)
             # It builds on the earlier decisions about the row, so it lapses when they do.
             earlier = [d for d in decisions.in_force if d.id in {finding["decision_id"] for finding in findings}]
             matched = {raw for decision in earlier for effect in decision.effects for raw in effect.match}
             involved = None if any(isinstance(rule, Unique) for rule in fired) else [*_read_by(fired), *new]
-            match, nth = identify(view, table, row, involved, matched)
+            match, nth = identities(view, table, [row])[row].match(involved, matched)
             effect = Effect("amend" if new else "waive", batch.name, match, nth, reason["rule"], new)
-            editions = read_editions(home, source.name)
-            place = next((at for at, edition in enumerate(editions) if edition.batch == batch.name), len(editions))
-            later = (e for e in editions[place + 1 :] if e.scope == batch.scope)
-            behind = [edition.batch for edition in later if MODES[edition.mode].is_first_come]
-            return [replace(_on_row(signature, view, "release", reason, effect), behind=behind)]
+            decision = _on_row(signature, view, "release", reason, effect)
+            return [replace(decision, behind=published_since(view))]
 
     return decide(home, source, batch_name, signature, draft, _fate(subject, wanted_kept=True))
 
@@ -103,37 +100,13 @@ def reject_correction(
                 raise UsageError(f"Rule {rule} did not correct that row; {suggest(rule, made)}")
             rejected = []
             for id in [rule] if rule else made:
-                match, nth = identify(view, table, row, _read_by(table.parts_of(id)))
+                match, nth = identities(view, table, [row])[row].match(_read_by(table.parts_of(id)))
                 rejected.append(
                     _on_row(signature, view, "reject", made[id], Effect("reject", batch.name, match, nth, id))
                 )
             return rejected
 
     return decide(home, source, batch_name, signature, draft, _fate(subject, wanted_kept=False))
-
-
-def identify(
-    view: BatchView, table: Table, row: int, involved: Collection[str] | None, also: Collection[str] = ()
-) -> tuple[Match, int]:
-    """What finds this record in any delivery: its key and the cells at issue, or where the key cannot, every cell."""
-    raw, present = view.scan("raw", table), view.file(table)["headers"]
-
-    def cells(columns: Iterable[str]) -> tuple[Match, int, int]:
-        """The row's, which of the rows with those cells it is, and how many there are."""
-        chosen = [*sorted(set(columns) - {"_line"}), "_line"]
-        texts = f"[{', '.join(delivered_text(column, present) for column in chosen)}]"
-        (found,) = view.rows(f"SELECT {texts} AS texts FROM {raw} WHERE _row = {row}")
-        (same,) = view.rows(
-            f"SELECT count(*) FILTER (_row <= {row}) AS nth, count(*) AS size FROM {raw} "
-            f"WHERE {texts} = {literal(found['texts'])}"
-        )
-        return dict(zip(chosen, found["texts"], strict=True)), same["nth"], same["size"]
-
-    if involved is not None and table.key and not any(c.sql and c.name in involved for c in table.columns):
-        key, _, sharing = cells(table.column(column).raw_name for column in table.key)
-        if sharing == 1 and names_a_record(table, key, involved):
-            return cells([*key, *also, *(c.raw_name for c in table.file_columns if c.name in involved)])[:2]
-    return cells([*(column.raw_name for column in table.file_columns), *table.reads_its_place])[:2]
 
 
 def _reason_to_release(findings: list[Finding], row: str, batch: str) -> Finding:
@@ -153,19 +126,38 @@ def _read_by(rules: Iterable[Rule]) -> set[str]:
     return set[str]().union(*(rule.reads() for rule in rules))
 
 
-def _by_column(table: Table, values: Mapping[str, str]) -> dict[str, str]:
-    """One cell can feed several columns, and a new value goes to them all."""
+def _as_typed(table: Table, values: Mapping[str, str]) -> dict[str, str]:
     cells = {column.raw_name: column.raw_name for column in table.file_columns}
     cells |= {column.name: column.raw_name for column in table.file_columns}
     for unknown in (given for given in values if given.lower() not in cells):
         raise UsageError(f"Table '{table.name}' has no column '{unknown}'; {suggest(unknown, cells)}")
-    new = {cells[given.lower()]: text.strip() for given, text in values.items()}
-    return {column.name: new[column.raw_name] for column in table.file_columns if column.raw_name in new}
+    return by_column(table, {cells[given.lower()]: text.strip() for given, text in values.items()})
+
+
+def by_column(table: Table, cells: Mapping[str, str]) -> dict[str, str]:
+    """One cell can feed several columns, and a new value goes to them all."""
+    return {column.name: cells[column.raw_name] for column in table.file_columns if column.raw_name in cells}
+
+
+def about_rows_of(view: BatchView, signature: Signature, kind: Kind) -> Decision:
+    """It also applies to the deliveries that can hold those rows again. Batches that are added up already cannot."""
+    batch, decision = view.batch, replace(signature.on(view.batch, kind), scope=view.batch.scope)
+    if view.mode.cumulative:
+        return replace(decision, since=now())
+    added = (e for e in read_editions(view.home, batch.source) if not e.is_whole and e.arrived >= batch.arrived)
+    return replace(decision, since=batch.arrived, spares=[edition.batch for edition in added])
+
+
+def published_since(view: BatchView) -> list[str]:
+    """The later batches whose rows a released one cannot displace."""
+    editions = read_editions(view.home, view.batch.source)
+    place = next((at for at, edition in enumerate(editions) if edition.batch == view.batch.name), len(editions))
+    return [e.batch for e in editions[place + 1 :] if e.scope == view.batch.scope and MODES[e.mode].is_first_come]
 
 
 def _on_row(signature: Signature, view: BatchView, kind: Kind, finding: Finding, effect: Effect) -> Decision:
     return replace(
-        signature.on(view.batch, kind),
+        about_rows_of(view, signature, kind),
         table=finding["table_name"],
         row=finding["row_number"],
         record_key=finding["record_key"],
@@ -173,8 +165,6 @@ def _on_row(signature: Signature, view: BatchView, kind: Kind, finding: Finding,
         sheet=finding.get("sheet"),
         rule=finding["rule"],
         effects=[effect],
-        since=view.mode.rows_recur_since(view.batch),
-        scope=view.batch.scope,
     )
 
 

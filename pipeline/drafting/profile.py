@@ -119,7 +119,7 @@ def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settin
             orders_matter.append(text.name)
     declared = Table(shape.name, columns=columns)
     texts = text_rows(declared, scan, file)
-    spellings = find_spellings(connection, texts, declared, settings, file, ()).columns
+    spellings = find_spellings(connection, texts, declared, settings, file, {}).columns
     connection.execute(f"CREATE TABLE {name(shape.name)} AS FROM {typed_rows(declared, texts, spellings, {})}")
     orders: set[DateOrder] = {"mdy" if spellings[column].month_first else "dmy" for column in orders_matter}
     # Senders may each have their own order, and one that is declared would be a guess for the next of them.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pipeline.engine.plan import Field, Output, Plan, Step
 from pipeline.errors import DeclarationError
 from pipeline.model.facts import MERGED
-from pipeline.model.implied import Mode
+from pipeline.model.modes import MERGE, MODES, Mode
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.store.published import Merging
@@ -24,7 +24,7 @@ class MergePlan(Plan):
                 )
             for column in (column for column in table.merged_by if not table.column(column).publish):
                 raise DeclarationError(f"Table '{table.name}' merges by '{column}', which must be published.")
-        super().__init__(source, "merge")
+        super().__init__(source, MERGE)
 
     def _read(self, table: Table) -> Step:
         """A file of deletions may have no other columns."""
@@ -37,9 +37,8 @@ class MergePlan(Plan):
         content = [
             c.name for c in table.columns if c.publish and not (c.name == table.version and table.may_be_undated)
         ]
-        self.merged.append(
-            Merging(table.name, kept.name, list(table.merged_by), table.version, content, table.typed_as, checkpoints)
-        )
+        by, key = list(table.merged_by), [name for name in table.record_columns if table.column(name).publish]
+        self.merged.append(Merging(table.name, kept.name, by, table.version, content, table.typed_as, checkpoints, key))
         # Two versions of one record share its keys.
         keys = [[*key, *table.merged_by, *filter(None, [table.version])] for key in kept.keys]
         versions = replace(kept, fields=[*kept.fields, _DELETED], keys=[list(dict.fromkeys(key)) for key in keys])
@@ -65,11 +64,7 @@ def _with_optional_cells(step: Step) -> Step:
 
 def _history(table: Table, kept: Output) -> Output:
     """A batch stores what each of its versions did. Their values are in its kept table, under that one's contract."""
-    stored = [
-        *_ROW,
-        Field("_outcome", "VARCHAR", nullable=False, values=MERGED),
-        Field("_for_readers", "VARCHAR", values=("entered", "changed", "left")),
-    ]
+    stored = [*_ROW, Field("_outcome", "VARCHAR", nullable=False, values=MERGED)]
     time = table.column(table.version).sql_type if table.version else "DATE"
     shown = [
         *(replace(field, nullable=True) for field in kept.fields),
@@ -83,4 +78,4 @@ def _history(table: Table, kept: Output) -> Output:
 
 
 def plan_of(source: Source, mode: Mode) -> Plan:
-    return MergePlan(source) if mode == "merge" else Plan(source, mode)
+    return MergePlan(source) if MODES[mode].merges else Plan(source, mode)

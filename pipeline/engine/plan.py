@@ -7,7 +7,8 @@ from typing import Literal
 
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Text
-from pipeline.model.implied import NOT_A_RECORD, Mode
+from pipeline.model.implied import ALREADY_LOADED, NOT_A_RECORD
+from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import snake_case
 from pipeline.model.rules import Check, References
 from pipeline.model.source import Source
@@ -32,6 +33,8 @@ Role = Literal[
     "admitted",
     "waiting",
     "senders",
+    "sent_by",
+    "sought",
 ]
 
 
@@ -163,12 +166,18 @@ class Plan:
             Output(f"findings.{table.name}", "findings", _audit_fields(audit.FINDINGS, "row_number", "rule")),
         ]
         excluded = _removed("excluded", table, ids["exclude"], "set aside as not being data")
-        outputs.append(replace(excluded, implied=ids["exclude"] == [NOT_A_RECORD]))
+        is_cumulative = MODES[self.mode].cumulative
+        is_rare = not is_cumulative and set(ids["exclude"]) <= {NOT_A_RECORD, ALREADY_LOADED.id}
+        outputs.append(replace(excluded, implied=is_rare))
         if any(rule.opens_reviews for rule in rules):
             fields = _audit_fields(audit.REVIEWS, "review_id", "status")
             outputs.append(Output(f"reviews.{table.name}", "reviews", fields))
         if table.sender:
             outputs.append(Output(f"senders.{table.name}", "senders", (), implied=True))
+        if table.sender and not table.keeps_its_sender:
+            outputs.append(Output(f"sent_by.{table.name}", "sent_by", (), implied=True))
+        if is_cumulative:
+            outputs.append(Output(f"sought.{table.name}", "sought", (), implied=True))
         return Step("judge", f"judge.{table.name}", table, reads, outputs)
 
 

@@ -20,6 +20,10 @@ class Surroundings:
     replaced: Sequence[Replacement] = ()
     spellings: Mapping[str, Mapping[str, SpellingFacts]] = field(default_factory=dict)
     """By table and column, how its dates and numbers were read, where the settings would now read them otherwise."""
+    still_valid: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """By stored step that no earlier batch has outdated: what it was made against, and its fingerprint."""
+    is_mended: bool = False
+    """See `Batch.mended`."""
 
     def of_table(self, table: str) -> "Surroundings":
         releases = [decision for decision in self.releases if decision.table == table]

@@ -1,5 +1,6 @@
 """What a step notes about its tables. These are stored in its manifest, so a key that is added must be optional."""
 
+from collections.abc import Collection
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
@@ -20,6 +21,10 @@ class FileRef(TypedDict):
     """Each file's own hash, where the table has several."""
 
 
+def hashes_by_file(delivered: FileRef) -> dict[str, str]:
+    return delivered.get("files") or {delivered["name"]: delivered["sha256"]}
+
+
 class Part(TypedDict):
     """A file, or one sheet of it."""
 
@@ -35,6 +40,8 @@ class PartFacts(Part):
     is_workbook: NotRequired[bool]
     title_rows: NotRequired[int]
     absent_columns: NotRequired[list[str]]
+    lacks: NotRequired[list[str]]
+    """Every declared raw column that it does not have, whether or not that is reported."""
     only_deletions: NotRequired[bool]
     """It has just the columns that a deletion needs."""
     problem: NotRequired[str]
@@ -113,8 +120,10 @@ class LedgerLine(MergeCounts):
     let_in: NotRequired[int]
     """Rows of earlier batches that waited for a parent which this batch brought."""
     let_in_from: NotRequired[dict[str, int]]
+    turned_away: NotRequired[int]
+    """Rows whose parents have come, and that go on waiting since another record has their unique value."""
     mended: NotRequired[bool]
-    """The file is a workbook of flagged rows that came back, and says nothing of the sender's other rows."""
+    """See `Batch.mended`."""
     held_back: NotRequired[int]
     """Records whose newest version is among this batch's quarantined rows."""
 
@@ -227,6 +236,12 @@ class CheckFacts(TypedDict):
 
 
 Facts = FileFacts | JudgeFacts | CheckFacts | DamageFacts | ScoreFacts | None
+
+
+def lacking_by_part(file: FileFacts, declared: Collection[str]) -> list[set[str]]:
+    """For each part, those of the declared raw columns that it does not have."""
+    nowhere = set(declared) - file["headers"].keys()
+    return [nowhere.union(part.get("lacks", ())) for part in parts_of(file)]
 
 
 def parts_of(file: FileFacts) -> list[PartFacts]:

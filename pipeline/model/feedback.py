@@ -1,12 +1,13 @@
-"""What goes back to whoever sent a table's rows, and how such a workbook is known when it returns."""
+"""What goes back to whoever sent a table's rows."""
 
 from dataclasses import dataclass
 
 GUIDE_SHEET = "How to fill in"
 FIRST_SHEET = "Read me first"
-PROBLEMS, PUBLISHED = "problems_found", "already_published"
-ADDED_TO_A_MARKED_WORKBOOK = {"row_in_upload": "Row in upload", PROBLEMS: "Problems found"}
-ADDED_COLUMNS = {*ADDED_TO_A_MARKED_WORKBOOK, PUBLISHED}
+STAMP_SHEET = "healthpipe stamp"
+PLACE, PROBLEMS, REFERENCE = "Row in upload", "Problems found", "healthpipe row (do not change)"
+"""The headers of the columns that a workbook of flagged rows adds."""
+ADDED_COLUMNS = ("row_in_upload", "problems_found")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Protocol
 from zipfile import ZipFile, ZipInfo
@@ -77,6 +77,9 @@ class Form(Protocol):
 
     def splitter(self, files: Sequence[File], settings: "Settings", scratch: Path) -> Splitter: ...
 
+    def made_on(self, files: Sequence[File]) -> date | None:
+        """The day on which the delivery says that it was made."""
+
     def merged(self, table: "Table") -> "Table":
         """The table as mode merge takes it from this form."""
 
@@ -89,6 +92,7 @@ class Delivery:
     feeds: dict[str, Feed] = field(default_factory=dict)
     splitter: Splitter | None = None
     """Reads the files in place of the usual readers."""
+    made_on: date | None = None
 
 
 @dataclass(frozen=True)

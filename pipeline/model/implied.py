@@ -10,7 +10,6 @@ from pipeline.model.rules import Action, Correct, Exclude, Quarantine, Reference
 from pipeline.sqltext import name
 
 MOST_VALUES_LISTED = 8
-Mode = Literal["snapshot", "append", "merge"]
 
 
 @dataclass(frozen=True)
@@ -69,6 +68,7 @@ class Decided(Rule):
 
 WITHHELD = Decided("withheld", action="quarantine", says="A person chose not to keep this copy")
 REPLACED = Decided("replaced_by_upload", action="quarantine", says="This row was replaced by a mended one")
+"""Only in homes of format 2, where an upload could take the place of an earlier one's flagged row."""
 MALFORMED = Malformed(
     "malformed_row",
     says="The line cannot be split into the header's columns",
@@ -79,7 +79,7 @@ ALREADY_LOADED = AlreadyLoaded(
     "already_loaded",
     says="The same file is already loaded",
     cause="The file was delivered twice",
-    fix="Nothing: its rows are in the earlier batch",
+    fix="Nothing: its rows were read from the first copy",
 )
 UNREADABLE_PART = UnreadablePart(
     "unreadable_part",
@@ -115,13 +115,12 @@ def amended(column: str) -> Decided:
     return Decided(AMENDED, action="correct", column=column, says=f"A person corrected {column}")
 
 
-def with_implied(declared: Sequence[Rule], columns: Sequence[Column], key: Sequence[str], mode: Mode) -> list[Rule]:
+def with_implied(declared: Sequence[Rule], columns: Sequence[Column], key: Sequence[str]) -> list[Rule]:
     """Declared and implied rules, in the order in which they apply."""
     # A value is judged unreadable or missing only after the corrections that might supply it.
     start = next((i for i, rule in enumerate(declared) if not isinstance(rule, Exclude)), len(declared))
     corrected_at = {c: i + 1 for i, r in enumerate(declared) if isinstance(r, Correct) for c in r.set}
     rules: list[Rule] = [ALREADY_LOADED, *ODD_ROWS, WITHHELD, REPLACED, UNREADABLE_PART, MALFORMED]
-    rules = [rule for rule in rules if mode != "snapshot" or rule not in (ALREADY_LOADED, REPLACED)]
     for position in range(len(declared) + 1):
         for column in columns:
             if corrected_at.get(column.name, start) == position:

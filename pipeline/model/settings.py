@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from pipeline.errors import DeclarationError, UsageError, suggest
+from pipeline.model.modes import MODES, LoadMode, Mode
 from pipeline.model.places import is_meant
-from pipeline.model.source import DateOrder, Mode, Source
+from pipeline.model.source import DateOrder, Source
 from pipeline.model.tables import Table
 
 
@@ -119,6 +120,10 @@ class Settings(PartSettings):
     @property
     def parameters(self) -> dict[str, object]:
         return {name: value for name, value in self if name not in Settings.model_fields}
+
+    @property
+    def load_mode(self) -> LoadMode:
+        return MODES[self.mode]
 
     def of(self, table: Table) -> TableSettings:
         return self.tables.get(table.name, TableSettings())

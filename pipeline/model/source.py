@@ -8,7 +8,7 @@ from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.model.arguments import check_arguments
 from pipeline.model.damage import Damage
 from pipeline.model.feeds import Exporter, Form, Intake
-from pipeline.model.implied import Mode as Mode
+from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import require_name
 from pipeline.model.rules import References, Rule, Warn
 from pipeline.model.tables import Derived, Table
@@ -161,12 +161,8 @@ class Source:
 
     def in_form(self, form: str | None, mode: Mode) -> "Source":
         """As a delivery in that one of its forms is judged."""
-        chosen = [each for each in self.forms if each.name == form and mode == "merge"]
+        chosen = [each for each in self.forms if each.name == form and MODES[mode].merges]
         return replace(self, tables=list(map(chosen[0].merged, self.tables))) if chosen else self
-
-    def as_mended(self) -> "Source":
-        """A sender's workbook has only the flagged rows, so each replaces its own record and not its whole group."""
-        return replace(self, tables=[replace(t, merge_by=()) if t.key else t for t in self.tables])
 
     def scope(self, overrides: Mapping[str, str]) -> str:
         return overrides.get(self.variants.setting, "") if self.variants else ""

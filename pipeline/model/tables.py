@@ -1,6 +1,6 @@
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count
@@ -9,7 +9,7 @@ from pipeline.errors import DeclarationError, suggest
 from pipeline.model.arguments import check_arguments
 from pipeline.model.columns import Column, Date, Number, Quantity
 from pipeline.model.feedback import Feedback
-from pipeline.model.implied import Mode, with_implied
+from pipeline.model.implied import with_implied
 from pipeline.model.merging import (
     CHILDREN_STAY,
     UNKNOWN_DELETED,
@@ -19,6 +19,7 @@ from pipeline.model.merging import (
     merge_rules,
     not_merged,
 )
+from pipeline.model.modes import MERGE, MODES, Mode
 from pipeline.model.names import require_name
 from pipeline.model.rules import Check, Correct, LookAlike, Rule, SamePerson, Unique
 from pipeline.sqltext import words_in
@@ -141,10 +142,10 @@ class Table(Relation):
                     raise DeclarationError(f"Rule {rule.id} compares '{name}', which must be published.")
 
     def all_rules(self, mode: Mode = "snapshot") -> list[Rule]:
-        if mode != "merge":
+        if not MODES[mode].merges:
             declared = [not_merged(self.deleted), *self.rules] if self.deleted else self.rules
-            return with_implied(declared, self.columns, self.key, mode)
-        rules = with_implied(self.rules, self.columns, self.key, mode)
+            return with_implied(declared, self.columns, self.key)
+        rules = with_implied(self.rules, self.columns, self.key)
         needed = [self.column(name) for name in (*self.key, *filter(None, [self.version]))]
         rules += merge_rules(rules, self.key, needed)
         return (
@@ -157,11 +158,29 @@ class Table(Relation):
     def every_rule(self) -> list[Rule]:
         """In whichever mode."""
         appended = self.all_rules("append")
-        return appended + [rule for rule in self.all_rules("merge") if rule not in appended]
+        return appended + [rule for rule in self.all_rules(MERGE) if rule not in appended]
 
     @property
     def merged_by(self) -> Sequence[str]:
         return self.merge_by or self.record_columns
+
+    @property
+    def keeps_its_sender(self) -> bool:
+        """True if a kept row says who sent it."""
+        return self.sender in ("_file", "_sheet", *(column.name for column in self.columns if column.publish))
+
+    def cells_behind(self, names: Iterable[str]) -> list[Column]:
+        """The file's columns from which these columns are made."""
+        needed = set(names)
+        for column in reversed(self.columns):
+            if column.name in needed:
+                needed.update(*map(words_in, column.expressions))
+        return [column for column in self.file_columns if column.name in needed]
+
+    def left_empty_without(self, raw_names: Collection[str]) -> list[str]:
+        """The published columns of which a file says nothing, if it lacks those raw columns."""
+        behind = {column.name: self.cells_behind([column.name]) for column in self.columns if column.publish}
+        return [name for name, cells in behind.items() if cells and all(c.raw_name in raw_names for c in cells)]
 
     @property
     def may_be_undated(self) -> bool:

@@ -46,7 +46,9 @@ def published_asset(plan: Plan) -> dg.AssetsDefinition:
             return
         said = [*map(in_words, run.publication.changes), *run.notes]
         if run.batch.name not in timeline.shown:
-            said.insert(0, f"Readers do not see this batch, since batch {next(iter(timeline.shown))} is newer.")
+            said.insert(
+                0, f"Readers do not see this batch, since batch {timeline.chains[run.batch.scope][0].batch} is newer."
+            )
         context.log.info(changes := " ".join(said) or "No row changed.")
         metadata = ledger_of(run.build.edition) | what_readers_see(timeline.editions) | {"for readers": changes}
         yield dg.MaterializeResult(

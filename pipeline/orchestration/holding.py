@@ -7,7 +7,7 @@ from pipeline.engine.plan import Step
 from pipeline.errors import Held
 from pipeline.orchestration.verdicts import Colour, Evidence
 from pipeline.orchestration.wording import Advice, Metadata, in_order
-from pipeline.store.holds import Hold
+from pipeline.store.holds import LOSSES, Hold
 
 RULES_NAMED = 4
 
@@ -38,6 +38,8 @@ def holds_that_stop(run: Run, holds: Sequence[Hold]) -> list[Hold]:
 def stop_if_held(run: Run, holds: Sequence[Hold]) -> None:
     if not (holds := holds_that_stop(run, holds)):
         return
+    run.measure_losses()
+    holds = list(dict.fromkeys([*holds, *holds_that_stop(run, run.build.holds())]))
     judged = (step for step in run.build.plan.steps.values() if step.name in run.build.finished)
     red = [
         verdict for step in judged for verdict in evidence_of(run, step).verdicts(step) if verdict.colour is Colour.RED
@@ -53,7 +55,8 @@ def stop_if_held(run: Run, holds: Sequence[Hold]) -> None:
     if any(hold.kind == "dropped" for hold in holds):
         steps |= advice.as_a_new_batch()
     if all(hold.acceptable for hold in holds):
-        next_step += " Or accept the batch as it is."
+        loses = ", and readers lose what is named here" if any(hold.kind in LOSSES for hold in holds) else ""
+        next_step += f" Or accept the batch as it is{loses}."
         steps |= advice.accept("or publish it as it is") | {"the job accept_batch": advice.launchpad("accept_batch")}
     sentences = " ".join(hold.sentence for hold in holds)
     raise HeldWithAdvice(

@@ -5,6 +5,7 @@ import dagster as dg
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Output, Plan
 from pipeline.errors import HealthpipeError
+from pipeline.model.modes import MERGE, MODES
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.store.batches import list_batches
@@ -27,9 +28,9 @@ def partitions(source: Source) -> dg.DynamicPartitionsDefinition:
 def graph_of(home: Home, source: Source, settings: Settings) -> Plan:
     """The plan that has every asset and check of the source's batches. Merging has all that the other modes have."""
     with suppress(HealthpipeError):
-        batches = [] if settings.mode == "merge" else list_batches(home, source.name)
-        if any(batch.steps and batch.mode == "merge" for batch in batches):
-            return plan_of(source, "merge")
+        batches = [] if settings.load_mode.merges else list_batches(home, source.name)
+        if any(batch.steps and MODES[batch.mode].merges for batch in batches):
+            return plan_of(source, MERGE)
     return plan_of(source, settings.mode)
 
 

@@ -13,12 +13,12 @@ from pipeline.batches.drift import Drift, drift_of
 from pipeline.batches.history import History, TableFacts
 from pipeline.batches.holds import missing_parts
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.modes import MODES
 from pipeline.batches.pending import not_run
 from pipeline.batches.senders import SenderWarning, sender_warnings
 from pipeline.batches.states import NEED_A_PERSON, current_state
 from pipeline.engine.merge_plan import plan_of
 from pipeline.errors import HealthpipeError
+from pipeline.model.modes import MODES
 from pipeline.model.settings import configure, resolve
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -29,7 +29,7 @@ from pipeline.orchestration.wording import Advice, Metadata, in_order
 from pipeline.sinks import sinks_behind
 from pipeline.store.batches import Batch, State, list_batches
 from pipeline.store.freshness import overdue
-from pipeline.store.holds import Hold, hold_from_sentence
+from pipeline.store.holds import LOSSES, Hold, hold_from_sentence
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, read_editions, revision_of, shown
 from pipeline.store.steps import Manifest, read_manifest, step_folder
@@ -134,9 +134,9 @@ class Present:
             said = {State.FAILED: "has failed", State.PUBLISHED: "is published, with a fault"}.get(state, f"is {state}")
             sentences.append(" ".join([f"Batch {batch.name} {said}.", *batch.why[:3]]))
             own = {"its run": advice.run(), **advice.rerun()}
-            own |= (
-                advice.accept("or publish it") if state is State.HELD and all(h.acceptable for h in batch.holds) else {}
-            )
+            if state is State.HELD and all(hold.acceptable for hold in batch.holds):
+                loses = any(hold.kind in LOSSES for hold in batch.holds)
+                own |= advice.accept("or publish it, and readers lose those rows" if loses else "or publish it")
             own |= advice.undo("or drop it") if state is not State.PUBLISHED else {}
             steps |= {f"{batch.name}: {label}": value for label, value in own.items()}
         if more := [batch.name for batch, _ in waiting[BATCHES_NAMED:]]:

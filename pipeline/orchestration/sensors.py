@@ -1,6 +1,7 @@
 import dagster as dg
 
 from pipeline.batches.pending import newly_delivered, not_run, register_inbox
+from pipeline.deciding.workbooks import hand_in_the_inbox
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.keys import AS_IT_STANDS
@@ -13,6 +14,7 @@ from pipeline.store.home import Home
 
 def catch_up(home: Home, source: Source, instance: dg.DagsterInstance) -> None:
     """Gives Dagster a partition for every batch, new ones in the inbox included."""
+    hand_in_the_inbox(home, source)
     register_inbox(home, source)
     list_partitions(home, source, instance)
     fail_dead_runs(home, instance)

@@ -21,7 +21,7 @@ from pipeline.orchestration.checks import by_id
 from pipeline.orchestration.keys import asset_key, check_name, is_asset
 from pipeline.orchestration.wording import Advice, Metadata, as_markdown, in_order, joined
 from pipeline.sqltext import literal
-from pipeline.store.holds import Hold
+from pipeline.store.holds import LOSSES, Hold
 from pipeline.store.steps import Manifest
 
 DONE_TO = {
@@ -133,6 +133,7 @@ class Evidence:
     def _ledger(self, key: dg.AssetCheckKey, table: Table, judged: Manifest) -> Verdict:
         manifests = filter(None, (self.manifest_of(f"read.{table.name}"), judged))
         faults = " ".join(f"{imbalance}." for manifest in manifests for imbalance in manifest.imbalances)
+        faults += " ".join(hold.sentence for hold in self._holds(table, "unbalanced"))
         advice: Metadata = {count.replace("_", " "): judged.judged["ledger"][count] for count in COUNTS[:4]}
         if not faults:
             return Verdict(key, metadata=advice)
@@ -144,7 +145,7 @@ class Evidence:
         return self._failed(key, True, faults, advice | self.advice.rerun("--force"))
 
     def _drift(self, key: dg.AssetCheckKey, table: Table) -> Verdict:
-        holds, found = self._holds(table, "shrunk", "dropped", "restated"), self.drift_in(table)
+        holds, found = self._holds(table, *LOSSES), self.drift_in(table)
         if not holds and not found:
             return Verdict(key)
         what = " ".join([*(hold.sentence for hold in holds), *(drift["sentence"] for drift in found)])
@@ -159,11 +160,12 @@ class Evidence:
             return self._failed(key, False, what, advice | self.advice.undo("if it is wrong, take it back"))
         if "dropped" in kinds:
             advice["what to do"] = "Say which is meant: a new batch, or a replacement."
-            advice |= self.advice.as_a_new_batch() | self.advice.accept("or replace the published rows")
+            advice |= self.advice.as_a_new_batch() | self.advice.accept(
+                "or replace the published rows, which readers lose"
+            )
         else:
-            mend = "Ask the sender for the whole export" if "shrunk" in kinds else "Mend the declaration"
-            advice["what to do"] = f"{mend}, and run again. If those rows really are gone, accept the batch."
-            advice |= self.advice.rerun() | self.advice.accept("or publish it as it is")
+            advice["what to do"] = joined([ADVICE[hold.kind].next_step for hold in holds])
+            advice |= self.advice.rerun() | self.advice.accept("or publish it, and readers lose those rows")
         return self._failed(key, True, what, advice)
 
     def _senders(self, key: dg.AssetCheckKey, table: Table) -> Verdict:

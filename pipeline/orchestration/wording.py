@@ -59,7 +59,8 @@ class Advice:
         return f'{self._command("sql", "--batch", self.batch.name)} "{sql}"'
 
     def rerun(self, *more: str) -> Metadata:
-        return {f"run again (job {self.batch.source}_job)": self._run_as(self.batch.name, *more)}
+        dated = ("--as-of", self.batch.as_of) if self.batch.as_of_given else ()
+        return {f"run again (job {self.batch.source}_job)": self._run_as(self.batch.name, *dated, *more)}
 
     def as_a_new_batch(self) -> Metadata:
         return {"run it as a new batch": self._run_as(f"{self.batch.name}-{self.batch.delivery_signature[:6]}")}

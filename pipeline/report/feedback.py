@@ -3,25 +3,23 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView, own_tables, tables_after, viewing
-from pipeline.engine.judging.duplicates import record_key
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
 from pipeline.model.feedback import FIRST_SHEET
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.report.flagged import Line, headers_of, lines_of, write_sheets
+from pipeline.report.flagged import Line, lines_of, write_rows_to_mend
 from pipeline.spreadsheet import new_workbook, write_row
 from pipeline.sqltext import fill, literal
-from pipeline.store.batches import Batch, State, list_batches, require_batch, stored_ledger
+from pipeline.store.batches import State, list_batches, require_batch
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
@@ -35,21 +33,21 @@ TO_DO = "Compare the red cell with your own records, and type the right value."
 
 @dataclass
 class Feedback:
-    """On one delivery. The views after the first are of the mended workbooks that have come back since."""
+    """On one delivery."""
 
-    views: Sequence[BatchView]
+    view: BatchView
 
     @cached_property
     def tables(self) -> list[Table]:
-        return [table for table in self.views[0].source.tables if table.sender]
+        return [table for table in self.view.source.tables if table.sender]
 
     @cached_property
     def senders(self) -> dict[str, int]:
         """Those with something to fix, and how many rows."""
         found = Counter[str]()
-        for table, view in ((table, view) for table in self.tables for view in self.views):
-            query = f"SELECT sender, count(DISTINCT row_number) AS rows FROM {view.scan('findings', table)}"
-            rows = view.rows(f"{query} WHERE {self._wanted(view, table)} GROUP BY sender")
+        for table in self.tables:
+            query = f"SELECT sender, count(DISTINCT row_number) AS rows FROM {self.view.scan('findings', table)}"
+            rows = self.view.rows(f"{query} WHERE {self._wanted(table)} GROUP BY sender")
             found.update({row["sender"] or "": row["rows"] for row in rows})
         return dict(sorted(found.items()))
 
@@ -70,51 +68,27 @@ class Feedback:
             raise UsageError("That sender has nothing to fix in this batch.")
         self._write(sender, self._lines(f"coalesce(sender, '') = {literal(sender)}")[sender], path)
 
-    def _wanted(self, view: BatchView, table: Table) -> str:
-        leave_out = fill(table.feedback.leave_out, view.parameters, raw=False)
-        view.show_tables(tables_after(view) or own_tables([view]), leave_out)
-        came_back = [
-            f"SELECT {record_key(table, delivered=True)} FROM {later.typed(table)}"
-            for later in self.views[self.views.index(view) + 1 :]
-            if table.record_columns
-        ]
-        since = f" AND (record_key IN ({' UNION '.join(came_back)})) IS NOT TRUE" if came_back else ""
-        return f"decision_id IS NULL AND ({leave_out}) IS NOT TRUE{since}"
-
-    def _headers(self, table: Table) -> dict[str, str]:
-        return {raw: header for view in self.views for raw, header in headers_of(view, table).items() if header}
+    def _wanted(self, table: Table) -> str:
+        leave_out = fill(table.feedback.leave_out, self.view.parameters, raw=False)
+        self.view.show_tables(tables_after(self.view) or own_tables([self.view]), leave_out)
+        return f"decision_id IS NULL AND ({leave_out}) IS NOT TRUE"
 
     def _lines(self, where: str) -> dict[str, dict[str, list[Line]]]:
         """By sender and table."""
         found: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
-        for table, view in ((table, view) for table in self.tables for view in self.views):
-            own = list(headers_of(view, table))
-            places = [own.index(raw) if raw in own else None for raw in self._headers(table)]
-            for line in lines_of(view, table, f"{where} AND {self._wanted(view, table)}"):
+        for table in self.tables:
+            for line in lines_of(self.view, table, f"{where} AND {self._wanted(table)}"):
                 advice = dict.fromkeys(_to_do(table, f["rule"], f.get("rule_part")) for f in line.findings)
-                found[line.findings[0].get("sender") or ""][table.name].append(
-                    replace(
-                        line,
-                        values=[None if at is None else line.values[at] for at in places],
-                        bad={column for column, at in enumerate(places) if at in line.bad},
-                        problems=[*line.problems, *advice],
-                    )
-                )
+                found[line.shown.sender or ""][table.name].append(replace(line, problems=[*line.problems, *advice]))
         return found
 
     def _write(self, sender: str, lines: Mapping[str, Sequence[Line]], path: Path) -> None:
-        can_merge = all(table.merged_by for table in self.views[0].source.tables)
         with new_workbook(path) as book:
-            self._write_first_sheet(book, sender, lines, can_merge=can_merge)
-            for table in (table for table in self.tables if table.name in lines):
-                title = sender if table.sender == "_sheet" and sender and len(self.tables) == 1 else table.name
-                title = re.sub(r"[][:*?/\\]|^'|'$", "_", title[:31])
-                write_sheets(book, title, table, self._headers(table), lines[table.name], marks_kept=not can_merge)
+            self._write_first_sheet(book, sender, lines)
+            write_rows_to_mend(book, self.view, {t.name: (t, lines[t.name]) for t in self.tables if t.name in lines})
 
-    def _write_first_sheet(
-        self, book: Any, sender: str, lines: Mapping[str, Sequence[Line]], *, can_merge: bool
-    ) -> None:
-        batch, sheet = self.views[0].batch, book.add_worksheet(FIRST_SHEET)
+    def _write_first_sheet(self, book: Any, sender: str, lines: Mapping[str, Sequence[Line]]) -> None:
+        batch, sheet = self.view.batch, book.add_worksheet(FIRST_SHEET)
         bold, wrapped = book.add_format({"bold": True}), book.add_format({"text_wrap": True, "valign": "top"})
         sheet.set_column(0, 0, 8)
         sheet.set_column(1, 2, 70)
@@ -126,8 +100,7 @@ class Feedback:
             f"Rows with a problem: {len(rows):,}. Of those, {out:,} are missing from the figures until corrected.",
             "The next sheet has just those rows. A red cell is the one to look at, and the last columns say why.",
             "Correct the cells, and your own records too. Then send this file back as it is, with all its sheets.",
-            *["A row marked as already published is not loaded again: correct it in your next delivery."]
-            * (not can_merge),
+            "Only the cells that you change are taken. New rows belong in your next delivery.",
             "This file holds personal data.",
         ]
         for at, sentence in enumerate(said):
@@ -149,26 +122,18 @@ def feedback_on(home: Home, source: Source, batch: str | None = None, *, publish
     if not any(table.sender for table in source.tables):
         raise UsageError(f"No table of source '{source.name}' says who sent a row; declare Table(sender=...).")
 
-    def is_mended(each: Batch) -> bool:
-        return any(line.get("mended") for line in stored_ledger(home, each))
-
     shown = [
         edition.as_batch(require_batch(home, source.name, edition.batch)) for edition in read_shown(home, source.name)
     ]
     held = [] if published else [b for b in list_batches(home, source.name) if b.state is State.HELD]
-    batches = sorted([*shown, *(b for b in held if kind_of(source, b).is_real)], key=lambda each: each.arrived)
-    chosen = (
-        require_batch(home, source.name, batch) if batch else next((b for b in batches[::-1] if not is_mended(b)), None)
-    )
-    if not chosen:
+    batches = [each for each in (*shown, *held) if kind_of(source, each).is_real and not each.mended]
+    latest = max(reversed(batches), key=lambda each: each.arrived, default=None)
+    if not (chosen := require_batch(home, source.name, batch) if batch else latest):
         raise UsageError(f"Source '{source.name}' has no published or held batch to give feedback on.")
-    since = takewhile(is_mended, (each for each in shown if each.arrived > chosen.arrived))
-    with ExitStack() as opened:
-        views = [opened.enter_context(viewing(home, source, each)) for each in (chosen, *since)]
-        for table in (table for table in views[0].source.tables if table.sender):
-            if "senders" not in views[0].judged(table):
-                raise UsageError(f"Batch '{chosen.name}' was judged before its senders were declared; run it again.")
-        yield Feedback(views)
+    with viewing(home, source, chosen) as view:
+        if any(table.sender and "senders" not in view.judged(table) for table in view.source.tables):
+            raise UsageError(f"Batch '{chosen.name}' was judged before its senders were declared; run it again.")
+        yield Feedback(view)
 
 
 def file_names(senders: Sequence[str]) -> dict[str, str]:

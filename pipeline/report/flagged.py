@@ -9,15 +9,17 @@ from typing import Any
 
 from pipeline.batches.view import BatchView
 from pipeline.engine.judging.summary import as_corrected
-from pipeline.model.columns import Date, Number
-from pipeline.model.feedback import ADDED_COLUMNS, ADDED_TO_A_MARKED_WORKBOOK
+from pipeline.engine.reading.returned import as_compared
+from pipeline.model.feedback import PLACE, PROBLEMS, REFERENCE, STAMP_SHEET
 from pipeline.model.implied import REPLACED
 from pipeline.model.places import other_row, part_of
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
 from pipeline.spreadsheet import MAX_CELL_LENGTH, MAX_ROWS, write_row
-from pipeline.sqltext import name, words_in
+from pipeline.sqltext import BLANK, names, words_in
 from pipeline.store.audit import Finding
+from pipeline.store.decisions import hashes_of
+from pipeline.store.workbooks import Issued, ShownRow, issue, reference
 
 RED = {"bg_color": "#FFC7CE", "font_color": "#9C0006"}
 
@@ -27,8 +29,7 @@ class Line:
     row: int | str
     cells: list[str | None]
     """As typed, and as people corrected them."""
-    values: list[object]
-    """With dates and numbers as they were understood, so that a part of the file reads as the whole did."""
+    shown: ShownRow
     problems: list[str]
     bad: set[int]
     inserted: bool
@@ -42,8 +43,8 @@ class Line:
 
 
 def headers_of(view: BatchView, table: Table) -> dict[str, str]:
-    headers = view.file(table)["headers"]
-    return {raw: header for raw, header in headers.items() if raw not in ADDED_COLUMNS}
+    """Without the columns that a workbook of flagged rows adds, if the delivery began as one."""
+    return {raw: header for raw, header in view.file(table)["headers"].items() if header not in (PLACE, PROBLEMS)}
 
 
 def lines_of(
@@ -51,23 +52,14 @@ def lines_of(
 ) -> Iterator[Line]:
     """`where` picks the findings. With `everything`, the rows without any come too."""
     parts, raw = view.parts(table), str(view.scan("raw", table))
-    columns = list(headers_of(view, table))
-    typed = view.typed(table)
-    shared = Counter(column.raw_name for column in table.file_columns)
-    understood = {
-        c.raw_name: c.name for c in table.file_columns if isinstance(c, Date | Number) and shared[c.raw_name] == 1
-    }
-    understood = {
-        raw: column for raw, column in understood.items() if not getattr(table.column(column), "comparator", None)
-    }
-    values = ", ".join(f"typed.{name(understood[c])}" if c in understood else "NULL" for c in columns)
+    columns, amendments = list(headers_of(view, table)), view.amendments(table)
     result = view.db.execute(f"""
-        SELECT _row, _line, findings, _place, {", ".join(f"delivered.{name(column)}" for column in columns)}, {values}
+        SELECT _row, _line, findings, _place, _file, _sheet, {names(columns)}
         FROM (SELECT *, ({table.feedback.place or "NULL"})::VARCHAR AS _place FROM {raw}) delivered
         {"LEFT" if everything else ""} JOIN (
             SELECT row_number AS _row, list(found ORDER BY NOT is_reason, rule, message) AS findings
             FROM {view.scan("findings", table)} found WHERE {where} GROUP BY ALL
-        ) USING (_row) LEFT JOIN {typed} typed USING (_row) ORDER BY _row
+        ) USING (_row) ORDER BY _row
     """)
     marked = {c.name: {columns.index(c.raw_name)} for c in table.file_columns if c.raw_name in columns}
     for computed in (column for column in table.columns if column.sql):
@@ -79,22 +71,24 @@ def lines_of(
         together = (c for each in parts if each.columns[0] == column for c in each.columns)
         return {at for c in (*(column or "").split(", "), *together) for at in marked.get(c, ())}
 
-    amendments = view.amendments(table)
     while rows := result.fetchmany(2_000):
-        for row, whole_line, findings, place, *rest in rows:
-            cells, findings = rest[: len(columns)], findings or []
+        for row, whole_line, findings, place, file, sheet, *cells in rows:
+            named = dict(zip((*columns, "_line", "_file", "_sheet"), (*cells, whole_line, file, sheet), strict=True))
+            delivered = {column: text for column, cell in named.items() if cell and (text := cell.strip(BLANK))}
+            amended, findings = {}, findings or []
             if whole_line is not None:
                 cells = _split(whole_line, parts.parts[max(part_of(row) - 1, 0)].get("separator") or ",", len(columns))
-            texts, shown = list(cells), list(cells)
+                amended = {column: cell.strip(BLANK) for column, cell in zip(columns, cells, strict=True) if cell}
             for column, each in amendments.get(row, {}).items():
                 if column in columns:
-                    texts[columns.index(column)] = each["corrected"]
-                    shown[columns.index(column)] = as_corrected(each["corrected"], each["delivered"])
+                    amended[column] = each["corrected"]
+                    cells[columns.index(column)] = as_corrected(each["corrected"], each["delivered"])
+            sender = findings[0].get("sender") if findings else None
             faults = (f for f in findings if f["action"] == "quarantine" or table.sender)
             yield Line(
                 parts.label(row) if part_of(row) else row,
-                shown,
-                [text if value is None else value for text, value in zip(texts, rest[len(columns) :], strict=True)],
+                cells,
+                ShownRow(table.name, row, sender, delivered, amended),
                 [_in_words(finding, view.batch.name) for finding in findings],
                 set[int]().union(*(blamed_by(f["rule"], f.get("rule_part"), f["column_name"]) for f in faults)),
                 not any(finding["is_reason"] for finding in findings),
@@ -121,35 +115,55 @@ def _in_words(finding: Finding, batch: str) -> str:
     return f"{words}."
 
 
+def write_rows_to_mend(book: Any, view: BatchView, sheets: Mapping[str, tuple[Table, Sequence[Line]]]) -> None:
+    """Stamped, so that what comes back is known as corrections. `sheets` are by title."""
+    batch, rows = view.batch, [line.shown for _, lines in sheets.values() for line in lines]
+    headers = {table.name: _told_apart(headers_of(view, table)) for table, _ in sheets.values()}
+    issued = Issued(
+        batch.source, batch.name, batch.scope, batch.as_of, batch.arrived, hashes_of(batch.files), headers, rows
+    )
+    stamp = issue(view.home, issued)
+    references = (reference(stamp, at) for at in range(len(rows)))
+    for title, (table, lines) in sheets.items():
+        write_sheets(book, title, headers[table.name], lines, references)
+    sheet = book.add_worksheet(STAMP_SHEET)
+    write_row(sheet, 0, [stamp], [None])
+    sheet.hide()
+
+
+def _told_apart(headers: Mapping[str, str]) -> dict[str, str]:
+    """A cell is found by its header, so none may be blank or repeated."""
+    times = Counter(map(as_compared, (*headers.values(), "", PLACE, PROBLEMS, REFERENCE)))
+    return {
+        raw: header if times[as_compared(header)] == 1 else f"{header} ({raw})".strip()
+        for raw, header in headers.items()
+    }
+
+
 def write_sheets(
-    book: Any, title: str, table: Table, headers: Mapping[str, str], lines: Iterable[Line], *, marks_kept: bool = False
+    book: Any, title: str, headers: Mapping[str, str], lines: Iterable[Line], references: Iterator[str] | None = None
 ) -> None:
-    """With `marks_kept`, a further column keeps rows that are published from being loaded again."""
-    added = [*ADDED_TO_A_MARKED_WORKBOOK.values(), *["Already published"] * marks_kept]
+    """Every cell is the text that was delivered, so that it reads as it did, and keeps whatever is typed into it."""
+    added = [PLACE, PROBLEMS, REFERENCE] if references else [PLACE, PROBLEMS]
 
     def new_sheet(number: int) -> Any:
         sheet = book.add_worksheet(f"{title[:27]} {number}" if number > 1 else title[:31])
         sheet.freeze_panes(1, 0)
-        sheet.set_column(0, len(headers) + 2, 18)
-        sheet.set_column(len(headers), len(headers), 30)
+        sheet.set_column(0, len(headers) - 1, 18)
+        sheet.set_column(len(headers), len(headers) + 2, 30)
         sheet.set_column(len(headers) + 1, len(headers) + 1, 90)
         write_row(
             sheet, 0, [*headers.values(), *added], [book.add_format({"bold": True})] * (len(headers) + len(added))
         )
         return sheet
 
-    # A text cell keeps the leading zeros of whatever is typed into it.
-    text = (book.add_format({"num_format": "@"}), book.add_format(RED | {"num_format": "@"}))
-    date, number = (None, book.add_format(RED | {"num_format": "yyyy-mm-dd"})), (None, book.add_format(RED))
-    kinds = {column.raw_name: column for column in table.file_columns}
-    styles = [
-        date if isinstance(c, Date) else number if isinstance(c, Number) else text for c in map(kinds.get, headers)
-    ]
+    plain, red = book.add_format({"num_format": "@"}), book.add_format(RED | {"num_format": "@"})
     sheet = new_sheet(1)
     for count, line in enumerate(lines):
         sheets, at = divmod(count, MAX_ROWS - 1)
         sheet = new_sheet(sheets + 1) if sheets and not at else sheet
-        formats = [style[column in line.bad] for column, style in enumerate(styles)]
-        notes = [line.place or line.row, " ".join(line.problems) or None, "yes" if line.inserted else None]
-        values = [v[:MAX_CELL_LENGTH] if isinstance(v, str) else v for v in (*line.values, *notes[: len(added)])]
+        formats = [red if column in line.bad else plain for column in range(len(headers))]
+        notes = [line.place or line.row, " ".join(line.problems), *([next(references)] if references else [])]
+        cells = [*map(line.shown.shown, headers), *notes]
+        values = [(cell[:MAX_CELL_LENGTH] or None) if isinstance(cell, str) else cell for cell in cells]
         write_row(sheet, at + 1, values, [*formats, *[None] * len(added)])

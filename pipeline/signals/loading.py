@@ -10,6 +10,7 @@ from uuid import uuid4
 
 import pandas as pd
 
+from pipeline.batches.gate import examine
 from pipeline.batches.holds import percent
 from pipeline.batches.origins import Script
 from pipeline.batches.publishing import commit
@@ -102,7 +103,7 @@ class Loading:
     def publish(self) -> None:
         """Lets `healthpipe sql`, `status` and `why` see every finished part, and no other."""
         parts = [part for call in (*self._others, self.call) for part in call.parts]
-        timeline = commit(self._timeline(part.batch for part in parts)).timeline
+        timeline = commit(examine(self._timeline(part.batch for part in parts))).timeline
         for batch in list_batches(self.home, "signals"):
             if timeline.edition(batch.name) and batch.state is not State.PUBLISHED:
                 advance(batch, timeline.standing(batch))
@@ -115,7 +116,9 @@ class Loading:
         taken = {part.batch for part in same_chunk}
         stem = f"{self.call.name}-{chunk:05}"
         name = next(name for n in range(len(taken) + 1) if (name := f"{stem}-{n}" if n else stem) not in taken)
-        batch = Batch("signals", name, "", date.today().isoformat(), now(), {"mode": "append"}, driver=DRIVER)
+        batch = Batch(
+            "signals", name, "", date.today().isoformat(), now(), {"mode": "append"}, mode="append", driver=DRIVER
+        )
         rows = [some for prepared in group for some in prepared.rows]
         feeds = feeds_of(self.source.tables, rows, name, f"chunk {chunk}", uuid4().hex)
         before = [*(part for call in (*self._others, self.call) for part in call.parts), *same_chunk]

@@ -140,6 +140,8 @@ CHANGES = {
     "row_count": "BIGINT",
     "file": "VARCHAR",
     "sheet": "VARCHAR",
+    "record_key": "VARCHAR",
+    "reason": "VARCHAR",
 }
 
 DECISIONS = {

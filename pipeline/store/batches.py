@@ -63,12 +63,20 @@ class Batch:
     made_from: list[str] = field(default_factory=list)
     """The batches of another source whose rows it was given."""
     delivery_signature: str = ""
+    read_signature: str = ""
+    """The delivery's when it was last seen, and when `files` was last read from it."""
     recipe_signature: str = ""
     restated_by: str = ""
     """The run that changed its tables outside Dagster, until Dagster has caught up."""
     changes: list[str] = field(default_factory=list)
     """What last happened to its rows after they were published, in words."""
     mode: str = "snapshot"
+    as_of_given: bool = False
+    """A person gave the as-of date. These two, the scope and the date are written by `batches.meaning` alone."""
+    senders: list[str] = field(default_factory=list)
+    """If its uploader is limited to senders: those whose rows it may bring or take."""
+    mended: bool = False
+    """In format 2, a returned workbook became a batch. Its rows replace single records, whatever `merge_by` says."""
     pruned: bool = False
     """Its tables have been deleted, and only its manifests remain."""
     last_run: str = ""

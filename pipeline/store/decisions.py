@@ -9,12 +9,17 @@ from typing import Literal, TypedDict
 from pipeline.model.facts import FileRef
 from pipeline.model.places import number_of as number_of_row
 from pipeline.store.files import now, write_json
+from pipeline.store.holds import LOSSES, Hold
 from pipeline.store.home import Home
 from pipeline.store.records import read_record
 
 Kind = Literal["accept", "undo", "release", "reject", "same", "different", "keep", "done", "reverse", "lost"]
 VERDICTS = ("same", "different", "keep", "done")
 Match = dict[str, str | None]
+
+
+def new_id() -> str:
+    return os.urandom(5).hex()
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,16 @@ class Decision:
     """For `release`: the later batches that were published by then, whose rows the released one cannot displace."""
     files: dict[str, str] = field(default_factory=dict)
     """The hash of each table's file: for `accept`, what was accepted, and for `keep`, where the copy that stays is."""
+    losses: list[str] | None = None
+    """For `accept`: the topics of the losses that the person was shown. None in format 2, which accepts any."""
+    spares: list[str] = field(default_factory=list)
+    """Batches that `since` does not reach: they were added to the snapshot before the decision, and hold other rows."""
+    handed_in_by: str | None = None
+    """For a correction in a returned workbook, which is made in its sender's name."""
     reverses: str | None = None
     file: str | None = None
     sheet: str | None = None
-    id: str = field(default_factory=lambda: os.urandom(5).hex())
+    id: str = field(default_factory=new_id)
     when: str = field(default_factory=now)
 
 
@@ -81,6 +92,7 @@ class DecisionRow(TypedDict):
     why: str | None
     reverses: str | None
     reversed_by: str | None
+    handed_in_by: str | None
     file: str | None
     sheet: str | None
 
@@ -100,15 +112,19 @@ class Decisions:
     def undoing(self, batch: str) -> Decision | None:
         return self._undone.get(batch)
 
-    def accepting(self, batch: str, files: Mapping[str, FileRef]) -> Decision | None:
+    def accepting(self, batch: str, files: Mapping[str, FileRef], hold: Hold | None = None) -> Decision | None:
+        """Accepting a batch does not cover a loss that nobody was told of."""
         wanted = ("accept", batch, hashes_of(files))
-        return next((d for d in self.in_force if (d.kind, d.batch, d.files) == wanted), None)
+        found = (decision for decision in self.in_force if (decision.kind, decision.batch, decision.files) == wanted)
+        if hold and hold.kind in LOSSES:
+            found = (decision for decision in found if decision.losses is None or hold.topic in decision.losses)
+        return next(found, None)
 
     def unrecorded(self, drafted: Sequence[Decision]) -> list[Decision]:
         """Leaves out what the same command recorded just before, in case it was killed and is run again."""
 
         def substance(decision: Decision) -> Decision:
-            return replace(decision, id="", who="", why="", when="", since=None, behind=[])
+            return replace(decision, id="", who="", why="", when="", since=None, behind=[], spares=[])
 
         last = self.history[-len(drafted) :]
         recorded = [substance(decision) for decision in last if decision.id not in self.reversed_by]
@@ -136,12 +152,13 @@ def read_decisions(home: Home, source: str) -> Decisions:
     return Decisions(read_record(path, Decision) for path in decision_files(decisions_folder(home, source)))
 
 
-def record_decision(home: Home, decision: Decision, number: int | None = None) -> None:
+def record_decisions(home: Home, source: str, decisions: Sequence[Decision], first: int | None = None) -> None:
     """The caller holds the source's lock. Files are numbered, since clocks can go backwards."""
-    folder = decisions_folder(home, decision.source)
-    number = number or 1 + max(map(number_of, decision_files(folder)), default=0)
-    write_json(folder / f"{number:07}-{decision.id}.json", decision)
-    copy_decisions(home, decision.source)
+    folder = decisions_folder(home, source)
+    first = first or 1 + max(map(number_of, decision_files(folder)), default=0)
+    for number, decision in enumerate(decisions, first):
+        write_json(folder / f"{number:07}-{decision.id}.json", decision)
+    copy_decisions(home, source)
 
 
 def number_of(path: Path) -> int:
@@ -177,6 +194,7 @@ def decision_rows(home: Home) -> list[DecisionRow]:
                 decided_at=d.when,
                 why=d.why or None,
                 reverses=d.reverses,
+                handed_in_by=d.handed_in_by,
                 reversed_by=decisions.reversed_by.get(d.id),
             )
             for d in decisions.history

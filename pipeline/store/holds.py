@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator
 
-HoldKind = Literal["threshold", "test", "shrunk", "dropped", "restated", "part", "unreplaced", "contract", "ledger"]
+Loss = Literal["shrunk", "dropped", "restated", "group", "sender", "column", "others"]
+"""What the gate holds a batch for: readers would lose too much, or rows that its uploader may not touch."""
+LOSSES: tuple[Loss, ...] = get_args(Loss)
+HoldKind = Literal["threshold", "test", "part", "unreplaced", "contract", "ledger", "unbalanced"] | Loss
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,11 @@ class Hold:
     @property
     def acceptable(self) -> bool:
         """Whether a person may publish the batch all the same."""
-        return self.kind not in ("contract", "ledger")
+        return self.kind not in ("contract", "ledger", "unbalanced")
+
+    @property
+    def topic(self) -> str:
+        return f"{self.kind} {self.table}"
 
 
 def hold_from_sentence(stored: str) -> Hold:

@@ -9,7 +9,7 @@ from pipeline.store.files import make_folder, write_json
 from pipeline.store.migration import migrate
 from pipeline.store.records import read_record
 
-FORMAT = 2
+FORMAT = 3
 Toml = dict[str, Any]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 
 from pipeline.hashing import digest
 from pipeline.model.facts import COUNTS, FileRef, LedgerLine, PartLine
+from pipeline.model.modes import MODES
 from pipeline.store.batches import Batch, Terms
 from pipeline.store.files import write_json
 from pipeline.store.holds import Hold, StoredHold
@@ -28,7 +29,7 @@ class PublishedTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Replacement:
-    """A quarantined row of an earlier batch, and the mended row that took its place."""
+    """From format 2: a quarantined row of an earlier batch, and the mended row that took its place."""
 
     table: str
     batch: str
@@ -55,6 +56,17 @@ class Merging:
     typed: str | None = None
     checkpoints: list[str] = field(default_factory=list)
     """The table of typed rows, kept or not, if there is one; and that with the table of their text."""
+    key: list[str] | None = None
+    """The columns that name a record, if any do. None in format 2, whose history has only whole groups."""
+
+    @property
+    def within(self) -> list[str]:
+        """The columns that tell apart the records of a group which is replaced as a whole."""
+        return [column for column in self.key or () if column not in self.by]
+
+    @property
+    def record(self) -> list[str]:
+        return [*self.by, *self.within]
 
 
 @dataclass(frozen=True)
@@ -86,12 +98,18 @@ class Edition:
     sequel: str = ""
     decisions: list[str] = field(default_factory=list)
     """What it was judged with: hashes of the earlier and of the later batches that bear on it, and the decisions."""
+    against: dict[str, str] = field(default_factory=dict)
+    """By judging step, a hash of the earlier batches when it was made. What it read of them has not changed."""
+    derived_behind: bool = False
+    """An earlier batch has changed since its derived tables were made. Readers have only the last batch's."""
     replaces: list[Replacement] = field(default_factory=list)
     accepted_despite: list[StoredHold] = field(default_factory=list)
     tolerated: list[Hold] = field(default_factory=list)
     """What would hold it, had it not been published already when it was judged again."""
     displaced: "Edition | None" = None
     """What readers had of the batch before this was accepted, in case that is reversed."""
+    renewed: bool = False
+    """New content was delivered in its place, so it is newer than its place in the list says."""
     withdrawn: bool = False
     """It is undone or held again, and keeps its place in case that is reversed."""
     pruned: bool = False
@@ -105,7 +123,7 @@ class Edition:
     @property
     def is_whole(self) -> bool:
         """Whether it stands for everything, so that readers need no batch before it."""
-        return self.mode == "snapshot"
+        return not MODES[self.mode].cumulative
 
     def parts_of(self, table: str) -> list[PartLine]:
         """Format 1 has one part per table, and no line for it."""
@@ -133,9 +151,25 @@ class Edition:
         paths = (home.root / each.path for each in self.tables.values() if each.role == role)
         return next((path for path in paths if path.parent == folder), None)
 
+    def kept_name(self, table: str) -> str | None:
+        """A declared table's `layer.table`, whatever its layer was called then."""
+        step = f"/judge.{table}@"
+        return next((name for name, each in self.tables.items() if each.role == "kept" and step in each.path), None)
+
     def as_batch(self, record: Batch) -> Batch:
         """The batch as readers have it, whatever a later run of it did."""
-        shared = ("steps", "files", "overrides", "as_of", "generation", "mode", "scope", "terms", "made_from")
+        shared = (
+            "steps",
+            "files",
+            "overrides",
+            "as_of",
+            "arrived",
+            "generation",
+            "mode",
+            "scope",
+            "terms",
+            "made_from",
+        )
         return replace(record, **{name: getattr(self, name) for name in shared})
 
 
@@ -199,13 +233,19 @@ def write_published(home: Home, source: str, editions: Iterable[Edition]) -> Non
 
 
 def shown(editions: Sequence[Edition]) -> list[Edition]:
-    """The newest snapshot, and the batches appended since it was published."""
+    """In each scope, the newest snapshot, and the batches appended since it was published."""
     editions = [edition for edition in editions if not (edition.pruned or edition.withdrawn)]
-    snapshots = [position for position, edition in enumerate(editions) if edition.is_whole]
-    if not snapshots:
-        return list(editions)
-    base = max(snapshots, key=lambda position: (editions[position].as_of, editions[position].arrived))
-    return [editions[base], *(edition for edition in editions[base:] if not edition.is_whole)]
+    snapshots = sorted((e.as_of, e.arrived, at, e.scope) for at, e in enumerate(editions) if e.is_whole)
+    base = {scope: at for _, _, at, scope in snapshots}
+
+    def is_shown(at: int, edition: Edition) -> bool:
+        if edition.scope not in base or edition.is_whole:
+            return at == base.get(edition.scope, at)
+        under = editions[base[edition.scope]]
+        is_outdated = under.renewed and (edition.as_of, edition.arrived) < (under.as_of, under.arrived)
+        return at > base[edition.scope] and not is_outdated
+
+    return [edition for at, edition in enumerate(editions) if is_shown(at, edition)]
 
 
 def place_of(editions: Sequence[Edition], batch: str, arrived: str, mode: str) -> int:
@@ -216,7 +256,7 @@ def place_of(editions: Sequence[Edition], batch: str, arrived: str, mode: str) -
     place = next((at for at, edition in enumerate(editions) if edition.batch == batch), None)
     if place is None:
         place = len(editions)
-        while place and mode == editions[place - 1].mode == "merge" and editions[place - 1].arrived > arrived:
+        while place and MODES[mode].merges and editions[place - 1].merged and editions[place - 1].arrived > arrived:
             place -= 1
     return place
 

@@ -7,11 +7,12 @@ from pipeline.model.names import snake_case
 from pipeline.model.places import ROWS_PER_PART
 from pipeline.sqltext import with_column
 from pipeline.store import audit
+from pipeline.store.history import history_of
 from pipeline.store.home import Home
 from pipeline.store.published import OF_ALL_BATCHES, Edition
 from pipeline.store.stack import Stack, union_of
 
-BOOKKEEPING = ("superseded", "admitted", "waiting", "senders")
+BOOKKEEPING = ("superseded", "admitted", "waiting", "senders", "sent_by", "sought")
 """Roles of the tables with which the engine keeps track, and which nobody else reads."""
 _AUDIT = {"findings": audit.FINDINGS, "reviews": audit.REVIEWS}
 
@@ -39,7 +40,7 @@ def scan_of(stack: Stack, table: str, role: str, *, of_current_rows: bool = Fals
         (m for m in stack.merged.values() if table in m.checkpoints or (m.table == short and role != "raw")), None
     )
     if merging and role == "history":
-        rows = stack.history(merging.kept)
+        rows = history_of(stack, merging.kept)
     elif merging and role == "quarantine" and stack.count(f"admitted.{short}"):
         rows = f"(FROM {rows} ANTI JOIN {stack.rows(f'admitted.{short}')} USING (_batch, _row))"
     elif merging and table in merging.checkpoints:

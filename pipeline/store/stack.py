@@ -81,6 +81,16 @@ class Stack:
         live = self.live(kept)
         return f"(SELECT * EXCLUDE (_deleted) FROM {live} WHERE _deleted IS NOT TRUE)" if kept in self.merged else live
 
+    def waiting(self, table: str) -> str | None:
+        """The rows that still wait for a parent. In format 2, each batch repeated those of the batches before it."""
+        if not (rows := self.rows(f"waiting.{table}")):
+            return None
+        admitted = self.rows(f"admitted.{table}")
+        return f"(SELECT DISTINCT ON (_batch, _row) * FROM {rows} ANTI JOIN {admitted} USING (_batch, _row))"
+
+    def kept_name(self, table: str) -> str | None:
+        return next(filter(None, (edition.kept_name(table) for edition in reversed(self.editions))), None)
+
     def count(self, table: str, start: int = 0) -> int:
         return sum(e.contents.get(table, (1, ""))[0] for e in self.editions[start:] if table in e.tables)
 
@@ -90,7 +100,7 @@ class Stack:
         if not merging.typed:
             return rows
         order = f"({name(merging.version)}, _rank)" if merging.version else "_rank"
-        # A batch of mended rows replaces single records, where the others replace whole groups.
+        # In format 2, a batch of mended rows replaced single records, where the others replace whole groups.
         ways: dict[str, list[str]] = {}
         for edition, own in ((e, each) for e in self.editions for each in e.merged if each.kept == merging.kept):
             ways.setdefault(names(own.by), []).append(edition.batch)
@@ -101,35 +111,6 @@ class Stack:
         return f"""(FROM {rows} UNION ALL SELECT _batch, _row FROM (
             FROM {self.rows(merging.typed)} JOIN {ranked(self.editions)} USING (_batch) QUALIFY {is_outdated}
         ))"""
-
-    def history(self, kept: str, among: str | None = None) -> str:
-        """Every version in its place. One that repeats the version before it is none. `among` picks some records."""
-        merging, versions = self.merged[kept], self.versions(kept)
-        if among:
-            versions = f"(FROM {versions} AS own SEMI JOIN {among} AS sought ON {same(merging.by, 'own', 'sought')})"
-        unit = [*merging.by, *filter(None, [merging.version]), "_batch"]
-        since = name(merging.version) if merging.version else "_as_of"
-        window = f"WINDOW record AS (PARTITION BY {names(merging.by)} ORDER BY {since}, _rank, _last)"
-        return f"""(
-            WITH versions AS NOT MATERIALIZED (
-                SELECT * REPLACE (_deleted IS TRUE AS _deleted) FROM {versions}
-            ), units AS (
-                SELECT {names(dict.fromkeys(unit))}, _deleted, max(_row) AS _last,
-                       sum(hash({names(merging.content)}, _deleted)) AS _content
-                FROM versions GROUP BY ALL
-            ), changes AS (
-                FROM units JOIN {ranked(self.editions)} USING (_batch) {window}
-                QUALIFY _content IS DISTINCT FROM lag(_content) OVER record
-            ), timed AS (
-                SELECT *, {since} AS _valid_from, lead({since}) OVER record AS _valid_to,
-                       row_number() OVER record AS _version,
-                       CASE WHEN _deleted THEN 'delete' WHEN NOT lag(_deleted) OVER record THEN 'update'
-                            ELSE 'insert' END AS _change
-                FROM changes {window}
-            )
-            SELECT versions.* EXCLUDE (_deleted), _change, _valid_from, _valid_to, _version
-            FROM versions JOIN timed ON {same([*unit, "_deleted"], "versions", "timed")}
-        )"""
 
     def states(self, kept: str) -> Iterator[str]:
         """After each stored edition, a name for the table's content. It does not depend on the other tables."""

@@ -47,6 +47,7 @@ FIRST = date(2026, 7, 1)
 class Clinic:
     def __init__(self, bench):
         self.bench, self.source, self.nights = bench, bench.declare(CLINIC), 0
+        bench.settings("hold_if_shrunk_by = 1")
 
     def night(self, *people, visits=(), day=None, header=HEADERS["people"], **options):
         self.nights += 1
@@ -109,7 +110,7 @@ def test_an_older_version_takes_its_place_in_history_and_the_current_record_stay
 
 def test_without_a_version_the_as_of_date_orders_the_batches_and_then_arrival(clinic):
     clinic.night("a,1,,Hill", visits=["x,a,1"], day=1)
-    assert clinic.night(visits=["x,a,1"], day=5) == {"unchanged": 1}
+    assert clinic.night(visits=["x,a,1.0"], day=5) == {"unchanged": 1}
     assert clinic.night(visits=["x,a,3"], day=3) == {"stale": 1}
     assert clinic.visits == {"x": 1}
     assert clinic.bench.column("SELECT day FROM own_gold.towns") == [date(2026, 7, 5)]
@@ -231,6 +232,7 @@ def test_batches_that_run_out_of_turn_give_what_nightly_runs_would(bench):
     def home_after(order):
         own = Bench(bench.root / "".join(map(str, order)))
         source = own.declare(CLINIC)
+        own.settings("hold_if_shrunk_by = 1")
         nights = [("a,1,,Hill", "x,a,1\ny,b,1"), ("a,2,D,", "x,a,2"), ("b,1,,Bay", "x,b,3")]
         for night, (people, visits) in enumerate(nights):
             files = {"people": f"{HEADERS['people']}\n{people}", "visits": f"{HEADERS['visits']}\n{visits}"}
@@ -281,7 +283,7 @@ def test_a_table_without_a_key_merges_by_group_and_one_with_neither_is_refused(b
     source = Source("s", mode="merge", tables=[Table("doses", identity=["who"], columns=columns)])
     bench.run(source, doses="who,drug\na,x\na,x\na,y\nb,z")
     (line,) = bench.run(source, batch="b2", doses="who,drug\na,y\na,y\nb,z")["tables"]
-    assert (line["updated"], line["unchanged"]) == (2, 1)
+    assert (line["updated"], line["unchanged"]) == (1, 2)
     assert bench.sql("SELECT who, drug FROM s_clean.doses ORDER BY ALL") == [("a", "y"), ("a", "y"), ("b", "z")]
     with pytest.raises(DeclarationError, match="Table 'doses' has no key, identity or merge_by"):
         bench.run(Source("t", mode="merge", tables=[Table("doses", columns=columns)]), doses="who,drug")

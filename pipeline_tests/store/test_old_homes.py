@@ -9,8 +9,15 @@ held. It also holds two uploads of beneficiaries, whose shared id is an open rev
   the threshold and is accepted, `d` is undone, and `e` is held.
 - `labs`: `january` had shrunk and is accepted. Its patient without an id is released as P2.
 - `beneficiaries`: Cy of `july` is kept in place of Ada of `june`, where Bo has no real birth date.
+
+`format-2` was written by commit b888353, which also noted every table in `tables.json`:
+- `own`, merged by page: `n1`, with row 5 released, `n2`, the returned workbook `mended` for lines 1 and 3 of page c, `n3`.
+- `keyless`, appended: `k0`, `k1`, and the returned workbook `k-mended`.
+- `beneficiaries`: `first`, `north`, and `flagged`, whose Bo replaces the one of `north`.
 """
 
+import json
+import shutil
 import tarfile
 from datetime import date
 from pathlib import Path
@@ -20,9 +27,12 @@ import pytest
 from pipeline.batches.pending import due_for_a_run
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
+from pipeline.errors import DeliveryError
+from pipeline.report import write_reports
 from pipeline.sources import find_source
 from pipeline_tests.faults.clinic import SEES_NEW, faults, seen
 from pipeline_tests.kit import moved
+from pipeline_tests.workbooks import mend
 
 VISITS = [
     ("a1", date(2026, 2, 1), 60),
@@ -108,12 +118,43 @@ def test_an_old_acceptance_and_an_old_release_are_understood(old):
     assert reverse_decision(old.home, decision(old, "accept", "january"), Signature()).status == "held"
 
 
-def test_a_new_upload_mends_an_old_one(old):
-    people = "first_name,last_name,dob,national_id\nBo,Two,1981-01-01,2"
-    old.run(find_source(old.home, "beneficiaries"), batch="august", individuals=people)
+def test_a_flagged_row_of_an_old_upload_is_corrected_in_a_new_workbook(old):
+    source = find_source(old.home, "beneficiaries")
+    write_reports(old.home, source, ["june"])
+    workbook = shutil.copy(old.home.reports("beneficiaries", "june") / "flagged.xlsx", old.root)
+    old.hand_in(source, mend(Path(workbook), {3: {"dob": "1981-01-01"}}))
     assert registry(old) == ["Bo", "Cy", "Di"]
-    reasons = old.column("SELECT _rule FROM beneficiaries_quarantine.individuals ORDER BY _row")
-    assert reasons == ["withheld", "replaced_by_upload"]
+
+
+def test_merged_nights_and_returned_workbooks_open_with_the_same_tables_and_keep_them(bench):
+    def tables():
+        return json.loads(json.dumps(bench.everything(), default=str))
+
+    unpack(bench, "format-2")
+    stored = json.loads((bench.home.root / "tables.json").read_text())
+    assert (tables(), faults(bench)) == (stored, [])
+    assert (bench.home.create().format, tables()) == (3, stored)
+    assert bench.sql("SELECT count(*) > 0, count(reason) FROM audit.changes") == [(True, 0)]
+
+    # Taking the first batch out and putting it back judges all the others again.
+    for source, first in (("own", "n1"), ("keyless", "k0"), ("beneficiaries", "first")):
+        (undo,) = undo_batch(bench.home, source, first, Signature()).decisions
+        reverse_decision(bench.home, undo, Signature())
+    kept = [name for name in stored if not name.startswith("audit") and "history" not in name]
+    now = tables()
+    assert {name: now[name] for name in kept} == {name: stored[name] for name in kept}
+
+    own = find_source(bench.home, "own")
+    assert bench.run_unattended(own, "mended")["changes"] == []
+    page = "page,line,clinic,kg\nc,1,Hill,90\nc,2,Hill,51\n"
+    outcome = bench.run(own, batch="n4", as_of=date(2026, 7, 9), lines=page)
+    assert moved(outcome["changes"]) == {("n4", "lines", "changed"): [3], ("mended", "lines", "left"): [3]}
+
+
+def test_a_workbook_that_an_older_release_wrote_is_not_taken_for_a_delivery(bench):
+    unpack(bench, "format-2")
+    with pytest.raises(DeliveryError, match="get a new workbook"):
+        bench.hand_in(find_source(bench.home, "own"), bench.home.inbox("own") / "mended.xlsx")
 
 
 def test_decisions_that_were_lost_before_the_upgrade_are_noticed(old):

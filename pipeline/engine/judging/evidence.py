@@ -129,13 +129,17 @@ def swapped_dates(evidence: Evidence, *, has_text: bool) -> tuple[tuple[int, ...
 
 
 def decimal_marks(evidence: Evidence) -> dict[int, str]:
-    """By part. They settle only values such as 1,234, which read both ways."""
+    """By part. They settle only values such as 1,234, which read both ways.
+
+    A value that a person typed in later proves nothing about the others.
+    """
     marks = {}
     is_whole = isinstance(evidence.column, Integer)
     for part, with_comma, with_point, typed_point, points, commas in evidence.by_part(
         """min(_row) FILTER (either AND contains(t, ',')), min(_row) FILTER (either AND contains(t, '.')),
            min(_row) FILTER (either AND contains(t, '.') AND ends_with(t, '0')),
-           coalesce(sum(n) FILTER (point AND NOT comma), 0), coalesce(sum(n) FILTER (comma AND NOT point), 0)""",
+           coalesce(sum(delivered) FILTER (point AND NOT comma), 0),
+           coalesce(sum(delivered) FILTER (comma AND NOT point), 0)""",
         """(SELECT *, hp_is_either_mark(t) AS either, hp_has_decimal_point(t) AS point, hp_has_decimal_comma(t) AS comma
             FROM spelled WHERE contains(t, '.') OR contains(t, ','))""",
     ):

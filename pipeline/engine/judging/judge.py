@@ -18,6 +18,7 @@ from pipeline.engine.judging.duplicates import (
     unique_findings,
 )
 from pipeline.engine.judging.look_alikes import look_alike_pairs
+from pipeline.engine.judging.lookups import Lookups
 from pipeline.engine.judging.references import reference_findings
 from pipeline.engine.judging.reviews import open_reviews
 from pipeline.engine.judging.row_rules import column_of, columns_of, row_findings, with_row_rules
@@ -30,7 +31,6 @@ from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.model.columns import Date
 from pipeline.model.facts import FileFacts, LedgerLine
-from pipeline.model.feedback import PROBLEMS, PUBLISHED
 from pipeline.model.implied import (
     ALREADY_LOADED,
     INVALID,
@@ -62,7 +62,7 @@ WORKING_TABLES = """
         FROM found JOIN rules USING (rule) WHERE action IN ('quarantine', 'exclude') AND NOT overruled GROUP BY _row;
 """
 
-TYPED = "typed.tmp"
+TYPED = ".typed.tmp"
 """A copy in the step's folder while it is judged. In memory, a wide table would take many times the space."""
 NOT_EXCLUDED = "judged ANTI JOIN (FROM removed WHERE action = 'exclude') USING (_row)"
 
@@ -95,7 +95,7 @@ class Judge:
         for consulted in table.consults:
             task.show(consulted, task.as_seen(consulted))
         self.rulings = Rulings(task, table, self.raw, file["headers"])
-        texts = text_rows(table, self.raw, file, self.rulings.new_texts())
+        self._texts = texts = text_rows(table, self.raw, file, self.rulings.new_texts())
         odd = [row for oddity, rows in file.get("oddities", {}).items() if oddity != "possible_total" for row in rows]
         self.spellings = find_spellings(
             task.connection,
@@ -103,16 +103,25 @@ class Judge:
             table,
             task.settings,
             file,
-            self.rulings.amendments(),
+            self.rulings.new_texts(),
             task.around.spellings.get(table.name),
         )
-        spellings = self.spellings.columns
-        self.typed = typed_rows(table, texts, spellings, task.parameters)
+        self.carried: Sequence[str] = ()
+        """The columns in which rows keep their stored values."""
+        self._type_rows()
+
+    def _type_rows(self) -> None:
+        task, table, spellings = self.task, self.table, self.spellings.columns
+        self.typed = typed_rows(table, self._texts, spellings, task.parameters, self.carried)
         # Typing is repeated by each query over the rows, which is cheaper than a copy unless dates need parsing.
-        if any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items()):
+        if self.carried or any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items()):
+            ordered = f"FROM {self.typed} ORDER BY _row" if self.carried else f"FROM {self.typed}"
             with blaming(f"A column of {table.name}"):
                 stream_to_parquet(
-                    task.connection, f"FROM {self.typed}", copy := task.folder / TYPED, 20 * len(table.columns)
+                    task.connection,
+                    ordered,
+                    copy := task.folder / f"{len(self.carried)}{TYPED}",
+                    20 * len(table.columns),
                 )
             self.typed = parquet(copy)
 
@@ -130,9 +139,9 @@ class Judge:
         for rule in ODD_ROWS:
             if odd := self.file.get("oddities", {}).get(rule.oddity):
                 self._note(f"SELECT unnest({literal(odd)}) AS _row, {self.rules.index(rule)} AS rule")
-        if {PROBLEMS, PUBLISHED} <= self.file["headers"].keys():
+        if self.task.around.is_mended and "already_published" in self.file["headers"]:
             position = self.rules.index(next(rule for rule in ODD_ROWS if rule.oddity == "published"))
-            self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PUBLISHED} IS NOT NULL")
+            self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE already_published IS NOT NULL")
         if doubts := list(self.spellings.doubts):
             position = self.rules.index(UNREADABLE_PART)
             self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PART_OF_ROW} IN {literal(doubts)}")
@@ -175,7 +184,10 @@ class Judge:
     def queries(self) -> dict[str, Callable[[], str]]:
         """By role, for the tables whose rows depend on the mode. The writer takes the removed rows out of `kept`."""
         columns = names(field.name for field in self.task.step.output("kept").fields)
-        return {"kept": lambda: f"SELECT {columns} FROM judged"}
+        return {"kept": lambda: f"SELECT {columns} FROM judged", "sought": lambda: self._lookups().query()}
+
+    def _lookups(self) -> Lookups:
+        return Lookups(self.task, self.table, self.rules)
 
     def complete(self, line: LedgerLine) -> None:
         """Adds the mode's own counts to the ledger's line, from the written files."""
@@ -242,7 +254,7 @@ class Judge:
         corrections = [rule for rule in fired if isinstance(rule, Correct)]
         rows = with_row_rules(self.typed, self.table, corrections, self.task.parameters, self.rulings.rejected())
         self.task.connection.execute(f"CREATE VIEW judged AS FROM {rows}")
-        self.verbatim = verbatim_columns(self.table, self.file, fired, self.rulings.amendments())
+        self.verbatim = verbatim_columns(self.table, self.file, fired, [*self.rulings.amendments(), *self.carried])
 
     def _apply_row_rules(self, count: int, what: str) -> None:
         rules = [_where_it_can_fire(rule, self.spellings.columns) for rule in self.rules[:count]]

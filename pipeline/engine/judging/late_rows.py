@@ -1,4 +1,4 @@
-"""Rows that came before their parents. Each batch hands on those that still wait, typed and corrected already."""
+"""Rows that came before their parents. Each batch stores its own, typed and corrected already."""
 
 from collections.abc import Sequence
 
@@ -19,6 +19,8 @@ class LateRows:
             for position, rule in enumerate(rules)
             if isinstance(rule, References) and rule.action == "quarantine" and table.column(rule.column).publish
         }
+        self.references = list(self._references.values())
+        self.turned_away = 0
         self.are_ready = False
         """Some of them can enter now."""
 
@@ -32,9 +34,10 @@ class LateRows:
 
     def gather(self, no_rows: str) -> None:
         """The table `admitted`: the earlier batches' waiting rows whose parents are all here now."""
-        earlier = self._task.before.latest(f"waiting.{self._table.name}")
+        earlier = self._task.before.waiting(self._table.name)
         rows = f"(FROM {no_rows} UNION ALL BY NAME FROM {earlier})" if earlier else no_rows
-        self._db.execute(f"CREATE TABLE pool AS FROM {rows}; CREATE TABLE admitted AS FROM pool")
+        in_turn = f"SELECT * EXCLUDE (_rank, _as_of) FROM {rows} JOIN ranks USING (_batch) ORDER BY _rank, _row"
+        self._db.execute(f"CREATE TABLE pool AS {in_turn}; CREATE TABLE admitted AS FROM pool")
         if not self._db.execute("FROM pool LIMIT 1").fetchall():
             return
         for rule in self._references.values():
@@ -45,7 +48,6 @@ class LateRows:
 
     def turn_away(self, rules: Sequence[Unique], entering: str, earlier: str) -> int:
         """A row whose unique value another record has taken meanwhile goes on waiting. Returns how many do."""
-        turned_away = 0
         for rule in (rule for rule in rules if rule.action in REMOVING and self.are_ready):
             values = [
                 f"lower({{0}}.{name(c)}::VARCHAR)" if rule.ignore_case else f"{{0}}.{name(c)}" for c in rule.columns
@@ -55,16 +57,15 @@ class LateRows:
                 SELECT *, -1 AS _turn FROM {entering} UNION ALL BY NAME SELECT *, -1 AS _turn FROM {earlier}
                 UNION ALL BY NAME SELECT *, rowid AS _turn FROM admitted
             )"""
-            turned_away += one_row(
+            self.turned_away += one_row(
                 self._db,
                 f"""DELETE FROM admitted USING {others} AS other
                     WHERE {equal} AND other._turn < admitted.rowid
                       AND NOT ({same(self._table.merged_by, "admitted", "other")})""",
             )[0]
-        return turned_away
+        return self.turned_away
 
-    def still_waiting(self, own: str) -> str:
+    def who_waits(self, own: str) -> str:
         """`own` is this batch's rows, in the shape of the kept table."""
-        has_own = self._db.execute("FROM waiting LIMIT 1").fetchall()
-        earlier = "FROM pool ANTI JOIN admitted USING (_batch, _row)"
-        return earlier + (f" UNION ALL BY NAME FROM {own} SEMI JOIN waiting USING (_row)" if has_own else "")
+        has_any = self._db.execute("FROM waiting LIMIT 1").fetchall()
+        return f"FROM {own} SEMI JOIN waiting USING (_row) ORDER BY _row" if has_any else "FROM pool WHERE false"

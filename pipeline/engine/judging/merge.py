@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pipeline.engine.database import blaming, one_row
+from pipeline.engine.judging.carrying import find_carried
 from pipeline.engine.judging.duplicates import Contest, contenders_for, copies_to_review, earlier_rows, unique_findings
 from pipeline.engine.judging.judge import NOT_EXCLUDED, Judge
 from pipeline.engine.judging.late_rows import LateRows
+from pipeline.engine.judging.lookups import Lookups
 from pipeline.engine.judging.references import joined_on
 from pipeline.engine.judging.row_rules import column_of
 from pipeline.engine.judging.versions import SUPERSEDED, Versions
@@ -23,16 +25,19 @@ from pipeline.sqltext import literal, name, names, parquet, raw_name
 from pipeline.store.stack import same
 
 IS_DELETION = "_row IN (FROM deletions)"
+QUARANTINED = "(FROM judged SEMI JOIN (FROM removed WHERE action = 'quarantine') USING (_row))"
 
 
 class MergeJudge(Judge):
     def __init__(self, task: Task, table: Table, file: FileFacts) -> None:
         super().__init__(task, table, file)
         self.db, self.kept = task.connection, task.plan.kept_name(table)
-        self.versions = Versions(task, task.stack.merged[self.kept])
+        self.merging = task.stack.merged[self.kept]
+        self.versions = Versions(task, self.merging)
         self.late = LateRows(task, table, self.rules)
         self._has_deletions, self._held_back = False, 0
         self._refuse_another_form()
+        self._keep_what_the_file_lacks()
         if table.may_be_undated:
             self.typed = self._dated(self.typed, str(table.version))
 
@@ -45,6 +50,12 @@ class MergeJudge(Judge):
                     f"Batch {last.batch} came as {before} and this one as {now}, so their records cannot be matched; "
                     f"first run a full load as {now}, with --set mode=snapshot."
                 )
+
+    def _keep_what_the_file_lacks(self) -> None:
+        with blaming(f"Merging {self.table.name}"):
+            self.carried = find_carried(self.task, self.table, self.file, self.typed)
+        if self.carried:
+            self._type_rows()
 
     def _dated(self, rows: str, version: str) -> str:
         """A row without a version is of its batch's date, and never older than what is there."""
@@ -69,17 +80,24 @@ class MergeJudge(Judge):
             rows = " UNION ALL ".join(
                 f"SELECT _batch, _row FROM {parquet(self.task.target(role))}" for role in ("kept", "admitted")
             )
-            return f"""SELECT _batch, _row, coalesce(_outcome, 'inserted') AS _outcome,
-                              if(_outcome IS NULL, 'entered', _for_readers) AS _for_readers
+            return f"""SELECT _batch, _row, coalesce(_outcome, 'inserted') AS _outcome
                        FROM ({rows}) LEFT JOIN placed USING (_batch, _row)"""
 
         return {
+            **super().queries(),
             "kept": lambda: f"FROM {self._as_versions('judged')}",
             "admitted": lambda: "FROM admitted",
-            "waiting": lambda: self.late.still_waiting(self._as_versions("judged")),
+            "waiting": lambda: self.late.who_waits(self._as_versions("judged")),
             "superseded": lambda: f"FROM {SUPERSEDED}",
             "history": history,
         }
+
+    def _lookups(self) -> Lookups:
+        lookups = super()._lookups()
+        lookups.of_versions(self.late.references, has_deletions=self._has_deletions)
+        if self.late.turned_away:
+            lookups.of_everything()
+        return lookups
 
     def complete(self, line: LedgerLine) -> None:
         kept, own = parquet(self.task.target("admitted")), literal(self.task.batch)
@@ -96,6 +114,8 @@ class MergeJudge(Judge):
         query = f"SELECT _batch, count(*) FROM {kept} WHERE _batch <> {own} GROUP BY 1 ORDER BY 1"
         line["let_in_from"] = dict(self.db.execute(query).fetchall())
         line["let_in"], line["held_back"] = sum(line["let_in_from"].values()), self._held_back
+        if self.late.turned_away:
+            line["turned_away"] = self.late.turned_away
 
     def _find_references(self) -> None:
         with blaming(f"The condition `deleted` of {self.table.name}"):
@@ -152,7 +172,7 @@ class MergeJudge(Judge):
         return self._blanked(marked, fields)
 
     def _blanked(self, rows: str, fields: list[str]) -> str:
-        stay = {*self.table.merged_by, self.table.version, "_batch", "_file", "_sheet", "_row"}
+        stay = {*self.merging.record, self.table.version, "_batch", "_file", "_sheet", "_row"}
         columns = (name(f) if f in stay else f"CASE WHEN NOT _deleted THEN {name(f)} END AS {name(f)}" for f in fields)
         return f"(SELECT {', '.join(columns)}, _deleted FROM {rows})"
 
@@ -161,6 +181,18 @@ class MergeJudge(Judge):
 
     def _is_within_a_record(self, rule: Unique) -> bool:
         return any(naming and set(naming) <= set(rule.columns) for naming in (self.table.merged_by, self.table.key))
+
+    def _may_clash_across_records(self, rule: Unique) -> bool:
+        if rule.ignore_case or not self._is_within_a_record(rule):
+            return True
+        if set(self.table.merged_by) <= set(rule.columns):
+            return False
+        # A key may come in another group than before. That is rare, and quicker to rule out than to settle.
+        columns = names(dict.fromkeys([*rule.columns, *self.table.merged_by]))
+        earlier = f"(FROM {earlier_rows(self.task, self.table)} SEMI JOIN judged USING ({names(rule.columns)}))"
+        rows = f"SELECT {columns} FROM judged WHERE NOT {IS_DELETION} UNION SELECT {columns} FROM {earlier}"
+        query = f"SELECT 1 FROM ({rows}) GROUP BY {names(rule.columns)} HAVING count(*) > 1 LIMIT 1"
+        return bool(self.db.execute(query).fetchall())
 
     def _contest(self, rule: Unique) -> tuple[Unique, Contest]:
         """Among the copies of one version. A row that waits for its parent takes part, since it may yet enter."""
@@ -184,7 +216,7 @@ class MergeJudge(Judge):
                 self._find_with(position)
         self.late.note_who_waits()
         self._look_up_records()
-        across = {at: r for at, r in uniques.items() if r.ignore_case or not self._is_within_a_record(r)}
+        across = {at: r for at, r in uniques.items() if self._may_clash_across_records(r)}
         # Holding back a record's newest version puts its older one back in the contest.
         while across and sum(self._find_among_records(position, rule) for position, rule in across.items()):
             pass
@@ -204,7 +236,8 @@ class MergeJudge(Judge):
     def _place(self) -> None:
         may_repeat = bool(self.table.version) or self._has_deletions or self.late.are_ready
         with blaming(f"Merging {self.table.name}"):
-            self.versions.place(f"(FROM {self._passed()} UNION ALL BY NAME FROM admitted)", may_repeat=may_repeat)
+            arrivals = f"(FROM {self._passed()} UNION ALL BY NAME FROM admitted)"
+            self.versions.place(arrivals, QUARANTINED, may_repeat=may_repeat)
 
     def _newest(self) -> tuple[str, str]:
         own = f"(SELECT _row FROM {SUPERSEDED} WHERE _batch = {literal(self.task.batch)})"
@@ -243,22 +276,12 @@ class MergeJudge(Judge):
         self._place()
         newest, standing = self._newest()
         entering = f"(FROM {newest} ANTI JOIN removed USING (_row))"
-        across = [r for r in self.rules if isinstance(r, Unique) and not self._is_within_a_record(r)]
+        across = [r for r in self.rules if isinstance(r, Unique) and not set(self.table.merged_by) <= set(r.columns)]
         if self.late.turn_away(across, entering, earlier_rows(self.task, self.table)):
             self._place()
         if self._has_deletions:
             self._warn_of_deletions()
-        version = name(self.table.version) if self.table.version else "0"
-        (self._held_back,) = one_row(
-            self.db,
-            f"""SELECT count(*) FROM placed AS seen SEMI JOIN (
-                    SELECT {names(self.table.merged_by)}, {version} AS _version, _rank
-                    FROM judged SEMI JOIN (FROM removed WHERE action = 'quarantine') USING (_row)
-                    JOIN ranks USING (_batch)
-                ) AS held ON {self.versions.of_same_record("seen", "held")}
-                    AND (held._version IS NULL OR (held._version, held._rank) > (seen._version, seen._rank))
-                WHERE _is_latest AND NOT _deleted""",
-        )
+        self._held_back = self.versions.held_back(QUARANTINED)
         return entering, standing
 
     def _empty_groups(self) -> None:
@@ -271,8 +294,10 @@ class MergeJudge(Judge):
         filled = " AND ".join(
             f"{name(c)} IS NOT NULL" for c in (self.table.merged_by[0], *filter(None, [self.table.version]))
         )
-        last = f"""SELECT max(_row) FROM judged LEFT JOIN removed USING (_row) WHERE {filled}
-                   GROUP BY {by} HAVING bool_and(rule IN {literal(declared)} IS TRUE)"""
+        # Where its records have keys, the quarantined ones are spared, and need not hold up the others.
+        is_out = "rule IS NOT NULL" if self.merging.within else f"rule IN {literal(declared)} IS TRUE"
+        last = f"""SELECT max(_row) FILTER (rule IN {literal(declared)}) FROM judged LEFT JOIN removed USING (_row)
+                   WHERE {filled} GROUP BY {by} HAVING bool_and({is_out})"""
         rows = f"(SELECT *, true AS _deleted FROM judged WHERE _row IN ({last}))"
         self.late.are_ready |= bool(
             one_row(self.db, f"INSERT INTO admitted BY NAME FROM {self._blanked(rows, fields)}")[0]

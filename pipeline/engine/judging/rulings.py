@@ -10,7 +10,7 @@ from pipeline.engine.judging.typed import NOT_A_VALUE
 from pipeline.engine.task import Task
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import BLANKS, literal, name, parquet
+from pipeline.sqltext import BLANKS, literal, name, parquet, words_in
 from pipeline.store.decisions import VERDICTS, Decision, Effect, Match
 
 
@@ -30,12 +30,19 @@ def delivered_text(column: str, present: Collection[str]) -> str:
     )
 
 
+def naming_cells(table: Table) -> list[str]:
+    """The raw columns that say which record a row is."""
+    formulas = [sql for column in table.key for sql in table.column(column).expressions]
+    places = [place for place in table.reads_its_place if any(place in words_in(sql) for sql in formulas)]
+    cells = [column.raw_name for column in table.cells_behind(table.key)]
+    return list(dict.fromkeys([*cells, *places])) if cells else []
+
+
 def names_a_record(table: Table, match: Match, at_issue: Collection[str]) -> bool:
     """Whether the key in these cells can be trusted to find one record: it is delivered, filled, and not in doubt."""
-    columns = [table.column(column) for column in table.key]
-    blank = (None, "#N/A", *NOT_A_VALUE)
+    columns, blank = table.cells_behind(table.key), (None, "#N/A", *NOT_A_VALUE)
     return bool(columns) and not any(
-        c.sql or c.name in at_issue or match.get(c.raw_name) in (*blank, *c.missing) for c in columns
+        column.name in at_issue or match.get(column.raw_name) in (*blank, *column.missing) for column in columns
     )
 
 
@@ -83,11 +90,11 @@ class Rulings:
 
     def latecomers(self, rule: Unique) -> dict[int, int]:
         """The rows that claim their value only since a release, each with its turn. They displace nobody."""
-        computed = any(self._table.column(column).sql for column in rule.columns)
+        cells = {column.name for column in self._table.cells_behind(rule.columns)}
 
         def is_late(effect: Effect) -> bool:
-            new_value = bool(effect.values) and (computed or not effect.values.keys().isdisjoint(rule.columns))
-            return new_value or (rule.among == "kept" and effect.rule != rule.id)
+            # An effect without a rule corrects a row that was kept, and had claimed its value already.
+            return not cells.isdisjoint(effect.values) or (rule.among == "kept" and effect.rule not in (None, rule.id))
 
         releases = (
             r for r in self.all if r.effect.does in ("waive", "amend") and (r.row, r.decision) in self._in_effect

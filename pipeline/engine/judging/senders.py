@@ -6,13 +6,17 @@ from pipeline.engine.database import blaming
 from pipeline.engine.judging.duplicates import record_key
 from pipeline.engine.task import Task
 from pipeline.model.facts import FileFacts
-from pipeline.model.feedback import ADDED_COLUMNS
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, parquet, words_in
 
 # A facility may send CSV one month and a workbook the next.
 PLACES = {"_file": r"regexp_replace(_file, '(?i)\.[a-z0-9]{2,8}(\.gz)?$', '')", "_sheet": "_sheet"}
 IS_A_FAULT = "action <> 'exclude' AND decision_id IS NULL"
+
+
+def sender_of_kept_row(table: Table) -> str:
+    """SQL over a row of a table that keeps its sender."""
+    return PLACES.get(str(table.sender)) or f"nullif(trim({name(str(table.sender))}::VARCHAR), '')"
 
 
 def note_senders(task: Task, table: Table, raw: str) -> None:
@@ -37,7 +41,7 @@ def senders_query(task: Task, table: Table, raw: str, file: FileFacts) -> str:
 
     Where batches add up, the first row's `again` has the marks of the batch before whose records came again.
     """
-    cells = names(column for column in file["headers"] if column not in ADDED_COLUMNS)
+    cells = names(file["headers"])
     before = task.before.latest(f"senders.{table.name}")
     again = "[]::UBIGINT[]"
     if before and table.record_columns:

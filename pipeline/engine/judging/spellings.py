@@ -91,7 +91,7 @@ def find_spellings(
     table: Table,
     settings: Settings,
     file: FileFacts,
-    amended: Collection[str],
+    amended: Mapping[str, Collection[int]],
     as_before: Mapping[str, SpellingFacts] | None = None,
 ) -> Spellings:
     """`rows` is a relation with each column's trimmed text; `file` is what the reader noted.
@@ -115,6 +115,7 @@ def find_spellings(
             # Dates and measurements repeat, so their distinct values are far fewer than the rows.
             db.execute(f"""CREATE OR REPLACE TABLE spelled AS
                 SELECT {raw_name(column.name)} AS t, {PART_OF_ROW if len(parts) > 1 else 0} AS part, count(*) AS n,
+                       count(*) FILTER (_row NOT IN {literal([0, *amended.get(column.name, ())])}) AS delivered,
                        min(_row) AS _row
                 FROM {rows} WHERE t IS NOT NULL GROUP BY ALL""")
             before = Spelling.of(as_before[column.name]) if as_before and column.name in as_before else None

@@ -1,6 +1,6 @@
 """SQL that turns raw text into a table's typed columns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pipeline.engine.judging.spellings import Spelling
@@ -43,17 +43,33 @@ def with_raw_extras(table: Table, scan: str, file: FileFacts, parameters: Mappin
     return f"SELECT {delivered}, {', '.join(extras)} FROM (SELECT *, {texts} FROM {scan})"
 
 
-def typed_rows(table: Table, texts: str, spellings: Mapping[str, Spelling], parameters: Mapping[str, object]) -> str:
+def typed_rows(
+    table: Table,
+    texts: str,
+    spellings: Mapping[str, Spelling],
+    parameters: Mapping[str, object],
+    carried: Collection[str] = (),
+) -> str:
+    """The `carried` columns take their stored values from the table of that name, where it has any."""
+    if carried:
+        texts = f"(FROM {texts} LEFT JOIN carried USING (_row))"
+
+    def named(column: Column, sql: str) -> str:
+        if column.name in carried:
+            is_silent = " AND ".join(f"{raw_name(cell.name)} IS NULL" for cell in table.cells_behind([column.name]))
+            sql = f"coalesce(if({is_silent}, _carried.{name(column.name)}, NULL), {sql})"
+        return f"{sql} AS {name(column.name)}"
+
     def value(column: Column) -> str:
         if column.parse:
             return f"CAST(({fill(column.parse, parameters)}) AS {column.sql_type})"
         return _parse(column, raw_name(column.name), spellings.get(column.name, Spelling()))
 
-    parsed = [f"{value(column)} AS {name(column.name)}" for column in table.file_columns]
+    parsed = [named(column, value(column)) for column in table.file_columns]
     parsed += [f"NULL::VARCHAR AS {name(column + '_original')}" for column in table.corrected_columns]
     rows = f"(SELECT *, {', '.join(parsed)}, NULL::VARCHAR AS _corrected_by FROM {texts})"
     computed = [
-        f"CAST(({fill(column.sql, parameters)}) AS {column.sql_type}) AS {name(column.name)}"
+        named(column, f"CAST(({fill(column.sql, parameters)}) AS {column.sql_type})")
         for column in table.columns
         if column.sql
     ]

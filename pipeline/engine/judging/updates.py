@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pipeline.engine.database import blaming
+from pipeline.engine.judging.lookups import Lookups
 from pipeline.engine.judging.merge import MergeJudge
 from pipeline.engine.task import Task
 from pipeline.model.facts import FileFacts
@@ -41,6 +42,14 @@ class UpdateJudge(MergeJudge):
             SELECT sent.* EXCLUDE (_id) REPLACE (target AS {self._record}{kept})
             FROM sent LEFT JOIN targets USING (_row) LEFT JOIN known ON known.{self._record} = target
         )"""
+
+    def _keep_what_the_file_lacks(self) -> None:
+        """That is done once each row's record is found."""
+
+    def _lookups(self) -> Lookups:
+        lookups = super()._lookups()
+        lookups.of_everything()
+        return lookups
 
     def _ways(self) -> Iterator[str]:
         """Queries for a row and its record, the surest first."""

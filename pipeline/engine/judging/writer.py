@@ -48,6 +48,7 @@ class Writer:
             "excluded": lambda: self._removed("excluded"),
             "findings": self._findings,
             "senders": lambda: senders_query(self.task, self.table, self.raw, self.file),
+            "sent_by": lambda: f"SELECT {literal(self.task.batch)} AS _batch, * FROM senders_of ORDER BY _row",
             "reviews": lambda: reviews_query(self._whose(), self._placed("reviewed")),
         }
         for output in self.task.step.outputs:
@@ -111,7 +112,7 @@ class Writer:
         return f"""
             SELECT delivered.*, rules.id AS _rule,
                    {MESSAGE} || CASE
-                       WHEN found.other_batch = {batch} THEN ' (see row ' || {OTHER_ROW} || ')'
+                       WHEN found.other_batch = {batch} THEN coalesce(' (see row ' || {OTHER_ROW} || ')', '')
                        WHEN found.other_batch IS NOT NULL
                            THEN concat(' (see batch ', found.other_batch, ', row ' || {OTHER_ROW}, ')')
                        ELSE ''

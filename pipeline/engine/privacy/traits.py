@@ -9,6 +9,7 @@ from pipeline.engine.plan import Output, Step
 from pipeline.engine.privacy.lineage import Lineage, Query
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
 from pipeline.model.masking import ANYTHING, safety_of
+from pipeline.model.modes import MERGE
 from pipeline.model.people import id_columns, person_column, with_identifying_references
 from pipeline.model.rules import LookAlike
 from pipeline.model.source import Source
@@ -59,7 +60,7 @@ class Traits:
     def __init__(self, source: Source) -> None:
         self._source = with_identifying_references(source)
         can_merge = all(t.merged_by and all(t.column(c).publish for c in t.merged_by) for t in source.tables)
-        self._plan = plan_of(self._source, "merge" if can_merge else "append")
+        self._plan = plan_of(self._source, MERGE if can_merge else "append")
         self._known: dict[str, dict[str, Trait]] = {}
 
     def of(self, table: str) -> dict[str, Trait]:

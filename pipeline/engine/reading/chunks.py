@@ -30,6 +30,7 @@ class Header:
     """Further raw columns, each with the position of the field that it shares."""
     titles: Rows = ()
     only_deletions: bool = False
+    lacks: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from pathlib import Path, PurePosixPath
 from pipeline.engine.reading.folders import ZIP, files_at_the_top, files_in, is_litter, stem
 from pipeline.engine.reading.formats import READABLE, READERS, open_sheets
 from pipeline.errors import DeliveryError
-from pipeline.model.feedback import FIRST_SHEET
 from pipeline.model.feeds import Delivery, File, Form
 from pipeline.model.names import loose
 from pipeline.model.places import fits, is_pattern, some
@@ -42,7 +41,7 @@ def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
     for damaged in (file for file in others if file.problem and missing):
         raise DeliveryError(damaged.problem)
     # A batch of changes may leave out any table.
-    if missing and not (found and (settings.mode == "merge" or is_feedback(path))):
+    if missing and not (found and settings.load_mode.is_partial):
         if len(others) == 1 and others[0].suffix not in READABLE:
             open_sheets(others[0], settings.encoding)  # It may be in a format that is not read.
         wanted = (next(filter(is_pattern, names_of(table, settings)), f"{table.name}.csv") for table in missing)
@@ -68,17 +67,6 @@ def find_form(source: Source, settings: Settings, path: Path) -> tuple[Form, lis
     return None
 
 
-def is_feedback(path: Path) -> bool:
-    """Whether the delivery is nothing but senders' workbooks of flagged rows."""
-    with suppress(DeliveryError):
-        is_likely = path.exists() and all(
-            file.suffix in (".xlsx", ".xls", ".ods", ZIP) for file in files_at_the_top(path)
-        )
-        files = files_in(path) if is_likely else []
-        return bool(files) and all(FIRST_SHEET in (sheet.sheet for sheet in open_sheets(f, None)) for f in files)
-    return False
-
-
 def names_of(table: Table, settings: Settings) -> Sequence[str]:
     chosen = settings.of(table).file
     return [chosen] if chosen else [table.name, *table.files]
@@ -90,8 +78,6 @@ def sheets_of(table: Table, settings: Settings) -> Sequence[str]:
 
 
 def _assign(source: Source, settings: Settings, present: list[File], path: Path) -> Found:
-    if present and all(f.suffix in _WORKBOOKS for f in present) and is_feedback(path):
-        return _by_their_sheets(source, present)
     readable = [f for f in present if f.suffix in READABLE or (f.path == path and not f.member and f.suffix != ZIP)]
     patterns = {table.name: list(filter(is_pattern, names_of(table, settings))) for table in source.tables}
     named = (table for table in source.tables if not patterns[table.name])
@@ -113,14 +99,6 @@ def _assign(source: Source, settings: Settings, present: list[File], path: Path)
     elif len(unclaimed) == 1 and unclaimed[0].suffix in _WORKBOOKS and any(t.name not in found for t in required):
         found |= dict.fromkeys(_tables_in(unclaimed[0], source, settings) - found.keys(), unclaimed)
     return {table.name: found[table.name] for table in source.tables if table.name in found}
-
-
-def _by_their_sheets(source: Source, workbooks: list[File]) -> Found:
-    """A sender's workbook has a sheet for each of its tables, or in a source with one, for each of its sheets."""
-    tables = [table for table in source.tables if table.sender]
-    having = {file.name: {sheet.sheet for sheet in open_sheets(file, None)} for file in workbooks}
-    found = {t.name: [f for f in workbooks if len(tables) == 1 or t.name[:31] in having[f.name]] for t in tables}
-    return {table: files for table, files in found.items() if files}
 
 
 def _forms(file: File) -> tuple[str, str, str]:

@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from pipeline.engine.reading.chunks import Header
 from pipeline.errors import DeliveryError
-from pipeline.model.feedback import ADDED_COLUMNS
+from pipeline.model.feedback import ADDED_COLUMNS, REFERENCE
 from pipeline.model.names import loose, snake_case
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
@@ -20,6 +20,11 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
     Of the cells that the table does not know, an error quotes only `labels`.
     """
     spellings, cells = spellings_of(table, settings) if table else {}, found.cells
+    if loose(REFERENCE) in map(loose, cells):
+        raise DeliveryError(
+            f"{file} holds rows from a workbook of rows to correct, which is no delivery; hand in that workbook "
+            "itself, with all of its sheets and without other files."
+        )
     columns = table.file_columns if table else []
     matched = _match(file, cells, spellings, labels)
     # Two columns whose headers differ only in punctuation share the file's one column, unless one may be absent.
@@ -32,7 +37,7 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
     unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values()]
     unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_COLUMNS]
     lacking, only_deletions = [column for column in absent if column.required or not column.optional], False
-    if table and settings.mode == "merge":
+    if table and settings.load_mode.merges:
         unknown = [cell for cell in unknown if not (table.updates and loose(cell) == loose(table.updates.header))]
         has_all = not any(column.name in table.deletion_columns for column in absent)
         only_deletions = bool(lacking and table.deleted and has_all and not unknown)
@@ -48,6 +53,7 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
         declared={matched[column.raw_name]: column for column in reversed(columns) if column.raw_name in matched},
         copies=copies,
         only_deletions=only_deletions,
+        lacks=sorted({c.raw_name for c in unmatched} - copies.keys()),
     )
 
 

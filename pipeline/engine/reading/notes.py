@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pipeline.model.facts import FileFacts, PartFacts, parts_of
-from pipeline.model.feedback import FIRST_SHEET, GUIDE_SHEET
+from pipeline.model.feedback import GUIDE_SHEET
 from pipeline.model.places import part_name, some
 
 
@@ -39,7 +39,7 @@ def unread_sheets(files: Sequence[FileFacts]) -> Iterator[str]:
     """Given all of a batch's tables, since one table's other sheet may be another's own."""
     read = {(part["file"], part["sheet"]) for file in files for part in parts_of(file)}
     others = {(p["file"], p["sheet"]): p["rows_read"] for file in files for p in file.get("other_sheets", ())}
-    read |= {at for at in others if at[1] in (GUIDE_SHEET, FIRST_SHEET)}  # healthpipe wrote those itself.
+    read |= {at for at in others if at[1] == GUIDE_SHEET}  # healthpipe wrote that itself.
     counts = [f"{part_name(*at)} ({n:,} {'row' if n == 1 else 'rows'})" for at, n in others.items() if at not in read]
     if counts:
         yield f"Sheets that no table reads, with the rows below their first: {some(counts, '; ')}."

@@ -9,7 +9,6 @@ from pipeline.engine.reading.formats import Reader, open_sheets
 from pipeline.engine.reading.header import Head
 from pipeline.errors import DeliveryError, suggest
 from pipeline.model.facts import PartFacts
-from pipeline.model.feedback import FIRST_SHEET
 from pipeline.model.feeds import File
 from pipeline.model.names import loose
 from pipeline.model.places import fits, is_pattern, part_name
@@ -59,9 +58,6 @@ class Opener:
 
     def _of_workbook(self, file: File, sheets: Sequence[Reader]) -> Iterator[OpenPart | BadPart]:
         wanted = sheets_of(self.table, self.settings) if self.table else ()
-        if self.table and sheets[0].sheet == FIRST_SHEET and sheets[1:]:
-            own = [sheet for sheet in sheets if sheet.sheet == self.table.name[:31]]
-            sheets, wanted = own or sheets[1:], ["*"]
         chosen = (
             [sheet for sheet in sheets if _is_wanted(sheet, wanted, sheets)] if wanted else [self._best(file, sheets)]
         )

@@ -153,6 +153,7 @@ class RawLayer:
                 is_workbook=reader.is_workbook,
                 title_rows=len(header.titles),
                 absent_columns=header.absent,
+                lacks=header.lacks,
                 only_deletions=header.only_deletions,
             )
         )

@@ -78,6 +78,8 @@ class Build:
         # Looked up once, so that a step's rows are those that its fingerprint names.
         self.foreign = cache(lambda table: self.runtime.stand_ins.get(table) or published_table(runtime.home, table))
         self.finished: dict[str, Manifest] = {}
+        self.against: dict[str, str] = {}
+        """By step, a hash of the earlier batches. It is filled with the fingerprints."""
         self._found_in: dict[str, Path] = {}
         self._step_locks = {name: threading.Lock() for name in plan.steps}
         self._root = runtime.home.batch_folder(self.source.name, batch.name)
@@ -102,9 +104,13 @@ class Build:
                 decided = [decision.id for decision in around.decisions]
                 upstream = [found[need.name] for need in self.plan.needs(step)]
                 upstream += [other.content for other in map(self.foreign, step.foreign) if other]
-                found[name] = digest(
-                    own, upstream, self._earlier_content(step), decided, around.sequel, around.spellings
-                )
+                # Merging looks at the order of the batches.
+                turn = (self.batch.as_of, self.batch.arrived) if self._is_among_versions else None
+                inputs = (own, upstream, turn, decided, around.sequel, around.spellings)
+                against, as_stored = self.around.still_valid.get(name, ("", ""))
+                if digest(inputs, against) != as_stored:
+                    against = digest(self._earlier_content(step))
+                found[name], self.against[name] = digest(inputs, against), against
         return found
 
     def _earlier_content(self, step: Step) -> list[object]:
@@ -113,8 +119,12 @@ class Build:
         tables = step.reads if step.kind != "judge" else [step.output("kept").name, *step.reads[1:]]
         tables = [*tables, *(output.name for output in step.outputs if output.role == "senders")]
         delivered = [edition.files.get(step.subject.name) for edition in earlier]
-        merged = self._versions if self.plan.merged or any(edition.merged for edition in earlier) else ""
+        merged = self._versions if self._is_among_versions else ""
         return [merged, *delivered, *(edition.hashes.get(table) for edition in earlier for table in tables)]
+
+    @cached_property
+    def _is_among_versions(self) -> bool:
+        return bool(self.plan.merged or any(edition.merged for edition in self.around.earlier))
 
     @cached_property
     def _versions(self) -> str:
@@ -124,7 +134,7 @@ class Build:
             (e.as_of, e.arrived, [e.hashes[name] for name, table in e.tables.items() if table.role in roles])
             for e in self.around.earlier
         ]
-        return digest(earlier, self.batch.as_of, self.batch.arrived)
+        return digest(earlier)
 
     def _parameters(self, step: Step) -> dict[str, object]:
         """A night that comes late does not turn back the date of the derived tables."""

@@ -39,7 +39,7 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
         own = settings.of(subject)
         extras = [(c.name, c.sql, _used(parameters, *c.expressions)) for c in subject.columns if c.in_raw]
         added = _if_set(subject.sheets, own.parts, settings.title_rows, _markings(subject))
-        added += _if_set(subject.deleted if settings.mode == "merge" else None)
+        added += _if_set(subject.deleted if settings.load_mode.merges else None)
         return digest(_RECIPE_FORMAT, written, headers, extras, settings.encoding, own.sheet, own.aliases, *added)
     expressions = [sql for rule in subject.rules for sql in rule.expressions] + [
         subject.deleted or "",
@@ -53,7 +53,7 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
         settings.swapped_dates, settings.two_digit_years_from, settings.of(subject).parts, _markings(subject)
     )
     chosen += _if_set(
-        subject.version, subject.deleted, subject.merge_by, subject.updates if settings.mode == "merge" else None
+        subject.version, subject.deleted, subject.merge_by, subject.updates if settings.load_mode.merges else None
     )
     chosen += _if_set(subject.sender, settings.of(subject).senders)
     declared = (subject.columns, subject.keys, subject.identity, subject.rules, subject.stage, subject.measured)

@@ -1,5 +1,6 @@
 """What each kind of step does: it writes its tables, and returns its facts and its ledger's imbalances."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -16,12 +17,14 @@ from pipeline.engine.judging.writer import Writer
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
-from pipeline.model.facts import MERGED, FileFacts, FileRef, JudgeFacts, PartFacts, parts_of
-from pipeline.model.feedback import PROBLEMS
+from pipeline.model.facts import MERGED, FileFacts, JudgeFacts, PartFacts, hashes_by_file, parts_of
 from pipeline.model.places import ROWS_PER_PART, Parts, some
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
 from pipeline.sqltext import parquet
+
+_MARK_OF_A_COPY = re.compile(r"(?i)(?:(?:^|(?<=/))copy of |(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+(?=(?:\.\w+)*$))")
+"""What a browser or a file manager adds to a name."""
 
 
 def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]]:
@@ -38,9 +41,8 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
     parts = Parts(parts_of(file)).numbered()
     if len(parts) > 1:
         task = replace(task, parameters={**task.parameters, "_row": ROWS_PER_PART})
-    delivered = _hashes(raw.files[table.name]) if file["rows_read"] else {}
-    # A merged record that comes again is unchanged, or a return to what it was.
-    loaded = {} if task.plan.merged else _already_loaded(task, table, delivered, parts)
+    delivered = hashes_by_file(raw.files[table.name]) if file["rows_read"] else {}
+    loaded = _repeated_parts(task, table, delivered, parts) | _already_loaded(task, table, delivered, parts)
     judge = (Judge if not task.plan.merged else UpdateJudge if is_an_update(table, file) else MergeJudge)(
         task, table, file
     )
@@ -65,18 +67,28 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         profile=profile_of(task, table, writer.empty_cells, judge.deletions),
         kept_rows=kept_rows,
         could_not_replace=judge.could_not_replace(),
-        notes=[*judge.spellings.notes, *_repeats(table, delivered, parts, {} if is_all_loaded else loaded)],
+        notes=[*judge.spellings.notes, *_repeats(task, table, parts, {} if is_all_loaded else loaded)],
     )
-    (task.folder / TYPED).unlink(missing_ok=True)
+    for copy in task.folder.glob(f"*{TYPED}"):
+        copy.unlink()
     if table.sender:
         facts["senders"] = sender_facts(task)
-    if PROBLEMS in file["headers"] and all(column.raw_name != PROBLEMS for column in table.file_columns):
+    if task.around.is_mended:
         line["mended"] = True
     return facts, imbalances
 
 
-def _hashes(delivered: FileRef) -> dict[str, str]:
-    return delivered.get("files") or {delivered["name"]: delivered["sha256"]}
+def _repeated_parts(
+    task: Task, table: Table, delivered: Mapping[str, str], parts: Mapping[int, PartFacts]
+) -> dict[int, str]:
+    """The parts that repeat another of this delivery. Where names say whose rows they are, those count too."""
+    first: dict[tuple[str, str, str | None], int] = {}
+    readable = [number for number, part in parts.items() if part["rows_read"] and part["file"] in delivered]
+    for number in sorted(readable, key=lambda number: bool(_MARK_OF_A_COPY.search(parts[number]["file"]))):
+        file = parts[number]["file"]
+        whose = _MARK_OF_A_COPY.sub("", file) if "_file" in table.reads_its_place else ""
+        first.setdefault((whose, delivered[file], parts[number]["sheet"]), number)
+    return dict.fromkeys(sorted(set(readable) - set(first.values())), task.batch)
 
 
 def _already_loaded(
@@ -85,11 +97,11 @@ def _already_loaded(
     """By part, the earlier batch that has read the same file. Where names say whose rows they are, those count too."""
 
     def identity(name: str, sha256: str) -> tuple[str, str]:
-        return PurePosixPath(name).name if "_file" in table.reads_its_place else "", sha256
+        return _MARK_OF_A_COPY.sub("", PurePosixPath(name).name) if "_file" in table.reads_its_place else "", sha256
 
     having: dict[tuple[tuple[str, str], str | None], str] = {}
     for edition in (edition for edition in task.around.earlier if delivered and table.name in edition.files):
-        hashes = _hashes(edition.files[table.name])
+        hashes = hashes_by_file(edition.files[table.name])
         for part in (part for part in edition.parts_of(table.name) if "problem" not in part):
             having.setdefault((identity(part["file"], hashes.get(part["file"], "")), part["sheet"]), edition.batch)
     own = {n: identity(part["file"], delivered[part["file"]]) for n, part in parts.items() if part["file"] in delivered}
@@ -98,13 +110,7 @@ def _already_loaded(
     return {number: batch for number, batch in found.items() if batch and parts[number]["rows_read"]}
 
 
-def _repeats(
-    table: Table, delivered: Mapping[str, str], parts: Mapping[int, PartFacts], loaded: Mapping[int, str]
-) -> Iterator[str]:
-    if loaded:
-        names = dict.fromkeys(f"{parts[number]['file']} in batch '{batch}'" for number, batch in loaded.items())
+def _repeats(task: Task, table: Table, parts: Mapping[int, PartFacts], loaded: Mapping[int, str]) -> Iterator[str]:
+    places = {n: "this delivery" if batch == task.batch else f"batch '{batch}'" for n, batch in loaded.items()}
+    if names := dict.fromkeys(f"{parts[number]['file']} in {place}" for number, place in places.items()):
         yield f"These files of {table.name} are already loaded: {some(list(names), '; ')}."
-    first = {sha256: name for name, sha256 in reversed(list(delivered.items()))}
-    filled = {part["file"] for part in parts.values() if part["rows_read"] and "_file" not in table.reads_its_place}
-    if copies := [f"{n} and {first[h]}" for n, h in delivered.items() if first[h] != n and n in filled]:
-        yield f"These files are the same, byte for byte, and each was read: {some(copies, '; ')}."

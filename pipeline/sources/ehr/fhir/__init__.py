@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 from pipeline.model.feeds import File, Splitter
@@ -22,6 +23,11 @@ class Fhir:
         from pipeline.sources.ehr.fhir.raw_tables import FhirSplitter
 
         return FhirSplitter(files, settings, scratch)
+
+    def made_on(self, files: Sequence[File]) -> date | None:
+        from pipeline.sources.ehr.fhir.resources import transaction_day
+
+        return transaction_day(files)
 
     def merged(self, table: Table) -> Table:
         """A record is a resource, and one that turns out to be void takes its earlier versions with it."""

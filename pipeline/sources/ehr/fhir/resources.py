@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import date
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -42,6 +43,16 @@ def fhir_files(present: Sequence[File]) -> list[File]:
     others = {file.name for file in present if file.name not in named and begins_like_one(file)}
     is_fhir = others or any(begins_like_one(file) for file in present if file.name in named)
     return [file for file in present if file.name in named or file.name in others] if is_fhir else []
+
+
+def transaction_day(files: Sequence[File]) -> date | None:
+    """From a bulk export's manifest, or else from the log in which its client repeats that."""
+    others = (file for file in files if _suffix(file) == ".json" or PurePosixPath(file.name).name == "log.ndjson")
+    for start in (_start(file).replace(b"\0", b"") for file in others):
+        if found := re.search(rb'"transactionTime"\s*:\s*"(\d{4}-\d\d-\d\d)', start):
+            with suppress(ValueError):
+                return date.fromisoformat(found[1].decode())
+    return None
 
 
 def is_by_line(file: File) -> bool:

@@ -1,0 +1,70 @@
+"""An account that is limited to senders may bring, change or take out only their rows. What cannot be told is held."""
+
+from collections.abc import Iterator, Sequence
+
+from pipeline.batches.differences import Side
+from pipeline.batches.gate.proof import Proof
+from pipeline.engine.database import one_row
+from pipeline.engine.judging.senders import sender_of_kept_row
+from pipeline.model.source import Source
+from pipeline.sqltext import literal, with_column
+from pipeline.store.holds import Hold
+from pipeline.store.home import Home
+from pipeline.store.published import Edition
+from pipeline.store.stack import NO_ROWS, union_of
+
+
+def others_rows_sent(home: Home, source: Source, edition: Edition, senders: Sequence[str]) -> Iterator[Hold]:
+    only = _only(senders)
+    if edition.is_whole:
+        yield Hold(
+            "others", source.tables[0].name, f"{only}, and a delivery to {source.name} replaces every sender's rows."
+        )
+        return
+    # A list that names no senders is its uploader's own, for as long as it only adds rows.
+    for line in edition.ledger if any(table.sender for table in source.tables) else ():
+        judged = edition.manifest_of(home, f"judge.{line['table']}")
+        sent = judged.judged.get("senders", {}) if judged else {}
+        if others := line["rows_in"] - sum(rows for sender, (rows, _) in sent.items() if sender in senders):
+            sentence = f"{only}. In {line['table']}, {others:,} of the rows name another sender or none."
+            yield Hold("others", line["table"], sentence)
+
+
+def others_rows_taken(proof: Proof, senders: Sequence[str], delivered: str | None) -> Iterator[Hold]:
+    """Also a row that is replaced by an equal one, or a deletion that is lifted, since the record changes hands."""
+    was, own = proof.was, proof.becomes.by_batch.get(delivered or "")
+    if not (proof.has_rows and (live := was.stack.live(was.kept))):
+        return
+    taken = [
+        "(SELECT gone._batch, gone._row FROM gone ANTI JOIN came USING (_batch, _row, _content))",
+        proof.becomes.rows(f"superseded.{proof.table}", [own]),
+    ]
+    rows = f"(FROM {live} SEMI JOIN {union_of(list(filter(None, taken)))} USING (_batch, _row))"
+    query = (
+        f"SELECT count(*) FROM {with_senders(proof, was, rows)} WHERE (_sender IN {literal(list(senders))}) IS NOT TRUE"
+    )
+    if one_row(proof.db, query)[0]:
+        sentence = f"{_only(senders)}, and this would change records of {proof.table} that are not known to be theirs."
+        yield Hold("others", proof.table, sentence)
+
+
+def _only(senders: Sequence[str]) -> str:
+    return f"The account delivers only for {', '.join(senders)}"
+
+
+def with_senders(proof: Proof, side: Side, rows: str) -> str:
+    """Kept rows with `_sender`, which is empty where that cannot be told."""
+    table = proof.declared
+    if table and table.keeps_its_sender:
+        return f"(SELECT *, {sender_of_kept_row(table)} AS _sender FROM {with_column(rows, str(table.sender))})"
+    # Format 2 noted the sender only of a row with a finding.
+    older = side.rows(
+        f"findings.{proof.table}", [e for e in side.stack.editions if f"sent_by.{proof.table}" not in e.tables]
+    )
+    known = [
+        f"(SELECT *, NULL::VARCHAR AS sender FROM {NO_ROWS})",
+        side.stack.rows(f"sent_by.{proof.table}"),
+        older and f"(SELECT DISTINCT batch AS _batch, row_number AS _row, sender FROM {with_column(older, 'sender')})",
+    ]
+    senders = f"(SELECT _batch, _row, sender AS _sender FROM {union_of(list(filter(None, known)))})"
+    return f"(FROM {rows} LEFT JOIN {senders} USING (_batch, _row))"

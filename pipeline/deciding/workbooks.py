@@ -1,0 +1,230 @@
+"""A returned workbook: each edited row becomes a release with corrected values, in its sender's name."""
+
+import getpass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.batches.outcome import Corrections
+from pipeline.batches.pending import returned_to_the_inbox
+from pipeline.batches.view import BatchView, viewing
+from pipeline.deciding.identities import Identity, identities
+from pipeline.deciding.outlook import Outlook
+from pipeline.deciding.recording import Result, Signature, decide
+from pipeline.deciding.rows import about_rows_of, by_column, published_since
+from pipeline.deciding.whereabouts import Whereabouts, batches_to_search
+from pipeline.engine.judging.rulings import naming_cells
+from pipeline.engine.reading.folders import files_in
+from pipeline.engine.reading.returned import Edit, as_compared, read_returned, stamp_of
+from pipeline.errors import DeliveryError, HealthpipeError, UsageError
+from pipeline.model.feeds import File
+from pipeline.model.places import counted, some
+from pipeline.model.rules import Unique
+from pipeline.model.source import Source
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal
+from pipeline.store.audit import Finding
+from pipeline.store.batches import Batch, require_batch
+from pipeline.store.decisions import Decision, Decisions, Effect, new_id
+from pipeline.store.files import write_json
+from pipeline.store.home import Home
+from pipeline.store.published import read_shown
+from pipeline.store.uploads import uploader_of
+from pipeline.store.workbooks import Issued, Receipt, find_issued
+
+
+def hand_in(home: Home, source: Source, path: Path, signature: Signature) -> list[tuple[Corrections, Result]]:
+    """Every file is read before any is applied, so that a wrong one changes nothing."""
+    signature = replace(signature, who=signature.who or getpass.getuser())
+    workbooks = [_Workbook(home, source, file, signature) for file in files_in(path)]
+    return [workbook.apply() for workbook in workbooks]
+
+
+def hand_in_the_inbox(home: Home, source: Source) -> None:
+    for path, receipt in returned_to_the_inbox(home, source):
+        if receipt.exists():
+            continue
+        try:
+            done = [each for each, _ in hand_in(home, source, path, Signature("the inbox"))]
+            said = [sentence for each in done for sentence in (each["summary"], *each["not_taken"])]
+            outcome = Receipt(" ".join(said), any(each["not_taken"] for each in done))
+        except HealthpipeError as error:
+            outcome = Receipt(str(error), needs_a_person=True)
+        write_json(receipt, outcome)
+
+
+class _Workbook:
+    def __init__(self, home: Home, source: Source, file: File, signature: Signature) -> None:
+        self._home, self._source, self._file, self._signature = home, source, file, signature
+        self._issued = self._find(stamp := stamp_of(file))
+        if signature.senders:
+            self._require_own_rows()
+        self._returned = read_returned(file, stamp, self._issued)
+        self._places: dict[str, str] = {}
+        """By decision, its row in the workbook."""
+        self._decisions: list[Decision] = []
+        self._cells = self._as_before = 0
+        self._passed_over: dict[str, list[str]] = defaultdict(list)
+        self._still_out: list[str] = []
+
+    def apply(self) -> tuple[Corrections, Result]:
+        batches = batches_to_search(self._home, self._issued)
+        own = next((batch for batch in batches if batch.name == self._issued.batch), None)
+        shown = [edition.batch for edition in read_shown(self._home, self._source.name)]
+        name = own.name if own else batches[0].name if batches else shown[-1] if shown else self._issued.batch
+        result = decide(self._home, self._source, name, self._signature, self._draft, self._appraise)
+        not_taken = [
+            *(f"{why}: {some(places)}." for why, places in self._passed_over.items()),
+            *self._returned.not_taken,
+        ]
+        kept = len(self._decisions) - len(self._still_out)
+        corrected = f"{counted(self._cells, 'cell')} corrected in {counted(len(self._decisions), 'row')}"
+        summary = f"{corrected}, of which {kept:,} {'is' if kept == 1 else 'are'} kept now."
+        if not self._cells:
+            why = "its corrections are made already" if self._as_before else "no edit could be taken"
+            summary = f"Nothing changes: {why if self._returned.edits else 'no cell was edited'}."
+        corrections = Corrections(
+            file=self._file.name,
+            batch=name,
+            summary=summary,
+            decisions=result.decisions,
+            cells=self._cells,
+            kept=kept,
+            still_out=self._still_out,
+            not_taken=not_taken,
+        )
+        return corrections, result
+
+    def _find(self, stamp: str) -> Issued:
+        if issued := find_issued(self._home, self._source.name, stamp):
+            return issued
+        raise DeliveryError(
+            f"{self._file.name} is a workbook of rows to correct, but its stamp is missing or is not one that this "
+            f"home made for {self._source.name}, so its edits cannot be told. Check the source, or get a new workbook "
+            "and make the corrections there."
+        )
+
+    def _require_own_rows(self) -> None:
+        """A list that names no senders is its uploader's own."""
+        signature, issued = self._signature, self._issued
+        if any(table.sender for table in self._source.tables):
+            is_own = all(row.sender in signature.senders for row in issued.rows)
+        else:
+            is_own = uploader_of(self._home, require_batch(self._home, issued.source, issued.batch)) == signature.who
+        if not is_own:
+            raise UsageError(
+                f"The account corrects only for {', '.join(signature.senders)}, and this workbook is another's."
+            )
+
+    def _draft(self, batch: Batch, decisions: Decisions) -> list[Decision]:
+        edits, batches = self._returned.edits, batches_to_search(self._home, self._issued)
+        found: set[str] = set()
+        if edits and batches:
+            with viewing(self._home, self._source, batches[0]) as newest:
+                views = [newest, *map(newest.beside, batches[1:])]
+                for table in newest.source.tables:
+                    own = [edit for edit in edits if edit.shown.table == table.name]
+                    whereabouts = Whereabouts(views, self._issued, table)
+                    for view, rows in whereabouts.of(own):
+                        found.update(edit.place for edit in rows.values())
+                        self._decisions += self._correct(whereabouts, view, table, rows)
+        if gone := [edit.place for edit in edits if edit.place not in found]:
+            self._passed_over["These records have been removed or replaced since, so their edits lapse"] += gone
+        return self._decisions
+
+    def _correct(
+        self, whereabouts: Whereabouts, view: BatchView, table: Table, edits: Mapping[int, Edit]
+    ) -> Iterator[Decision]:
+        known, findings = identities(view, table, edits), defaultdict[int, list[Finding]](list)
+        for finding in view.findings(table, f"row_number IN {literal(list(edits))}"):
+            findings[finding["row_number"]].append(finding)
+        cells = {row: self._that_apply(view, known[row], row, edit, findings[row]) for row, edit in edits.items()}
+        for row in sorted(
+            whereabouts.landing_on_others(view, {row: by_column(table, new) for row, new in cells.items()})
+        ):
+            self._passed_over["The new key is another record's, so these rows are left as they were"].append(
+                edits[row].place
+            )
+            del cells[row]
+        common, behind = about_rows_of(view, self._signature, "release"), published_since(view)
+        unique = {
+            c.name for rule in table.every_rule if isinstance(rule, Unique) for c in table.cells_behind(rule.columns)
+        }
+        for row, new in cells.items():
+            if not new:
+                continue
+            edit, reason = edits[row], next((each["rule"] for each in findings[row] if each["is_reason"]), None)
+            effects = list(_effects(view, known[row], row, edit, new, reason))
+            first, part = next(iter(findings[row]), None), view.parts(table).of(row)
+            is_new_claim = reason or any(not unique.isdisjoint(effect.values) for effect in effects)
+            decision = replace(
+                common,
+                id=new_id(),
+                who=edit.shown.sender or common.who,
+                why=f"Corrected in a returned workbook, handed in by {common.who}",
+                handed_in_by=common.who,
+                table=table.name,
+                row=row,
+                record_key=first["record_key"] if first else None,
+                file=part["file"],
+                sheet=part["sheet"],
+                rule=reason,
+                effects=effects,
+                # Where a later delivery has the same fault, the row that the workbook showed is corrected too.
+                batches=[self._issued.batch] if view.batch.name != self._issued.batch else [],
+                behind=behind if is_new_claim else [],
+            )
+            self._cells += len(new)
+            self._places[decision.id] = edit.place
+            yield decision
+
+    def _that_apply(
+        self, view: BatchView, identity: Identity, row: int, edit: Edit, findings: Sequence[Finding]
+    ) -> dict[str, str]:
+        """The edited cells in which the record still has what the workbook showed."""
+        table, headers, applying = identity.table, self._issued.headers[identity.table.name], {}
+        if any(finding.get("sender") != edit.shown.sender for finding in findings if not finding["decision_id"]):
+            self._passed_over["These records are another sender's now, so their edits lapse"].append(edit.place)
+            return {}
+        amended = {raw: each["corrected"] for raw, each in view.amendments(table).get(row, {}).items()}
+        is_unsplit = identity.cells["_line"] and not amended
+        for raw, text in edit.cells.items():
+            now = edit.shown.shown(raw) if is_unsplit else amended.get(raw, identity.cells.get(raw))
+            if raw not in identity.cells:
+                self._passed_over["The source does not read these cells"].append(f"{headers[raw]} in {edit.place}")
+            elif as_compared(now) == as_compared(text):
+                self._as_before += 1
+            elif as_compared(now) != as_compared(edit.shown.shown(raw)):
+                why = "These cells have had another value since the workbook was written, so their edits lapse"
+                self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
+            else:
+                applying[raw] = text
+        return applying
+
+    def _appraise(self, outlook: Outlook, result: Result) -> None:
+        places: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+        for decision in self._decisions:
+            places[decision.batch, str(decision.table)][decision.row or 0] = self._places[decision.id]
+        for (batch, table), rows in places.items():
+            findings, senders = outlook.findings(batch, table, rows), self._signature.senders
+            has_senders = senders and any(each.sender for each in self._source.tables)
+            if moved := [rows[f["row_number"]] for f in findings if has_senders and f.get("sender") not in senders]:
+                raise UsageError(f"The edit in {moved[0]} would give the record to another sender, or to none.")
+            for reason in (finding for finding in findings if finding["is_reason"]):
+                fate = "excluded" if reason["action"] == "exclude" else "quarantined"
+                place = rows[reason["row_number"]]
+                self._still_out.append(f"R{place[1:]} is {fate}: {reason['message'].rstrip('.')}.")
+
+
+def _effects(
+    view: BatchView, identity: Identity, row: int, edit: Edit, cells: Mapping[str, str], reason: str | None
+) -> Iterator[Effect]:
+    """One for each cell, so that each holds for as long as its own faulty value is delivered."""
+    table, amended = identity.table, view.amendments(identity.table).get(row, {})
+    if identity.cells["_line"] and not amended:  # A malformed line has no cells but those that it is given.
+        cells = {raw: text for raw, text in edit.shown.amended.items() if raw in identity.cells} | dict(cells)
+    values = by_column(table, cells)
+    is_by_key = identity.is_named_by_key(values) and amended.keys().isdisjoint(naming_cells(table))
+    for own in [by_column(table, {raw: text}) for raw, text in cells.items()] if is_by_key else [values]:
+        yield Effect("amend", view.batch.name, *identity.match(own if is_by_key else None), reason, own)
