@@ -53,7 +53,7 @@ ADVICE = {
     ),
     "restated": Advice(
         "A column's type or allowed values were changed in the declaration.",
-        "Ask whoever maintains the source whether that was meant. If so, accept the batch, and readers lose those rows.",
+        "Ask whoever maintains the source whether that was meant. If so, accept it, and readers lose those rows.",
     ),
     "part": Advice(
         "One sender's file is damaged, lacks a column, or was saved in another locale.",

@@ -44,7 +44,7 @@ def drift_of(now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind
         return []
     table = now.judged["ledger"]["table"]
     sentences = {
-        "rows": () if kind.by_hand else _row_count(now, before, mode),
+        "rows": _row_count(now, before, mode) if kind.has_a_usual_size else (),
         "quarantine": _quarantine_share(now, before),
         "empty": _empty_shares(now, before),
         "columns": _columns(now, before[-1]),

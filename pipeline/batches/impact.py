@@ -43,7 +43,9 @@ class Impact:
             for table in tables
             if (edition.batch, table) in self._hit
             or f"sought.{table}" not in edition.tables
-            or any(_shares_a_file(edition, each, table) for each in changed)
+            or any(
+                _shared_files(edition, old.get(b), table) != _shared_files(edition, new.get(b), table) for b in unlike
+            )
             or (edition.merged and merged and _has_turned_away(merged[-1], table))
         }
 
@@ -148,11 +150,12 @@ def _state(edition: Edition | None) -> object:
     return edition.batch, edition.as_of, edition.arrived, edition.files, hashes
 
 
-def _shares_a_file(one: Edition, other: Edition, table: str) -> bool:
-    """The later of the two then has it as already loaded."""
-    if table not in one.files or table not in other.files:
-        return False
-    return not set(hashes_by_file(one.files[table]).values()).isdisjoint(hashes_by_file(other.files[table]).values())
+def _shared_files(later: Edition, earlier: Edition | None, table: str) -> dict[str, str]:
+    """Those of the earlier batch that the later one has as already loaded."""
+    if not earlier or table not in later.files or table not in earlier.files:
+        return {}
+    own = set(hashes_by_file(later.files[table]).values())
+    return {name: sha256 for name, sha256 in hashes_by_file(earlier.files[table]).items() if sha256 in own}
 
 
 def _has_turned_away(edition: Edition, table: str) -> bool:

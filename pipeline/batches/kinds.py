@@ -19,11 +19,15 @@ class Kind:
     """Sensors and schedules run it, and it is compared with the batches before it."""
     has_thresholds = True
     can_be_rebuilt = True
-    by_hand = False
-    """A person sent it, and mends its flagged rows in another upload.
-
-    It has no usual size, accepting it closes its reviews, and undoing it takes back what was decided about it.
+    has_a_usual_size = True
+    is_known_by_content = False
+    """Its name and place say nothing, since many people call their file list.xlsx. It is one file."""
+    is_a_registry = False
+    """Its records are kept here and nowhere else. So a person chooses between two that are one, accepting a batch
+    closes its reviews, and undoing one takes back what was decided about it.
     """
+    answers_its_uploader = False
+    """It gets a page and a workbook of its flagged rows."""
 
     def refuse_runs(self, batch: Batch) -> None:
         pass
@@ -42,13 +46,15 @@ class Kind:
 
 
 class Upload(Kind):
-    by_hand = True
+    """A list that a person sent."""
+
+    has_a_usual_size = False
+    is_known_by_content = is_a_registry = answers_its_uploader = True
 
     def is_closed(self, batch: Batch) -> bool:
         return batch.state not in (State.NEW, State.FAILED)
 
     def is_delivered_again(self, home: Home, batch: Batch, path: Path, scope: str) -> bool:
-        """Only the content tells: many officers call their file list.xlsx."""
         if home.root / batch.path == path and not (self.is_closed(batch) and path.exists()):
             return True
         return batch.scope == scope and _has_content(batch, path)

@@ -52,14 +52,16 @@ def decide_date(
     has_more_or_less = (old <= new or new <= old) and batch.read_signature in ("", batch.delivery_signature)
     is_new_content = bool(old) and old != new and not has_more_or_less
     batch.read_signature = batch.delivery_signature
+    having = [edition for edition in read_published(home, batch.source) if _contents(edition.files) == new]
     if is_new_content:
         batch.arrived, batch.as_of_given = now(), given is not None
+        if own := next((edition for edition in having if edition.batch == batch.name), None):  # It was put back.
+            batch.arrived, batch.as_of = own.arrived, batch.as_of if given else own.as_of
+            return
     if batch.as_of_given or (old and not is_new_content):
         return
     said = _date_named(batch.name) or _date_named(stem(Path(batch.path))) or made_on
-    copies = (
-        e.as_of for e in read_published(home, batch.source) if e.batch != batch.name and _contents(e.files) == new
-    )
+    copies = (edition.as_of for edition in having if edition.batch != batch.name)
     first_seen = date.today().isoformat() if is_new_content else batch.as_of
     batch.as_of = said.isoformat() if said else min(copies, default=first_seen)
 

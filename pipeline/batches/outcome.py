@@ -128,7 +128,7 @@ def outcome_of(home: Home, source: Source, batch: Batch) -> Outcome:
         notes += [sentence for failures in facts["tests"].values() for sentence in failures]
         if earlier := facts["already_loaded_by"]:
             notes.append(f"The {table.name} file is already loaded, in batch '{earlier}'.")
-        if kind.by_hand and table is source.tables[0]:
+        if kind.answers_its_uploader and table is source.tables[0]:
             outcome["upload"] = _upload_counts(table, facts)
             notes.append(_what_was_compared(table, read.file["headers"]))
     notes += [check["says"] for check in outcome["checks"] if check["failing"]]

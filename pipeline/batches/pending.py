@@ -49,7 +49,7 @@ def register_inbox(home: Home, source: Source) -> None:
         if not has_settled(path, settle) or is_returned(path):
             continue
         with suppress(UsageError), locked(home.create(), "naming", source.name):
-            if not known and not kind_of(source).by_hand and find_batch(home, source.name, name):
+            if not known and not kind_of(source).is_known_by_content and find_batch(home, source.name, name):
                 name = path.name
             name = batch_for(home, source, name, path, overrides)
             stored = find_batch(home, source.name, name)
@@ -86,7 +86,7 @@ def not_run(home: Home, source: Source) -> Iterator[NotRun]:
                 why = "it waits for the inbox sensor, which works while `healthpipe ui` is running.", False
                 try:
                     name = batch_for(home, source, stem(path), path, folders[folder])
-                    if kind_of(source).by_hand and find_batch(home, source.name, name):
+                    if kind_of(source).is_known_by_content and find_batch(home, source.name, name):
                         why = f"it is the same file as batch {name}.", False
                 except HealthpipeError as error:
                     why = str(error), True

@@ -135,13 +135,18 @@ class Timeline:
 
     def bearing_on(self, batch: str, arrived: str, scope: str) -> list[Decision]:
         """The decisions that change a batch's tables."""
-        by_hand = kind_of(self.source).by_hand
+        is_a_registry = kind_of(self.source).is_a_registry
 
         def bears(decision: Decision) -> bool:
-            if decision.kind == "undo" or (decision.kind == "accept" and not by_hand):
+            if decision.kind == "undo" or (decision.kind == "accept" and not is_a_registry):
                 return False
             # An undone upload never happened, and neither did the changes made to its rows.
-            if by_hand and decision.effects and decision.batch != batch and self.decisions.undoing(decision.batch):
+            if (
+                is_a_registry
+                and decision.effects
+                and decision.batch != batch
+                and self.decisions.undoing(decision.batch)
+            ):
                 return False
             later = decision.since is not None and arrived >= decision.since and decision.scope in (None, scope)
             applies = (later and batch not in decision.spares) or batch == decision.batch or batch in decision.batches

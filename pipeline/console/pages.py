@@ -45,7 +45,7 @@ def batch(visit: Visit) -> Response:
     account, identifying = visit.account, bool(visit["identifying"])
     with visit.batch() as view:
         first, sees_rows = view.source.tables[0], access.sees_flagged_rows(visit)
-        is_upload = view.kind.by_hand and view.is_judged(first) and sees_rows and not (visit["report"] or identifying)
+        is_upload = view.kind.answers_its_uploader and view.is_judged(first) and sees_rows
         shared = {
             "outcome": view.outcome,
             "here": batch_address(view.source.name, view.batch.name),
@@ -57,9 +57,9 @@ def batch(visit: Visit) -> Response:
             "quarantines": [line["table"] for line in view.outcome["tables"] if line["quarantined"]],
             "feedback": _senders_to_tell(visit, view),
             "decides": access.DECIDE_FOR_ALL.is_met_by(account),
-            "by_hand": view.kind.by_hand,
+            "is_a_registry": view.kind.is_a_registry,
         }
-        if is_upload:
+        if is_upload and not (visit["report"] or identifying):
             lines = list(islice(lines_of(view, first), PAGE_SIZE))
             visit.log_look("flagged rows")
             target = ": ".join(filter(None, (view.source.name, view.batch.scope)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from starlette.datastructures import UploadFile
 from starlette.responses import RedirectResponse, Response
 
+from pipeline.batches.kinds import kind_of
 from pipeline.commands.deliveries import run_delivery
 from pipeline.console.access import DECIDE_FOR_ALL
 from pipeline.console.deciding import changes_in_words
@@ -24,15 +25,16 @@ from pipeline.store.uploads import new_upload_folder, uploader_file
 
 def form(visit: Visit) -> Response:
     sources = [source for source in load_sources(visit.home)[0] if visit.account.sees(source.name)]
+    lists = [source for source in sources if kind_of(source).answers_its_uploader]
     variants = {source.name: source.variants.names(visit.home.root) for source in sources if source.variants}
     return visit.page(
         "upload",
         targets=[
             (source.name, variant)
-            for source in sorted(sources, key=lambda source: not source.uploads)
+            for source in sorted(sources, key=lambda source: source not in lists)
             for variant in variants.get(source.name, [""])
         ],
-        with_templates=[source.name for source in sources if source.uploads or len(source.tables) == 1],
+        with_templates=[source.name for source in sources if source in lists or len(source.tables) == 1],
         variants={s.name: (s.variants.setting, variants[s.name]) for s in sources if s.variants and s.variants.add},
         may_add=DECIDE_FOR_ALL.is_met_by(visit.account),
     )
@@ -61,8 +63,9 @@ def upload(visit: Visit) -> Response:
     source = find_source(visit.home, name)
     given = [file for file in visit.form.getlist("files") if isinstance(file, UploadFile) and file.filename]
     files = {_plain_name(str(file.filename)): file for file in given}
-    if not files or (source.uploads and len(given) > 1):
-        raise UsageError("Choose one file." if source.uploads else "Choose the delivery's files.")
+    is_one_file = kind_of(source).is_known_by_content
+    if not files or (is_one_file and len(given) > 1):
+        raise UsageError("Choose one file." if is_one_file else "Choose the delivery's files.")
     if len(files) < len(given):
         raise UsageError("Two of those files have the same name. Rename one, and choose them again.")
     folder = new_upload_folder(visit.home.create(), source.name, visit.account.name)
@@ -70,7 +73,7 @@ def upload(visit: Visit) -> Response:
         for file_name, file in files.items():
             with replacing(folder / file_name) as draft, draft.open("wb") as copy:
                 shutil.copyfileobj(file.file, copy)
-        path, overrides = folder / file_name if source.uploads else folder, _overrides(source, variant)
+        path, overrides = folder / file_name if is_one_file else folder, _overrides(source, variant)
         account = visit.account
         outcome = run_delivery(visit.home, name, path, overrides=overrides, who=account.name, senders=account.senders)
     finally:

@@ -20,7 +20,7 @@ def accept_batch(home: Home, source_name: str, batch_name: str, signature: Signa
         is_covered = all(decisions.accepting(batch.name, batch.files, hold) for hold in (None, *batch.holds))
         if is_covered and batch.state is not State.UNDONE:
             return []
-        closes_reviews = kind_of(source, batch).by_hand and batch.state is State.PUBLISHED
+        closes_reviews = kind_of(source, batch).is_a_registry and batch.state is State.PUBLISHED
         if batch.state is not State.HELD and not closes_reviews:
             state = State.INTERRUPTED if batch.state is State.RUNNING else batch.state
             raise UsageError(f"Batch '{batch.name}' is {state} and not held, so there is nothing to accept.")

@@ -42,7 +42,9 @@ class Record(TypedDict):
 
 def answers_to(task: ReviewTask, source: Source) -> list[str]:
     # Outside uploads, other tables refer to the record, so choosing a copy belongs in the system that sent it.
-    return [a for a in ANSWERS[task["kind"]] if a != "keep" or task["kind"] == "copies" or kind_of(source).by_hand]
+    return [
+        a for a in ANSWERS[task["kind"]] if a != "keep" or task["kind"] == "copies" or kind_of(source).is_a_registry
+    ]
 
 
 def records_of(home: Home, task: ReviewTask, most: int = 8) -> list[Record]:
@@ -71,7 +73,7 @@ def records_of(home: Home, task: ReviewTask, most: int = 8) -> list[Record]:
 
 
 def still_to_settle(home: Home, sources: Sequence[str], limit: int, offset: int) -> list[ReviewTask]:
-    choosing = [source.name for source in load_sources(home)[0] if kind_of(source).by_hand]
+    choosing = [source.name for source in load_sources(home)[0] if kind_of(source).is_a_registry]
     return open_tasks(home, sources, choosing, limit, offset)
 
 

@@ -24,7 +24,7 @@ def write_reports(home: Home, source: Source, batches: Iterable[str]) -> None:
         with suppress(*[UsageError, StepError] * has_failed), viewing(home, source, batch) as view:
             write_figures(view)
             write_report(view)
-            if view.kind.by_hand:
+            if view.kind.answers_its_uploader:
                 write_upload_report(view)
 
 

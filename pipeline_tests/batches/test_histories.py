@@ -27,7 +27,8 @@ pytestmark = pytest.mark.usefixtures("tables_only")
 SOURCE = """
     kg = Number("kg", parse="try_cast(raw.kg AS DOUBLE) / 10") if {parsed} else Number("kg")
     visits = Table(
-        "visits", key={key}, merge_by={merge_by}, version={version!r}, sender={sender!r}, deleted="op = 'D'", files=["*"],
+        "visits", key={key}, merge_by={merge_by}, version={version!r}, sender={sender!r}, deleted="op = 'D'",
+        files=["*"],
         columns=[Code("id"), Text("ward"), Text("clinic"), Integer("v"), Text("op", publish=False), kg,
                  Text("note", optional=True)],
         rules=[Exclude("struck", "op = 'X'"), Warn("heavy", "kg > 5000", column="kg")],
@@ -165,7 +166,8 @@ class History:
         self.states = self.bench.states()
         lines = f"""SELECT 'line', [change, batch, file, row_number::VARCHAR, row_count::VARCHAR, record_key, reason,
                     revision::VARCHAR] FROM audit.changes WHERE revision > {self.revision}"""
-        tables = """UNION ALL SELECT 'row', [_batch, _file, _row::VARCHAR, id, ward, clinic, v::VARCHAR, kg::VARCHAR, note]
+        tables = """UNION ALL SELECT 'row', [_batch, _file, _row::VARCHAR, id, ward, clinic, v::VARCHAR,
+                    kg::VARCHAR, note]
                     FROM own_clean.visits
                     UNION ALL SELECT 'out', [_batch, _file, _row::VARCHAR] FROM own_quarantine.visits"""
         try:

@@ -277,6 +277,14 @@ def test_a_date_is_given_or_named_or_that_of_the_same_bytes(bench):
     assert (copy["as_of"], copy["hidden_by"]) == ("2026-06-01", "2026-13-45")
 
 
+def test_a_file_that_is_put_back_has_the_date_that_it_had(bench):
+    source = declare(bench, "snapshot")
+    bench.run(source, people=people(range(4)))
+    assert_held(bench.run(source, as_of=None, people=people([1])), "lose 3 of the 4")
+    outcome = bench.run(source, as_of=None, people=people(range(4)))
+    assert (outcome["status"], outcome["as_of"], outcome["changes"]) == ("published", str(AS_OF), [])
+
+
 def test_a_bulk_export_is_of_its_transaction_time(bench):
     (folder := bench.root / "export").mkdir()
     (folder / "Patient.ndjson").write_text('{"resourceType": "Patient", "id": "a", "birthDate": "1950-01-01"}\n')

@@ -79,8 +79,8 @@ def tables_after(seed, folder):
         )
     undone = undo_batch(bench.home, "own", f"n{chance.randrange(1, 3)}", Signature("steward")).decisions
     yield stable(bench)
-    faulty = "SELECT batch, table_name, row_number FROM audit.findings WHERE rule = 'invalid_value' AND is_reason ORDER BY ALL"
-    for row in bench.sql(faulty)[:1]:
+    faulty = "SELECT batch, table_name, row_number FROM audit.findings WHERE rule = 'invalid_value' AND is_reason"
+    for row in sorted(bench.sql(faulty))[:1]:
         release_row(bench.home, "own", *row, {"kg": "3"}, Signature("steward"))
         yield stable(bench)
     reverse_decision(bench.home, undone[0], Signature("steward"))

@@ -114,7 +114,7 @@ def test_a_district_delivers_only_its_own_rows(bench, site):
         return site.ask(site.sign_in("hill_uploader"), "POST", "/upload", {"target": "own"}, {"visits.csv": rows})
 
     assert "1 of the rows name another sender" in upload(HEADER + "6,Hill,A,1\n7,Lake,B,1").text
-    assert "records of visits that others sent" in upload(HEADER + "3,Hill,Taken,1").text
+    assert "records of visits that are not known to be theirs" in upload(HEADER + "3,Hill,Taken,1").text
     assert list(bench.states()) == ["b1"] and not list(bench.home.root.glob("uploads/own/*"))
     assert upload(HEADER + "4,Hill,Hiram,2").status == 303
     assert bench.sql("SELECT id, n FROM own_clean.visits ORDER BY 1") == [("3", 13), ("4", 2)]

@@ -9,8 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 from pipeline.console.wording import for_the_page
+from pipeline.sources import tb
 from pipeline_tests.console.site import PASSWORD, serving
-from pipeline_tests.kit import write_workbook
+from pipeline_tests.kit import write_files, write_workbook
+from pipeline_tests.workbooks import mend
 
 pytestmark = pytest.mark.slow
 
@@ -103,7 +105,7 @@ def test_a_team_from_an_empty_home(bench, page):
         mended.active["D2"] = "1000000009"
         mended.save(bench.root / "mended.xlsx")
         user.upload(bench.root / "mended.xlsx")
-        user.sees("Every row was inserted")
+        user.sees("1 cell corrected in 1 row, of which 1 is kept now")
 
         user.become("hill_uploader")
         user.click("north")
@@ -141,6 +143,35 @@ def test_a_team_from_an_empty_home(bench, page):
         page.get_by_label("Any of its ids").press("Enter")
         user.sees("Not found. Names are not searched")
     assert set(bench.column("SELECT who FROM audit.decisions")) == {"steward"}
+
+
+def test_a_facility_does_its_whole_round_trip_on_tb(bench, page):
+    def scan(name, *lines):
+        header = "Page_ID,Record_number,tb_reg_date,tb_reg_number\n"
+        return write_files(bench.root / name, register=header + "\n".join(lines)) / "register.csv"
+
+    def patients():
+        return dict(bench.sql("SELECT tb_reg_number, day(tb_reg_date) FROM tb_clean.tb_reg"))
+
+    bench.settings("[tb]\nmode = 'merge'")
+    first = scan("june", "A00001001,1,31/02/2026,a", "A00001001,2,02/02/2026,b", "A00002001,1,03/02/2026,c").parent
+    bench.run(tb.source, write_files(first, books="book_number,facility\n1,Hill\n2,Lake\n"), batch="june")
+    with serving(bench.home) as site:
+        user = Browser(page, site)
+        user.become("hill_uploader")
+        user.click("june")
+        user.download("Get the workbook").save(bench.root / "Hill.xlsx")
+        for path, answer in (
+            (mend(bench.root / "Hill.xlsx", {2: {"tb_reg_date": "21/02/2026"}}), "1 cell corrected in 1 row"),
+            (scan("own", "A00001001,1,31/02/2026,a", "A00001001,2,12/02/2026,b"), "Your rows of tb_reg"),
+            (scan("lakes", "A00002001,1,13/02/2026,c"), "1 of the rows name another sender"),
+        ):
+            user.click("Upload")
+            page.get_by_label("It is for").select_option("tb")
+            user.upload(path)
+            user.sees(answer)
+    assert patients() == {"a": 21, "b": 12, "c": 3}
+    assert bench.column("SELECT who FROM audit.decisions") == ["Hill"]
 
 
 @pytest.mark.parametrize(

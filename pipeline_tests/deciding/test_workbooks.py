@@ -20,8 +20,8 @@ pytestmark = pytest.mark.usefixtures("tables_only")
 
 SOURCE = """
     births = Table("births", key={key!r}, sender={sender!r}, files=["*"], deleted={deleted!r}, columns=[
-        Code("id"), Text("clinic"), Date("day"), Number("kg", header="grams", parse="try_cast(raw.kg AS DOUBLE) / 1000"),
-        Text("note"),
+        Code("id"), Text("clinic"), Date("day"),
+        Number("kg", header="grams", parse="try_cast(raw.kg AS DOUBLE) / 1000"), Text("note"),
     ], rules=[Exclude("struck", "note = 'struck'"), Warn("heavy", "kg > 6", column="kg")])
     source = Source("own", mode={mode!r}, tables=[births], hold_above=1, date_order="dmy")
 """
@@ -89,7 +89,8 @@ def test_a_row_that_is_still_wrong_is_counted_once_and_can_be_corrected_again(be
     done = clinic.hand_in(mend(clinic.workbook(), {2: {"day": "32/06/2026"}}))
     assert (done["kept"], done["still_out"][0][:38]) == (0, "Row 2 is quarantined: day is not a rea")
     assert bench.sql("SELECT rows_in, quarantined FROM audit.ledger") == [(5, 2)]
-    assert rows_in(second := clinic.workbook())[2]["day"] == "32/06/2026"
+    second = clinic.workbook()
+    assert rows_in(second)[2]["day"] == "32/06/2026"
     clinic.hand_in(mend(second, {2: {"day": "30/06/2026"}}))
     assert clinic.births["1"] == (30, 3.2)
 

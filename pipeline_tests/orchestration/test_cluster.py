@@ -37,7 +37,8 @@ def test_a_backfill_over_two_workers_survives_the_death_of_one(bench, tmp_path_f
     list(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or program("initdb")
     alone, names, port = Bench(tmp_path_factory.mktemp("alone")), list("abcd"), free_port()
     bench.declare(STALL, "ehr")
-    bench.settings("follow = false")
+    for each in (bench, alone):  # Each export is of another hospital, with other senders.
+        each.settings("follow = false\nhold_if_shrunk_by = 1")
     for seed, name in enumerate(names):
         write_export(bench.root / name, 15, seed, AS_OF)
         alone.run(ehr, bench.root / name, batch=name)

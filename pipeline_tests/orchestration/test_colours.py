@@ -100,7 +100,7 @@ def test_a_held_drift_check_gives_the_advice_for_a_held_batch(dagster):
     dagster.deliver("a", CLEAN)
     dagster.deliver("b", "n\n1")
     advice = {label.split(". ")[-1]: value.value for label, value in dagster.said("people drift").metadata.items()}
-    assert advice["what to do"].startswith("Ask the sender for the whole export") and "undo" not in str(advice)
+    assert advice["what to do"].startswith("Ask for the whole export") and "undo" not in str(advice)
 
 
 def test_a_sinks_fault_is_red_until_the_sink_catches_up(bench):

@@ -30,11 +30,10 @@ class Screen:
     def checks(self, asset, detail=""):
         """The Checks tab: each check that is not green."""
         self.open(f"{asset}?view=checks&checkDetail={detail}", "Evaluation result")
-        rows = self.page.get_by_text(re.compile("^(Succeeded|Failed|Not evaluated|In progress|Skipped)$")).evaluate_all(
-            """labels => labels.map(label => label.closest('[class*=checkRow i]')).filter(Boolean).map(row =>
-                [row.innerText.trim().split('\\n')[0], row.querySelector('[role=img]')?.getAttribute('aria-label')])"""
-        )
-        assert rows
+        labels = self.page.get_by_text(re.compile("^(Succeeded|Failed|Not evaluated|In progress|Skipped)$"))
+        listed = """labels => labels.map(label => label.closest('[class*=checkRow i]')).filter(Boolean).map(row =>
+            [row.innerText.trim().split('\\n')[0], row.querySelector('[role=img]')?.getAttribute('aria-label')])"""
+        rows = eventually(lambda: labels.evaluate_all(listed), 90)  # The list is drawn after the chosen check.
         return {name: ICONS.get(icon, icon) for name, icon in rows if ICONS.get(icon) != "green"}
 
     def until(self, asset, colours, detail=""):

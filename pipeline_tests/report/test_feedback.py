@@ -34,57 +34,21 @@ def mend(bench, name, **cells):
 def test_each_sender_gets_only_its_flagged_rows_with_the_cells_marked(bench):
     month(bench, declare(bench), 1, ROWS)
     assert "2 workbooks, with 3 rows" in bench.cli("feedback", "own", "--to", "out").stdout
-    first, rows = openpyxl.load_workbook(bench.root / "out" / "Hill.xlsx").worksheets
+    first, rows, _ = openpyxl.load_workbook(bench.root / "out" / "Hill.xlsx").worksheets
     assert "Hill" in first["A1"].value and "Rows with a problem: 2. Of those, 1 " in first["A3"].value
-    assert [row[:4] for row in rows.values][1:] == [("1", "Hill", "never", None), ("2", "Hill", None, 900)]
+    assert [row[:4] for row in rows.values][1:] == [("1", "Hill", "never", None), ("2", "Hill", None, "900")]
     assert [cell.coordinate for row in rows for cell in row if cell.fill.fgColor.rgb == "FFFFC7CE"] == ["C2", "D3"]
     assert "day is not a real date" in rows["F2"].value and "type the right value" in rows["F2"].value
 
 
-@pytest.mark.parametrize("mode", ["snapshot", "append", "merge"])
-def test_a_mended_workbook_is_delivered_as_it_is(bench, mode):
-    source = declare(bench, mode=mode)
+def test_a_sender_with_nothing_left_loses_its_workbook(bench):
+    source = declare(bench)
     month(bench, source, 1, ROWS)
     write(bench, source)
-    outcome = bench.run(source, mend(bench, "Hill.xlsx", C2=date(2026, 1, 5), D3=90), batch="back")
-    assert (outcome["status"], outcome["drift"]) == ("published", [])
-    assert bench.sql("SELECT id, day, kg FROM own_clean.visits ORDER BY id") == [
-        ("1", date(2026, 1, 5), None),
-        ("2", None, 90),
-        ("3", None, None),
-        ("5", None, None),
-    ]
-    assert bench.sql("SELECT sender, fixed FROM audit.senders WHERE batch = 'back'") == [("Hill", 2)]
+    said = bench.cli("run", "own", mend(bench, "Hill.xlsx", C2=date(2026, 1, 5), D3=90)).stdout
+    assert "Hill.xlsx, for own batch m1: 2 cells corrected in 2 rows, of which 2 are kept now." in said
     assert write(bench, source) == {"Lake.xlsx": 1}
     assert [path.name for path in (bench.root / "out").glob("*.xlsx")] == ["Lake.xlsx"]
-
-
-def test_a_workbook_that_is_mended_in_part_is_not_held_for_the_rest(bench):
-    source = declare(bench)
-    month(bench, source, 1, "1,Hill,never,\n2,Hill,soon,\n")
-    write(bench, source)
-    outcome = bench.run(source, mend(bench, "Hill.xlsx", C2=date(2026, 1, 5)), batch="back", set={"hold_above": 0.1})
-    assert (outcome["status"], write(bench, source)) == ("published", {"Hill.xlsx": 1})
-
-
-def test_without_a_key_a_published_row_is_not_loaded_twice(bench):
-    source = bench.declare("""source = Source("own", mode="append", hold_above=1, tables=[
-        Table("visits", sender="clinic", columns=[Text("clinic"), Date("day", if_invalid="quarantine"),
-              Number("kg")],
-              rules=[Warn("heavy", "kg > 300")])
-    ])""")
-    bench.run(source, visits="clinic,day,kg\nHill,never,1\nHill,,900\n")
-    write(bench, source)
-    bench.run(source, mend(bench, "Hill.xlsx", B2=date(2026, 1, 5)), batch="back")
-    assert bench.column("SELECT kg FROM own_clean.visits ORDER BY 1") == [1, 900]
-
-
-def test_a_sender_named_by_its_file_is_still_that_sender_when_its_workbook_returns(bench):
-    source = declare(bench, sender="_file")
-    bench.run(source, Hill=HEADER + "1,,never,\n2,,,\n", Lake=HEADER + "3,,,\n")
-    write(bench, source)
-    bench.run(source, mend(bench, "Hill.xlsx", C2=date(2026, 1, 5)), batch="back")
-    assert bench.sql("SELECT sender, kept, fixed FROM audit.senders WHERE batch = 'back'") == [("Hill", 1, 1)]
 
 
 def test_a_tb_facility_is_told_book_page_and_line(bench):
@@ -98,10 +62,10 @@ def test_a_tb_facility_is_told_book_page_and_line(bench):
     bench.run(tb, delivery, set={"hold_above": 1})
     assert write(bench, tb) == {"Hill.xlsx": 1}
     header, row = openpyxl.load_workbook(bench.root / "out" / "Hill.xlsx").worksheets[1].iter_rows()
-    assert row[-2].value == "Book 00001, page 007, line 3"
+    assert row[-3].value == "Book 00001, page 007, line 3"
     at = [cell.value for cell in header].index("tb_reg_date")
     outcome = bench.json("run", "tb", mend(bench, "Hill.xlsx", **{row[at].coordinate: "15/01/2026"}))
-    assert (outcome["status"], outcome["drift"]) == ("published", [])
+    assert (outcome["status"], outcome["batch"], outcome["workbooks"][0]["kept"]) == ("published", "b1", 1)
     assert bench.column("SELECT count(*) FROM tb_refinery.tb_reg") == [3]
 
 

@@ -11,7 +11,7 @@ held. It also holds two uploads of beneficiaries, whose shared id is an open rev
 - `beneficiaries`: Cy of `july` is kept in place of Ada of `june`, where Bo has no real birth date.
 
 `format-2` was written by commit b888353, which also noted every table in `tables.json`:
-- `own`, merged by page: `n1`, with row 5 released, `n2`, the returned workbook `mended` for lines 1 and 3 of page c, `n3`.
+- `own`, merged by page: `n1`, with row 5 released, `n2`, the returned workbook `mended` for page c, and `n3`.
 - `keyless`, appended: `k0`, `k1`, and the returned workbook `k-mended`.
 - `beneficiaries`: `first`, `north`, and `flagged`, whose Bo replaces the one of `north`.
 """

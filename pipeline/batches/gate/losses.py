@@ -115,8 +115,8 @@ class _Measure:
         # A sender that deletes a record has said what it means.
         sizes = self._db.execute(f"""
             WITH lost AS (
-                SELECT _group, count(*) AS lost FROM {self._lost} WHERE reason <> 'deleted'
-                GROUP BY _group HAVING lost >= {FEWEST_OF_A_GROUP}
+                SELECT _group, count(*) AS lost FROM {self._lost} SEMI JOIN came USING (_group)
+                WHERE reason <> 'deleted' GROUP BY _group HAVING lost >= {FEWEST_OF_A_GROUP}
             )
             SELECT _group, lost, count(*) AS size
             FROM (SELECT [{texts}] AS _group FROM {proof.was.stack.current(proof.was.kept)}) JOIN lost USING (_group)

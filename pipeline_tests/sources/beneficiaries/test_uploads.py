@@ -96,7 +96,8 @@ def test_without_an_undo_the_marked_workbook_holds_only_the_rows_that_are_out(of
     book = openpyxl.load_workbook(office.home.reports("beneficiaries", "a") / "flagged.xlsx")
     book.active["A2"] = "Bo"
     book.save(fixed := office.root / "fixed.xlsx")
-    assert counts(office.send(fixed)) == (1, 1, 0, 0)
+    assert (office.hand_in(source, fixed)["kept"], office.states()) == (1, {"a": "published"})
+    assert not (office.home.reports("beneficiaries", "a") / "flagged.xlsx").exists()
     assert office.column("SELECT dob FROM beneficiaries_registry.individuals WHERE first_name = 'Bo'") == [
         date(1975, 2, 1)
     ]
