@@ -174,7 +174,11 @@ def ledger(outcome):
 
 def moved(changes):
     """Of a run's or a decision's changes: the row numbers, or for a whole batch or a derived table, the count."""
-    return {(each["batch"], each["table"], each["change"]): each["rows"] or each["count"] for each in changes}
+    found = {}
+    for each in changes:  # One for each reason.
+        key, rows = (each["batch"], each["table"], each["change"]), each["rows"] or each["count"]
+        found[key] = sorted([*found.get(key, ()), *rows]) if each["rows"] else found.get(key, 0) + rows
+    return found
 
 
 def eventually(condition, seconds=240):

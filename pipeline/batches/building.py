@@ -23,7 +23,7 @@ from pipeline.model.modes import MODES
 from pipeline.model.tables import Table
 from pipeline.store.batches import Batch, finished_steps
 from pipeline.store.holds import LOSSES, Hold
-from pipeline.store.published import Edition, edition_of
+from pipeline.store.published import Edition, edition_of, read_editions
 from pipeline.store.steps import Steps
 
 
@@ -118,9 +118,16 @@ class BatchBuild(Build):
 
     def _of_the_gate(self) -> list[Hold]:
         """Files that were accepted for what readers lost then need that acceptance for as long as they are shown."""
+        found = {hold.topic for hold in self.found_at_the_gate}
+        return [*(hold for hold in self._lost_then if hold.topic not in found), *self.found_at_the_gate]
+
+    @cached_property
+    def _lost_then(self) -> list[Hold]:
         before = self.history.of_same_files
-        lost_then = [hold for hold in before.accepted_despite if hold.kind in LOSSES] if before else []
-        return list({hold.topic: hold for hold in (*lost_then, *self.found_at_the_gate)}.values())
+        if self.history.overwritten:  # It may be back only because that acceptance is being reversed.
+            stored = read_editions(self.runtime.home, self.batch.source)
+            before = History(self.runtime.home, self.batch, stored).of_same_files
+        return [hold for hold in before.accepted_despite if hold.kind in LOSSES] if before else []
 
     def _faults_of(self, step: Step) -> list[Hold]:
         found = holds_of(step, manifest, self.settings) if (manifest := self.known(step)) else ()

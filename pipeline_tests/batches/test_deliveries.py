@@ -77,7 +77,8 @@ def test_a_corrected_delivery_is_published_and_names_its_rows(bench):
         ("b1", "t", "changed"): [3],
         ("b1", "t", "left"): [5],
     }
-    assert "1 row of t in own batch b1 left (row 5)." in (bench.home.reports("own", "b1") / "report.html").read_text()
+    report = (bench.home.reports("own", "b1") / "report.html").read_text()
+    assert "1 row of t in own batch b1 left (row 5): absent from what was sent again." in report
 
 
 def test_a_delivery_that_is_put_back_gets_a_run_key_of_its_own(bench):

@@ -38,7 +38,8 @@ def test_each_fault_warns_and_ordinary_variation_does_not(bench, fault, kinds):
     for month in range(3):
         assert bench.run(source, batch=f"m{month}", results=results(month))["drift"] == []
     outcome = bench.run(source, batch="new", results=results(9, **fault))
-    assert (outcome["status"], [drift["kind"] for drift in outcome["drift"]]) == ("published", kinds)
+    assert [drift["kind"] for drift in outcome["drift"]] == kinds
+    assert outcome["status"] == ("held" if "columns" in kinds else "published")  # Readers would lose a whole column.
     assert all("glucose" in drift["sentence"] for drift in outcome["drift"] if drift["kind"] == "distribution")
 
 
@@ -54,7 +55,7 @@ def test_a_snapshot_that_lost_more_than_half_is_held_until_accepted(bench, name)
     bench.run(source, batch="first", results=rows(20))
     assert bench.run(source, batch="first", results=rows(10))["status"] == "published"
     outcome = bench.run(source, batch=name, results=rows(4))
-    assert outcome["why"] == ["The snapshot of results keeps 4 rows, 60% fewer than the 10 of batch first."]
+    assert outcome["why"] == ["Readers would lose 6 of the 10 rows of results that they see (60%), and be left with 4."]
     assert (outcome["status"], published()) == ("held", [10])
 
     accepted = accept_batch(bench.home, "own", name, Signature())

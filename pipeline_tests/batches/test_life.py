@@ -79,9 +79,8 @@ class Life(RuleBasedStateMachine):
         shown, after, expected = self.model.shown(), self.model.view(), defaultdict(list)
         for name in {*was, *shown}:
             is_whole = name not in was or name not in shown
-            same_file = is_whole or was[name].rows == shown[name].rows
             old, new = (
-                {row if same_file else cells[0]: (row, cells) for (batch, row), cells in view.items() if batch == name}
+                {cells[0]: (row, cells) for (batch, row), cells in view.items() if batch == name}
                 for view in (before, after)
             )
             for record in sorted({*old, *new}, key=lambda record: (new | old | new)[record][0]):

@@ -67,6 +67,11 @@ def new_night(name, drawn, serial):
     return Night(name, drawn[2], {"people": people, "visits": visits})
 
 
+def declared(bench):
+    bench.settings("hold_if_shrunk_by = 1")
+    return bench.declare(SOURCE)
+
+
 def send(bench, source, night):
     files = {
         table: "id,v,gone,person,kg\n" + "".join(f"{r.id},{r.v},{r.gone},{r.person},{r.kg}\n" for r in rows)
@@ -99,7 +104,7 @@ class Life(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.bench, self.serial, self.nights, self.undos = Bench(Path(tempfile.mkdtemp())), count(1), [], {}
-        self.home, self.source = self.bench.home, self.bench.declare(SOURCE)
+        self.home, self.source = self.bench.home, declared(self.bench)
 
     def teardown(self):
         try:
@@ -180,7 +185,7 @@ def test_the_same_nights_in_any_order_give_the_same_tables(examples):
         nights = [new_night(f"n{day}", (*each[:2], day), serial) for day, each in enumerate(drawn)]
         for order in (nights, random.sample(nights, len(nights))):
             with tempfile.TemporaryDirectory() as folder:
-                source = (bench := Bench(Path(folder))).declare(SOURCE)
+                source = declared(bench := Bench(Path(folder)))
                 for night in order:
                     send(bench, source, night)
                 assert seen(bench) == current(expected(nights))

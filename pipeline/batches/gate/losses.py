@@ -21,6 +21,7 @@ from pipeline.store.published import Edition
 FEWEST_OF_A_GROUP = 2
 FEWEST_OF_A_SENDER = 10
 FEWEST_OF_A_COLUMN = 10
+_NO_LOSS = ["decision", "undo", "judged_again"]
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,16 @@ class _Measure:
         self._own = proof.becomes.by_batch.get(limits.batch or "")
         # A snapshot may bring other records than the one before it, so only a shortfall is a loss.
         self._is_snapshot = bool(self._own and self._own.is_whole)
-        self._lost = "(FROM moves WHERE what = 'left' AND reason NOT IN ('decision', 'undo'))"
-        left = (each.count for each in proof.moved if each.what == "left" and each.reason not in ("decision", "undo"))
-        self._count = proof.before - proof.after if self._is_snapshot else sum(left)
         self._row_by_row = proof.has_rows and not self._is_snapshot
+        # A record that comes back from another batch, or under another key, is not lost.
+        back = "SELECT _key FROM moves WHERE what = 'entered' AND _key IS NOT NULL"
+        is_back = f"coalesce(_key IN ({back}), false)" if proof.declared and proof.declared.key else "false"
+        self._lost = f"(FROM moves WHERE what = 'left' AND reason NOT IN {literal(_NO_LOSS)} AND NOT {is_back})"
+        self._count = proof.before - proof.after if self._is_snapshot else self._rows_lost()
+
+    def _rows_lost(self) -> int:
+        whole = sum(e.count for e in self._proof.moved if e.whole and e.what == "left" and e.reason not in _NO_LOSS)
+        return whole + (int(one_row(self._db, f"SELECT count(*) FROM {self._lost}")[0]) if self._row_by_row else 0)
 
     def of_the_table(self) -> Iterator[Hold]:
         before, lost = self._proof.before, self._count
