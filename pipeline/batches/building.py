@@ -10,6 +10,7 @@ from pipeline.batches.holds import holds_of
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.old_decisions import with_whole_records
 from pipeline.batches.origins import Origin
+from pipeline.batches.replacements import find_replacements
 from pipeline.batches.senders import SenderWarning, sender_warnings
 from pipeline.batches.terms import Keep, basis_of
 from pipeline.batches.timeline import Timeline, stamps
@@ -23,7 +24,7 @@ from pipeline.model.modes import MODES
 from pipeline.model.tables import Table
 from pipeline.store.batches import Batch, finished_steps
 from pipeline.store.holds import LOSSES, Hold
-from pipeline.store.published import Edition, edition_of, read_editions
+from pipeline.store.published import Edition, Replacement, edition_of, read_editions
 from pipeline.store.steps import Steps
 
 
@@ -101,7 +102,7 @@ class BatchBuild(Build):
 
     def edition_of(self, steps: Steps) -> Edition:
         history, sequel, decisions = self._stamps
-        faults, before = self.faults(), self.history.of_same_files
+        faults = self.faults()
         tolerated = [hold for hold in faults if self._is_tolerated(hold)]
         return replace(
             edition_of(self.runtime.home, self.batch, steps),
@@ -111,10 +112,14 @@ class BatchBuild(Build):
             sequel=sequel,
             decisions=decisions,
             against={step.name: self.against[step.name] for step in self.plan.of_kind("judge")},
-            replaces=before.replaces if before else [],
+            replaces=self._replaces,
             accepted_despite=[hold for hold in faults if hold not in tolerated],
             tolerated=tolerated,
         )
+
+    @cached_property
+    def _replaces(self) -> list[Replacement]:
+        return find_replacements(self, self.history.of_same_files) if self.kind.is_a_registry else []
 
     def _of_the_gate(self) -> list[Hold]:
         """Files that were accepted for what readers lost then need that acceptance for as long as they are shown."""

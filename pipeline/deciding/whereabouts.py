@@ -9,7 +9,7 @@ from pipeline.batches.view import BatchView
 from pipeline.deciding.identities import every_cell, texts_of
 from pipeline.engine.judging.rulings import names_a_record, naming_cells
 from pipeline.engine.reading.returned import Edit
-from pipeline.model.implied import ALREADY_LOADED
+from pipeline.model.implied import ALREADY_LOADED, REPLACED
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names
 from pipeline.store.batches import Batch, State, find_batch, require_batch
@@ -93,7 +93,7 @@ class Whereabouts:
     def _no_longer_live(self, view: BatchView, rows: Sequence[int]) -> tuple[set[int], set[int]]:
         """Those of the rows for which another stands, and those that are deletions."""
         table, listed = self._table, literal(list(rows))
-        copies = view.findings(table, f"rule = '{ALREADY_LOADED.id}' AND row_number IN {listed}")
+        copies = view.findings(table, f"rule IN {literal([ALREADY_LOADED.id, REPLACED.id])} AND row_number IN {listed}")
         outdated, deleted = {finding["row_number"] for finding in copies}, set[int]()
         if self._kept in self._stack.merged and view.batch.state is not State.HELD:
             own = f"_batch = {literal(view.batch.name)} AND _row IN {listed}"

@@ -29,7 +29,7 @@ class PublishedTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Replacement:
-    """From format 2: a quarantined row of an earlier batch, and the mended row that took its place."""
+    """A quarantined row of an earlier batch, and the mended row that took its place."""
 
     table: str
     batch: str

@@ -217,6 +217,18 @@ def test_a_night_that_lacks_a_column_keeps_its_values_and_an_empty_cell_blanks_o
     assert bench.sql("SELECT id, kg, phone FROM own_clean.people ORDER BY 1") == [("p1", 60, None), ("p2", 60, "552")]
 
 
+def test_a_value_that_stays_is_not_corrected_a_second_time(bench):
+    source = bench.declare("""
+        pounds = Correct("pounds", "unit = 'lb'", set={"weight": "weight / 2", "unit": "'kg'"})
+        source = Source("own", mode="merge", tables=[Table("t", key=["id"], rules=[pounds], columns=[
+            Code("id"), Text("unit"), Number("weight", optional=True),
+        ])])
+    """)
+    bench.run(source, t="id,unit,weight\na,lb,120\n")
+    assert bench.run(source, batch="b2", t="id,unit\na,lb\n")["status"] == "published"
+    assert bench.sql("SELECT weight, unit FROM own_clean.t") == [(60, "kg")]
+
+
 def test_only_the_file_that_lacks_a_column_keeps_its_values(bench):
     source = declare(bench, "merge")
     bench.run(source, people=people([1, 2]))
@@ -359,7 +371,7 @@ def test_a_limited_account_replaces_and_deletes_only_its_own_records(bench, send
         require_own_rows(bench.home, source, Request("up", write_files(bench.root / "upload", **files), senders=[hill]))
 
     deliver(Hill=together(people([1, 7], kg=61), people([2], op="D")))
-    for rows in (people([4], kg=61), people([4], op="D")):
+    for rows in (people([4], kg=61), people([4], op="D"), people([4], kg="quarantined")):
         with pytest.raises(UsageError, match="records of people that are not known to be theirs"):
             deliver(Hill=rows)
     with pytest.raises(UsageError, match="1 of the rows name another sender"):

@@ -1,6 +1,5 @@
 """A decision takes nobody else out of the registry, and says which rows it moves."""
 
-import openpyxl
 import pytest
 
 from pipeline.deciding.batches import reverse_decision, undo_batch
@@ -8,8 +7,10 @@ from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import reject_correction, release_row
 from pipeline.deciding.tasks import list_tasks
 from pipeline.errors import UsageError
+from pipeline.sources.beneficiaries import source
 from pipeline_tests.kit import contents, moved
 from pipeline_tests.sources.beneficiaries.office import OFFICER, SCHEMA, Office, person
+from pipeline_tests.workbooks import mend, rows_in
 
 WU = "0000000201"
 
@@ -55,28 +56,38 @@ def test_the_same_holds_within_one_upload(office):
     assert office.registry() == ["Wu"]
 
 
-def test_a_mended_upload_closes_the_review_and_replaces_the_old_rows(office):
+def test_a_mended_workbook_closes_the_review_until_that_is_reversed(office):
     office.upload(
         "a.csv", person("Ann", "1111"), person("Bo", "1111"), person("Cy", "3333", "never"), person("Di", "4")
     )
-    (task,) = list_tasks(office.home)
-    book = openpyxl.load_workbook(office.home.reports("beneficiaries", "a") / "flagged.xlsx")
-    book.active["D3"], book.active["C4"] = "2222", "1970-01-01"
-    book.active.delete_rows(5)
-    book.save(mended := office.root / "mended.xlsx")
-    office.send(mended)
+    flagged = office.home.reports("beneficiaries", "a") / "flagged.xlsx"
+    done = office.hand_in(source, mend(flagged, {3: {"National Identification": "2222"}, 4: {"dob": "1970-01-01"}}))
     assert (office.registry(), list_tasks(office.home)) == (["Ann", "Bo", "Cy"], [])
-    assert office.column("SELECT _reason FROM beneficiaries_quarantine.individuals ORDER BY _row") == [
-        *(f"This row was replaced by a mended one (see batch mended, row {row})" for row in (2, 3, 4)),
-        "national_id has a length below 4",
+    assert office.column("SELECT _reason FROM beneficiaries_quarantine.individuals") == [
+        "national_id has a length below 4"
     ]
     assert office.sql("FROM beneficiaries_registry.flags WHERE in_registry") == []
-    still = openpyxl.load_workbook(office.home.reports("beneficiaries", "a") / "flagged.xlsx").active
-    assert [cell.value for cell in still["A"][1:]] == ["Di"]
+    assert [row["First Name"] for row in rows_in(flagged).values()] == ["Di"]
+
+    for decision in done["decisions"]:
+        reverse_decision(office.home, decision, OFFICER)
+    assert keep(office, "a:3").complete and office.registry() == ["Bo"]
+
+
+def test_a_file_that_is_mended_and_uploaded_again_closes_the_review_and_replaces_the_old_rows(office):
+    office.upload("a.csv", person("Ann", "1111"), person("Bo", "1111"), person("Cy", "3333", "never"))
+    (task,) = list_tasks(office.home)
+    late = mend(office.home.reports("beneficiaries", "a") / "flagged.xlsx", {3: {"National Identification": "9999"}})
+    office.upload("mended.csv", person("Ann", "1111"), person("Bo", "2222"), person("Cy", "3333"))
+    assert (office.registry(), list_tasks(office.home)) == (["Ann", "Bo", "Cy"], [])
+    assert office.column("SELECT _reason FROM beneficiaries_quarantine.individuals ORDER BY _row") == [
+        f"This row was replaced by a mended one (see batch mended, row {row})" for row in (2, 3, 4)
+    ]
     with pytest.raises(UsageError, match="was replaced by row 4 of batch 'mended'"):
         release(office, "a", 4, dob="1970-01-01")
     with pytest.raises(UsageError, match="a mended upload has replaced"):
         settle_reviews(office.home, [task["review_id"]], "keep", "a:3", OFFICER)
+    assert office.hand_in(source, late)["decisions"] == []
 
     undo_batch(office.home, "beneficiaries", "mended", OFFICER)
     assert keep(office, "a:3").complete and office.registry() == ["Bo"]

@@ -74,7 +74,7 @@ def test_a_run_that_lacks_a_file_writes_a_report(bench):
 
 
 def test_every_hold_and_built_in_rule_has_a_cause_and_a_next_step(bench):
-    assert set(HoldKind.__args__) <= ADVICE.keys()
+    assert {kind for kinds in HoldKind.__args__ for kind in kinds.__args__} <= ADVICE.keys()
     rules = [rule for source in load_sources(bench.home)[0] for table in source.tables for rule in table.all_rules()]
     assert [rule.id for rule in rules if not (rule.cause and rule.next_step)] == []
 

@@ -68,7 +68,8 @@ def _examine_scope(db: DuckDBPyConnection, passage: Passage, was: Stack, becomes
     declared = {table.name: table for table in source.tables}
     for table in dict.fromkeys(line["table"] for edition in editions for line in edition.ledger):
         old, new = Side(was, table), Side(becomes, table)
-        if not (pairs := differing(old, new, old.stored_in, new.stored_in)):
+        pairs = differing(old, new, old.stored_in, new.stored_in)
+        if not (pairs or (limits and limits.senders)):
             continue
         proof = Proof(db, declared.get(table), old, new, pairs, by_person)
         passage.moved.extend(proof.moved)

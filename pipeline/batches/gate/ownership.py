@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pipeline.batches.differences import Side
 from pipeline.batches.gate.proof import Proof
 from pipeline.engine.database import one_row
+from pipeline.engine.judging.duplicates import record_key
 from pipeline.engine.judging.senders import sender_of_kept_row
 from pipeline.model.source import Source
 from pipeline.sqltext import literal, with_column
@@ -33,11 +34,13 @@ def others_rows_sent(home: Home, source: Source, edition: Edition, senders: Sequ
 def others_rows_taken(proof: Proof, senders: Sequence[str], delivered: str | None) -> Iterator[Hold]:
     """Also a row that is replaced by an equal one, or a deletion that is lifted, since the record changes hands."""
     was, own = proof.was, proof.becomes.by_batch.get(delivered or "")
-    if not (proof.has_rows and (live := was.stack.live(was.kept))):
+    if not (live := was.stack.live(was.kept)):
         return
+    changed = "(SELECT gone._batch, gone._row FROM gone ANTI JOIN came USING (_batch, _row, _content))"
     taken = [
-        "(SELECT gone._batch, gone._row FROM gone ANTI JOIN came USING (_batch, _row, _content))",
+        changed if proof.has_rows else NO_ROWS,
         proof.becomes.rows(f"superseded.{proof.table}", [own]),
+        _claimed_by_waiting_rows(proof, own, live),
     ]
     rows = f"(FROM {live} SEMI JOIN {union_of(list(filter(None, taken)))} USING (_batch, _row))"
     query = (
@@ -46,6 +49,15 @@ def others_rows_taken(proof: Proof, senders: Sequence[str], delivered: str | Non
     if one_row(proof.db, query)[0]:
         sentence = f"{_only(senders)}, and this would change records of {proof.table} that are not known to be theirs."
         yield Hold("others", proof.table, sentence)
+
+
+def _claimed_by_waiting_rows(proof: Proof, own: Edition | None, live: str) -> str | None:
+    """A quarantined row may be let in by someone else's later batch, and would take its record then."""
+    findings = proof.becomes.rows(f"findings.{proof.table}", [own])
+    if not (findings and proof.merging and proof.declared):
+        return None
+    waiting = f"SELECT record_key FROM {findings} WHERE is_reason AND action = 'quarantine'"
+    return f"(SELECT _batch, _row FROM {live} WHERE {record_key(proof.declared)} IN ({waiting}))"
 
 
 def _only(senders: Sequence[str]) -> str:

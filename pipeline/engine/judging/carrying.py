@@ -1,10 +1,14 @@
 """In mode merge, a record keeps its stored values in the columns that its file does not have."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 from pipeline.engine.task import Task
 from pipeline.model.facts import FileFacts, lacking_by_part, parts_of
 from pipeline.model.places import PART_OF_ROW, Parts
+from pipeline.model.rules import Correct, Rule
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name, names
+from pipeline.sqltext import literal, name, names, raw_name
 from pipeline.store.stack import same
 
 
@@ -45,3 +49,18 @@ def find_carried(task: Task, table: Table, file: FileFacts, typed: str) -> list[
     db.execute(f"""CREATE TABLE carried AS SELECT DISTINCT ON (_row) _row, _carried
                    FROM ({" UNION ALL ".join(ways)}) ORDER BY _row, _way; DROP TABLE stored""")
     return list(parts)
+
+
+def carried_value(table: Table, column: str) -> str:
+    """Empty unless the row keeps its stored value there. A person's correction may fill a cell that the file lacks."""
+    is_silent = " AND ".join(f"{raw_name(cell.name)} IS NULL" for cell in table.cells_behind([column]))
+    return f"if({is_silent}, _carried.{name(column)}, NULL)"
+
+
+def sparing(rule: Rule, table: Table, carried: Collection[str]) -> Rule:
+    """A stored value has been corrected already, and pounds must not become kilograms twice."""
+    if not isinstance(rule, Correct) or not (kept := {c: carried_value(table, c) for c in rule.set if c in carried}):
+        return rule
+    is_needed = " OR ".join(f"{kept.get(column, 'NULL')} IS NULL" for column in rule.set)
+    values = {c: f"if({kept[c]} IS NULL, ({sql}), {name(c)})" if c in kept else sql for c, sql in rule.set.items()}
+    return replace(rule, when=f"({is_needed}) AND ({rule.when})", set=values)

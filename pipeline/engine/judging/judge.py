@@ -7,6 +7,7 @@ from types import UnionType
 import pyarrow as pa
 
 from pipeline.engine.database import blaming
+from pipeline.engine.judging.carrying import sparing
 from pipeline.engine.judging.duplicates import (
     Contest,
     contenders_for,
@@ -251,7 +252,7 @@ class Judge:
 
     def _view_judged(self, fired: Sequence[Rule]) -> None:
         """DuckDB would run a rule's subquery in every later scan, needed or not, so only these corrections stay."""
-        corrections = [rule for rule in fired if isinstance(rule, Correct)]
+        corrections = [sparing(rule, self.table, self.carried) for rule in fired if isinstance(rule, Correct)]
         rows = with_row_rules(self.typed, self.table, corrections, self.task.parameters, self.rulings.rejected())
         self.task.connection.execute(f"CREATE VIEW judged AS FROM {rows}")
         self.verbatim = verbatim_columns(self.table, self.file, fired, [*self.rulings.amendments(), *self.carried])
@@ -259,7 +260,8 @@ class Judge:
     def _apply_row_rules(self, count: int, what: str) -> None:
         rules = [_where_it_can_fire(rule, self.spellings.columns) for rule in self.rules[:count]]
         with blaming(what):
-            rows = with_row_rules(self.typed, self.table, rules, self.task.parameters, self.rulings.rejected())
+            applied = [sparing(rule, self.table, self.carried) for rule in rules]
+            rows = with_row_rules(self.typed, self.table, applied, self.task.parameters, self.rulings.rejected())
             self.task.connection.execute(f"CREATE OR REPLACE VIEW flagged AS FROM {rows}")
             if findings := row_findings(self.table, rules, self.task.parameters):
                 self._note(findings)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from pipeline.engine.judging.carrying import carried_value
 from pipeline.engine.judging.spellings import Spelling
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Text, Timestamp
 from pipeline.model.facts import FileFacts
@@ -56,8 +57,7 @@ def typed_rows(
 
     def named(column: Column, sql: str) -> str:
         if column.name in carried:
-            is_silent = " AND ".join(f"{raw_name(cell.name)} IS NULL" for cell in table.cells_behind([column.name]))
-            sql = f"coalesce(if({is_silent}, _carried.{name(column.name)}, NULL), {sql})"
+            sql = f"coalesce({carried_value(table, column.name)}, {sql})"
         return f"{sql} AS {name(column.name)}"
 
     def value(column: Column) -> str:

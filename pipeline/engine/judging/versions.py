@@ -77,7 +77,7 @@ class Versions:
                         ELSE 'inserted' END AS _outcome
             FROM (SELECT *, unnest(_rows) AS _each FROM ordered)
         """)
-        if is_needed and self._merging.key != self._merging.by:
+        if is_needed:
             self._count_row_by_row()
         if is_needed and self._merging.within:
             self._spare(quarantined)

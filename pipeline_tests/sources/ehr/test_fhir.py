@@ -206,6 +206,8 @@ def test_bad_input_costs_its_own_resource_or_file(bench):
 
 
 def test_in_mode_merge_a_record_is_a_resource(bench):
+    bench.settings("hold_if_shrunk_by = 1")
+
     def night(number, *resources):
         return run(bench, *resources, batch=f"n{number}", as_of=AS_OF + timedelta(number), mode="merge")
 
