@@ -33,6 +33,8 @@ from pipeline.errors import UsageError
 from pipeline_tests.batches.model import Batch, Decision, Model, Row, Version
 from pipeline_tests.kit import Bench, moved
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 SOURCE = """
     visits = Table("visits", key=["id"], hold_above=1, columns=[Code("id"), Date("day"), Integer("kg")],
         rules=[Quarantine("heavy", "kg > $most_kg"), Unique("copy", ["id"], review=True)])

@@ -22,6 +22,8 @@ from pipeline.deciding.rows import release_row
 from pipeline.model.facts import MERGED
 from pipeline_tests.kit import AS_OF, Bench
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 SOURCE = """
     def table(name, *rules):
         columns = [Code("id"), Integer("v"), Boolean("gone", publish=False), Code("person"), Integer("kg")]

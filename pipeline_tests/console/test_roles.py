@@ -142,7 +142,7 @@ def test_a_team_from_an_empty_home(bench, page):
         page.get_by_label("Any of its ids").fill("Grace Banda")
         page.get_by_label("Any of its ids").press("Enter")
         user.sees("Not found. Names are not searched")
-    assert set(bench.column("SELECT who FROM audit.decisions")) == {"steward"}
+    assert set(bench.column("SELECT who FROM audit.decisions")) == {"steward", "uploader"}  # Hers is the workbook.
 
 
 def test_a_facility_does_its_whole_round_trip_on_tb(bench, page):

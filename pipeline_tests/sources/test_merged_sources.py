@@ -19,6 +19,8 @@ RESULTS = "DATE,PATIENT,CODE,VALUE,UNITS\n"
 
 
 def test_ehr_takes_a_move_a_death_an_early_result_and_a_deletion(bench):
+    bench.settings("hold_if_shrunk_by = 1")
+
     def night(number, **files):
         return bench.run(ehr.source, batch=f"n{number}", as_of=AS_OF + timedelta(number), set=MERGE, **files)
 
