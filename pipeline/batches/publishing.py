@@ -37,7 +37,8 @@ class Publication:
         """Keeps with the batch, for its report, what readers lost by it or what happened to its published rows."""
         own = [change for change in self.changes if change["batch"] == batch.name and not change["whole"]]
         if batch.name in self.first:
-            batch.changes = [in_words(change) for change in self.changes if change["change"] == "left"][:LINES_NOTED]
+            lost = (c for c in self.changes if c["change"] == "left" or (c["change"] == "changed" and c["rows"]))
+            batch.changes = [in_words(change) for change in lost][:LINES_NOTED]
         elif own:
             batch.changes = [f"Judged again on {now()[:10]}: {' '.join(map(in_words, own))}"]
 

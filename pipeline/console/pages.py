@@ -67,7 +67,8 @@ def batch(visit: Visit) -> Response:
         if not access.sees_report(account):
             tables = (table for table in view.source.tables if table.sender and view.is_judged(table))
             senders = {table.name: ranked_senders(view, table, account.senders) for table in tables}
-            return visit.page("own_rows", senders=senders, **shared)
+            is_own = view.batch.senders and set(view.batch.senders) <= set(account.senders)
+            return visit.page("own_rows", senders=senders, changes=view.batch.changes if is_own else [], **shared)
         if identifying:
             visit.log_look("unmasked report")
         return visit.page("batch", report=report_of([view], identifying=identifying), **shared)

@@ -83,7 +83,8 @@ def upload(visit: Visit) -> Response:
     here = batch_address(name, outcome["batch"])
     if not outcome["workbooks"]:
         return RedirectResponse(here, 303)
-    changes = changes_in_words(visit, outcome["changes"])
+    # A sender knows its own rows, and not the tables that are derived from them.
+    changes = changes_in_words(visit, [change for change in outcome["changes"] if change["rows"]])
     return visit.page("returned", outcome=outcome, changes=changes, here=here)
 
 

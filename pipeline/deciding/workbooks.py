@@ -67,6 +67,8 @@ class _Workbook:
         self._cells = self._as_before = 0
         self._passed_over: dict[str, list[str]] = defaultdict(list)
         self._still_out: list[str] = []
+        self._earlier: dict[str, list[tuple[Decision, Decision | None]]] = defaultdict(list)
+        """By reference, what came of each row when the workbook was handed in before, and what reversed that."""
 
     def apply(self) -> tuple[Corrections, Result]:
         batches = batches_to_search(self._home, self._issued)
@@ -119,7 +121,9 @@ class _Workbook:
 
     def _draft(self, batch: Batch, decisions: Decisions) -> list[Decision]:
         edits, batches = self._returned.edits, batches_to_search(self._home, self._issued)
-        found: set[str] = set()
+        found, by_id = set[str](), {decision.id: decision for decision in decisions.history}
+        for each in (decision for decision in decisions.history if decision.workbook_row):
+            self._earlier[str(each.workbook_row)].append((each, by_id.get(decisions.reversed_by.get(each.id, ""))))
         if edits and batches:
             with viewing(self._home, self._source, batches[0]) as newest:
                 views = [newest, *map(newest.beside, batches[1:])]
@@ -164,6 +168,7 @@ class _Workbook:
                 who=edit.shown.sender or common.who,
                 why=f"Corrected in a returned workbook, handed in by {common.who}",
                 handed_in_by=common.who,
+                workbook_row=edit.reference,
                 table=table.name,
                 row=row,
                 record_key=first["record_key"] if first else None,
@@ -182,7 +187,7 @@ class _Workbook:
     def _that_apply(
         self, view: BatchView, identity: Identity, row: int, edit: Edit, findings: Sequence[Finding]
     ) -> dict[str, str]:
-        """The edited cells in which the record still has what the workbook showed."""
+        """The edited cells in which the record has what the workbook showed, or what was last typed over that."""
         table, headers, applying = identity.table, self._issued.headers[identity.table.name], {}
         if any(finding.get("sender") != edit.shown.sender for finding in findings if not finding["decision_id"]):
             self._passed_over["These records are another sender's now, so their edits lapse"].append(edit.place)
@@ -191,16 +196,34 @@ class _Workbook:
         is_unsplit = identity.cells["_line"] and not amended
         for raw, text in edit.cells.items():
             now = edit.shown.shown(raw) if is_unsplit else amended.get(raw, identity.cells.get(raw))
+            standing, overruled = self._typed_before(table, edit, raw)
             if raw not in identity.cells:
                 self._passed_over["The source does not read these cells"].append(f"{headers[raw]} in {edit.place}")
             elif as_compared(now) == as_compared(text):
                 self._as_before += 1
-            elif as_compared(now) != as_compared(edit.shown.shown(raw)):
+            elif as_compared(text) in overruled:
+                why = "A steward has reversed these corrections, so they are not made again"
+                self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
+            elif as_compared(text) in standing or as_compared(now) not in (
+                as_compared(edit.shown.shown(raw)),
+                *standing,
+            ):
                 why = "These cells have had another value since the workbook was written, so their edits lapse"
                 self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
             else:
                 applying[raw] = text
         return applying
+
+    def _typed_before(self, table: Table, edit: Edit, raw: str) -> tuple[set[str], set[str]]:
+        """What this cell came back with earlier: the texts that stand, and those that someone else reversed."""
+        standing, overruled, columns = set[str](), set[str](), by_column(table, {raw: ""})
+        for decision, reversal in self._earlier[edit.reference]:
+            texts = {as_compared(e.values[c]) for e in decision.effects for c in columns if c in e.values}
+            if not reversal:
+                standing |= texts
+            elif reversal.who != self._signature.who:
+                overruled |= texts
+        return standing, overruled
 
     def _appraise(self, outlook: Outlook, result: Result) -> None:
         places: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
@@ -214,7 +237,7 @@ class _Workbook:
             for reason in (finding for finding in findings if finding["is_reason"]):
                 fate = "excluded" if reason["action"] == "exclude" else "quarantined"
                 place = rows[reason["row_number"]]
-                self._still_out.append(f"R{place[1:]} is {fate}: {reason['message'].rstrip('.')}.")
+                self._still_out.append(f"W{place[1:]} is {fate}: {reason['message'].rstrip('.')}.")
 
 
 def _effects(

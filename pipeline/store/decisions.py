@@ -66,7 +66,8 @@ class Decision:
     spares: list[str] = field(default_factory=list)
     """Batches that `since` does not reach: they were added to the snapshot before the decision, and hold other rows."""
     handed_in_by: str | None = None
-    """For a correction in a returned workbook, which is made in its sender's name."""
+    workbook_row: str | None = None
+    """For a correction in a returned workbook, which is made in its sender's name: that row's reference."""
     reverses: str | None = None
     file: str | None = None
     sheet: str | None = None

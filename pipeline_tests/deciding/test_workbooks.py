@@ -87,7 +87,7 @@ def test_returned_unedited_or_twice_it_changes_nothing_and_says_so(bench):
 def test_a_row_that_is_still_wrong_is_counted_once_and_can_be_corrected_again(bench):
     clinic = Clinic(bench)
     done = clinic.hand_in(mend(clinic.workbook(), {2: {"day": "32/06/2026"}}))
-    assert (done["kept"], done["still_out"][0][:38]) == (0, "Row 2 is quarantined: day is not a rea")
+    assert (done["kept"], done["still_out"][0][:41]) == (0, "Workbook row 2 is quarantined: day is not")
     assert bench.sql("SELECT rows_in, quarantined FROM audit.ledger") == [(5, 2)]
     second = clinic.workbook()
     assert rows_in(second)[2]["day"] == "32/06/2026"
@@ -103,7 +103,7 @@ def test_after_a_newer_delivery_a_cell_applies_only_where_the_record_still_has_i
     done = clinic.hand_in(june)
     assert (clinic.births["1"], clinic.births["2"]) == ((30, 3.25), (12, 4.0))
     (lapsed,) = done["not_taken"]
-    assert "another value since" in lapsed and lapsed.endswith("grams in row 2.")
+    assert "another value since" in lapsed and lapsed.endswith("grams in workbook row 2.")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ def test_an_edit_that_makes_an_exclude_rule_fire_takes_the_row_out(bench, mode):
     clinic = Clinic(bench, mode)
     done = clinic.hand_in(mend(clinic.workbook(), {3: {"note": "struck"}}))
     assert (list(clinic.births), moved(done["changes"])) == (["3", "5"], {("june", "births", "left"): [3]})
-    assert done["still_out"][0].startswith("Row 3 is excluded")
+    assert done["still_out"][0].startswith("Workbook row 3 is excluded")
 
 
 def test_a_correction_to_a_kept_row_does_not_lose_it_to_its_duplicate(bench):
@@ -224,7 +224,8 @@ def test_sorting_changes_nothing_and_added_or_removed_rows_are_named(bench):
         sheet.delete_rows(2)
 
     added, removed = clinic.hand_in(mend(workbook, then=add_and_remove))["not_taken"]
-    assert ("Added or copied rows are not taken: row 3, row 4." in added, "what was row 2." in removed) == (True, True)
+    assert "Added or copied rows are not taken: workbook row 3, workbook row 4." in added
+    assert "what was row 2." in removed
     assert clinic.births == before
 
 
@@ -280,3 +281,20 @@ def test_a_workbook_in_the_inbox_is_handed_in_once_and_makes_no_batch(bench):
     (entry,) = not_run(bench.home, clinic.source)
     assert ("1 cell corrected" in entry.sentence, entry.is_ignored) == (True, False)
     assert (clinic.births["1"], bench.states()) == ((30, 3.2), {"june": "published"})
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_sender_mends_its_own_typo_in_the_same_workbook_and_the_older_copy_changes_nothing(bench, mode):
+    clinic = Clinic(bench, mode)
+    typo, right = (mend(clinic.workbook(), {3: {"grams": grams}}) for grams in (400, 4000))
+    assert [clinic.hand_in(path)["cells"] for path in (typo, right, typo, right)] == [1, 1, 0, 0]
+    assert clinic.births["2"] == (2, 4)
+
+
+def test_sending_a_workbook_again_does_not_overrule_the_steward_who_reversed_it(bench):
+    clinic = Clinic(bench)
+    path = mend(clinic.workbook(), {3: {"grams": 4000}})
+    reverse_decision(bench.home, clinic.hand_in(path)["decisions"][0], Signature("a steward"))
+    again = clinic.hand_in(path)
+    assert (again["cells"], clinic.births["2"]) == (0, (2, 9))
+    assert "A steward has reversed" in again["not_taken"][0]

@@ -26,7 +26,7 @@ def file_notes(file: FileFacts) -> list[str]:
     for absent, names in list(lacking.items())[:5]:
         few = ", ".join(absent[:12]) + (f" and {len(absent) - 12} more" if len(absent) > 12 else "")
         lack = "lack" if len(names) > 1 else "lacks"
-        notes.append(f"{some(names, '; ')} {lack} these optional columns, which are left empty: {few}.")
+        notes.append(f"{some(names, '; ')} {lack} these optional columns: {few}.")
     if names := [part["file"] for part in parts if part.get("encoding") == "cp1252"]:
         was = "is not UTF-8, and was" if len(names) == 1 else "are not UTF-8, and were"
         notes.append(f"{some(names)} {was} read as Windows-1252.")

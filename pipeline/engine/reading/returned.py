@@ -25,7 +25,8 @@ _OWN_HEADERS = (PLACE, PROBLEMS, REFERENCE)
 @dataclass(frozen=True)
 class Edit:
     place: str
-    """Where it is in the workbook, as in "row 3"."""
+    """Where it is now, as in "workbook row 3". The delivery's rows have other numbers."""
+    reference: str
     shown: ShownRow
     cells: dict[str, str]
     """The new text, by raw column."""
@@ -85,10 +86,10 @@ def read_returned(file: File, stamp: str, issued: Issued) -> Returned:
     for sheet in sheets:
         strange: set[str] = set()
         for number, cells in _rows_of(sheet, found):
-            place = f"row {number}" + (f" of sheet {sheet.sheet}" if len(sheets) > 1 else "")
+            place = f"workbook row {number}" + (f" of sheet {sheet.sheet}" if len(sheets) > 1 else "")
             strange.update(header for header, text in cells.items() if text and header not in known)
             if row := own.get(cited := cells[REFERENCE].lower()):
-                copies[cited].append(Edit(place, row, _edited(row, issued.headers[row.table], cells)))
+                copies[cited].append(Edit(place, cited, row, _edited(row, issued.headers[row.table], cells)))
             elif any(cells.values()):
                 added.append(place)
         if strange:
