@@ -99,15 +99,16 @@ def value_columns(*sides: Types) -> list[str]:
 def find_touched(db: DuckDBPyConnection, was: Side, becomes: Side, pairs: Sequence[Pair], *, by_id: bool) -> None:
     """Fills the table `touched` with the ids of the rows that may be live, or the same, on only one side.
 
-    Unless `by_id`, a row that has only moved within its batch is the same row.
+    Unless `by_id`, a row that has only moved within its batch is the same row. An id may then stand for two rows,
+    so `_side` says which is meant: -1 the old one, 1 the new one, and 0 both.
     """
-    queries = [f"FROM {NO_ROWS}"]
+    queries = [f"SELECT *, 0 AS _side FROM {NO_ROWS}"]
     for old_table, new_table in zip(was.stored_in, becomes.stored_in, strict=True):
         unlike = [(old, new) for old, new in pairs if content_of(old, old_table) != content_of(new, new_table)]
         old = was.rows(old_table, [each for each, _ in unlike if content_of(each, old_table)])
         new = becomes.rows(new_table, [each for _, each in unlike if content_of(each, new_table)])
         if not (old and new):
-            queries += [f"SELECT _batch, _row FROM {rows}" for rows in (old, new) if rows]
+            queries += [f"SELECT _batch, _row, 0 FROM {rows}" for rows in (old, new) if rows]
             continue
         types = types_of(db, old), types_of(db, new)
         columns = [*types[0] | types[1]] if by_id else ["_batch", *value_columns(*types)]
@@ -117,7 +118,7 @@ def find_touched(db: DuckDBPyConnection, was: Side, becomes: Side, pairs: Sequen
         )
         queries.append(f"""(
             WITH sides AS NOT MATERIALIZED ({" UNION ALL ".join(sides)})
-            SELECT _batch, _row FROM sides
+            SELECT _batch, _row, {0 if by_id else "sign"} FROM sides
             SEMI JOIN (SELECT content FROM sides GROUP BY content HAVING sum(sign) <> 0) USING (content)
         )""")
     db.execute(f"CREATE OR REPLACE TABLE touched AS {' UNION ALL '.join(queries)}")

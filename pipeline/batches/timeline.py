@@ -186,7 +186,9 @@ class Timeline:
 
     @cached_property
     def _releases(self) -> list[Decision]:
-        return [d for d in self.decisions.in_force if d.kind == "release" and d.batch in self.shown]
+        """Those whose rows wait behind later batches. A merged row does not: it is a version like any other."""
+        queueing = {batch for batch, edition in self.shown.items() if MODES[edition.mode].is_first_come}
+        return [d for d in self.decisions.in_force if d.kind == "release" and d.batch in queueing]
 
     @cached_property
     def _replacements(self) -> dict[str, list[Replacement]]:

@@ -24,7 +24,8 @@ def batches_to_search(home: Home, issued: Issued) -> list[Batch]:
     """The newest first: the workbook's own batch, and the later ones that can hold its records again."""
     then, own = (issued.as_of, issued.arrived), find_batch(home, issued.source, issued.batch)
     chain = [edition for edition in read_shown(home, issued.source) if edition.scope == issued.scope]
-    later = [e for e in chain if (e.as_of, e.arrived) > then and (e.is_whole or e.merged)]
+    is_a_version = any(edition.merged for edition in chain if edition.batch == issued.batch)
+    later = [e for e in chain if (e.as_of, e.arrived) > then and (e.is_whole or e.merged or is_a_version)]
     found = {
         edition.batch: edition.as_batch(require_batch(home, issued.source, edition.batch))
         for edition in chain

@@ -20,6 +20,7 @@ class Version:
     date_order: str = ""
     most_kg: int = 0
     needs_accepting: bool = False
+    arrived: int = 0
 
     @property
     def content(self):
@@ -43,6 +44,7 @@ class Decision:
     values: dict = field(default_factory=dict)
     position: int = 0
     """For a release: the place of the last batch that was published by then."""
+    since: int = 0
     withheld: frozenset = frozenset()
     stays: tuple | None = None
     reverses: int | None = None
@@ -54,7 +56,6 @@ class Model:
     date_order: str = "dmy"
     most_kg: int = 100
     batches: dict = field(default_factory=dict)
-    """In order of arrival."""
     order: list = field(default_factory=list)
     """In order of first publication."""
     decisions: list = field(default_factory=list)
@@ -78,9 +79,16 @@ class Model:
         return version if usable and (not version.needs_accepting or self.is_accepted(name, version)) else None
 
     def shown(self):
-        names = self.order if self.mode == "append" else self.batches
-        live = {name: self.live(name) for name in names if self.live(name)}
-        return live if self.mode == "append" else dict(list(live.items())[-1:])
+        live = {name: self.live(name) for name in self.order if self.live(name)}
+        return live if self.mode == "append" else dict(sorted(live.items(), key=lambda each: each[1].arrived)[-1:])
+
+    def receive(self, name, version, time):
+        """New content is newer than everything before it, unless it is the published content put back."""
+        batch = self.batches.setdefault(name, Batch(replace(version, arrived=time)))
+        same = (
+            known.arrived for known in (batch.latest, batch.published) if known and known.content == version.content
+        )
+        batch.latest = replace(version, arrived=next(same, time))
 
     def view(self, shown=None):
         """By batch and row number: id, day and kg. Of the rows that pass, each id goes to the first in line."""
@@ -89,7 +97,7 @@ class Model:
             day = date(2026, 4, 3) if version.date_order == "dmy" else date(2026, 3, 4)
             for number, row in enumerate(version.rows, 2):
                 cells, place, waived = {"id": row.id, "kg": row.kg}, (self._place(name), -1), False
-                for turn, release in self._releases(name, row).items():
+                for turn, release in self._releases(name, version, row).items():
                     if release.values or cells["kg"] > version.most_kg:
                         place = (max(release.position, self._place(name)) if release.batch == name else place[0], turn)
                     cells, waived = (
@@ -147,13 +155,12 @@ class Model:
     def _place(self, name):
         return self.order.index(name) if name in self.order else len(self.order)
 
-    def _releases(self, name, row):
+    def _releases(self, name, version, row):
         """A release follows its record into later snapshots."""
-        arrived = list(self.batches)
         return {
             turn: release
             for turn, release in self.in_force("release").items()
-            if release.row == row and arrived.index(name) >= arrived.index(release.batch)
+            if release.row == row and (name == release.batch or version.arrived >= release.since)
         }
 
     def _is_withheld(self, name, row, shown):

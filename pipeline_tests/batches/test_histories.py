@@ -118,8 +118,15 @@ class History:
         return self.send(f"b{len(self.sent)}", *self.chance.choice(list(self.sent.values())))
 
     def overwrite(self):
-        batch = self.pick("published", "held")
-        return batch and self.send(batch, self.new_files(), self.sent[batch][1])
+        """With other rows, or with most of the same ones in other places."""
+        if not (batch := self.pick("published", "held")):
+            return None
+        (old, mode), files = self.sent[batch], self.new_files()
+        for clinic, text in old.items() if self.chance.random() < 0.6 else ():
+            (header, *rows), (new_header, *new) = text.split("\n"), files.get(clinic, text).split("\n")
+            rows = [*new[: header == new_header], *rows[self.chance.randint(0, 1) :]] or rows
+            files[clinic] = "\n".join([header, *rows])
+        return self.send(batch, files, mode)
 
     def pick(self, *states):
         return self.chance.choice([batch for batch, state in self.states.items() if state in states] or [None])

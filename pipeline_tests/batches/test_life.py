@@ -30,7 +30,7 @@ from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import release_row
 from pipeline.deciding.tasks import list_tasks
 from pipeline.errors import UsageError
-from pipeline_tests.batches.model import Batch, Decision, Model, Row, Version
+from pipeline_tests.batches.model import Decision, Model, Row, Version
 from pipeline_tests.kit import Bench, moved
 
 pytestmark = pytest.mark.usefixtures("tables_only")
@@ -50,7 +50,7 @@ class Life(RuleBasedStateMachine):
     def __init__(self, mode):
         super().__init__()
         self.bench, self.model = Bench(Path(tempfile.mkdtemp())), Model(mode)
-        self.home, self.serial, self.ids = self.bench.home, count(1), []
+        self.home, self.serial, self.clock, self.ids = self.bench.home, count(1), count(), []
         self.write_settings()
         self.source = self.bench.declare(SOURCE)
 
@@ -93,8 +93,7 @@ class Life(RuleBasedStateMachine):
         assert moved(change_the_home()) == expected
 
     def send(self, name, rows, has_a_bad_note):
-        version = Version(tuple(rows), has_a_bad_note)
-        self.model.batches.setdefault(name, Batch(version)).latest = version
+        self.model.receive(name, Version(tuple(rows), has_a_bad_note), next(self.clock))
         visits = "id,day,kg\n" + "".join(f"{row.id},03/04/2026,{row.kg}\n" for row in rows)
         notes = "note\n" + f"{name}\n" * has_a_bad_note
         self.reported(
@@ -166,7 +165,8 @@ class Life(RuleBasedStateMachine):
         if values.get("id") == self.model_id(row):
             values = {"id": f"z{next(self.serial)}"}
         position = len(self.model.order) - 1 if self.model.mode == "append" else 0
-        decision = Decision("release", name, row=row, values=values, position=position)
+        since = self.model.batches[name].published.arrived
+        decision = Decision("release", name, row=row, values=values, position=position, since=since)
         texts = {column: str(value) for column, value in values.items()}
         self.decide(decision, partial(release_row, self.home, "own", name, "visits", number, texts), dry_run)
 

@@ -202,6 +202,14 @@ def test_a_file_that_is_in_one_delivery_twice_is_counted_once(bench, mode, sende
     assert bench.sql("SELECT DISTINCT _file, _rule FROM own_excluded.people") == [("Lake (1).csv", "already_loaded")]
 
 
+@pytest.mark.parametrize("mode", ["snapshot", "append", "merge"])
+def test_a_row_that_is_put_in_at_the_top_is_the_only_change(bench, mode):
+    source = declare(bench, mode)
+    bench.run(source, people=people([1, 2, 3]))
+    assert moved(bench.run(source, people=people([0, 1, 2, 3]))["changes"]) == {("b1", "people", "entered"): [2]}
+    assert moved(bench.run(source, people=people([1, 2, 3]))["changes"]) == {("b1", "people", "left"): [2]}
+
+
 def test_two_senders_may_report_the_same_figures(bench):
     source = bench.declare(PEOPLE.format(mode="snapshot", sender="_file").replace('key=["id"], ', ""))
     bench.run(source, Hill=people([1]), Lake=people([1]))

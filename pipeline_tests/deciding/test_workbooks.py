@@ -298,3 +298,11 @@ def test_sending_a_workbook_again_does_not_overrule_the_steward_who_reversed_it(
     again = clinic.hand_in(path)
     assert (again["cells"], clinic.births["2"]) == (0, (2, 9))
     assert "A steward has reversed" in again["not_taken"][0]
+
+
+def test_a_late_workbook_for_a_merged_night_leaves_a_record_that_was_appended_since(bench):
+    clinic = Clinic(bench, "merge")
+    late = mend(clinic.workbook(), {2: {"day": "30/06/2026"}})
+    july = HEADER + "1,Hill,29/06/2026,3300,\n"
+    bench.run(clinic.source, batch="july", as_of=date(2026, 7, 28), set={"mode": "append"}, births=july)
+    assert (clinic.hand_in(late)["cells"], clinic.births["1"]) == (0, (29, 3.3))

@@ -116,7 +116,7 @@ class Proof:
         def texts(chosen: Sequence[str], own: dict[str, str]) -> str:
             return ", ".join(f"{name(column) if column in own else 'NULL'}::VARCHAR" for column in chosen)
 
-        for table, rows, own, other in (("gone", old, *types), ("came", new, *types[::-1])):
+        for table, side, rows, own, other in (("gone", -1, old, *types), ("came", 1, new, *types[::-1])):
             values, key = comparable(columns, own, other), naming or (merging.by if merging else ())
             query = f"""
                 SELECT row_number() OVER (ORDER BY _batch, _row) AS _id, _batch, _row,
@@ -125,7 +125,8 @@ class Proof:
                        {f"nullif(concat_ws('|', {texts(key, own)}), '')" if key else "NULL::VARCHAR"} AS _key,
                        [{texts(merging.by if merging else (), own)}]::VARCHAR[] AS _group, {hashed(values)} AS _content,
                        [{", ".join(f"hash({value})" for value in values if by_group)}]::UBIGINT[] AS _cells
-                FROM {rows} SEMI JOIN touched USING (_batch, _row) WHERE _batch NOT IN {literal(["", *whole])}"""
+                FROM {rows} SEMI JOIN (FROM touched WHERE _side IN (0, {side})) USING (_batch, _row)
+                WHERE _batch NOT IN {literal(["", *whole])}"""
             db.execute(f"CREATE OR REPLACE TABLE {table} AS {query if rows else f'FROM {_NOTHING}'}")
         db.execute("CREATE OR REPLACE TABLE pairs (old BIGINT, new BIGINT)")
         same_files = [
