@@ -34,6 +34,9 @@ def nights(form=None):
 def growing(sample, folder, seed, number, size):
     """The whole register again, with 5% more in it."""
     sample.write(folder, round(size * 1.05**number), seed, day := START + timedelta(30 * number))
+    if (books := folder / "books.csv").exists():  # The generator names other facilities at each size.
+        first = folder.with_name("books.csv")
+        shutil.copy(*((first, books) if number else (books, first)))
     return day
 
 
@@ -62,11 +65,12 @@ def losses(home, source, folder, day, mode):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--histories", type=int, default=2)
+    parser.add_argument("--histories", type=int, default=1)
+    parser.add_argument("--only", default="", help="The series whose label has this text.")
     parser.add_argument("--batches", type=int, default=10)
     options, said = parser.parse_args(), []
     print("| Batches that were held | Ordinary | A snapshot of a fifth |\n|---|---:|---:|")
-    for label, (name, mode, size, write) in SERIES.items():
+    for label, (name, mode, size, write) in (each for each in SERIES.items() if options.only in each[0]):
         held = Counter()
         for seed in range(options.histories):
             with tempfile.TemporaryDirectory() as work:
