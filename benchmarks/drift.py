@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from pipeline import Number, Source, Table, Text
-from pipeline.batches.requests import Request
+from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.store.home import Home

@@ -7,12 +7,12 @@ from collections import Counter
 from datetime import date, timedelta
 from pathlib import Path
 
-from pipeline.batches.requests import Request
+from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.commands.demo import add_home_files
 from pipeline.engine.steps.build import Runtime
+from pipeline.model.problems import LOSSES
 from pipeline.sources import find_source
-from pipeline.store.holds import LOSSES
 from pipeline.store.home import Home
 
 START = date(2026, 1, 1)
@@ -60,7 +60,7 @@ SERIES = {
 def losses(home, source, folder, day, mode):
     request = Request(folder.name, folder, day, {**source.sample.settings, "mode": mode, "look_alikes": "false"})
     with open_run(Runtime(home, folder.name), source, request) as run:
-        return [hold.sentence for hold in run.publish() if hold.kind in LOSSES]
+        return [hold.sentence for hold in run.publish() if hold.code in LOSSES]
 
 
 def main() -> None:

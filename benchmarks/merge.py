@@ -14,7 +14,7 @@ from dbt_project import install_dbt
 from ehr import COPIES
 from measure import HEALTHPIPE, compare, measure
 
-from pipeline.batches.requests import Request
+from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.sources import find_source

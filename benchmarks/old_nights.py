@@ -9,7 +9,7 @@ from pathlib import Path
 
 from measure import HEALTHPIPE, compare
 
-from pipeline.batches.requests import Request
+from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.sources.ehr import source

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from pipeline import Table, Text
-from pipeline.batches.history import BATCHES_REMEMBERED
-from pipeline.batches.senders import sender_warnings
+from pipeline.assessment.earlier import BATCHES_REMEMBERED
+from pipeline.assessment.senders import sender_warnings
 from pipeline.model.modes import MODES
 
 TABLE = Table("visits", sender="facility", columns=[Text("facility", safe=True)])

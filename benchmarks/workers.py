@@ -12,7 +12,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from deploy.client import backfill, run_statuses
 from deploy.local import Cluster
-from pipeline.batches.requests import Request, requested_batch
+from pipeline.batches.arrival.requests import Request, requested_batch
 from pipeline.sources.ehr import source
 from pipeline.store.batches import save_batch
 from pipeline.store.home import Home

@@ -18,7 +18,7 @@ from pipeline.model.rules import (
 from pipeline.model.source import AddRules, Headline, Indicators, Parameter, Source
 from pipeline.model.tables import Derived, Table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AddRules",

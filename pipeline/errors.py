@@ -2,10 +2,32 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
+
+from pipeline.messages import text
+
+
+class Remedy(NamedTuple):
+    """What to do about an error, where a person without a terminal needs other words than an engineer."""
+
+    code: str
+    setting: str = ""
+    value: str = ""
+
+
+def with_remedy(what: str, remedy: Remedy | None, *, to_a_steward: bool = False) -> str:
+    if not remedy:
+        return what
+    return f"{what}; {text('remedy', remedy.code, 'steward' if to_a_steward else 'engineer', remedy._asdict())}."
 
 
 class HealthpipeError(Exception):
     exit_status = 2
+
+    def __init__(self, what: str = "", remedy: Remedy | None = None) -> None:
+        """With a remedy, `what` is a clause without a full stop."""
+        super().__init__(with_remedy(what, remedy))
+        self.what, self.remedy = what, remedy
 
 
 class UsageError(HealthpipeError):

@@ -95,9 +95,3 @@ def words_in(sql: str) -> set[str]:
     """Every identifier outside strings and comments, in lower case."""
     found = (t["word"] or t["quoted"] or t["raw"] or t["quoted_raw"] for t in _TOKEN.finditer(sql))
     return {word.lower() for word in found if word}
-
-
-def tables_in(sql: str) -> list[str]:
-    """Whatever could be a `layer.table` or a `source.layer.table`, outside strings and comments."""
-    bare = re.sub(r"""'(?:[^']|'')*'|--[^\n]*|\"""", "", sql).lower()
-    return list(dict.fromkeys(re.findall(r"(?<![\w.])[a-z]\w*(?:\.[a-z]\w*){1,2}", bare)))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import duckdb
 import pandas as pd
 
-from pipeline.batches.holds import holds_of
+from pipeline.batches.building.holds import holds_of
 from pipeline.engine.database import records
 from pipeline.engine.plan import Role, Step
 from pipeline.engine.steps.rehearsal import scratch_build
@@ -80,9 +80,9 @@ class Result:
         self._build = opened.enter_context(scratch_build(relaxed, Delivery(files, []), settings, as_of))
         self._build.runtime = replace(self._build.runtime, stand_ins=stand_ins)
         for name in self._given:
-            for unknown in self._build.ensure(self._build.plan.steps[f"read.{name}"]).file.get("unknown_columns", ()):
+            if columns := self._build.ensure(self._build.plan.steps[f"read.{name}"]).file.get("unknown_columns"):
                 known = (column.header or column.name for column in source.table(name).file_columns)
-                raise UsageError(f"Table '{name}' has no column '{unknown}'; {suggest(unknown, known)}")
+                raise UsageError(f"Table '{name}' has no column '{columns[0]}'; {suggest(columns[0], known)}")
 
     def kept(self, table: str) -> list[Row]:
         """The rows that pass, typed and corrected, with `_row`."""

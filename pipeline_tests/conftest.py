@@ -35,8 +35,8 @@ def bench(tmp_path):
 @pytest.fixture
 def tables_only(monkeypatch):
     """For tests of many small runs: they write no reports and no warehouse.duckdb, which is over half of their cost."""
-    monkeypatch.setattr("pipeline.aftermath.write_reports", lambda *given: None)
-    monkeypatch.setattr("pipeline.aftermath.write_log", lambda *given: None)
+    monkeypatch.setattr("pipeline.after_publish.write_reports", lambda *given: None)
+    monkeypatch.setattr("pipeline.after_publish.write_log", lambda *given: None)
     monkeypatch.setattr("pipeline.store.warehouse.rebuild", lambda home: None)
     monkeypatch.setattr("pipeline.store.files.os.fsync", lambda descriptor: None)
 

@@ -17,9 +17,9 @@ from uuid import uuid4
 
 import pytest
 
-from pipeline.aftermath import reported_run
-from pipeline.batches.requests import Request, requested_batch
-from pipeline.batches.statuses import batch_statuses
+from pipeline.after_publish import reported_run
+from pipeline.assessment.statuses import batch_statuses
+from pipeline.batches.arrival.requests import Request, requested_batch
 from pipeline.commands.deliveries import run_delivery, run_outcome
 from pipeline.engine.steps.build import Runtime
 from pipeline.sources import find_source

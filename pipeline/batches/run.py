@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
-from pipeline.batches.building import BatchBuild
-from pipeline.batches.compaction import compact
-from pipeline.batches.gate import examine
+from pipeline.batches.arrival.meaning import mode_today
+from pipeline.batches.arrival.requests import Request, owners, requested_batch
+from pipeline.batches.building.build import BatchBuild
+from pipeline.batches.building.origins import Files, Origin, Stored, origin_at, still_delivered
+from pipeline.batches.building.terms import Keep
+from pipeline.batches.history.restating import restated, start_build
+from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.meaning import mode_today
-from pipeline.batches.origins import Files, Origin, Stored, origin_at, still_delivered
-from pipeline.batches.publishing import Publication, commit, offer, timeline_to_change
-from pipeline.batches.requests import Request, owners, requested_batch
-from pipeline.batches.restating import restated, start_build
+from pipeline.batches.publishing.commit import Publication, commit, offer, timeline_to_change
+from pipeline.batches.publishing.compaction import compact
+from pipeline.batches.publishing.gate import examine
 from pipeline.batches.states import Failed, Started, advance
-from pipeline.batches.terms import Keep
-from pipeline.batches.timeline import Timeline
 from pipeline.engine.drill import Drill
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import signature
@@ -25,12 +25,12 @@ from pipeline.engine.steps.fingerprints import whole_recipe
 from pipeline.errors import DeliveryError, HealthpipeError, Held, StepError, UsageError
 from pipeline.hashing import digest
 from pipeline.model.modes import MODES
+from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
 from pipeline.store import warehouse
 from pipeline.store.batches import Batch, RunEntry, State, find_batch, has_raw_tables, list_batches, log_run, save_batch
 from pipeline.store.files import now
-from pipeline.store.holds import Hold
 from pipeline.store.locks import locked
 from pipeline.store.published import is_damaged
 from pipeline.store.steps import Manifest, clear_drafts
@@ -46,7 +46,8 @@ class Run:
         self.publication: Publication | None = None
         self.error: HealthpipeError | None = None
         self.notes: list[str] = []
-        self.sink_errors: list[str] = []
+        self.faults: list[Problem] = []
+        """Of the sinks and the warehouse, which do not keep the batch from being published."""
         self._before = find_batch(runtime.home, declared.name, request.batch)
         self._in_turn = in_turn
         self._failed_aside = self._was_at_the_gate = False
@@ -67,8 +68,8 @@ class Run:
 
     @property
     def was_published(self) -> bool:
-        """And its last run ended well."""
-        return bool(self._before and self._before.state is State.PUBLISHED and not self._before.why)
+        """True if the batch was published and its last run had no error."""
+        return bool(self._before and self._before.state is State.PUBLISHED and not self._before.problems)
 
     @property
     def restated(self) -> list[str]:
@@ -145,7 +146,7 @@ class Run:
             self.batch.steps |= {m.step: m.fingerprint for m in (self.drill.defect_log, self.drill.score)}
         return self.drill.score
 
-    def publish(self) -> list[Hold]:
+    def publish(self) -> list[Problem]:
         """Publishes the batch, unless it returns what holds it."""
         build, batch = self.build, self.batch
         if not build.kind.is_real:
@@ -201,20 +202,21 @@ class Run:
         try:
             warehouse.rebuild(home)
         except StepError as error:
-            self.sink_errors.append(str(error))
+            self.faults.append(Problem.of_error("warehouse", error))
             self._settle()
         save_batch(home, self.batch)
 
     def _settle(self) -> None:
-        batch, before, notes = self.batch, self._before, [*map(str, filter(None, [self.error])), *self.sink_errors]
+        batch, before = self.batch, self._before
+        faults = [Problem.of_error("failed", self.error), *self.faults] if self.error else self.faults
         if not self.started:
-            advance(batch, Failed(" ".join(notes)))
+            advance(batch, Failed(faults))
             return
         self.measure_losses()
         timeline = Timeline.read(self.runtime, self.declared)
-        advance(batch, timeline.standing(batch, self.started.holds(), notes))
+        advance(batch, timeline.standing(batch, self.started.holds(), faults))
         if self.error and batch.state not in (State.PUBLISHED, State.UNDONE):
-            advance(batch, Failed(" ".join(notes)))
+            advance(batch, Failed(faults))
         elif before and batch.state is State.UNFINISHED and self._was_settled(before):
             # Making only some tables anew settles nothing, so the batch stays as it was.
             self.batch = replace(before, last_run=batch.last_run, delivery_signature=batch.delivery_signature)
@@ -236,7 +238,7 @@ def run_entry(runtime: Runtime, batch: Batch, started_at: str, build: BatchBuild
         steps_run=len(finished) - len(reused),
         steps_reused=len(reused),
         row_counts={name: table.rows for manifest in finished.values() for name, table in manifest.tables.items()},
-        why=" ".join(batch.why) or None,
+        why=" ".join(problem.sentence for problem in batch.problems) or None,
     )
 
 

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pipeline.model.problems import Problem
 from pipeline.store.batches import Batch, State
-from pipeline.store.holds import Hold
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked
-
-NEED_A_PERSON = (State.HELD, State.FAILED, State.INTERRUPTED)
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class Started:
 
 @dataclass(frozen=True)
 class Failed:
-    error: str
+    problems: Sequence[Problem]
 
 
 @dataclass(frozen=True)
@@ -27,28 +25,28 @@ class Stands:
 
     published: bool = False
     """Its present tables are the published ones."""
-    holds: Sequence[Hold] = ()
+    holds: Sequence[Problem] = ()
     undone: bool = False
     never_published: bool = False
-    notes: Sequence[str] = ()
+    faults: Sequence[Problem] = ()
+    """Whatever else there is to say about its state."""
 
 
 def advance(batch: Batch, event: Started | Failed | Stands) -> None:
-    holds: Sequence[Hold] = ()
-    why: Sequence[str] = ()
+    problems: Sequence[Problem] = ()
     match event:
         case Started():
             state = State.RUNNING
-        case Failed(error):
-            state, why = State.UNDONE if batch.state is State.UNDONE else State.FAILED, [error]
+        case Failed():
+            state, problems = State.UNDONE if batch.state is State.UNDONE else State.FAILED, event.problems
         case Stands(never_published=True):
-            state, holds, why = State.DRILL, event.holds, event.notes
+            state, problems = State.DRILL, [*event.holds, *event.faults]
         case Stands(undone=True):
-            state, why = State.UNDONE, event.notes
+            state, problems = State.UNDONE, event.faults
         case Stands():
             unheld = State.PUBLISHED if event.published else State.UNFINISHED if batch.steps else State.NEW
-            state, holds, why = State.HELD if event.holds else unheld, event.holds, event.notes
-    batch.state, batch.holds, batch.why = state, list(holds), [*(hold.sentence for hold in holds), *why]
+            state, problems = State.HELD if event.holds else unheld, [*event.holds, *event.faults]
+    batch.state, batch.problems = state, list(problems)
 
 
 def current_state(home: Home, batch: Batch) -> State:

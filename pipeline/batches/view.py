@@ -10,13 +10,11 @@ from typing import TypedDict, cast
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.batches.history import History
 from pipeline.batches.kinds import Kind, kind_of
-from pipeline.batches.outcome import Outcome, outcome_of
 from pipeline.engine.database import Row, blaming, connect_in_memory, records, workspace
-from pipeline.engine.judging.spellings import Spelling
-from pipeline.engine.judging.summary import as_corrected
-from pipeline.engine.judging.typed import raw_rows, text_rows, typed_rows
+from pipeline.engine.judging.results.summary import as_corrected
+from pipeline.engine.judging.values.spellings import Spelling
+from pipeline.engine.judging.values.typed import raw_rows, text_rows, typed_rows
 from pipeline.engine.steps.build import parameters_of
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.facts import FileFacts, JudgeFacts, PartFacts, parts_of
@@ -26,13 +24,14 @@ from pipeline.model.places import Parts
 from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.sqltext import name, parquet, words_in
+from pipeline.sqltext import literal, name, parquet, words_in
 from pipeline.store.audit import Finding
 from pipeline.store.batches import Batch, finished_steps, refuse_if_pruned
 from pipeline.store.files import temporary_beside
 from pipeline.store.home import Home
-from pipeline.store.published import read_editions, read_shown
+from pipeline.store.published import read_shown
 from pipeline.store.scans import Scans, as_seen
+from pipeline.store.stack import Stack
 from pipeline.store.steps import Manifest, table_file
 
 
@@ -75,16 +74,6 @@ class BatchView:
     @property
     def mode(self) -> LoadMode:
         return MODES[self.batch.mode]
-
-    @cached_property
-    def history(self) -> History:
-        return History(
-            self.home, self.batch, read_editions(self.home, self.source.name) if self.kind.is_managed else ()
-        )
-
-    @cached_property
-    def outcome(self) -> Outcome:
-        return outcome_of(self.home, self.source, self.batch)
 
     def is_judged(self, table: Table) -> bool:
         return f"judge.{table.name}" in self.manifests
@@ -135,6 +124,14 @@ class BatchView:
             return raw_rows(self.files[found], step.file)
         return parquet(self.files[found]) if found else None
 
+    def is_still_out(self, table: Table, row: str) -> str:
+        """SQL that is false for a quarantined row which a later batch has let in. `row` is the column with its id."""
+        editions = [edition for edition in read_shown(self.home, self.source.name) if edition.scope == self.batch.scope]
+        stack, admitted = Stack(self.home, self.source.name, editions), f"admitted.{table.name}"
+        if not stack.count(admitted) or all(edition.steps != self.batch.steps for edition in editions):
+            return "true"
+        return f"{row} NOT IN (SELECT _row FROM {stack.rows(admitted)} WHERE _batch = {literal(self.batch.name)})"
+
     @cached_property
     def parameters(self) -> dict[str, object]:
         return parameters_of(self.settings, self.batch)
@@ -171,7 +168,7 @@ class BatchView:
 @contextmanager
 def viewing(home: Home, source: Source, batch: Batch) -> Iterator[BatchView]:
     refuse_if_pruned(batch)
-    source, settings = _configured(home, source, batch)
+    source, settings = configured_for(home, source, batch)
     with (
         blaming(f"Reading batch '{batch.name}'"),
         workspace(connect_in_memory, settings, temporary_beside(home.lake / "spill")) as db,
@@ -179,7 +176,7 @@ def viewing(home: Home, source: Source, batch: Batch) -> Iterator[BatchView]:
         yield BatchView(home, source, settings, batch, db)
 
 
-def _configured(home: Home, source: Source, batch: Batch) -> tuple[Source, Settings]:
+def configured_for(home: Home, source: Source, batch: Batch) -> tuple[Source, Settings]:
     with suppress(HealthpipeError):  # A batch that failed on its settings can still be looked at.
         return configure(source, home.root, home.settings(), batch.overrides)
     return source, Settings()

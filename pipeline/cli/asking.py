@@ -42,7 +42,9 @@ def why(
         print(json.dumps(found if key is None else found[0]))
         return
     for at, traced in enumerate(found):
-        print("\n" * bool(at) + plain(f"{traced['source']}: " * (key is None) + traced["answer"]))
+        if at:
+            print()
+        print(plain(f"{traced['source']}: {traced['answer']}" if key is None else traced["answer"]))
         _print_trace(traced)
 
 
@@ -62,7 +64,7 @@ def _print_trace(traced: "Traced") -> None:
         )
     for batch in traced["batches"]:
         seen = ", and what readers see" if batch["readers_see"] else ""
-        print(f"\nBatch {batch['batch']}, as of {batch['as_of']}: {batch['status']}{seen}")
+        print(f"\nBatch {batch['batch']}, as of {batch['as_of']}: {batch['label']}{seen}")
         for table in batch["tables"]:
             numbers = _some([row["row"] for row in table["rows"]], table["delivered"])
             part = part_name(table["file"], table["sheet"])
@@ -85,7 +87,7 @@ def _print_trace(traced: "Traced") -> None:
 
 
 def _some(rows: list[int], count: int) -> str:
-    return ", ".join(map(str, rows)) + f" and {count - len(rows):,} more" * (count > len(rows))
+    return ", ".join(map(str, rows)) + (f" and {count - len(rows):,} more" if count > len(rows) else "")
 
 
 def try_rule(
@@ -158,11 +160,11 @@ def report(
     home: HomePath = None,
 ) -> None:
     """Write a batch's report again, and print its path."""
-    from pipeline.batches.view import viewing
-    from pipeline.report import write_report
+    from pipeline.assessment.findings import assess
+    from pipeline.report import viewing_as_reported, write_report
     from pipeline.sources import find_source
     from pipeline.store.batches import require_batch
 
     place = Home.locate(home)
-    with viewing(place, find_source(place, source), require_batch(place, source, batch)) as view:
-        print(write_report(view, to, identifying=identifying))
+    with viewing_as_reported(place, find_source(place, source), require_batch(place, source, batch)) as view:
+        print(write_report(view, assess(place, view.source, view.batch), to, identifying=identifying))

@@ -11,6 +11,7 @@ import typer
 from pipeline.cli.display import plain, print_changes, print_ledger, print_table, progress
 from pipeline.cli.options import AsJson, HomePath, SourceName
 from pipeline.errors import UsageError
+from pipeline.messages import joined
 from pipeline.model.places import ROWS_PER_PART, RowName, part_name
 from pipeline.shell import command
 from pipeline.store.home import Home
@@ -231,12 +232,12 @@ def _list_tasks(home: Home, source: str | None, settled: bool, as_json: bool) ->
     else:
 
         def rows(names: list[str]) -> str:
-            return " ".join(names[:3]) + " ..." * (len(names) > 3)
+            return " ".join([*names[:3], "..."] if names[3:] else names)
 
         columns = ["review_id", "source", "rule", "rows", "confidence", "status", "agrees", "differs"]
         lines = ({**task, "rows": rows(task["names"])} for task in tasks[:TASKS_LISTED])
         print_table(columns, ([line[column] for column in columns] for line in lines))
-        cut = f"These are the first {TASKS_LISTED}; --json lists all. " * (len(tasks) > TASKS_LISTED)
+        cut = f"These are the first {TASKS_LISTED}; --json lists all. " if len(tasks) > TASKS_LISTED else ""
         print(f"\n{cut}`healthpipe review ID` shows the records.", file=sys.stderr)
 
 
@@ -255,6 +256,8 @@ def _show_task(home: Home, review_id: str, as_json: bool) -> None:
         ["", *(f"{r['name']} ({'kept' if r['kept'] else 'not kept'})" for r in records), ""],
         ([*line, "differs" if len(set(line[1:])) > 1 else ""] for line in lines if any(line[1:])),
     )
+    for record in (record for record in records if record["faults"]):
+        print(plain(f"{record['name']} must be corrected with `release --value` first: {joined(record['faults'])}"))
     if task["status"] == "pending":
         answers = (
             ["--keep BATCH:ROW|none"] if task["kind"] == "copies" else [f"--{a}" for a in ANSWERS[task["kind"]][:2]]

@@ -12,8 +12,8 @@ from pipeline.model.places import part_name
 from pipeline.model.progress import RowCount, Say
 
 if TYPE_CHECKING:
-    from pipeline.batches.changes import Change
-    from pipeline.batches.outcome import RunOutcome
+    from pipeline.assessment.outcome import RunOutcome
+    from pipeline.batches.publishing.changes import Change
 
 SECONDS_BETWEEN_COUNTS = 2
 PARTS_LISTED = 12
@@ -75,9 +75,8 @@ def print_corrections(outcome: "RunOutcome") -> None:
 
 
 def print_outcome(outcome: "RunOutcome") -> None:
-    status = outcome["status"].upper() + ", BUT READERS DO NOT SEE IT" * bool(outcome["hidden_by"])
-    print(f"\n{outcome['source']} batch {outcome['batch']}, as of {outcome['as_of']}: {status}")
-    for sentence in outcome["why"]:
+    print(f"\n{outcome['source']} batch {outcome['batch']}, as of {outcome['as_of']}: {outcome['label'].upper()}")
+    for sentence in filter(None, (*outcome["why"], outcome["for_readers"])):
         print(f"  {plain(sentence)}")
     print_ledger(outcome["tables"])
     if upload := outcome.get("upload"):
@@ -104,7 +103,7 @@ def print_outcome(outcome: "RunOutcome") -> None:
         if left_out:
             print(f"{len(left_out):,} more derived tables are empty.")
     for sentence in outcome["missing_parts"]:
-        if sentence not in " ".join(outcome["why"]):
+        if sentence not in outcome["why"]:
             print(f"Missing: {plain(sentence)}")
     for drift in outcome["drift"]:
         print(f"Unlike earlier batches: {plain(drift['sentence'])}")
@@ -118,10 +117,14 @@ def print_outcome(outcome: "RunOutcome") -> None:
     if replaced:
         print(f"Readers no longer see batch {', '.join(replaced)}.")
     print_changes([c for c in outcome["changes"] if not c["whole"] or c["batch"] not in (outcome["batch"], *replaced)])
+    if outcome["next_steps"]:
+        print("\nWhat can be done:")
+    for label, command in outcome["next_steps"].items():
+        print(plain(f"  {label}: {command}"))
 
 
 def print_changes(changes: Sequence["Change"], *, expected: bool = False) -> None:
-    from pipeline.batches.changes import in_words
+    from pipeline.batches.publishing.changes import in_words
 
     if changes:
         print("\nFor readers:")
@@ -135,9 +138,9 @@ def print_ledger(lines: Sequence[LedgerLine]) -> None:
     rows: list[list[object]] = []
     for line in lines:
         rows.append([line["table"], *(line[count] for count in COUNTS)])
-        parts = line["parts"] if len(line.get("parts", ())) > 1 else []
+        parts = line["parts"] if len(line["parts"]) > 1 else []
         for part in sorted(parts, key=lambda part: ("problem" not in part, not part["quarantined"]))[:PARTS_LISTED]:
-            label = f"  {part_name(part['file'], part['sheet'])}{' (missing)' * ('problem' in part)}"
+            label = f"  {part_name(part['file'], part['sheet'])}{' (missing)' if 'problem' in part else ''}"
             rows.append([label, *(part[count] for count in COUNTS)])
         if len(parts) > PARTS_LISTED:
             rows.append([f"  {len(parts) - PARTS_LISTED:,} more in audit.ledger", *[None] * len(COUNTS)])
@@ -149,7 +152,14 @@ def print_ledger(lines: Sequence[LedgerLine]) -> None:
     if merged := [line for line in lines if "inserted" in line]:
         print()
         print_table(
-            ["table", "kept", "= inserted", *(f"+ {count}" for count in MERGED[1:]), "let in", "held back"],
+            [
+                "table",
+                "kept",
+                "= inserted",
+                *(f"+ {count}" for count in MERGED[1:]),
+                "let in",
+                "left at an older version",
+            ],
             ([e["table"], e["kept"], *(e[count] for count in MERGED), e["let_in"], e["held_back"]] for e in merged),
         )
 

@@ -7,7 +7,7 @@ import typer
 from pipeline.cli.display import plain, print_table, progress
 from pipeline.cli.options import HomePath, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
-from pipeline.model.places import counted
+from pipeline.messages import counted
 from pipeline.store.home import Home
 
 if TYPE_CHECKING:

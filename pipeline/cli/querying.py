@@ -14,6 +14,7 @@ import typer
 from pipeline.cli.display import plain, print_table
 from pipeline.cli.options import AsJson, HomePath, parse_date
 from pipeline.errors import StepError, UsageError
+from pipeline.messages import joined
 from pipeline.shell import command
 from pipeline.store.home import Home
 
@@ -64,27 +65,27 @@ def sql(
 
 def status(as_json: AsJson = False, home: HomePath = None) -> None:
     """List the batches, their state and open reviews, and whatever in the inbox is not run."""
-    from pipeline.batches.statuses import batch_statuses, status_of_no_batch
+    from pipeline.assessment.statuses import assessments_of, batch_statuses, status_of, status_of_no_batch
     from pipeline.commands.waiting import waiting_in_the_inbox
+    from pipeline.store.freshness import overdue
 
     place = _caught_up(Home.locate(home))
-    batches, waiting = batch_statuses(place), waiting_in_the_inbox(place)
+    waiting = waiting_in_the_inbox(place)
     if as_json:
-        print(json.dumps([*batches, *map(status_of_no_batch, waiting)]))
+        print(json.dumps([*batch_statuses(place), *map(status_of_no_batch, waiting)]))
         return
-    if not batches:
-        print(f"No batch has been run in {place.root}. Try: {command('demo', here=True)}")
-    else:
+    if assessments := [each for source in place.stored_sources() for each in assessments_of(place, source)]:
         columns = ["source", "batch", "as_of", "status", "readers_see", "rows_in", "quarantined", "open_reviews"]
-        rows = ([batch.get(column) for column in columns] for batch in batches)
-        print_table([column.replace("_", " ") for column in columns], rows)
-        for batch in batches:
-            if batch["why"] and batch["status"] != "drill":
-                print(f"\n{batch['source']} {batch['batch']}, {batch['status']}: {plain(' '.join(batch['why']))}")
-        for stale in dict.fromkeys(batch["stale"] for batch in batches if batch["stale"]):
-            print(f"\n{plain(stale)}")
-    for each in waiting:
-        print(f"\n{plain(each.sentence)}")
+        lines = ({**status_of(each), "status": each.label} for each in assessments)
+        print_table([c.replace("_", " ") for c in columns], ([line[column] for column in columns] for line in lines))
+    else:
+        print(f"No batch has been run in {place.root}. Try: {command('demo', here=True)}")
+    for each in (each for each in assessments if each.why and each.state != "drill"):
+        print(f"\n{each.batch.source} {each.batch.name}, {each.label}: {plain(joined([*each.why, each.for_readers]))}")
+    for stale in filter(None, (overdue(place, source) for source in place.stored_sources())):
+        print(f"\n{plain(stale)}")
+    for entry in waiting:
+        print(f"\n{plain(entry.sentence)}")
 
 
 def _caught_up(home: Home) -> Home:

@@ -22,13 +22,13 @@ from pipeline.cli.options import (
     parse_overrides,
 )
 from pipeline.errors import UsageError, suggest
+from pipeline.messages import counted
 from pipeline.model.facts import COUNTS
-from pipeline.model.places import counted
 from pipeline.shell import command
 from pipeline.store.home import Home
 
 if TYPE_CHECKING:
-    from pipeline.batches.outcome import RunOutcome
+    from pipeline.assessment.outcome import RunOutcome
 
 DEMO_AS_OF = date(2026, 7, 1)
 
@@ -170,7 +170,7 @@ def demo(seed: Seed = 0, home: HomePath = None) -> None:
         ("status", "every batch"),
         ('sql "FROM ehr_gold.care_gap_a1c WHERE gap_flag"', ""),
     ):
-        print(f"  {command(here=True)} {words} {at}".rstrip() + f"    # {what}" * bool(what))
+        print(f"  {command(here=True)} {words} {at}".rstrip() + (f"    # {what}" if what else ""))
     raise typer.Exit(0 if all(outcome["status"] == "published" for outcome in outcomes) else 1)
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from pipeline.batches.restating import restated
-from pipeline.batches.timeline import Timeline
+from pipeline.batches.history.restating import restated
+from pipeline.batches.history.timeline import Timeline
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.sources import find_source

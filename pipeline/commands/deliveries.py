@@ -9,29 +9,31 @@ from pathlib import Path
 from threading import Thread
 from uuid import uuid4
 
-from pipeline.aftermath import reported_run
-from pipeline.batches.following import path_meant
-from pipeline.batches.origins import origin_at
-from pipeline.batches.outcome import RunOutcome, outcome_of
-from pipeline.batches.requests import Request, batch_for, requested_batch
+from pipeline.after_publish import reported_run
+from pipeline.assessment.findings import assess
+from pipeline.assessment.outcome import RunOutcome, outcome_of
+from pipeline.batches.arrival.following import path_meant
+from pipeline.batches.arrival.requests import Request, batch_for, requested_batch
+from pipeline.batches.building.origins import origin_at
+from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.run import Run
-from pipeline.batches.terms import Keep, basis_of
 from pipeline.commands.own_rows import require_own_rows
 from pipeline.commands.unchanged import is_unchanged, note_that_dagster_has, was_recorded
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.workbooks import hand_in
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import stem
-from pipeline.engine.reading.parts import check_header
+from pipeline.engine.reading.parts import check_header, has_no_rows, is_blank
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
+from pipeline.messages import some
 from pipeline.model.facts import LedgerLine, ScoreFacts
 from pipeline.model.progress import Say
 from pipeline.model.settings import configure, variant_chosen
 from pipeline.model.source import Source
 from pipeline.sources import find_source
-from pipeline.store.batches import check_batch_name, find_batch, require_batch, save_batch
+from pipeline.store.batches import check_batch_name, find_batch, require_batch, save_batch, stored_ledger
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 
@@ -59,7 +61,7 @@ def run_delivery(
     senders: Sequence[str] = (),
     say: Say = lambda message: None,
 ) -> RunOutcome:
-    """Or hands in a returned workbook. `senders` are those to whom `who` is limited."""
+    """Or hands in a returned workbook. `who` has uploaded it, and is limited to `senders`."""
     source = find_source(home, source_name, say)
     path = path_meant(home, source, path)
     if is_returned(path):
@@ -69,7 +71,7 @@ def run_delivery(
     request = Request(check_batch_name(stem(path) if batch is None else batch), path, as_of, overrides or {}, force)
     if senders:
         require_own_rows(home, source, request := replace(request, senders=senders))
-    request = name_and_check(home, source, request, named=batch is not None)
+    request = name_and_check(home, source, request, named=batch is not None, needs_rows=bool(who) or source.uploads)
     with _launched(home, source, request, say) as run:
         pass
     return run_outcome(run)
@@ -79,8 +81,9 @@ def _handed_in(home: Home, source: Source, path: Path, signature: Signature) -> 
     """The outcome is that of the batch that was corrected."""
     done = hand_in(home, source, path, signature)
     batch = require_batch(home, source.name, done[-1][0]["batch"])
+    assessment = assess(home, variant := configure(source, home.root, home.settings(), batch.overrides)[0], batch)
     outcome = RunOutcome(
-        **outcome_of(home, configure(source, home.root, home.settings(), batch.overrides)[0], batch),
+        **outcome_of(home, variant, assessment),
         run_id="",
         reports=str(home.reports(source.name, batch.name)),
         steps_reused=[],
@@ -88,11 +91,13 @@ def _handed_in(home: Home, source: Source, path: Path, signature: Signature) -> 
         changes=[change for _, result in done for change in result.changes],
         workbooks=[corrections for corrections, _ in done],
     )
-    outcome["notes"] = list(dict.fromkeys(note for _, result in done for note in result.notes if note not in batch.why))
+    outcome["notes"] = list(
+        dict.fromkeys(note for _, result in done for note in result.notes if note not in assessment.why)
+    )
     return outcome
 
 
-def name_and_check(home: Home, source: Source, request: Request, *, named: bool) -> Request:
+def name_and_check(home: Home, source: Source, request: Request, *, named: bool, needs_rows: bool = False) -> Request:
     """The request with the name of its batch, which is taken before another process can."""
     overrides = dict(request.overrides or {})
     overrides |= variant_chosen(source, home.root, home.settings(), overrides)
@@ -101,7 +106,7 @@ def name_and_check(home: Home, source: Source, request: Request, *, named: bool)
         assert request.path
         return replace(request, batch=batch_for(home, source, request.batch, request.path, overrides, replace=named))
 
-    _check_before_starting(home, source, with_name())
+    _check_before_starting(home, source, with_name(), needs_rows=needs_rows)
     with locked(home.create(), "naming", source.name):
         request = with_name()
         if not find_batch(home, source.name, request.batch):
@@ -112,7 +117,7 @@ def name_and_check(home: Home, source: Source, request: Request, *, named: bool)
 def run_outcome(run: Run) -> RunOutcome:
     home, ignored = run.runtime.home, run.build.raw.delivery.ignored
     outcome = RunOutcome(
-        **outcome_of(home, run.source, run.batch),
+        **outcome_of(home, run.source, assess(home, run.source, run.batch)),
         run_id=run.runtime.run_id,
         reports=str(home.reports(run.source.name, run.batch.name)),
         steps_reused=sorted(run.build.reused),
@@ -121,9 +126,7 @@ def run_outcome(run: Run) -> RunOutcome:
         changes=run.publication.changes if run.publication else [],
     )
     if ignored:
-        outcome["notes"].append(
-            f"Files that the source does not read: {', '.join(ignored[:40])}{' and more' * (len(ignored) > 40)}."
-        )
+        outcome["notes"].append(f"Files that the source does not read: {some(ignored)}.")
     if run.restated:
         outcome["notes"].append(f"These batches were judged again: {', '.join(run.restated)}.")
     outcome["notes"] += run.notes
@@ -143,7 +146,7 @@ def drill_delivery(
             raise run.error
         # A weakened rule can break a contract, which stops the job short of the score.
         run.score_drill()
-    tables = outcome_of(home, source, run.batch)["tables"]
+    tables = stored_ledger(home, run.batch)
     return DrillOutcome(
         source=source.name,
         batch=run.batch.name,
@@ -176,7 +179,7 @@ def _launched(home: Home, source: Source, request: Request, say: Say) -> Iterato
         yield run
 
 
-def _check_before_starting(home: Home, source: Source, request: Request) -> None:
+def _check_before_starting(home: Home, source: Source, request: Request, *, needs_rows: bool = False) -> None:
     """A wrong call is refused at once, and leaves no batch behind."""
     stored, batch = find_batch(home, source.name, request.batch), requested_batch(home, source, request)
     path = home.root / batch.path
@@ -188,3 +191,6 @@ def _check_before_starting(home: Home, source: Source, request: Request) -> None
     delivery = origin_at(home, source, path).raw_tables(home, plan, settings, batch, {}).delivery
     for table, files in () if delivery.splitter else delivery.files.items():
         check_header(files, source.table(table), settings)
+    tables = {} if delivery.splitter or not needs_rows else delivery.files
+    if tables and all(is_blank(files, source.table(table), settings) for table, files in tables.items()):
+        raise has_no_rows(some([file.name for files in tables.values() for file in files]))

@@ -8,9 +8,9 @@ from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
+from pipeline.assessment.outcome import RunOutcome
+from pipeline.batches.arrival.requests import Request
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.outcome import RunOutcome
-from pipeline.batches.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.commands.deliveries import run_delivery
 from pipeline.engine.steps.build import Runtime

@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import Row, one_row, records
-from pipeline.engine.judging.summary import SAMPLE_COLUMNS, SAMPLE_ROWS
+from pipeline.engine.judging.results.summary import SAMPLE_COLUMNS, SAMPLE_ROWS
 from pipeline.engine.privacy.masker import Masker
 from pipeline.model.columns import Column, Date
 from pipeline.model.places import ROWS_PER_PART

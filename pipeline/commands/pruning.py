@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal, TypedDict
 from uuid import uuid4
 
-from pipeline.batches.compaction import unused_copies
-from pipeline.batches.gate import examine
-from pipeline.batches.publishing import commit, timeline_to_change
+from pipeline.batches.publishing.commit import commit, timeline_to_change
+from pipeline.batches.publishing.compaction import unused_copies
+from pipeline.batches.publishing.gate import examine
 from pipeline.engine.steps.build import Runtime
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source

@@ -9,7 +9,7 @@ from pipeline.errors import UsageError
 from pipeline.model.facts import PartFacts
 from pipeline.model.implied import REPLACED
 from pipeline.model.places import Parts, number_of, part_name
-from pipeline.sqltext import literal, name
+from pipeline.sqltext import literal, name, with_column
 from pipeline.store.audit import Finding
 
 PAGE_SIZE = 25
@@ -51,15 +51,18 @@ def quarantine_page(
 ) -> QuarantinePage:
     table, sought = view.source.table(table_name), search.strip().lower()
     headers = view.file(table)["headers"]
-    places = ["_file", "_sheet"] * (len(view.parts(table).parts) > 1)
+    places = ["_file", "_sheet"] if len(view.parts(table).parts) > 1 else []
     text = f"lower(concat_ws(chr(31), _rule, _reason, _line, {', '.join(map(name, [*headers, *places]))}))"
     amended = view.amendments(table).items()
     corrected = [row for row, cells in amended if any(sought in each["corrected"].lower() for each in cells.values())]
     matches = f"contains({text}, {literal(sought)}) OR _row IN {literal(corrected)}"
-    rows = f"FROM {view.scan('quarantine', table)} WHERE ({matches})"
+    rows = f"FROM {view.scan('quarantine', table)} WHERE ({matches}) AND {view.is_still_out(table, '_row')}"
+    rows += f" AND _rule <> {literal(REPLACED.id)}"
     if senders is not None:
-        theirs = f"list_contains({literal(list(senders))}, to_json(found) ->> 'sender')"  # Format 1 has no senders.
-        rows += f" AND _row IN (SELECT row_number FROM {view.scan('findings', table)} found WHERE {theirs})"
+        findings = with_column(str(view.scan("findings", table)), "sender")
+        rows += (
+            f" AND _row IN (SELECT row_number FROM {findings} WHERE list_contains({literal(list(senders))}, sender))"
+        )
     (counted,) = view.rows(f"SELECT count(*) AS total {rows}")
     pages = max(-(-counted["total"] // PAGE_SIZE), 1)
     page = min(max(page, 1), pages)

@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
-from pipeline.aftermath import reported_run
-from pipeline.batches.changes import Change, give_up_on
-from pipeline.batches.compaction import damaged_copies
+from pipeline.after_publish import reported_run
+from pipeline.batches.arrival.requests import Request
+from pipeline.batches.building.origins import Origin, Stored, still_delivered
+from pipeline.batches.building.terms import Keep
+from pipeline.batches.history.lost_decisions import forget_lost, lacks_a_decision, restore_decisions
+from pipeline.batches.history.restating import judged_again, start_build
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.lost_decisions import forget_lost, lacks_a_decision, restore_decisions
-from pipeline.batches.origins import Origin, Stored, still_delivered
-from pipeline.batches.publishing import publish, timeline_to_change
-from pipeline.batches.requests import Request
-from pipeline.batches.restating import judged_again, start_build
+from pipeline.batches.publishing.changes import Change, give_up_on
+from pipeline.batches.publishing.commit import publish, timeline_to_change
+from pipeline.batches.publishing.compaction import damaged_copies
 from pipeline.batches.states import Stands, advance
-from pipeline.batches.terms import Keep
 from pipeline.commands.verification import Fault, lost_changes
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
@@ -89,9 +89,7 @@ def _restore_records(home: Home, source: str) -> None:
         if not (edition := editions.get(name)):
             record.rename(record.with_suffix(".damaged"))
             continue
-        batch = edition.as_batch(
-            Batch(source, name, edition.path, edition.as_of, edition.arrived, pruned=edition.pruned)
-        )
+        batch = Batch(source, name, **edition.provenance())
         holds = edition.accepted_despite if edition.withdrawn else ()
         advance(batch, Stands(published=True, holds=holds, undone=edition.withdrawn and not holds))
         save_batch(home, batch)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TypedDict, cast
 
+from pipeline.assessment import Assessment
 from pipeline.batches.view import Amendment, BatchView, own_tables, tables_after
 from pipeline.engine.plan import Plan
 from pipeline.model.columns import Code
@@ -74,6 +75,7 @@ class InBatch(TypedDict):
     batch: str
     as_of: str
     status: State
+    label: str
     readers_see: bool
     tables: list[InTable]
     decisions: list[Decided]
@@ -108,7 +110,7 @@ class Tracer:
         for column, values in self.keys.items():
             self.ids.setdefault(column, set()).update(map(str.lower, values))
 
-    def result(self, state: State, *, seen: bool) -> InBatch | None:
+    def result(self, assessment: Assessment) -> InBatch | None:
         # An id such as a passport number leads to the record's key, which other tables refer to.
         for table in (table for table in self.tables if len(table.record_columns) == 1):
             self._learn_key(table)
@@ -126,8 +128,9 @@ class Tracer:
         return {
             "batch": self.view.batch.name,
             "as_of": self.view.batch.as_of,
-            "status": state,
-            "readers_see": seen,
+            "status": assessment.state,
+            "label": assessment.label,
+            "readers_see": assessment.readers == "this_run",
             "tables": delivered,
             "decisions": decided,
             "reached": reached + further,

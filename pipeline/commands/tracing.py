@@ -1,20 +1,21 @@
 """Follows one record, by any of its ids, through every batch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict
 
+from pipeline.assessment import Assessor
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.states import current_state
 from pipeline.batches.view import viewing
 from pipeline.commands.record_versions import Version, deletion_among, versions_of
 from pipeline.commands.tracer import DerivedRow, InBatch, Tracer, id_columns
 from pipeline.errors import UsageError
+from pipeline.messages import joined
 from pipeline.model.places import ROWS_PER_PART
 from pipeline.sources import find_source
 from pipeline.store.batches import Batch, State, list_batches, require_batch
 from pipeline.store.decisions import read_decisions
 from pipeline.store.home import Home
-from pipeline.store.published import read_shown
 from pipeline.store.stack import Stack
 
 
@@ -42,27 +43,28 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
     source, key = find_source(home, source_name), key.strip()
     if not key:
         raise UsageError("Give one of the record's ids.")
-    current = {edition.batch: edition for edition in read_shown(home, source.name)}
+    assessor = Assessor(home, source.name)
+    current = assessor.shown
     decisions = read_decisions(home, source.name).in_force
     batches = [batch for batch in list_batches(home, source.name) if kind_of(source, batch).is_real]
     searched, traces, columns = [batch for batch in batches if not batch.pruned], [], set[str]()
     keys: dict[str, list[str]] = {}
     derived: list[DerivedRow] = []
     for batch in searched:
-        versions = [(batch, batch.name in current)]
-        if batch.name in current and current[batch.name].steps != batch.steps:
-            versions = [(current[batch.name].as_batch(batch), True), (batch, False)]
-        for version, seen in versions:
-            with viewing(home, source, version) as view:
+        versions = [assessor.of(batch)]
+        if versions[0].readers == "earlier_run":
+            as_seen = replace(current[batch.name].as_batch(batch), state=State.PUBLISHED, problems=[])
+            versions = [assessor.of(as_seen), *(versions if as_seen.steps != batch.steps else ())]
+        for version in versions:
+            with viewing(home, source, version.batch) as view:
                 columns |= id_columns(view.source)
-                state = State.PUBLISHED if seen else current_state(home, batch)
-                tracer = Tracer(view, key, decisions)
-                if trace := tracer.result(state, seen=seen):
+                tracer, seen = Tracer(view, key, decisions), version.readers == "this_run"
+                if trace := tracer.result(version):
                     traces.append(trace)
                     derived = list(tracer.derived_rows()) if seen else derived
                     keys = {c: [*keys.get(c, ()), *tracer.keys.get(c, ())] for c in (*keys, *tracer.keys)}
     published = any(trace["readers_see"] and not trace["stopped_at"] for trace in traces)
-    answer = _answer(traces, searched, list(current)) if traces else _not_found(key, searched, columns)
+    answer = _answer(traces, searched, assessor) if traces else _not_found(key, searched, columns)
     traced = Traced(
         source=source.name, answer=answer, published=published, batches=traces, versions=[], derived=derived
     )
@@ -117,17 +119,17 @@ def _not_found(key: str, searched: list[Batch], columns: set[str]) -> str:
     return f"Not found. Names are not searched, only ids, and {lacking}"
 
 
-def _answer(traces: list[InBatch], searched: list[Batch], current: list[str]) -> str:
+def _answer(traces: list[InBatch], searched: list[Batch], assessor: Assessor) -> str:
     seen = [trace for trace in traces if trace["readers_see"]]
     if seen:
         best = next((trace for trace in reversed(seen) if not trace["stopped_at"]), seen[-1])
         if not best["stopped_at"]:
             return f"Published: batch {best['batch']} took it to {', '.join(best['reached'][-3:])}."
         return f"Not in {best['stopped_at']}, because {best['because']} (batch {best['batch']})."
-    last = traces[-1]
-    if last["status"] is State.PUBLISHED:
-        return f"Not in what readers see: it was last delivered in batch {last['batch']}, and is not in {current[-1]}."
-    why = " ".join(next(batch for batch in searched if batch.name == last["batch"]).why)
-    return (
-        f"Not in what readers see: it was delivered in batch {last['batch']}, which is {last['status']}. {why}".strip()
+    last = assessor.of(next(batch for batch in searched if batch.name == traces[-1]["batch"]))
+    if last.superseded_by:
+        newest = list(assessor.shown)[-1]
+        return f"Not in what readers see: it was last delivered in batch {last.batch.name}, and is not in {newest}."
+    return joined(
+        [f"Not in what readers see: it was delivered in batch {last.batch.name}, which is {last.label}", *last.why]
     )

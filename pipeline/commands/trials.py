@@ -1,7 +1,5 @@
 """What a rule or a changed setting would do to what readers see. Nothing is changed."""
 
-import json
-import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,16 +8,18 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 import duckdb
+from sqlglot.errors import SqlglotError
 
-from pipeline.batches.building import BatchBuild
-from pipeline.batches.meaning import mode_today
-from pipeline.batches.origins import Stored
-from pipeline.batches.terms import READING, Keep
-from pipeline.batches.timeline import Timeline
+from pipeline.batches.arrival.meaning import mode_today
+from pipeline.batches.building.build import BatchBuild
+from pipeline.batches.building.origins import Stored
+from pipeline.batches.building.terms import READING, Keep
+from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.view import BatchView, viewing
 from pipeline.commands.histogram import Hits, hits_of
 from pipeline.engine.database import one_row, without_values
 from pipeline.engine.privacy.masker import Masker
+from pipeline.engine.sql_structure import conjuncts_of
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.model.rules import REMOVING, RowRule
@@ -27,7 +27,7 @@ from pipeline.model.settings import configure
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sources import find_source
-from pipeline.sqltext import fill, literal, name, parameters_in, parquet, with_column, words_in
+from pipeline.sqltext import fill, name, parameters_in, parquet, with_column, words_in
 from pipeline.store.batches import Batch, require_batch
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
@@ -70,7 +70,7 @@ def try_rule(
         parameters = newest.parameters | settings.parameters
         result = Trial(source=source.name, batches=[batch.name for batch in batches], tables=[], derived=[])
         if condition:
-            for unknown in parameters_in(condition) - parameters.keys():
+            if unknown := min(parameters_in(condition) - parameters.keys(), default=None):
                 raise UsageError(f"The condition reads ${unknown}, which is no parameter of {source.name}.")
             result["tables"] = [_with_condition(views, tables[0], fill(condition, parameters), identifying)]
             return result
@@ -120,7 +120,7 @@ def _current(rows: str, views: list[BatchView], table: Table) -> str:
 def _with_condition(views: list[BatchView], table: Table, condition: str, identifying: bool) -> Hits:
     db = views[0].db
     try:
-        measure, scope = _measure_and_scope(db, table, condition)
+        measure, scope = _measure_and_scope(table, condition)
         rows = f"(SELECT *, ({condition}) IS TRUE AS _hit FROM {_kept_rows(views, table, condition)} WHERE {scope})"
         return hits_of(db, table, rows, words_in(condition), measure, scope, _masker(views, table, identifying))
     except duckdb.Error as error:
@@ -133,22 +133,19 @@ def _masker(views: list[BatchView], table: Table, identifying: bool) -> Masker |
     return None if identifying else Masker(views[0].db, views[0].source, table, _kept_rows(views, table, ""))
 
 
-def _measure_and_scope(db: duckdb.DuckDBPyConnection, table: Table, condition: str) -> tuple[str | None, str]:
+def _measure_and_scope(table: Table, condition: str) -> tuple[str | None, str]:
     """In `code = 'x' AND value < 3`, value is the measure, and the rest says which rows are to be compared."""
-    parsed = json.loads(one_row(db, f"SELECT json_serialize_sql({literal(f'SELECT 1 WHERE {condition}')})")[0])
-    if parsed["error"] or len(parsed["statements"]) != 1 or not parsed["statements"][0]["node"].get("where_clause"):
-        raise UsageError(f"The condition is not one SQL expression: {parsed.get('error_message', 'it goes on')}.")
+    try:
+        conjuncts = conjuncts_of(condition)
+    except SqlglotError as error:
+        raise UsageError(
+            f"The condition is not one SQL expression: {str(error).splitlines()[0].rstrip('.')}."
+        ) from None
     read = [column for column in table.columns if column.name in words_in(condition)]
     ranked = (c for kinds in (("DOUBLE", "BIGINT"), ("DATE", "TIMESTAMP")) for c in read if c.sql_type in kinds)
     if not (measure := next(ranked, None)):
         return None, "true"
-    node, parts = parsed["statements"][0]["node"], []
-    where = node["where_clause"]
-    for node["where_clause"] in where["children"] if where["type"] == "CONJUNCTION_AND" else ():
-        (sql,) = one_row(db, f"SELECT json_deserialize_sql({literal(json.dumps(parsed))})")
-        if not {measure.name, f"_raw_{measure.name}"} & words_in(sql):
-            # DuckDB spells `x IN [...]` as a function.
-            parts.append(re.sub(r"^contains\(list_value\((.*)\), (\S+)\)$", r"\2 IN [\1]", sql.partition(" WHERE ")[2]))
+    parts = [sql for sql in conjuncts if not {measure.name, f"_raw_{measure.name}"} & words_in(sql)]
     return measure.name, " AND ".join(parts) or "true"
 
 
@@ -182,7 +179,7 @@ def _with_setting(
     db, kept = views[0].db, builds[0].plan.kept_name(table)
     touched = [r for r in table.rules if isinstance(r, RowRule) and changed & parameters_in(r.when)]
     condition = next((fill(rule.when, parameters) for rule in touched if rule.action in REMOVING), "true")
-    measure, scope = _measure_and_scope(db, table, condition)
+    measure, scope = _measure_and_scope(table, condition)
     before, after = _kept_rows(views, table, condition), parquet(*(build.path(kept) for build in builds))
     after = _current(after, views, table)
     lost = f"(_batch, _row) NOT IN (SELECT (_batch, _row) FROM {after})"

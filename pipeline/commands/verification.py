@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.batches.compaction import damaged_copies
-from pipeline.batches.lost_decisions import lacks_a_decision
+from pipeline.batches.history.lost_decisions import lacks_a_decision
+from pipeline.batches.publishing.compaction import damaged_copies
 from pipeline.errors import HealthpipeError
 from pipeline.model.facts import PLACES
 from pipeline.model.progress import Say

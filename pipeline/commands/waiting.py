@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.batches.inbox import NotRun, entries_of
+from pipeline.batches.arrival.inbox import NotRun, entries_of
 from pipeline.errors import suggest
 from pipeline.store.batches import list_batches
 from pipeline.store.home import Home
@@ -20,7 +20,7 @@ def waiting_in_the_inbox(home: Home) -> list[NotRun]:
     if not (folders := [path for path in entries_of(home.root / "inbox") if not is_accounted_for(path, 0)]):
         return []
     # Loading the sources takes seconds, which `status` is spared as long as every delivery is a batch.
-    from pipeline.batches.pending import not_run
+    from pipeline.batches.arrival.pending import not_run
     from pipeline.sources import load_sources
 
     loaded, problems = load_sources(home)

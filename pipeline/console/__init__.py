@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pipeline.console import access, deciding, downloads, pages, signing_in, uploading
+from pipeline.console import access, deciding, downloads, pages, signing_in, uploading, work
 from pipeline.console.access import Need, Refused
 from pipeline.console.guard import Guard
 from pipeline.console.visit import Visit, problem
-from pipeline.errors import HealthpipeError
+from pipeline.errors import HealthpipeError, with_remedy
 from pipeline.store.home import Home
 
 MAX_FILES = 30
@@ -27,6 +27,7 @@ ROUTES: list[tuple[str, str, Handler, Need]] = [
     ("GET", signing_in.ADDRESS, signing_in.form, access.ANYONE),
     ("POST", signing_in.ADDRESS, signing_in.sign_in, access.ANYONE),
     ("POST", "/sign-out", signing_in.sign_out, access.VIEW),
+    ("GET", work.ADDRESS, work.progress, access.VIEW),
     ("GET", "/", pages.overview, access.VIEW),
     ("GET", "/upload", uploading.form, access.DELIVER),
     ("POST", "/upload", uploading.upload, access.DELIVER),
@@ -50,6 +51,8 @@ ROUTES: list[tuple[str, str, Handler, Need]] = [
     ("GET POST", "/lookup", pages.lookup, access.DECIDE_FOR_ALL),
 ]
 
+CHANGING = (uploading.upload, deciding.accept, deciding.undo, deciding.release, deciding.settle, deciding.reverse)
+
 
 def console_app(home: Home, port: int, token: str, max_upload_bytes: int, public: str = "") -> Starlette:
     door = signing_in.Door(home, f"healthpipe_{port}", token, is_secure=bool(public))
@@ -58,24 +61,35 @@ def console_app(home: Home, port: int, token: str, max_upload_bytes: int, public
         middleware=[Middleware(Guard, door=door, port=port, public=public, max_bytes=max_upload_bytes)],
         exception_handlers={HTTPException: _no_such_page},
     )
-    app.state.door, app.state.home = door, home
+    app.state.door, app.state.home, app.state.desk = door, home, work.Desk()
     return app
 
 
 def _endpoint(home: Home, handler: Handler, need: Need) -> Callable[[Request], Awaitable[Response]]:
     def answer(visit: Visit) -> Response:
-        need.check_subject(visit)
-        return handler(visit)
+        try:
+            need.check_subject(visit)
+            return handler(visit)
+        except HealthpipeError as error:
+            return refusal(visit.request, error)
+        except OSError as error:
+            return visit.problem(f"The server cannot use its disk ({error.strerror}). Tell whoever runs it.", 500)
+
+    def refusal(request: Request, error: HealthpipeError) -> Response:
+        said = with_remedy(error.what, error.remedy, to_a_steward=True)
+        return problem(request, said, 403 if isinstance(error, Refused) else 400)
 
     async def respond(request: Request) -> Response:
+        if not need.is_met_by(request.state.account):
+            return refusal(request, Refused())
+        visit = Visit(home, request, await request.form(max_files=MAX_FILES, max_fields=MAX_FIELDS))
+        if "once" in visit.form and handler in CHANGING:
+            desk: work.Desk = request.app.state.desk
+            return await run_in_threadpool(desk.take, visit, answer)
         try:
-            need.check_account(request.state.account)
-            async with request.form(max_files=MAX_FILES, max_fields=MAX_FIELDS) as form:
-                return await run_in_threadpool(answer, Visit(home, request, form))
-        except HealthpipeError as error:
-            return problem(request, str(error), 403 if isinstance(error, Refused) else 400)
-        except OSError as error:
-            return problem(request, f"The server cannot use its disk ({error.strerror}). Tell whoever runs it.", 500)
+            return await run_in_threadpool(answer, visit)
+        finally:
+            visit.close_files()
 
     return respond
 

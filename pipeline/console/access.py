@@ -30,10 +30,6 @@ class Need:
             account and account.acts_as(self.role) and not (self.every_sender and account.senders)
         )
 
-    def check_account(self, account: Account | None) -> None:
-        if not self.is_met_by(account):
-            raise Refused
-
     def check_subject(self, visit: Visit) -> None:
         if self.role and not (all(map(visit.account.sees, _sources_named(visit))) and self.allows(visit)):
             raise Refused

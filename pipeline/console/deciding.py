@@ -2,17 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from starlette.responses import Response
 
-from pipeline.batches.changes import Change, in_words
-from pipeline.console.visit import Visit, batch_address
+from pipeline.assessment.actions import batch_address
+from pipeline.batches.publishing.changes import Change, in_words
+from pipeline.console.access import DECIDE_FOR_ALL
+from pipeline.console.visit import Visit
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
+from pipeline.deciding.people import people_in_change
 from pipeline.deciding.recording import Result, Signature
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import release_row
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
+
+CHANGES_NAMED = 8
+PEOPLE_NAMED = 10
+
+
+class ShownChange(NamedTuple):
+    sentence: str
+    people: list[tuple[str, str]]
+    more: int
 
 
 def accept(visit: Visit) -> Response:
@@ -61,7 +74,8 @@ def _decide(visit: Visit, action: str, decide: Callable[[Signature], Result], *,
                 result=foreseen,
                 changes=changes_in_words(visit, foreseen.changes, expected=True),
                 has_moved=bool(visit["foreseen"]),
-                fields={key: visit[key] for key in visit.form if key != "preview"} | {"foreseen": mark},
+                fields={key: visit[key] for key in visit.form if key not in ("preview", "once")} | {"foreseen": mark},
+                address=visit.request.scope["raw_path"].decode("latin-1"),
                 here=batch_address(foreseen.source, foreseen.batch),
             )
     result = decide(visit.signature)
@@ -74,6 +88,15 @@ def _decide(visit: Visit, action: str, decide: Callable[[Signature], Result], *,
     )
 
 
-def changes_in_words(visit: Visit, changes: Sequence[Change], *, expected: bool = False) -> list[str]:
-    own = [in_words(change, expected=expected) for change in changes if visit.account.sees(change["source"])]
-    return [*own, "Rows of another source change with them."] if len(own) < len(changes) else own
+def changes_in_words(visit: Visit, changes: Sequence[Change], *, expected: bool = False) -> list[ShownChange]:
+    """With the people, for a steward who may see every sender's rows."""
+    own, shown = [change for change in changes if visit.account.sees(change["source"])], []
+    for at, change in enumerate(own):
+        is_named = at < CHANGES_NAMED and DECIDE_FOR_ALL.is_met_by(visit.account)
+        people = people_in_change(visit.home, change, PEOPLE_NAMED) if is_named else []
+        shown.append(ShownChange(in_words(change, expected=expected), people, change["count"] - len(people)))
+    for source in dict.fromkeys(change["source"] for change, each in zip(own, shown, strict=True) if each.people):
+        visit.log_look("rows that a decision moves", source)
+    return (
+        [*shown, ShownChange("Rows of another source change with them.", [], 0)] if len(own) < len(changes) else shown
+    )

@@ -1,85 +1,111 @@
 """Pages that change nothing."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
 from starlette.responses import Response
 
-from pipeline.batches.states import NEED_A_PERSON
-from pipeline.batches.statuses import statuses_of
+from pipeline.assessment import Assessment
+from pipeline.assessment.actions import arguments_for, batch_address, words_for
+from pipeline.assessment.findings import assess
+from pipeline.assessment.statuses import assessments_of
 from pipeline.batches.view import BatchView
 from pipeline.commands.quarantine import quarantine_page, quarantined_row
 from pipeline.commands.tracing import trace_everywhere
 from pipeline.commands.waiting import waiting_in_the_inbox
 from pipeline.console import access
 from pipeline.console.downloads import REPORT_FILES
-from pipeline.console.visit import Visit, batch_address
+from pipeline.console.visit import Visit
 from pipeline.deciding.reviews import answers_to, people_in, records_of, still_to_settle
 from pipeline.deciding.tasks import find_task
+from pipeline.model.problems import Action
+from pipeline.model.tables import Table
 from pipeline.report.batch_report import ranked_senders, report_of
-from pipeline.report.flagged import headers_of, lines_of
+from pipeline.report.feedback import rows_to_correct
+from pipeline.report.flagged import lines_of
+from pipeline.report.upload import upload_page
 from pipeline.sources import find_source
+from pipeline.sqltext import literal
 from pipeline.store.decisions import decision_rows
+from pipeline.store.freshness import overdue
+from pipeline.store.published import read_published
+from pipeline.store.senders import sender_scans
 
 PAGE_SIZE = 50
 Item = TypeVar("Item")
 
 
 def overview(visit: Visit) -> Response:
-    every = (status for source in _sources(visit) for status in statuses_of(visit.home, source))
-    batches = sorted(every, key=lambda batch: batch["arrived"], reverse=True)
-    # Counts, reasons and file names are about every sender.
-    whole = batches if access.sees_report(visit.account) else []
+    sources, is_whole = _sources(visit), access.sees_report(visit.account)
+    every = (assessment for source in sources for assessment in assessments_of(visit.home, source))
+    batches = sorted(every, key=lambda assessment: assessment.batch.arrived, reverse=True)
+    if not is_whole:  # Counts, reasons and file names are about every sender.
+        return visit.page("overview", **_paged(visit, batches), blocked=[], ignored=[], stale=[], open_reviews=0)
     ignored = (each for each in waiting_in_the_inbox(visit.home) if each.is_ignored and visit.account.sees(each.source))
     return visit.page(
         "overview",
         **_paged(visit, batches),
-        blocked=[batch for batch in whole if batch["status"] in NEED_A_PERSON],
-        ignored=[each.sentence for each in ignored] if access.sees_report(visit.account) else [],
-        stale=list(dict.fromkeys(batch["stale"] for batch in whole if batch["stale"])),
-        open_reviews=sum(batch["open_reviews"] for batch in whole),
+        blocked=[each for each in batches if each.needs_a_person],
+        ignored=[each.sentence for each in ignored],
+        stale=list(filter(None, (overdue(visit.home, source) for source in sources))),
+        open_reviews=sum(each.open_reviews for each in batches),
     )
 
 
 def batch(visit: Visit) -> Response:
     account, identifying = visit.account, bool(visit["identifying"])
     with visit.batch() as view:
-        first, sees_rows = view.source.tables[0], access.sees_flagged_rows(visit)
-        is_upload = view.kind.answers_its_uploader and view.is_judged(first) and sees_rows
+        first, assessment = view.source.tables[0], assess(visit.home, view.source, view.batch)
+        here = batch_address(view.source.name, view.batch.name)
+        files = (file for file in REPORT_FILES if (view.folder / file).exists() and access.may_download(visit, file))
         shared = {
-            "outcome": view.outcome,
-            "here": batch_address(view.source.name, view.batch.name),
-            "downloads": {
-                file: label
-                for file, label in REPORT_FILES.items()
-                if (view.folder / file).exists() and access.may_download(visit, file)
-            },
-            "quarantines": [line["table"] for line in view.outcome["tables"] if line["quarantined"]],
+            "assessment": assessment,
+            "here": here,
+            "downloads": {file: REPORT_FILES[file] for file in files},
             "feedback": _senders_to_tell(visit, view),
             "decides": access.DECIDE_FOR_ALL.is_met_by(account),
-            "is_a_registry": view.kind.is_a_registry,
+            "buttons": dict(_buttons(assessment, here)),
         }
+        is_upload = view.kind.answers_its_uploader and view.is_judged(first) and access.sees_flagged_rows(visit)
         if is_upload and not (visit["report"] or identifying):
             lines = list(islice(lines_of(view, first), PAGE_SIZE))
             visit.log_look("flagged rows")
             target = ": ".join(filter(None, (view.source.name, view.batch.scope)))
-            return visit.page("uploaded", headers=headers_of(view, first), lines=lines, target=target, **shared)
+            return visit.page("uploaded", **upload_page(view, assessment) | shared, lines=lines, target=target)
         if not access.sees_report(account):
-            tables = (table for table in view.source.tables if table.sender and view.is_judged(table))
-            senders = {table.name: ranked_senders(view, table, account.senders) for table in tables}
+            senders = {table.name: ranked_senders(view, table, account.senders) for table in _with_senders(view)}
             is_own = view.batch.senders and set(view.batch.senders) <= set(account.senders)
-            return visit.page("own_rows", senders=senders, changes=view.batch.changes if is_own else [], **shared)
+            return visit.page("own_rows", senders=senders, is_own=is_own, fixed=_fixed(view, account.senders), **shared)
         if identifying:
             visit.log_look("unmasked report")
-        return visit.page("batch", report=report_of([view], identifying=identifying), **shared)
+        return visit.page("batch", report=report_of([view], assessment, identifying=identifying), **shared)
 
 
-def _senders_to_tell(visit: Visit, view: BatchView) -> list[str]:
-    judged = (view.judged(table) for table in view.source.tables if table.sender and view.is_judged(table))
-    flagged = {sender for facts in judged for sender, (_, rows) in facts.get("senders", {}).items() if rows}
-    if not visit.account.senders:
-        return sorted(flagged) if access.sees_flagged_rows(visit) else []
-    return [sender for sender in sorted(flagged) if access.sees_feedback(visit, sender)]
+def _buttons(assessment: Assessment, here: str) -> Iterator[tuple[Action, str]]:
+    """Each action that the console can take, and the address that takes it."""
+    for action in (action for action in assessment.actions if words_for(action, assessment.batch, "button")):
+        command, *arguments = arguments_for(action, assessment)
+        yield action, f"/decisions/{arguments[0]}/reverse" if action is Action.RESTORE else f"{here}/{command}"
+
+
+def _with_senders(view: BatchView) -> list[Table]:
+    return [table for table in view.source.tables if table.sender and view.is_judged(table)]
+
+
+def _senders_to_tell(visit: Visit, view: BatchView) -> dict[str, int]:
+    if not visit.account.senders and not access.sees_flagged_rows(visit):
+        return {}
+    rows = sum((rows_to_correct(view, table) for table in _with_senders(view)), Counter[str]())
+    return {s: rows[s] for s in sorted(rows) if not visit.account.senders or access.sees_feedback(visit, s)}
+
+
+def _fixed(view: BatchView, senders: Sequence[str]) -> int:
+    """How many of these senders' earlier findings this batch has put right."""
+    where = f"batch = {literal(view.batch.name)} AND sender IN {literal(list(senders))}"
+    scans = sender_scans(view.home, view.source.name, read_published(view.home, view.source.name))
+    return sum(row["fixed"] for scan in scans for row in view.rows(f"SELECT fixed FROM {scan} WHERE {where}"))
 
 
 def quarantine(visit: Visit) -> Response:
@@ -116,6 +142,8 @@ def review(visit: Visit) -> Response:
 
 def decisions(visit: Visit) -> Response:
     own = [row for row in decision_rows(visit.home) if access.is_own_decision(visit.account, row)]
+    for source in dict.fromkeys(row["source"] for row in own if row["people"] or row["record_key"]):
+        visit.log_look("list of decisions", source)
     return visit.page("decisions", **_paged(visit, sorted(own, key=lambda row: row["decided_at"], reverse=True)))
 
 

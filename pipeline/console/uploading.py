@@ -7,11 +7,12 @@ from pathlib import Path
 from starlette.datastructures import UploadFile
 from starlette.responses import RedirectResponse, Response
 
+from pipeline.assessment.actions import batch_address
 from pipeline.batches.kinds import kind_of
 from pipeline.commands.deliveries import run_delivery
 from pipeline.console.access import DECIDE_FOR_ALL
 from pipeline.console.deciding import changes_in_words
-from pipeline.console.visit import Visit, batch_address
+from pipeline.console.visit import Visit
 from pipeline.engine.reading.folders import DELIVERABLE
 from pipeline.errors import UsageError
 from pipeline.model.settings import configure
@@ -75,7 +76,9 @@ def upload(visit: Visit) -> Response:
                 shutil.copyfileobj(file.file, copy)
         path, overrides = folder / file_name if is_one_file else folder, _overrides(source, variant)
         account = visit.account
-        outcome = run_delivery(visit.home, name, path, overrides=overrides, who=account.name, senders=account.senders)
+        outcome = run_delivery(
+            visit.home, name, path, overrides=overrides, who=account.name, senders=account.senders, say=visit.say
+        )
     finally:
         if not any((visit.home.root / batch.path).is_relative_to(folder) for batch in list_batches(visit.home, name)):
             shutil.rmtree(folder, ignore_errors=True)

@@ -1,21 +1,22 @@
 """One request, as a page or an action sees it."""
 
 import re
+import secrets
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from urllib.parse import quote, unquote
 
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from pipeline.batches.view import BatchView, viewing
+from pipeline.batches.view import BatchView
 from pipeline.commands.quarantine import quarantined_row
-from pipeline.console.wording import for_the_page
 from pipeline.deciding.recording import Signature
 from pipeline.errors import UsageError
 from pipeline.model.places import number_of
+from pipeline.model.progress import Say
+from pipeline.report import viewing_as_reported
 from pipeline.report.templating import Templates
 from pipeline.sources import find_source
 from pipeline.store.accounts import Account, log_look
@@ -23,7 +24,7 @@ from pipeline.store.batches import Batch, require_batch
 from pipeline.store.home import Home
 
 TOKEN_HOLDER = Account("(token link)", "steward")
-_templates = Templates("pipeline.console", "pipeline.report")
+_templates = Templates("pipeline.console", "pipeline.report", new_form_id=secrets.token_hex)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Visit:
     home: Home
     request: Request
     form: FormData
+    say: Say = lambda step: None
 
     def __getitem__(self, name: str) -> str:
         """A value from the path, the form or the query."""
@@ -48,16 +50,16 @@ class Visit:
     @property
     def signature(self) -> Signature:
         if self.account is not TOKEN_HOLDER:
-            return Signature(self.account.name, self["why"], senders=self.account.senders)
+            return Signature(self.account.name, self["why"], self.say, senders=self.account.senders, is_a_steward=True)
         if not self["who"].strip():
             raise UsageError("Give your name; it is kept with the decision.")
-        return Signature(self["who"], self["why"])
+        return Signature(self["who"], self["why"], self.say, is_a_steward=True)
 
     def stored_batch(self) -> Batch:
         return require_batch(self.home, find_source(self.home, self["source"]).name, self["batch"])
 
     def batch(self) -> AbstractContextManager[BatchView]:
-        return viewing(self.home, find_source(self.home, self["source"]), self.stored_batch())
+        return viewing_as_reported(self.home, find_source(self.home, self["source"]), self.stored_batch())
 
     def corrections(self, view: BatchView) -> dict[str, str]:
         """The cells of the row's form that were changed."""
@@ -82,6 +84,14 @@ class Visit:
             row_number=number_of(path["row"]) if "row" in path else None,
         )
 
+    def close_files(self) -> None:
+        for _, value in self.form.multi_items():
+            if isinstance(value, UploadFile):
+                value.file.close()
+
+    def problem(self, message: str, status: int) -> Response:
+        return problem(self.request, message, status)
+
     def page(self, template: str, **values: object) -> Response:
         who = self["who"] or unquote(self.request.cookies.get("healthpipe_who", ""))
         response = HTMLResponse(_render(self.request, template, who=who, **values))
@@ -90,16 +100,12 @@ class Visit:
         return response
 
 
-def batch_address(source: str, batch: str) -> str:
-    return f"/batch/{source}/{quote(batch, safe='')}"
-
-
 def problem(request: Request, message: str, status: int) -> Response:
+    message = message.replace(f"{request.app.state.home.root}/", "")
     return HTMLResponse(_render(request, "problem", message=message, status=status), status)
 
 
 def _render(request: Request, template: str, **values: object) -> str:
-    account, reword = request.state.account, partial(for_the_page, home=str(request.app.state.home.root))
-    return _templates.render(
-        f"{template}.html", account=account, is_named=account is not TOKEN_HOLDER, reworded=reword, **values
-    )
+    account = request.state.account
+    shared = {"account": account, "is_named": account is not TOKEN_HOLDER, "to_a_steward": True}
+    return _templates.render(f"{template}.html", **shared, **values)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from pipeline.batches.kinds import kind_of
-from pipeline.deciding.outlook import Outlook
+from pipeline.deciding.preview import Preview
 from pipeline.deciding.recording import Result, Signature, decide
-from pipeline.errors import UsageError, suggest
+from pipeline.errors import Remedy, UsageError
+from pipeline.model.problems import LOSSES, Problem
 from pipeline.sources import find_source
 from pipeline.store.batches import Batch, State
 from pipeline.store.decisions import Decision, Decisions, decision_rows, hashes_of
-from pipeline.store.holds import LOSSES, Hold
 from pipeline.store.home import Home
 
 
@@ -26,20 +26,20 @@ def accept_batch(home: Home, source_name: str, batch_name: str, signature: Signa
             raise UsageError(f"Batch '{batch.name}' is {state} and not held, so there is nothing to accept.")
         for hold in batch.holds:
             _refuse_unless_acceptable(hold)
-        losses = sorted({hold.topic for hold in batch.holds if hold.kind in LOSSES})
+        losses = sorted({hold.topic for hold in batch.holds if hold.code in LOSSES})
         return [replace(signature.on(batch, "accept"), files=hashes_of(batch.files), losses=losses)]
 
-    def appraise(outlook: Outlook, result: Result) -> None:
-        for hold in outlook.holds:
+    def appraise(preview: Preview, result: Result) -> None:
+        for hold in preview.holds:
             _refuse_unless_acceptable(hold)
         result.complete = result.status is State.PUBLISHED
 
     return decide(home, source, batch_name, signature, draft, appraise)
 
 
-def _refuse_unless_acceptable(hold: Hold) -> None:
+def _refuse_unless_acceptable(hold: Problem) -> None:
     if not hold.acceptable:
-        check = "contract" if hold.kind == "contract" else "ledger"
+        check = "contract" if hold.code == "contract" else "ledger"
         raise UsageError(f"A batch that its {check} holds cannot be accepted. {hold.sentence}")
 
 
@@ -53,8 +53,7 @@ def undo_batch(home: Home, source_name: str, batch_name: str, signature: Signatu
 def reverse_decision(home: Home, decision_id: str, signature: Signature) -> Result:
     known = {row["decision_id"]: row for row in decision_rows(home) if row["kind"] != "lost"}
     if decision_id not in known:
-        hint = suggest(decision_id, known) if len(known) < 5 else "`healthpipe decisions` lists them."
-        raise UsageError(f"There is no decision '{decision_id}'; {hint}")
+        raise UsageError(f"There is no decision '{decision_id}'", Remedy("list_decisions"))
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
         is_reversed = decision_id in decisions.reversed_by

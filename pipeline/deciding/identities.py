@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pipeline.batches.view import BatchView
-from pipeline.engine.judging.rulings import delivered_text, names_a_record, naming_cells
+from pipeline.engine.judging.rules.rulings import delivered_text, names_a_record, naming_cells
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal
 from pipeline.store.decisions import Match

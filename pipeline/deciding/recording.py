@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from uuid import uuid4
 
-from pipeline.aftermath import after_a_decision, foreseen_in_followers
-from pipeline.batches.changes import Change
-from pipeline.batches.gate import examine
+from pipeline.after_publish import after_a_decision, foreseen_in_followers
+from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.batches.history.restating import restated
+from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.publishing import Publication, commit, preview, timeline_to_change
-from pipeline.batches.restating import restated
+from pipeline.batches.publishing.changes import Change
+from pipeline.batches.publishing.commit import Publication, as_publication, commit, timeline_to_change
+from pipeline.batches.publishing.gate import examine
 from pipeline.batches.run import recipe_signature, run_entry
-from pipeline.batches.terms import Keep, basis_of
-from pipeline.batches.timeline import Timeline
-from pipeline.deciding.bystanders import protect_bystanders
-from pipeline.deciding.outlook import Outlook, outlook_after
+from pipeline.deciding.preview import Preview, preview_after
+from pipeline.deciding.side_effects import refuse_side_effects
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.facts import LedgerLine
@@ -42,6 +42,8 @@ class Signature:
     """Only say what the decision would do."""
     senders: Sequence[str] = ()
     """If any, only their rows may be changed or taken out."""
+    is_a_steward: bool = False
+    """True for a person who has only the console."""
 
     def on(self, batch: Batch, kind: Kind) -> Decision:
         return Decision(kind, batch.source, batch.name, self.who.strip() or getpass.getuser(), self.why)
@@ -65,7 +67,7 @@ class Result:
 
 Draft = Callable[[Batch, Decisions], list[Decision]]
 """Says what is decided. It is called under the locks, so that what it sees cannot change."""
-Appraise = Callable[[Outlook, Result], None]
+Appraise = Callable[[Preview, Result], None]
 """Adds to the result what the decision does to its subject, or refuses it."""
 
 
@@ -89,12 +91,12 @@ def decide(
                     with suppress(HealthpipeError):
                         publication = None if signature.dry_run else commit(examine(restated(timeline)))
                     raise
-                outlook, result = _consider(timeline, batch, new, appraise, signature.senders)
+                preview, result = _consider(timeline, batch, new, appraise, signature)
                 if signature.dry_run:
-                    foreseen = preview(outlook.passage)
-                    changes = foreseen.changes + foreseen_in_followers(outlook.timeline)
+                    foreseen = as_publication(preview.passage)
+                    changes = foreseen.changes + foreseen_in_followers(preview.timeline)
                     return replace(result, changed=foreseen.batches, changes=changes, dry_run=True)
-                publication = _carry_out(timeline, batch, outlook, new, started)
+                publication = _carry_out(timeline, batch, preview, new, started)
         except UsageError:
             if publication:
                 after_a_decision(runtime, source, publication, publication.batches)
@@ -112,31 +114,32 @@ def _runtime(home: Home, signature: Signature) -> Iterator[Runtime]:
 
 
 def _consider(
-    timeline: Timeline, batch: Batch, new: Sequence[Decision], appraise: Appraise | None, senders: Sequence[str]
-) -> tuple[Outlook, Result]:
+    timeline: Timeline, batch: Batch, new: Sequence[Decision], appraise: Appraise | None, signature: Signature
+) -> tuple[Preview, Result]:
     try:
-        outlook = outlook_after(timeline.with_decisions(new), batch, new, senders)
-        edition = outlook.edition(batch.name)
+        preview = preview_after(timeline.with_decisions(new), batch, new, signature.senders)
+        edition = preview.edition(batch.name)
         ledger = (
-            edition.ledger if edition and edition.steps == outlook.batch.steps else stored_ledger(timeline.home, batch)
+            edition.ledger if edition and edition.steps == preview.batch.steps else stored_ledger(timeline.home, batch)
         )
-        result = Result([], batch.source, batch.name, outlook.batch.state, [], ledger, list(outlook.batch.why))
+        notes = [problem.said(to_a_steward=signature.is_a_steward) for problem in preview.batch.problems]
+        result = Result([], batch.source, batch.name, preview.batch.state, [], ledger, notes)
         if appraise:
-            appraise(outlook, result)
+            appraise(preview, result)
         # What an interrupted decision still has to do is not this one's doing.
         with suppress(HealthpipeError):
             timeline = restated(timeline)
         if new:
-            protect_bystanders(timeline, outlook.passage, batch.name)
+            refuse_side_effects(timeline, preview.passage, batch.name)
     except HealthpipeError as error:
-        raise UsageError(f"{error} Nothing was recorded.") from None
-    return outlook, result
+        raise UsageError(f"Nothing was recorded. {error.what}", error.remedy) from None
+    return preview, result
 
 
-def _carry_out(before: Timeline, was: Batch, outlook: Outlook, new: Sequence[Decision], started: str) -> Publication:
-    home, runtime, batch = before.home, before.runtime, outlook.batch
+def _carry_out(before: Timeline, was: Batch, preview: Preview, new: Sequence[Decision], started: str) -> Publication:
+    home, runtime, batch = before.home, before.runtime, preview.batch
     record_decisions(home, batch.source, new)
-    publication = commit(outlook.passage, new)
+    publication = commit(preview.passage, new)
     publication.note_on(batch)
     if (batch.steps, batch.state) != (was.steps, was.state):
         batch.restated_by = runtime.run_id
@@ -146,6 +149,6 @@ def _carry_out(before: Timeline, was: Batch, outlook: Outlook, new: Sequence[Dec
         if up_to_date and not basis_of(home, before.source, batch, Keep.ALL).outdated:
             batch.recipe_signature = recipe_signature(publication.timeline, batch)
     save_batch(home, batch)
-    if outlook.build:
-        log_run(home, run_entry(runtime, batch, started, outlook.build))
+    if preview.build:
+        log_run(home, run_entry(runtime, batch, started, preview.build))
     return publication

@@ -8,22 +8,20 @@ from typing import Literal, TypedDict, cast
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import viewing
 from pipeline.deciding.identities import identities
-from pipeline.deciding.outlook import Outlook, findings_in
+from pipeline.deciding.people import as_published, people_at
+from pipeline.deciding.preview import Preview, findings_in
 from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.deciding.tasks import Place, ReviewTask, find_task, open_tasks
 from pipeline.errors import UsageError
 from pipeline.model.modes import MODES
 from pipeline.model.places import Parts, number_of
-from pipeline.model.rules import LookAlike, SamePerson
+from pipeline.model.rules import Unique
 from pipeline.model.source import Source
-from pipeline.model.tables import Table
 from pipeline.sources import find_source, load_sources
-from pipeline.sqltext import literal
-from pipeline.store.batches import Batch, require_batch
+from pipeline.store.batches import Batch
 from pipeline.store.decisions import Decision, Decisions, Effect, Kind, hashes_of
 from pipeline.store.files import now
 from pipeline.store.home import Home
-from pipeline.store.published import read_shown
 
 ANSWERS = {"pair": ("same", "different", "keep"), "copies": ("keep",), "row": ("done",)}
 
@@ -37,6 +35,9 @@ class Record(TypedDict):
     name: str
     """As `--keep` takes it."""
     kept: bool
+    faults: list[str]
+    """Why else it is quarantined. Such a row must be corrected before it can be the one that is kept."""
+    id: int
     values: dict[str, str | None]
 
 
@@ -51,12 +52,17 @@ def records_of(home: Home, task: ReviewTask, most: int = 8) -> list[Record]:
     """The task's records as they were delivered and corrected, each with its batch and row."""
     source, found = find_source(home, task["source"]), []
     for (batch, row), name in zip(task["members"][:most], task["names"], strict=False):
-        with viewing(home, source, _as_published(home, source.name, batch)) as view:
+        with viewing(home, source, as_published(home, source.name, batch)) as view:
             table = view.source.table(task["table"])
             cells = view.as_shown(table, *view.rows(f"FROM {view.scan('raw', table)} WHERE _row = {row}"))
             kept = bool(view.rows(f"SELECT 1 FROM {view.scan('kept', table)} WHERE _row = {row}"))
             values = {column.name: cells.get(column.raw_name) for column in table.file_columns}
-            parts = view.parts(table)
+            parts, copies = view.parts(table), {rule.id for rule in table.every_rule if isinstance(rule, Unique)}
+            findings = (
+                []
+                if kept
+                else view.findings(table, f"row_number = {row} AND action = 'quarantine' AND decision_id IS NULL")
+            )
             found.append(
                 Record(
                     batch=batch,
@@ -66,6 +72,8 @@ def records_of(home: Home, task: ReviewTask, most: int = 8) -> list[Record]:
                     label=parts.label(row),
                     name=name,
                     kept=kept,
+                    faults=[f["message"] for f in findings if f["rule"] not in copies],
+                    id=row,
                     values=values,
                 )
             )
@@ -85,20 +93,10 @@ def people_in(home: Home, tasks: Sequence[ReviewTask], most: int = 4) -> dict[st
             wanted[task["source"], task["table"], batch].add(row)
     found = {}
     for (source, table_name, batch), rows in wanted.items():
-        with viewing(home, find_source(home, source), _as_published(home, source, batch)) as view:
-            table = view.source.table(table_name)
-            for raw in view.rows(f"FROM {view.scan('raw', table)} WHERE _row IN {literal(sorted(rows))}"):
-                cells, place = view.as_shown(table, raw), f"row {view.parts(table).label(raw['_row'])} of {batch}"
-                who = " ".join(filter(None, (cells.get(table.column(c).raw_name) for c in _naming(table))))
-                found[source, table_name, batch, raw["_row"]] = (who, place)
+        with viewing(home, find_source(home, source), as_published(home, source, batch)) as view:
+            for row, person in people_at(view, view.source.table(table_name), rows).items():
+                found[source, table_name, batch, row] = person
     return {t["review_id"]: [found[t["source"], t["table"], *member] for member in t["members"][:most]] for t in tasks}
-
-
-def _naming(table: Table) -> Sequence[str]:
-    names = [[rule.first_name, rule.last_name] for rule in table.rules if isinstance(rule, LookAlike)]
-    return next(
-        iter([*names, *(rule.on for rule in table.rules if isinstance(rule, SamePerson))]), table.record_columns
-    )
 
 
 def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | None, signature: Signature) -> Result:
@@ -112,7 +110,7 @@ def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | 
 
     def settled(task: ReviewTask) -> Decision:
         _require_open(task, source, verdict)
-        batch = _as_published(home, source.name, task["batch"])
+        batch = as_published(home, source.name, task["batch"])
         decision = replace(
             signature.on(batch, cast(Kind, verdict)),
             table=task["table"],
@@ -121,17 +119,18 @@ def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | 
             rule=task["rule"],
             record_key=task["record_key"],
             other_key=task["other_key"],
+            people=[f"{who} ({place})" for who, place in people_in(home, [task])[task["review_id"]]],
         )
         if verdict != "keep":
             # The batches that are already added up hold other records, however alike.
             return replace(decision, since=now() if MODES[batch.mode].cumulative else "")
         return _keeping(home, source, task, _chosen(task, str(keep)), decision)
 
-    def appraise(outlook: Outlook, result: Result) -> None:
+    def appraise(preview: Preview, result: Result) -> None:
         for task in tasks if verdict == "keep" else ():
             chosen = _chosen(task, str(keep))
             for batch, row in dict.fromkeys([*filter(None, [chosen]), *task["members"][:8]]):
-                published = outlook.timeline.edition(batch)
+                published = preview.timeline.edition(batch)
                 label = Parts(published.parts_of(task["table"]) if published else []).label(row)
                 reasons = [f for f in findings_in(home, published, task["table"], [row]) if f["is_reason"]]
                 if reasons and (batch, row) == chosen:
@@ -142,12 +141,6 @@ def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | 
                 result.notes.append(f"Row {label} of batch {batch} is {'not kept' if reasons else 'kept'}.")
 
     return decide(home, source, first["batch"], signature, draft, appraise)
-
-
-def _as_published(home: Home, source: str, name: str) -> Batch:
-    """A review is about the rows that readers have, whatever has been delivered since."""
-    batch = require_batch(home, source, name)
-    return next((edition.as_batch(batch) for edition in read_shown(home, source) if edition.batch == name), batch)
 
 
 def _require_open(task: ReviewTask, source: Source, verdict: str) -> None:
@@ -178,7 +171,7 @@ def _keeping(home: Home, source: Source, task: ReviewTask, chosen: Place | None,
     staying = [chosen] if chosen else [place for place in task["members"] if place not in contested][:1]
     withheld = _effects(home, source, task, "withhold", [place for place in contested if place != chosen])
     effects = withheld + _effects(home, source, task, "stay", staying)
-    files = [hashes_of(_as_published(home, source.name, batch).files) for batch, _ in staying]
+    files = [hashes_of(as_published(home, source.name, batch).files) for batch, _ in staying]
     return replace(
         decision,
         batch=chosen[0] if chosen else decision.batch,
@@ -193,7 +186,7 @@ def _effects(
 ) -> list[Effect]:
     effects = []
     for name in dict.fromkeys(batch for batch, _ in places):
-        with viewing(home, source, _as_published(home, source.name, name)) as view:
+        with viewing(home, source, as_published(home, source.name, name)) as view:
             table = view.source.table(task["table"])
             rows = [row for batch, row in places if batch == name]
             found = identities(view, table, rows)

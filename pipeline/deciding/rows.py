@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from pipeline.batches.view import BatchView, viewing
 from pipeline.deciding.identities import identities
-from pipeline.deciding.outlook import Outlook
+from pipeline.deciding.people import people_at
+from pipeline.deciding.preview import Preview
 from pipeline.deciding.recording import Appraise, Result, Signature, decide
-from pipeline.engine.judging.summary import as_corrected
+from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.errors import UsageError, suggest
 from pipeline.model.implied import AMENDED, REPLACED, UNREADABLE_PART, WITHHELD, Malformed
 from pipeline.model.masking import safety_of
@@ -129,7 +130,7 @@ def _read_by(rules: Iterable[Rule]) -> set[str]:
 def _as_typed(table: Table, values: Mapping[str, str]) -> dict[str, str]:
     cells = {column.raw_name: column.raw_name for column in table.file_columns}
     cells |= {column.name: column.raw_name for column in table.file_columns}
-    for unknown in (given for given in values if given.lower() not in cells):
+    if (unknown := next((given for given in values if given.lower() not in cells), None)) is not None:
         raise UsageError(f"Table '{table.name}' has no column '{unknown}'; {suggest(unknown, cells)}")
     return by_column(table, {cells[given.lower()]: text.strip() for given, text in values.items()})
 
@@ -165,17 +166,21 @@ def _on_row(signature: Signature, view: BatchView, kind: Kind, finding: Finding,
         sheet=finding.get("sheet"),
         rule=finding["rule"],
         effects=[effect],
+        people=[
+            who
+            for who, _ in people_at(view, view.source.table(finding["table_name"]), [finding["row_number"]]).values()
+        ],
     )
 
 
 def _fate(subject: _Subject, *, wanted_kept: bool) -> Appraise:
-    def appraise(outlook: Outlook, result: Result) -> None:
-        findings = outlook.findings(result.batch, subject.table, [subject.row])
+    def appraise(preview: Preview, result: Result) -> None:
+        findings = preview.findings(result.batch, subject.table, [subject.row])
         fate = "is kept"
         for reason in (finding for finding in findings if finding["is_reason"]):
             other = f" (row {other_row(reason)} of batch {reason['other_batch']})" if reason["other_row"] else ""
             fate, result.complete = f"is quarantined by {reason['rule']}: {reason['message']}{other}", not wanted_kept
-        declared = outlook.timeline.source.table(subject.table)
+        declared = preview.timeline.source.table(subject.table)
         corrections = [_correction(declared, each) for each in findings if each["rule"] == AMENDED]
         result.notes[:0] = [f"Row {subject.label} {fate}.", *corrections]
 

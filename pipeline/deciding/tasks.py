@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict, cast
 
-from pipeline.errors import UsageError
+from pipeline.errors import Remedy, UsageError
 from pipeline.model.places import ROWS_PER_PART, number_of
 from pipeline.sqltext import literal
 from pipeline.store.home import Home
@@ -75,7 +75,7 @@ def open_tasks(
 def find_task(home: Home, review_id: str) -> ReviewTask:
     if tasks := _tasks(home, TASKS.format(where=f"review_id = {literal(review_id)}", having="true", page="")):
         return tasks[0]
-    raise UsageError(f"There is no review '{review_id}' in what is published; `healthpipe review` lists them.")
+    raise UsageError(f"There is no review '{review_id}' in what is published", Remedy("list_reviews"))
 
 
 def with_row_numbers(task: ReviewTask) -> ReviewTask:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pipeline.batches.view import BatchView
 from pipeline.deciding.identities import every_cell, texts_of
-from pipeline.engine.judging.rulings import names_a_record, naming_cells
+from pipeline.engine.judging.rules.rulings import names_a_record, naming_cells
 from pipeline.engine.reading.returned import Edit
 from pipeline.model.implied import ALREADY_LOADED, REPLACED
 from pipeline.model.tables import Table

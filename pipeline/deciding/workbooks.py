@@ -6,20 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.batches.outcome import Corrections
-from pipeline.batches.pending import returned_to_the_inbox
+from pipeline.assessment.outcome import Corrections
+from pipeline.batches.arrival.pending import returned_to_the_inbox
 from pipeline.batches.view import BatchView, viewing
 from pipeline.deciding.identities import Identity, identities
-from pipeline.deciding.outlook import Outlook
+from pipeline.deciding.preview import Preview
 from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.deciding.rows import about_rows_of, by_column, published_since
 from pipeline.deciding.whereabouts import Whereabouts, batches_to_search
-from pipeline.engine.judging.rulings import naming_cells
+from pipeline.engine.judging.rules.rulings import naming_cells
 from pipeline.engine.reading.folders import files_in
 from pipeline.engine.reading.returned import Edit, as_compared, read_returned, stamp_of
 from pipeline.errors import DeliveryError, HealthpipeError, UsageError
+from pipeline.messages import counted, some
 from pipeline.model.feeds import File
-from pipeline.model.places import counted, some
 from pipeline.model.rules import Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -225,12 +225,12 @@ class _Workbook:
                 overruled |= texts
         return standing, overruled
 
-    def _appraise(self, outlook: Outlook, result: Result) -> None:
+    def _appraise(self, preview: Preview, result: Result) -> None:
         places: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
         for decision in self._decisions:
             places[decision.batch, str(decision.table)][decision.row or 0] = self._places[decision.id]
         for (batch, table), rows in places.items():
-            findings, senders = outlook.findings(batch, table, rows), self._signature.senders
+            findings, senders = preview.findings(batch, table, rows), self._signature.senders
             has_senders = senders and any(each.sender for each in self._source.tables)
             if moved := [rows[f["row_number"]] for f in findings if has_senders and f.get("sender") not in senders]:
                 raise UsageError(f"The edit in {moved[0]} would give the record to another sender, or to none.")

@@ -13,8 +13,8 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.drafting.shapes import Shape
 from pipeline.engine.database import connect_in_memory, records, workspace
-from pipeline.engine.judging.spellings import find_spellings, tidy
-from pipeline.engine.judging.typed import NOT_A_VALUE, text_rows, typed_rows
+from pipeline.engine.judging.values.spellings import find_spellings, tidy
+from pipeline.engine.judging.values.typed import NOT_A_VALUE, text_rows, typed_rows
 from pipeline.engine.reading.raw import RawLayer
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Quantity, Text, Timestamp
 from pipeline.model.names import loose, snake_case
@@ -134,7 +134,8 @@ def _text_columns(shape: Shape) -> list[Column]:
         known = Counter(map(loose, headers))
         for header in sorted(part.headers, key=lambda header: header not in headers):
             known[loose(header)] -= 1
-            headers += [header] * (known[loose(header)] < 0)
+            if known[loose(header)] < 0:
+                headers.append(header)
     alike, columns = Counter(map(loose, headers)), dict[str, Column]()
     for header in headers:
         base = snake_case(header)

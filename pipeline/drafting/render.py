@@ -30,7 +30,7 @@ def render_source(
         faults = [
             f"; {hits[table.name, rule]:,} {what}" for rule, what in IMPLIED.items() if (table.name, rule) in hits
         ]
-        parts = f" in {len(table.shape.parts):,} parts" * (len(table.shape.parts) > 1)
+        parts = f" in {len(table.shape.parts):,} parts" if len(table.shape.parts) > 1 else ""
         lines += [f"# {_on_one_line(note)}" for note in table.notes]
         lines += [f"# The sample has {table.rows:,} rows{parts}{''.join(faults)}.", f"{table.name}_table = Table("]
         lines.append(f"    {_python(table.name)},")
@@ -50,7 +50,7 @@ def _call(part: Column | Rule) -> str:
         for field in fields(part)
         if field.init and (field.repr or field.name in ("comparator", "safe"))
     ]
-    arguments = [f"{f.name}=" * bool(f.kw_only) + _python(value) for f, value in given if f.default is MISSING]
+    arguments = [(f"{f.name}=" if f.kw_only else "") + _python(value) for f, value in given if f.default is MISSING]
     arguments += [f"{f.name}={_python(value)}" for f, value in given if f.default is not MISSING and value != f.default]
     if len(line := f"{type(part).__name__}({', '.join(arguments)})") <= LINE_WIDTH:
         return line

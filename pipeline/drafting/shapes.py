@@ -136,11 +136,11 @@ def _file_names(group: list[Sampled], parts: list[Sampled], *, is_all: bool) -> 
     stems, suffixes = {part.stem for part in own.values()}, {part.file.suffix for part in own.values()}
     ending = _common_start({each[::-1] for each in stems})[::-1]
     patterns = [
-        *[f"{_common_start(stems)}*"] * bool(_common_start(stems)),
-        *[f"*{ending}"] * bool(ending),
-        *[f"{min(stems)}.*"] * (len(stems) == 1),
-        *["*"] * is_all,
-        *[f"*{min(suffixes)}"] * (len(suffixes) == 1),
+        *([f"{_common_start(stems)}*"] if _common_start(stems) else []),
+        *([f"*{ending}"] if ending else []),
+        *([f"{min(stems)}.*"] if len(stems) == 1 else []),
+        *(["*"] if is_all else []),
+        *([f"*{min(suffixes)}"] if len(suffixes) == 1 else []),
         "*",
     ]
     for pattern in patterns:

@@ -22,7 +22,7 @@ class MergePlan(Plan):
                     f"Table '{table.name}' has no key, identity or merge_by, so mode merge cannot tell which record a "
                     "row is a version of; declare one."
                 )
-            for column in (column for column in table.merged_by if not table.column(column).publish):
+            if column := next((column for column in table.merged_by if not table.column(column).publish), None):
                 raise DeclarationError(f"Table '{table.name}' merges by '{column}', which must be published.")
         super().__init__(source, MERGE)
 

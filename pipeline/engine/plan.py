@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 
+from pipeline.engine.sql_structure import tables_in
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Text
 from pipeline.model.implied import ALREADY_LOADED, NOT_A_RECORD
@@ -13,7 +14,6 @@ from pipeline.model.names import snake_case
 from pipeline.model.rules import Check, References
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Relation, Table
-from pipeline.sqltext import tables_in
 from pipeline.store import audit
 from pipeline.store.published import Merging
 
@@ -129,7 +129,7 @@ class Plan:
 
     def _in_order(self, steps: list[Step]) -> dict[str, Step]:
         for step in steps:
-            for name in set(step.reads) - self.writer.keys():
+            if name := min(set(step.reads) - self.writer.keys(), default=None):
                 raise DeclarationError(f"Table '{step.subject.name}' reads '{name}'; {suggest(name, self.writer)}")
         by_name = {step.name: step for step in steps}
         try:
@@ -140,8 +140,7 @@ class Plan:
 
     def _check(self, owner: Step, check: Check) -> Step:
         named = tables_in(check.sql)
-        # The longer name is a column of one of its own tables, if it starts with one.
-        own = [table for name in named if (table := ".".join(name.split(".")[:2])) in self.writer]
+        own = [name for name in named if name in self.writer]
         foreign = [name for name in named if name.count(".") == 2 and name.rpartition(".")[0] not in self.writer]
         output = Output(failing_table(owner.subject, check), "failing", (), implied=True)
         reads = list(dict.fromkeys([owner.result.name, *own]))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
+from pipeline.engine.context import Context
 from pipeline.engine.plan import Plan, Role, Step
-from pipeline.engine.surroundings import Surroundings
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.sqltext import fill, name
@@ -27,12 +27,13 @@ class Task:
     parameters: Mapping[str, object]
     batch: str
     scope: str
+    is_mended: bool
     run_id: str
     started_at: datetime
     connection: DuckDBPyConnection
     inputs: Mapping[str, Path]
     """This batch's files, by `layer.table`."""
-    around: Surroundings
+    around: Context
     before: Stack
     """The earlier batches."""
     stack: Stack

@@ -13,8 +13,10 @@ _WORDS = {str: "text", bool: "True or False", int: "a whole number", float: "a n
 def check_arguments(declared: Any, owner: str) -> None:
     for field in fields(declared):
         if not _fits(value := getattr(declared, field.name), field.type):
-            example = f", as in {field.name}=[{value!r}]" * (
-                get_origin(field.type) is Sequence and isinstance(value, str)
+            example = (
+                f", as in {field.name}=[{value!r}]"
+                if get_origin(field.type) is Sequence and isinstance(value, str)
+                else ""
             )
             if isinstance(value, list | tuple) and str in (field.type, *get_args(field.type)):
                 example = f", as in {field.name}={', '.join(map(str, value))!r}"

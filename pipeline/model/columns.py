@@ -36,15 +36,14 @@ class Column:
     publish: bool = True
     """False for a column that only rules and computed columns read."""
     about: str = ""
-    # These three change no row, so they stay out of the repr, from which recipes are made.
-    safe: bool | str = field(default=False, repr=False)
+    safe: bool | str = False
     """It names nobody, whatever it is made from; or a regular expression for the values that do not."""
-    identifying_where: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False, hash=False)
+    identifying_where: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
     """It is identifying in the rows where another column has one of these values."""
-    deidentify: Treatment | None = field(default=None, repr=False)
+    deidentify: Treatment | None = None
     """What a de-identified export does with it, where the default is wrong."""
 
-    raw_as: str | None = field(default=None, repr=False, compare=False)
+    raw_as: str | None = field(default=None, compare=False)
     """Set by its table, where another column's header differs from its own only in punctuation."""
 
     sql_type: ClassVar[str]
@@ -115,10 +114,9 @@ class Code(Text):
 
 @dataclass(frozen=True, kw_only=True)
 class Quantity(Column):
-    # Out of the repr, so that the recipes of columns without them stay as they are.
-    comparator: str | None = field(default=None, repr=False)
+    comparator: str | None = None
     """Reads `>14.0` as 14.0, and adds a column of this name for the sign."""
-    unit: str | None = field(default=None, repr=False)
+    unit: str | None = None
     """Reads `12 kg` as 12, if this is kg."""
 
     def sign_column(self) -> Text:

@@ -5,6 +5,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
+from pipeline.errors import HealthpipeError, Remedy
+
 Count = Literal["rows_in", "kept", "quarantined", "excluded", "corrected", "warned", "in_review"]
 COUNTS: tuple[Count, ...] = ("rows_in", "kept", "quarantined", "excluded", "corrected", "warned", "in_review")
 Merged = Literal["inserted", "updated", "unchanged", "stale", "deleted"]
@@ -46,6 +48,7 @@ class PartFacts(Part):
     """It has just the columns that a deletion needs."""
     problem: NotRequired[str]
     """Why it could not be read. None of its rows was."""
+    remedy: NotRequired[Remedy]
 
 
 Oddity = Literal["total", "footer", "header", "possible_total", "published"]
@@ -77,7 +80,7 @@ class FileFacts(TypedDict):
     """The name of the source's form that it came in. Dates are then ISO 8601, and numbers have a decimal point."""
     notes: NotRequired[list[str]]
     parts: NotRequired[list[PartFacts]]
-    """Absent in format 1, and where the source made the rows."""
+    """Absent where the source made the rows."""
     error_columns: NotRequired[list[str]]
     """Those in which a cell may hold a spreadsheet's error."""
     oddities: NotRequired[dict[Oddity, list[int]]]
@@ -104,6 +107,7 @@ class PartLine(Part, MergeCounts):
     in_review: int
     problem: NotRequired[str]
     """Why readers have none of its rows."""
+    remedy: NotRequired[Remedy]
 
 
 class LedgerLine(MergeCounts):
@@ -116,14 +120,12 @@ class LedgerLine(MergeCounts):
     warned: int
     in_review: int
     open_reviews: int
-    parts: NotRequired[list[PartLine]]
+    parts: list[PartLine]
     let_in: NotRequired[int]
     """Rows of earlier batches that waited for a parent which this batch brought."""
     let_in_from: NotRequired[dict[str, int]]
     turned_away: NotRequired[int]
     """Rows whose parents have come, and that go on waiting since another record has their unique value."""
-    mended: NotRequired[bool]
-    """See `Batch.mended`."""
     held_back: NotRequired[int]
     """Records whose newest version is among this batch's quarantined rows."""
 
@@ -149,14 +151,13 @@ class SampleRow(TypedDict):
 class RuleFacts(TypedDict):
     rows: int
     removed: int
-    """The rows whose reason it is."""
+    held: int
+    """The rows whose reason it is, and how many of those are quarantined."""
     actions: dict[str, int]
     messages: list[MessageCount]
     samples: list[SampleRow]
-    parts: NotRequired[list[str]]
+    parts: list[str]
     """The `Rule.part` of each part that fired."""
-    masked: NotRequired[bool]
-    """Absent where 0.1 wrote the samples, whose cells may then name a person."""
 
 
 class SpellingFacts(TypedDict):
@@ -191,6 +192,15 @@ class Profile(TypedDict):
     """Kept rows that have no values to compare."""
 
 
+MOST_PARENTS_NOTED = 100
+
+
+class Waiting(TypedDict):
+    rows: int
+    parents: list[int]
+    """A short hash of each id that they wait for, so that tables can be counted together."""
+
+
 class JudgeFacts(TypedDict):
     ledger: LedgerLine
     rules: dict[str, RuleFacts]
@@ -203,13 +213,15 @@ class JudgeFacts(TypedDict):
     notes: NotRequired[list[str]]
     senders: NotRequired[dict[str, tuple[int, int]]]
     """Each one's rows, and how many of them are flagged. Under "", those that name none."""
+    waiting: NotRequired[dict[str, Waiting]]
+    """By the parent's table."""
     could_not_replace: NotRequired[dict[str, int]]
     """By rule with keep="last": the rows that lost to a published one, which it cannot take out."""
 
 
 class DamageFacts(TypedDict):
-    copies: dict[str, str | list[str]]
-    """By table, the file of each part. Format 1 has one name."""
+    copies: dict[str, list[str]]
+    """By table, the file of each part."""
     shortfalls: list[str]
 
 
@@ -238,6 +250,10 @@ class CheckFacts(TypedDict):
 Facts = FileFacts | JudgeFacts | CheckFacts | DamageFacts | ScoreFacts | None
 
 
+def with_problem(part: PartFacts, error: HealthpipeError) -> PartFacts:
+    return part | {"problem": error.what, "remedy": error.remedy} if error.remedy else part | {"problem": error.what}
+
+
 def lacking_by_part(file: FileFacts, declared: Collection[str]) -> list[set[str]]:
     """For each part, those of the declared raw columns that it does not have."""
     nowhere = set(declared) - file["headers"].keys()
@@ -245,7 +261,7 @@ def lacking_by_part(file: FileFacts, declared: Collection[str]) -> list[set[str]
 
 
 def parts_of(file: FileFacts) -> list[PartFacts]:
-    """Format 1 noted one file and no parts."""
+    """Facts that list no parts are those of one."""
     if "parts" in file or not file["file"]:
         return file.get("parts", [])
     only = PartFacts(

@@ -68,7 +68,6 @@ class Decided(Rule):
 
 WITHHELD = Decided("withheld", action="quarantine", says="A person chose not to keep this copy")
 REPLACED = Decided("replaced_by_upload", action="quarantine", says="This row was replaced by a mended one")
-"""Only in homes of format 2, where an upload could take the place of an earlier one's flagged row."""
 MALFORMED = Malformed(
     "malformed_row",
     says="The line cannot be split into the header's columns",
@@ -85,7 +84,7 @@ UNREADABLE_PART = UnreadablePart(
     "unreadable_part",
     says="The row's file or sheet cannot be read without guessing",
     cause="One sender's file is damaged, lacks a column, or was saved in another locale",
-    fix="Ask for that part again, or give it the setting that the message names, and run again",
+    fix="Put right what the message about that part names",
 )
 NOT_A_RECORD = "not_a_record"
 _ODD: list[tuple[Oddity, Action, str]] = [
@@ -205,7 +204,7 @@ def _date_rules(column: str, label: str) -> Iterator[Rule]:
         "maybe_swapped",
         "hp_is_swappable",
         "may have day and month swapped by a spreadsheet, and was read as it stands",
-        "Compare a few with the sender's records, and set swapped_dates to true or false",
+        f"{compare}. The setting swapped_dates then says which it is",
     )
 
 

@@ -12,12 +12,12 @@ from typing import Any, Generic, TypeVar
 from unicodedata import normalize
 
 from pipeline.errors import UsageError
+from pipeline.messages import some
 from pipeline.model.facts import Part
 from pipeline.model.names import loose
 
 ROWS_PER_PART = 10**10
 PART_OF_ROW = f"(_row // {ROWS_PER_PART})"
-PARTS_NAMED = 8
 AnyPart = TypeVar("AnyPart", bound=Part, covariant=True)
 
 
@@ -61,14 +61,6 @@ def is_meant(given: str, file: str, sheet: str | None) -> bool:
     base = PurePosixPath(file)
     names = filter(None, (file, base.name, base.stem, sheet, sheet and f"{base.stem} {sheet}"))
     return any(fits(given, name) if is_pattern(given) else loose(given) == loose(name) for name in names)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def some(names: Sequence[str], separator: str = ", ") -> str:
-    return separator.join(names[:PARTS_NAMED]) + f" and {len(names) - PARTS_NAMED:,} more" * (len(names) > PARTS_NAMED)
 
 
 @dataclass(frozen=True)

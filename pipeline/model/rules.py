@@ -31,7 +31,7 @@ class Rule:
     """Why that usually happens."""
     fix: str = ""
     """What to do about it."""
-    asks: str = field(default="", repr=False)
+    asks: str = ""
     """What a right value is like, for the template's guide."""
     stage: str | None = None
     action: Action = field(default="warn", init=False)
@@ -251,7 +251,7 @@ class OfWholeTable(Rule):
 
 @dataclass(frozen=True)
 class TableTest(OfWholeTable):
-    run: Callable[[Any, str], list[str]] = field(repr=False)
+    run: Callable[[Any, str], list[str]]
     """Given a DuckDB connection and the kept rows as SQL, returns a sentence per failure."""
     _: KW_ONLY
     holds: bool = False

@@ -42,6 +42,9 @@ Texts = Annotated[list[str], BeforeValidator(_split_list)]
 Link = Annotated[str, Field(pattern=r"^https?://\S+$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+SPELLING = ("date_order", "decimal_mark", "swapped_dates", "two_digit_years_from")
+"""The settings that say how dates and numbers are written."""
+
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
@@ -79,19 +82,17 @@ class SinkSettings(_Strict):
     format: str | None = None
     tables: Texts = []
     identifying: bool = True
-    # Not in the repr, whose hash is stored: a sink that an earlier release fed is not behind.
-    deidentify: bool = Field(default=False, repr=False)
-    recipient: str | None = Field(default=None, alias="for", repr=False)
-    smallest_count: int = Field(default=5, ge=2, repr=False)
+    deidentify: bool = False
+    recipient: str | None = Field(default=None, alias="for")
+    smallest_count: int = Field(default=5, ge=2)
 
 
 class Dhis2Settings(_Strict):
     data_elements: dict[str, Annotated[str, Field(pattern=rf"^{_UID}(\.{_UID})?$")]] = {}
     org_units: dict[str, Annotated[str, Field(pattern=f"^{_UID}$")]] = {}
-    # Out of the repr, like the sink's newer settings.
-    attribute_option_combo: str | None = Field(default=None, pattern=f"^{_UID}$", repr=False)
-    token_variable: str = Field(default="DHIS2_TOKEN", repr=False)
-    batch_size: int = Field(default=1000, ge=1, le=50_000, repr=False)
+    attribute_option_combo: str | None = Field(default=None, pattern=f"^{_UID}$")
+    token_variable: str = "DHIS2_TOKEN"
+    batch_size: int = Field(default=1000, ge=1, le=50_000)
 
 
 class Settings(PartSettings):
@@ -196,7 +197,7 @@ def _kind(default: object) -> Any:
 @cache
 def _model(parameters: tuple[tuple[str, Any], ...]) -> type[Settings]:
     fields: dict[str, Any] = {name: (kind, ...) for name, kind in parameters}
-    for taken in fields.keys() & {*Settings.model_fields, *dir(Settings), "as_of"}:
+    if taken := min(fields.keys() & {*Settings.model_fields, *dir(Settings), "as_of"}, default=None):
         raise DeclarationError(f"A parameter cannot be called '{taken}', which is a built-in setting.")
     return create_model("SourceSettings", __base__=Settings, **fields)
 

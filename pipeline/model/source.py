@@ -117,7 +117,7 @@ class Source:
     variants: Variants | None = None
     intake: Intake | None = None
     """Makes the raw tables, where a delivery is not one file per table."""
-    forms: Sequence[Form] = field(default=(), repr=False)
+    forms: Sequence[Form] = ()
     follows: Follows | None = None
     others: Mapping[str, "Source"] = field(default_factory=dict, repr=False, compare=False)
     """The sources whose published tables it reads. Loading it from a home fills this in."""
@@ -176,7 +176,7 @@ class Source:
 
     def _check_parameters(self, owner: str, *expressions: str) -> None:
         known = {"as_of", *self.parameters}
-        for unknown in set().union(*map(parameters_in, expressions)) - known:
+        if unknown := min(set().union(*map(parameters_in, expressions)) - known, default=None):
             raise DeclarationError(f"{owner} reads ${unknown}, which is no parameter; {suggest(unknown, known)}")
 
 

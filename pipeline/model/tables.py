@@ -71,22 +71,21 @@ class Table(Relation):
     """Columns that name a record in findings and reviews, for a table in which no key is enforced."""
     files: Sequence[str] = ()
     """Names that its file may have, without extension, besides the table's own. A pattern reads every match."""
-    sheets: Sequence[str] = field(default=(), repr=False)
+    sheets: Sequence[str] = ()
     """Names or patterns of the sheets to read in a workbook. Default: the one whose header fits."""
-    # Like `sheets`, the next four are out of the repr, which released recipes are made from.
-    version: str | None = field(default=None, repr=False)
+    version: str | None = None
     """In mode merge: the column that orders a record's versions."""
-    deleted: str | None = field(default=None, repr=False)
+    deleted: str | None = None
     """A condition that marks a row as the deletion of its record."""
-    merge_by: Sequence[str] = field(default=(), repr=False)
+    merge_by: Sequence[str] = ()
     """In mode merge, in place of the key: a batch's rows with the same values here replace the earlier ones."""
-    updates: Updates | None = field(default=None, repr=False)
-    sender: str | None = field(default=None, repr=False)
+    updates: Updates | None = None
+    sender: str | None = None
     """Who sent a row: a column, `_file`, `_sheet`, or SQL over the row."""
-    feedback: Feedback = field(default=Feedback(), repr=False)
-    origin: Sequence[str] = field(default=(), repr=False)
+    feedback: Feedback = field(default_factory=Feedback)
+    origin: Sequence[str] = ()
     """For rows that were made from another file's: the two columns with that file and row, which reports then give."""
-    measure_names: str | None = field(default=None, repr=False)
+    measure_names: str | None = None
     """The column that says in words what a row measures, for the drift check."""
     optional: bool = False
     """A delivery may lack the file, which gives an empty table."""
@@ -131,7 +130,9 @@ class Table(Relation):
             if self.column(name, "measure").identifying:
                 raise DeclarationError(f"A measure cannot use '{name}', which is identifying.")
         for rule in self.rules:
-            if rule.id in ("contract", "ledger", "drift", "withheld", "amended", *["senders"] * bool(self.sender)):
+            if rule.id in ("contract", "ledger", "drift", "withheld", "amended") or (
+                self.sender and rule.id == "senders"
+            ):
                 raise DeclarationError(f"The rule id '{rule.id}' is taken by a built-in check.")
             if isinstance(rule, SamePerson | LookAlike) and not self.record_columns:
                 raise DeclarationError(f"Rule {rule.id} needs a key on '{self.name}' to name the records.")
@@ -148,11 +149,11 @@ class Table(Relation):
         rules = with_implied(self.rules, self.columns, self.key)
         needed = [self.column(name) for name in (*self.key, *filter(None, [self.version]))]
         rules += merge_rules(rules, self.key, needed)
-        return (
-            rules
-            + [UNKNOWN_DELETED, CHILDREN_STAY] * bool(self.deleted)
-            + [UNKNOWN_RECORD, UPDATED_TWICE] * bool(self.updates)
-        )
+        if self.deleted:
+            rules += [UNKNOWN_DELETED, CHILDREN_STAY]
+        if self.updates:
+            rules += [UNKNOWN_RECORD, UPDATED_TWICE]
+        return rules
 
     @cached_property
     def every_rule(self) -> list[Rule]:
@@ -264,7 +265,7 @@ def _told_apart(declared: Sequence[Column]) -> Sequence[Column]:
     for column in declared:
         header, raw = re.sub("[ -]", "_", (column.header or column.name).strip().casefold()), column.plain_header
         if not column.sql and header not in raw_names and raw in raw_names.values():
-            own = [column.name] * all(other.plain_header != column.name for other in declared)
+            own = [column.name] if all(other.plain_header != column.name for other in declared) else []
             raw = next(chain(own, (name for n in count(2) if (name := f"{raw}_{n}") not in taken)))
             taken.add(raw)
         raw = raw if column.sql else raw_names.setdefault(header, raw)
@@ -280,14 +281,14 @@ class Derived(Relation):
     sql: str = ""
     reads: Sequence[str]
     """Each is `layer.table`, or `source.layer.table` for what another source has published."""
-    function: Callable[..., object] | None = field(default=None, repr=False)
+    function: Callable[..., object] | None = None
     """In place of `sql`: given a pandas frame for each of `reads`, and any parameter that it names, returns a frame."""
-    rules: Sequence[Rule] = field(default=(), repr=False)
+    rules: Sequence[Rule] = ()
     as_json: str | None = None
     """A report file to write from a table of dotted names and values, nested by those names."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """For `why`: reasons that a record is not here, each with a condition in which `$key` is the record's id."""
-    explains: str | None = field(default=None, repr=False)
+    explains: str | None = None
     """For `why`: SQL over one of its rows that says in words what the row means. `$key` is the record's id."""
     partial: bool = False
     """Most records are not in it, so their absence needs no reason."""
@@ -297,7 +298,7 @@ class Derived(Relation):
         require_name("layer", self.layer)
         if self.sql and self.function:
             raise DeclarationError(f"Table '{self.name}' takes sql= or function=, and not both.")
-        for rule in (rule for rule in self.rules if not isinstance(rule, Check)):
+        if rule := next((each for each in self.rules if not isinstance(each, Check)), None):
             raise DeclarationError(
                 f"Rule {rule.id} judges delivered rows; '{self.name}' is derived, and takes a Check."
             )

@@ -5,22 +5,23 @@ from typing import Any
 
 import dagster as dg
 
-from pipeline.batches.changes import in_words
+from pipeline.batches.publishing.changes import in_words
 from pipeline.batches.run import Run
 from pipeline.engine.drill.damage import DEFECT_LOG
 from pipeline.engine.drill.score import COUNTS, SCORE
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.reading.notes import file_notes, may_be_named
 from pipeline.errors import Held, UsageError
+from pipeline.messages import text
 from pipeline.model.facts import parts_of
 from pipeline.model.source import Source
 from pipeline.orchestration.checks import check_specs
-from pipeline.orchestration.holding import evidence_of, stop_if_held
+from pipeline.orchestration.holding import checks_of, stop_if_held
 from pipeline.orchestration.keys import asset_key, is_asset, partitions, published_key
 from pipeline.orchestration.lineage import before_publishing, upstream_of
+from pipeline.orchestration.metadata import Links, Metadata
 from pipeline.orchestration.present import Present, ledger_of, what_readers_see
 from pipeline.orchestration.verdicts import Colour, Verdict
-from pipeline.orchestration.wording import Advice, Metadata
 from pipeline.store.steps import Manifest
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
@@ -46,13 +47,11 @@ def published_asset(plan: Plan) -> dg.AssetsDefinition:
             return
         said = [*map(in_words, run.publication.changes), *run.notes]
         if run.batch.name not in timeline.shown:
-            said.insert(
-                0, f"Readers do not see this batch, since batch {timeline.chains[run.batch.scope][0].batch} is newer."
-            )
+            said.insert(0, text("readers", "later_batch"))
         context.log.info(changes := " ".join(said) or "No row changed.")
         metadata = ledger_of(run.build.edition) | what_readers_see(timeline.editions) | {"for readers": changes}
         yield dg.MaterializeResult(
-            asset_key=key, metadata=metadata | Advice(run.runtime.home, run.settings, run.batch).reports
+            asset_key=key, metadata=metadata | Links(run.runtime.home, run.settings, run.batch).reports
         )
 
     about = "Makes all of a batch's tables visible to readers at once, unless a check holds it."
@@ -165,15 +164,8 @@ def _tables(plan: Plan, kind: str, steps: Sequence[Step]) -> dg.AssetsDefinition
         if kind == "derive":
             for step in plan.of_kind("judge"):
                 build.ensure(step)
-            stop_if_held(
-                run,
-                [
-                    hold
-                    for step in plan.steps.values()
-                    if step.kind in ("read", "judge")
-                    for hold in build.holds_of(step)
-                ],
-            )
+            judged = [*plan.of_kind("read"), *plan.of_kind("judge")]
+            stop_if_held(run, [hold for step in judged for hold in build.holds_of(step)])
         with build.head_start(steps):
             for step in steps:
                 yield from _report(run, step, chosen, chosen_checks)
@@ -193,7 +185,7 @@ def _report(run: Run, step: Step, chosen: Set[dg.AssetKey], chosen_checks: Set[d
     for key, output in outputs.items():
         if key in chosen:
             yield _materialised(run, output, manifest, _details(run, step, output))
-    verdicts = {verdict.key: verdict for verdict in evidence_of(run, step).verdicts(step)}
+    verdicts = {verdict.key: verdict for verdict in checks_of(run, step.subject).of(step)}
     unused = {"not applied": f"{run.batch.scope or 'This batch'} has no such rule."}
     for check in sorted(check for check in chosen_checks if check.asset_key in outputs):
         yield (verdicts.get(check) or Verdict(check, metadata=unused)).as_result()
@@ -205,7 +197,8 @@ def _details(run: Run, step: Step, output: Output) -> Metadata:
     if output.role == "raw":
         details["file"] = manifest.file["file"] or "not delivered"
         details["parts"] = len(parts_of(manifest.file))
-        lists = {"notes": file_notes(manifest.file), "ignored files": run.build.raw.delivery.ignored}
+        notes = [note.sentence for note in file_notes(step.subject.name, manifest.file)]
+        lists = {"notes": notes, "ignored files": run.build.raw.delivery.ignored}
         details |= {label: ", ".join(items[:40]) for label, items in lists.items() if items}
     elif output.role in ("kept", "history"):
         details |= {
@@ -227,6 +220,6 @@ def _materialised(run: Run, output: Output, manifest: Manifest, details: Metadat
             "dagster/row_count": table.rows,
             "seconds": manifest.seconds,
             **details,
-            **Advice(run.runtime.home, run.settings, run.batch).reports,
+            **Links(run.runtime.home, run.settings, run.batch).reports,
         },
     )

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 import dagster as dg
 
 from pipeline.engine.plan import Output, Plan, Step
+from pipeline.messages import joined
 from pipeline.model.implied import Decided
 from pipeline.model.rules import Rule
 from pipeline.model.tables import Table
 from pipeline.orchestration.keys import asset_key, check_name, is_asset
-from pipeline.orchestration.wording import as_markdown, joined
+from pipeline.orchestration.metadata import as_markdown
 
 CONTRACT = "Every row has the declared columns, types and values, and no key repeats."
 DRIFT = "Row count, quarantine share, empty cells, columns and distributions are like the earlier batches'."

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import dagster as dg
 from pydantic import Field
 
-from pipeline.batches.changes import in_words
+from pipeline.batches.publishing.changes import in_words
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Result, Signature
 from pipeline.deciding.reviews import settle_reviews

@@ -10,12 +10,12 @@ from pipeline.model.source import Source
 from pipeline.orchestration.assets import drill_assets, published_asset, table_assets
 from pipeline.orchestration.decisions import decision_jobs
 from pipeline.orchestration.keys import graph_of
+from pipeline.orchestration.metadata import as_markdown
 from pipeline.orchestration.resources import resources
 from pipeline.orchestration.schedules import nightly_schedule
 from pipeline.orchestration.sensors import inbox_sensor
 from pipeline.orchestration.sinks import sink_asset
 from pipeline.orchestration.source_checks import source_checks
-from pipeline.orchestration.wording import as_markdown
 from pipeline.sources import load_sources
 from pipeline.store.home import Home
 

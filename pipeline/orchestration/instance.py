@@ -11,14 +11,11 @@ import yaml
 from pipeline.store.files import replacing
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
-from pipeline.store.steps import sha256_of
-
-WRITTEN_BY_EARLIER_RELEASES = {"2226d2f800aa97de849fdc9acb449fea7c479b19b84bef27ebeb82eb345bc494"}
 
 
 def prepare_instance(home: Home) -> Path:
     folder = home.dagster_folder()
-    if not (settings := folder / "dagster.yaml").exists() or sha256_of(settings) in WRITTEN_BY_EARLIER_RELEASES:
+    if not (settings := folder / "dagster.yaml").exists():
         with replacing(settings) as draft:
             draft.write_bytes((files("pipeline.orchestration") / "dagster.yaml").read_bytes())
     return folder

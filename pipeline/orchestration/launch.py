@@ -45,5 +45,5 @@ def _execute(run: Run) -> None:
             resources={"healthpipe": runs},
             raise_on_error=False,
         )
-    if not (result.success or run.error or run.sink_errors or run.build.holds()):
+    if not (result.success or run.error or run.faults or run.build.holds()):
         run.error = StepError(f"Dagster run {run_id} was stopped or failed; `healthpipe ui` shows its log.")

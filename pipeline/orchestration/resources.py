@@ -8,8 +8,8 @@ from dataclasses import replace
 import dagster as dg
 from dagster_duckdb import DuckDBResource
 
-from pipeline.aftermath import reported_run
-from pipeline.batches.requests import Request
+from pipeline.after_publish import reported_run
+from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import Run
 from pipeline.engine.database import with_macros
 from pipeline.engine.steps.build import Runtime

@@ -1,6 +1,6 @@
 import dagster as dg
 
-from pipeline.batches.pending import due_for_a_run
+from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.errors import UsageError
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source

@@ -1,6 +1,6 @@
 import dagster as dg
 
-from pipeline.batches.pending import newly_delivered, not_run, register_inbox
+from pipeline.batches.arrival.pending import newly_delivered, not_run, register_inbox
 from pipeline.deciding.workbooks import hand_in_the_inbox
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source

@@ -13,12 +13,13 @@ from pipeline.model.source import Source
 from pipeline.orchestration.keys import COMPLETE, partitions, partitions_name, published_key, sink_key
 from pipeline.orchestration.present import Present, ledger_of, what_readers_see
 from pipeline.orchestration.verdicts import Colour, Verdict
-from pipeline.sinks import last_fed, sinks_behind
+from pipeline.sinks import sinks_behind
 from pipeline.store.batches import State, list_batches
 from pipeline.store.freshness import overdue
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import read_published
+from pipeline.store.sinks import last_fed
 
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 
@@ -65,7 +66,7 @@ def stamp_of(home: Home, source: Source, instance: dg.DagsterInstance, *more: ob
 
 
 def sink_verdict(home: Home, source: Source, name: str) -> Verdict:
-    key, warnings = dg.AssetCheckKey(sink_key(source, name), COMPLETE), last_fed(home, source, name).warnings
+    key, warnings = dg.AssetCheckKey(sink_key(source, name), COMPLETE), last_fed(home, source.name, name).warnings
     return Verdict(key, Colour.AMBER, " ".join(warnings)[:20_000]) if warnings else Verdict(key)
 
 
@@ -92,7 +93,7 @@ def _published(present: Present, instance: dg.DagsterInstance) -> Iterator[dg.As
 def _sinks_caught_up(present: Present, instance: dg.DagsterInstance) -> Iterator[dg.AssetMaterialization]:
     """A sink that failed for one batch gets that batch's rows with the next."""
     home, source = present.home, present.source
-    faulty = [batch.name for batch in present.batches.values() if batch.state is State.PUBLISHED and batch.why]
+    faulty = [batch.name for batch in present.batches.values() if batch.state is State.PUBLISHED and batch.problems]
     for name in present.settings.sinks.keys() - {*sinks_behind(home, source, present.settings)} if faulty else ():
         statuses = instance.get_status_by_partition(sink_key(source, name), faulty, partitions(source)) or {}
         for batch in (batch for batch, status in statuses.items() if status and status.name == "FAILED"):

@@ -6,11 +6,13 @@ import dagster as dg
 
 from pipeline.batches.run import Run
 from pipeline.errors import HealthpipeError
+from pipeline.model.problems import Problem
 from pipeline.model.source import Source
 from pipeline.orchestration.assets import Result, asset_spec, op_of
 from pipeline.orchestration.keys import COMPLETE, published_key, sink_key
 from pipeline.orchestration.showing import sink_verdict
 from pipeline.sinks import feed
+from pipeline.store.files import now
 
 
 def sink_asset(source: Source, name: str) -> dg.AssetsDefinition:
@@ -25,7 +27,7 @@ def sink_asset(source: Source, name: str) -> dg.AssetsDefinition:
                 exported = feed(run.runtime.home, source, run.settings, name)
             except HealthpipeError as error:
                 # The batch is published all the same, and the nightly run tries the sink again.
-                run.sink_errors.append(f"Sink '{name}' failed: {error}")
+                run.faults.append(Problem("sink", figures={"sink": name, "error": str(error), "at": now()}))
                 raise
         run.notes += [f"Sink '{name}' wrote to {exported.place}.", *exported.warnings]
         if key in context.selected_asset_keys:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from pipeline.assessment import Assessor
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.states import NEED_A_PERSON, current_state
 from pipeline.hashing import digest
+from pipeline.messages import joined, text
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State
@@ -67,25 +68,18 @@ def send_alerts(home: Home, source: Source, settings: Settings, batches: Iterabl
 
 def _situations(home: Home, source: Source, settings: Settings, batches: Iterable[Batch]) -> Iterator[tuple[str, ...]]:
     """A topic, what tells one occurrence from the next, a title and a body. All is well where the title is empty."""
-    ui = settings.ui_url.rstrip("/")
-    for batch in batches:
-        state = current_state(home, batch)
-        if state in (State.RUNNING, State.NEW, State.UNFINISHED) or not kind_of(source, batch).is_real:
+    ui, assessor = settings.ui_url.rstrip("/"), Assessor(home, source.name)
+    for each in (assessor.of(batch) for batch in batches if kind_of(source, batch).is_real):
+        if each.state in (State.RUNNING, State.NEW, State.UNFINISHED):
             continue
-        has_a_fault = state is State.PUBLISHED and batch.why
-        said = "published, with a fault" if has_a_fault else str(state)
-        title = (
-            f"healthpipe: {source.name} batch {batch.name} is {said}" if state in NEED_A_PERSON or has_a_fault else ""
-        )
+        batch, figures = each.batch, {"source": source.name, "batch": each.batch.name, "label": each.label}
+        title = text("alert", "title_published" if each.state is State.PUBLISHED else "title", figures=figures)
         # A failure's message can quote a file's name or header, so only a hold's own sentences are sent.
-        why = (
-            " ".join(batch.why)
-            if state is State.HELD
-            else "The reason is on the run's page and in `healthpipe status`."
-        )
-        yield f"batch {batch.name}", digest(said, batch.files), title, f"{why}\n{ui}/runs/{quote(batch.last_run)}"
+        why = each.why if each.state is State.HELD else [text("alert", "reason_withheld")]
+        body = f"{joined([*why, each.for_readers])}\n{ui}/runs/{quote(batch.last_run)}"
+        yield f"batch {batch.name}", digest(str(each.state), batch.files), title if each.needs_a_person else "", body
     late = overdue(home, source.name)
-    title = f"healthpipe: {source.name} is overdue" if late else ""
+    title = text("alert", "overdue", figures={"source": source.name}) if late else ""
     yield "overdue", digest(late), title, f"{late}\n{ui}/assets/{source.name}/audit/published?view=checks"
 
 

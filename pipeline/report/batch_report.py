@@ -7,29 +7,31 @@ from typing import TypedDict, cast
 
 import duckdb
 
-from pipeline.batches.history import TableFacts
+from pipeline.assessment import Assessment, Assessor
+from pipeline.assessment.actions import batch_address
+from pipeline.assessment.earlier import TableFacts, earlier_facts
+from pipeline.assessment.outcome import CheckOutcome, checks_in
+from pipeline.assessment.senders import Names
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.outcome import CheckOutcome
-from pipeline.batches.senders import Names
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
 from pipeline.engine.privacy.traits import Traits
+from pipeline.messages import first_of
 from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts
+from pipeline.model.implied import REPLACED
 from pipeline.model.masking import MASK
 from pipeline.model.rules import LookAlike, OfWholeTable, Rule
 from pipeline.model.tables import Table
+from pipeline.report.feedback import rows_to_correct
 from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
-from pipeline.report.verdict import Point, points_of
 from pipeline.sqltext import fill
-from pipeline.store.batches import State, find_batch, finished_steps
-from pipeline.store.decisions import Decision, read_decisions
+from pipeline.store.batches import find_batch, finished_steps
 from pipeline.store.files import now
-from pipeline.store.scans import BOOKKEEPING
 
 BARS_SHOWN = 40
 SENTENCES_SHOWN = 6
-NOT_A_STAGE = ("findings", "reviews", "quarantine", "excluded", "history", "failing", *BOOKKEEPING)
+STAGES = ("raw", "text", "typed", "kept", "derived")
 
 
 class RuleReport(TypedDict):
@@ -68,23 +70,17 @@ class HeadlineReport(TypedDict):
 
 class Report(TypedDict):
     source: str
-    about: str
     batch: str
-    as_of: str
-    status: State
-    why: list[str]
-    points: list[Point]
+    assessment: Assessment
+    console: str
+    """The address of its page there."""
     written: str
-    changes: list[str]
-    is_replaced: bool
-    accepted: Decision | None
     identifying: bool
     totals: Counter[str]
     ledger: dict[str, Counter[str]]
     parts: dict[str, list[PartLine]]
     """Of the tables that have several."""
     merged: list[LedgerLine]
-    missing_parts: list[str]
     stages: dict[str, dict[str, int]]
     notes: list[str]
     rules: list[RuleReport]
@@ -99,83 +95,92 @@ class Report(TypedDict):
 
 
 def report_of(
-    views: Sequence[BatchView], *, title: str = "", notes: Sequence[str] = (), identifying: bool = False
+    views: Sequence[BatchView],
+    assessment: Assessment,
+    *,
+    title: str = "",
+    notes: Sequence[str] = (),
+    identifying: bool = False,
 ) -> Report:
     """Several views are parts of one load, and are added up."""
-    first = views[0]
-    ledger = _ledger(views)
+    first, assessor = views[0], Assessor(views[0].home, views[0].source.name)
+    ledger, lines = _ledger(views, assessment), {t.name: first.judged(t)["ledger"] for t in _judged_in(first)}
     totals = sum(ledger.values(), Counter[str]())
-    rules = [rule for table in first.source.tables for rule in _rules(views, table, identifying)]
+    rules = [rule for table in first.source.tables for rule in _rules(views, assessor, table, identifying)]
     look_alikes = {rule.id for table in first.source.tables for rule in table.rules if isinstance(rule, LookAlike)}
     off = set() if first.settings.look_alikes else look_alikes - {rule["id"] for rule in rules if rule["rows"]}
     return {
         "source": first.source.name,
-        "about": first.source.about,
         "batch": title or first.batch.name,
-        "as_of": first.batch.as_of,
-        "status": first.outcome["status"],
-        "why": first.batch.why,
-        "changes": first.batch.changes,
-        "points": points_of(views, ledger),
+        "assessment": assessment,
+        "console": first.settings.console_url.rstrip("/") + batch_address(first.source.name, first.batch.name),
         "written": now()[:16].replace("T", " "),
-        "is_replaced": bool(first.outcome["hidden_by"]),
-        "accepted": read_decisions(first.home, first.source.name).accepting(first.batch.name, first.batch.files),
         "identifying": identifying,
         "totals": totals,
         "ledger": ledger,
-        "parts": {line["table"]: line["parts"] for line in first.outcome["tables"] if len(line.get("parts", ())) > 1},
-        "merged": [line for line in first.outcome["tables"] if "inserted" in line],
-        "missing_parts": first.outcome["missing_parts"],
+        "parts": {table: line["parts"] for table, line in lines.items() if len(line["parts"]) > 1},
+        "merged": [line for line in lines.values() if "inserted" in line],
         "stages": _stages(views),
-        "notes": list(dict.fromkeys([*notes, *(note for view in views for note in _lasting_notes(view))]))[:40],
+        "notes": first_of([*notes, *(note.sentence for note in assessment.notes if note.code != "waiting")], 40),
         "rules": sorted((rule for rule in rules if rule["rows"]), key=lambda rule: (-rule["removed"], -rule["rows"])),
         "quiet_rules": [rule for rule in rules if not rule["rows"] and rule["id"] not in off],
         "rules_off": sorted(off),
-        "senders": {t.name: ranked_senders(first, t) for t in first.source.tables if t.sender and first.is_judged(t)},
-        "checks": first.outcome["checks"],
+        "senders": {table.name: ranked_senders(first, table) for table in _judged_in(first) if table.sender},
+        "checks": list(checks_in(first.source, first.manifests)),
         "pairs": [pair for table in first.source.tables for pair in _pairs(views, table, identifying)],
         "drill": _drill(first),
         "headlines": list(_headlines(views, identifying)),
     }
 
 
-def _lasting_notes(view: BatchView) -> list[str]:
-    """Without the first note of a replaced batch, which names the one that readers see just now."""
-    return view.outcome["notes"][bool(view.outcome["hidden_by"]) :]
+def _judged_in(view: BatchView) -> list[Table]:
+    return [table for table in view.source.tables if view.is_judged(table)]
 
 
-def _ledger(views: Sequence[BatchView]) -> dict[str, Counter[str]]:
+def _ledger(views: Sequence[BatchView], assessment: Assessment) -> dict[str, Counter[str]]:
+    """As it stands now: a row that a later batch has let in or replaced is no longer held back."""
     lines: dict[str, Counter[str]] = defaultdict(Counter)
-    for line in (line for view in views for line in view.outcome["tables"]):
-        lines[line["table"]].update({count: line[count] for count in COUNTS}, open_reviews=line["open_reviews"])
+    for line in (view.judged(table)["ledger"] for view in views for table in _judged_in(view)):
+        lines[line["table"]].update({count: line[count] for count in COUNTS})
+    for table, rows in assessment.freed.items():
+        lines[table].update(freed=rows, quarantined=-rows)
     return dict(lines)
 
 
 def _stages(views: Sequence[BatchView]) -> dict[str, dict[str, int]]:
+    """A layer comes where the rows first reach it."""
     layers: dict[str, Counter[str]] = defaultdict(Counter)
-    for manifest in (manifest for view in views for manifest in view.manifests.values()):
-        for qualified, stored in manifest.tables.items():
-            layer, table = qualified.split(".")
-            if stored.role not in NOT_A_STAGE and layer != "drill":
-                layers[layer][table] += stored.rows
+    stored = (each for view in views for manifest in view.manifests.values() for each in manifest.tables.items())
+    staged = [(name, table) for name, table in stored if table.role in STAGES and not name.startswith("drill.")]
+    main = views[0].source.tables[0].name
+    own = {name for step in ("read", "judge") if (m := views[0].manifests.get(f"{step}.{main}")) for name in m.tables}
+    for qualified, table in sorted(staged, key=lambda each: (each[0] not in own, STAGES.index(each[1].role))):
+        layer, name = qualified.split(".")
+        layers[layer][name] += table.rows
     return {layer: dict(tables) for layer, tables in layers.items()}
 
 
-def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Iterator[RuleReport]:
+def _rules(views: Sequence[BatchView], assessor: Assessor, table: Table, identifying: bool) -> Iterator[RuleReport]:
     judged = [(view, view.judged(table)) for view in views if view.is_judged(table)]
     declared = [rule for rule in table.rules if not isinstance(rule, OfWholeTable)]
-    earlier = views[0].history.of(table.name)
+    earlier = earlier_facts(assessor, views[0].batch, table.name) if views[0].kind.is_managed else []
+    let_in = (
+        _let_in(views[0], table)
+        if views[0].is_judged(table) and any(assessor.let_in_since(views[0].batch.name))
+        else Counter()
+    )
     fired = (rule_id for _, facts in judged for rule_id in facts["rules"])
     for rule_id in dict.fromkeys([*(rule.id for rule in declared), *fired]) if judged else ():
         found = [(view, facts["rules"][rule_id]) for view, facts in judged if rule_id in facts["rules"]]
-        parts = table.parts_of(rule_id, [part for _, each in found for part in each.get("parts", ())])
+        parts = table.parts_of(rule_id, [part for _, each in found for part in each["parts"]])
         actions: Counter[str] = sum((Counter(each["actions"]) for _, each in found), Counter())
         messages, holding = Counter[str](), Counter[str]()
         for message in (message for _, each in found for message in each["messages"]):
             messages[message["message"]] += message["rows"]
             holding.update({message["message"]: message["rows"]} if message["action"] == "quarantine" else {})
         rows = sum(each["rows"] for _, each in found)
-        removing = [view for view, each in found if each["removed"] and "quarantine" in each["actions"]]
+        removing = [view for view, each in found if each["held"] and rule_id != REPLACED.id]
+        held = sum(each["held"] for _, each in found) - let_in[rule_id] if removing else 0
         correcting = [view for view, each in found if "correct" in each["actions"]]
         trend = [(f.batch, f.judged["rules"][rule_id]["rows"] if rule_id in f.judged["rules"] else 0) for f in earlier]
         yield {
@@ -183,8 +188,8 @@ def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Itera
             "table": table.name,
             "rows": rows,
             "rows_in": sum(facts["ledger"]["rows_in"] for _, facts in judged),
-            "removed": sum(each["removed"] for _, each in found) if removing else 0,
-            "actions": actions,
+            "removed": held,
+            "actions": +Counter({**actions, "quarantine": held}),
             "says": [message for message, _ in messages.most_common(SENTENCES_SHOWN)] or [parts[0].sentence],
             "more_sentences": max(len(messages) - SENTENCES_SHOWN, 0),
             "cause": next((rule.cause for rule in parts if rule.cause), ""),
@@ -201,16 +206,25 @@ def _rules(views: Sequence[BatchView], table: Table, identifying: bool) -> Itera
         }
 
 
+def _let_in(view: BatchView, table: Table) -> Counter[str]:
+    """By rule, the quarantined rows that a later batch has let in."""
+    where = f"is_reason AND NOT ({view.is_still_out(table, 'row_number')})"
+    found = view.rows(f"SELECT rule, count(*) AS rows FROM {view.scan('findings', table)} WHERE {where} GROUP BY rule")
+    return Counter({row["rule"]: row["rows"] for row in found})
+
+
 def _next_steps(parts: Sequence[Rule]) -> str:
     return ". ".join(list(dict.fromkeys(rule.next_step.rstrip(".") for rule in parts))[:2])
 
 
 def ranked_senders(view: BatchView, table: Table, only: Collection[str] | None = None) -> list[SenderReport]:
-    batches = [*view.history.of(table.name), TableFacts("now", view.file(table), view.judged(table))]
-    names, ranked = Names(table, batches), list[SenderReport]()
-    for sender, (rows, flagged) in batches[-1].judged.get("senders", {}).items():
-        sent = ((facts.batch, *facts.judged.get("senders", {}).get(sender, (0, 0))) for facts in batches)
-        trend = [(batch, round(100 * bad / all, 1)) for batch, all, bad in sent if all]
+    earlier = earlier_facts(Assessor(view.home, view.source.name), view.batch, table.name)
+    now = TableFacts("now", view.file(table), view.judged(table))
+    names, to_correct, ranked = Names(table, [*earlier, now]), rows_to_correct(view, table), list[SenderReport]()
+    for sender, (rows, _) in now.judged.get("senders", {}).items():
+        sent = [(facts.batch, *facts.judged.get("senders", {}).get(sender, (0, 0))) for facts in earlier]
+        flagged = to_correct[sender]
+        trend = [(batch, round(100 * bad / all, 1)) for batch, all, bad in (*sent, ("now", rows, flagged)) if all]
         if rows and (only is None or sender in only):
             ranked.append(
                 SenderReport(name=names[sender] if only is None else sender, rows_in=rows, flagged=flagged, trend=trend)

@@ -11,14 +11,15 @@ from typing import Any
 
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView, own_tables, tables_after, viewing
+from pipeline.engine.sql_structure import tables_in
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
-from pipeline.model.feedback import FIRST_SHEET
+from pipeline.model.feedback import FIRST_SHEET, Feedback
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.report.flagged import Line, lines_of, write_rows_to_mend
 from pipeline.spreadsheet import new_workbook, write_row
-from pipeline.sqltext import fill, literal
+from pipeline.sqltext import fill, literal, with_column
 from pipeline.store.batches import State, list_batches, require_batch
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
@@ -31,9 +32,26 @@ WRITTEN = ".feedback.json"
 TO_DO = "Compare the red cell with your own records, and type the right value."
 
 
+def rows_to_correct(view: BatchView, table: Table) -> Counter[str]:
+    """By sender: the rows that its workbook has, and that every page counts as having a problem."""
+    findings = with_column(str(view.scan("findings", table)), "sender")
+    query = f"SELECT sender, count(DISTINCT row_number) AS rows FROM {findings} WHERE {_to_correct(view, table)}"
+    return Counter({row["sender"] or "": row["rows"] for row in view.rows(f"{query} GROUP BY sender")})
+
+
+def _to_correct(view: BatchView, table: Table) -> str:
+    leave_out = fill(table.feedback.leave_out, view.parameters, raw=False)
+    tables = tables_after(view) or own_tables([view])
+    derived = {f"{each.layer}.{each.name}" for each in view.source.derived}
+    if derived.intersection(tables_in(leave_out)) - set(tables):  # A held batch may have no derived tables.
+        leave_out = Feedback().leave_out
+    view.show_tables(tables, leave_out)
+    return f"decision_id IS NULL AND ({leave_out}) IS NOT TRUE AND {view.is_still_out(table, 'row_number')}"
+
+
 @dataclass
-class Feedback:
-    """On one delivery."""
+class SenderWorkbooks:
+    """The workbooks about one delivery."""
 
     view: BatchView
 
@@ -44,11 +62,7 @@ class Feedback:
     @cached_property
     def senders(self) -> dict[str, int]:
         """Those with something to fix, and how many rows."""
-        found = Counter[str]()
-        for table in self.tables:
-            query = f"SELECT sender, count(DISTINCT row_number) AS rows FROM {self.view.scan('findings', table)}"
-            rows = self.view.rows(f"{query} WHERE {self._wanted(table)} GROUP BY sender")
-            found.update({row["sender"] or "": row["rows"] for row in rows})
+        found = sum((rows_to_correct(self.view, table) for table in self.tables), Counter[str]())
         return dict(sorted(found.items()))
 
     def write_all(self, folder: Path) -> dict[str, int]:
@@ -68,16 +82,11 @@ class Feedback:
             raise UsageError("That sender has nothing to fix in this batch.")
         self._write(sender, self._lines(f"coalesce(sender, '') = {literal(sender)}")[sender], path)
 
-    def _wanted(self, table: Table) -> str:
-        leave_out = fill(table.feedback.leave_out, self.view.parameters, raw=False)
-        self.view.show_tables(tables_after(self.view) or own_tables([self.view]), leave_out)
-        return f"decision_id IS NULL AND ({leave_out}) IS NOT TRUE"
-
     def _lines(self, where: str) -> dict[str, dict[str, list[Line]]]:
         """By sender and table."""
         found: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
         for table in self.tables:
-            for line in lines_of(self.view, table, f"{where} AND {self._wanted(table)}"):
+            for line in lines_of(self.view, table, f"{where} AND {_to_correct(self.view, table)}"):
                 advice = dict.fromkeys(_to_do(table, f["rule"], f.get("rule_part")) for f in line.findings)
                 found[line.shown.sender or ""][table.name].append(replace(line, problems=[*line.problems, *advice]))
         return found
@@ -98,7 +107,7 @@ class Feedback:
             f"For {sender or 'whoever sent the rows that name no sender'}: rows to correct",
             f"This is about your rows in the delivery {batch.name} of {batch.as_of}.",
             f"Rows with a problem: {len(rows):,}. Of those, {out:,} are missing from the figures until corrected.",
-            "The next sheet has just those rows. A red cell is the one to look at, and the last columns say why.",
+            "The next sheet has just those rows. A red cell is the one to look at, and the second column says why.",
             "Correct the cells, and your own records too. Then send this file back as it is, with all its sheets.",
             "Only the cells that you change are taken. New rows belong in your next delivery.",
             "This file holds personal data.",
@@ -117,7 +126,9 @@ class Feedback:
 
 
 @contextmanager
-def feedback_on(home: Home, source: Source, batch: str | None = None, *, published: bool = False) -> Iterator[Feedback]:
+def feedback_on(
+    home: Home, source: Source, batch: str | None = None, *, published: bool = False
+) -> Iterator[SenderWorkbooks]:
     """By default on the latest delivery, even if it is held, since that is when its senders are needed most."""
     if not any(table.sender for table in source.tables):
         raise UsageError(f"No table of source '{source.name}' says who sent a row; declare Table(sender=...).")
@@ -133,7 +144,7 @@ def feedback_on(home: Home, source: Source, batch: str | None = None, *, publish
     with viewing(home, source, chosen) as view:
         if any(table.sender and "senders" not in view.judged(table) for table in view.source.tables):
             raise UsageError(f"Batch '{chosen.name}' was judged before its senders were declared; run it again.")
-        yield Feedback(view)
+        yield SenderWorkbooks(view)
 
 
 def file_names(senders: Sequence[str]) -> dict[str, str]:

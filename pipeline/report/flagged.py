@@ -2,25 +2,27 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from pipeline.batches.view import BatchView
-from pipeline.engine.judging.summary import as_corrected
+from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.engine.reading.returned import as_compared
 from pipeline.model.feedback import PLACE, PROBLEMS, REFERENCE, STAMP_SHEET
 from pipeline.model.implied import REPLACED
 from pipeline.model.places import other_row, part_of
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
+from pipeline.report.template import heading_of
 from pipeline.spreadsheet import MAX_CELL_LENGTH, MAX_ROWS, write_row
 from pipeline.sqltext import BLANK, names, words_in
 from pipeline.store.audit import Finding
 from pipeline.store.decisions import hashes_of
 from pipeline.store.workbooks import Issued, ShownRow, issue, reference
 
+COLUMNS_IN_SIGHT = 12
 RED = {"bg_color": "#FFC7CE", "font_color": "#9C0006"}
 
 
@@ -43,8 +45,10 @@ class Line:
 
 
 def headers_of(view: BatchView, table: Table) -> dict[str, str]:
-    """Without the columns that a workbook of flagged rows adds, if the delivery began as one."""
-    return {raw: header for raw, header in view.file(table)["headers"].items() if header not in (PLACE, PROBLEMS)}
+    """As the template has them, and without the columns that a workbook of flagged rows adds."""
+    declared = {column.raw_name: heading_of(column) for column in reversed(table.file_columns)}
+    delivered = view.file(table)["headers"].items()
+    return {raw: declared.get(raw, header) for raw, header in delivered if header not in (PLACE, PROBLEMS)}
 
 
 def lines_of(
@@ -125,7 +129,8 @@ def write_rows_to_mend(book: Any, view: BatchView, sheets: Mapping[str, tuple[Ta
     stamp = issue(view.home, issued)
     references = (reference(stamp, at) for at in range(len(rows)))
     for title, (table, lines) in sheets.items():
-        write_sheets(book, title, headers[table.name], lines, references)
+        bad = set[int]().union(*(line.bad for line in lines))
+        write_sheets(book, title, headers[table.name], lines, references, bad)
     sheet = book.add_worksheet(STAMP_SHEET)
     write_row(sheet, 0, [stamp], [None])
     sheet.hide()
@@ -141,29 +146,38 @@ def _told_apart(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def write_sheets(
-    book: Any, title: str, headers: Mapping[str, str], lines: Iterable[Line], references: Iterator[str] | None = None
+    book: Any,
+    title: str,
+    headers: Mapping[str, str],
+    lines: Iterable[Line],
+    references: Iterator[str] | None = None,
+    with_red_cells: Collection[int] = (),
 ) -> None:
-    """Every cell is the text that was delivered, so that it reads as it did, and keeps whatever is typed into it."""
-    added = [PLACE, PROBLEMS, REFERENCE] if references else [PLACE, PROBLEMS]
+    """The place and the problem come first. In a wide table, the columns with red cells come next.
+
+    Every cell is the text that was delivered, so that it reads as it did, and keeps whatever is typed into it.
+    """
+    columns = list(enumerate(headers))
+    if len(columns) > COLUMNS_IN_SIGHT:
+        columns.sort(key=lambda column: column[0] not in with_red_cells)
+    headings = [PLACE, PROBLEMS, *(headers[raw] for _, raw in columns), *([REFERENCE] if references else [])]
+    wrapped = book.add_format({"text_wrap": True, "valign": "top"})
+    plain, red = (book.add_format({"num_format": "@", "valign": "top"} | colour) for colour in ({}, RED))
 
     def new_sheet(number: int) -> Any:
         sheet = book.add_worksheet(f"{title[:27]} {number}" if number > 1 else title[:31])
-        sheet.freeze_panes(1, 0)
-        sheet.set_column(0, len(headers) - 1, 18)
-        sheet.set_column(len(headers), len(headers) + 2, 30)
-        sheet.set_column(len(headers) + 1, len(headers) + 1, 90)
-        write_row(
-            sheet, 0, [*headers.values(), *added], [book.add_format({"bold": True})] * (len(headers) + len(added))
-        )
+        sheet.freeze_panes(1, 2)
+        sheet.set_column(0, len(headings) - 1, 18)
+        sheet.set_column(1, 1, 50)
+        write_row(sheet, 0, headings, [book.add_format({"bold": True})] * len(headings))
         return sheet
 
-    plain, red = book.add_format({"num_format": "@"}), book.add_format(RED | {"num_format": "@"})
     sheet = new_sheet(1)
     for count, line in enumerate(lines):
         sheets, at = divmod(count, MAX_ROWS - 1)
         sheet = new_sheet(sheets + 1) if sheets and not at else sheet
-        formats = [red if column in line.bad else plain for column in range(len(headers))]
-        notes = [line.place or line.row, " ".join(line.problems), *([next(references)] if references else [])]
-        cells = [*map(line.shown.shown, headers), *notes]
-        values = [(cell[:MAX_CELL_LENGTH] or None) if isinstance(cell, str) else cell for cell in cells]
-        write_row(sheet, at + 1, values, [*formats, *[None] * len(added)])
+        cells = [line.place or line.row, " ".join(line.problems), *(line.shown.shown(raw) for _, raw in columns)]
+        formats = [wrapped, wrapped, *(red if place in line.bad else plain for place, _ in columns)]
+        if references:
+            cells, formats = [*cells, next(references)], [*formats, None]
+        write_row(sheet, at + 1, [(c[:MAX_CELL_LENGTH] or None) if isinstance(c, str) else c for c in cells], formats)

@@ -51,7 +51,7 @@ def _relation(source: Source, name: str, relation: Relation, traits: Traits) -> 
 def _column(column: Column, trait: Trait) -> str:
     name = f"**`{column.name}`**" if column.required else f"`{column.name}`"
     kind = "" if column.sql_type == "VARCHAR" else f" ({type(column).__name__.lower()})"
-    return name + "†" * trait.identifying + kind
+    return name + ("†" if trait.identifying else "") + kind
 
 
 def _rules(declared: Sequence[Rule]) -> Iterator[Sequence[str]]:
@@ -61,7 +61,7 @@ def _rules(declared: Sequence[Rule]) -> Iterator[Sequence[str]]:
         parts.setdefault((rule.id, action), []).append(rule)
     for (rule_id, action), rules in parts.items():
         says = list(dict.fromkeys(rule.sentence for rule in rules))
-        more = [f"and {len(says) - SENTENCES_LISTED} more"] * (len(says) > SENTENCES_LISTED)
+        more = [f"and {len(says) - SENTENCES_LISTED} more"] if len(says) > SENTENCES_LISTED else []
         yield f"`{rule_id}`", action, "; ".join(says[:SENTENCES_LISTED] + more), rules[0].cause
 
 

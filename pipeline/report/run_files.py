@@ -6,8 +6,10 @@ from typing import cast
 
 import pyarrow.parquet as pq
 
-from pipeline.batches.changes import in_words
-from pipeline.batches.outcome import outcome_of
+from pipeline.assessment import Assessment
+from pipeline.assessment.findings import assess
+from pipeline.assessment.outcome import outcome_of
+from pipeline.batches.publishing.changes import in_words
 from pipeline.batches.run import Run
 from pipeline.batches.view import BatchView
 from pipeline.engine.privacy.traits import Traits
@@ -17,7 +19,7 @@ from pipeline.store.files import now, write_text
 
 
 def write_log(run: Run, log: list[str]) -> None:
-    outcome = outcome_of(run.runtime.home, run.source, run.batch)
+    outcome = outcome_of(run.runtime.home, run.source, assess(run.runtime.home, run.source, run.batch))
     ending = [
         *(
             "{table}: {rows_in} in = {kept} kept + {quarantined} quarantined + {excluded} excluded".format(**t)
@@ -33,8 +35,8 @@ def write_log(run: Run, log: list[str]) -> None:
     write_text(path, "\n".join([*log, *(f"{now()}Z {line}" for line in ending)]))
 
 
-def write_figures(view: BatchView) -> None:
-    folder, outcome = view.folder, view.outcome
+def write_figures(view: BatchView, assessment: Assessment) -> None:
+    folder, outcome = view.folder, outcome_of(view.home, view.source, assessment)
     write_text(folder / "ledger.json", json.dumps(outcome, indent=2))
     write_text(folder / "before_after.svg", render("before_after.svg", tables=outcome["tables"]))
 

@@ -5,8 +5,7 @@ from typing import NamedTuple, TypedDict
 
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
-from pipeline.engine.judging.row_rules import column_of
-from pipeline.engine.judging.summary import as_corrected
+from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.engine.privacy.masker import Masker
 from pipeline.model.columns import Column
 from pipeline.model.masking import LONGEST_VALUE, MASK
@@ -62,7 +61,9 @@ class Samples:
         self.view, self.table, self._identifying = view, table, identifying
 
     def removed_by(self, rule_id: str) -> list[RemovedRow]:
-        found = self._first(f"rule = {literal(rule_id)} AND is_reason")
+        found = self._first(
+            f"rule = {literal(rule_id)} AND is_reason AND {self.view.is_still_out(self.table, 'row_number')}"
+        )
         columns = self._columns(self._read_by(rule_id), only=not self._identifying or len(self.table.columns) > 40)
         rows = self._cells(self.view, columns, [finding["row_number"] for finding in found])
         return [
@@ -144,10 +145,7 @@ class Samples:
 
     def _read_by(self, rule_id: str) -> set[str]:
         found = self.view.judged(self.table)["rules"].get(rule_id)
-        parts = self.table.parts_of(rule_id, found.get("parts", ()) if found else ())
-        if found and "parts" not in found:  # 0.1 recorded no parts, so the findings' columns have to tell.
-            blamed = {finding["column_name"] for finding in self._first(f"rule = {literal(rule_id)}")}
-            parts = [rule for rule in parts if column_of(self.table, rule) in blamed]
+        parts = self.table.parts_of(rule_id, found["parts"] if found else ())
         return set(self.table.key).union(*(rule.reads() for rule in parts))
 
     def _columns(self, involved: set[str], *, only: bool) -> list[Column]:

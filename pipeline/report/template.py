@@ -20,7 +20,7 @@ class Guide(NamedTuple):
 
 
 def guide_to(table: Table) -> list[Guide]:
-    return [Guide(_header(c), "yes" if c.required else "no", _what_to_write(table, c)) for c in _asked(table)]
+    return [Guide(heading_of(c), "yes" if c.required else "no", _what_to_write(table, c)) for c in _asked(table)]
 
 
 def write_template(source: Source, path: Path) -> None:
@@ -40,7 +40,7 @@ def write_template(source: Source, path: Path) -> None:
             if choices and len(",".join(choices)) <= LONGEST_CHOICE_LIST and not any("," in c for c in choices):
                 sheet.data_validation(1, at, MAX_ROWS - 1, at, {"validate": "list", "source": choices})
             write_row(guide, at + 1, list(line), [None] * 3)
-        write_row(sheet, 0, list(map(_header, columns)), [bold] * len(columns))
+        write_row(sheet, 0, list(map(heading_of, columns)), [bold] * len(columns))
 
 
 def _asked(table: Table) -> list[Column]:
@@ -62,7 +62,7 @@ def _what_to_write(table: Table, column: Column) -> str:
     return " ".join(f"{part[0].upper()}{part[1:].rstrip('.')}." for part in parts)
 
 
-def _header(column: Column) -> str:
+def heading_of(column: Column) -> str:
     return column.header or (column.aliases[0] if column.aliases else column.name)
 
 

@@ -1,3 +1,4 @@
+import shlex
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -5,8 +6,11 @@ from urllib.parse import quote
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from pipeline.batches.holds import percent
+from pipeline.assessment.actions import arguments_for, words_for
+from pipeline.messages import percent
 from pipeline.model.places import ROWS_PER_PART, number_of, other_row
+from pipeline.model.problems import Severity
+from pipeline.report.points import points_of
 from pipeline.store.files import replacing
 
 
@@ -17,7 +21,7 @@ def _figure(value: object) -> str:
 
 
 class Templates:
-    def __init__(self, *packages: str) -> None:
+    def __init__(self, *packages: str, **functions: object) -> None:
         """A name is looked for in each package's `templates` folder in turn."""
         self._environment = Environment(
             loader=ChoiceLoader(list(map(PackageLoader, packages))),
@@ -26,11 +30,14 @@ class Templates:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._environment.globals["reworded"] = str  # The console has its own.
+        self._environment.globals |= {
+            each.__name__: each for each in (Severity, points_of, words_for, arguments_for)
+        } | functions
         self._environment.filters |= {
             "count": "{:,}".format,
             "percent": percent,
             "figure": _figure,
+            "as_typed": shlex.join,
             "dictvalue": lambda row, at: [*row.values(), None][at],
             "number": number_of,
             "in_part": lambda number, part: part * ROWS_PER_PART + number,

@@ -1,6 +1,7 @@
 """One call's chunks, each judged by the engine as a batch and then written as final files."""
 
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,20 +11,21 @@ from uuid import uuid4
 
 import pandas as pd
 
-from pipeline.batches.gate import examine
-from pipeline.batches.holds import percent
-from pipeline.batches.origins import Script
-from pipeline.batches.publishing import commit
-from pipeline.batches.restating import start_build
+from pipeline.batches.building.holds import held_by_rule, over_the_threshold
+from pipeline.batches.building.origins import Script
+from pipeline.batches.building.terms import Keep
+from pipeline.batches.history.restating import start_build
+from pipeline.batches.history.timeline import Timeline
+from pipeline.batches.publishing.commit import commit
+from pipeline.batches.publishing.gate import examine
 from pipeline.batches.states import Stands, advance
-from pipeline.batches.terms import Keep
-from pipeline.batches.timeline import Timeline
 from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import Held, UsageError
+from pipeline.model.problems import Problem
 from pipeline.model.settings import resolve
 from pipeline.shell import command
-from pipeline.signals.progress import Call, Part, all_calls
+from pipeline.signals.progress import Call, Portion, all_calls
 from pipeline.sources.signals import declare
 from pipeline.sources.signals.code_folder import CodeFolder
 from pipeline.sources.signals.definitions import Signal
@@ -37,7 +39,6 @@ from pipeline.store import warehouse
 from pipeline.store.batches import Batch, State, finished_steps, list_batches, require_batch, save_batch
 from pipeline.store.decisions import Decisions
 from pipeline.store.files import TEMPORARY, now, temporary_beside
-from pipeline.store.holds import Hold
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, edition_of, read_editions, table_files
 
@@ -56,54 +57,56 @@ class Loading:
         self._others = [other for other in all_calls(self.home) if other.name != call.name]
         self._runtime = Runtime(self.home, str(uuid4()))
 
-    def forget(self, parts: Sequence[Part]) -> None:
+    def forget(self, parts: Sequence[Portion]) -> None:
         """The call starts from its first chunk again, and skips the parts that it still has."""
-        self.call.parts = [part for part in self.call.parts if part not in parts]
-        self.call.redone = sorted({*self.call.redone, *(name for part in parts for name in part.signals)})
+        self.call.parts = [portion for portion in self.call.parts if portion not in parts]
+        self.call.redone = sorted({*self.call.redone, *(name for portion in parts for name in portion.signals)})
         self.call.next_chunk, self.call.finished = 0, False
         self.call.save(self.home)
 
     def tidy(self) -> None:
-        """Removes the files and batches of no finished part: forgotten ones, and what a kill left."""
+        """Removes the files and batches of no finished portion: forgotten ones, and what a kill left."""
         calls = [*self._others, self.call]
-        wanted = {(s, call.file_number(part.chunk)) for call in calls for part in call.parts for s in part.signals}
+        wanted = {
+            (s, call.file_number(portion.chunk)) for call in calls for portion in call.parts for s in portion.signals
+        }
         for signal, numbers in self.final.present().items():
             for number in (number for number in numbers if (signal, number) not in wanted):
                 self.final.remove(signal, number)
         for draft in self.home.root.glob(f"*/{TEMPORARY}*"):
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
         self.publish()
-        ours = {part.batch for part in self.call.parts}
+        ours = {portion.batch for portion in self.call.parts}
         for batch in list_batches(self.home, "signals"):
             if batch.name.startswith(self.call.name) and batch.name not in ours:
                 shutil.rmtree(self.home.batch_folder("signals", batch.name))
 
     def load(self, chunk: int, frame: pd.DataFrame, names: Sequence[str]) -> None:
-        had = [part for part in self.call.parts if part.chunk == chunk]
+        had = [portion for portion in self.call.parts if portion.chunk == chunk]
         groups: dict[tuple[bool, str], list[Prepared]] = {}
         for route in self.preparation.routes(frame, names):
-            if not any(route.delivered in part.routes for part in had):
+            if not any(route.delivered in portion.routes for portion in had):
                 prepared = self.preparation.prepare(route, chunk)
                 key = (not self.code.is_demographic(route.name), prepared.unit.stem if prepared.unit else "")
                 groups.setdefault(key, []).append(prepared)
         del frame
-        new: list[Part] = []
+        new: list[Portion] = []
         for group in groups.values():
             new.append(self._judge(chunk, group, [*had, *new]))
         self._refuse_if_mostly_quarantined(new, list(groups.values()))
         self._write_final_files(
-            chunk, [*had, *new], {*self.call.redone} | {name for part in new for name in part.signals}
+            chunk, [*had, *new], {*self.call.redone} | {name for portion in new for name in portion.signals}
         )
         self.call.parts += new
         self.call.next_chunk = chunk + 1
         self.call.save(self.home)
-        rows_in, quarantined = sum(part.rows_in for part in new), sum(part.quarantined for part in new)
+        rows_in, quarantined = sum(portion.rows_in for portion in new), sum(portion.quarantined for portion in new)
         self.say(f"chunk {chunk}: {rows_in:,} rows in, {quarantined:,} quarantined")
 
     def publish(self) -> None:
-        """Lets `healthpipe sql`, `status` and `why` see every finished part, and no other."""
-        parts = [part for call in (*self._others, self.call) for part in call.parts]
-        timeline = commit(examine(self._timeline(part.batch for part in parts))).timeline
+        """Lets `healthpipe sql`, `status` and `why` see every finished portion, and no other."""
+        parts = [portion for call in (*self._others, self.call) for portion in call.parts]
+        timeline = commit(examine(self._timeline(portion.batch for portion in parts))).timeline
         for batch in list_batches(self.home, "signals"):
             if timeline.edition(batch.name) and batch.state is not State.PUBLISHED:
                 advance(batch, timeline.standing(batch))
@@ -112,17 +115,16 @@ class Loading:
             self.final.write_ids(self.preparation.ids.table)
         warehouse.rebuild_if_stale(self.home)
 
-    def _judge(self, chunk: int, group: Sequence[Prepared], same_chunk: Sequence[Part]) -> Part:
-        taken = {part.batch for part in same_chunk}
+    def _judge(self, chunk: int, group: Sequence[Prepared], same_chunk: Sequence[Portion]) -> Portion:
+        taken = {portion.batch for portion in same_chunk}
         stem = f"{self.call.name}-{chunk:05}"
         name = next(name for n in range(len(taken) + 1) if (name := f"{stem}-{n}" if n else stem) not in taken)
-        batch = Batch(
-            "signals", name, "", date.today().isoformat(), now(), {"mode": "append"}, mode="append", driver=DRIVER
-        )
+        batch = Batch("signals", name, as_of=date.today().isoformat(), arrived=now(), mode="append", driver=DRIVER)
+        batch.overrides = {"mode": "append"}
         rows = [some for prepared in group for some in prepared.rows]
         feeds = feeds_of(self.source.tables, rows, name, f"chunk {chunk}", uuid4().hex)
-        before = [*(part for call in (*self._others, self.call) for part in call.parts), *same_chunk]
-        timeline = self._timeline(part.batch for part in before if self._is_consulted(part))
+        before = [*(portion for call in (*self._others, self.call) for portion in call.parts), *same_chunk]
+        timeline = self._timeline(portion.batch for portion in before if self._is_consulted(portion))
         build = start_build(timeline, batch, Script(feeds), Keep.NOTHING)
         advance(batch, timeline.standing(batch))
         save_batch(self.home, batch)
@@ -133,7 +135,7 @@ class Loading:
         for step in build.plan.of_kind("judge"):
             for sentence in (s for failures in build.finished[step.name].judged["tests"].values() for s in failures):
                 self.say(f"chunk {chunk}: {sentence}")
-        part = Part(
+        portion = Portion(
             name,
             chunk,
             routes=[prepared.route.delivered for prepared in group],
@@ -142,31 +144,33 @@ class Loading:
             rows_in=sum(line["rows_in"] for line in edition.ledger),
             quarantined=sum(line["quarantined"] for line in edition.ledger),
         )
-        return replace(part, recipe=part.recipe_now(self.code))
+        return replace(portion, recipe=portion.recipe_now(self.code))
 
     @cached_property
     def _editions(self) -> dict[str, Edition]:
         return {edition.batch: edition for edition in read_editions(self.home, "signals")}
 
-    def _is_consulted(self, part: Part) -> bool:
+    def _is_consulted(self, portion: Portion) -> bool:
         """Later rows are judged against demographics and singletons only, so that a chunk's cost stays its own."""
-        signals = filter(None, map(self.code.signals.get, part.signals))
+        signals = filter(None, map(self.code.signals.get, portion.signals))
         return any({"demographic", "singleton"} & set(signal.classes) for signal in signals)
 
     def _timeline(self, batches: Iterable[str]) -> Timeline:
         return Timeline(self._runtime, self.source, list(map(self._edition, dict.fromkeys(batches))), Decisions())
 
     def _edition(self, name: str) -> Edition:
-        """A part that was finished just before a kill is not among the published ones yet."""
+        """A portion that was finished just before a kill is not among the published ones yet."""
         if name not in self._editions:
             batch = replace(require_batch(self.home, "signals", name), mode="append")
             self._editions[name] = edition_of(self.home, batch, finished_steps(self.home, batch))
         return self._editions[name]
 
-    def _refuse_if_mostly_quarantined(self, new: Sequence[Part], groups: Sequence[Sequence[Prepared]]) -> None:
+    def _refuse_if_mostly_quarantined(self, new: Sequence[Portion], groups: Sequence[Sequence[Prepared]]) -> None:
+        """The threshold is that of any table, over all the call's chunks so far."""
         parts = [*self.call.parts, *new]
-        rows_in, quarantined = sum(part.rows_in for part in parts), sum(part.quarantined for part in parts)
-        if not new or quarantined <= self.settings.hold_above * rows_in:
+        by_rule = sum((self._held_in(portion) for portion in parts if portion.quarantined), Counter[str]())
+        rows_in, name = sum(portion.rows_in for portion in parts), self.call.name.rpartition("-")[0]
+        if not new or not (holds := list(over_the_threshold(name, rows_in, by_rule, self.settings.hold_above))):
             return
         worst, group = max(zip(new, groups, strict=True), key=lambda pair: pair[0].quarantined)
         route = max(group, key=lambda prepared: len(prepared.route.frame)).route
@@ -174,32 +178,40 @@ class Loading:
             route.name in self.code.signals and write_stub(self.code, route.name, list(route.frame))
         )
         query = command("sql", "--home", self.home.root, "--batch", worst.batch, "FROM audit.findings", here=True)
-        why = (
-            f"Chunk {worst.chunk} is held: {quarantined:,} of {rows_in:,} rows so far are quarantined, over the limit "
-            f"of {percent(self.settings.hold_above)}. See why with: {query}. Mend the data"
-            + (f", or the unit {unit}." if unit else ".")
-        )
-        self._hold([part.batch for part in new], [Hold("threshold", "", why)], why)
+        mend = f"Mend the data, or the unit {unit}." if unit else "Mend the data."
+        why = f"Chunk {worst.chunk} is held. So far, {holds[0].sentence} See why with: {query}. {mend}"
+        self._hold([portion.batch for portion in new], holds, why)
 
-    def _hold(self, batches: Sequence[str], holds: Sequence[Hold], why: str) -> None:
+    def _held_in(self, portion: Portion) -> Counter[str]:
+        steps = self._edition(portion.batch).stored_steps(self.home).values()
+        return sum((Counter(held_by_rule(step.judged)) for step in steps if step.kind == "judge"), Counter())
+
+    def _hold(self, batches: Sequence[str], holds: Sequence[Problem], why: str) -> None:
         for batch in (require_batch(self.home, "signals", name) for name in batches):
             advance(batch, Stands(holds=holds))
             save_batch(self.home, batch)
         raise Held(why)
 
-    def _write_final_files(self, chunk: int, parts: Sequence[Part], changed: set[str]) -> None:
+    def _write_final_files(self, chunk: int, parts: Sequence[Portion], changed: set[str]) -> None:
         number = self.call.file_number(chunk)
-        signals = [self.code.signals[name] for name in sorted(changed & {s for part in parts for s in part.signals})]
+        signals = [
+            self.code.signals[name] for name in sorted(changed & {s for portion in parts for s in portion.signals})
+        ]
         for other in self._others:
-            theirs = {name for part in other.parts if other.file_number(part.chunk) == number for name in part.signals}
-            for name in sorted(theirs & {signal.name for signal in signals}):
+            theirs = {
+                name
+                for portion in other.parts
+                if other.file_number(portion.chunk) == number
+                for name in portion.signals
+            }
+            if name := min(theirs & {signal.name for signal in signals}, default=None):
                 raise UsageError(
                     f"Another call wrote {name}.{number}; give this one a start_write_batch past its chunks."
                 )
         spill = temporary_beside(self.home.lake / "spill")
 
         def write(signal: Signal) -> int:
-            editions = [self._edition(part.batch) for part in parts if signal.name in part.signals]
+            editions = [self._edition(portion.batch) for portion in parts if signal.name in portion.signals]
             kept = parquet(*table_files(self.home, editions)[f"checked.{signal.table}"])
             with db.cursor() as cursor:
                 return self.final.write(cursor, signal, kept, number)

@@ -14,7 +14,7 @@ from pipeline.store.records import read_record
 
 
 @dataclass
-class Part:
+class Portion:
     """The rows of one chunk that went through one unit, or through none. It is one batch."""
 
     batch: str
@@ -42,9 +42,9 @@ class Call:
     batch_size: int = 0
     next_chunk: int = 0
     finished: bool = False
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Portion] = field(default_factory=list)
     redone: list[str] = field(default_factory=list)
-    """Signals whose files may still hold rows of a forgotten part."""
+    """Signals whose files may still hold rows of a forgotten portion."""
 
     def file_number(self, chunk: int) -> int:
         return self.first_file + chunk

@@ -52,7 +52,7 @@ def prepare_final_signals(
         loading = Loading(
             code, call, lambda said: _say(f"{','.join(names)}: {said}"), tested=not skip_batch_tests, interactive=asks
         )
-        stale = [part for part in call.parts if part.recipe != part.recipe_now(code)]
+        stale = [portion for portion in call.parts if portion.recipe != portion.recipe_now(code)]
         if str(override).lower()[0] in "yt" or (batch_size != call.batch_size and (stale or not call.finished)):
             stale, call.batch_size = call.parts, batch_size
         elif call.finished and not stale:
@@ -83,7 +83,7 @@ def prepare_dicts(
     """Stores a client's (code, description) and (parent, child) pairs. Missing codes are always added."""
     with _working_in(workdir) as code:
         categorical = [name for name, defined in code.signals.items() if "1" in defined.v_categ]
-        for name in (name for name in _names(signal) if name not in categorical):
+        if name := next((name for name in _names(signal) if name not in categorical), None):
             raise UsageError(f"'{name}' is no categorical signal; {suggest(name, categorical)}")
         lines = [f"SECTION\t{','.join(_names(signal))}"]
         numbers: dict[str, int] = {}
@@ -123,7 +123,7 @@ def finish_prepare_load(
         warnings = [f"The call {call.name} is not finished." for call in calls if not call.finished]
         folder = Path(dest_folder).resolve()
         warnings += write_configs(code, home.root, folder, dest_rep, _names(to_remove), _names(load_only))
-        batches = [part.batch for call in calls for part in call.parts]
+        batches = [portion.batch for call in calls for portion in call.parts]
         report = write_load_report(home, declare(code), dest_rep, batches, warnings)
         script = home.root / "rep_configs" / "load_with_medpython.py"
         for line in (*warnings, f"The report is {report}.", f"Build the repository with: python {script}"):

@@ -1,7 +1,7 @@
 """Writes published tables to places outside the lake."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline.errors import StepError, UsageError
@@ -10,21 +10,13 @@ from pipeline.model.settings import Settings, SinkSettings, check_format, resolv
 from pipeline.model.source import Source
 from pipeline.sinks.base import Exported, Job, Sink
 from pipeline.sinks.formats import sink_for
-from pipeline.store.files import write_json
+from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import Edition, read_shown
-from pipeline.store.records import find_record
+from pipeline.store.sinks import Fed, last_fed, note_fed
 
-__all__ = ["Exported", "batch_to_feed_sinks", "export", "feed", "last_fed", "sinks_behind", "takes_back"]
-
-
-@dataclass(frozen=True)
-class Fed:
-    """What a sink was last given."""
-
-    state: str = ""
-    warnings: list[str] = field(default_factory=list)
+__all__ = ["Exported", "batch_to_feed_sinks", "export", "feed", "sinks_behind", "takes_back"]
 
 
 def export(
@@ -47,13 +39,8 @@ def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:
         sink = settings.sinks[name]
         sink = sink.model_copy(update={"recipient": name}) if sink.deidentify and not sink.recipient else sink
         exported = export(home, source, settings, sink, home.root)
-        write_json(_state_file(home, source, name), Fed("refused" if exported.is_refused else state, exported.warnings))
+        note_fed(home, source.name, name, Fed("refused" if exported.is_refused else state, exported.warnings, now()))
     return exported
-
-
-def last_fed(home: Home, source: Source, name: str) -> Fed:
-    path = _state_file(home, source, name)
-    return find_record(path, Fed) or Fed(find_record(path, str) or "")  # 0.1 stored the state alone.
 
 
 def sinks_behind(home: Home, source: Source, settings: Settings) -> list[str]:
@@ -62,8 +49,8 @@ def sinks_behind(home: Home, source: Source, settings: Settings) -> list[str]:
     return [
         name
         for name in settings.sinks
-        if (editions or (last_fed(home, source, name).state and takes_back(source, settings.sinks[name])))
-        and last_fed(home, source, name).state != _state(editions, settings, name)
+        if (editions or (last_fed(home, source.name, name).state and takes_back(source, settings.sinks[name])))
+        and last_fed(home, source.name, name).state != _state(editions, settings, name)
     ]
 
 
@@ -79,14 +66,10 @@ def batch_to_feed_sinks(home: Home, source: Source) -> str | None:
 
 
 def _state(editions: list[Edition], settings: Settings, name: str) -> str:
-    sink = settings.sinks[name]
-    held_back = [] if sink.identifying and not sink.deidentify else [sink.model_dump()]
-    combination = filter(None, [settings.dhis2.attribute_option_combo])
-    return digest([edition.steps for edition in editions], sink, settings.dhis2, *held_back, *combination)
-
-
-def _state_file(home: Home, source: Source, name: str) -> Path:
-    return home.lake / source.name / "sinks" / f"{name}.json"
+    delivery = settings.dhis2.model_dump(exclude={"token_variable", "batch_size"}, exclude_defaults=True)
+    return digest(
+        [edition.steps for edition in editions], settings.sinks[name].model_dump(exclude_defaults=True), delivery
+    )
 
 
 def _address(to: str) -> str:

@@ -49,8 +49,8 @@ class Deidentifying:
         self.notes = self._masking.notes
 
     def apply(self, db: DuckDBPyConnection, tables: Sequence[Selected], path: Path | None) -> list[Selected]:
-        for table in (table for table in tables if self.published.roles[table.name] not in ("kept", "derived")):
-            raise UsageError(f"{table.name} cannot be de-identified; only kept and derived tables can.")
+        if others := [table.name for table in tables if self.published.roles[table.name] not in ("kept", "derived")]:
+            raise UsageError(f"{others[0]} cannot be de-identified; only kept and derived tables can.")
         refuse_other_files(path, self.published.source.name, self.recipient, [table.name for table in tables])
         key, is_new = key_for(self.published.home, self.recipient)
         if is_new:

@@ -7,7 +7,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import one_row
-from pipeline.engine.privacy.traits import Origin, Trait, Traits
+from pipeline.engine.privacy.traits import SourceColumn, Trait, Traits
 from pipeline.model.masking import ANYTHING, MANY_PEOPLE, MASK
 from pipeline.sinks.selection import Published, Selected
 from pipeline.sqltext import literal, name
@@ -25,7 +25,7 @@ class Masking:
         masked = []
         for table in tables:
             types, traits = table.columns(db), self.traits(table.name)
-            quoting = ("record_key", "other_key") * (self.published.roles[table.name] in ("findings", "reviews"))
+            quoting = ("record_key", "other_key") if self.published.roles[table.name] in ("findings", "reviews") else ()
             safe = [c for c in types if c in traits and not traits[c].identifying and c not in quoting]
             if columns := [f"{self.cell(db, table.name, c, types, traits[c])} AS {name(c)}" for c in safe]:
                 masked.append(Selected(table.name, f"SELECT {', '.join(columns)} FROM ({table.query})"))
@@ -65,7 +65,7 @@ class Masking:
             self.notes.append(f"In {table.name}, text that is not known to be safe is written as {MASK}: {listed}.")
         return masked
 
-    def _common(self, db: DuckDBPyConnection, origin: Origin) -> str | None:
+    def _common(self, db: DuckDBPyConnection, origin: SourceColumn) -> str | None:
         """A query for the texts that many people share."""
         rows = self.published.table(origin.table) if origin.table in self.published.scans else None
         if not rows or origin.column not in (types := rows.columns(db)) or origin.column == origin.person:
@@ -76,6 +76,6 @@ class Masking:
                    GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"""
 
 
-def _personal(origin: Origin, present: Mapping[str, str]) -> str:
+def _personal(origin: SourceColumn, present: Mapping[str, str]) -> str:
     sides = (each for each in origin.identifying_where.items() if each[0] in present)
     return " OR ".join(f"trim({name(column)}::VARCHAR) IN {literal(list(values))}" for column, values in sides)

@@ -2,12 +2,12 @@
 
 import io
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow.csv
 from duckdb import DuckDBPyConnection
+from tenacity import RetryError, retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from pipeline.errors import StepError, UsageError
 from pipeline.sinks.base import Exported, Job, counts
@@ -25,8 +25,9 @@ TYPES = {
 }
 CONNECT_SECONDS = 20
 LOCK_SECONDS = 2
-PAUSES = (1, 2, 4, 8)
-"""Seconds before each further try for a lock."""
+TRIES = 5
+FIRST_PAUSE = 1.0
+"""Seconds before the second try for a lock. Each further pause is twice as long."""
 STATES = "_healthpipe"
 """A table beside the others, which says what each was last given."""
 
@@ -63,22 +64,17 @@ def _send(
     except psycopg.Error:  # Its message would quote the password.
         raise UsageError("The PostgreSQL address cannot be read; write postgresql://user@host/database.") from None
 
+    @retry(
+        retry=retry_if_exception_type((psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)),
+        wait=wait_exponential(FIRST_PAUSE),
+        stop=stop_after_attempt(TRIES),
+    )
     def patiently(work: Callable[[], None]) -> None:
         """Whoever waits for a lock blocks every reader behind it, so each wait is short."""
-        for pause in (*PAUSES, None):
-            try:
-                with server.transaction():
-                    server.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"healthpipe {source}"])
-                    server.execute(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
-                    work()
-                return
-            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-                if pause is None:
-                    raise StepError(
-                        "The export to PostgreSQL changed no row there: another session holds a lock on one of its "
-                        "tables. End the transaction that pg_stat_activity shows as idle, and export again."
-                    ) from None
-                time.sleep(pause)
+        with server.transaction():
+            server.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"healthpipe {source}"])
+            server.execute(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
+            work()
 
     def widen() -> None:
         for there, table in tables.items():
@@ -94,6 +90,11 @@ def _send(
             patiently(widen)
             patiently(fill)
             return f"database {server.info.dbname} on {server.info.host}"
+    except RetryError:
+        raise StepError(
+            "The export to PostgreSQL changed no row there: another session holds a lock on one of its "
+            "tables. End the transaction that pg_stat_activity shows as idle, and export again."
+        ) from None
     except psycopg.Error as error:
         # The primary message leaves out the row, and a data error's would still quote a value.
         reason = error.diag.message_primary or str(error).splitlines()[0]

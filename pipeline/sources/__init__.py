@@ -59,7 +59,7 @@ class _Catalogue:
                 hint = suggest(addition.source, self.names)
                 self.problems[path.stem] = f"{path}: there is no source '{addition.source}' to add rules to; {hint}"
         sections = {name for name, content in home.settings().items() if isinstance(content, dict)}
-        for unknown in sorted(sections - set(self.names)) if not self.problems else ():
+        if not self.problems and (unknown := min(sections - set(self.names), default=None)):
             raise UsageError(
                 f"healthpipe.toml has a section for no source, '{unknown}'; {suggest(unknown, self.names)}"
             )
@@ -72,9 +72,10 @@ class _Catalogue:
     def hidden(self) -> set[str]:
         """The built-in sources that the team has not asked for."""
         wanted = self._home.settings().get("built_in_sources", list(BUILT_IN))
-        for name in (name for name in (wanted if isinstance(wanted, list) else [wanted]) if name not in BUILT_IN):
-            raise UsageError(f"built_in_sources names '{name}', which is none; {suggest(str(name), BUILT_IN)}")
-        return set(BUILT_IN) - set(wanted if isinstance(wanted, list) else [wanted])
+        names = set(map(str, wanted if isinstance(wanted, list) else [wanted]))
+        if unknown := sorted(names - set(BUILT_IN)):
+            raise UsageError(f"built_in_sources names '{unknown[0]}', which is none; {suggest(unknown[0], BUILT_IN)}")
+        return set(BUILT_IN) - names
 
     def source(self, name: str, waiting: Sequence[str] = ()) -> Source:
         """`waiting` are the sources that read this one, and that it therefore cannot read."""

@@ -26,7 +26,7 @@ class Finding(TypedDict):
     other_file: NotRequired[str | None]
     other_sheet: NotRequired[str | None]
     sender: NotRequired[str | None]
-    """These five are absent in format 1."""
+    """A stored table may lack these five."""
 
 
 FINDINGS = {

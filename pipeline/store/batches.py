@@ -1,16 +1,17 @@
 """What is known about each batch: where it came from, how it is to be run, and how it stands."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from typing_extensions import TypedDict
 
 from pipeline.errors import UsageError, suggest
 from pipeline.model.facts import FileRef, LedgerLine
+from pipeline.model.problems import Problem
 from pipeline.store.files import write_json
-from pipeline.store.holds import Hold
 from pipeline.store.home import Home
 from pipeline.store.records import find_record, read_record
 from pipeline.store.steps import Manifest, read_manifest, step_folder
@@ -33,55 +34,69 @@ class State(StrEnum):
     PRUNED = "pruned"
 
 
-@dataclass
-class Batch:
-    source: str
-    name: str
-    path: str
+@dataclass(kw_only=True)
+class Provenance:
+    """What a batch's tables are made from. A batch has that of its latest run, and an edition that of its own."""
+
+    path: str = ""
     as_of: str
     arrived: str
-    overrides: dict[str, str] = field(default_factory=dict)
+    mode: str = "snapshot"
     scope: str = ""
     """The variant of the source, such as a programme."""
+    overrides: dict[str, str] = field(default_factory=dict)
+    terms: Terms = field(default_factory=dict)
     generation: int = 0
     """Part of every fingerprint; `--force` raises it."""
-    drill_seed: int | None = None
-    """Set for a drill, which is never published."""
-    state: State = State.NEW
-    why: list[str] = field(default_factory=list)
-    holds: list[Hold] = field(default_factory=list)
-    """These three are written by `batches.states.advance` alone."""
     files: dict[str, FileRef] = field(default_factory=dict)
     """Each table's file name and hash, which stand in for the delivery once that is gone."""
+    made_from: list[str] = field(default_factory=list)
+    """The batches of another source whose rows it was given."""
+    steps: dict[str, str] = field(default_factory=dict)
+    """Each step's fingerprint."""
+    mended: bool = False
+    """Its rows are corrections of single records, whatever `merge_by` says. Only a migration sets this."""
+    pruned: bool = False
+    """Its tables are deleted, and only its manifests remain."""
+
+    def provenance(self, **but: object) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Provenance)} | but
+
+
+@dataclass
+class Batch(Provenance):
+    """`batches.meaning` alone writes its mode, scope and date, and `batches.states` its state and problems."""
+
+    source: str
+    name: str
+    as_of_given: bool = False
+    """True if a person gave the as-of date."""
+    state: State = State.NEW
+    problems: list[Problem] = field(default_factory=list)
+    """What holds it, or went wrong in its last run."""
+    changes: list[Problem] = field(default_factory=list)
+    """What readers lost by it, or what last happened to its rows after they were published."""
+    drill_seed: int | None = None
+    """Set for a drill, which is never published."""
+    driver: str = ""
+    """The program of the user's that makes it, and that alone may change it."""
+    senders: list[str] = field(default_factory=list)
+    """If its uploader is limited to senders: those whose rows it may bring or take."""
     foreign: dict[str, str] = field(default_factory=dict)
     """A hash of each table of another source, as its derived tables and checks read it."""
     known_hashes: dict[str, str] = field(default_factory=dict)
     """By a stamp that any change to the file changes."""
-    steps: dict[str, str] = field(default_factory=dict)
-    """Each step's fingerprint in the latest run."""
-    terms: Terms = field(default_factory=dict)
-    made_from: list[str] = field(default_factory=list)
-    """The batches of another source whose rows it was given."""
     delivery_signature: str = ""
     read_signature: str = ""
     """The delivery's when it was last seen, and when `files` was last read from it."""
     recipe_signature: str = ""
     restated_by: str = ""
     """The run that changed its tables outside Dagster, until Dagster has caught up."""
-    changes: list[str] = field(default_factory=list)
-    """What last happened to its rows after they were published, in words."""
-    mode: str = "snapshot"
-    as_of_given: bool = False
-    """A person gave the as-of date. These two, the scope and the date are written by `batches.meaning` alone."""
-    senders: list[str] = field(default_factory=list)
-    """If its uploader is limited to senders: those whose rows it may bring or take."""
-    mended: bool = False
-    """In format 2, a returned workbook became a batch. Its rows replace single records, whatever `merge_by` says."""
-    pruned: bool = False
-    """Its tables have been deleted, and only its manifests remain."""
     last_run: str = ""
-    driver: str = ""
-    """The program of the user's that makes it, and that alone may change it."""
+
+    @property
+    def holds(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.holds]
 
 
 class RunEntry(TypedDict):
@@ -141,6 +156,10 @@ def finished_steps(home: Home, batch: Batch) -> dict[Path, Manifest]:
     root = home.batch_folder(batch.source, batch.name)
     folders = (step_folder(root, step, fingerprint) for step, fingerprint in batch.steps.items())
     return {folder: manifest for folder in folders if (manifest := read_manifest(folder))}
+
+
+def manifest_of(home: Home, batch: Batch, step: str) -> Manifest | None:
+    return read_manifest(step_folder(home.batch_folder(batch.source, batch.name), step, batch.steps.get(step, "")))
 
 
 def stored_ledger(home: Home, batch: Batch) -> list[LedgerLine]:

@@ -8,8 +8,8 @@ from typing import Literal, TypedDict
 
 from pipeline.model.facts import FileRef
 from pipeline.model.places import number_of as number_of_row
+from pipeline.model.problems import LOSSES, Problem
 from pipeline.store.files import now, write_json
-from pipeline.store.holds import LOSSES, Hold
 from pipeline.store.home import Home
 from pipeline.store.records import read_record
 
@@ -62,7 +62,9 @@ class Decision:
     files: dict[str, str] = field(default_factory=dict)
     """The hash of each table's file: for `accept`, what was accepted, and for `keep`, where the copy that stays is."""
     losses: list[str] | None = None
-    """For `accept`: the topics of the losses that the person was shown. None in format 2, which accepts any."""
+    """For `accept`: the topics of the losses that the person was shown. None accepts any."""
+    people: list[str] = field(default_factory=list)
+    """Whom it is about, as the person who decided saw them."""
     spares: list[str] = field(default_factory=list)
     """Batches that `since` does not reach: they were added to the snapshot before the decision, and hold other rows."""
     handed_in_by: str | None = None
@@ -94,6 +96,7 @@ class DecisionRow(TypedDict):
     reverses: str | None
     reversed_by: str | None
     handed_in_by: str | None
+    people: list[str]
     file: str | None
     sheet: str | None
 
@@ -113,11 +116,11 @@ class Decisions:
     def undoing(self, batch: str) -> Decision | None:
         return self._undone.get(batch)
 
-    def accepting(self, batch: str, files: Mapping[str, FileRef], hold: Hold | None = None) -> Decision | None:
+    def accepting(self, batch: str, files: Mapping[str, FileRef], hold: Problem | None = None) -> Decision | None:
         """Accepting a batch does not cover a loss that nobody was told of."""
         wanted = ("accept", batch, hashes_of(files))
         found = (decision for decision in self.in_force if (decision.kind, decision.batch, decision.files) == wanted)
-        if hold and hold.kind in LOSSES:
+        if hold and hold.code in LOSSES:
             found = (decision for decision in found if decision.losses is None or hold.topic in decision.losses)
         return next(found, None)
 
@@ -125,7 +128,7 @@ class Decisions:
         """Leaves out what the same command recorded just before, in case it was killed and is run again."""
 
         def substance(decision: Decision) -> Decision:
-            return replace(decision, id="", who="", why="", when="", since=None, behind=[], spares=[])
+            return replace(decision, id="", who="", why="", when="", since=None, behind=[], spares=[], people=[])
 
         last = self.history[-len(drafted) :]
         recorded = [substance(decision) for decision in last if decision.id not in self.reversed_by]
@@ -196,6 +199,7 @@ def decision_rows(home: Home) -> list[DecisionRow]:
                 why=d.why or None,
                 reverses=d.reverses,
                 handed_in_by=d.handed_in_by,
+                people=d.people,
                 reversed_by=decisions.reversed_by.get(d.id),
             )
             for d in decisions.history

@@ -6,7 +6,6 @@ from typing import Any
 
 from pipeline.errors import UsageError
 from pipeline.store.files import make_folder, write_json
-from pipeline.store.migration import migrate
 from pipeline.store.records import read_record
 
 FORMAT = 3
@@ -24,7 +23,7 @@ class Home:
 
     @classmethod
     def locate(cls, given: Path | None = None) -> "Home":
-        """Finds the home without changing it."""
+        """Finds the home, and brings it up to date if an older release wrote it. A new one is not made."""
         home = cls(Path(given or os.environ.get("HEALTHPIPE_HOME") or "data").expanduser().resolve())
         if home.root.is_file():
             raise UsageError(f"The home {home.root} is a file; --home takes a folder.")
@@ -32,14 +31,31 @@ class Home:
             raise UsageError(
                 f"{home.root} is in format {found} and this healthpipe reads up to {FORMAT}; upgrade healthpipe."
             )
-        return home
+        return home.create() if found < FORMAT else home
 
     def create(self) -> "Home":
-        """Called before anything is written. An older home is brought up to date, and says so last."""
-        if not self._format_file.exists() or self.format < FORMAT:
-            migrate(self.lake)
+        """Called before anything is written."""
+        if self.format < FORMAT:
+            self._migrate()
+        elif not self._format_file.exists():
             write_json(self._format_file, _Format(FORMAT))
         return self
+
+    def _migrate(self) -> None:
+        from filelock import FileLock  # These are slow to import, and a home needs them once.
+
+        from pipeline.store.migrations import migrate
+
+        try:
+            with FileLock(make_folder(self.lake / ".locks") / "format"):
+                if self.format < FORMAT:
+                    migrate(self.root)
+                    write_json(self._format_file, _Format(FORMAT))
+        except OSError as error:
+            raise UsageError(
+                f"{self.root} is in format {self.format}, and cannot be brought up to date ({error.strerror}); "
+                "run any command on it, or on a copy, as a user who may write there."
+            ) from None
 
     @property
     def format(self) -> int:

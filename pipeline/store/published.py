@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from pipeline.hashing import digest
-from pipeline.model.facts import COUNTS, FileRef, LedgerLine, PartLine
+from pipeline.model.facts import LedgerLine, PartLine
 from pipeline.model.modes import MODES
-from pipeline.store.batches import Batch, Terms
+from pipeline.model.problems import Problem
+from pipeline.store.batches import Batch, Provenance
 from pipeline.store.files import write_json
-from pipeline.store.holds import Hold, StoredHold
 from pipeline.store.home import Home
 from pipeline.store.records import read_record
 from pipeline.store.steps import Manifest, Steps, read_manifest, table_file
@@ -57,7 +57,7 @@ class Merging:
     checkpoints: list[str] = field(default_factory=list)
     """The table of typed rows, kept or not, if there is one; and that with the table of their text."""
     key: list[str] | None = None
-    """The columns that name a record, if any do. None in format 2, whose history has only whole groups."""
+    """The columns that name a record, if any do. With None, the history has only whole groups."""
 
     @property
     def within(self) -> list[str]:
@@ -69,27 +69,15 @@ class Merging:
         return [*self.by, *self.within]
 
 
-@dataclass(frozen=True)
-class Edition:
-    """One batch's tables, as one run made them."""
+@dataclass
+class Edition(Provenance):
+    """One batch's tables, as one run made them. It is never changed in place."""
 
     batch: str
-    as_of: str
-    arrived: str
-    mode: str
-    overrides: dict[str, str]
-    generation: int
-    files: dict[str, FileRef]
-    steps: dict[str, str]
     tables: dict[str, PublishedTable]
     """By `layer.table`."""
     ledger: list[LedgerLine]
     hashes: dict[str, str]
-    scope: str = ""
-    """The variant of the source, such as a programme."""
-    path: str = ""
-    terms: Terms = field(default_factory=dict)
-    made_from: list[str] = field(default_factory=list)
     kept_rows: dict[str, str] = field(default_factory=dict)
     """By table, a checksum of the kept rows' numbers."""
     shape: str = ""
@@ -103,8 +91,8 @@ class Edition:
     derived_behind: bool = False
     """An earlier batch has changed since its derived tables were made. Readers have only the last batch's."""
     replaces: list[Replacement] = field(default_factory=list)
-    accepted_despite: list[StoredHold] = field(default_factory=list)
-    tolerated: list[Hold] = field(default_factory=list)
+    accepted_despite: list[Problem] = field(default_factory=list)
+    tolerated: list[Problem] = field(default_factory=list)
     """What would hold it, had it not been published already when it was judged again."""
     displaced: "Edition | None" = None
     """What readers had of the batch before this was accepted, in case that is reversed."""
@@ -112,8 +100,6 @@ class Edition:
     """New content was delivered in its place, so it is newer than its place in the list says."""
     withdrawn: bool = False
     """It is undone or held again, and keeps its place in case that is reversed."""
-    pruned: bool = False
-    """Its tables are deleted, so it is never shown again."""
     merged: list[Merging] = field(default_factory=list)
     contents: dict[str, tuple[int, str]] = field(default_factory=dict)
     """By `layer.table`, its number of rows and a hash of its columns, which spare a reader opening each file."""
@@ -126,11 +112,7 @@ class Edition:
         return not MODES[self.mode].cumulative
 
     def parts_of(self, table: str) -> list[PartLine]:
-        """Format 1 has one part per table, and no line for it."""
-        for line in (line for line in self.ledger if line["table"] == table and table in self.files):
-            only = dict[str, object](file=self.files[table]["name"], sheet=None, **{c: line[c] for c in COUNTS})
-            return line.get("parts", [cast(PartLine, only)])
-        return []
+        return next((line["parts"] for line in self.ledger if line["table"] == table and table in self.files), [])
 
     def folder_of(self, home: Home, step: str) -> Path | None:
         name = f"{step}@{self.steps.get(step)}"
@@ -158,36 +140,14 @@ class Edition:
 
     def as_batch(self, record: Batch) -> Batch:
         """The batch as readers have it, whatever a later run of it did."""
-        shared = (
-            "steps",
-            "files",
-            "overrides",
-            "as_of",
-            "arrived",
-            "generation",
-            "mode",
-            "scope",
-            "terms",
-            "made_from",
-        )
-        return replace(record, **{name: getattr(self, name) for name in shared})
+        return replace(record, **self.provenance(path=record.path))
 
 
 def edition_of(home: Home, batch: Batch, steps: Steps) -> Edition:
     judged = [manifest.judged for manifest in steps.values() if manifest.kind == "judge"]
     return Edition(
+        **batch.provenance(steps={manifest.step: manifest.fingerprint for manifest in steps.values()}, pruned=False),
         batch=batch.name,
-        as_of=batch.as_of,
-        arrived=batch.arrived,
-        mode=batch.mode,
-        scope=batch.scope,
-        path=batch.path,
-        overrides=batch.overrides,
-        generation=batch.generation,
-        files=batch.files,
-        terms=batch.terms,
-        made_from=batch.made_from,
-        steps={manifest.step: manifest.fingerprint for manifest in steps.values()},
         tables={
             name: PublishedTable(table.role, home.portable(table_file(folder, name)))
             for folder, manifest in steps.items()

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from pipeline.errors import Damaged
+from pipeline.errors import Damaged, Remedy
 
 Record = TypeVar("Record")
 
@@ -22,7 +22,7 @@ def read_record(path: Path, kind: type[Record]) -> Record:
         # Pydantic's own parser refuses the escapes that stand for a file name which is not UTF-8.
         record: Record = _adapter(kind).validate_python(json.loads(path.read_bytes()))  # type: ignore[arg-type]
     except ValueError:
-        raise Damaged(f"{path} is damaged; run `healthpipe verify --repair`, or restore it from a backup.") from None
+        raise Damaged(f"{path} is damaged", Remedy("verify")) from None
     return record
 
 

@@ -26,7 +26,7 @@ def as_seen(scan: str, role: str) -> str:
     numbers = ", ".join(f"{column} % {ROWS_PER_PART} AS {column}" for column in ("row_number", "other_row"))
     parts = f", row_number // {ROWS_PER_PART} AS part, other_row // {ROWS_PER_PART} AS other_part"
     rows = f"(SELECT {declared} WHERE false UNION ALL BY NAME FROM {scan})"
-    return f"(SELECT * REPLACE ({numbers}){parts * (role == 'reviews')} FROM {rows})"
+    return f"(SELECT * REPLACE ({numbers}){parts if role == 'reviews' else ''} FROM {rows})"
 
 
 def scan_of(stack: Stack, table: str, role: str, *, of_current_rows: bool = False) -> str:
@@ -46,7 +46,7 @@ def scan_of(stack: Stack, table: str, role: str, *, of_current_rows: bool = Fals
     elif merging and table in merging.checkpoints:
         rows = f"(FROM {rows} ANTI JOIN {stack.outdated(merging)} USING (_batch, _row))"
     elif merging and (role == "reviews" or (role == "findings" and of_current_rows)):
-        for batch, row in [("batch", "row_number"), *[("other_batch", "other_row")] * (role == "reviews")]:
+        for batch, row in [("batch", "row_number"), *([("other_batch", "other_row")] if role == "reviews" else [])]:
             rows = f"(FROM {rows} ANTI JOIN {stack.outdated(merging)} ON _batch = {batch} AND _row = {row})"
     return as_seen(rows, role)
 

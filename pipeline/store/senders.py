@@ -25,8 +25,7 @@ def _of_a_table(home: Home, source: str, name: str, editions: Sequence[Edition],
 
     def expects_all(edition: Edition) -> bool:
         """Nobody is missing from one sender's mended rows, or from a table that a night of changes leaves out."""
-        is_mended = any(line.get("mended") for line in edition.ledger)
-        return not is_mended and (table in edition.files or not edition.merged)
+        return not edition.mended and (table in edition.files or not edition.merged)
 
     traits = {
         "batch": [edition.batch for edition in editions],

@@ -82,7 +82,7 @@ class Stack:
         return f"(SELECT * EXCLUDE (_deleted) FROM {live} WHERE _deleted IS NOT TRUE)" if kept in self.merged else live
 
     def waiting(self, table: str) -> str | None:
-        """The rows that still wait for a parent. In format 2, each batch repeated those of the batches before it."""
+        """The rows that still wait for a parent. A batch may repeat those of the batches before it."""
         if not (rows := self.rows(f"waiting.{table}")):
             return None
         admitted = self.rows(f"admitted.{table}")
@@ -100,7 +100,7 @@ class Stack:
         if not merging.typed:
             return rows
         order = f"({name(merging.version)}, _rank)" if merging.version else "_rank"
-        # In format 2, a batch of mended rows replaced single records, where the others replace whole groups.
+        # A batch of mended rows replaces single records, where the others replace whole groups.
         ways: dict[str, list[str]] = {}
         for edition, own in ((e, each) for e in self.editions for each in e.merged if each.kept == merging.kept):
             ways.setdefault(names(own.by), []).append(edition.batch)

@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 from pipeline import Derived, Integer, Parameter, Quarantine, References, Source, Table, Text
-from pipeline.batches.pending import due_for_a_run
+from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.engine.judging.judge import Judge
 from pipeline.errors import UsageError
 from pipeline.store.home import Home

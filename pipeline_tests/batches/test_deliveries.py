@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from pipeline.batches.pending import due_for_a_run, newly_delivered, register_inbox
+from pipeline.batches.arrival.pending import due_for_a_run, newly_delivered, register_inbox
 from pipeline.deciding.batches import accept_batch, reverse_decision
 from pipeline.deciding.recording import Signature
 from pipeline.errors import DeliveryError

@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from pipeline.batches.pending import due_for_a_run, newly_delivered
+from pipeline.batches.arrival.pending import due_for_a_run, newly_delivered
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
@@ -139,7 +139,7 @@ def test_a_fix_to_the_engine_redoes_steps_but_only_when_asked_and_never_silently
     nothing_is_due = f"""
         import sys
         sys.path.insert(0, {str(upgraded.parent)!r})
-        from pipeline.batches.pending import due_for_a_run
+        from pipeline.batches.arrival.pending import due_for_a_run
         from pipeline.sources import find_source
         from pipeline.store.home import Home
         assert not list(due_for_a_run(Home.locate(), find_source(Home.locate(), "own")))
@@ -156,7 +156,7 @@ def test_a_decision_that_is_finished_after_a_kill_feeds_the_sinks(bench, monkeyp
 
     def killed(decide):
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
-            patch.setattr("pipeline.batches.publishing.write_published", lambda *_: sys.exit())
+            patch.setattr("pipeline.batches.publishing.commit.write_published", lambda *_: sys.exit())
             decide()
 
     def in_the_sink():

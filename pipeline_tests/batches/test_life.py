@@ -21,7 +21,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from pipeline.batches.pending import due_for_a_run, newly_delivered
+from pipeline.batches.arrival.pending import due_for_a_run, newly_delivered
 from pipeline.commands.pruning import prune_source
 from pipeline.commands.verification import verify_home
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch

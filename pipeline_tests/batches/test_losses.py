@@ -7,8 +7,8 @@ from datetime import date, timedelta
 import openpyxl
 import pytest
 
-from pipeline.batches.gate import proof
-from pipeline.batches.requests import Request
+from pipeline.batches.arrival.requests import Request
+from pipeline.batches.publishing.gate import proof
 from pipeline.commands.own_rows import require_own_rows
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature

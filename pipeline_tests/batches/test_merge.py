@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import pytest
 
 from pipeline import Code, Source, Table, Text, Unique
-from pipeline.batches import compaction
+from pipeline.batches.publishing import compaction
 from pipeline.commands.as_of import editions_as_of
 from pipeline.commands.pruning import prune_source
 from pipeline.commands.repair import repair_home

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from pipeline.batches import compaction
+from pipeline.batches.publishing import compaction
 from pipeline.commands.pruning import prune_source
 from pipeline.commands.verification import verify_home
 from pipeline.deciding.batches import reverse_decision, undo_batch

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from pipeline.batches.impact import Impact
+from pipeline.batches.history.impact import Impact
 from pipeline.deciding.batches import reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row

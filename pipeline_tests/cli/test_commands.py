@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 KILL_BEFORE_OBSERVATIONS_ARE_JUDGED = """
     import os, signal, time
     from pathlib import Path
-    from pipeline.engine.judging.writer import Writer
+    from pipeline.engine.judging.results.writer import Writer
     write = Writer.write
     def write_then_die(judge):
         write(judge)

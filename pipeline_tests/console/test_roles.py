@@ -8,7 +8,6 @@ import openpyxl
 import pytest
 from playwright.sync_api import expect
 
-from pipeline.console.wording import for_the_page
 from pipeline.sources import tb
 from pipeline_tests.console.site import PASSWORD, serving
 from pipeline_tests.kit import write_files, write_workbook
@@ -93,7 +92,7 @@ def test_a_team_from_an_empty_home(bench, page):
         book.save(bench.root / "empty.xlsx")
         user.click("Upload")
         user.upload(bench.root / "empty.xlsx")
-        user.sees("The file has no rows")
+        user.sees("empty.xlsx has no rows")
         for row in NORTH:
             book.active.append(row)
         book.save(bench.root / "north.xlsx")
@@ -102,7 +101,7 @@ def test_a_team_from_an_empty_home(bench, page):
         user.sees("1 of 2 rows were not inserted", "national_id is not ten digits")
         assert not user.control("Undo this batch").count()
         mended = user.download("Get the rows to mend")
-        mended.active["D2"] = "1000000009"
+        mended.active["F2"] = "1000000009"
         mended.save(bench.root / "mended.xlsx")
         user.upload(bench.root / "mended.xlsx")
         user.sees("1 cell corrected in 1 row, of which 1 is kept now")
@@ -172,18 +171,3 @@ def test_a_facility_does_its_whole_round_trip_on_tb(bench, page):
             user.sees(answer)
     assert patients() == {"a": 21, "b": 12, "c": 3}
     assert bench.column("SELECT who FROM audit.decisions") == ["Hill"]
-
-
-@pytest.mark.parametrize(
-    ("message", "shown"),
-    [
-        ("/srv/my home/uploads/x/a.csv is empty.", "a.csv is empty."),
-        ("In a.csv, 01/02/1975 is ambiguous; set date_order to dmy or mdy.", "write the dates as 2026-01-31"),
-        ("a.csv lacks dob. Name its header with the setting tables.t.aliases.dob.", "lacks dob. Give the column"),
-        ("There is no review 'x'; `healthpipe review` lists them.", "'x'; Reviews lists those that are open."),
-        ("It is damaged; run `healthpipe verify --repair`.", "It is damaged; whoever runs healthpipe can"),
-    ],
-)
-def test_a_message_is_reworded_for_the_page(message, shown):
-    reworded = for_the_page(message, "/srv/my home")
-    assert shown in reworded and not re.search("srv|home|`|_", reworded)

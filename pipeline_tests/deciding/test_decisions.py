@@ -3,7 +3,7 @@ import sys
 import dagster as dg
 import pytest
 
-from pipeline.batches.pending import due_for_a_run, newly_delivered
+from pipeline.batches.arrival.pending import due_for_a_run, newly_delivered
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.reviews import settle_reviews
@@ -103,7 +103,7 @@ def test_a_decision_that_was_recorded_and_then_interrupted_is_recorded_once(benc
 def test_a_release_interrupted_just_before_publishing_is_finished_by_its_repeat(bench, own, monkeypatch):
     bench.run(own, visits=VISITS)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("pipeline.batches.publishing.write_published", lambda *_: sys.exit())
+        patch.setattr("pipeline.batches.publishing.commit.write_published", lambda *_: sys.exit())
         release_row(bench.home, "own", "b1", "visits", 3, {}, ME)
     with pytest.raises(UsageError, match="not quarantined"):
         release_row(bench.home, "own", "b1", "visits", 3, {}, ME)

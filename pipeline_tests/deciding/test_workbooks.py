@@ -7,7 +7,7 @@ from datetime import date
 import openpyxl
 import pytest
 
-from pipeline.batches.pending import not_run, register_inbox
+from pipeline.batches.arrival.pending import not_run, register_inbox
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.workbooks import hand_in_the_inbox

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline import Boolean, Code, Correct, Integer, Quarantine, Source, Table, Text
 from pipeline.engine import parquet_files
-from pipeline.engine.judging.verbatim import Verbatim
+from pipeline.engine.judging.values.verbatim import Verbatim
 from pipeline.engine.plan import Field, Output
 from pipeline.engine.reading.formats import delimited
 from pipeline.engine.steps.contracts import breaches

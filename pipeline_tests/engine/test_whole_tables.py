@@ -3,7 +3,7 @@
 import dagster as dg
 import pytest
 
-from pipeline.batches.pending import due_for_a_run
+from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.deciding.batches import accept_batch
 from pipeline.deciding.recording import Signature
 from pipeline.errors import StepError

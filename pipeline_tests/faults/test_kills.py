@@ -12,7 +12,7 @@ from itertools import count
 
 import pytest
 
-from pipeline.batches import compaction
+from pipeline.batches.publishing import compaction
 from pipeline.orchestration.event_log import OpenEventLog
 from pipeline.orchestration.instance import open_instance
 from pipeline_tests.faults.clinic import (
@@ -97,7 +97,7 @@ def test_readers_see_old_or_new_and_the_next_run_finishes(bench, mode, words, be
 def test_a_home_of_format_1_survives_a_kill_while_it_is_migrated(bench):
     for point in count():
         trial = Bench(bench.root / str(point))
-        unpack(trial, "format-1-appended")
+        unpack(trial, "format-1-appended", opened=False)
         stored = trial.home.lake / "format.json"
         exit_status(trial, ["undo", "own", "e"], point)
         is_migrated = "3" in stored.read_text()

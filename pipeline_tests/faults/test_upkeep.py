@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from pipeline.batches.pending import due_for_a_run
+from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.commands.repair import repair_home
 from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Signature

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
-from pipeline_tests.kit import ROOT, write_files
+from pipeline_tests.kit import write_files
 from pipeline_tests.orchestration.operator import Dagster, failure_of
 
 pytestmark = pytest.mark.slow
@@ -156,14 +156,3 @@ def test_each_op_logs_its_own_lines_and_the_terminal_gets_no_debug(bench, dagste
     lines = {(line.step_key, line.user_message) for line in dagster.instance.all_logs(dagster.run("a").run_id)}
     assert {("own_read", "read people"), ("own_judge", "judge people"), ("own_derive", "derive total")} <= lines
     assert "DEBUG" not in capfd.readouterr().err
-
-
-@pytest.mark.parametrize("edited", [False, True])
-def test_an_earlier_releases_dagster_settings_are_replaced_unless_edited(bench, edited):
-    shipped = (ROOT / "pipeline" / "orchestration" / "dagster.yaml").read_text()
-    old = "# Dagster's instance settings. healthpipe wrote this file once, and will not change it.\n" + "".join(
-        line for line in shipped.splitlines(keepends=True) if "#" not in line and "python_log" not in line
-    )
-    (settings := bench.home.dagster_folder() / "dagster.yaml").write_text(old := old + "# Ours\n" * edited)
-    with Dagster(bench, bench.declare(SOURCE)):
-        assert settings.read_text() == (old if edited else shipped)

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from pipeline.batches.advice import ADVICE
 from pipeline.commands.tracing import trace_record
 from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Signature
@@ -13,7 +12,6 @@ from pipeline.errors import DeliveryError
 from pipeline.sources import load_sources
 from pipeline.sources.beneficiaries.in_words import pattern_in_words
 from pipeline.sources.ehr import source as ehr
-from pipeline.store.holds import HoldKind
 from pipeline_tests.kit import write_files
 
 SOURCE = """
@@ -73,8 +71,7 @@ def test_a_run_that_lacks_a_file_writes_a_report(bench):
     assert "Failed" in verdict(bench) and "small" in verdict(bench) and "deliver it again" in verdict(bench)
 
 
-def test_every_hold_and_built_in_rule_has_a_cause_and_a_next_step(bench):
-    assert {kind for kinds in HoldKind.__args__ for kind in kinds.__args__} <= ADVICE.keys()
+def test_every_built_in_rule_has_a_cause_and_a_next_step(bench):
     rules = [rule for source in load_sources(bench.home)[0] for table in source.tables for rule in table.all_rules()]
     assert [rule.id for rule in rules if not (rule.cause and rule.next_step)] == []
 

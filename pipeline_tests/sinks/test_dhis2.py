@@ -75,7 +75,8 @@ class Dhis2(BaseHTTPRequestHandler):
 @pytest.fixture
 def dhis2(monkeypatch):
     monkeypatch.setenv("DHIS2_TOKEN", "d2pat_secret")
-    monkeypatch.setattr(client, "WAITS", (0, 0))
+    monkeypatch.setattr(client, "TRIES", 3)
+    monkeypatch.setattr(client, "FIRST_PAUSE", 0)
     with HTTPServer(("127.0.0.1", 0), Dhis2) as server:
         server.values, server.requests, server.outages, server.unknown, server.is_current = {}, [], [], [], True
         server.url = f"http://127.0.0.1:{server.server_port}"

@@ -150,11 +150,13 @@ def test_a_new_column_gives_up_behind_an_idle_reader_and_retries(bench, server, 
     with psycopg.connect(server) as idle:
         idle.execute("SELECT * FROM s_clean.b")
         seen = []
-        monkeypatch.setattr(postgres.time, "sleep", lambda _: seen.extend(dashboard.execute("SELECT v FROM s_clean.b")))
+        monkeypatch.setattr(
+            "tenacity.nap.time.sleep", lambda _: seen.extend(dashboard.execute("SELECT v FROM s_clean.b"))
+        )
         with pytest.raises(StepError, match="another session holds a lock"):
             run_export(bench, wide, to=server)
-        assert seen == [("old",)] * len(postgres.PAUSES)
-        monkeypatch.setattr(postgres.time, "sleep", lambda _: idle.commit())
+        assert seen == [("old",)] * 4
+        monkeypatch.setattr("tenacity.nap.time.sleep", lambda _: idle.commit())
         run_export(bench, wide, to=server)
     assert dashboard.execute("SELECT v, w FROM s_clean.b").fetchall() == [("new", "more")]
 

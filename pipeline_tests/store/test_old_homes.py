@@ -24,12 +24,13 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.batches.pending import due_for_a_run
+from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.errors import DeliveryError
 from pipeline.report import write_reports
 from pipeline.sources import find_source
+from pipeline.store.home import Home
 from pipeline_tests.faults.clinic import SEES_NEW, faults, seen
 from pipeline_tests.kit import moved
 from pipeline_tests.workbooks import mend
@@ -43,9 +44,11 @@ VISITS = [
 ]
 
 
-def unpack(bench, name):
+def unpack(bench, name, *, opened=True):
     with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as stored:
         stored.extractall(bench.home.root, filter="data")
+    if opened:
+        Home.locate(bench.home.root)
 
 
 def registry(bench):

@@ -41,7 +41,9 @@ def declare_columns(table: TableProfile, questions: Sequence[Question]) -> None:
     taken = {table.columns[at].name for at in free.values()}
     for number, at in sorted(places.items()):
         (question, code, _), guessed = wanted[number], table.columns[at]
-        own = snake_case(question.name if code is None else f"{question.name}_{'minus' * code.startswith('-')}_{code}")
+        own = snake_case(
+            question.name if code is None else f"{question.name}_{'minus' if code.startswith('-') else ''}_{code}"
+        )
         tried = (own, f"{own}_ticked" if code else guessed.name, *(f"{own}_{n}" for n in range(2, len(wanted) + 9)))
         taken.add(column_name := next(each for each in tried if each not in taken))
         header = table.header_of(guessed)

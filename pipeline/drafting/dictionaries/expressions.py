@@ -164,8 +164,8 @@ class Translator:
             left, sign, right = right, _MIRRORED.get(sign, sign), left
         if right.constant == "" and sign in ("=", "<>") and left.question:
             if left.kind == "ticks":
-                return f"({self.answered(left.question)}) IS {'NOT ' * (sign == '=')}TRUE"
-            return f"{left.sql} IS {'NOT ' * (sign == '<>')}NULL"
+                return f"({self.answered(left.question)}) IS {'NOT TRUE' if sign == '=' else 'TRUE'}"
+            return f"{left.sql} IS {'NOT NULL' if sign == '<>' else 'NULL'}"
         if left.kind == "choice" and left.question and right.constant is not None:
             return _among_choices(left.sql, left.question, sign, right.constant)
         if (left.kind, right.kind) == ("date", "today") and sign in ("<", "<=") and not self.today:
@@ -174,7 +174,7 @@ class Translator:
         is_numeric = "number" in kinds or sign not in ("=", "<>")
         kind: Kind = "date" if kinds & {"date", "today"} else "number" if is_numeric else "text"
         one, other = self._as(left, kind), self._as(right, kind)
-        day = "::DATE" * (right.kind == "today" and not (left.question and left.question.kind is Date))
+        day = "::DATE" if right.kind == "today" and not (left.question and left.question.kind is Date) else ""
         return f"{one.enclosed}{day} {'IS DISTINCT FROM' if sign == '<>' else sign} {other.enclosed}"
 
     def _arithmetic(self, left: Value, sign: str, right: Value) -> Value:

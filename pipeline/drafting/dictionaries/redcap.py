@@ -80,7 +80,7 @@ def _question(field: dict[str, str]) -> Question:
     kind = TYPES.get(type) or next((kind for start, kind in VALIDATIONS.items() if validation.startswith(start)), Text)
     question = Question(field["name"], plain(field["label"]), kind, [field["name"]], form=field["form"])
     question.identifying = field["identifier"].lower()[:1] in ("y", "1") or validation.startswith(("email", "phone"))
-    question.required = "true()" * (field["required"].lower()[:1] in ("y", "1"))
+    question.required = "true()" if field["required"].lower()[:1] in ("y", "1") else ""
     question.relevant = [field["branching"]] if field["branching"] else []
     if type in ("radio", "dropdown", "checkbox"):
         pairs = (each.partition(",") for each in re.split(r"\||\n|\\n", field["choices"]) if each.strip())

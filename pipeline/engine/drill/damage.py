@@ -52,11 +52,11 @@ def damage(task: Task, build: Build, seed: int) -> DamageFacts:
     numbers = ", ".join(f"{column} % {ROWS_PER_PART} AS {column}" for column in ("row_number", "copy_of_row"))
     log = f"SELECT * REPLACE ({numbers}) FROM (FROM log ORDER BY table_name, row_number, column_name)"
     write_parquet(task.connection, log, task.target("derived"))
-    copies: dict[str, str | list[str]] = {}
+    copies: dict[str, list[str]] = {}
     for (table,) in task.connection.execute("SELECT DISTINCT table_name FROM log").fetchall():
         parts = Parts(parts_of(build.finished[f"read.{table}"].file)).numbered()
         copies[table] = names = [
-            table + f"-{number}" * bool(number) + (".csv" if part["header_row"] else ".jsonl")
+            table + (f"-{number}" if number else "") + (".csv" if part["header_row"] else ".jsonl")
             for number, part in parts.items()
         ]
         for (number, part), file in zip(parts.items(), names, strict=True):

@@ -7,8 +7,9 @@ from types import UnionType
 import pyarrow as pa
 
 from pipeline.engine.database import blaming
-from pipeline.engine.judging.carrying import sparing
-from pipeline.engine.judging.duplicates import (
+from pipeline.engine.judging.merging.carrying import sparing
+from pipeline.engine.judging.merging.lookups import Lookups
+from pipeline.engine.judging.rules.duplicates import (
     Contest,
     contenders_for,
     copies_to_review,
@@ -18,20 +19,19 @@ from pipeline.engine.judging.duplicates import (
     same_person_pairs,
     unique_findings,
 )
-from pipeline.engine.judging.look_alikes import look_alike_pairs
-from pipeline.engine.judging.lookups import Lookups
-from pipeline.engine.judging.references import reference_findings
-from pipeline.engine.judging.reviews import open_reviews
-from pipeline.engine.judging.row_rules import column_of, columns_of, row_findings, with_row_rules
-from pipeline.engine.judging.rulings import Rulings
-from pipeline.engine.judging.spellings import Spelling, find_spellings
-from pipeline.engine.judging.typed import delivered_as, raw_rows, text_rows, typed_rows
-from pipeline.engine.judging.verbatim import verbatim_columns
+from pipeline.engine.judging.rules.look_alikes import look_alike_pairs
+from pipeline.engine.judging.rules.references import reference_findings
+from pipeline.engine.judging.rules.reviews import open_reviews
+from pipeline.engine.judging.rules.row_rules import column_of, columns_of, row_findings, with_row_rules
+from pipeline.engine.judging.rules.rulings import Rulings
+from pipeline.engine.judging.values.spellings import Spelling, find_spellings
+from pipeline.engine.judging.values.typed import delivered_as, raw_rows, text_rows, typed_rows
+from pipeline.engine.judging.values.verbatim import verbatim_columns
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.model.columns import Date
-from pipeline.model.facts import FileFacts, LedgerLine
+from pipeline.model.facts import FileFacts, LedgerLine, Waiting
 from pipeline.model.implied import (
     ALREADY_LOADED,
     INVALID,
@@ -140,7 +140,7 @@ class Judge:
         for rule in ODD_ROWS:
             if odd := self.file.get("oddities", {}).get(rule.oddity):
                 self._note(f"SELECT unnest({literal(odd)}) AS _row, {self.rules.index(rule)} AS rule")
-        if self.task.around.is_mended and "already_published" in self.file["headers"]:
+        if self.task.is_mended and "already_published" in self.file["headers"]:
             position = self.rules.index(next(rule for rule in ODD_ROWS if rule.oddity == "published"))
             self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE already_published IS NOT NULL")
         if doubts := list(self.spellings.doubts):
@@ -192,6 +192,10 @@ class Judge:
 
     def complete(self, line: LedgerLine) -> None:
         """Adds the mode's own counts to the ledger's line, from the written files."""
+
+    def waiting(self) -> dict[str, Waiting]:
+        """By the parent's table, the rows that only wait for their parent."""
+        return {}
 
     def could_not_replace(self) -> dict[str, int]:
         last = [at for at, rule in enumerate(self.rules) if isinstance(rule, Unique) and rule.keep == "last"]

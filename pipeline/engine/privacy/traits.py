@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Output, Step
 from pipeline.engine.privacy.lineage import Lineage, Query
+from pipeline.engine.sql_structure import tables_in
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
 from pipeline.model.masking import ANYTHING, safety_of
 from pipeline.model.modes import MERGE
@@ -14,7 +15,7 @@ from pipeline.model.people import id_columns, person_column, with_identifying_re
 from pipeline.model.rules import LookAlike
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
-from pipeline.sqltext import parameters_in, tables_in, words_in
+from pipeline.sqltext import parameters_in, words_in
 
 IDS = ("person", "pseudonym")
 IDENTIFYING = "it is identifying"
@@ -28,7 +29,7 @@ _PLACE_IN_THE_DELIVERY = (*_PLACES, *(f"other_{each}" for each in _PLACES), "row
 
 
 @dataclass(frozen=True)
-class Origin:
+class SourceColumn:
     """The column in which to count how many people share a text."""
 
     table: str
@@ -44,7 +45,7 @@ class Trait:
     """Values of this form name nobody."""
     treatment: Treatment = "keep"
     why_omitted: str = ""
-    origin: Origin | None = None
+    origin: SourceColumn | None = None
     is_dated: bool = False
     is_aggregate: bool = False
 
@@ -119,7 +120,7 @@ class Traits:
         for column in table.columns:
             safety, name = safety_of(table, column, delivered=True), stored(column.name)
             where = {stored(other): values for other, values in column.identifying_where.items()}
-            origin = Origin(qualified, name, person and stored(person), where)
+            origin = SourceColumn(qualified, name, person and stored(person), where)
             trait = Trait(safety.identifying, safety.form, origin=origin, is_dated=isinstance(column, Date))
             traits.setdefault(name, _omitted(DELIVERY, trait))
         return traits
@@ -136,7 +137,7 @@ class Traits:
             trait = Trait(
                 safety.identifying,
                 ANYTHING if _is_closed(column) or is_made_safely else safety.form,
-                origin=Origin(qualified, column.name, person, column.identifying_where),
+                origin=SourceColumn(qualified, column.name, person, column.identifying_where),
                 is_dated=today or isinstance(column, Date) or any(each.is_dated for each in inputs),
             )
             if column.name in ids:
@@ -153,7 +154,7 @@ class Traits:
         for name in table.corrected_columns:
             safety = safety_of(table, table.column(name), delivered=True)
             where = table.column(name).identifying_where
-            origin = Origin(qualified, f"{name}_original", person, where)
+            origin = SourceColumn(qualified, f"{name}_original", person, where)
             traits[f"{name}_original"] = _omitted(DELIVERY, Trait(safety.identifying, safety.form, origin=origin))
         return traits | {"_corrected_by": Trait()}
 
@@ -173,7 +174,9 @@ class Traits:
         lineage = query.by_name if derived.function else query.lineage
         traits = {c.name: self._made(c, lineage(c.name)) for c in derived.columns}
         person = next((name for name, trait in traits.items() if trait.treatment == "person"), None)
-        return {name: replace(t, origin=t.origin or Origin(qualified, name, person)) for name, t in traits.items()}
+        return {
+            name: replace(t, origin=t.origin or SourceColumn(qualified, name, person)) for name, t in traits.items()
+        }
 
     def _made(self, column: Column, lineage: Lineage) -> Trait:
         inputs = self._inputs(lineage)

@@ -8,10 +8,11 @@ from pathlib import Path, PurePosixPath
 
 from pipeline.engine.reading.folders import ZIP, files_at_the_top, files_in, is_litter, stem
 from pipeline.engine.reading.formats import READABLE, READERS, open_sheets
-from pipeline.errors import DeliveryError
+from pipeline.errors import DeliveryError, Remedy
+from pipeline.messages import some
 from pipeline.model.feeds import Delivery, File, Form
 from pipeline.model.names import loose
-from pipeline.model.places import fits, is_pattern, some
+from pipeline.model.places import fits, is_pattern
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -38,18 +39,17 @@ def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
     used = {each.name for files in found.values() for file in files for each in (file, *file.companions)}
     others = [file for file in present if file.name not in used]
     missing = [table for table in required if table.name not in found]
-    for damaged in (file for file in others if file.problem and missing):
-        raise DeliveryError(damaged.problem)
+    if missing and (damaged := [file for file in others if file.problem]):
+        raise DeliveryError(damaged[0].problem)
     # A batch of changes may leave out any table.
     if missing and not (found and settings.load_mode.is_partial):
         if len(others) == 1 and others[0].suffix not in READABLE:
             open_sheets(others[0], settings.encoding)  # It may be in a format that is not read.
         wanted = (next(filter(is_pattern, names_of(table, settings)), f"{table.name}.csv") for table in missing)
-        hint = f" (other files there: {some([file.name for file in others])})" if others else ""
-        raise DeliveryError(
-            f"{path} lacks {', '.join(wanted)}{hint * (path.is_dir() or path.suffix.lower() == ZIP)}; deliver every "
-            f"file, or name one with the setting tables.{missing[0].name}.file."
-        )
+        is_a_folder = path.is_dir() or path.suffix.lower() == ZIP
+        hint = f" (other files there: {some([file.name for file in others])})" if others and is_a_folder else ""
+        remedy = Remedy("name_file", f"tables.{missing[0].name}.file")
+        raise DeliveryError(f"The delivery {path.name} lacks {', '.join(wanted)}{hint}", remedy)
     return Delivery(found, [*(file.name for file in others), *folders])
 
 
@@ -121,8 +121,8 @@ def _by_name(table: Table, settings: Settings, files: list[File]) -> list[File]:
     matches = _foremost([file for file in files if names.intersection(map(loose, _forms(file)))])
     if len(matches) > 1:
         raise DeliveryError(
-            f"{some([file.name for file in matches], ' and ')} could each be the {table.name} table; remove one, or "
-            f"choose with the setting tables.{table.name}.file, where a pattern such as '*' reads them all."
+            f"{some([file.name for file in matches], ' and ')} could each be the {table.name} table",
+            Remedy("choose_file", f"tables.{table.name}.file"),
         )
     return matches or _numbered(table, names, files)
 

@@ -104,8 +104,8 @@ class _Unpacking:
             if member.is_dir() or not steps or any(is_litter(PurePosixPath(step)) for step in steps):
                 continue
             name = prefix + "/".join(steps)
-            locked = f"{name} has a password; zip it without one." * (member.flag_bits & 1)
-            twice = f"{file.name} holds {name} twice; zip it again." * (name in found)
+            locked = f"{name} has a password; zip it without one." if member.flag_bits & 1 else ""
+            twice = f"{file.name} holds {name} twice; zip it again." if name in found else ""
             found[name] = File(name, file.path, (archive, member), locked or twice)
         return [each for member in found.values() for each in self.members(member, f"{member.name}/", depth + 1)]
 
@@ -142,7 +142,8 @@ def signature(path: Path) -> str:
 def hash_of(file: File) -> str:
     """Of its content. A zip's member that cannot be read is known by what the zip says of it."""
     if not file.problem or not file.member:
-        with suppress(*[DeliveryError] * bool(file.member or file.problem)), unreadable(file), file.open() as stream:
+        tolerated = [DeliveryError] if file.member or file.problem else []
+        with suppress(*tolerated), unreadable(file), file.open() as stream:
             own = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
             return digest(own, list(map(hash_of, file.companions))) if file.companions else own
     return digest(file.name, file.member and file.member[1].CRC)
@@ -158,7 +159,8 @@ def hash_files(files: Mapping[str, Sequence[File]], known: dict[str, str]) -> di
             with unreadable(file):
                 stat = file.path.stat()
             stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-            stamp += f" {file.name}" * bool(file.member)
+            if file.member:
+                stamp += f" {file.name}"
             sha256 = before.get(stamp) or hash_of(file)
         except DeliveryError:
             if is_alone:

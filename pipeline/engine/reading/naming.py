@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from unicodedata import normalize
 
 from pipeline.engine.reading.chunks import Header
-from pipeline.errors import DeliveryError
+from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.feedback import ADDED_COLUMNS, REFERENCE
 from pipeline.model.names import loose, snake_case
 from pipeline.model.settings import Settings
@@ -43,7 +43,7 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
         only_deletions = bool(lacking and table.deleted and has_all and not unknown)
         absent = [] if only_deletions or table.updates else absent
     if table and lacking and not only_deletions:
-        raise DeliveryError(_lacks(file, found.row, table, lacking[0].name, [c for c in unknown if c in labels]))
+        raise _lacks(file, found.row, table, lacking[0].name, [c for c in unknown if c in labels])
     computed = [column.name for column in (table.columns if table else ()) if column.sql]
     return replace(
         found,
@@ -117,12 +117,11 @@ def _raw_names(cells: list[str], matched: Mapping[str, int], reserved: Sequence[
     return [names[at] for at in range(len(cells))]
 
 
-def _lacks(file: str, row: int, table: Table, column: str, unknown: list[str]) -> str:
+def _lacks(file: str, row: int, table: Table, column: str, unknown: list[str]) -> DeliveryError:
     header = table.column(column).header or column
     nearest = get_close_matches(loose(header), {loose(cell): cell for cell in unknown}, n=1, cutoff=0.5)
     found = next((cell for cell in unknown if loose(cell) in nearest), None)
     hint = f" (the nearest header is '{found}')" if found else ""
-    return (
-        f"{file} has no column {header}{f' in its header on row {row}' * bool(row)}{hint}; add it, or name its "
-        f"header with the setting tables.{table.name}.aliases.{column}."
-    )
+    place = f" in its header on row {row}" if row else ""
+    remedy = Remedy("alias", f"tables.{table.name}.aliases.{column}")
+    return DeliveryError(f"{file} has no column {header}{place}{hint}", remedy)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from pipeline.engine.reading.chunks import Header
 from pipeline.engine.reading.delivery import sheets_of
-from pipeline.engine.reading.formats import Reader, open_sheets
+from pipeline.engine.reading.formats import Reader, open_sheets, unreadable
 from pipeline.engine.reading.header import Head
-from pipeline.errors import DeliveryError, suggest
+from pipeline.errors import DeliveryError, Remedy, suggest
 from pipeline.model.facts import PartFacts
 from pipeline.model.feeds import File
 from pipeline.model.names import loose
@@ -28,7 +28,7 @@ class OpenPart:
 class BadPart:
     file: str
     sheet: str | None
-    problem: str
+    error: DeliveryError
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Opener:
                     self._of_workbook(file, sheets) if sheets[:1] and sheets[0].sheet else self._all(file, sheets)
                 )
             except DeliveryError as error:
-                yield BadPart(file.name, None, str(error))
+                yield BadPart(file.name, None, error)
 
     def _all(self, file: File, sheets: Sequence[Reader]) -> Iterator[OpenPart]:
         if not sheets:
@@ -73,7 +73,7 @@ class Opener:
                 read.append(sheet)
                 yield OpenPart(sheet, head.header(part_name(file.name, sheet.sheet if len(sheets) > 1 else None)))
             except DeliveryError as error:
-                yield BadPart(file.name, sheet.sheet, str(error))
+                yield BadPart(file.name, sheet.sheet, error)
         if not read:
             self._head(chosen[0]).header(file.name)
         for sheet in (sheet for sheet in sheets if sheet not in read):
@@ -100,8 +100,8 @@ class Opener:
                 if head is not best and needed and head.has_rows and needed <= set(map(loose, head.cells)):
                     raise DeliveryError(
                         f"The sheets '{best.reader.sheet}' and '{head.reader.sheet}' of {file.name} could each be the "
-                        f"{table.name} table; choose one with the setting tables.{table.name}.sheet, or set it to '*' "
-                        "to read them all."
+                        f"{table.name} table",
+                        Remedy("choose_sheet", f"tables.{table.name}.sheet"),
                     )
         return best.reader
 
@@ -125,8 +125,26 @@ def check_header(files: Sequence[File], table: Table, settings: Settings) -> Non
     for part in Opener(table, settings).parts(files):
         if isinstance(part, OpenPart):
             return
-        problems.append(part.problem)
+        problems.append(part.error)
     raise none_is_readable(problems)
+
+
+def is_blank(files: Sequence[File], table: Table, settings: Settings) -> bool:
+    """True if the files have a header and nothing below it, as a template has that nobody filled in."""
+    if any(file.size > SMALL_BYTES for file in files):
+        return False
+    for part in Opener(table, settings).parts(files):
+        if isinstance(part, BadPart):
+            return False
+        with unreadable(part.reader.file):
+            columns = (each for chunk in part.reader.chunks(part.header) for each in (*chunk.fields, chunk.malformed))
+            if any(cell and cell.strip() for column in columns for cell in column.to_pylist()):
+                return False
+    return True
+
+
+def has_no_rows(name: str) -> DeliveryError:
+    return DeliveryError(f"{name} has no rows; fill them in below the header, and send it again.")
 
 
 def has_updates(files: Sequence[File], table: Table, settings: Settings) -> bool:
@@ -134,5 +152,10 @@ def has_updates(files: Sequence[File], table: Table, settings: Settings) -> bool
     return table.updates is not None and any(loose(table.updates.header) in map(loose, each) for each in headers)
 
 
-def none_is_readable(problems: Sequence[str]) -> DeliveryError:
-    return DeliveryError(problems[0] + f" Nor can the other {len(problems) - 1:,} parts be read." * (len(problems) > 1))
+def none_is_readable(errors: Sequence[DeliveryError]) -> DeliveryError:
+    first = errors[0]
+    return (
+        DeliveryError(f"None of the {len(errors):,} parts can be read. {first.what}", first.remedy)
+        if errors[1:]
+        else first
+    )

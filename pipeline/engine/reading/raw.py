@@ -17,7 +17,7 @@ from pipeline.engine.reading.oddities import Oddities
 from pipeline.engine.reading.parts import BadPart, Opener, OpenPart, none_is_readable
 from pipeline.engine.reading.traits import Traits
 from pipeline.errors import DeliveryError
-from pipeline.model.facts import FileFacts, Oddity, PartFacts
+from pipeline.model.facts import FileFacts, Oddity, PartFacts, with_problem
 from pipeline.model.feeds import File
 from pipeline.model.masking import looks_like_a_label
 from pipeline.model.places import ROWS_PER_PART, part_name
@@ -74,7 +74,7 @@ class RawLayer:
         if len(first) != 1:
             self._write_many(chain(first, parts))
         elif isinstance(only := first[0], BadPart):
-            raise DeliveryError(only.problem)
+            raise only.error
         else:
             with raw_writer(self.target, raw_schema([*only.header.names, *only.header.copies])) as writer:
                 for rows in self._rows_of(only, 0):
@@ -85,6 +85,7 @@ class RawLayer:
         """Parts wait in a spool, since a later one may bring a new column, and one that fails must leave no row."""
         with tempfile.SpooledTemporaryFile(2 * GROUP_BYTES, dir=str(self.target.parent)) as spool:
             spooled: list[tuple[pa.Schema, int]] = []
+            errors: list[DeliveryError] = []
             for number, part in enumerate(parts, 1):
                 mark, place = len(spooled), spool.tell()
                 try:
@@ -94,13 +95,13 @@ class RawLayer:
                     assert isinstance(part, OpenPart)
                     del spooled[mark:]
                     spool.seek(place)
-                    part = BadPart(part.reader.file.name, part.reader.sheet, str(error))
+                    part = BadPart(part.reader.file.name, part.reader.sheet, error)
                 if isinstance(part, BadPart):
-                    self._parts.append(
-                        PartFacts(file=part.file, sheet=part.sheet, rows_read=0, header_row=0, problem=part.problem)
-                    )
+                    errors.append(part.error)
+                    unread = PartFacts(file=part.file, sheet=part.sheet, rows_read=0, header_row=0)
+                    self._parts.append(with_problem(unread, part.error))
             if not self._headers:
-                raise none_is_readable([part["problem"] for part in self._parts])
+                raise none_is_readable(errors)
             spool.seek(0)
             self._join(pa.ipc.read_record_batch(pa.py_buffer(spool.read(size)), own) for own, size in spooled)
 

@@ -12,9 +12,9 @@ from pipeline.engine.reading.chunks import Header
 from pipeline.engine.reading.folders import files_in
 from pipeline.engine.reading.formats import READERS, Reader, open_sheets, unreadable
 from pipeline.errors import DeliveryError
+from pipeline.messages import counted, some
 from pipeline.model.feedback import FIRST_SHEET, PLACE, PROBLEMS, REFERENCE, STAMP_SHEET
 from pipeline.model.feeds import File
-from pipeline.model.places import counted, some
 from pipeline.store.workbooks import Issued, ShownRow, reference
 
 LONGEST_CELL = 32_767

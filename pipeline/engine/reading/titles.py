@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from statistics import median
 
 from pipeline.engine.reading.chunks import Header, Rows
-from pipeline.errors import DeliveryError
+from pipeline.errors import DeliveryError, Remedy
+from pipeline.messages import some
 from pipeline.model.columns import Date, Quantity
 from pipeline.model.names import loose
-from pipeline.model.places import some
 
 ROWS_COMPARED = 50
 
@@ -21,8 +21,8 @@ def titles_among(file: str, above: Rows, header: Header, below: Rows, declared: 
     rows = [row for row in below if len(row) == len(header.cells) and "".join(row).strip()][:ROWS_COMPARED]
     if data := [str(n) for n, row in filled.items() if n > declared and _is_like_data(row, header, rows)]:
         raise DeliveryError(
-            f"{file} has data above its header, which is on row {header.row}: row {some(data)}. Move the header to "
-            f"the top. If those rows are titles, set title_rows to {header.row - 1}."
+            f"{file} has data above its header, which is on row {header.row}: row {some(data)}",
+            Remedy("title_rows", value=str(header.row - 1)),
         )
     return list(filled.values())
 

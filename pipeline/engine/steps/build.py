@@ -10,6 +10,7 @@ from datetime import date, datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
 
+from pipeline.engine.context import Context
 from pipeline.engine.database import Connect, blaming, connect_in_memory, one_row, workspace
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.steps import work
@@ -17,7 +18,6 @@ from pipeline.engine.steps.checks import run_check
 from pipeline.engine.steps.derive import derive
 from pipeline.engine.steps.fingerprints import engine_code, masking, recipe
 from pipeline.engine.steps.raw_tables import RawTables
-from pipeline.engine.surroundings import Surroundings
 from pipeline.engine.task import Task
 from pipeline.hashing import digest
 from pipeline.model.facts import Facts
@@ -65,7 +65,7 @@ class Build:
         settings: Settings,
         batch: Batch,
         raw: RawTables,
-        around: Surroundings | None = None,
+        around: Context | None = None,
     ) -> None:
         self.runtime = runtime
         self.plan = plan
@@ -73,7 +73,7 @@ class Build:
         self.settings = settings
         self.batch = batch
         self.raw = raw
-        self.around = around or Surroundings()
+        self.around = around or Context()
         self.parameters = parameters_of(settings, batch)
         # Looked up once, so that a step's rows are those that its fingerprint names.
         self.foreign = cache(lambda table: self.runtime.stand_ins.get(table) or published_table(runtime.home, table))
@@ -150,8 +150,8 @@ class Build:
         own = replace(edition_of(self.runtime.home, self.batch, {}), tables=tables, merged=self.plan.merged)
         return replace(own, contents=contents_of(map(self.ensure, self.plan.needs(step))))
 
-    def _around(self, step: Step) -> Surroundings:
-        return self.around.of_table(step.subject.name) if step.kind == "judge" else Surroundings(self.around.earlier)
+    def _around(self, step: Step) -> Context:
+        return self.around.of_table(step.subject.name) if step.kind == "judge" else Context(self.around.earlier)
 
     def folder(self, step: Step, fingerprint: str | None = None) -> Path:
         new = stored.step_folder(self._new_root, step.name, fingerprint or self.fingerprints[step.name])
@@ -234,6 +234,7 @@ class Build:
                 parameters=self._parameters(step),
                 batch=self.batch.name,
                 scope=self.batch.scope,
+                is_mended=self.batch.mended,
                 run_id=self.runtime.run_id,
                 started_at=datetime.fromisoformat(now()),
                 connection=connection,

@@ -60,6 +60,8 @@ class Delivered:
             facts = splitter.write(table, target, task.batch, task.started_at, task.say)
         else:
             facts = RawLayer(target, task.batch, task.started_at, progress).write(files, table, task.settings)
-        for path in (path for path in {file.path for file in files} if signature(path) != self._signatures[path]):
+        if path := next(
+            (path for path in {file.path for file in files} if signature(path) != self._signatures[path]), None
+        ):
             raise DeliveryError(f"{path.name} changed during the run; run again once it has been written.")
         return facts

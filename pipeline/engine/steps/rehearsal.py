@@ -29,7 +29,7 @@ def scratch_build(
     source: Source, delivery: Delivery, overrides: Mapping[str, str], as_of: date | None = None
 ) -> Iterator[Build]:
     with tempfile.TemporaryDirectory() as scratch:
-        batch = Batch(source.name, "rehearsal", "", (as_of or date.today()).isoformat(), now())
+        batch = Batch(source.name, "rehearsal", as_of=(as_of or date.today()).isoformat(), arrived=now())
         runtime = Runtime(Home(Path(scratch)), batch.name)
         yield Build(runtime, Plan(source), resolve(source, {}, overrides), batch, Delivered(delivery))
 

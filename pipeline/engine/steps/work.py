@@ -5,20 +5,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from pipeline.engine.judging import ledger
 from pipeline.engine.judging.judge import TYPED, Judge
-from pipeline.engine.judging.merge import MergeJudge
-from pipeline.engine.judging.profile import profile_of
-from pipeline.engine.judging.senders import sender_facts
-from pipeline.engine.judging.summary import summarise
-from pipeline.engine.judging.typed import with_raw_extras
-from pipeline.engine.judging.updates import UpdateJudge, is_an_update
-from pipeline.engine.judging.writer import Writer
+from pipeline.engine.judging.merging.merge import MergeJudge
+from pipeline.engine.judging.merging.updates import UpdateJudge, is_an_update
+from pipeline.engine.judging.results import ledger
+from pipeline.engine.judging.results.profile import profile_of
+from pipeline.engine.judging.results.senders import sender_facts
+from pipeline.engine.judging.results.summary import summarise
+from pipeline.engine.judging.results.writer import Writer
+from pipeline.engine.judging.values.typed import with_raw_extras
 from pipeline.engine.parquet_files import stream_to_parquet
+from pipeline.engine.reading.parts import has_no_rows
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
-from pipeline.model.facts import MERGED, FileFacts, JudgeFacts, PartFacts, hashes_by_file, parts_of
-from pipeline.model.places import ROWS_PER_PART, Parts, some
+from pipeline.messages import some
+from pipeline.model.facts import MERGED, FileFacts, JudgeFacts, PartFacts, hashes_by_file, parts_of, with_problem
+from pipeline.model.places import ROWS_PER_PART, Parts
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
 from pipeline.sqltext import parquet
@@ -29,6 +31,8 @@ _MARK_OF_A_COPY = re.compile(r"(?i)(?:(?:^|(?<=/))copy of |(?: ?\(\d+\)|(?: -)? 
 
 def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]]:
     file = raw.write(task, table)
+    if task.plan.source.uploads and file["file"] and not file["rows_read"] and raw.delivery.files:
+        raise has_no_rows(file["file"])
     if any(column.in_raw for column in table.columns):
         plain = task.target("raw").rename(task.folder / "plain.parquet")
         query = with_raw_extras(table, parquet(plain), file, task.parameters)
@@ -49,7 +53,7 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
     judge.find(loaded)
     (writer := Writer(judge)).write()
     for number, doubt in judge.spellings.doubts.items():
-        parts[number] = parts[number] | {"problem": doubt} if number not in loaded else parts[number]
+        parts[number] = with_problem(parts[number], doubt) if number not in loaded else parts[number]
     line, kept_rows, imbalances = ledger.count_ledger(task, table, parts)
     judge.complete(line)
     if (merged := sum(line.get(count, 0) for count in MERGED)) != line["kept"] and task.plan.merged:
@@ -71,10 +75,10 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
     )
     for copy in task.folder.glob(f"*{TYPED}"):
         copy.unlink()
+    if waiting := judge.waiting():
+        facts["waiting"] = waiting
     if table.sender:
         facts["senders"] = sender_facts(task)
-    if task.around.is_mended:
-        line["mended"] = True
     return facts, imbalances
 
 
@@ -105,8 +109,7 @@ def _already_loaded(
         for part in (part for part in edition.parts_of(table.name) if "problem" not in part):
             having.setdefault((identity(part["file"], hashes.get(part["file"], "")), part["sheet"]), edition.batch)
     own = {n: identity(part["file"], delivered[part["file"]]) for n, part in parts.items() if part["file"] in delivered}
-    # Format 1 does not say which sheet was read.
-    found = {n: having.get((file, parts[n]["sheet"])) or having.get((file, None)) for n, file in own.items()}
+    found = {n: having.get((file, parts[n]["sheet"])) for n, file in own.items()}
     return {number: batch for number, batch in found.items() if batch and parts[number]["rows_read"]}
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from http.client import HTTPException
@@ -12,12 +11,14 @@ from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from pydantic import BaseModel, Field
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from pipeline.errors import StepError, UsageError
 from pipeline.sinks.dhis2.values import Value
 
-WAITS = (1, 2, 4, 8)
-"""Seconds before each further try."""
+TRIES = 5
+FIRST_PAUSE = 1.0
+"""Seconds before the second try. Each further pause is twice as long."""
 LONGEST_WAIT = 60
 TIMEOUT = 120
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -99,18 +100,30 @@ class Server:
         url = f"{self.address}/api/dataValueSets?dryRun={str(dry_run).lower()}&importStrategy=CREATE_AND_UPDATE"
         headers = {"Content-Type": "application/json", "Accept": "application/json"}
         request = Request(url, content, headers | {"Authorization": f"ApiToken {self._token}"})
-        for wait in (*WAITS, None):
-            try:
-                with build_opener(_NoRedirects).open(request, timeout=TIMEOUT) as reply:
-                    return reply.status, reply.read()
-            except HTTPError as error:
-                if wait is None or not (error.code == 429 or error.code >= 500):
-                    return error.code, error.read()
-                asked = error.headers.get("Retry-After", "")
-                wait = min(int(asked), LONGEST_WAIT) if asked.isdecimal() else wait
-            except (OSError, HTTPException) as error:
-                if wait is None:
-                    reason = getattr(error, "reason", error) or type(error).__name__
-                    raise StepError(f"DHIS2 at {self.address} cannot be reached ({reason}).") from None
-            time.sleep(wait)
-        raise AssertionError
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass), wait=_pause, stop=stop_after_attempt(TRIES), reraise=True
+        )
+        try:
+            return retrying(_send, request)
+        except HTTPError as error:
+            return error.code, error.read()
+        except (OSError, HTTPException) as error:
+            reason = getattr(error, "reason", error) or type(error).__name__
+            raise StepError(f"DHIS2 at {self.address} cannot be reached ({reason}).") from None
+
+
+def _send(request: Request) -> tuple[int, bytes]:
+    with build_opener(_NoRedirects).open(request, timeout=TIMEOUT) as reply:
+        return reply.status, reply.read()
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, HTTPError):
+        return error.code == 429 or error.code >= 500
+    return isinstance(error, OSError | HTTPException)
+
+
+def _pause(state: RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.headers.get("Retry-After", "") if isinstance(error, HTTPError) else ""
+    return min(int(asked), LONGEST_WAIT) if asked.isdecimal() else wait_exponential(FIRST_PAUSE)(state)

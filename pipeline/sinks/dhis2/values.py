@@ -68,9 +68,9 @@ def _check_elements(ids: Dhis2Settings, figures: list[str]) -> None:
         raise UsageError(
             f"Map at least one figure to its DHIS2 id, as in the setting dhis2.data_elements.{figures[0]}."
         )
-    for figure in ids.data_elements.keys() - figures:
+    if figure := min(ids.data_elements.keys() - figures, default=None):
         raise UsageError(f"Setting dhis2.data_elements names no figure, '{figure}'; {suggest(figure, figures)}")
-    for uid in (uid for uid, times in Counter(ids.data_elements.values()).items() if times > 1):
+    if uid := next((uid for uid, times in Counter(ids.data_elements.values()).items() if times > 1), None):
         both = " and ".join(figure for figure, own in ids.data_elements.items() if own == uid)
         raise UsageError(
             f"{both} map to one data element, {uid}, where one would overwrite the other; give each its own."

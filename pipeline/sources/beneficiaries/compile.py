@@ -31,7 +31,7 @@ def individuals(programme: str, schema: Schema) -> Table:
     fields = _fields(schema)
 
     def known(given: list[str], keyword: str) -> list[str]:
-        for unknown in (word for word in given if snake_case(word) not in fields):
+        if unknown := next((word for word in given if snake_case(word) not in fields), None):
             raise DeclarationError(f"{keyword} names '{unknown}', which is no property; {suggest(unknown, fields)}")
         return [snake_case(word) for word in given]
 

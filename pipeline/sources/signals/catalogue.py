@@ -64,7 +64,6 @@ MEASURES = [
     Measure("Na", 3014, ("2947-0", "2951-2"), _MMOL, Reference(100, 136, 140, 143, 180)),
     # Models ask for K+, and programs written against the first release for K.
     Measure("K+", 1137, ("6298-4", "2823-3"), _MMOL, Reference(1.5, 3.7, 4.3, 5, 10)),
-    Measure("K", 3015, ("6298-4", "2823-3"), _MMOL, Reference(1.5, 3.7, 4.3, 5, 10)),
     Measure(
         "eGFR", 3016, ("33914-3",), ("mL/min/1.73m2", "mL/min/{1.73_m2}", "mL/min"), Reference(1, 30, 75, 115, 250)
     ),

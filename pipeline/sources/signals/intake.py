@@ -121,7 +121,8 @@ class _BothTables:
         for number, file in enumerate(self._delivered):
             target = scratch / f"{number}.parquet"
             facts = RawLayer(target).write([file], _LONG, self._arrival.settings)
-            notes += [*file_notes(facts | {"unknown_columns": []}), *unread_sheets([facts])]
+            found = (*file_notes("", facts | {"unknown_columns": []}), *unread_sheets([facts]))
+            notes += [note.sentence for note in found]
             separators.add(facts.get("separator"))
             known = {column.name for column in _LONG.columns}
             headers = {raw: raw if raw in known else header or raw for raw, header in facts["headers"].items()}

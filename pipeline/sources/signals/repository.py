@@ -50,7 +50,8 @@ def write_configs(
         raise UsageError(f"{name!r} cannot name a repository; use letters, digits, dots, hyphens and underscores.")
     final, configs = FinalFiles(workdir), workdir / "rep_configs"
     chunks = {signal: found for signal, found in final.present().items() if signal not in left_out}
-    for unknown in (*(s for s in (*left_out, *chunks) if s not in code.signals), *(s for s in only if s not in chunks)):
+    undefined = [signal for signal in (*left_out, *chunks) if signal not in code.signals]
+    if unknown := next(iter(undefined or [signal for signal in only if signal not in chunks]), None):
         raise UsageError(f"No signal '{unknown}' is defined and loaded; {suggest(unknown, chunks)}")
     if absent := [signal for signal in FORCED if signal not in chunks]:
         raise UsageError(

@@ -1,7 +1,7 @@
 import json
 from datetime import date
 
-from pipeline.batches.requests import Request
+from pipeline.batches.arrival.requests import Request
 from pipeline.commands.deliveries import name_and_check
 from pipeline.deciding.recording import Signature
 from pipeline.sources.beneficiaries import source

@@ -11,7 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from pipeline.batches.pending import newly_delivered, register_inbox
+from pipeline.batches.arrival.pending import newly_delivered, register_inbox
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.tasks import list_tasks

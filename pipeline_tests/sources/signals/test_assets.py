@@ -7,7 +7,7 @@ from collections import defaultdict
 import dagster as dg
 import pytest
 
-from pipeline.batches.pending import newly_delivered, register_inbox
+from pipeline.batches.arrival.pending import newly_delivered, register_inbox
 from pipeline.errors import DeclarationError, DeliveryError, StepError
 from pipeline.orchestration.definitions import definitions_for
 from pipeline.sources import find_source

@@ -265,7 +265,7 @@ def test_a_load_written_for_the_peer_with_its_map_its_parsers_and_train(tmp_path
         return [line.split("\t")[2:] for path in parts for line in path.read_text().splitlines()]
 
     python(tmp_path / "load.py", work := tmp_path / "work")
-    assert [float(final(signal)[0][1]) for signal in ("K+", "K", "Creatinine")] == [4.5, 4, 1.5]
+    assert [float(final(signal)[0][1]) for signal in ("K+", "Creatinine")] == [4.5, 1.5]
     assert (final("BP"), "BP\t500\t16:my_DateShort2" in next(work.glob("rep_configs/*.signals")).read_text()) == (
         [["20210101", "121", "80"]],
         True,

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from pipeline.engine.reading.chunks import Chunk, Header, Rows
 from pipeline.engine.reading.limits import MAX_HELD_BYTES
-from pipeline.errors import DeliveryError
+from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.feeds import File
 
 READERS: list[type["Reader"]] = []
@@ -122,8 +122,7 @@ def unreadable(file: File, *also: type[Exception]) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise DeliveryError(
-            f"{file.name} is not {getattr(error, 'encoding', 'that')} text throughout; name its encoding "
-            "with the setting encoding."
+            f"{file.name} is not {getattr(error, 'encoding', 'that')} text throughout", Remedy("encoding")
         ) from None
     except faults as error:
         reason = (str(getattr(error, "strerror", None) or error) or "it is cut short").splitlines()[0].rstrip(".")

@@ -31,7 +31,8 @@ class JsonLines(Reader):
         first: list[dict[str, str]] = []
         for record in (record for lines in self._lines() for line in lines if (record := _record(line))):
             keys |= record
-            first += [record] * (len(first) < 100)
+            if len(first) < 100:
+                first.append(record)
             if len(keys) > MAX_COLUMNS:
                 break
         if not keys:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pipeline.engine.reading.chunks import Chunk, Header, Rows, as_text
 from pipeline.engine.reading.formats.base import Reader, seekable, unreadable
-from pipeline.errors import DeliveryError
+from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.columns import Code, Column, Date, Quantity
 from pipeline.model.feeds import File
 
@@ -31,9 +31,7 @@ class Statistical(Reader):
         try:
             self._library = import_module("pyreadstat")
         except ImportError:
-            raise DeliveryError(
-                f"{file.name} is a Stata, SPSS or SAS file; `pip install 'healthpipe[stats]'` adds their reader."
-            ) from None
+            raise DeliveryError(f"{file.name} is a Stata, SPSS or SAS file", Remedy("install", value="stats")) from None
         self._content, self._kind = seekable(file), _KINDS[file.suffix]
         self._options: dict[str, object] = {"encoding": encoding} if encoding and self._kind != "por" else {}
         self._options |= {"user_missing": True} if self._kind not in ("por", "xport") else {}

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pipeline.engine.reading.formats.base import streamed
 from pipeline.engine.reading.limits import MAX_LINE_BYTES
-from pipeline.errors import DeliveryError
+from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.feeds import File
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -28,9 +28,7 @@ def encoding_of(file: File, megabytes: int | None = None) -> str:
         text + bytes(len(text) % 2), steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
     ).best()
     if found is None:
-        raise DeliveryError(
-            f"{file.name} is not UTF-8, UTF-16 or Windows-1252 text; name its encoding with the setting encoding."
-        )
+        raise DeliveryError(f"{file.name} is not UTF-8, UTF-16 or Windows-1252 text", Remedy("encoding"))
     return found.encoding
 
 

@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 from pipeline.engine.reading.parts import none_is_readable
 from pipeline.engine.reading.raw import in_groups, raw_schema, raw_writer
 from pipeline.engine.reading.traits import Traits
+from pipeline.errors import DeliveryError
+from pipeline.messages import some
 from pipeline.model.facts import FileFacts, PartFacts
 from pipeline.model.feeds import File
-from pipeline.model.places import ROWS_PER_PART, some
+from pipeline.model.places import ROWS_PER_PART
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
@@ -40,7 +42,7 @@ class FhirSplitter:
         if self._problems and not any(
             set(c) - set(STRAYS) for at, c in enumerate(self._by_file) if at not in self._problems
         ):
-            raise none_is_readable(list(self._problems.values()))
+            raise none_is_readable(list(map(DeliveryError, self._problems.values())))
         type, is_first = TYPE_OF[table.name], table.name == FIRST_TABLE
         parts = self._parts(type, is_first=is_first)
         headers = {column.raw_name: column.header or column.name for column in table.file_columns}
@@ -171,7 +173,9 @@ class FhirSplitter:
             ", ".join(f"{type} {types[type]:,}" for type in sorted(types.keys() - STRAYS) if (type in MAPPED) == wanted)
             for wanted in (True, False)
         )
-        yield f"FHIR resources read: {mapped or 'none'}." + f" Of types that no table takes: {others}." * bool(others)
+        yield f"FHIR resources read: {mapped or 'none'}." + (
+            f" Of types that no table takes: {others}." if others else ""
+        )
         if names := [self._files[source].name for source in sorted(self._not_fhir)]:
             yield f"These JSON files hold no FHIR resource: {some(names)}."
         accounted = {*self._usual_types, *self._problems, *self._not_fhir}

@@ -29,8 +29,9 @@ def inspect(file: File, archive: ZipFile) -> Callable[[str], Shown]:
     # A program that cannot calculate stores 0, and asks the spreadsheet to work the formula out.
     zero_is_unset = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
     formats = _formats_that_matter(_xml(archive, "xl/styles.xml"))
-    signs = [_ERROR, _FORMULA_WITHOUT_RESULT, *[_FORMULA_WITH_ZERO] * zero_is_unset]
-    signs += [f""" s=["'](?:{"|".join(formats)})["']""".encode()] * bool(formats)
+    signs = [_ERROR, _FORMULA_WITHOUT_RESULT, *([_FORMULA_WITH_ZERO] if zero_is_unset else [])]
+    if formats:
+        signs.append(f""" s=["'](?:{"|".join(formats)})["']""".encode())
 
     def shown_in(sheet: str) -> Shown:
         member = members.get(sheet) or ""

@@ -1,0 +1,1 @@
+"""What lies in the inbox, which batch a delivery belongs to, and what that batch means."""

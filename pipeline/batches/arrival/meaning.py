@@ -1,0 +1,104 @@
+"""What a batch means: its scope, its mode and its as-of date. They are decided here alone, and stored with it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+
+from pipeline.engine.reading.delivery import find_files
+from pipeline.engine.reading.folders import signature, stem
+from pipeline.engine.reading.parts import has_updates
+from pipeline.errors import HealthpipeError
+from pipeline.hashing import digest
+from pipeline.model.facts import FileRef, hashes_by_file
+from pipeline.model.modes import MERGE, MODES
+from pipeline.model.recipes import recipe_of
+from pipeline.model.settings import configure, resolve, variant_chosen
+from pipeline.model.source import Source
+from pipeline.store.batches import Batch
+from pipeline.store.files import now
+from pipeline.store.home import Home
+from pipeline.store.published import read_published
+
+_has_the_header: dict[tuple[object, ...], bool] = {}
+"""A run asks several times, and a workbook is slow to open."""
+
+
+def decide_scope(home: Home, source: Source, batch: Batch) -> None:
+    # The choice is stored, since a default changes when a second variant is added.
+    chosen = variant_chosen(source, home.root, home.settings(), batch.overrides)
+    batch.overrides |= {setting: name for setting, name in chosen.items() if name}
+    batch.scope = source.scope(batch.overrides)
+
+
+def mode_today(home: Home, source: Source, batch: Batch) -> str:
+    """By the command, the settings and the declaration, in that order."""
+    return (
+        MERGE
+        if _is_declared_as_updates(home, source, batch)
+        else resolve(source, home.settings(), batch.overrides).mode
+    )
+
+
+def give_date(batch: Batch, as_of: date) -> None:
+    batch.as_of, batch.as_of_given = as_of.isoformat(), True
+
+
+def decide_date(
+    home: Home, batch: Batch, files: Mapping[str, FileRef], given: date | None, made_on: date | None
+) -> None:
+    """`files` are what lies at the batch's path now. A date that was given for other bytes says nothing of them."""
+    old, new = _contents(batch.files), _contents(files)
+    # A change of settings can add or drop a table's file, which makes the delivery no newer.
+    has_more_or_less = (old <= new or new <= old) and batch.read_signature in ("", batch.delivery_signature)
+    is_new_content = bool(old) and old != new and not has_more_or_less
+    batch.read_signature = batch.delivery_signature
+    having = [edition for edition in read_published(home, batch.source) if _contents(edition.files) == new]
+    if is_new_content:
+        batch.arrived, batch.as_of_given = now(), given is not None
+        if own := next((edition for edition in having if edition.batch == batch.name), None):  # It was put back.
+            batch.arrived, batch.as_of = own.arrived, batch.as_of if given else own.as_of
+            return
+    if batch.as_of_given or (old and not is_new_content):
+        return
+    said = _date_named(batch.name) or _date_named(stem(Path(batch.path))) or made_on
+    copies = (edition.as_of for edition in having if edition.batch != batch.name)
+    first_seen = date.today().isoformat() if is_new_content else batch.as_of
+    batch.as_of = said.isoformat() if said else min(copies, default=first_seen)
+
+
+def take_date_of(batch: Batch, as_of: str, arrived: str) -> None:
+    """For a batch that is made from another source's."""
+    if batch.files and arrived > batch.arrived:
+        batch.arrived, batch.as_of_given = now(), False
+    batch.as_of = batch.as_of if batch.as_of_given else as_of
+
+
+def _contents(files: Mapping[str, FileRef]) -> set[str]:
+    return {sha256 for file in files.values() for sha256 in hashes_by_file(file).values()}
+
+
+def _date_named(name: str) -> date | None:
+    if found := re.fullmatch(r"((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)", name):
+        with suppress(ValueError):
+            return date(int(found[1]), int(found[3]), int(found[4]))
+    return None
+
+
+def _is_declared_as_updates(home: Home, source: Source, batch: Batch) -> bool:
+    """A table can declare the header by which another system's update files are known."""
+    path = home.root / batch.path
+    if not any(table.updates for table in source.tables):
+        return False
+    if not path.exists() or (batch.steps and signature(path) == batch.delivery_signature):
+        return MODES[batch.mode].merges
+    with suppress(HealthpipeError):  # The run says what is wrong.
+        variant, settings = configure(source, home.root, home.settings(), batch.overrides)
+        settings = settings.model_copy(update={"mode": "append"})
+        tables = {table.name: table for table in variant.tables if table.updates}
+        if (seen := (path, signature(path), digest(recipe_of(list(tables.values()))))) not in _has_the_header:
+            files = find_files(variant, settings, path).files.items()
+            _has_the_header[seen] = any(has_updates(own, tables[t], settings) for t, own in files if t in tables)
+        return _has_the_header[seen]
+    return False

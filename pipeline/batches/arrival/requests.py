@@ -1,0 +1,83 @@
+"""What to run, and which batch a delivery belongs to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import count
+from pathlib import Path
+
+from pipeline.batches.arrival.inbox import deliveries_in
+from pipeline.batches.arrival.meaning import decide_scope, give_date, mode_today
+from pipeline.batches.kinds import kind_of
+from pipeline.errors import DeliveryError, UsageError
+from pipeline.model.source import Source
+from pipeline.store.batches import Batch, find_batch
+from pipeline.store.decisions import read_decisions
+from pipeline.store.files import now
+from pipeline.store.home import Home
+
+
+@dataclass(frozen=True)
+class Request:
+    """Whatever is left out stays as the batch has it."""
+
+    batch: str
+    path: Path | None = None
+    """Given only when a person names the delivery."""
+    as_of: date | None = None
+    overrides: Mapping[str, str] | None = None
+    force: bool = False
+    drill_seed: int | None = None
+    as_it_stands: bool = False
+    """Use the raw tables and the settings that the batch has, so that only decisions can change it."""
+    senders: Sequence[str] = ()
+    """Those to whom the person who names the delivery is limited."""
+
+
+def requested_batch(home: Home, source: Source, request: Request) -> Batch:
+    """The stored batch with the request's changes, or a new one. Nothing is saved."""
+    batch = find_batch(home, source.name, request.batch)
+    if batch is None:
+        inbox = home.inbox(source.name)
+        path = request.path or deliveries_in(inbox).get(request.batch, inbox / request.batch)
+        if not path.exists():
+            raise DeliveryError(f"{path} does not exist; give the folder or file that was delivered.")
+        as_of = date.today().isoformat()  # Until its files are read.
+        batch = Batch(source.name, request.batch, path=home.portable(path), as_of=as_of, arrived=now())
+        batch.drill_seed = request.drill_seed
+    kind_of(source, batch).refuse_runs(batch)
+    if request.path:
+        if (batch.drill_seed is None) != (request.drill_seed is None):
+            raise UsageError(f"The batch name '{batch.name}' is taken; choose another with --batch.")
+        batch.path, batch.drill_seed = home.portable(request.path), request.drill_seed
+        batch.senders = list(request.senders)
+    if request.as_of:
+        give_date(batch, request.as_of)
+    batch.overrides = dict(batch.overrides if request.overrides is None else request.overrides)
+    decide_scope(home, source, batch)
+    if request.path or not batch.steps:
+        batch.mode = mode_today(home, source, batch)
+    batch.generation += request.force
+    return batch
+
+
+def batch_for(
+    home: Home, source: Source, name: str, path: Path, overrides: Mapping[str, str], *, replace: bool = False
+) -> str:
+    """`name`, or else `name-2` and so on. The caller holds the source's naming lock until the batch is saved.
+
+    An undone batch stays undone, and a delivery takes the place of another only if told to.
+    """
+    decisions = read_decisions(home, source.name)
+    for candidate in (name if number == 1 else f"{name}-{number}" for number in count(1)):
+        if not (batch := find_batch(home, source.name, candidate)):
+            break
+        same = replace or kind_of(source, batch).is_delivered_again(home, batch, path, source.scope(overrides))
+        if same and not decisions.undoing(candidate):
+            break
+    return candidate
+
+
+def owners(source: Source, batches: Sequence[Batch]) -> dict[str, Batch]:
+    """By path. Of the batches that came from one place, only the last has a claim to what lies there now."""
+    return {batch.path: batch for batch in batches if kind_of(source, batch).is_real}

@@ -1,0 +1,125 @@
+"""Where a batch's rows come from: files, another source's batch, its own stored raw tables, or a script."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from pipeline.batches.arrival.following import followed_batch
+from pipeline.batches.arrival.meaning import decide_date, take_date_of
+from pipeline.batches.building.stored_raw import StoredRaw, fitted
+from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.engine.plan import Plan
+from pipeline.engine.reading.delivery import find_files, find_form
+from pipeline.engine.steps.raw_tables import Delivered, RawTables
+from pipeline.errors import DeliveryError, HealthpipeError
+from pipeline.model.feeds import Arrival, Delivery, Feed
+from pipeline.model.settings import Settings
+from pipeline.model.source import Source
+from pipeline.store.batches import Batch, refuse_if_pruned
+from pipeline.store.home import Home
+from pipeline.store.published import earlier_than, read_editions, table_files
+from pipeline.store.scans import Scans
+from pipeline.store.steps import Steps
+
+
+class Origin:
+    def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
+        """The declaration by which these rows can be judged. `before` is what the batch has stored."""
+        return source
+
+    def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
+        raise NotImplementedError
+
+    def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
+        """Called while the batch still names the files that it had before."""
+
+
+@dataclass(frozen=True)
+class Files(Origin):
+    path: Path
+    as_of: date | None = None
+    """Given together with the path."""
+
+    def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
+        decide_date(home, batch, raw.files, self.as_of, raw.delivery.made_on)
+
+    def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
+        found = find_form(source, settings, self.path) if settings.load_mode.merges else None
+        return source.in_form(found[0].name, settings.mode) if found else source
+
+    def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
+        source, batch.made_from = plan.source, []
+        if source.intake:
+            return Delivered(source.intake(Arrival(home.root, batch.name, self.path, settings)))
+        if found := find_form(source, settings, self.path):
+            form, files, ignored = found
+            every_table = dict.fromkeys((table.name for table in source.tables), files)
+            splitter = form.splitter(files, settings, home.lake)
+            delivery = Delivery(every_table, ignored, splitter=splitter, made_on=form.made_on(files))
+            return Delivered(delivery, batch.known_hashes)
+        return Delivered(find_files(source, settings, self.path), batch.known_hashes)
+
+
+@dataclass(frozen=True)
+class Upstream(Origin):
+    source: str
+    batch: str
+
+    def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
+        editions = read_editions(home, self.source)
+        edition = next((e for e in editions if e.batch == self.batch and not (e.withdrawn or e.pruned)), None)
+        if not edition or not plan.source.intake:
+            raise DeliveryError(f"Batch '{self.batch}' of {self.source} is not published; run or accept it first.")
+        used = (
+            [edition]
+            if edition.is_whole
+            else [*earlier_than(editions, editions.index(edition), edition.scope), edition]
+        )
+        take_date_of(batch, edition.as_of, edition.arrived)
+        batch.made_from = [each.batch for each in used]
+        place = home.batch_folder(self.source, self.batch)
+        tables = table_files(home, used), Scans(home, self.source, used)
+        return Delivered(plan.source.intake(Arrival(home.root, batch.name, place, settings, *tables)))
+
+
+class Stored(Origin):
+    """Whatever has become of the delivery."""
+
+    def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
+        refuse_if_pruned(batch)
+        form = next((manifest.file.get("form") for manifest in before.values() if manifest.kind == "read"), None)
+        if batch.mended:
+            source = replace(source, tables=[replace(t, merge_by=()) if t.key else t for t in source.tables])
+        return fitted(source.in_form(form, settings.mode), settings, batch, before)
+
+    def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
+        return StoredRaw(plan, settings, batch, before)
+
+
+@dataclass(frozen=True)
+class Script(Origin):
+    feeds: Mapping[str, Feed]
+
+    def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
+        return Delivered(Delivery({}, [], dict(self.feeds)))
+
+
+def origin_at(home: Home, source: Source, path: Path, as_of: date | None = None) -> Origin:
+    if source.follows and (name := followed_batch(home, source, path)):
+        return Upstream(source.follows.source, name)
+    return Files(path, as_of)
+
+
+def still_delivered(home: Home, source: Source, batch: Batch) -> Origin | None:
+    """Where the batch came from, if the same content still lies there."""
+    origin = origin_at(home, source, home.root / batch.path)
+    if batch.mended:
+        return None
+    with suppress(HealthpipeError):
+        basis = basis_of(home, source, batch, Keep.NOTHING)
+        variant, settings = basis.source, basis.settings
+        if origin.raw_tables(home, Plan(variant), settings, replace(batch), {}).files == batch.files:
+            return origin
+    return None

@@ -1,0 +1,113 @@
+"""Judges published batches again, until each agrees with the decisions, the declaration and the other batches."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import takewhile
+
+from pipeline.batches.building.build import BatchBuild
+from pipeline.batches.building.origins import Origin, Stored
+from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.batches.history.differences import comparing
+from pipeline.batches.history.impact import Impact
+from pipeline.batches.history.timeline import Timeline, stamp_of
+from pipeline.batches.kinds import kind_of
+from pipeline.engine.plan import Plan
+from pipeline.engine.steps.fingerprints import shape
+from pipeline.errors import HealthpipeError, StepError
+from pipeline.model.problems import Problem
+from pipeline.model.settings import configure
+from pipeline.store.batches import Batch, require_batch
+from pipeline.store.published import OF_ALL_BATCHES, Edition, shown
+from pipeline.store.stack import Stack
+
+# A later batch can change an earlier one, by a row that it replaces or that a released row waits behind.
+MOST_PASSES = 10
+
+
+def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> BatchBuild:
+    """First brings the batches that it is appended to into the declaration's present shape."""
+    basis = basis_of(timeline.home, timeline.source, batch, keep)
+    earlier = timeline.earlier_than(batch.name, batch) if kind_of(timeline.source, batch).is_managed else []
+    if misfits := _misfits(Plan(basis.source), earlier):
+        timeline = _settled(timeline, [edition.batch for edition in earlier], misfits)
+    return BatchBuild(timeline, batch, origin, keep)
+
+
+def restated(timeline: Timeline) -> Timeline:
+    timeline = timeline.with_withdrawals()
+    for chain in list(timeline.chains.values()):
+        behind, misfits = any(map(timeline.is_behind, chain)), set[str]()
+        if behind or len({edition.shape for edition in chain}) > 1:
+            with suppress(HealthpipeError):  # If the declaration is needed, judging says what is wrong with it.
+                home = timeline.home
+                variant, _ = configure(timeline.source, home.root, home.settings(), chain[-1].overrides)
+                misfits = _misfits(Plan(variant), chain)
+        # Batches that are all of an older shape agree with each other, and stay until one of them is judged.
+        if behind or 0 < len(misfits) < len(chain):
+            timeline = _settled(timeline, [edition.batch for edition in chain], misfits)
+    return timeline
+
+
+def judged_again(timeline: Timeline, edition: Edition, origin: Origin | None = None) -> tuple[Edition, list[Problem]]:
+    """With the settings that it was published with. Also returns what no person could let through."""
+    batch = edition.as_batch(require_batch(timeline.home, timeline.source.name, edition.batch))
+    timeline.runtime.say(f"judge batch {batch.name} again")
+    build = BatchBuild(timeline, batch, origin or Stored(), Keep.ALL)
+    again = replace(
+        build.edition,
+        accepted_despite=edition.accepted_despite,
+        withdrawn=edition.withdrawn,
+        # Its share of quarantined rows was let through once, and is not its own doing now.
+        tolerated=[] if edition.accepted_despite else [hold for hold in build.faults() if hold.acceptable],
+    )
+    return again, [hold for hold in build.faults() if not hold.acceptable]
+
+
+def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str]) -> Timeline:
+    broken: dict[str, list[Problem]] = {}
+    for _ in range(MOST_PASSES):
+        before, chain = timeline, list(filter(None, map(timeline.edition, batches)))
+        with comparing(timeline.runtime, timeline.source) as db:
+            impact, settled = Impact(db, Stack(timeline.home, timeline.source.name, chain)), shown(timeline.settled)
+            for edition in chain:
+                is_misfit = edition.batch in misfits and edition.batch not in broken
+                if not is_misfit and not timeline.is_behind(edition):
+                    continue
+                edition, is_affected = _caught_up(timeline, edition, settled, impact)
+                timeline = timeline.with_edition(edition)
+                if is_misfit or is_affected or timeline.is_behind(edition):
+                    edition, broken[edition.batch] = judged_again(timeline, edition)
+                    timeline = timeline.with_edition(edition)
+        if timeline is before:
+            break
+        others = [edition for edition in timeline.settled if edition.scope != chain[0].scope]
+        own = [edition for edition in timeline.editions if edition.scope == chain[0].scope]
+        timeline = replace(timeline, settled=[*others, *own])
+    else:
+        raise StepError(f"The batches of {timeline.source.name} keep changing each other; reverse the last release.")
+    if name := next((name for name, holds in broken.items() if holds), None):
+        raise StepError(f"Batch '{name}' cannot be judged that way: {broken[name][0].sentence}")
+    return timeline
+
+
+def _caught_up(
+    timeline: Timeline, edition: Edition, settled: Sequence[Edition], impact: Impact
+) -> tuple[Edition, bool]:
+    """The edition as one of today's earlier batches, and whether any of its tables must be judged again for that."""
+    earlier = timeline.earlier_than(edition.batch, edition)
+    if edition.history == stamp_of(earlier):
+        return edition, False
+    was = list(takewhile(lambda e: e.batch != edition.batch, (e for e in settled if e.scope == edition.scope)))
+    affected = {line["table"] for line in edition.ledger}
+    if edition.history == stamp_of(was):
+        affected = impact.affected(edition, was, earlier)
+    against = {step: hashed for step, hashed in edition.against.items() if step.partition(".")[2] not in affected}
+    has_derived = any(table.role in OF_ALL_BATCHES for table in edition.tables.values())
+    return replace(edition, history=stamp_of(earlier), against=against, derived_behind=has_derived), bool(affected)
+
+
+def _misfits(plan: Plan, editions: Sequence[Edition]) -> set[str]:
+    """The batches whose kept tables are not in the declared shape."""
+    declared = shape(plan)
+    return {edition.batch for edition in editions if edition.shape != declared}

@@ -1,0 +1,1 @@
+"""The gate, the one rename that publishes, and the record of the rows that moved."""

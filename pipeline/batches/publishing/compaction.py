@@ -1,0 +1,57 @@
+"""Copies a merged table's live versions into one file now and then, so that reading it stays as quick as at first."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.batches.history.timeline import Timeline
+from pipeline.engine.database import blaming, connect_in_memory, workspace
+from pipeline.engine.parquet_files import stream_to_parquet
+from pipeline.model.settings import Settings
+from pipeline.store.files import TEMPORARY, seal, sync, temporary_beside
+from pipeline.store.home import Home
+from pipeline.store.published import read_shown
+from pipeline.store.scans import Scans
+from pipeline.store.stack import Stack, compacted_folder
+from pipeline.store.steps import sha256_of
+
+MOST_FILES = 40
+MOST_SUPERSEDED = 0.08
+"""As a share of a table's rows. Every query has to skip them."""
+FEW_ROWS = 20_000
+ROW_BYTES = 200
+
+
+def compact(timeline: Timeline, settings: Settings) -> None:
+    """The caller holds the source's lock."""
+    home, source = timeline.home, timeline.source.name
+    for stack in (Stack(home, source, chain) for chain in timeline.chains.values()):
+        for kept in (kept for kept in stack.merged if _is_due(stack, kept)):
+            folder = compacted_folder(home, source)
+            for left_by_a_kill in folder.glob(f"{TEMPORARY}*"):
+                left_by_a_kill.unlink()
+            timeline.runtime.say(f"compact {stack.merged[kept].table}")
+            draft, spill = temporary_beside(folder / "copy"), temporary_beside(home.lake / "spill")
+            with blaming(f"Compacting {kept}"), workspace(connect_in_memory, settings, spill) as db:
+                stream_to_parquet(db, f"FROM {stack.live(kept)}", draft, ROW_BYTES)
+            seal(draft)
+            *_, state = stack.states(kept)
+            draft.rename(folder / f"{state}-{sha256_of(draft)[:20]}.parquet")
+            sync(folder)
+
+
+def _is_due(stack: Stack, kept: str) -> bool:
+    (start, _), superseded = stack.compacted(kept), f"superseded.{stack.merged[kept].table}"
+    files = sum(bool(edition.contents.get(kept, (1, ""))[0]) for edition in stack.editions[start:])
+    live = stack.count(kept) - stack.count(superseded)
+    return files > MOST_FILES or stack.count(superseded, start) > max(MOST_SUPERSEDED * live, FEW_ROWS)
+
+
+def damaged_copies(home: Home, source: str) -> Iterator[Path]:
+    copies = compacted_folder(home, source).glob("[!.]*.parquet")
+    return (path for path in copies if not sha256_of(path).startswith(path.stem.rpartition("-")[2]))
+
+
+def unused_copies(home: Home, source: str) -> list[Path]:
+    stacks = Scans(home, source, read_shown(home, source)).stacks.values()
+    used = {stack.compacted(kept)[1] for stack in stacks for kept in stack.merged}
+    return [path for path in compacted_folder(home, source).glob("[!.]*.parquet") if path not in used]

@@ -1,0 +1,181 @@
+"""What readers would lose of a table, against what they see now, whichever batches make that up."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pipeline.batches.history.differences import Side, types_of
+from pipeline.batches.publishing.gate.ownership import with_senders
+from pipeline.batches.publishing.gate.proof import Proof
+from pipeline.engine.database import one_row
+from pipeline.model.facts import lacking_by_part
+from pipeline.model.masking import MANY_PEOPLE, safety_of
+from pipeline.model.people import id_columns
+from pipeline.model.problems import Problem
+from pipeline.model.settings import Settings
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal, name
+from pipeline.store.published import Edition
+
+FEWEST_OF_A_GROUP = 2
+FEWEST_OF_A_SENDER = 10
+FEWEST_OF_A_COLUMN = 10
+MOST_STORED = 1000
+_NO_LOSS = ["decision", "undo", "judged_again"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    settings: Settings
+    batch: str | None = None
+    """The one that is being published. None for a decision about rows, which may take its own rows out."""
+    senders: Sequence[str] = ()
+    """If any, only their rows may be brought, changed or taken out."""
+
+    def is_too_much(self, lost: int, before: int, fewest: int = 1) -> bool:
+        return lost >= fewest and lost > self.settings.hold_if_shrunk_by * before
+
+
+def losses_in(proof: Proof, limits: Limits) -> Iterator[Problem]:
+    """Only the largest measure that is over its limit, since the smaller ones repeat it."""
+    measure = _Measure(proof, limits)
+    found = (measure.of_groups, measure.of_the_batch, measure.of_restated, measure.of_the_table, measure.of_senders)
+    yield from next(filter(None, (list(each()) for each in found)), None) or measure.of_columns()
+
+
+class _Measure:
+    def __init__(self, proof: Proof, limits: Limits) -> None:
+        self._proof, self._limits, self._db, self._name = proof, limits, proof.db, proof.table
+        self._own = proof.becomes.by_batch.get(limits.batch or "")
+        # A snapshot may bring other records than the one before it, so only a shortfall is a loss.
+        self._is_snapshot = bool(self._own and self._own.is_whole)
+        self._row_by_row = proof.has_rows and not self._is_snapshot
+        # A record that comes back from another batch, or under another key, is not lost.
+        back = "SELECT _key FROM moves WHERE what = 'entered' AND _key IS NOT NULL"
+        is_back = f"coalesce(_key IN ({back}), false)" if proof.declared and proof.declared.key else "false"
+        self._lost = f"(FROM moves WHERE what = 'left' AND reason NOT IN {literal(_NO_LOSS)} AND NOT {is_back})"
+        self._count = proof.before - proof.after if self._is_snapshot else self._rows_lost()
+
+    def _rows_lost(self) -> int:
+        whole = sum(e.count for e in self._proof.moved if e.whole and e.what == "left" and e.reason not in _NO_LOSS)
+        return whole + (int(one_row(self._db, f"SELECT count(*) FROM {self._lost}")[0]) if self._row_by_row else 0)
+
+    def of_the_table(self) -> Iterator[Problem]:
+        before, lost = self._proof.before, self._count
+        if self._limits.is_too_much(lost, before):
+            yield self._hold("shrunk", lost=lost, before=before, share=lost / before, after=self._proof.after)
+
+    def _hold(self, code: str, **figures: object) -> Problem:
+        return Problem(code, self._name, figures)
+
+    def of_the_batch(self) -> Iterator[Problem]:
+        """A file that is overwritten with the next day's rows looks just like a corrected delivery."""
+        own, old = self._own, self._proof.was.by_batch.get(self._limits.batch or "")
+        if not (self._row_by_row and own and old) or old.files.get(self._name) == own.files.get(self._name):
+            return
+        batch = literal(own.batch)
+        before = sum(line["kept"] for line in old.ledger if line["table"] == self._name)
+        # In mode merge, a version that is dropped brings back the one before it.
+        (lost,) = one_row(
+            self._db,
+            f"""SELECT count(*) FROM moves WHERE if(what = 'left', _batch = {batch}, _batch <> {batch}
+                AND {literal(bool(self._proof.merging))} AND _batch IN {literal(["", *self._earlier_than(own)])})""",
+        )
+        if self._limits.is_too_much(lost, before):
+            yield self._hold("dropped", batch=own.batch, lost=min(lost, before), before=before)
+
+    def _earlier_than(self, own: Edition) -> list[str]:
+        batches = list(self._proof.becomes.by_batch)
+        return batches[: batches.index(own.batch)]
+
+    def of_restated(self) -> Iterator[Problem]:
+        proof, settings = self._proof, self._limits.settings
+        for batch, old in proof.was.by_batch.items() if self._row_by_row and proof.declared else ():
+            new = proof.becomes.by_batch.get(batch)
+            if not new or new is self._own or new.shape == old.shape:
+                continue
+            assert proof.declared
+            before = sum(line["kept"] for line in old.ledger if line["table"] == self._name)
+            removed = (e for e in proof.moved if e.batch == batch and e.reason in ("quarantined", "excluded"))
+            lost = sum(each.count for each in removed)
+            if lost > min(settings.threshold(proof.declared), settings.hold_if_shrunk_by) * before:
+                yield self._hold(
+                    "restated", batch=batch, lost=lost, before=before, share=lost / before if before else 1
+                )
+
+    def of_groups(self) -> Iterator[Problem]:
+        proof, table, merging = self._proof, self._proof.declared, self._proof.merging
+        if not (self._row_by_row and table and merging and list(table.merge_by) == merging.by):
+            return
+        if self._count < FEWEST_OF_A_GROUP or any(self.of_the_batch()):
+            return
+        texts = ", ".join(f"{name(column)}::VARCHAR" for column in merging.by)
+        # A sender that deletes a record has said what it means.
+        sizes = self._db.execute(f"""
+            WITH lost AS (
+                SELECT _group, count(*) AS lost FROM {self._lost} SEMI JOIN came USING (_group)
+                WHERE reason <> 'deleted' GROUP BY _group HAVING lost >= {FEWEST_OF_A_GROUP}
+            )
+            SELECT _group, lost, count(*) AS size
+            FROM (SELECT [{texts}] AS _group FROM {proof.was.stack.current(proof.was.kept)}) JOIN lost USING (_group)
+            WHERE EXISTS (FROM lost) GROUP BY ALL ORDER BY lost DESC, _group
+        """).fetchall()
+        if not (over := [each for each in sizes if self._limits.is_too_much(each[1], each[2], FEWEST_OF_A_GROUP)]):
+            return
+        groups = [{"lost": lost, "size": size, "name": _group_name(table, values, size)} for values, lost, size in over]
+        yield self._hold("group", by=merging.by, groups=groups[:MOST_STORED])
+
+    def of_senders(self) -> Iterator[Problem]:
+        proof, table = self._proof, self._proof.declared
+        may_have = self._is_snapshot or (self._row_by_row and self._count >= FEWEST_OF_A_SENDER)
+        if not (table and table.sender and may_have) or proof.is_damaged or proof.before < FEWEST_OF_A_SENDER:
+            return
+        before = self._by_sender(table, proof.was)
+        if self._is_snapshot:
+            after = self._by_sender(table, proof.becomes)
+            lost = {sender: rows - after.get(sender, 0) for sender, rows in before.items()}
+        else:
+            lost = self._by_sender(table, proof.was, among=self._lost)
+        over = [s for s, rows in lost.items() if s and self._limits.is_too_much(rows, before[s], FEWEST_OF_A_SENDER)]
+        # A sender with that many rows is shown by name everywhere.
+        if named := [{"lost": lost[sender], "size": before[sender], "name": sender[:80]} for sender in sorted(over)]:
+            yield self._hold("sender", senders=named[:MOST_STORED])
+
+    def _by_sender(self, table: Table, side: Side, among: str | None = None) -> dict[str, int]:
+        if not (rows := side.stack.current(side.kept)):
+            return {}
+        if not among and not side.merging and (counts := side.stack.rows(f"senders.{self._name}")):
+            return dict(self._db.execute(f"SELECT sender, sum(kept)::BIGINT FROM {counts} GROUP BY 1").fetchall())
+        rows = f"(FROM {rows} SEMI JOIN {among} USING (_batch, _row))" if among else rows
+        query = f"SELECT _sender, count(*) FROM {with_senders(self._proof, side, rows)} GROUP BY 1"
+        return dict(self._db.execute(query).fetchall())
+
+    def of_columns(self) -> Iterator[Problem]:
+        proof, table, own = self._proof, self._proof.declared, self._own
+        moved = sum(each.count for each in proof.moved if each.what != "entered")
+        if not (table and own) or proof.is_damaged or moved < FEWEST_OF_A_COLUMN:
+            return
+        read = own.manifest_of(proof.was.stack.home, f"read.{self._name}")
+        lacking = set[str]().union(
+            *lacking_by_part(read.file, [c.raw_name for c in table.file_columns]) if read else ()
+        )
+        sides = [side.stack.current(side.kept) for side in (proof.was, proof.becomes)]
+        stored = types_of(self._db, sides[0]).keys() & types_of(self._db, sides[1]).keys() if lacking else set()
+        if not (columns := [c for c in table.left_empty_without(lacking) if c in stored]):
+            return
+        counts = ", ".join(f"count({name(column)})" for column in columns)
+        before, after = (one_row(self._db, f"SELECT {counts} FROM {rows}") for rows in sides)
+        named = [
+            {"lost": old - new, "size": old, "name": column}
+            for column, old, new in zip(columns, before, after, strict=True)
+            if self._limits.is_too_much(old - new, old, FEWEST_OF_A_COLUMN)
+        ]
+        if named:
+            yield self._hold("column", columns=named)
+
+
+def _group_name(table: Table, values: Sequence[str | None], size: int) -> str:
+    def shown(column: str, text: str | None) -> str:
+        is_common = size >= MANY_PEOPLE and column not in id_columns(table)
+        return safety_of(table, table.column(column), delivered=False).shown(text, common=is_common) or "blank"
+
+    return " and ".join(f"{column} {shown(column, text)}" for column, text in zip(table.merge_by, values, strict=True))

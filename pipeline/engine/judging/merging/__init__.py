@@ -1,0 +1,1 @@
+"""Mode merge: rows as versions of records."""

@@ -1,0 +1,85 @@
+"""Rows that came before their parents. Each batch stores its own, typed and corrected already."""
+
+from collections.abc import Sequence
+
+from pipeline.engine.database import one_row
+from pipeline.engine.judging.rules.references import breaks, find_strays
+from pipeline.engine.task import Task
+from pipeline.model.facts import MOST_PARENTS_NOTED, Waiting
+from pipeline.model.rules import REMOVING, References, Rule, Unique
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal, name
+from pipeline.store.stack import same
+
+
+class LateRows:
+    def __init__(self, task: Task, table: Table, rules: Sequence[Rule]) -> None:
+        self._task, self._table, self._db = task, table, task.connection
+        self._references = {
+            position: rule
+            for position, rule in enumerate(rules)
+            if isinstance(rule, References) and rule.action == "quarantine" and table.column(rule.column).publish
+        }
+        self.references = list(self._references.values())
+        self.turned_away = 0
+        self.are_ready = False
+        """Some of them can enter now."""
+
+    def note_who_waits(self) -> None:
+        """The table `waiting`: this batch's rows whose only fault is a parent that has not come."""
+        self._db.execute(f"""
+            CREATE OR REPLACE TABLE waiting AS SELECT _row FROM found JOIN rules USING (rule)
+            WHERE action IN {literal(REMOVING)} AND NOT overruled GROUP BY _row
+            HAVING bool_and(rule IN {literal([-1, *self._references])} AND value IS NOT NULL)
+        """)
+
+    def gather(self, no_rows: str) -> None:
+        """The table `admitted`: the earlier batches' waiting rows whose parents are all here now."""
+        earlier = self._task.before.waiting(self._table.name)
+        rows = f"(FROM {no_rows} UNION ALL BY NAME FROM {earlier})" if earlier else no_rows
+        in_turn = f"SELECT * EXCLUDE (_rank, _as_of) FROM {rows} JOIN ranks USING (_batch) ORDER BY _rank, _row"
+        self._db.execute(f"CREATE TABLE pool AS {in_turn}; CREATE TABLE admitted AS FROM pool")
+        if not self._db.execute("FROM pool LIMIT 1").fetchall():
+            return
+        for rule in self._references.values():
+            turns = f"(SELECT rowid AS _row, {name(rule.column)}, NULL AS _value FROM admitted)"
+            find_strays(self._task, self._table, rule, "still_stray", turns)
+            self._db.execute(f"DELETE FROM admitted WHERE rowid IN (SELECT _row FROM still_stray WHERE {breaks(rule)})")
+        self.are_ready = bool(self._db.execute("FROM admitted LIMIT 1").fetchall())
+
+    def turn_away(self, rules: Sequence[Unique], entering: str, earlier: str) -> int:
+        """A row whose unique value another record has taken meanwhile goes on waiting. Returns how many do."""
+        for rule in (rule for rule in rules if rule.action in REMOVING and self.are_ready):
+            values = [
+                f"lower({{0}}.{name(c)}::VARCHAR)" if rule.ignore_case else f"{{0}}.{name(c)}" for c in rule.columns
+            ]
+            equal = " AND ".join(f"{value.format('admitted')} = {value.format('other')}" for value in values)
+            others = f"""(
+                SELECT *, -1 AS _turn FROM {entering} UNION ALL BY NAME SELECT *, -1 AS _turn FROM {earlier}
+                UNION ALL BY NAME SELECT *, rowid AS _turn FROM admitted
+            )"""
+            self.turned_away += one_row(
+                self._db,
+                f"""DELETE FROM admitted USING {others} AS other
+                    WHERE {equal} AND other._turn < admitted.rowid
+                      AND NOT ({same(self._table.merged_by, "admitted", "other")})""",
+            )[0]
+        return self.turned_away
+
+    def summary(self) -> dict[str, Waiting]:
+        """A row that lacks several parents counts for the first."""
+        if not self._references:
+            return {}
+        parents = {position: rule.to for position, rule in self._references.items()}
+        found = self._db.execute(f"""
+            SELECT {literal(parents)}[rule] AS parent, count(*),
+                   list_sort(list(DISTINCT md5_number_lower(value) >> 40))[:{MOST_PARENTS_NOTED}]
+            FROM (SELECT min(rule) AS rule, arg_min(value, rule) AS value FROM found SEMI JOIN waiting USING (_row)
+                  WHERE rule IN {literal(list(parents))} GROUP BY _row) GROUP BY ALL ORDER BY ALL
+        """).fetchall()
+        return {parent: Waiting(rows=rows, parents=hashes) for parent, rows, hashes in found}
+
+    def who_waits(self, own: str) -> str:
+        """`own` is this batch's rows, in the shape of the kept table."""
+        has_any = self._db.execute("FROM waiting LIMIT 1").fetchall()
+        return f"FROM {own} SEMI JOIN waiting USING (_row) ORDER BY _row" if has_any else "FROM pool WHERE false"

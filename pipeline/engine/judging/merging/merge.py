@@ -1,0 +1,335 @@
+"""Judges a batch of changes: each row is a version of a record, or its deletion."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from pipeline.engine.database import blaming, one_row
+from pipeline.engine.judging.judge import NOT_EXCLUDED, Judge
+from pipeline.engine.judging.merging.carrying import find_carried
+from pipeline.engine.judging.merging.late_rows import LateRows
+from pipeline.engine.judging.merging.lookups import Lookups
+from pipeline.engine.judging.merging.versions import SUPERSEDED, Versions
+from pipeline.engine.judging.rules.duplicates import (
+    Contest,
+    contenders_for,
+    copies_to_review,
+    earlier_rows,
+    unique_findings,
+)
+from pipeline.engine.judging.rules.references import joined_on
+from pipeline.engine.judging.rules.row_rules import column_of
+from pipeline.engine.task import Task
+from pipeline.errors import DeliveryError, Remedy
+from pipeline.model.facts import MERGED, FileFacts, LedgerLine, Waiting, parts_of
+from pipeline.model.implied import INVALID, MISSING, UNREADABLE_PART, ParentRemoved
+from pipeline.model.merging import CHILDREN_STAY, UNKNOWN_DELETED, ParentDeleted
+from pipeline.model.places import PART_OF_ROW, Parts, part_name
+from pipeline.model.rules import Correct, Exclude, References, RowRule, Unique
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal, name, names, parquet, raw_name
+from pipeline.store.stack import same
+
+IS_DELETION = "_row IN (FROM deletions)"
+QUARANTINED = "(FROM judged SEMI JOIN (FROM removed WHERE action = 'quarantine') USING (_row))"
+
+
+class MergeJudge(Judge):
+    def __init__(self, task: Task, table: Table, file: FileFacts) -> None:
+        super().__init__(task, table, file)
+        self.db, self.kept = task.connection, task.plan.kept_name(table)
+        self.merging = task.stack.merged[self.kept]
+        self.versions = Versions(task, self.merging)
+        self.late = LateRows(task, table, self.rules)
+        self._has_deletions, self._held_back = False, 0
+        self._refuse_another_form()
+        self._keep_what_the_file_lacks()
+        if table.may_be_undated:
+            self.typed = self._dated(self.typed, str(table.version))
+
+    def _refuse_another_form(self) -> None:
+        for last in self.task.around.earlier[-1:] if self.task.plan.source.forms else ():
+            read = last.manifest_of(self.task.before.home, f"read.{self.table.name}")
+            before, now = (file.get("form", "tables") for file in (read.file if read else self.file, self.file))
+            if before != now:
+                raise DeliveryError(
+                    f"Batch {last.batch} came as {before} and this one as {now}, so their records cannot be matched",
+                    Remedy("full_load", value=str(now)),
+                )
+
+    def _keep_what_the_file_lacks(self) -> None:
+        with blaming(f"Merging {self.table.name}"):
+            self.carried = find_carried(self.task, self.table, self.file, self.typed)
+        if self.carried:
+            self._type_rows()
+
+    def _dated(self, rows: str, version: str) -> str:
+        """A row without a version is of its batch's date, and never older than what is there."""
+        by, time = self.table.merged_by, name(version)
+        is_undated = f"{time} IS NULL AND {raw_name(version)} IS NULL"
+        live = self.task.before.live(self.kept) or f"(FROM {rows} WHERE false)"
+        with blaming(f"Merging {self.table.name}"):
+            self.db.execute(f"""
+                CREATE TABLE dated AS SELECT {names(by)}, max({time}) AS _newest
+                FROM (FROM {live} UNION ALL BY NAME SELECT {time} FROM {rows} WHERE false) AS own
+                SEMI JOIN (FROM {rows} WHERE {is_undated}) AS sought ON {same(by, "own", "sought")} GROUP BY ALL
+            """)
+        newest, rows = "NULL", f"{rows} AS own"
+        # The join makes every later scan read the columns that name a record, so a full load does without.
+        if self.db.execute("FROM dated LIMIT 1").fetchall():
+            newest, rows = "_newest", f"{rows} LEFT JOIN dated ON {same(by, 'own', 'dated')}"
+        filled = self.task.fill(f"CAST(greatest($as_of, {newest}) AS {self.table.column(version).sql_type})")
+        return f"(SELECT own.* REPLACE (if({is_undated}, {filled}, {time}) AS {time}) FROM {rows})"
+
+    def queries(self) -> dict[str, Callable[[], str]]:
+        def history() -> str:
+            rows = " UNION ALL ".join(
+                f"SELECT _batch, _row FROM {parquet(self.task.target(role))}" for role in ("kept", "admitted")
+            )
+            return f"""SELECT _batch, _row, coalesce(_outcome, 'inserted') AS _outcome
+                       FROM ({rows}) LEFT JOIN placed USING (_batch, _row)"""
+
+        return {
+            **super().queries(),
+            "kept": lambda: f"FROM {self._as_versions('judged')}",
+            "admitted": lambda: "FROM admitted",
+            "waiting": lambda: self.late.who_waits(self._as_versions("judged")),
+            "superseded": lambda: f"FROM {SUPERSEDED}",
+            "history": history,
+        }
+
+    def _lookups(self) -> Lookups:
+        lookups = super()._lookups()
+        lookups.of_versions(self.late.references, has_deletions=self._has_deletions)
+        if self.late.turned_away:
+            lookups.of_everything()
+        return lookups
+
+    def complete(self, line: LedgerLine) -> None:
+        kept, own = parquet(self.task.target("admitted")), literal(self.task.batch)
+        counts = self.db.execute(f"""
+            SELECT {PART_OF_ROW}, _outcome, count(*)
+            FROM {parquet(self.task.target("history"))} ANTI JOIN {kept} USING (_batch, _row) GROUP BY ALL
+        """).fetchall()
+        by_part = Counter({(part, outcome): rows for part, outcome, rows in counts})
+        for outcome in MERGED:
+            line[outcome] = sum(rows for _, each, rows in counts if each == outcome)
+            for number, part in Parts(line["parts"]).numbered().items():
+                part[outcome] = by_part[number, outcome]
+        (self.deletions,) = one_row(self.db, "SELECT count(*) FROM deletions ANTI JOIN removed USING (_row)")
+        query = f"SELECT _batch, count(*) FROM {kept} WHERE _batch <> {own} GROUP BY 1 ORDER BY 1"
+        line["let_in_from"] = dict(self.db.execute(query).fetchall())
+        line["let_in"], line["held_back"] = sum(line["let_in_from"].values()), self._held_back
+        if self.late.turned_away:
+            line["turned_away"] = self.late.turned_away
+
+    def waiting(self) -> dict[str, Waiting]:
+        return self.late.summary()
+
+    def _find_references(self) -> None:
+        with blaming(f"The condition `deleted` of {self.table.name}"):
+            condition = self.task.fill(self.table.deleted or "false")
+            self.db.execute(f"CREATE TABLE deletions AS SELECT _row FROM judged WHERE ({condition}) IS TRUE")
+        self._has_deletions = bool(self.db.execute("FROM deletions LIMIT 1").fetchall())
+        self.verbatim = {} if self._has_deletions else self.verbatim  # A deletion's other columns are blanked.
+        self._doubt_parts_that_lack_columns()
+        super()._find_references()
+        for position, rule in enumerate(self.rules):
+            if isinstance(rule, ParentDeleted):
+                self._find_deleted_parents(position, rule.reference)
+        # A deletion needs only its key and version.
+        spared = [at for at, rule in enumerate(self.rules) if not self._judges_deletions(at)]
+        self.db.execute(f"DELETE FROM found WHERE rule IN {literal(spared)} AND {IS_DELETION}")
+
+    def _judges_deletions(self, position: int) -> bool:
+        rule, needed = self.rules[position], self.table.deletion_columns
+        if isinstance(rule, Correct):
+            return not rule.set.keys().isdisjoint(needed)
+        if isinstance(rule, RowRule):
+            return rule.id in (INVALID, MISSING) and column_of(self.table, rule) in needed
+        return not (isinstance(rule, References | ParentRemoved | ParentDeleted))
+
+    def _doubt_parts_that_lack_columns(self) -> None:
+        """A file with only the columns that deletions need would blank the rest of any record that it updated."""
+        parts, position = Parts(parts_of(self.file)).numbered(), self.rules.index(UNREADABLE_PART)
+        for number, part in ((n, part) for n, part in parts.items() if part.get("only_deletions")):
+            if self.db.execute(
+                f"FROM {NOT_EXCLUDED} WHERE {PART_OF_ROW} = {number} AND NOT {IS_DELETION} LIMIT 1"
+            ).fetchall():
+                self.spellings.doubts[number] = doubt = DeliveryError(
+                    f"{part_name(part['file'], part['sheet'])} has only the columns that a deletion needs, and rows "
+                    "that are no deletions; send those with every column."
+                )
+                if len(parts) == 1:
+                    raise doubt
+                self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PART_OF_ROW} = {number}")
+
+    def _find_deleted_parents(self, position: int, rule: References) -> None:
+        parent = self.task.plan.source.table(rule.to)
+        column, key = joined_on(self.table, rule, parent)
+        gone = f"SELECT {key} FROM {self.task.stack.live(self.task.plan.kept_name(parent))} WHERE _deleted"
+        if parent.deleted and self.file["rows_read"] and self.db.execute(f"{gone} LIMIT 1").fetchall():
+            value = raw_name(rule.column)
+            self._note(f"SELECT _row, {position} AS rule, {value} AS value FROM judged WHERE {column} IN ({gone})")
+
+    def _as_versions(self, rows: str) -> str:
+        """In the shape of the kept table. A deletion keeps only what places it."""
+        fields = [field.name for field in self.task.step.output("kept").fields if field.name != "_deleted"]
+        if not self._has_deletions:
+            return f"(SELECT {names(fields)}, false AS _deleted FROM {rows})"
+        marked = f"(SELECT *, {IS_DELETION} AS _deleted FROM {rows})"
+        return self._blanked(marked, fields)
+
+    def _blanked(self, rows: str, fields: list[str]) -> str:
+        stay = {*self.merging.record, self.table.version, "_batch", "_file", "_sheet", "_row"}
+        columns = (name(f) if f in stay else f"CASE WHEN NOT _deleted THEN {name(f)} END AS {name(f)}" for f in fields)
+        return f"(SELECT {', '.join(columns)}, _deleted FROM {rows})"
+
+    def _passed(self) -> str:
+        return self._as_versions("(FROM judged ANTI JOIN removed USING (_row))")
+
+    def _is_within_a_record(self, rule: Unique) -> bool:
+        return any(naming and set(naming) <= set(rule.columns) for naming in (self.table.merged_by, self.table.key))
+
+    def _may_clash_across_records(self, rule: Unique) -> bool:
+        if rule.ignore_case or not self._is_within_a_record(rule):
+            return True
+        if set(self.table.merged_by) <= set(rule.columns):
+            return False
+        # A key may come in another group than before. That is rare, and quicker to rule out than to settle.
+        columns = names(dict.fromkeys([*rule.columns, *self.table.merged_by]))
+        earlier = f"(FROM {earlier_rows(self.task, self.table)} SEMI JOIN judged USING ({names(rule.columns)}))"
+        rows = f"SELECT {columns} FROM judged WHERE NOT {IS_DELETION} UNION SELECT {columns} FROM {earlier}"
+        query = f"SELECT 1 FROM ({rows}) GROUP BY {names(rule.columns)} HAVING count(*) > 1 LIMIT 1"
+        return bool(self.db.execute(query).fetchall())
+
+    def _contest(self, rule: Unique) -> tuple[Unique, Contest]:
+        """Among the copies of one version. A row that waits for its parent takes part, since it may yet enter."""
+        contenders = contenders_for(rule)
+        if rule.among == "kept":
+            contenders = "(FROM judged ANTI JOIN (FROM removed ANTI JOIN waiting USING (_row)) USING (_row))"
+        contest = Contest(
+            f"(FROM {contenders} WHERE NOT {IS_DELETION})",
+            "(FROM judged WHERE false)",
+            self.rulings.latecomers(rule),
+            "_row IN (FROM waiting)" if rule.among == "kept" else None,
+        )
+        version = [self.table.version] if self.table.version and self.table.version not in rule.columns else []
+        return replace(rule, columns=[*rule.columns, *version]), contest
+
+    def _find_copies(self) -> None:
+        uniques = {at: rule for at, rule in enumerate(self.rules) if isinstance(rule, Unique)}
+        self.late.note_who_waits()
+        for position in (at for at, rule in uniques.items() if self._is_within_a_record(rule)):
+            with blaming(f"Rule {uniques[position].id} on {self.table.name}"):
+                self._find_with(position)
+        self.late.note_who_waits()
+        self._look_up_records()
+        across = {at: r for at, r in uniques.items() if self._may_clash_across_records(r)}
+        # Holding back a record's newest version puts its older one back in the contest.
+        while across and sum(self._find_among_records(position, rule) for position, rule in across.items()):
+            pass
+        for position, rule in across.items():
+            if rule.review:
+                self.db.execute(f"DELETE FROM pairs WHERE rule = {position}")
+                self.db.execute(f"INSERT INTO pairs BY NAME {copies_to_review(self.table, rule, position)}")
+
+    def _look_up_records(self) -> None:
+        self.late.gather(self._as_versions("(FROM judged WHERE false)"))
+        by, live = names(self.table.merged_by), self.task.before.live(self.kept)
+        is_idle = not (self.file["rows_read"] or self.late.are_ready)
+        earlier = "FROM admitted WHERE false" + (f" UNION ALL BY NAME FROM {live}" if live and not is_idle else "")
+        with blaming(f"Merging {self.table.name}"):
+            self.versions.look_up(f"({earlier})", f"(SELECT {by} FROM judged UNION ALL SELECT {by} FROM admitted)")
+
+    def _place(self) -> None:
+        may_repeat = bool(self.table.version) or self._has_deletions or self.late.are_ready
+        with blaming(f"Merging {self.table.name}"):
+            arrivals = f"(FROM {self._passed()} UNION ALL BY NAME FROM admitted)"
+            self.versions.place(arrivals, QUARANTINED, may_repeat=may_repeat)
+
+    def _newest(self) -> tuple[str, str]:
+        own = f"(SELECT _row FROM {SUPERSEDED} WHERE _batch = {literal(self.task.batch)})"
+        return (
+            f"(FROM judged WHERE NOT {IS_DELETION} AND _row NOT IN {own})",
+            f"(FROM {earlier_rows(self.task, self.table)} ANTI JOIN {SUPERSEDED} USING (_batch, _row))",
+        )
+
+    def _find_among_records(self, position: int, rule: Unique) -> int:
+        """Only a record's latest version claims a value, and a record that had the value keeps it.
+
+        Returns how many more rows are removed.
+        """
+        filled = " AND ".join(f"{name(column)} IS NOT NULL" for column in rule.columns)
+        if not self.db.execute(f"SELECT 1 FROM judged WHERE {filled} LIMIT 1").fetchall():
+            return 0  # A blank equals nothing, and the rows need not be copied to learn that.
+        self._place()
+        newest, standing = self._newest()
+        earlier, columns = earlier_rows(self.task, self.table), [*self.table.merged_by, *rule.columns]
+        with blaming(f"Rule {rule.id} on {self.table.name}"):
+            self.db.execute(f"""
+                CREATE OR REPLACE TABLE claims AS FROM {newest} SEMI JOIN {contenders_for(rule)} USING (_row)
+                WHERE {filled} AND _row NOT IN (SELECT _row FROM found WHERE rule = {position})
+            """)
+            renewed = f"(FROM {earlier} AS old SEMI JOIN claims ON {same(columns, 'old', 'claims')})"
+            contenders = f"(FROM claims ANTI JOIN {renewed} AS old ON {same(columns, 'old', 'claims')})"
+            contest = Contest(
+                contenders, f"(FROM {standing} UNION ALL BY NAME FROM {renewed})", self.rulings.latecomers(rule)
+            )
+            (before,) = one_row(self.db, "SELECT count(*) FROM removed")
+            self._note(unique_findings(self.task, self.table, rule, position, contest))
+        return int(one_row(self.db, "SELECT count(*) FROM removed")[0] - before)
+
+    def _settle(self) -> tuple[str, str]:
+        self._empty_groups()
+        self._place()
+        newest, standing = self._newest()
+        entering = f"(FROM {newest} ANTI JOIN removed USING (_row))"
+        across = [r for r in self.rules if isinstance(r, Unique) and not set(self.table.merged_by) <= set(r.columns)]
+        if self.late.turn_away(across, entering, earlier_rows(self.task, self.table)):
+            self._place()
+        if self._has_deletions:
+            self._warn_of_deletions()
+        self._held_back = self.versions.held_back(QUARANTINED)
+        return entering, standing
+
+    def _empty_groups(self) -> None:
+        """A group that comes again with every row excluded, such as a page that is struck out, has no rows now."""
+        declared = [at for at, rule in enumerate(self.rules) if isinstance(rule, Exclude)]
+        has_any = declared and self.db.execute(f"FROM removed WHERE rule IN {literal(declared)} LIMIT 1").fetchall()
+        if not has_any or list(self.table.merged_by) == list(self.table.key):
+            return
+        by, fields = names(self.table.merged_by), [f.name for f in self.task.step.output("kept").fields[:-1]]
+        filled = " AND ".join(
+            f"{name(c)} IS NOT NULL" for c in (self.table.merged_by[0], *filter(None, [self.table.version]))
+        )
+        # Where its records have keys, the quarantined ones are spared, and need not hold up the others.
+        is_out = "rule IS NOT NULL" if self.merging.within else f"rule IN {literal(declared)} IS TRUE"
+        last = f"""SELECT max(_row) FILTER (rule IN {literal(declared)}) FROM judged LEFT JOIN removed USING (_row)
+                   WHERE {filled} GROUP BY {by} HAVING bool_and({is_out})"""
+        rows = f"(SELECT *, true AS _deleted FROM judged WHERE _row IN ({last}))"
+        self.late.are_ready |= bool(
+            one_row(self.db, f"INSERT INTO admitted BY NAME FROM {self._blanked(rows, fields)}")[0]
+        )
+
+    def _warn_of_deletions(self) -> None:
+        own = f"_batch = {literal(self.task.batch)} AND _deleted AND {IS_DELETION}"
+        self._note(
+            f"SELECT _row, {self.rules.index(UNKNOWN_DELETED)} AS rule FROM placed WHERE {own} AND NOT _is_known"
+        )
+        referring = [
+            f"SELECT _row, {literal(child.name)} AS child FROM placed WHERE {own} AND _is_latest "
+            f"AND {key} IN (SELECT {column} FROM {rows})"
+            for child in self.task.plan.source.tables
+            for rule in child.rules
+            if isinstance(rule, References) and rule.to == self.table.name and child.column(rule.column).publish
+            if set(self.table.key) <= set(self.table.merged_by)
+            if (rows := self.task.before.current(self.task.plan.kept_name(child)))
+            for column, key in [joined_on(child, rule, self.table)]
+        ]
+        if referring:
+            self._note(f"""
+                SELECT _row, {self.rules.index(CHILDREN_STAY)} AS rule,
+                       string_agg(DISTINCT child, ', ' ORDER BY child) AS value
+                FROM ({" UNION ALL ".join(referring)}) GROUP BY _row
+            """)

@@ -1,0 +1,1 @@
+"""What judging writes: the tables, the ledger and the facts."""

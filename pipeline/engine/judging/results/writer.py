@@ -1,0 +1,146 @@
+"""Writes each judged row to the one place where it belongs, and the findings beside them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.engine.database import write_parquet
+from pipeline.engine.judging.judge import NOT_EXCLUDED, Judge
+from pipeline.engine.judging.results.senders import note_senders, senders_query
+from pipeline.engine.judging.rules.duplicates import record_key
+from pipeline.engine.judging.rules.reviews import reviews_query
+from pipeline.engine.judging.values.verbatim import Verbatim
+from pipeline.engine.parquet_files import stream_to_parquet
+from pipeline.engine.plan import Role, computed_keys, removed_at
+from pipeline.model.facts import Part, parts_of
+from pipeline.model.places import ROWS_PER_PART, Parts
+from pipeline.sqltext import literal, name, names
+
+WHY_INVALID = (files("pipeline.engine.judging") / "why_invalid.sql").read_text(encoding="utf-8")
+MESSAGE = "concat(rules.message, found.why)"
+OTHER_ROW = f"""if(found.other_row < {ROWS_PER_PART}, found.other_row::VARCHAR,
+    concat(found.other_row % {ROWS_PER_PART}, ' of ' || found.other_file, ', sheet ' || found.other_sheet))"""
+
+
+class Writer:
+    def __init__(self, judge: Judge) -> None:
+        self.task, self.table, self.file = judge.task, judge.table, judge.file
+        self.raw, self.rulings, self._verbatim = judge.raw, judge.rulings, judge.verbatim
+        self._own_queries = judge.queries()
+        self.empty_cells: Mapping[str, int] = {}
+
+    def write(self) -> None:
+        self._describe_parts()
+        db, row_bytes = self.task.connection, self.file.get("row_bytes", 100)
+        # It takes longer to plan than a small table takes to judge.
+        if db.execute("FROM found JOIN rules USING (rule) WHERE reads IS NOT NULL LIMIT 1").fetchall():
+            db.execute(WHY_INVALID)
+        note_senders(self.task, self.table, self.raw)
+        queries: dict[str, Callable[[], str]] = {
+            "text": self._as_text,
+            "typed": self._as_typed,
+            **self._own_queries,
+            "quarantine": lambda: self._removed("quarantine"),
+            "excluded": lambda: self._removed("excluded"),
+            "findings": self._findings,
+            "senders": lambda: senders_query(self.task, self.table, self.raw, self.file),
+            "sent_by": lambda: f"SELECT {literal(self.task.batch)} AS _batch, * FROM senders_of ORDER BY _row",
+            "reviews": lambda: reviews_query(self._whose(), self._placed("reviewed")),
+        }
+        for output in self.task.step.outputs:
+            query, target = queries[output.role](), self.task.target(output.role)
+            if output.role == "kept":
+                self._write_kept(query, [field.name for field in output.fields], row_bytes)
+            elif output.role in ("text", "typed"):
+                stream_to_parquet(db, query, target, row_bytes)
+            else:
+                write_parquet(db, query, target)
+
+    def _write_kept(self, judged: str, columns: Sequence[str], row_bytes: int) -> None:
+        """Removed rows are left out here, since a join in DuckDB would not keep the others in their order."""
+        db, raw = self.task.connection, self.task.inputs[self.task.plan.raw_name(self.table)]
+        removed = db.execute("SELECT _row FROM removed ORDER BY _row").fetchnumpy()["_row"]
+
+        def complete(rows: pa.Table) -> pa.Table:
+            numbers = rows["_row"].to_numpy()
+            stays = np.searchsorted(removed, numbers) == np.searchsorted(removed, numbers, "right")
+            return verbatim.added(rows if stays.all() else rows.filter(stays))
+
+        with Verbatim(raw, self._verbatim, columns) as verbatim:
+            target = self.task.target("kept")
+            self.empty_cells = stream_to_parquet(db, verbatim.without(judged), target, row_bytes, complete)
+
+    def _describe_parts(self) -> None:
+        """The table `parts`: those of this batch, and of each batch that a finding can point at."""
+        around, name = self.task.around, self.table.name
+        batches: dict[str, Sequence[Part]] = {e.batch: e.parts_of(name) for e in (*around.earlier, *around.later)}
+        batches[self.task.batch] = parts_of(self.file)
+        rows = [
+            {"_batch": batch, "_part": number, "file": part["file"], "sheet": part["sheet"]}
+            for batch, parts in batches.items()
+            for number, part in Parts(parts).numbered().items()
+        ]
+        types = {"_batch": pa.string(), "_part": pa.int64(), "file": pa.string(), "sheet": pa.string()}
+        self.task.connection.register("parts", pa.Table.from_pylist(rows, pa.schema(types)))
+
+    def _placed(self, rows: str) -> str:
+        """With the file and sheet of `_row`, and of `other_row`."""
+        return f"""(
+            SELECT rows.*, own.file, own.sheet, other.file AS other_file, other.sheet AS other_sheet FROM {rows} rows
+            LEFT JOIN parts own ON own._batch = {literal(self.task.batch)} AND own._part = rows._row // {ROWS_PER_PART}
+            LEFT JOIN parts other ON other._batch = other_batch AND other._part = other_row // {ROWS_PER_PART}
+        )"""
+
+    def _as_text(self) -> str:
+        keys = ", ".join(["_row", *(f"{name(c)}::VARCHAR AS {name(c)}" for c in computed_keys(self.table))])
+        return f"FROM {self.raw} JOIN (SELECT {keys} FROM {NOT_EXCLUDED}) USING (_row)"
+
+    def _as_typed(self) -> str:
+        return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"
+
+    def _removed(self, role: Role) -> str:
+        batch = literal(self.task.batch)
+        amended: dict[int, dict[str, str]] = defaultdict(dict)
+        for column, texts in self.rulings.new_texts().items():
+            for row, text in texts.items():
+                amended[row][self.table.column(column).raw_name] = text
+        as_json = literal({row: json.dumps(cells, ensure_ascii=False) for row, cells in amended.items()})
+        return f"""
+            SELECT delivered.*, rules.id AS _rule,
+                   {MESSAGE} || CASE
+                       WHEN found.other_batch = {batch} THEN coalesce(' (see row ' || {OTHER_ROW} || ')', '')
+                       WHEN found.other_batch IS NOT NULL
+                           THEN concat(' (see batch ', found.other_batch, ', row ' || {OTHER_ROW}, ')')
+                       ELSE ''
+                   END AS _reason, {f"{as_json}[delivered._row]" if amended else "NULL::VARCHAR"} AS _amended,
+                   rules.stage AS _stage, {literal(self.task.run_id)} AS _run_id,
+                   {literal(self.task.started_at)} AS {name(removed_at(role))}
+            FROM removed JOIN {self._placed("found")} found USING (_row, rule) JOIN rules USING (rule)
+            JOIN {self.raw} delivered USING (_row)
+            WHERE removed.action = {literal("exclude" if role == "excluded" else role)}
+            ORDER BY delivered._row
+        """
+
+    def _whose(self) -> str:
+        source, batch, table = map(literal, (self.task.plan.source.name, self.task.batch, self.table.name))
+        return f"{source} AS source, {batch} AS batch, {table} AS table_name"
+
+    def _findings(self) -> str:
+        return f"""
+            SELECT {self._whose()}, file, _row AS row_number, record_key, rules.id AS rule,
+                   if(overruled, 'warn', rules.action) AS action, stage,
+                   found.rule IS NOT DISTINCT FROM removed.rule AS is_reason,
+                   column_name, value, new_value, {MESSAGE} AS message, other_batch, other_row,
+                   decision AS decision_id, rule_part, sheet, other_file, other_sheet, sender
+            FROM {self._placed("found")} found JOIN rules USING (rule) LEFT JOIN removed USING (_row)
+            LEFT JOIN senders_of USING (_row)
+            LEFT JOIN (
+                SELECT _row, {record_key(self.table, delivered=True)} AS record_key
+                FROM judged SEMI JOIN found USING (_row)
+            ) USING (_row)
+            ORDER BY _row, found.rule
+        """

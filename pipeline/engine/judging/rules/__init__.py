@@ -1,0 +1,1 @@
+"""Each kind of rule as SQL, and the decisions that overrule them."""

@@ -1,0 +1,194 @@
+"""Decides, for a whole column at once, how its dates and numbers are written. Each part has its own way."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, cast
+
+from duckdb import DuckDBPyConnection
+
+from pipeline.engine.database import one_row
+from pipeline.engine.judging.values.languages import in_ascii, in_english
+from pipeline.engine.judging.values.proofs import Evidence, date_orders, decimal_marks, swapped_dates
+from pipeline.errors import DeliveryError
+from pipeline.model.columns import Column, Date, Integer, Quantity, Text
+from pipeline.model.facts import FileFacts, SpellingFacts, parts_of
+from pipeline.model.places import PART_OF_ROW, Parts
+from pipeline.model.settings import Settings
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal, raw_name
+
+
+@dataclass(frozen=True)
+class Spelling:
+    plain: bool = False
+    """A cast reads every value rightly."""
+    compact: bool = False
+    """Every value is only digits: a date as YYYYMMDD, or a whole number."""
+    month_first: bool = False
+    decimal_marks: str = "."
+    other_order: tuple[int, ...] = ()
+    part_marks: tuple[tuple[int, str], ...] = ()
+    """The parts that differ from the two above."""
+    swapped: tuple[int, ...] = ()
+    maybe_swapped: tuple[int, ...] = ()
+    """Parts whose ISO dates have day and month swapped, or may have."""
+    digits: str = ""
+    """The characters that stand for ASCII ones."""
+    words: tuple[tuple[str, str], ...] = ()
+    first_year: int | None = None
+    day_counts: bool = False
+    marked: bool = False
+    """Some value has the column's sign or unit."""
+    errors: bool = False
+    iso: bool = False
+    """A program wrote it, to a standard that allows nothing but ISO 8601."""
+
+    def as_facts(self) -> SpellingFacts:
+        usual = ("plain", "compact", "month_first", "decimal_marks")
+        return cast(SpellingFacts, {name: value for name, value in asdict(self).items() if value or name in usual})
+
+    @classmethod
+    def of(cls, facts: SpellingFacts) -> "Spelling":
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+        return cls(**{name: frozen(value) for name, value in facts.items()})
+
+    def tidied(self, column: Column, text: str) -> str:
+        """SQL for the text in ASCII digits and English, without the column's sign and unit."""
+        if self.digits:
+            text = (
+                f"translate({text}, {literal(self.digits)}, {literal(''.join(map(str, map(in_ascii, self.digits))))})"
+            )
+        if self.words:
+            text = f"trim(hp_in_english({text}, {literal(dict(self.words))}), ' ,.-')"
+        if self.marked and isinstance(column, Quantity):
+            text = f"hp_without_sign({text})" if column.comparator else text
+            text = f"hp_without_unit({text}, {literal(column.unit)})" if column.unit else text
+        return text
+
+    @property
+    def month_first_sql(self) -> str:
+        other = f" <> ({PART_OF_ROW} IN {literal(self.other_order)})" if self.other_order else ""
+        return f"({literal(self.month_first)}{other})"
+
+    def marks_sql(self, part: str = PART_OF_ROW) -> str:
+        usual = literal(self.decimal_marks)
+        return f"coalesce({literal(dict(self.part_marks))}[{part}], {usual})" if self.part_marks else usual
+
+
+@dataclass
+class Spellings:
+    columns: dict[str, Spelling] = field(default_factory=dict)
+    doubts: dict[int, DeliveryError] = field(default_factory=dict)
+    """By part, why it cannot be read without guessing."""
+    notes: list[str] = field(default_factory=list)
+
+
+def find_spellings(
+    db: DuckDBPyConnection,
+    rows: str,
+    table: Table,
+    settings: Settings,
+    file: FileFacts,
+    amended: Mapping[str, Collection[int]],
+    as_before: Mapping[str, SpellingFacts] | None = None,
+) -> Spellings:
+    """`rows` is a relation with each column's trimmed text; `file` is what the reader noted.
+
+    A column in `as_before` is read as it was then, whatever the settings say now.
+    """
+    found, parts = Spellings(), Parts(parts_of(file)).numbered()
+    settings = settings.model_copy(update={"decimal_mark": "."}) if "form" in file else settings
+    for column in (column for column in table.file_columns if not column.parse):
+        if isinstance(column, Text) and column.raw_name in file.get("error_columns", ()):
+            found.columns[column.name] = Spelling(errors=column.if_invalid != "ignore")
+        if not isinstance(column, Date | Quantity):
+            continue
+        if column.name not in amended and column.raw_name not in file["headers"]:
+            found.columns[column.name] = Spelling(plain=True)
+        elif column.name not in amended and column.raw_name in file.get("whole_numbers", ()):
+            found.columns[column.name] = Spelling(plain=True, compact=True)
+        elif column.name not in amended and "form" in file and isinstance(column, Date):
+            found.columns[column.name] = Spelling(plain=True, iso=True)
+        else:
+            # Dates and measurements repeat, so their distinct values are far fewer than the rows.
+            db.execute(f"""CREATE OR REPLACE TABLE spelled AS
+                SELECT {raw_name(column.name)} AS t, {PART_OF_ROW if len(parts) > 1 else 0} AS part, count(*) AS n,
+                       count(*) FILTER (_row NOT IN {literal([0, *amended.get(column.name, ())])}) AS delivered,
+                       min(_row) AS _row
+                FROM {rows} WHERE t IS NOT NULL GROUP BY ALL""")
+            before = Spelling.of(as_before[column.name]) if as_before and column.name in as_before else None
+            evidence = Evidence(db, table, column, settings, parts, found.doubts, found.notes)
+            found.columns[column.name] = _spelling(evidence, before)
+    readable = [number for number, part in parts.items() if "problem" not in part and number not in found.doubts]
+    if found.doubts and not readable:
+        raise next(iter(found.doubts.values()))
+    return found
+
+
+def _spelling(evidence: Evidence, before: Spelling | None) -> Spelling:
+    db, column = evidence.db, evidence.column
+    if isinstance(column, Integer) and _all_are(db, "regexp_full_match(t, '-?[0-9]+')"):
+        return Spelling(plain=True, compact=True)
+    if isinstance(column, Date):
+        return _of_dates(evidence, None if before and before.plain else before)
+    if _all_are(db, "hp_is_plain_number(t)"):
+        return Spelling(plain=True)
+    spelling = tidy(db, column)
+    if before:
+        spelling = replace(spelling, decimal_marks=before.decimal_marks, part_marks=before.part_marks)
+    elif marks := decimal_marks(evidence):
+        usual = next(iter(marks.values()))
+        spelling = replace(spelling, decimal_marks=usual, part_marks=tuple(m for m in marks.items() if m[1] != usual))
+    texts = ("t", f"hp_number_text(t, {spelling.marks_sql('part')})")
+    cast, parsed = (f"hp_finite(try_cast({text} AS DOUBLE))" for text in texts)
+    return replace(spelling, plain=_all_are(db, f"{cast} IS NOT DISTINCT FROM {parsed}"))
+
+
+def _of_dates(evidence: Evidence, before: Spelling | None) -> Spelling:
+    db = evidence.db
+    is_plain = _all_are(db, "hp_is_plain_time(t)")
+    if not is_plain and _all_are(db, "hp_is_compact_date(t)"):
+        return Spelling(plain=True, compact=True)
+    spelling = Spelling() if is_plain else tidy(db, evidence.column)
+    spelling = replace(spelling, day_counts=not is_plain and not _all_are(db, "NOT hp_is_day_count(t)"))
+    if before:
+        return replace(before, digits=spelling.digits, words=spelling.words, day_counts=spelling.day_counts)
+    swapped, maybe = swapped_dates(evidence, has_text=not is_plain)
+    if is_plain:
+        return Spelling(plain=not swapped, swapped=swapped)
+    orders = date_orders(evidence)
+    usual = next(iter(orders.values()), "dmy")
+    return replace(
+        spelling,
+        month_first=usual == "mdy",
+        other_order=tuple(part for part, order in orders.items() if order != usual),
+        swapped=swapped,
+        maybe_swapped=maybe,
+        first_year=evidence.settings.two_digit_years_from,
+    )
+
+
+def _all_are(db: DuckDBPyConnection, condition: str) -> bool:
+    return not db.execute(f"FROM spelled WHERE NOT ({condition}) LIMIT 1").fetchall()
+
+
+def tidy(db: DuckDBPyConnection, column: Column) -> Spelling:
+    """Finds what the values need before they can be read, and does that to the table `spelled`."""
+
+    def distinct(matches: str, where: str) -> list[str]:
+        query = f"SELECT DISTINCT unnest({matches}) AS each FROM spelled WHERE {where} ORDER BY each LIMIT 5000"
+        return [each for (each,) in db.execute(query).fetchall()]
+
+    characters = distinct(r"regexp_extract_all(t, '[^\x00-\x7f\pL]')", "strlen(t) <> length(t)")
+    spelling = Spelling(digits="".join(filter(in_ascii, characters)))
+    if isinstance(column, Date):
+        words = distinct(r"regexp_extract_all(hp_word(t), '\pL+')", r"regexp_matches(t, '\pL{3}.*\pN{2}')")
+        spelling = replace(spelling, words=tuple(in_english(words).items()))
+    elif isinstance(column, Quantity) and (column.comparator or column.unit):
+        bare, text = (each.tidied(column, "t") for each in (replace(spelling, marked=True), spelling))
+        spelling = replace(spelling, marked=one_row(db, f"SELECT bool_or({bare} <> {text}) FROM spelled")[0])
+    if (tidied := spelling.tidied(column, "t")) != "t":
+        db.execute(f"CREATE OR REPLACE TABLE spelled AS SELECT * REPLACE ({tidied} AS t) FROM spelled")
+    return spelling

@@ -1,0 +1,49 @@
+"""What of a declaration can change a row. Fingerprints hash that, so a step is made anew whenever it could differ."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import MISSING, Field, fields, is_dataclass
+from typing import Any
+
+from pipeline.model.columns import Column
+from pipeline.model.rules import Rule, TableTest
+from pipeline.model.tables import Derived, Relation, Table
+
+CHANGE_NO_ROW: dict[type, set[str]] = {
+    Column: {"about", "safe", "identifying_where", "deidentify"},
+    Rule: {"cause", "fix", "asks"},
+    TableTest: {"run"},  # Its `version` stands for it.
+    Relation: {"about"},
+    Table: {"feedback", "origin"},
+    Derived: {
+        "function",
+        "rules",
+        "as_json",
+        "left_out",
+        "explains",
+        "partial",
+    },  # Its code and checks are hashed apart.
+}
+"""Every other field is in the recipe, so one that is added counts unless it is listed here."""
+
+
+def recipe_of(declared: object, without: Collection[str] = ()) -> object:
+    """As plain values. A field that has its default is left out, so adding one changes no stored hash."""
+    if is_dataclass(declared):
+        idle = {*without}.union(*(names for kind, names in CHANGE_NO_ROW.items() if isinstance(declared, kind)))
+        given = {f.name: recipe_of(getattr(declared, f.name)) for f in fields(declared) if f.name not in idle}
+        defaults = {f.name: recipe_of(_default(f)) for f in fields(declared) if f.name not in idle}
+        return [
+            type(declared).__name__,
+            sorted((name, value) for name, value in given.items() if value != defaults[name]),
+        ]
+    if isinstance(declared, Mapping):
+        return [(key, recipe_of(value)) for key, value in declared.items()]
+    if isinstance(declared, list | tuple):
+        return [recipe_of(each) for each in declared]
+    if declared is MISSING or isinstance(declared, str | int | float | None):
+        return declared
+    raise TypeError(f"A {type(declared).__name__} has no recipe.")
+
+
+def _default(field: Field[Any]) -> object:
+    return field.default if field.default_factory is MISSING else field.default_factory()

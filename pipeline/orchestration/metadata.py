@@ -1,0 +1,79 @@
+"""Text, links and commands, as Dagster shows them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import dagster as dg
+
+from pipeline.assessment import Assessment
+from pipeline.assessment.actions import arguments_for, batch_address, words_for
+from pipeline.model.problems import Action
+from pipeline.model.settings import Settings
+from pipeline.orchestration.keys import LOCATION
+from pipeline.shell import command
+from pipeline.store.batches import Batch
+from pipeline.store.home import Home
+
+Metadata = dict[str, Any]
+
+
+def as_markdown(text: str) -> str:
+    """Dagster renders descriptions as Markdown. Metadata text and table cells it leaves alone."""
+    return re.sub(r"([\\`*_{}\[\]<>#|!~&:@])", r"\\\1", text)
+
+
+def in_order(metadata: Metadata) -> Metadata:
+    """Dagster sorts the labels, so they are numbered."""
+    width = len(str(len(metadata)))
+    return {f"{number:0{width}}. {label}": value for number, (label, value) in enumerate(metadata.items(), 1)}
+
+
+def as_table(records: Sequence[Metadata]) -> dg.TableMetadataValue:
+    columns = dict.fromkeys(column for record in records for column in record)  # Dagster wants the same in each.
+    rows = [dg.TableRecord({column: record.get(column) for column in columns}) for record in records]
+    return dg.MetadataValue.table(rows, dg.TableSchema([dg.TableColumn(column) for column in columns]))
+
+
+@dataclass(frozen=True)
+class Links:
+    """What a person can open or paste, about one batch."""
+
+    home: Home
+    settings: Settings
+    batch: Batch
+
+    @property
+    def reports(self) -> Metadata:
+        """A browser will not follow a link from a web page to a file, so the console serves the report too."""
+        page = self.settings.console_url.rstrip("/") + batch_address(self.batch.source, self.batch.name)
+        file = self.home.reports(self.batch.source, self.batch.name) / "report.html"
+        return {"report": dg.MetadataValue.path(file), "report in the console": dg.MetadataValue.url(page)}
+
+    def actions(self, assessment: Assessment, actions: Iterable[Action]) -> Metadata:
+        """Each one's command, under a label that names the Dagster job which does the same."""
+        found = {}
+        for action in actions:
+            label, job = (words_for(action, self.batch, part) for part in ("label", "job"))
+            found[f"{label} (job {job})" if job else label] = command(*arguments_for(action, assessment, self.home))
+        return found
+
+    def check(self, key: dg.AssetCheckKey) -> dg.MetadataValue[Any]:
+        return self._page(f"/assets/{'/'.join(key.asset_key.path)}?view=checks&checkDetail={key.name}")
+
+    def run(self) -> dg.MetadataValue[Any]:
+        return self._page(f"/runs/{quote(self.batch.last_run)}")
+
+    def query(self, sql: str) -> str:
+        # Double quotes read better around SQL, and the names in it need no escaping.
+        return f'{command("sql", "--batch", self.batch.name, "--home", self.home.root)} "{sql}"'
+
+    def launchpad(self, job: str) -> dg.MetadataValue[Any]:
+        return self._page(f"/locations/{LOCATION}/jobs/{job}/playground")
+
+    def _page(self, path: str) -> dg.MetadataValue[Any]:
+        """Without a host it works on any port, so one is added only where the settings give it."""
+        is_given = self.settings.ui_url != Settings.model_fields["ui_url"].default
+        return dg.MetadataValue.url(self.settings.ui_url.rstrip("/") + path if is_given else path)

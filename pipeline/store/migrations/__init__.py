@@ -1,0 +1,55 @@
+"""Brings a home of format 1 or 2 to the current format. Nothing outside this package knows of those.
+
+Each file is replaced whole, and a file that is done stays as it is, so a killed migration is simply done again. A
+damaged file is left for `verify`. No table is rewritten, so every recorded hash still holds. An older table may lack a
+column, as it may after a change of the declaration, and is read with that column empty.
+"""
+
+import json
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.store import audit
+from pipeline.store.files import replacing, write_json
+from pipeline.store.migrations import decisions, records
+from pipeline.store.steps import sha256_of
+
+DAGSTER_SETTINGS_AS_SHIPPED = {"2226d2f800aa97de849fdc9acb449fea7c479b19b84bef27ebeb82eb345bc494"}
+
+
+def migrate(root: Path) -> None:
+    lake = root / "lake"
+    _rewrite(lake.glob("*/batches/*/steps/[!.]*/manifest.json"), records.manifest)
+    _rewrite(lake.glob("*/batches/*/batch.json"), records.batch)
+    _rewrite(lake.glob("*/published.json"), records.editions)
+    _rewrite(lake.glob("*/sinks/[!.]*.json"), records.sink)
+    for folder in (*root.glob("decisions/*"), *lake.glob("*/decisions")):
+        _rewrite(folder.glob("[0-9]*.json"), lambda stored, _: decisions.with_whole_records(stored, lake))
+    for path in sorted(lake.glob("*/changes/[0-9]*.parquet")):
+        _add_columns_of_changes(path)
+    if (settings := root / "dagster" / "dagster.yaml").exists() and sha256_of(settings) in DAGSTER_SETTINGS_AS_SHIPPED:
+        settings.unlink()  # Nobody has edited it, so today's takes its place.
+
+
+def _rewrite(paths: Iterable[Path], upgrade: Callable[[Any, Path], Any]) -> None:
+    for path in sorted(paths):
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            text = path.read_bytes()
+            if (upgraded := upgrade(json.loads(text), path)) != json.loads(text):
+                write_json(path, upgraded)
+
+
+def _add_columns_of_changes(path: Path) -> None:
+    """The records of changes are read as one table, without being opened."""
+    with suppress(pa.ArrowInvalid):
+        rows = pq.ParquetFile(path).read()
+        if absent := [column for column in audit.CHANGES if column not in rows.column_names]:
+            for column in absent:
+                rows = rows.append_column(column, pa.nulls(len(rows), pa.string()))
+            with replacing(path) as draft:
+                pq.write_table(rows, draft)
