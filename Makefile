@@ -30,7 +30,9 @@ demo ui console: .venv/product
 cluster: setup
 	$(BIN)/python deploy/local.py
 
+# Compiled first, since many tests start a process of their own.
 test: setup
+	$(BIN)/python -m compileall -q pipeline
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: setup

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
-from pipeline.commands.demo import add_home_files
+from pipeline.commands.deliveries import add_home_files
 from pipeline.engine.steps.build import Runtime
 from pipeline.model.problems import LOSSES
 from pipeline.sources import find_source

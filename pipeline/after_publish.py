@@ -15,12 +15,14 @@ from pipeline.batches.publishing.gate import examine
 from pipeline.batches.run import Run, open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
+from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings, resolve
 from pipeline.model.source import Source
 from pipeline.report import write_reports
 from pipeline.report.alerts import send_alerts
 from pipeline.report.run_files import write_log
 from pipeline.sinks import feed, sinks_behind, takes_back
+from pipeline.sinks.base import Exported
 from pipeline.sources import find_source
 from pipeline.store import warehouse
 from pipeline.store.batches import Batch, State, require_batch
@@ -49,6 +51,34 @@ def reported_run(runtime: Runtime, source: Source, request: Request) -> Iterator
     # It finished a decision, and the job's sinks do not run after a batch that is not published.
     if run.publication and run.publication.batches and run.batch.state is not State.PUBLISHED:
         run.notes += after_a_decision(runtime, source, run.publication, [])[0]
+
+
+def feed_sink(run: Run, name: str) -> Exported:
+    """If it fails, the batch is published all the same, and the nightly run tries the sink again."""
+    with run.aside():
+        try:
+            exported = feed(run.runtime.home, run.declared, run.settings, name)
+        except HealthpipeError as error:
+            run.faults.append(Problem("sink", figures={"sink": name, "error": str(error), "at": now()}))
+            raise
+    run.notes += [f"Sink '{name}' wrote to {exported.place}.", *exported.warnings]
+    return exported
+
+
+def run_to_the_end(run: Run) -> None:
+    """What the source's job does in Dagster, in the same order."""
+    build = run.build
+    for kinds in (("read", "judge"), ("derive", "check")):
+        steps = [step for step in build.plan.steps.values() if step.kind in kinds]
+        with build.head_start(steps):
+            for step in steps:
+                build.ensure(step)
+        if run.is_stopped_by(build.holds()):
+            return
+    if build.kind.is_real and not run.publish():
+        for name in run.settings.sinks:
+            with suppress(HealthpipeError):
+                feed_sink(run, name)
 
 
 def after_a_decision(

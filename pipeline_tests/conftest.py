@@ -8,11 +8,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+LONGEST = ("test_ui", "test_cluster", "test_histories", "test_kills")
 
 
 def pytest_collection_modifyitems(items):
-    """Slow files go first, so that neither worker ends with a long one while the other waits."""
-    items.sort(key=lambda item: not hasattr(item.module, "pytestmark"))
+    """The longest tests go first, so that neither worker ends with one while the other waits."""
+    items.sort(key=lambda item: (item.path.stem not in LONGEST, not item.get_closest_marker("slow")))
 
 
 @pytest.fixture(autouse=True)

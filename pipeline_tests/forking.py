@@ -1,4 +1,4 @@
-"""Runs the command line in a forked process, which spares each call the seconds that importing Dagster takes."""
+"""Runs the command line in a forked process, which spares each call the seconds that its imports take."""
 
 import multiprocessing
 import os
@@ -13,7 +13,9 @@ SLOW_TO_IMPORT = [
     "pipeline.commands.deliveries",
     "pipeline.engine.steps.contracts",
     "pipeline.orchestration.launch",
-    "pipeline.orchestration.event_log",
+    "pipeline.commands.tracing",
+    "pipeline.commands.repair",
+    "pipeline.sources.ehr",
     "dagster._core.storage.legacy_storage",
     "splink",
 ]

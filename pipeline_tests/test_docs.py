@@ -1,20 +1,29 @@
+import ast
+import inspect
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+import typer
 
+import pipeline
+import pipeline.signals
 from pipeline.cli import app
-from pipeline.model.settings import Settings
+from pipeline.model.settings import Settings, resolve
 from pipeline.report.reference import reference_of
 from pipeline.sources import BUILT_IN, find_source
 from pipeline.store.home import Home
 from pipeline_tests.kit import ROOT
 
 DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+CLI = typer.main.get_command(app)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -29,8 +38,7 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_command_and_setting_is_listed():
-    commands = [command.name or command.callback.__name__ for command in app.registered_commands]
-    for page, names in (("operating.md", commands), ("settings.md", Settings.model_fields)):
+    for page, names in (("operating.md", CLI.commands), ("settings.md", Settings.model_fields)):
         assert [name for name in names if not re.search(rf"`{name}\b", (DOCS / page).read_text())] == []
 
 
@@ -40,9 +48,79 @@ def test_every_anchor_leads_to_a_heading():
             re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", page.read_text())
         }
 
-    pages = [ROOT / "README.md", *DOCS.glob("*.md")]
-    links = [(page, *link) for page in pages for link in re.findall(r"\]\(([\w./-]*)#([^)]+)", page.read_text())]
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([\w./-]*)#([^)]+)", page.read_text())]
     assert [(p.name, to, at) for p, to, at in links if at not in anchors(p.parent / to if to else p)] == []
+
+
+def blocks(language):
+    return [
+        (page.name, block)
+        for page in PAGES
+        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+    ]
+
+
+def commands():
+    lines = ((page, shlex.split(line, comments=True)) for page, block in blocks("sh") for line in block.splitlines())
+    return [(page, words[1:]) for page, words in lines if words[:1] == ["healthpipe"]]
+
+
+def test_every_file_that_is_named_is_there():
+    folders = "deploy|benchmarks|examples|pipeline|pipeline_tests|docs"
+    named = {name for page in PAGES for name in re.findall(rf"(?<![\w/.])(?:{folders})/[\w@./-]*\w", page.read_text())}
+    named |= {
+        f"pipeline_tests/{name}" for name in re.findall(r"`([\w/]*test_\w+\.py)`", (DOCS / "guarantees.md").read_text())
+    }
+    code = re.findall(r"`([\w/]+/\w+\.(?:py|toml))`", (DOCS / "architecture.md").read_text())
+    named |= {name if name.startswith("pipeline") else f"pipeline/{name}" for name in code}
+    assert "deploy/healthpipe.service" in named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_every_command_that_is_shown_takes_those_arguments():
+    shown = [words for _, words in commands()]
+    # In the table of commands, each option stands in brackets.
+    for usage in re.findall(
+        r"(?m)(?:^\| |, )`(\w+ [^`]*)`", (DOCS / "operating.md").read_text().split("## Commands")[1]
+    ):
+        name, options = usage.split()[0], set(re.findall(r"--[\w-]+", usage))
+        if command := CLI.commands.get(name):
+            assert options <= {flag for each in command.params for flag in each.opts}, usage
+    for name, *words in shown:
+        command = CLI.commands[name].commands[words.pop(0)] if name == "users" else CLI.commands[name]
+        command.make_context(name, words)
+    assert len(shown) > 50
+
+
+def test_every_declaration_and_setting_that_is_shown_loads(bench):
+    for page, block in blocks("python"):
+        tree = ast.parse(block.replace(", ...)", ")") + (")" if block.rstrip().endswith(",") else ""))
+        if page not in ("signals.md", "own-source.md") and "..." not in block:
+            exec(block, vars(pipeline).copy())
+        for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
+            if function := getattr(pipeline, call.func.id, None) or getattr(pipeline.signals, call.func.id, None):
+                inspect.signature(function).bind_partial(*call.args, **{each.arg: None for each in call.keywords})
+    district = dict(vars(pipeline))
+    exec(next(block for page, block in blocks("python") if page == "files.md"), district)
+    for _, block in blocks("toml"):
+        for source in (district["source"], find_source(bench.home, "tb")):
+            resolve(source, tomllib.loads(block), {})
+
+
+@pytest.mark.slow
+def test_the_examples_run(bench):
+    """In one home, on smaller deliveries. Left out is what needs a server, or a file or batch of the reader's own."""
+    pages = ["labs", "tb", "senders", "ehr", "export", "privacy", "questions", "changes", "guarantees", "merge"]
+    needs_more = ("://", "indicators.json", "returned/", "drill-", "july")
+    for page in (f"{name}.md" for name in pages):
+        for words in (words for each, words in commands() if each == page):
+            if words[0] == "generate":
+                shutil.rmtree(bench.root / words[2], ignore_errors=True)
+                words = [*words, "--size", "8" if words[1] == "ehr" else "100"]
+            if words[0] == "generate" and page == "merge.md":
+                bench.home = Home(bench.root / "nightly")
+            if not any(mark in word for word in words for mark in needs_more):
+                bench.cli(*words)
+        shutil.rmtree(bench.root / "out", ignore_errors=True)
 
 
 def follow(bench, page, *starts):

@@ -1,6 +1,6 @@
 """One run of one batch, from taking its locks to recording how it stands."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
@@ -65,11 +65,6 @@ class Run:
     @property
     def settings(self) -> Settings:
         return self.build.settings
-
-    @property
-    def was_published(self) -> bool:
-        """True if the batch was published and its last run had no error."""
-        return bool(self._before and self._before.state is State.PUBLISHED and not self._before.problems)
 
     @property
     def restated(self) -> list[str]:
@@ -161,6 +156,10 @@ class Run:
         if passage and (published := self.publication.timeline.edition(batch.name)):
             batch.steps = published.steps
         return build.holds()
+
+    def is_stopped_by(self, holds: Sequence[Problem]) -> bool:
+        """A drill is damaged on purpose, so only a broken contract or ledger stops it."""
+        return any(self.build.kind.is_real or not hold.acceptable for hold in holds)
 
     def measure_losses(self) -> None:
         """For a batch that a rule holds before it comes to publishing."""

@@ -113,7 +113,7 @@ def generate(
     home: HomePath = None,
 ) -> None:
     """Write a synthetic delivery to try things on."""
-    from pipeline.commands.demo import add_home_files
+    from pipeline.commands.deliveries import add_home_files
     from pipeline.sources import find_source
 
     sample = find_source(Home.locate(home), source).sample
@@ -146,13 +146,14 @@ def generate(
 
 def demo(seed: Seed = 0, home: HomePath = None) -> None:
     """Generate seeded deliveries, run them, and say where to look next."""
-    from pipeline.commands.demo import run_demo
+    from pipeline.commands.demo import run_demo, show_in_dagster
 
     place, outcomes, remarks = Home.locate(home), list["RunOutcome"](), list[str]()
     print("Generating and running a made-up delivery for each source. This takes about a minute.\n", flush=True)
     for name, start in run_demo(place, seed, DEMO_AS_OF, remarks):
         with progress(name, logged=False) as say:
             outcomes.append(start(say))
+    show_in_dagster(place)
     counts = COUNTS[:4]
     print_table(
         ["source", "batch", "state", "rows in", "= kept", "+ quarantined", "+ excluded", "commonest reason"],

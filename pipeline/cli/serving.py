@@ -24,6 +24,7 @@ def ui(
 ) -> None:
     """Start the Dagster UI, with the inbox sensors and nightly schedules."""
     from pipeline.orchestration.instance import open_instance, turn_telemetry_off
+    from pipeline.orchestration.showing import show_present_state
     from pipeline.sources import load_sources
     from pipeline.store.files import make_folder
 
@@ -32,7 +33,10 @@ def ui(
     sources, problems = load_sources(place)
     for problem in problems.values():
         print(problem, file=sys.stderr)
-    open_instance(place.create()).dispose()
+    with open_instance(place.create()) as instance:
+        for source in () if read_only else sources:
+            if source.name in place.stored_sources():
+                show_present_state(place, source, instance)
     if turn_telemetry_off(place.dagster_folder()):
         print(f"Turned Dagster's telemetry off in {place.dagster_folder() / 'dagster.yaml'}.", file=sys.stderr)
     for source in sources:

@@ -1,15 +1,12 @@
 """Runs a delivery, or a drill on one."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from importlib import import_module
 from pathlib import Path
-from threading import Thread
 from uuid import uuid4
 
-from pipeline.after_publish import reported_run
+from pipeline.after_publish import reported_run, run_to_the_end
 from pipeline.assessment.findings import assess
 from pipeline.assessment.outcome import RunOutcome, outcome_of
 from pipeline.batches.arrival.following import path_meant
@@ -18,7 +15,6 @@ from pipeline.batches.building.origins import origin_at
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.run import Run
 from pipeline.commands.own_rows import require_own_rows
-from pipeline.commands.unchanged import is_unchanged, note_that_dagster_has, was_recorded
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.workbooks import hand_in
 from pipeline.engine.merge_plan import plan_of
@@ -26,14 +22,15 @@ from pipeline.engine.reading.folders import stem
 from pipeline.engine.reading.parts import check_header, has_no_rows, is_blank
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
-from pipeline.errors import UsageError
+from pipeline.errors import StepError, UsageError
 from pipeline.messages import some
 from pipeline.model.facts import LedgerLine, ScoreFacts
 from pipeline.model.progress import Say
 from pipeline.model.settings import configure, variant_chosen
-from pipeline.model.source import Source
+from pipeline.model.source import Sample, Source
 from pipeline.sources import find_source
 from pipeline.store.batches import check_batch_name, find_batch, require_batch, save_batch, stored_ledger
+from pipeline.store.files import write_text
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 
@@ -60,6 +57,7 @@ def run_delivery(
     who: str = "",
     senders: Sequence[str] = (),
     say: Say = lambda message: None,
+    carry_out: Callable[[Run], None] = run_to_the_end,
 ) -> RunOutcome:
     """Or hands in a returned workbook. `who` has uploaded it, and is limited to `senders`."""
     source = find_source(home, source_name, say)
@@ -72,8 +70,13 @@ def run_delivery(
     if senders:
         require_own_rows(home, source, request := replace(request, senders=senders))
     request = name_and_check(home, source, request, named=batch is not None, needs_rows=bool(who) or source.uploads)
-    with _launched(home, source, request, say) as run:
-        pass
+    run = None
+    try:
+        with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
+            carry_out(run)
+    except StepError:
+        if not run:  # Otherwise its outcome says why it failed.
+            raise
     return run_outcome(run)
 
 
@@ -133,6 +136,13 @@ def run_outcome(run: Run) -> RunOutcome:
     return outcome
 
 
+def add_home_files(home: Home, sample: Sample) -> None:
+    """Those without which a generated delivery cannot be read."""
+    for name, text in sample.home_files.items():
+        if not (home.root / name).exists():
+            write_text(home.root / name, text)
+
+
 def drill_delivery(
     home: Home, source_name: str, path: Path, seed: int, as_of: date | None, overrides: Mapping[str, str], say: Say
 ) -> DrillOutcome:
@@ -141,10 +151,8 @@ def drill_delivery(
         raise UsageError(f"Source '{source.name}' declares no drill.")
     request = Request(check_batch_name(f"drill-{stem(path)}"), path, as_of, overrides, drill_seed=seed)
     _check_before_starting(home, source, request)
-    with _launched(home, source, request, say) as run:
-        if run.error:
-            raise run.error
-        # A weakened rule can break a contract, which stops the job short of the score.
+    with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
+        run_to_the_end(run)
         run.score_drill()
     tables = stored_ledger(home, run.batch)
     return DrillOutcome(
@@ -157,26 +165,6 @@ def drill_delivery(
         seed=seed,
         shortfalls=run.drill.planted["shortfalls"],
     )
-
-
-@contextmanager
-def _launched(home: Home, source: Source, request: Request, say: Say) -> Iterator[Run]:
-    """Yields once Dagster has run the job, while the batch is still locked."""
-    if not was_recorded(home, source.name, request.batch):  # Dagster loads while the delivery is hashed.
-        Thread(target=import_module, args=["dagster"]).start()
-    with ExitStack() as afterwards, reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
-        if run.was_published and is_unchanged(run):
-            run.publish()
-        else:
-            with run.build.head_start([*run.build.plan.of_kind("read"), *run.build.plan.of_kind("judge")]):
-                from pipeline.orchestration.launch import launch, show_how_it_ended
-
-                afterwards.callback(show_how_it_ended, run)
-                launch(run)
-            note_that_dagster_has(run)
-        if run.error and run.error.exit_status != 1:
-            raise run.error
-        yield run
 
 
 def _check_before_starting(home: Home, source: Source, request: Request, *, needs_rows: bool = False) -> None:

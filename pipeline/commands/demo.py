@@ -1,4 +1,4 @@
-"""Generated deliveries for every source that has a generator."""
+"""Generated deliveries for every source that has a generator. They run through Dagster, so that its UI has runs."""
 
 import re
 import shutil
@@ -12,14 +12,17 @@ from pipeline.assessment.outcome import RunOutcome
 from pipeline.batches.arrival.requests import Request
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.run import open_run
-from pipeline.commands.deliveries import run_delivery
+from pipeline.commands.deliveries import add_home_files, run_delivery
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.model.progress import Say
 from pipeline.model.source import Sample, Source
-from pipeline.sources import load_sources
+from pipeline.orchestration.instance import open_instance
+from pipeline.orchestration.launch import launch
+from pipeline.orchestration.showing import show_present_state
+from pipeline.sources import find_source, load_sources
 from pipeline.store.batches import list_batches
-from pipeline.store.files import make_folder, write_text
+from pipeline.store.files import make_folder
 from pipeline.store.home import Home
 from pipeline.store.queries import run_query
 
@@ -42,8 +45,7 @@ def run_demo(
             )
     for source, sample in samples:
         if source.follows:
-            upstream = Path(source.follows.source)
-            yield source.name, lambda say: run_delivery(home, source.name, upstream, BATCH, as_of, say=say)  # noqa: B023
+            yield source.name, partial(_following, home, source.name, source.follows.source, as_of)
         else:
             yield source.name, partial(_demo_of, home, source, sample, seed, as_of, remarks)
         if sample.write_night:
@@ -51,6 +53,16 @@ def run_demo(
         if sample.remark:
             with run_query(home, sample.remark) as (_, rows):
                 remarks += [sentence for (sentence,) in rows]
+
+
+def show_in_dagster(home: Home) -> None:
+    with open_instance(home) as instance:
+        for name in home.stored_sources():
+            show_present_state(home, find_source(home, name), instance)
+
+
+def _following(home: Home, name: str, upstream: str, as_of: date, say: Say) -> RunOutcome:
+    return run_delivery(home, name, Path(upstream), BATCH, as_of, say=say, carry_out=launch)
 
 
 def _demo_of(
@@ -63,20 +75,16 @@ def _demo_of(
     if sample.flawless and source.drill:
         remarks.append(_plant_defects(source, folder, seed, as_of))
     add_home_files(home, sample)
-    return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say)
+    return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say, carry_out=launch)
 
 
 def _night_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> RunOutcome:
     assert sample.write_night
     shutil.rmtree(folder := home.root / "samples" / f"{source.name}-night", ignore_errors=True)
     sample.write_night(folder, sample.size, seed, as_of, 1)
-    return run_delivery(home, source.name, folder, NIGHT, as_of + timedelta(1), {"mode": "merge"}, say=say)
-
-
-def add_home_files(home: Home, sample: Sample) -> None:
-    for name, text in sample.home_files.items():
-        if not (home.root / name).exists():
-            write_text(home.root / name, text)
+    return run_delivery(
+        home, source.name, folder, NIGHT, as_of + timedelta(1), {"mode": "merge"}, say=say, carry_out=launch
+    )
 
 
 def _plant_defects(source: Source, folder: Path, seed: int, as_of: date) -> str:

@@ -10,15 +10,14 @@ from pipeline.batches.run import Run
 from pipeline.engine.drill.damage import DEFECT_LOG
 from pipeline.engine.drill.score import COUNTS, SCORE
 from pipeline.engine.plan import Output, Plan, Step
-from pipeline.engine.reading.notes import file_notes, may_be_named
 from pipeline.errors import Held, UsageError
-from pipeline.messages import text
-from pipeline.model.facts import parts_of
+from pipeline.messages import some, text
 from pipeline.model.source import Source
 from pipeline.orchestration.checks import check_specs
 from pipeline.orchestration.holding import checks_of, stop_if_held
 from pipeline.orchestration.keys import asset_key, is_asset, partitions, published_key
 from pipeline.orchestration.lineage import before_publishing, upstream_of
+from pipeline.orchestration.materialisations import metadata_of, schema_of
 from pipeline.orchestration.metadata import Links, Metadata
 from pipeline.orchestration.present import Present, ledger_of, what_readers_see
 from pipeline.orchestration.verdicts import Colour, Verdict
@@ -68,9 +67,11 @@ def drill_assets(plan: Plan) -> dg.AssetsDefinition:
         with run.aside():
             if specs[0].key in context.selected_asset_keys:
                 shortfalls = " ".join(run.drill.planted["shortfalls"]) or "None."
-                yield _materialised(run, log, run.drill.defect_log, {"shortfalls": shortfalls})
+                yield _materialised(run, DEFECT_LOG, log, run.drill.defect_log, {"shortfalls": shortfalls})
             if specs[1].key in context.selected_asset_keys:
-                yield _materialised(run, score, run.score_drill(), {count: run.drill.scored[count] for count in COUNTS})
+                yield _materialised(
+                    run, SCORE, score, run.score_drill(), {count: run.drill.scored[count] for count in COUNTS}
+                )
 
     specs = [spec.replace_attributes(group_name=f"{source.name}_drill") for spec in specs]
     return op_of(source, "drill", specs, (), work)
@@ -130,7 +131,7 @@ def _mapping(source: Source, dep: dg.AssetKey) -> dg.PartitionMapping | None:
 def _table_spec(source: Source, output: Output, deps: Iterable[dg.AssetKey]) -> dg.AssetSpec:
     metadata = {
         "dagster/table_name": f"{source.name}_{output.name}",
-        "dagster/column_schema": _schema(
+        "dagster/column_schema": schema_of(
             output, {field.name: field.type for field in output.shown_as or output.fields}
         ),
     }
@@ -138,16 +139,6 @@ def _table_spec(source: Source, output: Output, deps: Iterable[dg.AssetKey]) -> 
     return asset_spec(
         source, asset_key(source, output.name), output.about, deps, metadata=metadata, kinds={output.layer}
     )
-
-
-def _schema(output: Output, columns: dict[str, str]) -> dg.TableSchema:
-    fields = {field.name: field for field in output.shown_as or output.fields}
-    return dg.TableSchema([
-        dg.TableColumn(name, type, field.about or None, dg.TableColumnConstraints(field.nullable))
-        if (field := fields.get(name))
-        else dg.TableColumn(name, type, "Not declared by the source.")
-        for name, type in columns.items()
-    ])  # fmt: skip
 
 
 def _tables(plan: Plan, kind: str, steps: Sequence[Step]) -> dg.AssetsDefinition:
@@ -184,42 +175,19 @@ def _report(run: Run, step: Step, chosen: Set[dg.AssetKey], chosen_checks: Set[d
         run.build.ensure(checking)
     for key, output in outputs.items():
         if key in chosen:
-            yield _materialised(run, output, manifest, _details(run, step, output))
+            details: Metadata = {"reused": step.name in run.build.reused}
+            if output.role == "raw" and (ignored := run.build.raw.delivery.ignored):
+                details["ignored files"] = some(ignored)
+            yield _materialised(run, step, output, manifest, details)
     verdicts = {verdict.key: verdict for verdict in checks_of(run, step.subject).of(step)}
     unused = {"not applied": f"{run.batch.scope or 'This batch'} has no such rule."}
     for check in sorted(check for check in chosen_checks if check.asset_key in outputs):
         yield (verdicts.get(check) or Verdict(check, metadata=unused)).as_result()
 
 
-def _details(run: Run, step: Step, output: Output) -> Metadata:
-    manifest = run.build.finished[step.name]
-    details: Metadata = {"reused": step.name in run.build.reused}
-    if output.role == "raw":
-        details["file"] = manifest.file["file"] or "not delivered"
-        details["parts"] = len(parts_of(manifest.file))
-        notes = [note.sentence for note in file_notes(step.subject.name, manifest.file)]
-        lists = {"notes": notes, "ignored files": run.build.raw.delivery.ignored}
-        details |= {label: ", ".join(items[:40]) for label, items in lists.items() if items}
-    elif output.role in ("kept", "history"):
-        details |= {
-            what.replace("_", " "): rows for what, rows in manifest.judged["ledger"].items() if isinstance(rows, int)
-        }
-    return details
-
-
-def _materialised(run: Run, output: Output, manifest: Manifest, details: Metadata) -> Result:
-    table = manifest.tables[output.name]
-    if output.as_delivered:  # Its columns are the file's, which the declaration cannot know.
-        file = run.build.finished[f"read.{run.build.plan.writer[output.name].subject.name}"].file
-        named = {column: type for column, type in table.columns.items() if may_be_named(file, column)}
-        details["dagster/column_schema"] = _schema(output, named)
+def _materialised(run: Run, step: Step, output: Output, manifest: Manifest, details: Metadata) -> Result:
     return dg.MaterializeResult(
         asset_key=asset_key(run.source, output.name),
         data_version=dg.DataVersion(manifest.fingerprint),
-        metadata={
-            "dagster/row_count": table.rows,
-            "seconds": manifest.seconds,
-            **details,
-            **Links(run.runtime.home, run.settings, run.batch).reports,
-        },
+        metadata=metadata_of(Links(run.runtime.home, run.settings, run.batch), step, output, manifest) | details,
     )

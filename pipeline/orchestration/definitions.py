@@ -9,7 +9,7 @@ from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.assets import drill_assets, published_asset, table_assets
 from pipeline.orchestration.decisions import decision_jobs
-from pipeline.orchestration.keys import graph_of
+from pipeline.orchestration.keys import graph_of, job_name
 from pipeline.orchestration.metadata import as_markdown
 from pipeline.orchestration.resources import resources
 from pipeline.orchestration.schedules import nightly_schedule
@@ -25,12 +25,8 @@ QUIET = dg.colored_console_logger.configured({"log_level": "CRITICAL"})
 RETRY_WHOLE = {"dagster/retry_strategy": "ALL_STEPS"}
 
 
-def job_of(home: Home, source: Source, *, drill: bool) -> dg.JobDefinition:
-    return _together(home, [_of_source(home, source)]).resolve_job_def(job_name(source, drill=drill))
-
-
-def job_name(source: Source, *, drill: bool = False) -> str:
-    return f"{source.name}_drill_job" if drill else f"{source.name}_job"
+def job_of(home: Home, source: Source) -> dg.JobDefinition:
+    return _together(home, [_of_source(home, source)]).resolve_job_def(job_name(source))
 
 
 def embedded(home: Home, sources: Iterable[Source]) -> dg.Definitions:

@@ -30,8 +30,7 @@ def checks_of(run: Run, only: Relation | None = None) -> BatchChecks:
 
 
 def stop_if_held(run: Run, holds: Sequence[Problem]) -> None:
-    # A drill is damaged on purpose, so only a broken contract or ledger stops it.
-    if not any(run.build.kind.is_real or not hold.acceptable for hold in holds):
+    if not run.is_stopped_by(holds):
         return
     run.measure_losses()
     checks = checks_of(run)

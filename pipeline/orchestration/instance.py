@@ -1,6 +1,5 @@
 """The Dagster instance that the command line and the UI share."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -34,27 +33,12 @@ def turn_telemetry_off(folder: Path) -> bool:
 
 
 def open_instance(home: Home) -> dg.DagsterInstance:
-    folder = prepare_instance(home)
-    configured = yaml.safe_load((folder / "dagster.yaml").read_bytes()) or {}
-    # Two first runs at once would both create the tables.
-    with locked(home, "instance"):
-        if not configured.keys() & {"storage", "event_log_storage"}:
-            with suppress(ImportError, AttributeError, TypeError):  # The stock one is slower, and as good.
-                from pipeline.orchestration import event_log
-
-                if event_log.fits():
-                    config = {"base_dir": str(folder / "history" / "runs")}
-                    faster = {"module": event_log.__name__, "class": "OpenEventLog", "config": config}
-                    return _opened(folder, {"event_log_storage": faster})
-        return _opened(folder, {})
-
-
-def _opened(folder: Path, overrides: Mapping[str, object]) -> dg.DagsterInstance:
     # Capturing logs starts four helper processes, and the terminal has the output already.
     no_capture = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-    instance = dg.DagsterInstance.local_temp(
-        str(folder), {"compute_logs": no_capture, "telemetry": {"enabled": False}, **overrides}
-    )
-    instance.get_runs_count()
-    instance.has_asset_key(dg.AssetKey("any"))
+    overrides = {"compute_logs": no_capture, "telemetry": {"enabled": False}}
+    # Two first runs at once would both create the tables.
+    with locked(home, "instance"):
+        instance = dg.DagsterInstance.local_temp(str(prepare_instance(home)), overrides)
+        instance.get_runs_count()
+        instance.has_asset_key(dg.AssetKey("any"))
     return instance

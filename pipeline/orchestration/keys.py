@@ -13,8 +13,12 @@ from pipeline.store.home import Home
 
 LOCATION = "healthpipe"
 ALL_CLEAR, FRESH, COMPLETE = "all_clear", "fresh", "complete"
-AS_IT_STANDS = "healthpipe/as-it-stands"
-"""Tags a run that only shows Dagster what a decision has done."""
+IN_THE_LOCATION = {".dagster/repository": f"__repository__@{LOCATION}"}
+"""The UI lists a run under its job only if the run names the code location in workspace.yaml."""
+
+
+def job_name(source: Source, *, drill: bool = False) -> str:
+    return f"{source.name}_drill_job" if drill else f"{source.name}_job"
 
 
 def partitions_name(source: Source) -> str:

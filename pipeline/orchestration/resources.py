@@ -17,7 +17,6 @@ from pipeline.errors import HealthpipeError
 from pipeline.model.progress import Say
 from pipeline.model.source import Source
 from pipeline.orchestration.holding import HeldWithAdvice
-from pipeline.orchestration.keys import AS_IT_STANDS
 from pipeline.orchestration.liveness import mark_alive
 from pipeline.orchestration.showing import show_present_state
 from pipeline.store.home import Home
@@ -42,7 +41,7 @@ class OpenRuns:
         with self.plainly():
             if source.name not in self._runs:
                 runtime = Runtime(self.home, context.run.run_id, say=lambda message: self._log(message))
-                request = Request(context.partition_key, as_it_stands=AS_IT_STANDS in context.run.tags)
+                request = Request(context.partition_key)
                 self._runs[source.name] = self.stack.enter_context(reported_run(runtime, source, request))
             run = self._runs[source.name]
             connect = with_macros(context.resources.healthpipe_duckdb.get_connection)

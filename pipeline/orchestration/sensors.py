@@ -4,7 +4,6 @@ from pipeline.batches.arrival.pending import newly_delivered, not_run, register_
 from pipeline.deciding.workbooks import hand_in_the_inbox
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
-from pipeline.orchestration.keys import AS_IT_STANDS
 from pipeline.orchestration.liveness import fail_dead_runs
 from pipeline.orchestration.showing import list_partitions, show_present_state, stamp_of
 from pipeline.report.alerts import send_alerts
@@ -33,12 +32,7 @@ def inbox_sensor(home: Home, source: Source, job: str) -> dg.SensorDefinition:
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         catch_up(home, source, context.instance)
-        requests = [
-            dg.RunRequest(
-                each.key, partition_key=each.batch.name, tags={AS_IT_STANDS: "true"} if each.as_it_stands else {}
-            )
-            for each in newly_delivered(home, source)
-        ]
+        requests = [dg.RunRequest(key, partition_key=batch.name) for batch, key in newly_delivered(home, source)]
         said = [each.sentence for each in not_run(home, source)]
         stamp = stamp_of(home, source, context.instance, said)
         if stamp != context.cursor and not show_present_state(home, source, context.instance):

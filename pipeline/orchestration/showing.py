@@ -10,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
 from pipeline.model.source import Source
+from pipeline.orchestration.catching_up import report_batches
 from pipeline.orchestration.keys import COMPLETE, partitions, partitions_name, published_key, sink_key
 from pipeline.orchestration.present import Present, ledger_of, what_readers_see
 from pipeline.orchestration.verdicts import Colour, Verdict
@@ -32,11 +33,12 @@ def show_present_state(home: Home, source: Source, instance: dg.DagsterInstance,
     with suppress(HealthpipeError, DBAPIError, OSError), locked(home, "showing", source.name):
         present = Present(home, source)
         list_partitions(home, source, instance)
+        is_complete = report_batches(present, instance)
         for materialisation in (*_published(present, instance), *_sinks_caught_up(present, instance)):
             instance.report_runless_asset_event(materialisation)
         for evaluation in _evaluations(present, instance, ending):
             instance.report_runless_asset_event(evaluation)
-        return True
+        return is_complete
     return False
 
 

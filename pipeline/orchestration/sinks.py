@@ -4,15 +4,12 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from pipeline.after_publish import feed_sink
 from pipeline.batches.run import Run
-from pipeline.errors import HealthpipeError
-from pipeline.model.problems import Problem
 from pipeline.model.source import Source
 from pipeline.orchestration.assets import Result, asset_spec, op_of
 from pipeline.orchestration.keys import COMPLETE, published_key, sink_key
 from pipeline.orchestration.showing import sink_verdict
-from pipeline.sinks import feed
-from pipeline.store.files import now
 
 
 def sink_asset(source: Source, name: str) -> dg.AssetsDefinition:
@@ -22,14 +19,7 @@ def sink_asset(source: Source, name: str) -> dg.AssetsDefinition:
     def work(context: dg.AssetExecutionContext, run: Run) -> Iterator[Result]:
         if not run.build.kind.is_real:
             return
-        with run.aside():
-            try:
-                exported = feed(run.runtime.home, source, run.settings, name)
-            except HealthpipeError as error:
-                # The batch is published all the same, and the nightly run tries the sink again.
-                run.faults.append(Problem("sink", figures={"sink": name, "error": str(error), "at": now()}))
-                raise
-        run.notes += [f"Sink '{name}' wrote to {exported.place}.", *exported.warnings]
+        exported = feed_sink(run, name)
         if key in context.selected_asset_keys:
             held_back = {"held back": " ".join(exported.notes)} if exported.notes else {}
             yield dg.MaterializeResult(asset_key=key, metadata={"to": exported.place, **exported.rows, **held_back})

@@ -91,7 +91,7 @@ class Batch(Provenance):
     """The delivery's when it was last seen, and when `files` was last read from it."""
     recipe_signature: str = ""
     restated_by: str = ""
-    """The run that changed its tables outside Dagster, until Dagster has caught up."""
+    """The decision or other batch's run that has changed it since its own last run."""
     last_run: str = ""
 
     @property

@@ -17,7 +17,7 @@ from pipeline.store.accounts import logged_looks
 from pipeline.store.batches import logged_runs
 from pipeline.store.decisions import decision_rows, decisions_folder, verdict_rows
 from pipeline.store.files import TEMPORARY, replacing, write_json
-from pipeline.store.home import FORMAT, Home
+from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import (
     Edition,
@@ -168,7 +168,7 @@ def _changes(home: Home) -> str:
     revisions = {source: revision_of(read_editions(home, source)) for source in home.stored_sources()}
     every = (changes_file(home, source, n + 1) for source, last in revisions.items() for n in range(last))
     files, none = [path for path in every if path.exists()], _rows([], audit.CHANGES)
-    return f"{none} UNION ALL BY NAME FROM {parquet(*files, alike=home.format == FORMAT)}" if files else none
+    return f"{none} UNION ALL BY NAME FROM {parquet(*files, alike=True)}" if files else none
 
 
 def _all_of(scans: Sequence[Callable[[], str]]) -> str:

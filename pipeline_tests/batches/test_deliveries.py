@@ -89,9 +89,9 @@ def test_a_delivery_that_is_put_back_gets_a_run_key_of_its_own(bench):
     for name, expected in (("a", "a"), ("b", "bb"), ("a", "a"), ("b", "bb")):
         shutil.copy2(files / f"{name}.csv", bench.home.inbox("own") / "feed.csv")
         register_inbox(bench.home, source)
-        (unseen,) = newly_delivered(bench.home, source)
-        assert [each.key for each in newly_delivered(bench.home, source)] == [unseen.key]
-        keys.append(unseen.key)
+        ((_, key),) = newly_delivered(bench.home, source)
+        assert [again for _, again in newly_delivered(bench.home, source)] == [key]
+        keys.append(key)
         bench.run_unattended(source, "feed")
         assert (ids(bench), list(newly_delivered(bench.home, source))) == (expected, [])
     assert len(set(keys)) == 4

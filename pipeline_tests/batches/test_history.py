@@ -23,8 +23,8 @@ def declare(bench, columns, more=""):
 
 
 def night(bench, source):
-    for each in list(newly_delivered(bench.home, source)):
-        bench.run_unattended(source, each.batch.name, as_it_stands=each.as_it_stands)
+    for batch, _ in list(newly_delivered(bench.home, source)):
+        bench.run_unattended(source, batch.name)
     return [bench.run_unattended(source, batch.name) for batch, _ in list(due_for_a_run(bench.home, source))]
 
 

@@ -21,7 +21,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from pipeline.batches.arrival.pending import due_for_a_run, newly_delivered
+from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.commands.pruning import prune_source
 from pipeline.commands.verification import verify_home
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
@@ -30,6 +30,7 @@ from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import release_row
 from pipeline.deciding.tasks import list_tasks
 from pipeline.errors import UsageError
+from pipeline.store.batches import list_batches
 from pipeline_tests.batches.model import Decision, Model, Row, Version
 from pipeline_tests.kit import Bench, moved
 
@@ -229,10 +230,10 @@ class Life(RuleBasedStateMachine):
         self.write_settings()
 
     @rule()
-    def the_sensor_and_then_the_night(self):
-        for each in list(newly_delivered(self.home, self.source)):
-            if self.model.state(each.batch.name) == "published":
-                assert self.bench.run_unattended(self.source, each.batch.name, as_it_stands=True)["changes"] == []
+    def a_repair_and_then_the_night(self):
+        for batch in list_batches(self.home, self.source.name):
+            if batch.restated_by and self.model.state(batch.name) == "published":
+                assert self.bench.run_unattended(self.source, batch.name, as_it_stands=True)["changes"] == []
         for batch, _ in list(due_for_a_run(self.home, self.source)):
             self.reported(
                 partial(self.model.run, batch.name, by_a_person=False),

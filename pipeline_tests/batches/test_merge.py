@@ -19,6 +19,8 @@ from pipeline.model.facts import MERGED
 from pipeline.store.queries import run_query
 from pipeline_tests.kit import Bench, moved, write_files
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 CLINIC = """
     people = Table(
         "people", key=["id"], version="v", deleted="op = 'D'",

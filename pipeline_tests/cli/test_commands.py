@@ -7,7 +7,6 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from pipeline.orchestration.instance import open_instance
 from pipeline.sources import BUILT_IN
 from pipeline.sources.ehr import source as ehr
 from pipeline_tests.kit import AS_OF, Bench
@@ -15,15 +14,12 @@ from pipeline_tests.kit import AS_OF, Bench
 pytestmark = pytest.mark.slow
 
 KILL_BEFORE_OBSERVATIONS_ARE_JUDGED = """
-    import os, signal, time
-    from pathlib import Path
+    import os, signal
     from pipeline.engine.judging.results.writer import Writer
     write = Writer.write
     def write_then_die(judge):
         write(judge)
         if judge.table.name == "observations":
-            while len(list(Path(os.environ["HEALTHPIPE_HOME"]).glob("dagster/history/runs/*.db"))) < 2:
-                time.sleep(0.1)
             os.kill(os.getpid(), signal.SIGKILL)
     Writer.write = write_then_die
 """
@@ -41,8 +37,6 @@ def test_a_killed_run_resumes_and_ends_like_an_unbroken_one(bench, small_export,
     assert "judge.observations" not in outcome["steps_reused"]
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
     assert not list(bench.home.lake.rglob(".tmp-*"))
-    with open_instance(bench.home) as instance:
-        assert [run.status.name for run in instance.get_runs()] == ["SUCCESS", "FAILURE"]
 
     unbroken = Bench(tmp_path_factory.mktemp("unbroken"))
     unbroken.run(ehr, small_export, batch="small")
@@ -130,21 +124,17 @@ def test_the_demo_keeps_out_of_a_home_with_real_batches(bench, small_export):
     assert "a folder of its own" in bench.cli("demo", expect=2).stderr
 
 
-def test_an_unchanged_run_needs_no_dagster_until_something_differs(bench):
-    def run(*words):
-        return "Dagster records no new one" not in bench.cli("run", "own", "t.csv", *words).stdout
-
+def test_a_run_does_not_load_dagster_and_an_unchanged_one_makes_no_step(bench):
     bench.declare('source = Source("own", tables=[Table("t", columns=[Integer("n")])])')
     (bench.root / "t.csv").write_text("n\n1")
-    assert [run(), run(), run("--force"), run()] == [True, False, True, False]
-    (bench.root / "t.csv").write_text("n\n2")
-    assert [run(), run()] == [True, False]
-    shutil.rmtree(bench.home.root / "dagster")
-    assert run() and bench.column("SELECT n FROM own_clean.t") == [2]
-    assert bench.column("SELECT count(*) FROM audit.runs") == [7]
+    report = "import atexit, sys; atexit.register(lambda: print('dagster' in sys.modules))"
+    assert bench.cli("run", "own", "t.csv", prelude=report, cold=True).stdout.endswith("False\n")
+    reused = [bench.json("run", "own", "t.csv", *words)["steps_reused"] for words in ((), ("--force",))]
+    assert reused == [["judge.t", "read.t"], []]
 
 
 def test_the_read_only_ui_refuses_to_change_anything(bench):
+    bench.settings("built_in_sources = []")
     query = {"query": "{ permissions { permission value } }"}
     with bench.serving("ui", "--read-only") as url:
         request = Request(f"{url}/graphql", json.dumps(query).encode(), {"Content-Type": "application/json"})

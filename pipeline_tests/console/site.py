@@ -45,6 +45,12 @@ class Site:
         return (reply.headers["Set-Cookie"] or "").partition(";")[0]
 
 
+def answered(page):
+    """Waits for a browser's next page, past the one that shows the work in progress."""
+    page.wait_for_load_state()
+    page.locator("main:not(:has(progress))").wait_for()
+
+
 @contextmanager
 def serving(home, accounts=ACCOUNTS, public=""):
     with changing_accounts(home) as known:

@@ -30,6 +30,7 @@ ASK = {"preview": "1"}
 # A request, its form, and the accounts that may make it. All others get 403.
 TABLE = [
     ("GET /", {}, ALL),
+    ("GET /work/unknown", {}, ALL),
     ("GET /sign-in", {}, ALL),
     ("POST /sign-in", {"name": "viewer", "password": PASSWORD}, ALL),
     ("GET /upload", {}, STEWARDS | UPLOADERS | {"elsewhere"}),
@@ -106,6 +107,7 @@ def test_every_route_against_every_account(bench, site):
         ("hill_uploader", "feedback", None),
     ]
     pages = {"unmasked report", "feedback", "quarantine", "quarantined row", "list of reviews", "review", "look up"}
+    pages |= {"list of decisions", "rows that a decision moves"}
     assert set(bench.column("SELECT page FROM audit.looks WHERE who = 'steward' AND source = 'own'")) == pages
 
 

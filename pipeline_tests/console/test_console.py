@@ -7,6 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from pipeline_tests.console.site import answered
 from pipeline_tests.kit import write_workbook
 
 pytestmark = pytest.mark.slow
@@ -35,7 +36,7 @@ def console(bench):
 def test_upload_release_review_lookup_and_undo(bench, console, page):
     def click(label, role="link"):
         page.get_by_role(role, name=label).first.click()
-        page.wait_for_load_state()
+        answered(page)
         assert page.locator("script").count() == 0
 
     def sees(*texts):

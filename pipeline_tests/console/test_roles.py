@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pipeline.sources import tb
-from pipeline_tests.console.site import PASSWORD, serving
+from pipeline_tests.console.site import PASSWORD, answered, serving
 from pipeline_tests.kit import write_files, write_workbook
 from pipeline_tests.workbooks import mend
 
@@ -45,7 +45,7 @@ class Browser:
     def click(self, *labels):
         for label in labels:
             self.control(label).first.click()
-            self.page.wait_for_load_state()
+            answered(self.page)
             assert not re.search(r"`|--[a-z]|/tmp/|\[0-9\]", self.page.inner_text("main"))
 
     def sees(self, *texts):
@@ -162,7 +162,7 @@ def test_a_facility_does_its_whole_round_trip_on_tb(bench, page):
         user.download("Get the workbook").save(bench.root / "Hill.xlsx")
         for path, answer in (
             (mend(bench.root / "Hill.xlsx", {2: {"tb_reg_date": "21/02/2026"}}), "1 cell corrected in 1 row"),
-            (scan("own", "A00001001,1,31/02/2026,a", "A00001001,2,12/02/2026,b"), "Your rows of tb_reg"),
+            (scan("own", "A00001001,1,31/02/2026,a", "A00001001,2,12/02/2026,b"), "Your upload of register.csv"),
             (scan("lakes", "A00002001,1,13/02/2026,c"), "1 of the rows name another sender"),
         ):
             user.click("Upload")

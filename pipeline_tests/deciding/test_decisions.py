@@ -3,7 +3,7 @@ import sys
 import dagster as dg
 import pytest
 
-from pipeline.batches.arrival.pending import due_for_a_run, newly_delivered
+from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.reviews import settle_reviews
@@ -165,7 +165,6 @@ def test_accept_publishes_this_content_only_and_can_be_reversed(bench, own):
     assert bench.run(own, batch="b2", visits=VISITS)["status"] == "held"
     accepted = accept_batch(bench.home, "own", "b2", ME)
     assert kept(bench) == {"1": 60, "3": 3.2}
-    assert [each.batch.name for each in newly_delivered(bench.home, own)] == ["b2"]
     assert bench.run(own, batch="b2", force=True)["status"] == "published"
     assert reverse_decision(bench.home, accepted.decisions[0], ME).status == "held"
     assert kept(bench) == {"1": 1}

@@ -18,7 +18,7 @@ from pipeline.sources.signals.definitions import parse_signals, signals_file
 from pipeline.sources.signals.dictionaries import Dictionary
 from pipeline_tests.kit import Bench, ledger
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
 
 
 def joined(*pieces, most=12):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pipeline import Code, Correct, Exclude, Integer, Quarantine, References, Review, Source, Table, Unique, Warn
 from pipeline_tests.kit import Bench, contents, ledger
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
 
 COMPARISONS = {"<": operator.lt, "=": operator.eq, ">=": operator.ge}
 ROW_RULES = {"quarantine": Quarantine, "exclude": Exclude, "warn": Warn, "review": Review}

@@ -19,6 +19,8 @@ from pipeline.errors import StepError, UsageError
 from pipeline.testing import run
 from pipeline_tests.kit import ledger
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 
 def source_with(*rules, key=()):
     return Source("s", hold_above=1, tables=[Table("t", key=key, columns=[Text("id"), Integer("n")], rules=rules)])

@@ -5,6 +5,8 @@ import pytest
 from pipeline import Boolean, Code, Date, Integer, Number, Source, Table, Text, Timestamp
 from pipeline.errors import DeliveryError
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 INVALID = "invalid"
 DAY = date(1975, 2, 1)
 

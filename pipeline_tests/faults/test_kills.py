@@ -11,10 +11,12 @@ import sys
 from itertools import count
 
 import pytest
+from dagster import DagsterInstance
 
 from pipeline.batches.publishing import compaction
-from pipeline.orchestration.event_log import OpenEventLog
+from pipeline.commands.deliveries import run_delivery
 from pipeline.orchestration.instance import open_instance
+from pipeline.orchestration.launch import launch
 from pipeline_tests.faults.clinic import (
     SEES_BOTH,
     SEES_NEW,
@@ -34,25 +36,27 @@ pytestmark = pytest.mark.slow
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.chmod", "shutil.rmtree", "dagster.event"}
 
 
-def command_line(home, words, kill_at):
+def command_line(home, words, kill_at, in_dagster):
     from pipeline.cli import main
 
     compaction.MOST_FILES = 1
-    points, store = count(), OpenEventLog.store_event
+    points, store = count(), DagsterInstance.handle_new_event
 
     def hook(event, arguments):
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         if (writes or event in CHANGES) and str(arguments[0]).startswith(home) and next(points) == kill_at:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    OpenEventLog.store_event = lambda log, event: (sys.audit("dagster.event", home), store(log, event))
+    if in_dagster:
+        run_delivery.__kwdefaults__["carry_out"] = launch
+    DagsterInstance.handle_new_event = lambda *given, **more: (sys.audit("dagster.event", home), store(*given, **more))
     sys.addaudithook(hook)
     sys.argv = ["healthpipe", *map(str, words), "--home", home]
     main()
 
 
-def exit_status(bench, words, kill_at=None):
-    process = PROCESSES.Process(target=command_line, args=(str(bench.home.root), words, kill_at))
+def exit_status(bench, words, kill_at=None, in_dagster=False):
+    process = PROCESSES.Process(target=command_line, args=(str(bench.home.root), words, kill_at, in_dagster))
     process.start()
     process.join(300)
     return process.exitcode
@@ -74,7 +78,6 @@ def test_readers_see_old_or_new_and_the_next_run_finishes(bench, mode, words, be
     source = with_old_published(bench, mode)
     if words:
         bench.run(source, bench.home.inbox("own") / "new", batch="new")
-    open_instance(bench.home).dispose()
     views = set()
     for point in count(0, stride):
         trial = Bench(bench.root / "trial")
@@ -89,13 +92,30 @@ def test_readers_see_old_or_new_and_the_next_run_finishes(bench, mode, words, be
         assert exit_status(trial, words or run_new(trial)) in ((0, 2) if words else (0,)), point
         assert (seen_in_the_warehouse_file(trial), seen(trial), faults(trial)) == (after, after, []), point
         assert trial.column("SELECT count(*) FROM audit.decisions") == [bool(words)], point
-        with open_instance(trial.home) as instance:
-            assert all(run.is_finished for run in instance.get_runs()), point
     assert (status, views) == (0, {before, after}) and point > 50
 
 
-def test_a_home_of_format_1_survives_a_kill_while_it_is_migrated(bench):
-    for point in count():
+@pytest.mark.parametrize("stride", [70, pytest.param(1, marks=pytest.mark.long)])
+def test_a_dagster_run_that_was_killed_is_failed_by_the_next(bench, stride):
+    with_old_published(bench, "snapshot")
+    open_instance(bench.home).dispose()
+    failed = 0
+    for point in count(stride // 2, stride):
+        trial = Bench(bench.root / str(point))
+        shutil.copytree(bench.home.root, trial.home.root)
+        if exit_status(trial, run_new(trial), point, in_dagster=True) != -signal.SIGKILL:
+            break
+        assert seen(trial) in (SEES_OLD, SEES_NEW), point
+        assert (exit_status(trial, run_new(trial), in_dagster=True), seen(trial), faults(trial)) == (0, SEES_NEW, [])
+        with open_instance(trial.home) as instance:
+            assert all(run.is_finished for run in instance.get_runs()), point
+            failed += sum(run.is_failure for run in instance.get_runs())
+    assert failed
+
+
+@pytest.mark.parametrize("stride", [23, pytest.param(1, marks=pytest.mark.long)])
+def test_a_home_of_format_1_survives_a_kill_while_it_is_migrated(bench, stride):
+    for point in count(0, stride):
         trial = Bench(bench.root / str(point))
         unpack(trial, "format-1-appended", opened=False)
         stored = trial.home.lake / "format.json"

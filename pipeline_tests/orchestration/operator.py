@@ -1,4 +1,4 @@
-"""One source's definitions on the home's real instance, and what the UI would show of them."""
+"""One source's definitions on a real instance, and what the UI would show of them."""
 
 from contextlib import ExitStack
 
@@ -10,10 +10,11 @@ from pipeline.orchestration.keys import partitions
 
 
 class Dagster(ExitStack):
-    def __init__(self, bench, source):
+    def __init__(self, bench, source, *, stored=False):
+        """Unless it is `stored` in the home, the instance is in memory, which is quicker."""
         super().__init__()
         self.source, self.definitions, self.cursor = source, definitions_for(bench.home, [source]), None
-        self.instance = self.enter_context(open_instance(bench.home))
+        self.instance = self.enter_context(open_instance(bench.home) if stored else dg.DagsterInstance.ephemeral())
         self.enter_context(dg.partition_loading_context(dynamic_partitions_store=self.instance))
         self.checks = {
             f"{key.asset_key.path[2]} {key.name}": key

@@ -8,13 +8,11 @@ import pytest
 
 from deploy.client import backfill, run_statuses
 from deploy.local import Cluster
-from pipeline.sources.ehr import source as ehr
-from pipeline.sources.ehr.sample import write_export
-from pipeline_tests.kit import AS_OF, Bench, eventually, free_port, program
+from pipeline_tests.kit import Bench, eventually, free_port, program, write_files
 
 pytestmark = pytest.mark.slow
 
-# The first worker to judge the patients of batch b says which it is, and waits to be killed.
+# The first worker to judge the visits of batch b says which it is, and waits to be killed.
 STALL = """
     import os, pathlib, time
     from pipeline.model.rules import TableTest
@@ -27,7 +25,10 @@ STALL = """
             time.sleep(600)
         return []
 
-    rules = AddRules("ehr", "patients", [TableTest("stall", stall)])
+    visits = Table("visits", columns=[Integer("n")], rules=[TableTest("stall", stall)])
+    total = Derived("total", layer="gold", reads=["clean.visits"], sql="SELECT sum(n) AS n FROM clean.visits",
+        columns=[Integer("n")])
+    source = Source("own", tables=[visits], derived=[total])
 """
 
 
@@ -35,24 +36,23 @@ def test_a_backfill_over_two_workers_survives_the_death_of_one(bench, tmp_path_f
     pytest.importorskip("dagster_celery", reason="the cluster extra is not installed")
     program("redis-server")
     list(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or program("initdb")
-    alone, names, port = Bench(tmp_path_factory.mktemp("alone")), list("abcd"), free_port()
-    bench.declare(STALL, "ehr")
-    for each in (bench, alone):  # Each export is of another hospital, with other senders.
-        each.settings("follow = false\nhold_if_shrunk_by = 1")
-    for seed, name in enumerate(names):
-        write_export(bench.root / name, 15, seed, AS_OF)
-        alone.run(ehr, bench.root / name, batch=name)
-        bench.register(ehr, bench.root / name)
+    alone, names, port = Bench(tmp_path_factory.mktemp("alone")), list("abc"), free_port()
+    source, unhindered = bench.declare(STALL), alone.declare(STALL)
+    (alone.home.root / "sources" / "stalled").touch()
+    bench.settings("built_in_sources = []")
+    for n, name in enumerate(names):
+        alone.run(unhindered, write_files(bench.root / name, visits=f"n\n1\n{n}"), batch=name)
+        bench.register(source, bench.root / name)
 
     with Cluster(bench.home) as cluster:
         cluster.start(2, port)
-        backfill(port, "ehr", names)
+        backfill(port, "own", names)
         eventually((marker := bench.home.root / "sources" / "stalled").exists)
         assert int(marker.read_text()) in (cluster.processes["worker1"].pid, cluster.processes["worker2"].pid)
         os.killpg(int(marker.read_text()), signal.SIGKILL)
-        eventually(lambda: sum(status in ("SUCCESS", "FAILURE") for status in run_statuses(port)) == 5)
-        assert sorted(run_statuses(port)) == ["FAILURE", *["SUCCESS"] * 4]
+        eventually(lambda: sum(status in ("SUCCESS", "FAILURE") for status in run_statuses(port)) == 4)
+        assert sorted(run_statuses(port)) == ["FAILURE", *["SUCCESS"] * 3]
 
     assert [bench.everything(name) for name in names] == [alone.everything(name) for name in names]
-    assert bench.sql("FROM ehr_gold.care_gap_a1c") == alone.sql("FROM ehr_gold.care_gap_a1c")
-    assert bench.column("SELECT steps_reused FROM audit.runs WHERE batch = 'b'") == [6]
+    assert bench.column("FROM own_gold.total") == [3]
+    assert bench.column("SELECT steps_reused FROM audit.runs WHERE batch = 'b'") == [1]

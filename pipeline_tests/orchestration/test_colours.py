@@ -1,5 +1,6 @@
 """Red means that somebody must act, amber that published data has findings, and green neither."""
 
+import re
 import shutil
 import sys
 
@@ -51,6 +52,23 @@ def test_findings_are_amber_for_as_long_as_readers_see_them(bench, dagster):
     assert (dagster.colours(), dagster.partitions()) == ({}, {"a": "MATERIALIZED", "b": "MATERIALIZED"})
 
 
+def test_batches_that_were_run_without_dagster_are_there_at_the_next_tick(bench, dagster):
+    bench.run(dagster.source, batch="a", people=WARNS, wards="name")
+    held = bench.run(dagster.source, batch="bad", people=HOLDS, wards="name")
+    assert dagster.tick().run_requests == []
+    assert (dagster.colours(), dagster.partitions()) == (RED, {"a": "MATERIALIZED", "bad": "FAILED"})
+    assert dagster.partitions("clean.people") == {"a": "MATERIALIZED", "bad": "MATERIALIZED"}
+    assert dagster.instance.get_run_by_id(held["run_id"]).is_failure
+
+    accept_batch(bench.home, "own", "bad", Signature())
+    dagster.tick()
+    assert dagster.partitions() == dagster.partitions("gold.total") == {"a": "MATERIALIZED", "bad": "MATERIALIZED"}
+    undo_batch(bench.home, "own", "bad", Signature())
+    assert dagster.tick().run_requests == []
+    events = len(dagster.instance.fetch_materializations(dagster.key("clean.people"), limit=99).records)
+    assert (dagster.colours(), events, dagster.instance.get_runs_count()) == ({"people big": "amber"}, 3, 1)
+
+
 def test_appended_findings_stay_amber(bench, dagster):
     bench.settings("settle_seconds = 0\nmode = 'append'")
     dagster.deliver("a", WARNS)
@@ -80,11 +98,12 @@ def test_a_hold_is_red_until_it_is_dealt_with_whatever_runs_meanwhile(bench, dag
 def test_a_held_run_fails_on_one_paragraph_with_links_and_no_stack_trace(bench, dagster, assets):
     bench.register(dagster.source, write_files(bench.root / "bad", people=HOLDS, wards="name"))
     failure = failure_of(dagster.run("bad", *assets))
-    assert "Batch bad of own is held by big on people, odd on people. 2 of 4 rows" in failure.error.message
+    assert "Batch bad of own is held. 2 of 4 rows of people" in failure.error.message
     assert (failure.error.stack, failure.error.cause, hasattr(sys, "tracebacklimit")) == ([], None, False)
     advice = {label.split(". ")[1]: value.value for label, value in failure.user_failure_data.metadata.items()}
     assert advice["check big on people"] == "/assets/own/clean/people?view=checks&checkDetail=big"
-    assert {"report", "run again (job own_job)", "or publish it as it is (job accept_batch)"} <= advice.keys()
+    assert re.findall(r"\(job (\w+)\)", " ".join(advice)) == ["own_job", "accept_batch", "undo_batch"]
+    assert {"report", "check odd on people"} <= advice.keys()
     assert dagster.partitions("gold.total").get("bad") != "MATERIALIZED"
 
 
@@ -100,7 +119,7 @@ def test_a_held_drift_check_gives_the_advice_for_a_held_batch(dagster):
     dagster.deliver("a", CLEAN)
     dagster.deliver("b", "n\n1")
     advice = {label.split(". ")[-1]: value.value for label, value in dagster.said("people drift").metadata.items()}
-    assert advice["what to do"].startswith("Ask for the whole export") and "undo" not in str(advice)
+    assert advice["what to do"].startswith("Ask for the whole export") and "Undo" not in str(advice)
 
 
 def test_a_sinks_fault_is_red_until_the_sink_catches_up(bench):

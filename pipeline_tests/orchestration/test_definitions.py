@@ -118,7 +118,7 @@ def test_a_held_batchs_check_explains_itself_and_names_nobody(bench, defs, insta
         (table, "patients_not_kept"): "WARN" for table in TABLES[1:]
     }
     metadata = {label.split(". ")[-1]: value for label, value in failed["patients", "DQ4"].metadata.items()}
-    assert metadata["how often"].value == "3 of 20 rows of patients (15%): 3 quarantined."
+    assert (metadata["rows"].value, metadata["share"].value) == (3, 0.15)
     assert "mistyped year" in metadata["likely cause"].value
     assert [(r.data["file"], r.data["row"]) for r in metadata["first rows"].records] == [
         ("patients.csv", n) for n in (2, 3, 4)

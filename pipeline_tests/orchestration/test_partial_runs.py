@@ -1,16 +1,12 @@
 """A state follows from what is stored, and not from what the last run happened to touch."""
 
 import shutil
-import sys
 from dataclasses import replace
 
-import dagster as dg
 import pytest
 
 from pipeline.deciding.batches import accept_batch
 from pipeline.deciding.recording import Signature
-from pipeline.orchestration import event_log
-from pipeline.orchestration.instance import open_instance
 from pipeline_tests.orchestration.operator import Dagster
 
 pytestmark = pytest.mark.slow
@@ -49,18 +45,3 @@ def test_a_drill_leaves_a_published_batch_published(bench, since):
         source = replace(source, drill=[replace(source.drill[0], eligible="no_such_column")])
     assert execute(bench, source, "own_drill_job").success == (since != "the drill is broken")
     assert [(s["status"], s["readers_see"], s["why"]) for s in bench.json("status")] == [("published", "yes", [])]
-
-
-@pytest.mark.parametrize("change", ["none", "a method takes more", "the class has moved"])
-def test_the_stock_event_log_stands_in_where_ours_does_not_fit(bench, monkeypatch, change):
-    if change == "a method takes more":
-        monkeypatch.setitem(event_log.RELIED_ON, "_connect", [])
-    elif change == "the class has moved":
-        monkeypatch.delattr("pipeline.orchestration.event_log")
-        monkeypatch.setitem(sys.modules, event_log.__name__, None)
-    source = bench.declare(SOURCE)
-    bench.run(source, people="n\n1", other="n\n1")
-    assert execute(bench, source).success
-    with open_instance(bench.home) as instance:
-        assert isinstance(instance.event_log_storage, event_log.OpenEventLog) == (change == "none")
-        assert instance.has_asset_key(dg.AssetKey(["own", "audit", "published"]))

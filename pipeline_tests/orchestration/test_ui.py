@@ -12,7 +12,6 @@ from pipeline_tests.kit import eventually
 pytestmark = pytest.mark.slow
 ICONS = {"cancel": "red", "warning_outline": "amber", "check_circle": "green"}
 ENCOUNTERS, PUBLISHED = "/assets/ehr/silver/encounters", "/assets/ehr/audit/published"
-LINKS_TO_SIGNALS = ("demographics", "events")
 
 
 class Screen:
@@ -54,8 +53,7 @@ class Screen:
             """nodes => nodes.map(node => [node.innerText ?? node.textContent, Number(node.getAttribute('x')),
                 node.innerHTML.match(/(?:accent|background)-(red|yellow|green)/)?.[1]])"""
         )
-        own = [box for box in boxes if box[0] not in LINKS_TO_SIGNALS]
-        return all(colour for _, _, colour in own) and own
+        return all(colour for _, _, colour in boxes) and boxes
 
 
 def export_with(small_export, folder, backwards):
@@ -73,7 +71,7 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page):
     def run(name, backwards):
         bench.cli("run", "ehr", export_with(small_export, bench.root / name, backwards))
 
-    bench.settings("settle_seconds = 1\nfollow = false")
+    bench.settings("settle_seconds = 1\nbuilt_in_sources = ['ehr']")
     inbox, requested = bench.home.inbox("ehr"), []
     page.on("request", lambda request: requested.append(request.url))
     run("warnings", 50)
@@ -82,9 +80,7 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page):
         export_with(small_export, bench.root / "held", 3).rename(inbox / "held")
         eventually(lambda: bench.states().get("held") == "held")
         (run_id,) = bench.column("SELECT run_id FROM audit.runs WHERE batch = 'held'")
-        screen.open(
-            f"/runs/{run_id}", "Batch held of ehr is held by DQ5 on encounters.", "checkDetail=DQ5", "RUN_FAILURE"
-        )
+        screen.open(f"/runs/{run_id}", "Batch held of ehr is held.", "by DQ5", "checkDetail=DQ5", "RUN_FAILURE")
         assert not re.search("Stack Trace|DagsterAssetCheckFailedError", page.inner_text("body"))
 
         run("clean", 0)
@@ -96,7 +92,12 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page):
         screen.shows("Launched run")
         screen.until(ENCOUNTERS, {"DQ5": "red"}, "DQ5")
         screen.shows("Batch held is held.")
-        screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)", "Materialized (2)")
+        eventually(
+            lambda: (
+                screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)")
+                or page.get_by_text("Materialized (2)").count()
+            )
+        )
         eventually(lambda: screen.red_assets() >= {"encounters", "published"}, 120)
 
         shutil.copy(small_export / "encounters.csv", inbox / "held")
@@ -109,13 +110,16 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page):
         set_aside = sorted([*tables, *(table for table in tables if table != "patients"), "identity_review"])
         assert columns[:5] == [tables, tables, set_aside, ["care_gap_a1c"], ["published"]]
 
-        for name in ("clean", "held"):
+        by_hand = bench.json("run", "ehr", export_with(small_export, bench.root / "worse", 2), expect=1)["run_id"]
+        screen.until(ENCOUNTERS, {"DQ5": "red"}, "DQ5")
+        screen.open(f"/runs/{by_hand}", "Made outside Dagster.", "by DQ5")
+        for name in ("clean", "held", "worse"):
             bench.cli("undo", "ehr", name)
         shutil.copytree(small_export, bench.root / "short", ignore=shutil.ignore_patterns("procedures.csv"))
         (bench.root / "short").rename(inbox / "short")
         eventually(lambda: bench.states().get("short") == "failed")
         screen.until(PUBLISHED, {"all_clear": "red"})
-        screen.shows("Batch short has failed.", "lacks procedures.csv")
+        screen.shows("Batch short is failed.", "lacks procedures.csv")
         screen.until(ENCOUNTERS, {"DQ5": "amber"}, "DQ5")
         screen.shows("In batch warnings:")
         screen.open(PUBLISHED, "readers see", "batch warnings")

@@ -28,11 +28,13 @@ from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.errors import DeliveryError
+from pipeline.orchestration.instance import prepare_instance
 from pipeline.report import write_reports
 from pipeline.sources import find_source
+from pipeline.store.batches import require_batch
 from pipeline.store.home import Home
 from pipeline_tests.faults.clinic import SEES_NEW, faults, seen
-from pipeline_tests.kit import moved
+from pipeline_tests.kit import ROOT, moved
 from pipeline_tests.workbooks import mend
 
 VISITS = [
@@ -85,15 +87,15 @@ def old(bench):
     return bench
 
 
-def test_appended_batches_open_whole_and_the_upgrade_alone_redoes_none(old):
+def test_appended_batches_open_whole_and_the_first_night_changes_no_row(old):
     published = dict.fromkeys(["june", "july", "december", "january", *"abc"], "published")
     assert old.states() == published | {"d": "undone", "e": "held"}
     assert (visits(old), registry(old), faults(old)) == (VISITS, ["Cy", "Di"], [])
-    # 85b8d8a had these two due as well, for a release since their last run.
-    for name, due in (("own", "a"), ("labs", "january")):
-        source = find_source(old.home, name)
-        assert [batch.name for batch, _ in due_for_a_run(old.home, source)] == [due]
-        assert old.run_unattended(source, due)["changes"] == []
+    assert [hold.topic for hold in require_batch(old.home, "own", "e").holds] == ["threshold visits"]
+    for source in (find_source(old.home, name) for name in ("own", "labs")):
+        due = [batch.name for batch, _ in due_for_a_run(old.home, source)]
+        assert due and [old.run_unattended(source, batch)["changes"] for batch in due] == [[]] * len(due)
+        assert list(due_for_a_run(old.home, source)) == []
     assert visits(old) == VISITS
 
 
@@ -125,7 +127,7 @@ def test_a_flagged_row_of_an_old_upload_is_corrected_in_a_new_workbook(old):
     source = find_source(old.home, "beneficiaries")
     write_reports(old.home, source, ["june"])
     workbook = shutil.copy(old.home.reports("beneficiaries", "june") / "flagged.xlsx", old.root)
-    old.hand_in(source, mend(Path(workbook), {3: {"dob": "1981-01-01"}}))
+    old.hand_in(source, mend(Path(workbook), {3: {"Date of birth": "1981-01-01"}}))
     assert registry(old) == ["Bo", "Cy", "Di"]
 
 
@@ -158,6 +160,25 @@ def test_a_workbook_that_an_older_release_wrote_is_not_taken_for_a_delivery(benc
     unpack(bench, "format-2")
     with pytest.raises(DeliveryError, match="get a new workbook"):
         bench.hand_in(find_source(bench.home, "own"), bench.home.inbox("own") / "mended.xlsx")
+
+
+def test_samples_that_format_1_did_not_mask_are_dropped(old):
+    judged = [
+        json.loads(path.read_text())["facts"] for path in old.home.lake.glob("*/batches/*/steps/judge*/manifest.json")
+    ]
+    samples = [sample for facts in judged for rule in facts["rules"].values() for sample in rule["samples"]]
+    assert samples and not [sample for sample in samples if sample["cells"]]
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_dagsters_settings_are_replaced_unless_edited(bench, edited):
+    unpack(bench, "format-1", opened=False)
+    shipped = (ROOT / "pipeline" / "orchestration" / "dagster.yaml").read_text()
+    old = "# Dagster's instance settings. healthpipe wrote this file once, and will not change it.\n" + "".join(
+        line for line in shipped.splitlines(keepends=True) if "#" not in line and "python_log" not in line
+    )
+    (settings := bench.home.dagster_folder() / "dagster.yaml").write_text(old := f"{old}# Ours\n" if edited else old)
+    assert (prepare_instance(Home.locate(bench.home.root)) / settings.name).read_text() == (old if edited else shipped)
 
 
 def test_decisions_that_were_lost_before_the_upgrade_are_noticed(old):

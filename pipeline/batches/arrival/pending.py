@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.batches.arrival.following import followed_batch, latest_to_follow
@@ -25,17 +24,6 @@ from pipeline.store.locks import locked
 from pipeline.store.published import is_damaged
 from pipeline.store.records import find_record
 from pipeline.store.workbooks import Receipt, receipt_file
-
-
-@dataclass(frozen=True)
-class Unseen:
-    """A batch that Dagster has not seen as it is now."""
-
-    batch: Batch
-    key: str
-    """Dagster never runs one key twice, so it differs even when an earlier delivery is put back."""
-    as_it_stands: bool
-    """Nothing was delivered: a decision or another batch changed it."""
 
 
 def register_inbox(home: Home, source: Source) -> None:
@@ -93,16 +81,15 @@ def not_run(home: Home, source: Source) -> Iterator[NotRun]:
             yield NotRun(source.name, str(path.relative_to(inbox)), *why)
 
 
-def newly_delivered(home: Home, source: Source) -> Iterator[Unseen]:
+def newly_delivered(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
+    """Each with a key. Dagster never runs one key twice, so it differs even when an earlier delivery is put back."""
     batches = list_batches(home, source.name)
     latest = owners(source, batches)
     for batch in batches:
         path = home.root / batch.path
         watched = path.is_relative_to(home.inbox(source.name)) or followed_batch(home, source, path)
         if watched and _changed(home, source, batch, latest):
-            yield Unseen(batch, f"{batch.name}/{signature(path)}/{batch.last_run}", as_it_stands=False)
-        elif batch.restated_by and batch.state is not State.UNDONE and kind_of(source, batch).is_managed:
-            yield Unseen(batch, f"{batch.name}/{batch.restated_by}", as_it_stands=True)
+            yield batch, f"{batch.name}/{signature(path)}/{batch.last_run}"
 
 
 def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:

@@ -171,13 +171,6 @@ class Build:
         manifests = [self.ensure(step) for step in self.plan.steps.values()]
         return {self.folder(self.plan.steps[manifest.step]): manifest for manifest in manifests}
 
-    def is_all_stored(self) -> bool:
-        """Whether no step has to be made. Their files are checked two at a time."""
-        with ThreadPoolExecutor(self._at_once) as pool:
-            found = list(pool.map(self._reusable, self.plan.steps.values()))
-        self.finished |= {manifest.step: manifest for manifest in found if manifest}
-        return all(found)
-
     def known(self, step: Step) -> Manifest | None:
         """What this or any earlier run found in the step. Nothing is made."""
         return self.finished.get(step.name) or stored.read_manifest(self.folder(step))

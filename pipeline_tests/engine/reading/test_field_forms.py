@@ -13,6 +13,8 @@ from pipeline.errors import DeliveryError
 from pipeline_tests.engine.reading.test_parts import write_sheets, write_zip
 from pipeline_tests.kit import ledger, write_workbook
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 
 def source_of(*columns):
     return Source("s", tables=[Table("t", columns=columns)], hold_above=1)

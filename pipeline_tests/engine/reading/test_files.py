@@ -20,6 +20,8 @@ from pipeline.model.feeds import File
 from pipeline.model.settings import Settings
 from pipeline_tests.kit import ledger, write_files
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 PEOPLE = Table(
     "people",
     columns=[

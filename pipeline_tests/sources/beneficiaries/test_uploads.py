@@ -168,9 +168,7 @@ def test_the_inbox_subfolder_names_the_programme_and_a_changed_file_is_a_new_upl
     for name, batch in (("Ann", "list"), ("Bob", "list-2")):
         write_workbook(path, [HEADER, person(name, name)])
         register_inbox(office.home, source)
-        assert [(each.batch.name, each.batch.scope) for each in newly_delivered(office.home, source)] == [
-            (batch, "school")
-        ]
+        assert [(each.name, each.scope) for each, _ in newly_delivered(office.home, source)] == [(batch, "school")]
         office.run(source, path, batch=batch, set={"programme": "school"})
     assert office.registry() == ["Ann", "Bob"]
 

@@ -174,7 +174,7 @@ def test_mistakes_are_named(bench):
 def test_it_follows_the_newest_ehr_batch_with_the_same_patient_numbers(bench, small_export):
     def wanted():
         register_inbox(bench.home, source)
-        return [each.batch for each in newly_delivered(bench.home, source)]
+        return [batch for batch, _ in newly_delivered(bench.home, source)]
 
     bench.settings("settle_seconds = 0")
     source, ids = find_source(bench.home, "signals"), "SELECT DISTINCT source_id, pid FROM signals_checked.demographics"

@@ -1,18 +1,16 @@
-"""What the top of a report says, that it stays true, and that the page can be read and printed."""
+"""What a report says of the built-in rules, and that its page can be read and printed."""
 
 import re
 
 import pytest
 
 from pipeline.commands.tracing import trace_record
-from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
-from pipeline.errors import DeliveryError
 from pipeline.sources import load_sources
 from pipeline.sources.beneficiaries.in_words import pattern_in_words
 from pipeline.sources.ehr import source as ehr
-from pipeline_tests.kit import write_files
+from pipeline_tests.sources.beneficiaries.office import Office, person
 
 SOURCE = """
     small = Table("small", columns=[Integer("n", required=True)], rules=[Exclude("void", "n = 0", says="It is void")])
@@ -28,47 +26,6 @@ def large(kilograms=70):
 
 def report(bench, batch="b1", source="own"):
     return (bench.home.reports(source, batch) / "report.html").read_text()
-
-
-def verdict(*place):
-    return re.search(r'<div class="verdict.*?<div class="tiles|<div class="verdict.*', report(*place), re.DOTALL)[0]
-
-
-@pytest.mark.parametrize(
-    ("rows", "colour", "said"),
-    [
-        ("x\ny", "verdict bad", "The table small keeps none of its 2 rows"),
-        ("0\n0", "verdict bad", "It is void (2 of them)"),
-        ("1\n1\n1\nx", "verdict", "The table small keeps only 3 (75%) of its 4 rows"),
-        ("1\n1\n0", "verdict good", "every row is accounted for"),
-    ],
-)
-def test_each_table_is_judged(bench, rows, colour, said):
-    bench.run(bench.declare(SOURCE), set=ANY, large=large(), small=f"n\n{rows}")
-    assert verdict(bench).startswith(f'<div class="{colour}">') and said in verdict(bench)
-
-
-def test_a_report_stays_true_through_a_batchs_life(bench):
-    source = bench.declare(SOURCE)
-    bench.run(source, large=large(), small="n\n1\nx")
-    assert "Likely cause" in verdict(bench) and "Or accept the batch" in verdict(bench)
-    accept_batch(bench.home, "own", "b1", Signature("night desk"))
-    assert re.search(r"night desk accepted this batch on \d{4}", verdict(bench))
-    assert re.search(r"written \d{4}-\d\d-\d\d \d\d:\d\d UTC", report(bench))
-    bench.run(source, batch="b2", large=large(158), small="n\n1")
-    assert "weight has doubled, from about 74 to 160; pounds?" in verdict(bench, "b2")
-    assert "Ask the sender for the unit" in verdict(bench, "b2")
-    assert "Replaced" in verdict(bench) and "b2" not in report(bench).partition("</style>")[2]
-    undo_batch(bench.home, "own", "b2", Signature())
-    assert "Replaced" not in verdict(bench)
-
-
-def test_a_run_that_lacks_a_file_writes_a_report(bench):
-    source = bench.declare(SOURCE)
-    write_files(bench.home.inbox("own") / "b1", large=large())
-    with pytest.raises(DeliveryError):
-        bench.run_unattended(source, "b1")
-    assert "Failed" in verdict(bench) and "small" in verdict(bench) and "deliver it again" in verdict(bench)
 
 
 def test_every_built_in_rule_has_a_cause_and_a_next_step(bench):
@@ -90,6 +47,13 @@ def test_a_wide_report_fits_the_window_and_prints_whole(bench, page):
         page.evaluate("Math.max(...[...document.querySelectorAll('td')].map(td => td.getBoundingClientRect().right))")
         <= 700
     )
+
+
+def test_a_long_cell_does_not_make_an_uploads_page_long(tmp_path, page):
+    office = Office(tmp_path)
+    office.upload("list.xlsx", person("w " * 2500, "1", "never"), person("Bo", "2"))
+    page.goto((office.home.reports("beneficiaries", "list") / "upload.html").as_uri())
+    assert len(re.findall(rb"/Type ?/Page\b", page.pdf())) == 1
 
 
 def test_a1c_results_in_the_report_and_in_why(bench, small_export):
