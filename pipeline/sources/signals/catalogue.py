@@ -62,7 +62,6 @@ MEASURES = [
     Measure("BUN", 3012, ("6299-2", "3094-0"), _MG, Reference(1, 9, 15, 28, 250)),
     Measure("Ca", 3013, ("49765-1", "17861-6"), _MG, Reference(4, 8.6, 9.4, 10, 18)),
     Measure("Na", 3014, ("2947-0", "2951-2"), _MMOL, Reference(100, 136, 140, 143, 180)),
-    # Models ask for K+, and programs written against the first release for K.
     Measure("K+", 1137, ("6298-4", "2823-3"), _MMOL, Reference(1.5, 3.7, 4.3, 5, 10)),
     Measure(
         "eGFR", 3016, ("33914-3",), ("mL/min/1.73m2", "mL/min/{1.73_m2}", "mL/min"), Reference(1, 30, 75, 115, 250)
