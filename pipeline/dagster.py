@@ -7,10 +7,9 @@ import dagster as dg
 import pandas as pd
 
 from pipeline.orchestration.definitions import embedded
+from pipeline.orchestration.reading import frame_of
 from pipeline.sources import find_source
-from pipeline.sqltext import name
 from pipeline.store.home import Home
-from pipeline.store.queries import query_frame
 
 __all__ = ["definitions", "published", "read_table"]
 
@@ -28,7 +27,7 @@ def published(source: str) -> dg.AssetDep:
 
 def read_table(table: str, home: str | Path | None = None) -> pd.DataFrame:
     """What readers see of a table now, by its SQL name, such as `ehr_gold.care_gap_a1c`."""
-    return query_frame(_home(home), f"FROM {'.'.join(map(name, table.split('.')))}")
+    return frame_of(_home(home), table)
 
 
 def _home(given: str | Path | None) -> Home:

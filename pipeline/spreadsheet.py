@@ -6,9 +6,6 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import xlsxwriter
-from xlsxwriter.exceptions import FileCreateError
-
 from pipeline.errors import UsageError
 from pipeline.store.files import replacing
 
@@ -19,12 +16,14 @@ MAX_CELL_LENGTH = 32_767
 @contextmanager
 def new_workbook(path: Path) -> Iterator[Any]:
     """Rows go to disk as they are written, so each sheet must be written from top to bottom."""
+    import xlsxwriter  # Slow to import, and most runs write no workbook.
+
     with replacing(path) as draft:
         options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd", "nan_inf_to_errors": True}
         try:
             with xlsxwriter.Workbook(draft, options | {"use_zip64": True}) as book:
                 yield book
-        except FileCreateError as error:
+        except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None
 
 

@@ -1,3 +1,8 @@
+import gc
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +14,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 LONGEST = ("test_ui", "test_cluster", "test_histories", "test_kills")
+
+
+def pytest_collection_finish():
+    """As the command line does: the libraries' objects are many, and collecting goes through them all."""
+    gc.freeze()
+    gc.set_threshold(100_000, 50, 100)
 
 
 def pytest_collection_modifyitems(items):
@@ -61,3 +72,20 @@ def page():
         page.set_default_timeout(90_000)
         yield page
         browser.close()
+
+
+@pytest.fixture
+def receiver():
+    """Of alerts, on loopback."""
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.messages, server.setting = [], f'alerts = ["json://127.0.0.1:{server.server_port}"]\n'
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

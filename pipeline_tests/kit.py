@@ -63,7 +63,7 @@ def write_files(folder, **files):
 
 
 class Bench:
-    """A home, with the engine run on it directly. `cli` goes through Dagster, as a real process."""
+    """A home, with the engine run on it directly. `cli` is a real process."""
 
     def __init__(self, root):
         self.root = root

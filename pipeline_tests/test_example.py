@@ -15,17 +15,21 @@ pytestmark = pytest.mark.slow
 
 IN_A_TEAMS_PROJECT = """
 import dagster as dg, pipeline
-from definitions import defs
+from definitions import HOME, defs
+from pipeline.dagster import read_table
 assert "site" in pipeline.__file__
+OWN = ["villages_to_visit", "villages_screened"]
 theirs = dg.Definitions(resources={"duckdb": "their own"}, executor=dg.multiprocess_executor)
 merged = dg.Definitions.merge(defs, theirs)
 dg.Definitions.validate_loadable(merged)
-assert {key.path[0] for key in merged.resolve_all_asset_keys()} == {"census", "screening", "villages_to_visit"}
+assert {key.path[0] for key in merged.resolve_all_asset_keys()} == {"census", "screening", *OWN}
 instance = dg.DagsterInstance.ephemeral()
 instance.add_dynamic_partitions("screening_batches", ["march"])
 assert merged.resolve_job_def("screening_job").execute_in_process(instance=instance, partition_key="march").success
 job = merged.resolve_implicit_global_asset_job_def()
-result = job.execute_in_process(instance=instance, asset_selection=[dg.AssetKey("villages_to_visit")])
+result = job.execute_in_process(instance=instance, asset_selection=list(map(dg.AssetKey, OWN)))
+coverage = read_table("screening_gold.coverage", HOME)
+assert result.output_for_node("villages_screened") == (coverage.percent > 0).sum() > 0
 print(result.output_for_node("villages_to_visit"))
 """
 

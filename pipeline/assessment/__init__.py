@@ -136,7 +136,9 @@ class Assessor:
             undone_by=undone_by,
             actions=tuple(_possible(batch, state, is_shown=bool(seen), is_undone=bool(undone_by))),
         )
-        return assessment.having([*self._still_standing(batch), *self._decided(batch, undone_by), *batch.changes])
+        return assessment.having(
+            [*self._still_standing(batch, state), *self._decided(batch, undone_by), *batch.changes]
+        )
 
     def with_tables_to_show(self, batch: Batch) -> Batch:
         """A run that broke off has none of its own, so the batch is shown with those that readers still see."""
@@ -164,8 +166,10 @@ class Assessor:
             freed[table] += count
         return freed
 
-    def _still_standing(self, batch: Batch) -> Iterator[Problem]:
+    def _still_standing(self, batch: Batch, state: State) -> Iterator[Problem]:
         for problem in batch.problems:
+            if problem.code == "run_again" and state is not State.RUNNING:
+                continue
             if problem.code == "sink":
                 # Its fault is over once the sink has caught up, by whichever run.
                 if last_fed(self.home, self.source, problem.figures["sink"]).at < problem.figures["at"]:

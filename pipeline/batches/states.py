@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipeline.model.problems import Problem
-from pipeline.store.batches import Batch, State
+from pipeline.model.problems import Problem, Severity
+from pipeline.store.batches import Batch, State, require_batch, save_batch
 from pipeline.store.home import Home
-from pipeline.store.locks import is_locked
+from pipeline.store.locks import is_locked, locked
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ def advance(batch: Batch, event: Started | Failed | Stands) -> None:
     problems: Sequence[Problem] = ()
     match event:
         case Started():
-            state = State.RUNNING
+            # Whoever had to act is not let off until this run has ended well.
+            was_red = batch.state is State.RUNNING or any(each.severity is Severity.ERROR for each in batch.problems)
+            state, problems = State.RUNNING, [Problem("run_again")] if was_red else []
         case Failed():
             state, problems = State.UNDONE if batch.state is State.UNDONE else State.FAILED, event.problems
         case Stands(never_published=True):
@@ -47,6 +49,18 @@ def advance(batch: Batch, event: Started | Failed | Stands) -> None:
             unheld = State.PUBLISHED if event.published else State.UNFINISHED if batch.steps else State.NEW
             state, problems = State.HELD if event.holds else unheld, [*event.holds, *event.faults]
     batch.state, batch.problems = state, list(problems)
+
+
+def note_unstarted(home: Home, batch: Batch, runs: Sequence[str]) -> None:
+    """`runs` were asked for since the batch's last one, and ended before they came to it."""
+    noted = [Problem("unstarted", figures={"runs": len(runs), "run": runs[-1]})] if runs else []
+    if noted == [problem for problem in batch.problems if problem.code == "unstarted"]:
+        return
+    if not is_locked(home, "batch", batch.source, batch.name):
+        with locked(home, "batch", batch.source, batch.name):
+            if require_batch(home, batch.source, batch.name) == batch:
+                batch.problems = [*(problem for problem in batch.problems if problem.code != "unstarted"), *noted]
+                save_batch(home, batch)
 
 
 def current_state(home: Home, batch: Batch) -> State:

@@ -1,10 +1,8 @@
 """Commands that start a server."""
 
 import os
-import signal
 import socket
 import sys
-from importlib.resources import files
 from typing import Annotated
 
 import typer
@@ -23,7 +21,8 @@ def ui(
     home: HomePath = None,
 ) -> None:
     """Start the Dagster UI, with the inbox sensors and nightly schedules."""
-    from pipeline.orchestration.instance import open_instance, turn_telemetry_off
+    from pipeline.orchestration.instance import open_instance, prepare_instance, turn_telemetry_off
+    from pipeline.orchestration.serving import serve
     from pipeline.orchestration.showing import show_present_state
     from pipeline.sources import load_sources
     from pipeline.store.files import make_folder
@@ -33,25 +32,20 @@ def ui(
     sources, problems = load_sources(place)
     for problem in problems.values():
         print(problem, file=sys.stderr)
-    with open_instance(place.create()) as instance:
-        for source in () if read_only else sources:
-            if source.name in place.stored_sources():
-                show_present_state(place, source, instance)
-    if turn_telemetry_off(place.dagster_folder()):
+    if turn_telemetry_off(prepare_instance(place.create())):
         print(f"Turned Dagster's telemetry off in {place.dagster_folder() / 'dagster.yaml'}.", file=sys.stderr)
     for source in sources:
         make_folder(place.inbox(source.name))
     inbox = f"Drop deliveries in {place.inbox('<source>')}."
     print(f"Starting on http://{host}:{port}. {'It only shows, and runs nothing.' if read_only else inbox}", flush=True)
-    workspace = str(files("pipeline.orchestration") / "workspace.yaml")
-    server = ["dagster_webserver", "--read-only"] if read_only else ["dagster", "dev"]
-    command = [sys.executable, "-m", *server, "-w", workspace, "-h", host, "-p", str(port)]
-    environment = {"HEALTHPIPE_HOME": str(place.root), "DAGSTER_HOME": str(place.dagster_folder().resolve())}
-    environment["DAGSTER_DISABLE_TELEMETRY"] = "yes"  # Nothing is sent, whatever the file says.
-    environment["PYTHONWARNINGS"] = "ignore:Function `dev_command` is superseded"
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # If inherited as ignored, Dagster ignores SIGTERM too.
-    os.chdir(environment["DAGSTER_HOME"])  # Dagster would load a .env or a `pipeline` folder from here.
-    os.execve(sys.executable, [*command, "--log-level", "warning"], os.environ | environment)
+
+    def catch_up() -> None:
+        with open_instance(place) as instance:
+            for source in () if read_only else sources:
+                if source.name in place.stored_sources():
+                    show_present_state(place, source, instance)
+
+    serve(place, host, port, read_only=read_only, meanwhile=catch_up)
 
 
 def console(

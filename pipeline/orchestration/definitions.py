@@ -11,6 +11,7 @@ from pipeline.orchestration.assets import drill_assets, published_asset, table_a
 from pipeline.orchestration.decisions import decision_jobs
 from pipeline.orchestration.keys import graph_of, job_name
 from pipeline.orchestration.metadata import as_markdown
+from pipeline.orchestration.reading import readers
 from pipeline.orchestration.resources import resources
 from pipeline.orchestration.schedules import nightly_schedule
 from pipeline.orchestration.sensors import inbox_sensor
@@ -31,7 +32,7 @@ def job_of(home: Home, source: Source) -> dg.JobDefinition:
 
 def embedded(home: Home, sources: Iterable[Source]) -> dg.Definitions:
     """Without an executor or loggers for the whole location, which are its owner's to choose."""
-    own = dg.Definitions(jobs=decision_jobs(home), resources=resources(home))
+    own = dg.Definitions(jobs=decision_jobs(home), resources=resources(home) | readers(home))
     return dg.Definitions.merge(*(_of_source(home, source, dg.in_process_executor) for source in sources), own)
 
 

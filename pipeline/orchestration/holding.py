@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import dagster as dg
+
 from pipeline.assessment.findings import assess
 from pipeline.batches.run import Run
 from pipeline.errors import Held
 from pipeline.messages import joined, text
-from pipeline.model.problems import Action, Problem
+from pipeline.model.problems import Problem
 from pipeline.model.tables import Relation
+from pipeline.orchestration.keys import ALL_CLEAR, published_key
 from pipeline.orchestration.metadata import Links, Metadata, in_order
-from pipeline.orchestration.verdicts import BatchChecks, Colour
+from pipeline.orchestration.verdicts import BatchChecks, evidence_of
 from pipeline.store.batches import State
-
-CHECKS_LINKED = 4
 
 
 class HeldWithAdvice(Held):
@@ -35,12 +36,10 @@ def stop_if_held(run: Run, holds: Sequence[Problem]) -> None:
     run.measure_losses()
     checks = checks_of(run)
     assessment, links = checks.assessment, checks.links
-    red = [each for step in run.build.plan.steps.values() for each in checks.of(step) if each.colour is Colour.RED]
-    red.sort(key=lambda verdict: -verdict.metadata.get("rows", 0))
-    advice = {f"check {v.key.name} on {v.key.asset_key.path[-1]}": links.check(v.key) for v in red[:CHECKS_LINKED]}
-    steps = advice | links.reports | links.actions(assessment, assessment.advised)
-    if {Action.ACCEPT, Action.ACCEPT_LOSS} & {*assessment.advised}:
-        steps["the job accept_batch"] = links.launchpad("accept_batch")
+    said, rows = evidence_of(each for step in run.build.plan.steps.values() for each in checks.of(step))
+    # No batch's run has that check, so it names the hold whatever else is running.
+    hold = {"the hold": links.check(dg.AssetCheckKey(published_key(run.source), ALL_CLEAR))}
+    steps = hold | rows | links.reports | links.actions(assessment, assessment.advised)
     figures = {"batch": run.batch.name, "source": run.source.name, "readers": assessment.for_readers}
-    figures["what"] = joined([problem.sentence for problem in assessment.reasons if problem.holds])
+    figures["what"] = joined([*(problem.sentence for problem in assessment.reasons if problem.holds), said])
     raise HeldWithAdvice(text("check", "run_held", figures=figures), in_order(steps))

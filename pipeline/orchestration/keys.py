@@ -14,7 +14,7 @@ from pipeline.store.home import Home
 LOCATION = "healthpipe"
 ALL_CLEAR, FRESH, COMPLETE = "all_clear", "fresh", "complete"
 IN_THE_LOCATION = {".dagster/repository": f"__repository__@{LOCATION}"}
-"""The UI lists a run under its job only if the run names the code location in workspace.yaml."""
+"""The UI lists a run under its job only if the run names the code location."""
 
 
 def job_name(source: Source, *, drill: bool = False) -> str:

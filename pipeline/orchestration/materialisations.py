@@ -10,6 +10,8 @@ from pipeline.store.batches import manifest_of
 from pipeline.store.steps import Manifest
 
 NOTES_SHOWN = 40
+IN_THE_BATCH = "rows in this batch"
+"""The row count that the UI leads with is what readers see, which `showing` observes."""
 
 
 def schema_of(output: Output, columns: dict[str, str]) -> dg.TableSchema:
@@ -24,7 +26,7 @@ def schema_of(output: Output, columns: dict[str, str]) -> dg.TableSchema:
 
 def metadata_of(links: Links, step: Step, output: Output, manifest: Manifest) -> Metadata:
     table, name = manifest.tables[output.name], step.subject.name
-    found: Metadata = {"dagster/row_count": table.rows, "seconds": manifest.seconds}
+    found: Metadata = {IN_THE_BATCH: table.rows, "seconds": manifest.seconds}
     if output.role == "raw":
         found |= {"file": manifest.file["file"] or "not delivered", "parts": len(parts_of(manifest.file))}
         if notes := [note.sentence for note in file_notes(name, manifest.file)]:

@@ -7,12 +7,12 @@ from typing import Any
 from urllib.parse import quote
 
 import dagster as dg
+import yaml
 
 from pipeline.assessment import Assessment
 from pipeline.assessment.actions import arguments_for, batch_address, words_for
 from pipeline.model.problems import Action
 from pipeline.model.settings import Settings
-from pipeline.orchestration.keys import LOCATION
 from pipeline.shell import command
 from pipeline.store.batches import Batch
 from pipeline.store.home import Home
@@ -37,6 +37,11 @@ def as_table(records: Sequence[Metadata]) -> dg.TableMetadataValue:
     return dg.MetadataValue.table(rows, dg.TableSchema([dg.TableColumn(column) for column in columns]))
 
 
+def sql_command(home: Home, sql: str, *options: str) -> str:
+    # Double quotes read better around SQL, and the names in it need no escaping.
+    return f'{command("sql", *options, "--home", home.root)} "{sql}"'
+
+
 @dataclass(frozen=True)
 class Links:
     """What a person can open or paste, about one batch."""
@@ -53,11 +58,13 @@ class Links:
         return {"report": dg.MetadataValue.path(file), "report in the console": dg.MetadataValue.url(page)}
 
     def actions(self, assessment: Assessment, actions: Iterable[Action]) -> Metadata:
-        """Each one's command, under a label that names the Dagster job which does the same."""
-        found = {}
+        """Each one's command, under a label that names the Dagster job which does the same, and that job's form."""
+        found: Metadata = {}
         for action in actions:
             label, job = (words_for(action, self.batch, part) for part in ("label", "job"))
             found[f"{label} (job {job})" if job else label] = command(*arguments_for(action, assessment, self.home))
+            if job and action is not Action.RERUN:
+                found[f"open {job}, filled in"] = self._launchpad(job, assessment)
         return found
 
     def check(self, key: dg.AssetCheckKey) -> dg.MetadataValue[Any]:
@@ -67,11 +74,14 @@ class Links:
         return self._page(f"/runs/{quote(self.batch.last_run)}")
 
     def query(self, sql: str) -> str:
-        # Double quotes read better around SQL, and the names in it need no escaping.
-        return f'{command("sql", "--batch", self.batch.name, "--home", self.home.root)} "{sql}"'
+        return sql_command(self.home, sql, "--batch", self.batch.name)
 
-    def launchpad(self, job: str) -> dg.MetadataValue[Any]:
-        return self._page(f"/locations/{LOCATION}/jobs/{job}/playground")
+    def _launchpad(self, job: str, assessment: Assessment) -> dg.MetadataValue[Any]:
+        undo = assessment.undone_by
+        subject = {"decision_id": undo.id} if undo else {"source": self.batch.source, "batch": self.batch.name}
+        form = yaml.safe_dump({"ops": {f"decide_{job}": {"config": {**subject, "who": "", "why": ""}}}})
+        # Dagster finds the job's location itself, which in a team's own project has a name of theirs.
+        return self._page(f"/guess/{job}/playground/setup?config={quote(form, safe='')}")
 
     def _page(self, path: str) -> dg.MetadataValue[Any]:
         """Without a host it works on any port, so one is added only where the settings give it."""

@@ -20,10 +20,11 @@ from pipeline.messages import text
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.checks import check_specs
-from pipeline.orchestration.keys import ALL_CLEAR, FRESH, graph_of, published_key
-from pipeline.orchestration.metadata import Links, Metadata, as_table, in_order
-from pipeline.orchestration.verdicts import BatchChecks, Colour, Verdict
+from pipeline.orchestration.keys import ALL_CLEAR, FRESH, asset_key, check_name, graph_of, published_key
+from pipeline.orchestration.metadata import Links, Metadata, as_table, in_order, sql_command
+from pipeline.orchestration.verdicts import BatchChecks, Colour, Verdict, evidence_of
 from pipeline.store.batches import Batch, State, list_batches
+from pipeline.store.counts import findings_seen
 from pipeline.store.freshness import overdue
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, revision_of, shown
@@ -46,7 +47,7 @@ class Present:
         specs = (spec for step in self.plan.steps.values() for spec in check_specs(self.plan, step))
         verdicts = {spec.key: Verdict(spec.key, sentence=quiet) for spec in specs}
         failing: dict[dg.AssetCheckKey, list[str]] = {}
-        for batch, verdict in self._in_held_batches():
+        for batch, verdict in self._in_held_batches:
             failing.setdefault(verdict.key, []).append(batch)
             if verdict.key in verdicts and verdicts[verdict.key].colour is not Colour.RED:
                 verdicts[verdict.key] = verdict
@@ -69,24 +70,39 @@ class Present:
                 else Verdict(key)
             )
 
-    def _in_held_batches(self) -> Iterator[tuple[str, Verdict]]:
-        for batch in (batch for batch in reversed(self.batches.values()) if batch.state is State.HELD):
-            yield from ((batch.name, v) for v in self._of(batch, newest=True) if v.colour is Colour.RED)
+    @cached_property
+    def _in_held_batches(self) -> list[tuple[str, Verdict]]:
+        held = (batch for batch in reversed(self.batches.values()) if batch.state is State.HELD)
+        return [(batch.name, v) for batch in held for v in self._of(batch, newest=True) if v.colour is Colour.RED]
 
     def _in_what_readers_see(self) -> Iterator[Verdict]:
-        """Newest first. Drift is about the latest delivery alone."""
-        newest = {edition.scope: edition for edition in self.shown}
-        for edition in reversed(self.shown):
-            is_newest = newest[edition.scope] is edition
-            has_findings = any(
-                line["rows_in"] != line["kept"]
-                or line["corrected"] + line["warned"] + line["in_review"]
-                or missing_parts(line)
-                for line in edition.ledger
-            )
-            if (is_newest or has_findings) and edition.batch in self.batches:
+        """Drift is about the latest delivery. A rule's check counts all batches, and tells of the last that it hit."""
+        newest, found = {edition.scope: edition.batch for edition in self.shown}, self._findings
+        order = [edition.batch for edition in self.shown]
+        telling = {*newest.values(), *(max(batches, key=order.index) for batches in found.values())}
+        for edition in (edition for edition in reversed(self.shown) if edition.batch in self.batches):
+            if edition.batch in telling or any(missing_parts(line) for line in edition.ledger):
                 seen = replace(edition.as_batch(self.batches[edition.batch]), state=State.PUBLISHED, problems=[])
-                yield from self._of(seen, newest=is_newest)
+                for verdict in self._of(seen, newest=newest[edition.scope] == edition.batch):
+                    if not (verdict.colour and verdict.every_row):
+                        yield verdict
+                    elif edition.batch in found.get(verdict.key, ()):
+                        yield self._of_all_batches(verdict, sum(found[verdict.key].values()))
+
+    @cached_property
+    def _findings(self) -> dict[dg.AssetCheckKey, dict[str, int]]:
+        kept = {table.name: asset_key(self.source, self.plan.kept_name(table)) for table in self.plan.source.tables}
+        found = findings_seen(self.home, self.source.name, self.shown).items()
+        return {dg.AssetCheckKey(kept[table], check_name(rule)): rows for (table, rule), rows in found if table in kept}
+
+    def _of_all_batches(self, verdict: Verdict, rows: int) -> Verdict:
+        if rows == verdict.metadata["rows"]:
+            return verdict
+        own = {f"{label} in this batch": verdict.metadata[label] for label in ("rows", "share")}
+        others = {label: value for label, value in verdict.metadata.items() if label != "share"}
+        every = {"rows": rows, "see the rows of every batch": sql_command(self.home, verdict.every_row)}
+        sentence = text("check", "in_all", figures={"rows": rows, "found": verdict.sentence})
+        return replace(verdict, sentence=sentence, metadata=others | own | every)
 
     def _of(self, batch: Batch, *, newest: bool) -> Iterator[Verdict]:
         source, settings = configured_for(self.home, self.source, batch)
@@ -109,8 +125,10 @@ class Present:
                 {"batch": each.batch.name, "label": each.label},
             )
             lead = text("check", "in_need_published" if each.state is State.PUBLISHED else "in_need", figures=figures)
-            sentences.append(" ".join(filter(None, [lead, *each.why[:3], each.for_readers])))
-            own = {"its run": links.run(), **links.actions(each, each.advised)}
+            said, rows = evidence_of(verdict for name, verdict in self._in_held_batches if name == each.batch.name)
+            sentences.append(" ".join(filter(None, [lead, *each.why[:3], said, each.for_readers])))
+            own = {**rows, **({"its run": links.run()} if each.batch.last_run else {})}
+            own |= links.actions(each, each.advised)
             steps |= {f"{each.batch.name}: {label}": value for label, value in own.items()}
         if more := [each.batch.name for each in waiting[BATCHES_NAMED:]]:
             sentences.append(text("check", "more_in_need", figures={"batches": more}))

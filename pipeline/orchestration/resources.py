@@ -39,13 +39,13 @@ class OpenRuns:
     def of(self, source: Source, context: dg.AssetExecutionContext) -> Iterator[Run]:
         self._log, self.touched[source.name] = context.log.info, source
         with self.plainly():
+            connect = with_macros(context.resources.healthpipe_duckdb.get_connection)
             if source.name not in self._runs:
-                runtime = Runtime(self.home, context.run.run_id, say=lambda message: self._log(message))
+                runtime = Runtime(self.home, context.run.run_id, connect, lambda message: self._log(message))
                 request = Request(context.partition_key)
                 self._runs[source.name] = self.stack.enter_context(reported_run(runtime, source, request))
             run = self._runs[source.name]
-            connect = with_macros(context.resources.healthpipe_duckdb.get_connection)
-            run.build.runtime = replace(run.runtime, connect=connect)
+            run.runtime = run.build.runtime = replace(run.runtime, connect=connect)
             with run.recording_errors():
                 yield run
 

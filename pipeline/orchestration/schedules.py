@@ -4,8 +4,10 @@ from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.errors import UsageError
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
+from pipeline.orchestration.retrying import request_for
 from pipeline.orchestration.sensors import catch_up
 from pipeline.sinks import batch_to_feed_sinks
+from pipeline.store.batches import require_batch
 from pipeline.store.home import Home
 
 
@@ -15,10 +17,7 @@ def nightly_schedule(home: Home, source: Source, settings: Settings, job: str) -
         reasons = {batch.name: reason for batch, reason in due_for_a_run(home, source)}
         if batch := batch_to_feed_sinks(home, source):
             reasons.setdefault(batch, "sink behind")
-        requests = [
-            dg.RunRequest(run_key=name, partition_key=name, tags={"healthpipe/reason": reason})
-            for name, reason in reasons.items()
-        ]
+        requests = [request_for(require_batch(home, source.name, name), name, why) for name, why in reasons.items()]
         return requests or dg.SkipReason("No batch is new, changed or unfinished.")
 
     try:

@@ -5,6 +5,7 @@ from pipeline.deciding.workbooks import hand_in_the_inbox
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.liveness import fail_dead_runs
+from pipeline.orchestration.retrying import request_for, retries
 from pipeline.orchestration.showing import list_partitions, show_present_state, stamp_of
 from pipeline.report.alerts import send_alerts
 from pipeline.store.batches import list_batches
@@ -32,7 +33,8 @@ def inbox_sensor(home: Home, source: Source, job: str) -> dg.SensorDefinition:
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         catch_up(home, source, context.instance)
-        requests = [dg.RunRequest(key, partition_key=batch.name) for batch, key in newly_delivered(home, source)]
+        requests = [request_for(batch, key, "delivered") for batch, key in newly_delivered(home, source)]
+        requests += retries(home, source, context.instance)
         said = [each.sentence for each in not_run(home, source)]
         stamp = stamp_of(home, source, context.instance, said)
         if stamp != context.cursor and not show_present_state(home, source, context.instance):

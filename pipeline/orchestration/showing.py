@@ -11,11 +11,21 @@ from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
 from pipeline.model.source import Source
 from pipeline.orchestration.catching_up import report_batches
-from pipeline.orchestration.keys import COMPLETE, partitions, partitions_name, published_key, sink_key
+from pipeline.orchestration.keys import (
+    COMPLETE,
+    asset_key,
+    is_asset,
+    job_name,
+    partitions,
+    partitions_name,
+    published_key,
+    sink_key,
+)
 from pipeline.orchestration.present import Present, ledger_of, what_readers_see
 from pipeline.orchestration.verdicts import Colour, Verdict
 from pipeline.sinks import sinks_behind
 from pipeline.store.batches import State, list_batches
+from pipeline.store.counts import rows_seen
 from pipeline.store.freshness import overdue
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
@@ -23,6 +33,7 @@ from pipeline.store.published import read_published
 from pipeline.store.sinks import last_fed
 
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+_UNFINISHED = [status for status in dg.DagsterRunStatus if status not in _FINISHED]
 
 
 def show_present_state(home: Home, source: Source, instance: dg.DagsterInstance, ending: str = "") -> bool:
@@ -36,6 +47,8 @@ def show_present_state(home: Home, source: Source, instance: dg.DagsterInstance,
         is_complete = report_batches(present, instance)
         for materialisation in (*_published(present, instance), *_sinks_caught_up(present, instance)):
             instance.report_runless_asset_event(materialisation)
+        for observation in _row_counts(present, instance):
+            instance.report_runless_asset_event(observation)
         for evaluation in _evaluations(present, instance, ending):
             instance.report_runless_asset_event(evaluation)
         return is_complete
@@ -50,7 +63,10 @@ def list_partitions(home: Home, source: Source, instance: dg.DagsterInstance) ->
     if new := [batch.name for batch in batches if batch.name not in known | gone]:
         instance.add_dynamic_partitions(name, new)
     for batch in known & gone:
-        instance.delete_dynamic_partition(name, batch)
+        # A run that is still to start would fail for lack of its partition.
+        waiting = dg.RunsFilter(job_name=job_name(source), statuses=_UNFINISHED, tags={"dagster/partition": batch})
+        if not instance.get_runs_count(waiting):
+            instance.delete_dynamic_partition(name, batch)
 
 
 def stamp_of(home: Home, source: Source, instance: dg.DagsterInstance, *more: object) -> str:
@@ -90,6 +106,22 @@ def _published(present: Present, instance: dg.DagsterInstance) -> Iterator[dg.As
         metadata=seen | (ledger_of(present.shown[-1]) if names else {}),
         partition=names[-1] if is_settled else None,
     )
+
+
+def _row_counts(present: Present, instance: dg.DagsterInstance) -> Iterator[dg.AssetObservation]:
+    """The UI shows an observation beside the materialisation before it. History is worked out only when it is read."""
+    outputs = (output for step in present.plan.steps.values() for output in step.outputs)
+    tables = {asset_key(present.source, o.name): o.name for o in outputs if is_asset(o) and o.role != "history"}
+    seen, behind = what_readers_see(present.editions), {}
+    when = {"readers see": seen["readers see"], "revision": dg.MetadataValue.int(seen["revision"])}
+    for asset in (record.asset_entry for record in instance.get_asset_records(list(tables))):
+        if made := asset.last_materialization_record:
+            since = dg.AssetRecordsFilter(asset.asset_key, after_storage_id=made.storage_id)
+            last = next((each.asset_observation for each in instance.fetch_observations(since, limit=1).records), None)
+            if not last or last.metadata.get("revision") != when["revision"]:
+                behind[tables[asset.asset_key]] = asset.asset_key
+    for table, rows in rows_seen(present.home, present.source.name, present.shown, behind).items() if behind else ():
+        yield dg.AssetObservation(behind[table], metadata={"dagster/row_count": rows, **when})
 
 
 def _sinks_caught_up(present: Present, instance: dg.DagsterInstance) -> Iterator[dg.AssetMaterialization]:

@@ -1,7 +1,7 @@
 """An assessment as the results of Dagster's checks. A failed one must explain itself to someone just woken."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import dagster as dg
@@ -24,6 +24,9 @@ from pipeline.sqltext import literal
 from pipeline.store.batches import manifest_of
 from pipeline.store.steps import Manifest
 
+CHECKS_SHOWN = 4
+ROWS_NAMED = 5
+
 
 class Colour(IntEnum):
     GREEN = 0
@@ -39,6 +42,12 @@ class Verdict:
     colour: Colour = Colour.GREEN
     sentence: str = ""
     metadata: Metadata = field(default_factory=dict)
+    evidence: str = ""
+    """Where its first rows are, and the likely cause."""
+    rows: Metadata = field(default_factory=dict)
+    """The part of the metadata that shows the rows."""
+    every_row: str = ""
+    """For a rule that fired, the query for its findings."""
 
     @property
     def severity(self) -> dg.AssetCheckSeverity:
@@ -100,15 +109,19 @@ class BatchChecks:
             problems = [problem for problem in own if problem.rule == rule]
             figures: Metadata = {"rows": 0}
             shown: Metadata = {}
+            first = every_row = ""
             if found := judged.judged["rules"].get(rule):
                 figures = {"rows": found["rows"], "share": round(found["rows"] / counts["rows in"], 6)}
                 findings = "SELECT file, sheet, row_number, action, message, value FROM audit.findings"
-                shown["see every row"] = self.links.query(f"{findings} WHERE {where} AND rule = {literal(rule)}")
+                every_row = f"{findings} WHERE {where} AND rule = {literal(rule)}"
+                first = _first_rows(rule, found["samples"])
+                shown["see every row"] = self.links.query(every_row)
                 shown["first rows"] = as_table([self._sample(sample) for sample in found["samples"]])
                 problems += coded("threshold") if "quarantine" in found["actions"] else []
             elif isinstance(parts[0], LookAlike) and not self.links.settings.look_alikes:
                 figures = {"not applied": "The setting look_alikes is off."}
-            yield self._verdict(kept, rule, problems, figures, shown)
+            verdict = self._verdict(kept, rule, problems, figures, shown)
+            yield replace(verdict, evidence=joined([first, verdict.evidence]), every_row=every_row)
 
     def _verdict(
         self,
@@ -135,7 +148,8 @@ class BatchChecks:
         advice |= self.links.actions(self.assessment, actions) | (shown or {})
         sentence = text("check", "held" if holds else "found", figures={"batch": name, "what": what})
         metadata = in_order(advice) | self.links.reports | (figures or {})
-        return Verdict(key, Colour.RED if holds else Colour.AMBER, sentence, metadata)
+        cause = said["likely cause"] and text("check", "likely_cause", figures={"cause": said["likely cause"]})
+        return Verdict(key, Colour.RED if holds else Colour.AMBER, sentence, metadata, cause, shown or {})
 
     def _manifest(self, step: str) -> Manifest | None:
         return manifest_of(self.links.home, self.assessment.batch, step)
@@ -150,3 +164,17 @@ class BatchChecks:
                 "" if is_own else f" of batch {sample['other_batch']}"
             )
         return record
+
+
+def evidence_of(verdicts: Iterable[Verdict]) -> tuple[str, Metadata]:
+    """What the red ones among them found, in words and as rows. A check's own page shows only its latest run."""
+    red = sorted((each for each in verdicts if each.colour is Colour.RED), key=lambda v: -v.metadata.get("rows", 0))
+    named = [(f"{each.key.name} on {each.key.asset_key.path[-1]}", each) for each in red[:CHECKS_SHOWN]]
+    rows = {f"{name}: {label}": value for name, each in named for label, value in each.rows.items()}
+    return joined([each.evidence for _, each in named]), rows
+
+
+def _first_rows(rule: str, samples: Sequence[SampleRow]) -> str:
+    places = [(part_name(sample["file"], sample.get("sheet")), number_of(sample["row"])) for sample in samples]
+    rows = [row for file, row in places if file == places[0][0]][:ROWS_NAMED]
+    return text("check", "first_rows", figures={"rule": rule, "file": places[0][0], "rows": rows}) if rows else ""

@@ -70,7 +70,7 @@ def _situations(home: Home, source: Source, settings: Settings, batches: Iterabl
     """A topic, what tells one occurrence from the next, a title and a body. All is well where the title is empty."""
     ui, assessor = settings.ui_url.rstrip("/"), Assessor(home, source.name)
     for each in (assessor.of(batch) for batch in batches if kind_of(source, batch).is_real):
-        if each.state in (State.RUNNING, State.NEW, State.UNFINISHED):
+        if each.state is State.RUNNING or (each.state in (State.NEW, State.UNFINISHED) and not each.needs_a_person):
             continue
         batch, figures = each.batch, {"source": source.name, "batch": each.batch.name, "label": each.label}
         title = text("alert", "title_published" if each.state is State.PUBLISHED else "title", figures=figures)

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 
 from pipeline.assessment.actions import arguments_for, words_for
 from pipeline.messages import percent
@@ -25,6 +25,7 @@ class Templates:
         """A name is looked for in each package's `templates` folder in turn."""
         self._environment = Environment(
             loader=ChoiceLoader(list(map(PackageLoader, packages))),
+            bytecode_cache=FileSystemBytecodeCache(pattern="healthpipe-%s"),  # Compiling takes longer than a report.
             autoescape=True,
             undefined=StrictUndefined,
             trim_blocks=True,

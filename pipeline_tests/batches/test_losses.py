@@ -101,7 +101,10 @@ def beds(bench, request):
 
 def test_one_late_row_does_not_wipe_its_month_and_can_be_added_to_it(bench, beds):
     outcome = bench.run(beds, batch="late", beds=april([180]))
-    assert_held(outcome, "of the 180 rows with state Kano and month April", "To add", "To replace", "readers lose")
+    assert_held(outcome, "of the 180 rows with state Kano and month April")
+    assert [(each["code"], each["actions"]) for each in outcome["problems"] if each["severity"] == "error"] == [
+        ("group", ["rerun", "accept_loss", "drop"])
+    ]
     assert seen(bench, "own_clean.beds") == 580
     assert (
         bench.run(beds, bench.root / "deliveries" / "late", batch="late", set={"mode": "append"})["status"]
@@ -122,7 +125,7 @@ def test_or_it_replaces_its_month_once_that_is_accepted(bench, beds):
 
 def test_a_release_cannot_wipe_a_month_either(bench, beds):
     bench.run(beds, batch="late", beds=april([]) + "Kano,April,h180,many,1\n")
-    with pytest.raises(UsageError, match=r"of the 180 rows with state Kano.*Nothing was recorded"):
+    with pytest.raises(UsageError, match=r"Nothing was recorded.*of the 180 rows with state Kano"):
         release_row(bench.home, "own", "late", "beds", 2, {"beds": "9"}, Signature())
 
 
@@ -350,7 +353,7 @@ def test_with_a_proof_that_is_wrong_nothing_is_published(bench, monkeypatch, mod
     assert_held(bench.run(source, batch="b3", people=people(range(5, 12))), "The changes to people do not add up")
     with pytest.raises(UsageError, match="cannot be accepted"):
         accept_batch(bench.home, "own", "b3", Signature())
-    with pytest.raises(UsageError, match=r"do not add up.*Nothing was recorded"):
+    with pytest.raises(UsageError, match=r"Nothing was recorded.*do not add up"):
         undo_batch(bench.home, "own", "b2", Signature())
     assert bench.everything() == before
 

@@ -216,11 +216,11 @@ def test_sorting_changes_nothing_and_added_or_removed_rows_are_named(bench):
     before, workbook = clinic.births, clinic.workbook()
     assert clinic.hand_in(mend(workbook, then=reversed_rows))["summary"] == "Nothing changes: no cell was edited."
     with pytest.raises(DeliveryError, match="sorted without"):
-        clinic.hand_in(mend(workbook, then=lambda sheet: reversed_rows(sheet, 5)))
+        clinic.hand_in(mend(workbook, then=lambda sheet: reversed_rows(sheet, sheet.max_column - 1)))
 
     def add_and_remove(sheet):
-        sheet.append(["9", "Hill", "09/06/2026", "3000"])
-        sheet.append(["8", *(cell.value for cell in sheet[3][1:])])
+        sheet.append(["", "", "9", "Hill", "09/06/2026", "3000"])
+        sheet.append(["", "", "8", *(cell.value for cell in sheet[3][3:])])
         sheet.delete_rows(2)
 
     added, removed = clinic.hand_in(mend(workbook, then=add_and_remove))["not_taken"]

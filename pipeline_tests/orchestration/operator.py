@@ -39,12 +39,12 @@ class Dagster(ExitStack):
         config = {"ops": {f"decide_{job}": {"config": {"source": self.source.name, "who": "op", "why": ""} | given}}}
         return self.definitions.resolve_job_def(job).execute_in_process(config, self.instance, raise_on_error=False)
 
-    def tick(self):
+    def tick(self, *, launch=True):
         """The inbox sensor, and the runs that it asks for."""
         context = dg.build_sensor_context(instance=self.instance, definitions=self.definitions, cursor=self.cursor)
         tick = self.definitions.resolve_sensor_def(f"{self.source.name}_inbox").evaluate_tick(context)
         self.cursor = tick.cursor
-        for request in tick.run_requests:
+        for request in tick.run_requests if launch else ():
             self.run(request.partition_key, tags=request.tags)
         return tick
 
@@ -67,6 +67,19 @@ class Dagster(ExitStack):
             ):
                 found[check] = {"ERROR": "red", "WARN": "amber"}[said.severity.name] if said else "no result"
         return found
+
+    def queue(self, request):
+        """A run as the daemon would make it, which has not started."""
+        tags = request.tags | {"dagster/partition": request.partition_key}
+        return self.instance.add_run(dg.DagsterRun(f"{self.source.name}_job", tags=tags))
+
+    def row_counts(self, asset):
+        """What the asset's page leads with, and the count of the batch that was materialised last."""
+        made = self.instance.fetch_materializations(self.key(asset), limit=1).records[0]
+        since = dg.AssetRecordsFilter(self.key(asset), after_storage_id=made.storage_id)
+        (observed,) = self.instance.fetch_observations(since, limit=1).records
+        shown = observed.asset_observation.metadata | made.asset_materialization.metadata
+        return shown["dagster/row_count"].value, shown["rows in this batch"].value
 
     def partitions(self, asset="audit.published"):
         names = self.instance.get_dynamic_partitions(f"{self.source.name}_batches")

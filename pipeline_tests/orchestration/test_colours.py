@@ -3,8 +3,10 @@
 import re
 import shutil
 import sys
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import yaml
 
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
@@ -14,7 +16,8 @@ from pipeline_tests.orchestration.operator import Dagster, failure_of
 pytestmark = pytest.mark.slow
 
 SOURCE = """
-    people = Table("people", columns=[Integer("n")], rules=[Quarantine("big", "n > 9"), Quarantine("odd", "n = 99")])
+    people = Table("people", columns=[Integer("n")],
+        rules=[Quarantine("big", "n > 9", cause="A slip"), Quarantine("odd", "n = 99")])
     total = Derived("total", layer="gold", reads=["clean.people"], sql="SELECT sum(n) AS n FROM clean.people",
         columns=[Integer("n")])
     source = Source("own", hold_above=0.3, tables=[people, Table("wards", columns=[Text("name")])], derived=[total])
@@ -101,9 +104,14 @@ def test_a_held_run_fails_on_one_paragraph_with_links_and_no_stack_trace(bench, 
     assert "Batch bad of own is held. 2 of 4 rows of people" in failure.error.message
     assert (failure.error.stack, failure.error.cause, hasattr(sys, "tracebacklimit")) == ([], None, False)
     advice = {label.split(". ")[1]: value.value for label, value in failure.user_failure_data.metadata.items()}
-    assert advice["check big on people"] == "/assets/own/clean/people?view=checks&checkDetail=big"
+    assert advice["the hold"] == "/assets/own/audit/published?view=checks&checkDetail=all_clear"
+    assert "big fired first in people.csv, on rows 4, 5. Likely cause: A slip." in failure.error.message
+    assert [row.data["row"] for row in advice["big on people: first rows"].records] == [4, 5]
+    form = yaml.safe_load(parse_qs(urlsplit(advice["open accept_batch, filled in"]).query)["config"][0])
+    assert form["ops"]["decide_accept_batch"]["config"] == {"source": "own", "batch": "bad", "who": "", "why": ""}
+    assert "big fired first in people.csv" in dagster.said("published all_clear").description
     assert re.findall(r"\(job (\w+)\)", " ".join(advice)) == ["own_job", "accept_batch", "undo_batch"]
-    assert {"report", "check odd on people"} <= advice.keys()
+    assert {"report", "odd on people: see every row"} <= advice.keys()
     assert dagster.partitions("gold.total").get("bad") != "MATERIALIZED"
 
 
@@ -170,8 +178,9 @@ def test_whatever_in_the_inbox_is_not_run_is_named(bench, dagster):
     assert dagster.colours() == {}
 
 
-def test_each_op_logs_its_own_lines_and_the_terminal_gets_no_debug(bench, dagster, capfd):
-    bench.register(dagster.source, write_files(bench.root / "a", people=CLEAN, wards="name"))
-    lines = {(line.step_key, line.user_message) for line in dagster.instance.all_logs(dagster.run("a").run_id)}
+def test_each_op_logs_its_own_lines_and_the_terminal_gets_no_debug(bench, capfd):
+    bench.register(source := bench.declare(SOURCE), write_files(bench.root / "a", people=CLEAN, wards="name"))
+    with Dagster(bench, source, stored=True) as dagster:
+        lines = {(line.step_key, line.user_message) for line in dagster.instance.all_logs(dagster.run("a").run_id)}
     assert {("own_read", "read people"), ("own_judge", "judge people"), ("own_derive", "derive total")} <= lines
     assert "DEBUG" not in capfd.readouterr().err

@@ -91,7 +91,7 @@ def test_one_asset_is_materialised_alone_and_the_schedule_finishes_the_batch(ben
     sense(defs, instance)
     (event,) = execute(defs, instance, "b", "silver.encounters").get_asset_materialization_events()
     rows = len((small_export / "encounters.csv").read_text().splitlines()) - 1
-    assert event.materialization.metadata["dagster/row_count"].value == rows
+    assert event.materialization.metadata["rows in this batch"].value == rows
     assert bench.sql("FROM audit.ledger") == []
 
     def tonight():

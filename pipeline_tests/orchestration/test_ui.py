@@ -1,17 +1,31 @@
-"""`healthpipe ui` in a real browser, through a source's good and bad nights."""
+"""`healthpipe ui` in a real browser, through a backlog, the schedule, an alert, a sink and decisions."""
 
-import csv
 import re
-import shutil
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from pipeline_tests.kit import eventually
+from pipeline.sources import ehr
+from pipeline_tests.kit import eventually, write_files
 
 pytestmark = pytest.mark.slow
 ICONS = {"cancel": "red", "warning_outline": "amber", "check_circle": "green"}
-ENCOUNTERS, PUBLISHED = "/assets/ehr/silver/encounters", "/assets/ehr/audit/published"
+PEOPLE, PUBLISHED = "/assets/own/clean/people", "/assets/own/audit/published"
+STATES = ["held", "published", "published"]
+SOURCE = """
+    people = Table("people", key=["id"], columns=[Text("id"), Integer("n")],
+        rules=[Quarantine("big", "n > 9", cause="A slip")])
+    source = Source("own", mode="append", tables=[people])
+"""
+SETTINGS = """settle_seconds = 1
+built_in_sources = ["ehr"]
+[own]
+schedule = "* * * * *"
+[own.sinks.copy]
+to = "out"
+format = "csv"
+"""
 
 
 class Screen:
@@ -38,14 +52,18 @@ class Screen:
     def until(self, asset, colours, detail=""):
         eventually(lambda: self.checks(asset, detail) == colours, 120)
 
-    def graph(self):
+    def row_count(self, asset):
+        self.open(asset, "Row count")
+        return int(re.search(r"Row count\s+(\d+)", self.page.inner_text("body"))[1])
+
+    def graph(self, source):
         """By asset: where its box begins, and its colour."""
         self.page.set_viewport_size({"width": 1500, "height": 2600})  # A box out of sight is not drawn.
-        self.open("/locations/healthpipe/asset-groups/ehr", "care_gap_a1c")
+        self.open(f"/locations/healthpipe/asset-groups/{source}", "published")
         return eventually(self.coloured_boxes, 120)
 
-    def red_assets(self):
-        return {text for text, _, colour in self.graph() if colour == "red"}
+    def red_assets(self, source):
+        return {text for text, _, colour in self.graph(source) if colour == "red"}
 
     def coloured_boxes(self):
         """Nothing until every box has its colour, which arrives a few boxes at a time and after a run ends."""
@@ -56,73 +74,62 @@ class Screen:
         return all(colour for _, _, colour in boxes) and boxes
 
 
-def export_with(small_export, folder, backwards):
-    """With every nth encounter ending before it starts."""
-    shutil.copytree(small_export, folder)
-    header, *rows = csv.reader((folder / "encounters.csv").open())
-    for row in rows[::backwards] if backwards else ():
-        row[header.index("STOP")], row[header.index("Id")] = "1990-01-01", f"<b>*{row[0][:8]}*</b>"
-    with (folder / "encounters.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
-    return folder
+def people(bad, good):
+    return {
+        "people": "id,n\n"
+        + "".join(f"<b>*{bad}-{good}-{at}*</b>,{10 if at < bad else 1}\n" for at in range(bad + good))
+    }
 
 
-def test_every_page_tells_what_needs_a_person(bench, small_export, page):
-    def run(name, backwards):
-        bench.cli("run", "ehr", export_with(small_export, bench.root / name, backwards))
-
-    bench.settings("settle_seconds = 1\nbuilt_in_sources = ['ehr']")
-    inbox, requested = bench.home.inbox("ehr"), []
+def test_every_page_tells_what_needs_a_person(bench, small_export, page, receiver):
+    source, inbox, requested = bench.declare(SOURCE), bench.home.inbox("own"), []
+    bench.settings(receiver.setting + SETTINGS)
     page.on("request", lambda request: requested.append(request.url))
-    run("warnings", 50)
+    bench.run(ehr.source, small_export)
+    bench.run(source, batch="first", **people(1, 19))
+    # A backlog, and a batch that only the schedule knows of.
+    for name, files in {"a_held": people(3, 3), "b_clean": people(0, 7)}.items():
+        write_files(inbox / name, **files)
+    bench.register(source, write_files(bench.root / "nightly", **people(2, 28)))
+
     with bench.serving("ui") as address:
         screen = Screen(page, address)
-        export_with(small_export, bench.root / "held", 3).rename(inbox / "held")
-        eventually(lambda: bench.states().get("held") == "held")
-        (run_id,) = bench.column("SELECT run_id FROM audit.runs WHERE batch = 'held'")
-        screen.open(f"/runs/{run_id}", "Batch held of ehr is held.", "by DQ5", "checkDetail=DQ5", "RUN_FAILURE")
+        eventually(lambda: [bench.states().get(name) for name in ("a_held", "b_clean", "nightly")] == STATES)
+        runs = dict(bench.sql("SELECT batch, arg_min(run_id, started_at) FROM audit.runs GROUP BY batch"))
+        screen.open(f"/runs/{runs['nightly']}", "own_nightly", "RUN_SUCCESS")
+        (alert,) = receiver.messages
+        screen.open(urlsplit(alert["message"].split()[-1]).path, "Batch a_held of own is held.", "RUN_FAILURE")
+        screen.shows("big fired first in people.csv, on rows 2, 3, 4. Likely cause: A slip.", "shape <a>*")
         assert not re.search("Stack Trace|DagsterAssetCheckFailedError", page.inner_text("body"))
+        hold, form = (page.locator(f"a[href*='{to}']").first.get_attribute("href") for to in ("all_clear", "accept_b"))
+        screen.open(hold, "Batch a_held is held.", "big fired first in people.csv")
 
-        run("clean", 0)
-        assert screen.checks(ENCOUNTERS, "DQ5") == {"DQ5": "red"}
-        screen.shows(
-            "Batch held is held.", "over the limit of 10%", "time zones disagree", "shape <a>*", "job accept_batch"
-        )
+        screen.until(PEOPLE, {"big": "red"}, "big")
         page.get_by_role("button", name="Execute all").click()
         screen.shows("Launched run")
-        screen.until(ENCOUNTERS, {"DQ5": "red"}, "DQ5")
-        screen.shows("Batch held is held.")
-        eventually(
-            lambda: (
-                screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)")
-                or page.get_by_text("Materialized (2)").count()
-            )
-        )
-        eventually(lambda: screen.red_assets() >= {"encounters", "published"}, 120)
+        screen.until(PEOPLE, {"big": "red"}, "big")
+        screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)", "Materialized (3)")
+        eventually(lambda: screen.red_assets("own") >= {"people", "published"}, 120)
+        assert (screen.row_count(PEOPLE), screen.row_count("/assets/own/quarantine/people")) == (19 + 7 + 28, 1 + 2)
+        screen.open("/assets/own/sink/copy", str(bench.home.root / "out"))
+        assert len(next((bench.home.root / "out").glob("*clean*people.csv")).read_text().splitlines()) == 1 + 54
 
-        shutil.copy(small_export / "encounters.csv", inbox / "held")
-        eventually(lambda: bench.states()["held"] == "published")
-        screen.until(ENCOUNTERS, {})
-        eventually(lambda: not screen.red_assets(), 120)
-        nodes = screen.graph()
+        screen.open(form, "decide_accept_batch", "a_held")
+        bench.cli("accept", "own", "a_held")
+        bench.cli("undo", "own", "a_held")
+        bench.cli("undo", "own", "nightly")
+        screen.until(PEOPLE, {"big": "amber"}, "big")
+        screen.shows("In batch first:")
+        assert (screen.row_count(PEOPLE), screen.red_assets("own")) == (19 + 7, set())
+
+        by_hand = bench.json("run", "own", write_files(bench.root / "worse", **people(5, 1)), expect=1)["run_id"]
+        screen.until(PUBLISHED, {"all_clear": "red"})
+        screen.open(f"/runs/{by_hand}", "Made outside Dagster.", "by big")
+
+        nodes = screen.graph("ehr")
         columns = [sorted(text for text, x, _ in nodes if x == place) for place in sorted({x for _, x, _ in nodes})]
         tables = ["conditions", "encounters", "medications", "observations", "patients", "procedures"]
         set_aside = sorted([*tables, *(table for table in tables if table != "patients"), "identity_review"])
         assert columns[:5] == [tables, tables, set_aside, ["care_gap_a1c"], ["published"]]
-
-        by_hand = bench.json("run", "ehr", export_with(small_export, bench.root / "worse", 2), expect=1)["run_id"]
-        screen.until(ENCOUNTERS, {"DQ5": "red"}, "DQ5")
-        screen.open(f"/runs/{by_hand}", "Made outside Dagster.", "by DQ5")
-        for name in ("clean", "held", "worse"):
-            bench.cli("undo", "ehr", name)
-        shutil.copytree(small_export, bench.root / "short", ignore=shutil.ignore_patterns("procedures.csv"))
-        (bench.root / "short").rename(inbox / "short")
-        eventually(lambda: bench.states().get("short") == "failed")
-        screen.until(PUBLISHED, {"all_clear": "red"})
-        screen.shows("Batch short is failed.", "lacks procedures.csv")
-        screen.until(ENCOUNTERS, {"DQ5": "amber"}, "DQ5")
-        screen.shows("In batch warnings:")
-        screen.open(PUBLISHED, "readers see", "batch warnings")
-        screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)", "Materialized (1)")
     assert [url for url in requested if url.startswith("http") and not url.startswith(address)] == []
-    assert "DEBUG" not in (bench.root / "server.log").read_text()
+    assert not re.search("DEBUG|Traceback|Warning", (bench.root / "server.log").read_text())

@@ -1,9 +1,6 @@
 """Apprise against a receiver on loopback."""
 
-import json
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -17,21 +14,6 @@ pytestmark = pytest.mark.slow
 SOURCE = """
     source = Source("own", tables=[Table("people", columns=[Text("name", identifying=True), Date("born")])])
 """
-
-
-@pytest.fixture
-def receiver():
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.messages, server.setting = [], f'alerts = ["json://127.0.0.1:{server.server_port}"]\n'
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_a_held_or_failed_batch_sends_one_message_without_patient_data(bench, receiver):
@@ -95,4 +77,5 @@ def test_a_held_batch_does_not_make_a_punctual_source_look_stale(bench):
     (delivery := bench.root / "people.csv").write_text("name,born\nAda,never")
     assert bench.json("run", "own", delivery, expect=1)["status"] == "held"
     with Dagster(bench, source) as dagster:
+        dagster.tick()
         assert dagster.said("published fresh").passed

@@ -36,16 +36,16 @@ def test_each_sender_gets_only_its_flagged_rows_with_the_cells_marked(bench):
     assert "2 workbooks, with 3 rows" in bench.cli("feedback", "own", "--to", "out").stdout
     first, rows, _ = openpyxl.load_workbook(bench.root / "out" / "Hill.xlsx").worksheets
     assert "Hill" in first["A1"].value and "Rows with a problem: 2. Of those, 1 " in first["A3"].value
-    assert [row[:4] for row in rows.values][1:] == [("1", "Hill", "never", None), ("2", "Hill", None, "900")]
-    assert [cell.coordinate for row in rows for cell in row if cell.fill.fgColor.rgb == "FFFFC7CE"] == ["C2", "D3"]
-    assert "day is not a real date" in rows["F2"].value and "type the right value" in rows["F2"].value
+    assert [row[2:6] for row in rows.values][1:] == [("1", "Hill", "never", None), ("2", "Hill", None, "900")]
+    assert [cell.coordinate for row in rows for cell in row if cell.fill.fgColor.rgb == "FFFFC7CE"] == ["E2", "F3"]
+    assert "day is not a real date" in rows["B2"].value and "type the right value" in rows["B2"].value
 
 
 def test_a_sender_with_nothing_left_loses_its_workbook(bench):
     source = declare(bench)
     month(bench, source, 1, ROWS)
     write(bench, source)
-    said = bench.cli("run", "own", mend(bench, "Hill.xlsx", C2=date(2026, 1, 5), D3=90)).stdout
+    said = bench.cli("run", "own", mend(bench, "Hill.xlsx", E2=date(2026, 1, 5), F3=90)).stdout
     assert "Hill.xlsx, for own batch m1: 2 cells corrected in 2 rows, of which 2 are kept now." in said
     assert write(bench, source) == {"Lake.xlsx": 1}
     assert [path.name for path in (bench.root / "out").glob("*.xlsx")] == ["Lake.xlsx"]
@@ -62,7 +62,7 @@ def test_a_tb_facility_is_told_book_page_and_line(bench):
     bench.run(tb, delivery, set={"hold_above": 1})
     assert write(bench, tb) == {"Hill.xlsx": 1}
     header, row = openpyxl.load_workbook(bench.root / "out" / "Hill.xlsx").worksheets[1].iter_rows()
-    assert row[-3].value == "Book 00001, page 007, line 3"
+    assert row[0].value == "Book 00001, page 007, line 3"
     at = [cell.value for cell in header].index("tb_reg_date")
     outcome = bench.json("run", "tb", mend(bench, "Hill.xlsx", **{row[at].coordinate: "15/01/2026"}))
     assert (outcome["status"], outcome["batch"], outcome["workbooks"][0]["kept"]) == ("published", "b1", 1)
@@ -76,7 +76,7 @@ def test_names_stay_text_in_file_names_and_cells(bench):
     written, names = write(bench, source), file_names(senders)
     assert len({name.casefold() for name in written}) == len(list((bench.root / "out").glob("*.xlsx"))) == len(senders)
     assert names["Sjælland"] == "Sjælland.xlsx" and names["CON"] != "CON.xlsx"
-    cell = openpyxl.load_workbook(bench.root / "out" / names["=cmd|x"]).worksheets[1]["B2"]
+    cell = openpyxl.load_workbook(bench.root / "out" / names["=cmd|x"]).worksheets[1]["D2"]
     assert (cell.value, cell.data_type) == ("=cmd|x", "s")
 
 

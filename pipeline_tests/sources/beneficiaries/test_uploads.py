@@ -80,9 +80,9 @@ def test_upload_clash_undo_fix_and_upload_again_from_the_command_line(office):
 
     book = openpyxl.load_workbook(reports / "flagged.xlsx")
     sheet = book.active
-    assert [cell.coordinate for row in sheet for cell in row if cell.fill.fgColor.rgb == "FFFFC7CE"] == ["D2", "C4"]
-    assert (sheet["A4"].value, sheet["A4"].data_type) == ("=1+1", "s")
-    sheet["D2"], sheet["C4"] = "9", date(1990, 1, 2)
+    assert [cell.coordinate for row in sheet for cell in row if cell.fill.fgColor.rgb == "FFFFC7CE"] == ["F2", "E4"]
+    assert (sheet["C4"].value, sheet["C4"].data_type) == ("=1+1", "s")
+    sheet["F2"], sheet["E4"] = "9", date(1990, 1, 2)
     book.save(second)
     again = office.json("run", "beneficiaries", second)
     assert (again["batch"], counts(again)) == ("south-2", (3, 3, 0, 0))
@@ -94,7 +94,7 @@ def test_without_an_undo_the_marked_workbook_holds_only_the_rows_that_are_out(of
     rows = [person("Ann", "1", "25/12/1980"), person("", "2", "01/02/1975")]
     office.upload("a.csv", *rows)
     book = openpyxl.load_workbook(office.home.reports("beneficiaries", "a") / "flagged.xlsx")
-    book.active["A2"] = "Bo"
+    book.active["C2"] = "Bo"
     book.save(fixed := office.root / "fixed.xlsx")
     assert (office.hand_in(source, fixed)["kept"], office.states()) == (1, {"a": "published"})
     assert not (office.home.reports("beneficiaries", "a") / "flagged.xlsx").exists()
