@@ -24,7 +24,7 @@ def clone(export: Path, folder: Path, copies: range) -> int:
     """Returns the number of rows. Each copy's patients get a surname of their own, so that none is a duplicate."""
     folder.mkdir(parents=True)
     rows = 0
-    for table in TABLES:
+    for table in (table for table in TABLES if not table.optional):
         header, _, body = (export / f"{table.name}.csv").read_bytes().partition(b"\n")
         if table.name == "patients":
             for last in {row["LAST"] for row in csv.DictReader((export / "patients.csv").open(encoding="utf-8"))}:

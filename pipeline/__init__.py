@@ -15,7 +15,7 @@ from pipeline.model.rules import (
     Unique,
     Warn,
 )
-from pipeline.model.source import AddRules, Headline, Indicators, Parameter, Source
+from pipeline.model.source import AddRules, CodeList, Headline, Indicators, Parameter, Source
 from pipeline.model.tables import Derived, Table
 
 __version__ = "0.2.0"
@@ -25,6 +25,7 @@ __all__ = [
     "Boolean",
     "Check",
     "Code",
+    "CodeList",
     "Correct",
     "Damage",
     "Date",

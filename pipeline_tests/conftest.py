@@ -45,8 +45,10 @@ def bench(tmp_path):
 
 
 @pytest.fixture
-def tables_only(monkeypatch):
+def tables_only(monkeypatch, request):
     """For tests of many small runs: they write no reports and no warehouse.duckdb, which is over half of their cost."""
+    if request.node.get_closest_marker("reports"):
+        return
     monkeypatch.setattr("pipeline.after_publish.write_reports", lambda *given: None)
     monkeypatch.setattr("pipeline.after_publish.write_log", lambda *given: None)
     monkeypatch.setattr("pipeline.store.warehouse.rebuild", lambda home: None)

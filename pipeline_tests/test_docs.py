@@ -118,6 +118,7 @@ def test_the_examples_run(bench):
                 words = [*words, "--size", "8" if words[1] == "ehr" else "100"]
             if words[0] == "generate" and page == "merge.md":
                 bench.home = Home(bench.root / "nightly")
+                bench.settings("hold_above = 1")  # In so small a night, one row is over a tenth of a table.
             if not any(mark in word for word in words for mark in needs_more):
                 bench.cli(*words)
         shutil.rmtree(bench.root / "out", ignore_errors=True)

@@ -65,7 +65,7 @@ class Assessment:
 
     @property
     def for_readers(self) -> str:
-        return text("readers", self.readers)
+        return text("readers", self.readers, figures={"later": self.superseded_by})
 
     @property
     def reasons(self) -> list[Problem]:

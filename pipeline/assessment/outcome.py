@@ -12,7 +12,7 @@ from pipeline.batches.building.holds import failed_check, missing_parts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change
 from pipeline.engine.plan import check_step, failing_table
-from pipeline.model.facts import MERGED, CheckFacts, JudgeFacts, LedgerLine
+from pipeline.model.facts import MERGED, CheckFacts, JudgeFacts, LedgerLine, listed_parts
 from pipeline.model.implied import NOT_A_RECORD, REPLACED, WITHHELD
 from pipeline.model.problems import Problem
 from pipeline.model.rules import Check, Unique
@@ -115,14 +115,12 @@ def outcome_of(home: Home, source: Source, assessment: Assessment) -> Outcome:
         status=assessment.state,
         label=assessment.label,
         for_readers=assessment.for_readers,
-        next_steps={
-            words_for(a, batch): shlex.join(["healthpipe", *arguments_for(a, assessment)]) for a in assessment.advised
-        },
+        next_steps=next_steps_of(assessment),
         problems=[_as_json(problem) for problem in problems],
         why=assessment.why,
         readers_see=assessment.readers == "this_run",
         hidden_by=assessment.superseded_by,
-        tables=[facts["ledger"] for _, facts in judged],
+        tables=[facts["ledger"] | {"parts": listed_parts(facts["ledger"]["parts"])} for _, facts in judged],
         rules=[rule for table, facts in judged for rule in _rules(table, facts)],
         checks=list(checks_in(source, manifests)),
         drift=[{"kind": each.code, "sentence": each.sentence} for each in problems if each.code in DRIFT],
@@ -134,6 +132,12 @@ def outcome_of(home: Home, source: Source, assessment: Assessment) -> Outcome:
     if kind_of(source, batch).answers_its_uploader and judged and judged[0][0] is source.tables[0]:
         outcome["upload"] = upload_counts(*judged[0])
     return outcome
+
+
+def next_steps_of(assessment: Assessment, home: Home | None = None) -> dict[str, str]:
+    """Without the home, the commands name no folder, as suits a file that may be forwarded."""
+    commands = {action: arguments_for(action, assessment, home) for action in assessment.advised}
+    return {words_for(a, assessment.batch): shlex.join(["healthpipe", *words]) for a, words in commands.items()}
 
 
 def _as_json(problem: Problem) -> ProblemOutcome:

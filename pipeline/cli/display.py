@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pipeline.model.facts import COUNTS, MERGED, LedgerLine
+from pipeline.model.facts import COUNTS, MERGED, LedgerLine, listed_parts
 from pipeline.model.places import part_name
 from pipeline.model.progress import RowCount, Say
 
@@ -105,6 +105,9 @@ def print_outcome(outcome: "RunOutcome") -> None:
     for sentence in outcome["missing_parts"]:
         if sentence not in outcome["why"]:
             print(f"Missing: {plain(sentence)}")
+    for problem in outcome["problems"]:
+        if problem["code"] in ("few_kept", "no_rows") and not outcome["why"]:
+            print(f"Warning: {plain(problem['says'])}")
     for drift in outcome["drift"]:
         print(f"Unlike earlier batches: {plain(drift['sentence'])}")
     for warning in outcome["senders"][:PARTS_LISTED]:
@@ -138,7 +141,7 @@ def print_ledger(lines: Sequence[LedgerLine]) -> None:
     rows: list[list[object]] = []
     for line in lines:
         rows.append([line["table"], *(line[count] for count in COUNTS)])
-        parts = line["parts"] if len(line["parts"]) > 1 else []
+        parts = parts if len(parts := listed_parts(line["parts"])) > 1 else []
         for part in sorted(parts, key=lambda part: ("problem" not in part, not part["quarantined"]))[:PARTS_LISTED]:
             label = f"  {part_name(part['file'], part['sheet'])}{' (missing)' if 'problem' in part else ''}"
             rows.append([label, *(part[count] for count in COUNTS)])

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from pipeline.after_publish import reported_run, run_to_the_end
 from pipeline.assessment.findings import assess
-from pipeline.assessment.outcome import RunOutcome, outcome_of
+from pipeline.assessment.outcome import RunOutcome, next_steps_of, outcome_of
 from pipeline.batches.arrival.following import path_meant
 from pipeline.batches.arrival.requests import Request, batch_for, requested_batch
 from pipeline.batches.building.origins import origin_at
@@ -119,8 +119,9 @@ def name_and_check(home: Home, source: Source, request: Request, *, named: bool,
 
 def run_outcome(run: Run) -> RunOutcome:
     home, ignored = run.runtime.home, run.build.raw.delivery.ignored
+    assessment = assess(home, run.source, run.batch)
     outcome = RunOutcome(
-        **outcome_of(home, run.source, assess(home, run.source, run.batch)),
+        **outcome_of(home, run.source, assessment),
         run_id=run.runtime.run_id,
         reports=str(home.reports(run.source.name, run.batch.name)),
         steps_reused=sorted(run.build.reused),
@@ -128,6 +129,7 @@ def run_outcome(run: Run) -> RunOutcome:
         workbooks=[],
         changes=run.publication.changes if run.publication else [],
     )
+    outcome["next_steps"] = next_steps_of(assessment, home)
     if ignored:
         outcome["notes"].append(f"Files that the source does not read: {some(ignored)}.")
     if run.restated:

@@ -6,6 +6,7 @@ from dataclasses import MISSING, fields
 
 from pipeline.drafting.profile import TableProfile, date_order_of
 from pipeline.model.columns import Column, Text
+from pipeline.model.recipes import default_of
 from pipeline.model.rules import Rule
 
 LINE_WIDTH = 120
@@ -45,13 +46,9 @@ def render_source(
 
 
 def _call(part: Column | Rule) -> str:
-    given = [
-        (field, getattr(part, field.name))
-        for field in fields(part)
-        if field.init and (field.repr or field.name in ("comparator", "safe"))
-    ]
-    arguments = [(f"{f.name}=" if f.kw_only else "") + _python(value) for f, value in given if f.default is MISSING]
-    arguments += [f"{f.name}={_python(value)}" for f, value in given if f.default is not MISSING and value != f.default]
+    given = [(field, getattr(part, field.name)) for field in fields(part) if field.init and field.name != "raw_as"]
+    arguments = [(f"{f.name}=" if f.kw_only else "") + _python(value) for f, value in given if default_of(f) is MISSING]
+    arguments += [f"{f.name}={_python(value)}" for f, value in given if default_of(f) not in (MISSING, value)]
     if len(line := f"{type(part).__name__}({', '.join(arguments)})") <= LINE_WIDTH:
         return line
     return f"{type(part).__name__}(" + "".join(f"\n            {argument}," for argument in arguments) + "\n        )"

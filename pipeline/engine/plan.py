@@ -11,7 +11,7 @@ from pipeline.model.columns import Column, Text
 from pipeline.model.implied import ALREADY_LOADED, NOT_A_RECORD
 from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import snake_case
-from pipeline.model.rules import Check, References
+from pipeline.model.rules import Check, LookUp, References
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Relation, Table
 from pipeline.store import audit
@@ -156,6 +156,8 @@ class Plan:
         for rule in table.rules:
             if isinstance(rule, References):
                 reads += [self.kept_name(self.source.table(rule.to)), f"findings.{rule.to}", f"quarantine.{rule.to}"]
+        reads += dict.fromkeys(self.kept_name(self.source.table(r.to)) for r in table.rules if isinstance(r, LookUp))
+        reads = list(dict.fromkeys(reads))
         rules = table.all_rules(self.mode)
         ids = {a: list(dict.fromkeys(r.id for r in rules if r.action == a)) for a in ("quarantine", "exclude")}
         outputs = [

@@ -170,6 +170,18 @@ CREATE MACRO hp_timestamp(t, month_first, century) AS CASE
     )[1]
 END;
 
+CREATE MACRO hp_offset_minutes(t) AS CASE WHEN strlen(t) <= 10 OR ends_with(t, 'Z') THEN 0 ELSE coalesce(list_transform(
+    [regexp_extract(t, '[T ]\d{1,2}[:.]\d\d[^+-]*([+-])(\d\d):?(\d\d)?$', ['sign', 'hours', 'minutes'])],
+    lambda p: if(p.sign = '-', -1, 1) * (60 * hp_digits(p.hours) + hp_digits(p.minutes))::BIGINT
+)[1], 0) END;
+
+CREATE MACRO hp_written_day(moment, t) AS CAST(moment + to_minutes(hp_offset_minutes(t)) AS DATE);
+
+-- It was written without a time.
+CREATE MACRO hp_is_a_day(moment, t) AS CASE
+    WHEN epoch_us(moment) % 86400000000 = 0 THEN NOT regexp_matches(t, '[T ]\d{1,2}[:.]\d\d($|[^.]|\.\d\d($|\D))') ELSE false
+END;
+
 -- Code lists held in settings. A list maps each code to itself; a map's results are accepted as spellings too.
 CREATE MACRO hp_as_is(codes) AS list_transform(codes, lambda code: {'key': code, 'value': code});
 

@@ -160,5 +160,16 @@ class Date(Column):
 class Timestamp(Date):
     """Stored in UTC. A time without an offset is taken to be UTC."""
 
+    day: bool = True
+    """Adds the column `<name>_day`, with the day as it was written."""
+
     sql_type = "TIMESTAMP"
     expected = "a real date and time with a full year"
+
+    def day_column(self) -> Date:
+        return Date(
+            f"{self.name}_day",
+            sql=f'hp_written_day("{self.name}", raw."{self.name}")',
+            publish=self.publish,
+            about=f"The day of {self.name} as it was written, which in UTC may be another.",
+        )

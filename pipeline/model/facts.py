@@ -1,7 +1,7 @@
 """What a step notes about its tables. These are stored in its manifest, so a key that is added must be optional."""
 
-from collections.abc import Collection
-from typing import Literal, NotRequired
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, NotRequired, cast
 
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
@@ -46,6 +46,8 @@ class PartFacts(Part):
     """Every declared raw column that it does not have, whether or not that is reported."""
     only_deletions: NotRequired[bool]
     """It has just the columns that a deletion needs."""
+    is_inner: NotRequired[bool]
+    """It is no sheet, and only tells apart the rows that one line or entry of its file gives."""
     problem: NotRequired[str]
     """Why it could not be read. None of its rows was."""
     remedy: NotRequired[Remedy]
@@ -105,6 +107,7 @@ class PartLine(Part, MergeCounts):
     corrected: int
     warned: int
     in_review: int
+    is_inner: NotRequired[bool]
     problem: NotRequired[str]
     """Why readers have none of its rows."""
     remedy: NotRequired[Remedy]
@@ -128,6 +131,16 @@ class LedgerLine(MergeCounts):
     """Rows whose parents have come, and that go on waiting since another record has their unique value."""
     held_back: NotRequired[int]
     """Records whose newest version is among this batch's quarantined rows."""
+
+
+def listed_parts(parts: Sequence[PartLine]) -> list[PartLine]:
+    """As a ledger shows them: the inner parts of a file count with the file."""
+    listed: dict[object, dict[str, Any]] = {}
+    for part in parts:
+        sheet = None if part.get("is_inner") else part["sheet"]
+        line = listed.setdefault((part["file"], sheet), {})
+        line |= {key: line.get(key, 0) + n if type(n) is int else n for key, n in part.items()} | {"sheet": sheet}
+    return cast(list[PartLine], list(listed.values()))
 
 
 class MessageCount(TypedDict):

@@ -31,7 +31,7 @@ def recipe_of(declared: object, without: Collection[str] = ()) -> object:
     if is_dataclass(declared):
         idle = {*without}.union(*(names for kind, names in CHANGE_NO_ROW.items() if isinstance(declared, kind)))
         given = {f.name: recipe_of(getattr(declared, f.name)) for f in fields(declared) if f.name not in idle}
-        defaults = {f.name: recipe_of(_default(f)) for f in fields(declared) if f.name not in idle}
+        defaults = {f.name: recipe_of(default_of(f)) for f in fields(declared) if f.name not in idle}
         return [
             type(declared).__name__,
             sorted((name, value) for name, value in given.items() if value != defaults[name]),
@@ -45,5 +45,5 @@ def recipe_of(declared: object, without: Collection[str] = ()) -> object:
     raise TypeError(f"A {type(declared).__name__} has no recipe.")
 
 
-def _default(field: Field[Any]) -> object:
+def default_of(field: Field[Any]) -> object:
     return field.default if field.default_factory is MISSING else field.default_factory()

@@ -165,6 +165,31 @@ class References(Rule):
 
 
 @dataclass(frozen=True)
+class LookUp(Rule):
+    """Finds the kept row of another table that a column names, and warns where there is not just one."""
+
+    column: str
+    to: str
+    _: KW_ONLY
+    by: str
+    """The other table's column that has the value."""
+    among_several: bool = False
+    """That column has several values, with spaces between."""
+    take: Sequence[str] = ()
+    """Columns that get their text from that row's of the same name, before any rule applies."""
+    where: str = "true"
+    """A condition on `raw.` text, for the rows that it applies to."""
+
+    @property
+    def expressions(self) -> list[str]:
+        return [self.where]
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [self.column]
+
+
+@dataclass(frozen=True)
 class Unique(Rule):
     """Fires on copies. Runs after the row-level rules; a blank equals nothing."""
 

@@ -10,9 +10,10 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from pipeline.errors import DeclarationError, UsageError, suggest
+from pipeline.model.code_lists import codes_in, names_a_file
 from pipeline.model.modes import MODES, LoadMode, Mode
 from pipeline.model.places import is_meant
-from pipeline.model.source import DateOrder, Source
+from pipeline.model.source import CodeList, DateOrder, Parameter, Source
 from pipeline.model.tables import Table
 
 
@@ -158,7 +159,10 @@ def resolve(source: Source, stored: Mapping[str, Any], overrides: Mapping[str, s
             if not isinstance(level, dict):
                 raise UsageError(f"Setting '{dotted}' is unknown: '{parent}' has no parts.")
         level[last] = value
-    model = _model(tuple((name, _kind(parameter.default)) for name, parameter in source.parameters.items()))
+    kinds = {name: _kind(parameter) for name, parameter in source.parameters.items()}
+    for name in (name for name, kind in kinds.items() if kind is Texts):
+        values[name] = _with_files_read(values[name], name, getattr(stored, "folder", Path()))
+    model = _model(tuple(kinds.items()))
     try:
         settings = model(**values)
     except ValidationError as error:
@@ -188,8 +192,16 @@ def configure(
     return source, resolve(source, stored, {**overrides, **chosen})
 
 
-def _kind(default: object) -> Any:
-    if isinstance(default, bool | int | float | str):
+def _with_files_read(given: object, setting: str, folder: Path) -> object:
+    """A list may name files, and have codes of its own beside them."""
+    items = [given] if names_a_file(given) and "," not in str(given) else _split_list(given)
+    if not isinstance(items, list | tuple):
+        return [*codes_in(folder, given, setting)] if isinstance(given, Path) else given
+    return [code for item in items for code in (codes_in(folder, item, setting) if names_a_file(item) else [item])]
+
+
+def _kind(parameter: Parameter) -> Any:
+    if isinstance(default := parameter.default, bool | int | float | str) and not isinstance(parameter, CodeList):
         return type(default)
     return dict[str, str] if isinstance(default, Mapping) else Texts
 

@@ -21,8 +21,15 @@ DateOrder = Literal["dmy", "mdy"]
 class Parameter:
     """A limit or code list. SQL reads it as `$name`, and settings can change it."""
 
-    default: bool | int | float | str | Sequence[str] | Mapping[str, str]
+    default: bool | int | float | str | Path | Sequence[str] | Mapping[str, str]
     about: str = ""
+
+
+@dataclass(frozen=True)
+class CodeList(Parameter):
+    """A list of codes, or the path of a file that has them: a FHIR ValueSet or CSV. A path starts from the home."""
+
+    default: Sequence[str] | str | Path
 
 
 @dataclass(frozen=True)

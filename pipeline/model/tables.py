@@ -7,7 +7,7 @@ from itertools import chain, count
 
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.arguments import check_arguments
-from pipeline.model.columns import Column, Date, Number, Quantity
+from pipeline.model.columns import Column, Date, Number, Quantity, Timestamp
 from pipeline.model.feedback import Feedback
 from pipeline.model.implied import with_implied
 from pipeline.model.merging import (
@@ -108,7 +108,7 @@ class Table(Relation):
 
     def __post_init__(self) -> None:
         if all(isinstance(column, Column) for column in self.columns):
-            object.__setattr__(self, "columns", _told_apart(_with_signs(self.name, self.columns)))
+            object.__setattr__(self, "columns", _told_apart(_with_days(_with_signs(self.name, self.columns))))
         super().__post_init__()
         for qualified in filter(None, (self.raw_as, self.kept_as, self.text_as, self.typed_as)):
             layer, _, name = qualified.partition(".")
@@ -160,6 +160,13 @@ class Table(Relation):
         """In whichever mode."""
         appended = self.all_rules("append")
         return appended + [rule for rule in self.all_rules(MERGE) if rule not in appended]
+
+    @cached_property
+    def days(self) -> dict[str, str]:
+        """By timestamp, the column that was added for its day."""
+        formulas = {column.name: column.sql for column in self.columns}
+        days = {column.name: column.day_column() for column in self.columns if isinstance(column, Timestamp)}
+        return {name: day.name for name, day in days.items() if formulas.get(day.name) == day.sql}
 
     @property
     def merged_by(self) -> Sequence[str]:
@@ -254,6 +261,17 @@ def _with_signs(table: str, declared: Sequence[Column]) -> Sequence[Column]:
     if not (new := [sign for sign in signs if sign.name not in names]):
         return declared
     at = next((at for at, c in enumerate(declared) if c.sql and words_in(c.sql) & {s.name for s in new}), len(declared))
+    return [*declared[:at], *new, *declared[at:]]
+
+
+def _with_days(declared: Sequence[Column]) -> Sequence[Column]:
+    """Likewise for each timestamp's day, unless a declared column has that name."""
+    names = {column.name for column in declared}
+    timestamps = [column for column in declared if isinstance(column, Timestamp) and column.day and not column.sql]
+    if not (new := [day for column in timestamps if (day := column.day_column()).name not in names]):
+        return declared
+    read = {column.name for column in (*timestamps, *new)}
+    at = next((at for at, c in enumerate(declared) if c.sql and words_in(c.sql) & read), len(declared))
     return [*declared[:at], *new, *declared[at:]]
 
 

@@ -46,7 +46,8 @@ def published_asset(plan: Plan) -> dg.AssetsDefinition:
             return
         said = [*map(in_words, run.publication.changes), *run.notes]
         if run.batch.name not in timeline.shown:
-            said.insert(0, text("readers", "later_batch"))
+            later = next((each.batch for each in timeline.shown.values() if each.scope == run.batch.scope), "")
+            said.insert(0, text("readers", "later_batch", figures={"later": later}))
         context.log.info(changes := " ".join(said) or "No row changed.")
         metadata = ledger_of(run.build.edition) | what_readers_see(timeline.editions) | {"for readers": changes}
         yield dg.MaterializeResult(

@@ -18,7 +18,7 @@ from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
 from pipeline.engine.privacy.traits import Traits
 from pipeline.messages import first_of
-from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts
+from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts, listed_parts
 from pipeline.model.implied import REPLACED
 from pipeline.model.masking import MASK
 from pipeline.model.rules import LookAlike, OfWholeTable, Rule
@@ -118,7 +118,7 @@ def report_of(
         "identifying": identifying,
         "totals": totals,
         "ledger": ledger,
-        "parts": {table: line["parts"] for table, line in lines.items() if len(line["parts"]) > 1},
+        "parts": {table: parts for table, line in lines.items() if len(parts := listed_parts(line["parts"])) > 1},
         "merged": [line for line in lines.values() if "inserted" in line],
         "stages": _stages(views),
         "notes": first_of([*notes, *(note.sentence for note in assessment.notes if note.code != "waiting")], 40),

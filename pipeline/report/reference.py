@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from pipeline.engine.plan import Plan
 from pipeline.engine.privacy.traits import Trait, Traits
@@ -66,6 +67,8 @@ def _rules(declared: Sequence[Rule]) -> Iterator[Sequence[str]]:
 
 
 def _value(default: object) -> str:
+    if isinstance(default, Path):
+        return f"Those in {default.name}"
     if isinstance(default, Mapping):
         return ", ".join(f"{key} → {value}" for key, value in default.items())
     return ", ".join(default) if isinstance(default, list | tuple) else str(default)

@@ -9,7 +9,14 @@ from pipeline.store.files import make_folder, write_json
 from pipeline.store.records import read_record
 
 FORMAT = 3
-Toml = dict[str, Any]
+
+
+class Toml(dict[str, Any]):
+    """What healthpipe.toml says, and the folder from which its paths start."""
+
+    def __init__(self, folder: Path, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self.folder = folder
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,7 @@ class Home:
     def settings(self) -> Toml:
         path = self.root / "healthpipe.toml"
         try:
-            return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+            return Toml(self.root, tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {})
         except ValueError as error:
             raise UsageError(f"{path} is not valid TOML: {error}.") from None
 

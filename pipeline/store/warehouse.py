@@ -11,6 +11,7 @@ from typing import Any
 import duckdb
 
 from pipeline.errors import StepError
+from pipeline.model.facts import listed_parts
 from pipeline.sqltext import literal, name, parquet
 from pipeline.store import audit
 from pipeline.store.accounts import logged_looks
@@ -191,6 +192,6 @@ def _ledger(editions: Mapping[str, list[Edition]]) -> list[dict[str, object]]:
                 # What a batch let in belongs to no part of it, and is counted on its first line.
                 | ({"let_in": 0 if at else line["let_in"]} if "let_in" in line else {})
                 for line in edition.ledger
-                for at, part in enumerate((*edition.parts_of(line["table"]),) or (line,))
+                for at, part in enumerate((*listed_parts(edition.parts_of(line["table"])),) or (line,))
             ]
     return rows

@@ -28,7 +28,7 @@ def test_a_file_from_another_place_is_another_delivery(bench):
     assert bench.json("run", "own", path.parent.rename(bench.root / "archive") / path.name)["batch"] == "export-2"
 
     out = bench.cli("run", "own", bench.root / "jan" / "export.csv").stdout
-    assert "PUBLISHED, BUT READERS DO NOT SEE IT" in out and "batch export-2 has a later as-of date" in out
+    assert "SUPERSEDED" in out and "batch export-2 has a later as-of date" in out
 
 
 def test_a_snapshot_that_is_older_than_what_readers_see_says_so(bench):
@@ -45,7 +45,8 @@ def overwritten(bench, request):
     bench.run(source, batch="today", t=FOUR)
     outcome = bench.run(source, batch="today", t="id,n\ne,5\n")
     assert (outcome["status"], ids(bench)) == ("held", "abcd")
-    assert all(words in outcome["why"][0] for words in ("4 of its 4 published rows", "new batch", "accept it"))
+    (hold,) = (problem for problem in outcome["problems"] if problem["code"] == "dropped")
+    assert (hold["figures"]["lost"], hold["actions"]) == (4, ["rerun", "rename", "accept_loss", "undo"])
     return source
 
 
@@ -78,7 +79,7 @@ def test_a_corrected_delivery_is_published_and_names_its_rows(bench):
         ("b1", "t", "left"): [5],
     }
     report = (bench.home.reports("own", "b1") / "report.html").read_text()
-    assert "1 row of t in own batch b1 left (row 5): absent from what was sent again." in report
+    assert "1 row of t left (row 5): absent from what was sent again." in report
 
 
 def test_a_delivery_that_is_put_back_gets_a_run_key_of_its_own(bench):

@@ -151,6 +151,7 @@ def test_a_deletion_needs_its_key_and_version_and_an_update_needs_every_column(c
         clinic.night("a,2,U", header="id,v,op")
 
 
+@pytest.mark.reports
 def test_a_quarantined_update_leaves_readers_the_version_before_it(clinic):
     clinic.night("a,1,,Hill")
     assert (clinic.night("a,2,,Nowhere"), clinic.people) == ({"quarantined": 1}, {"a": "Hill"})
@@ -162,6 +163,7 @@ def test_a_quarantined_update_leaves_readers_the_version_before_it(clinic):
     assert moved(released.changes)["n2", "people", "changed"] == [2]
 
 
+@pytest.mark.reports
 def test_a_child_that_comes_before_its_parent_is_let_in_by_the_batch_that_brings_the_parent(clinic):
     assert clinic.night(visits=["x,a,1", "x,a,2", "y,b,3", "z,a,heavy"]) == {"quarantined": 4}
     clinic.night("c,1,,Bay")

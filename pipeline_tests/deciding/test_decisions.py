@@ -122,7 +122,7 @@ def test_a_malformed_line_or_a_copy_needs_values(bench, own):
 
 def test_a_release_that_would_break_the_contract_is_not_recorded(bench, own):
     bench.run(own, visits="id,name,kg\n,Ann,60\n")
-    with pytest.raises(UsageError, match=r"id is empty.*Nothing was recorded"):
+    with pytest.raises(UsageError, match=r"Nothing was recorded.*id is empty"):
         release_row(bench.home, "own", "b1", "visits", 2, {}, ME)
     assert bench.sql("FROM audit.decisions") == []
 

@@ -61,7 +61,9 @@ def test_a_mended_workbook_closes_the_review_until_that_is_reversed(office):
         "a.csv", person("Ann", "1111"), person("Bo", "1111"), person("Cy", "3333", "never"), person("Di", "4")
     )
     flagged = office.home.reports("beneficiaries", "a") / "flagged.xlsx"
-    done = office.hand_in(source, mend(flagged, {3: {"National Identification": "2222"}, 4: {"dob": "1970-01-01"}}))
+    done = office.hand_in(
+        source, mend(flagged, {3: {"National Identification": "2222"}, 4: {"Date of birth": "1970-01-01"}})
+    )
     assert (office.registry(), list_tasks(office.home)) == (["Ann", "Bo", "Cy"], [])
     assert office.column("SELECT _reason FROM beneficiaries_quarantine.individuals") == [
         "national_id has a length below 4"
@@ -104,7 +106,7 @@ def test_a_replaced_row_stays_out_when_what_it_clashed_with_is_undone(office):
 def test_somebody_else_with_the_id_replaces_nobody_and_is_not_displaced(office):
     office.upload("a.csv", person("Ann", "1111"), person("Bo", "1111"))
     office.upload("b.csv", ["Cy", "Other", "1955-05-05", "1111"])
-    with pytest.raises(UsageError, match=r"take row 2 of individuals in batch 'b' away.*Nothing was recorded"):
+    with pytest.raises(UsageError, match=r"Nothing was recorded.*take row 2 of individuals in batch 'b' away"):
         keep(office, "a:2")
     assert (office.registry(), office.sql("FROM audit.decisions")) == (["Cy"], [])
 
@@ -158,7 +160,7 @@ def test_rows_that_refer_to_a_row_leave_with_it_and_are_named(bench):
 def test_a_decision_applies_neither_a_changed_limit_nor_a_new_rule_to_other_rows(bench):
     bench.run(bench.declare(FAMILY % ""), **FILES)
     bench.declare(FAMILY % 'Quarantine("new", "kg = 100")')
-    with pytest.raises(UsageError, match=r"rules have changed.*loses 1 row of people.*Run that batch again first"):
+    with pytest.raises(UsageError, match=r"rules have changed.*loses 1 row of people.*run that batch again first"):
         release_row(bench.home, "own", "b1", "people", 3, {}, OFFICER)
     bench.declare(FAMILY % "")
     bench.settings("[own]\nmost = 50")

@@ -13,7 +13,8 @@ from pipeline.sources.ehr import source as ehr
 
 pytestmark = pytest.mark.slow
 
-TABLES = [table.name for table in ehr.tables]
+ALL = [table.name for table in ehr.tables]
+TABLES = [table.name for table in ehr.tables if not table.optional]
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def execute(defs, instance, batch, *assets):
 
 def test_the_graph(defs):
     graph = defs.resolve_asset_graph()
-    names = [f"{layer}.{table}" for layer in ("bronze", "silver", "quarantine") for table in TABLES]
+    names = [f"{layer}.{table}" for layer in ("bronze", "silver", "quarantine") for table in ALL]
     void = [f"excluded.{table}" for table in TABLES[1:]]
     names += [
         *void,

@@ -128,8 +128,18 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page, receive
 
         nodes = screen.graph("ehr")
         columns = [sorted(text for text, x, _ in nodes if x == place) for place in sorted({x for _, x, _ in nodes})]
-        tables = ["conditions", "encounters", "medications", "observations", "patients", "procedures"]
-        set_aside = sorted([*tables, *(table for table in tables if table != "patients"), "identity_review"])
+        tables = [
+            "conditions",
+            "encounters",
+            "medication_codes",
+            "medications",
+            "observations",
+            "patients",
+            "procedures",
+        ]
+        set_aside = sorted(
+            [*tables, *(table for table in tables if table not in ("patients", "medication_codes")), "identity_review"]
+        )
         assert columns[:5] == [tables, tables, set_aside, ["care_gap_a1c"], ["published"]]
     assert [url for url in requested if url.startswith("http") and not url.startswith(address)] == []
     assert not re.search("DEBUG|Traceback|Warning", (bench.root / "server.log").read_text())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from pipeline.engine.plan import Step
-from pipeline.model.facts import JudgeFacts, LedgerLine
+from pipeline.model.facts import JudgeFacts, LedgerLine, listed_parts
 from pipeline.model.implied import REPLACED, UNREADABLE_PART, WITHHELD
 from pipeline.model.problems import Problem
 from pipeline.model.rules import Check, Rule, TableTest
@@ -31,7 +31,9 @@ def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Pro
     for rule, rows in facts.get("could_not_replace", {}).items():
         yield Problem("unreplaced", table.name, {"rows": rows}, rule)
     if missing := missing_parts(line):
-        yield Problem("part", table.name, {"missing": len(missing), "parts": len(line["parts"])}, UNREADABLE_PART.id)
+        if unread := sum("problem" in part and not part.get("is_inner") for part in line["parts"]):
+            figures = {"missing": unread, "parts": len(listed_parts(line["parts"]))}
+            yield Problem("part", table.name, figures, UNREADABLE_PART.id)
         yield from missing[:PARTS_NAMED]
     yield from over_the_threshold(table.name, line["rows_in"], held_by_rule(facts), settings.threshold(table))
 

@@ -20,6 +20,7 @@ from pipeline.engine.judging.rules.duplicates import (
     unique_findings,
 )
 from pipeline.engine.judging.rules.look_alikes import look_alike_pairs
+from pipeline.engine.judging.rules.look_ups import applying, not_found, with_taken
 from pipeline.engine.judging.rules.references import reference_findings
 from pipeline.engine.judging.rules.reviews import open_reviews
 from pipeline.engine.judging.rules.row_rules import column_of, columns_of, row_findings, with_row_rules
@@ -45,7 +46,7 @@ from pipeline.model.implied import (
     amended,
 )
 from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART
-from pipeline.model.rules import Correct, LookAlike, References, Review, RowRule, Rule, SamePerson, Unique
+from pipeline.model.rules import Correct, LookAlike, LookUp, References, Review, RowRule, Rule, SamePerson, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, names, parquet
 
@@ -65,6 +66,8 @@ WORKING_TABLES = """
 
 TYPED = ".typed.tmp"
 """A copy in the step's folder while it is judged. In memory, a wide table would take many times the space."""
+SMALL = 2**25
+"""In bytes."""
 NOT_EXCLUDED = "judged ANTI JOIN (FROM removed WHERE action = 'exclude') USING (_row)"
 
 
@@ -96,7 +99,9 @@ class Judge:
         for consulted in table.consults:
             task.show(consulted, task.as_seen(consulted))
         self.rulings = Rulings(task, table, self.raw, file["headers"])
-        self._texts = texts = text_rows(table, self.raw, file, self.rulings.new_texts())
+        self.look_ups = applying(self.rules, table, file)
+        texts = text_rows(table, self.raw, file, self.rulings.new_texts())
+        self._texts, self._taken = with_taken(task, self.look_ups, texts, self.rulings.new_texts())
         odd = [row for oddity, rows in file.get("oddities", {}).items() if oddity != "possible_total" for row in rows]
         self.spellings = find_spellings(
             task.connection,
@@ -115,8 +120,9 @@ class Judge:
         task, table, spellings = self.task, self.table, self.spellings.columns
         self.typed = typed_rows(table, self._texts, spellings, task.parameters, self.carried)
         # Typing is repeated by each query over the rows, which is cheaper than a copy unless dates need parsing.
-        if self.carried or any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items()):
-            ordered = f"FROM {self.typed} ORDER BY _row" if self.carried else f"FROM {self.typed}"
+        is_joined = self.carried or self._taken
+        if is_joined or any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items()):
+            ordered = f"FROM {self.typed} ORDER BY _row" if is_joined else f"FROM {self.typed}"
             with blaming(f"A column of {table.name}"):
                 stream_to_parquet(
                     task.connection,
@@ -188,7 +194,7 @@ class Judge:
         return {"kept": lambda: f"SELECT {columns} FROM judged", "sought": lambda: self._lookups().query()}
 
     def _lookups(self) -> Lookups:
-        return Lookups(self.task, self.table, self.rules)
+        return Lookups(self.task, self.table, self.rules, self.look_ups.values())
 
     def complete(self, line: LedgerLine) -> None:
         """Adds the mode's own counts to the ledger's line, from the written files."""
@@ -204,7 +210,7 @@ class Judge:
         return dict(self.task.connection.execute(query).fetchall()) if last and self.task.around.earlier else {}
 
     def _find_references(self) -> None:
-        self._find_across_rows(References | ParentRemoved)
+        self._find_across_rows(References | ParentRemoved | LookUp)
 
     def _find_copies(self) -> None:
         self._find_across_rows(Unique)
@@ -258,8 +264,12 @@ class Judge:
         """DuckDB would run a rule's subquery in every later scan, needed or not, so only these corrections stay."""
         corrections = [sparing(rule, self.table, self.carried) for rule in fired if isinstance(rule, Correct)]
         rows = with_row_rules(self.typed, self.table, corrections, self.task.parameters, self.rulings.rejected())
-        self.task.connection.execute(f"CREATE VIEW judged AS FROM {rows}")
-        self.verbatim = verbatim_columns(self.table, self.file, fired, [*self.rulings.amendments(), *self.carried])
+        # Planning the view takes each of some forty queries longer than it takes to copy a small table.
+        is_small = self.file["rows_read"] * max(self.file.get("row_bytes", 0), 30 * len(self.table.columns)) < SMALL
+        with blaming(f"A column of {self.table.name}"):
+            self.task.connection.execute(f"CREATE {'TABLE' if is_small else 'VIEW'} judged AS FROM {rows}")
+        changed = [*self.rulings.amendments(), *self.carried, *self._taken]
+        self.verbatim = verbatim_columns(self.table, self.file, fired, changed)
 
     def _apply_row_rules(self, count: int, what: str) -> None:
         rules = [_where_it_can_fire(rule, self.spellings.columns) for rule in self.rules[:count]]
@@ -301,6 +311,8 @@ class Judge:
         match rule := self.rules[position]:
             case References() | ParentRemoved():
                 self._note(reference_findings(task, table, rule, position))
+            case LookUp() if position in self.look_ups:
+                self._note(not_found(task, rule, position))
             case Unique():
                 compared, contest = self._contest(rule)
                 self._note(unique_findings(task, table, compared, position, contest))

@@ -151,6 +151,8 @@ class Traits:
             else:
                 trait = _by_content(column, trait, inputs if column.sql else ())
             traits[column.name] = _as_declared(column, trait)
+        for timestamp, day in table.days.items():
+            traits[day] = replace(traits[timestamp], origin=traits[day].origin)
         for name in table.corrected_columns:
             safety = safety_of(table, table.column(name), delivered=True)
             where = table.column(name).identifying_where

@@ -10,8 +10,10 @@ from datetime import date, datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from pipeline.engine.context import Context
-from pipeline.engine.database import Connect, blaming, connect_in_memory, one_row, workspace
+from pipeline.engine.database import Connect, blaming, connect_in_memory, workspace
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.steps import work
 from pipeline.engine.steps.checks import run_check
@@ -266,7 +268,7 @@ def _inspect(task: Task, output: Output) -> tuple[str, StoredTable]:
     with task.connection.cursor() as db:
         return output.name, StoredTable(
             role=output.role,
-            rows=one_row(db, f"SELECT count(*) FROM {parquet(path)}")[0],
+            rows=pq.read_metadata(path).num_rows,
             bytes=path.stat().st_size,
             sha256=stored.sha256_of(path),
             columns={column[0]: column[1] for column in db.execute(f"DESCRIBE FROM {parquet(path)}").fetchall()},

@@ -15,6 +15,7 @@ from pandera.errors import SchemaError, SchemaErrors
 from pipeline.engine.database import one_row
 from pipeline.engine.parquet_files import ARROW_TYPES, ENCODED_TEXT
 from pipeline.engine.plan import Field, Output
+from pipeline.messages import counted
 from pipeline.model.places import number_of
 from pipeline.sqltext import name, names, parquet
 
@@ -64,7 +65,7 @@ def breaches(connection: DuckDBPyConnection, output: Output, path: Path) -> list
         rows = f"(FROM {parquet(path)} WHERE NOT _deleted)" if "_deleted" in file.schema_arrow.names else parquet(path)
     found = [
         fault
-        + (f" in {count:,} rows" if count else "")
+        + (f" in {counted(count, 'row')}" if count else "")
         + (f", first row {first_row[fault]}" if fault in first_row else "")
         for fault, count in counts.items()
     ]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pipeline.engine.database import write_parquet
 from pipeline.engine.task import Task
+from pipeline.engine.written_days import in_a_query
 from pipeline.errors import DeclarationError, StepError
 from pipeline.hashing import digest
 from pipeline.model.tables import Derived
@@ -27,6 +28,10 @@ def derive(task: Task, derived: Derived) -> None:
 
 
 def as_query(task: Task, sql: str) -> str:
+    typed = (
+        (name, table) for table in task.plan.source.tables for name in (task.plan.kept_name(table), table.typed_as)
+    )
+    sql = in_a_query(sql, {name: table for name, table in typed if name})
     return fill(sql, {"batch": task.batch, **task.parameters}, raw=False).strip().removesuffix(";")
 
 

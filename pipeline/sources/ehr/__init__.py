@@ -1,6 +1,7 @@
 """An EHR export in Synthea's CSV layout, or as FHIR."""
 
 from pipeline.model.source import Parameter, Sample, Source
+from pipeline.sources.ehr.codes import CODE_LISTS
 from pipeline.sources.ehr.derived import HEADLINES, care_gap_a1c, identity_review
 from pipeline.sources.ehr.drill import DRILL
 from pipeline.sources.ehr.fhir import Fhir
@@ -8,22 +9,6 @@ from pipeline.sources.ehr.fhir.sample import as_bulk_export
 from pipeline.sources.ehr.sample import write_export
 from pipeline.sources.ehr.sample_nights import write_night
 from pipeline.sources.ehr.tables import TABLES
-
-# Complications count, because many records hold one and no diagnosis. Prediabetes does not.
-DIABETES_CODES = (
-    "44054006",
-    "46635009",
-    "73211009",
-    "127013003",
-    "90781000119102",
-    "157141000119108",
-    "368581000119106",
-    "1551000119108",
-    "1501000119109",
-    "97331000119101",
-    "422034002",
-    "427089005",
-)
 
 source = Source(
     "ehr",
@@ -33,14 +18,13 @@ source = Source(
     tables=TABLES,
     derived=[identity_review, care_gap_a1c],
     parameters={
-        "a1c_codes": Parameter(("4548-4",), "LOINC codes of haemoglobin A1c"),
+        **CODE_LISTS,
         "a1c_min": Parameter(2.0, "Lowest believable A1c, in percent"),
         "a1c_max": Parameter(20.0, "Highest believable A1c, in percent"),
         "glucose_min": Parameter(40.0, "Lowest A1c value that is read as glucose in mg/dL"),
         "glucose_max": Parameter(600.0, "Highest A1c value that is read as glucose in mg/dL"),
+        "a1c_mmol_max": Parameter(195.0, "Up to this, a value could also be an A1c in mmol/mol, so its unit must say"),
         "max_age": Parameter(120, "Highest believable age, in completed years"),
-        "diabetes_codes": Parameter(DIABETES_CODES, "SNOMED codes that make a patient diabetic"),
-        "diabetes_icd10": Parameter(("E10", "E11", "E13"), "ICD-10 categories that do so, with their children"),
         "gap_days": Parameter(365, "Days after an A1c test at which the next is overdue"),
     },
     headlines=HEADLINES,

@@ -1,6 +1,8 @@
 from pathlib import Path
 
 from pipeline import Boolean, Date, Derived, Headline, Integer, Number, Text
+from pipeline.sources.ehr.checks import CHECKS
+from pipeline.sources.ehr.codes import HAS_BEGUN, IS_ALIVE, IS_DIABETES, IS_OVER, with_definitions
 
 identity_review = Derived(
     "identity_review",
@@ -23,11 +25,8 @@ identity_review = Derived(
     ],
 )
 
-_IS_DIABETES = """(code IN $diabetes_codes OR upper(left(
-    coalesce(icd10_code, CASE WHEN code_system IS NULL OR regexp_matches(code_system, '(?i)icd.?10') THEN code END), 3
-)) IN $diabetes_icd10)"""
 _PATIENT = "FROM silver.patients WHERE patient_id = $key"
-_DIABETES = f"FROM silver.conditions WHERE patient_id = $key AND {_IS_DIABETES}"
+_DIABETES = f"FROM silver.conditions WHERE patient_id = $key AND {IS_DIABETES}"
 _HELD_DIABETES = """FROM quarantine.conditions WHERE trim(patient) = $key
     AND (trim(code) IN $diabetes_codes OR upper(left(trim(code), 3)) IN $diabetes_icd10)"""
 _DUE_OR_NOT = """concat(
@@ -51,20 +50,26 @@ care_gap_a1c = Derived(
         "silver.encounters",
         "silver.identity_review",
     ],
-    sql=Path(__file__).with_name("care_gap_a1c.sql").read_text(encoding="utf-8").replace("IS_DIABETES", _IS_DIABETES),
+    sql=with_definitions(Path(__file__).with_name("care_gap_a1c.sql").read_text(encoding="utf-8")),
+    rules=CHECKS,
     key=["patient_id"],
     explains=_DUE_OR_NOT,
     left_out={
         "the patient is not in Silver": "$key NOT IN (SELECT patient_id FROM silver.patients)",
+        "the patient has died": f"EXISTS ({_PATIENT} AND NOT ({IS_ALIVE}))",
+        "the sender has merged this record into another, which stands for the patient": (
+            f"EXISTS ({_PATIENT} AND replaced_by IN (SELECT patient_id FROM silver.patients))"
+            " OR $key IN (SELECT unnest(string_split(replaces, ' ')) FROM silver.patients)"
+        ),
         "the patient's diabetes diagnosis is quarantined": f"NOT EXISTS ({_DIABETES}) AND EXISTS ({_HELD_DIABETES})",
         "the patient has no diabetes code in Silver": f"NOT EXISTS ({_DIABETES})",
-        "the diabetes diagnosis is dated after the as-of date": f"NOT EXISTS ({_DIABETES} AND start_date <= $as_of)",
-        "the patient has died": f"EXISTS ({_PATIENT} AND coalesce(death_date <= $as_of, deceased))",
+        "the diabetes diagnosis is dated after the as-of date": f"NOT EXISTS ({_DIABETES} AND {HAS_BEGUN})",
+        "the diabetes is resolved, or ended long ago": f"NOT EXISTS ({_DIABETES} AND {HAS_BEGUN} AND NOT ({IS_OVER}))",
     },
     columns=[
         Text("patient_id", required=True),
-        Integer("age", required=True, safe=True, about="In completed years."),
-        Date("first_diagnosis_date", required=True),
+        Integer("age", safe=True, about="In completed years. Empty if the birth date is not known."),
+        Date("first_diagnosis_date", safe=True, deidentify="shift", about="From an age alone: 1 January of that year."),
         Date("last_a1c_date"),
         Number("last_a1c_value", about="In percent."),
         Boolean("last_a1c_corrected", required=True, about="DQ3 changed that result."),

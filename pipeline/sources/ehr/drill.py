@@ -11,7 +11,7 @@ DRILL = [
         expect="DQ3",
         action="correct",
         eligible="code = '4548-4'",
-        set={"value": "round(80 + 320 * _chance)::INTEGER"},
+        set={"value": "round(200 + 200 * _chance)::INTEGER"},
     ),
     Damage(
         "Observation's patient id blank or unknown",

@@ -1,4 +1,5 @@
-from pipeline import Correct, Exclude, LookAlike, Quarantine, References, SamePerson, Unique, Warn
+from pipeline import Correct, LookAlike, Quarantine, References, SamePerson, Unique, Warn
+from pipeline.sources.ehr.codes import IN_MMOL_PER_MOL, IS_A1C, IS_FINAL
 
 DQ1 = Unique(
     "DQ1",
@@ -19,15 +20,24 @@ DQ2 = References(
     fix="Send the ids to the sender, and ask for an export whose patients file covers them",
 )
 
-_IS_A1C = "code IN $a1c_codes"
-_IN_MMOL = "coalesce(contains(replace(lower(raw.units), ' ', ''), 'mmol/mol'), false)"
+_UNIT = "coalesce(replace(lower(raw.units), ' ', ''), '')"
+_IN_MMOL = f"""(contains({_UNIT}, 'mmol/mol')
+    OR ({_UNIT} = '' AND code = '{IN_MMOL_PER_MOL}' AND codings IS NULL AND value_number > $a1c_max) IS TRUE)"""
+_COULD_BE_GLUCOSE = (
+    f"NOT {_IN_MMOL} AND value_comparator IS NULL AND value_number BETWEEN $glucose_min AND $glucose_max"
+    " AND value_number NOT BETWEEN $a1c_min AND $a1c_max"
+)
+_COULD_BE_EITHER = f"{_COULD_BE_GLUCOSE} AND value_number <= $a1c_mmol_max AND {_UNIT} <> 'mg/dl'"
+_FROM_MMOL, _FROM_GLUCOSE = "0.09148 * value_number + 2.152", "(value_number + 46.7) / 28.7"
+_BOTH_READINGS = "{}: {:.1f}% if in mmol/mol, {:.1f}% if glucose"
+_HAS_NO_RESULT = "raw.value IS NULL AND resource_id IS NOT NULL AND wrong_type IS NULL"
 
 
 def _a1c_correction(when: str, percent: str, says: str) -> Correct:
     value = f"round({percent}, 1)"
     return Correct(
         "DQ3",
-        f"{_IS_A1C} AND {when}",
+        f"{IS_A1C} AND {when}",
         set={"value": f"concat(value_comparator, {value})", "value_number": value, "units": "'%'"},
         says=says,
         cause="Glucose typed into the A1c field, or a lab that reports in other units",
@@ -38,18 +48,35 @@ def _a1c_correction(when: str, percent: str, says: str) -> Correct:
 DQ3 = [
     _a1c_correction(
         f"{_IN_MMOL} AND value_number IS NOT NULL",
-        "0.09148 * value_number + 2.152",
+        _FROM_MMOL,
         "The A1c is in mmol/mol, and was converted to percent",
     ),
     _a1c_correction(
-        f"NOT {_IN_MMOL} AND value_comparator IS NULL AND value_number BETWEEN $glucose_min AND $glucose_max"
-        " AND value_number NOT BETWEEN $a1c_min AND $a1c_max",
-        "(value_number + 46.7) / 28.7",
+        f"{_COULD_BE_GLUCOSE} AND NOT ({_COULD_BE_EITHER})",
+        _FROM_GLUCOSE,
         "The A1c looks like glucose in mg/dL, and was replaced by the A1c that it implies",
     ),
     Quarantine(
         "DQ3",
-        f"{_IS_A1C} AND (value_number IS NULL OR value_number NOT BETWEEN $a1c_min AND $a1c_max)",
+        f"{IS_A1C} AND {IS_FINAL} AND {_COULD_BE_EITHER}",
+        column="value",
+        value=f"format('{_BOTH_READINGS}', raw.value, {_FROM_MMOL}, {_FROM_GLUCOSE})",
+        says="The A1c could be in mmol/mol, or glucose in mg/dL, and its unit does not say which",
+        cause="The lab left out the unit, or glucose was typed into the A1c field",
+        fix="Ask the lab, and correct the unit to mmol/mol or mg/dL. The finding's value has both readings",
+    ),
+    Warn(
+        "DQ3",
+        f"{IS_A1C} AND {IS_FINAL} AND {_HAS_NO_RESULT}",
+        column="value",
+        says="The A1c has no result, and does not count as a test",
+        cause="The sample could not be measured, or the export leaves out the value",
+        fix="Ask the lab for the number",
+    ),
+    Quarantine(
+        "DQ3",
+        f"{IS_A1C} AND {IS_FINAL} AND (value_number IS NULL OR value_number NOT BETWEEN $a1c_min AND $a1c_max)"
+        f" AND ({_COULD_BE_EITHER} OR {_HAS_NO_RESULT}) IS NOT TRUE",
         column="value",
         says="The A1c is not a number in the believable range",
         cause="A word or comment in the result field, or a typing mistake",
@@ -104,50 +131,3 @@ REPEATED_PATIENT = Unique(
     cause="Two extracts were joined into one file",
     fix="The first copy is kept; ask the sender which is current if they differ",
 )
-
-IS_VOID = "status IN ('entered-in-error', 'refuted', 'not-done')"
-VOID = Exclude(
-    "void",
-    IS_VOID,
-    column="status",
-    says="The sender says that it was entered in error, refuted or not done",
-    cause="A clinician withdrew the entry",
-    fix="Nothing",
-)
-
-OF_FHIR = [
-    Quarantine(
-        "wrong_type",
-        "wrong_type IS NOT NULL",
-        says="An element of the resource is not of the type that FHIR R4 gives it",
-        cause="Another version of FHIR, or an export that was edited by hand",
-        fix="Ask for an R4 export; the finding's value names the element",
-    ),
-    Warn(
-        "partial_date",
-        "partial_date IS NOT NULL",
-        says="A date has no day or no month, and was taken as the first",
-        cause="The sender knows no more",
-        fix="Nothing, but ages and intervals from that date are rough",
-    ),
-]
-
-UNKNOWN_MEDICATION = Warn(
-    "unknown_medication",
-    "medication IS NOT NULL AND code IS NULL",
-    column="medication",
-    says="The request refers to a Medication that the delivery lacks, or that has no code",
-    cause="The export left out the type Medication",
-    fix="Ask for that type in every export; until then the drug is not counted in Gold",
-)
-
-
-def repeated_resource(*also: str) -> Unique:
-    return Unique(
-        "repeated_resource",
-        ["resource_id", *also],
-        prefer="last_updated DESC NULLS LAST",
-        says="The resource was delivered more than once",
-        cause="Two exports were joined, or two Bundles share it",
-        fix="Nothing: its newest copy is kept",
-    )

@@ -4,20 +4,17 @@ from dataclasses import replace
 
 from pipeline import Boolean, Code, Date, Integer, Number, Table, Text, Timestamp
 from pipeline.model.masking import NUMBER
-from pipeline.sources.ehr.rules import (
-    DQ1,
-    DQ2,
-    DQ3,
-    DQ4,
-    DQ5,
-    DQ6,
-    LOOK_ALIKE,
+from pipeline.sources.ehr.fhir_rules import (
+    EXACT_COPY,
     OF_FHIR,
-    REPEATED_PATIENT,
+    UNKNOWN_ENCOUNTER,
     UNKNOWN_MEDICATION,
     VOID,
+    by_identifier,
+    dated_by,
     repeated_resource,
 )
+from pipeline.sources.ehr.rules import DQ1, DQ2, DQ3, DQ4, DQ5, DQ6, LOOK_ALIKE, REPEATED_PATIENT
 
 
 def _amount(name: str, header: str | None = None, *, identifying: bool = False) -> Number:
@@ -70,13 +67,19 @@ STATUS = Text(
     about="As FHIR gives it. For a condition, whether it is verified.",
 )
 
+CODINGS = Text("codings", optional="unreported", about="In FHIR, where it has several: each as system|code.")
+IDENTIFIERS = Text("identifiers", optional="unreported", identifying=True, about="In FHIR, for references by one.")
+OF_A_PATIENT = [Text("patient_identifier", optional="unreported", publish=False, identifying=True)]
+OF_A_VISIT = [*OF_A_PATIENT, Text("encounter_identifier", optional="unreported", publish=False, identifying=True)]
+IN_A_VISIT = [by_identifier("patient"), by_identifier("encounter"), UNKNOWN_ENCOUNTER]
+
 patients = Table(
     "patients",
     about="One row per patient.",
     key=["patient_id"],
     columns=[
         Code("patient_id", header="Id", required=True, safe=UUID, deidentify="person"),
-        Date("birth_date", header="BIRTHDATE", required=True, identifying=True),
+        Date("birth_date", header="BIRTHDATE", identifying=True),
         Date("death_date", header="DEATHDATE", identifying=True, deidentify="shift"),
         _personal("ssn"),
         _personal("drivers_license", "DRIVERS"),
@@ -104,6 +107,11 @@ patients = Table(
         _amount("healthcare_coverage"),
         _amount("income"),
         Boolean("deceased", optional="unreported", about="In FHIR, a patient may be dead without a date."),
+        IDENTIFIERS,
+        Code(
+            "replaced_by", optional="unreported", safe=UUID, deidentify="omit", about="The sender's surviving record."
+        ),
+        Text("replaces", optional="unreported", deidentify="omit", about="The records that the sender merged into it."),
     ],
     rules=[DQ4, REPEATED_PATIENT, DQ6, LOOK_ALIKE],
     measures={},
@@ -116,7 +124,7 @@ encounters = Table(
     sender="organization_id",
     columns=[
         Code("encounter_id", header="Id", required=True, safe=UUID),
-        Timestamp("started_at", header="START", aliases=["DATE"], required=True),
+        Timestamp("started_at", header="START", aliases=["DATE"]),
         Timestamp("ended_at", header="STOP", optional=True),
         PATIENT,
         Text("organization_id", header="ORGANIZATION", optional=True),
@@ -135,8 +143,10 @@ encounters = Table(
         _amount("payer_coverage"),
         *REASON,
         STATUS,
+        IDENTIFIERS,
+        *OF_A_PATIENT,
     ],
-    rules=[VOID, DQ2, DQ5, DQ1],
+    rules=[VOID, by_identifier("patient"), DQ2, DQ5, DQ1],
     measures={},
 )
 
@@ -145,7 +155,7 @@ conditions = Table(
     about="One row per diagnosis or finding.",
     merge_by=["patient_id", "encounter_id", "code", "start_date"],
     columns=[
-        Date("start_date", header="START", required=True),
+        Date("start_date", header="START"),
         Date("end_date", header="STOP", optional=True),
         PATIENT,
         ENCOUNTER,
@@ -155,8 +165,17 @@ conditions = Table(
         Code("icd10_code", optional="unreported", safe=TERM, about="In FHIR, whichever coding `code` is from."),
         RESOURCE,
         STATUS,
+        CODINGS,
+        Text(
+            "clinical_status",
+            optional="unreported",
+            safe=_one_of("active recurrence relapse inactive remission resolved unknown"),
+        ),
+        Number("onset_age", optional="unreported", if_invalid="warn", deidentify="age", about="In FHIR, in years."),
+        *OF_A_VISIT,
     ],
-    rules=[VOID, DQ2, repeated_resource()],
+    measures={},
+    rules=[VOID, *IN_A_VISIT, DQ2, repeated_resource()],
 )
 
 observations = Table(
@@ -164,7 +183,7 @@ observations = Table(
     about="One row per measurement or answer. Rows may repeat exactly, and may have no encounter.",
     merge_by=["patient_id", "encounter_id", "code", "observed_at"],
     columns=[
-        Timestamp("observed_at", header="DATE", required=True),
+        Timestamp("observed_at", header="DATE"),
         PATIENT,
         ENCOUNTER,
         Text(
@@ -186,6 +205,7 @@ observations = Table(
             header="VALUE",
             if_invalid="ignore",
             comparator="value_comparator",
+            unit="%",
             identifying_where=ABOUT_THE_PERSON,
             about="The result where it is a number, or the bound of one such as >14.0.",
         ),
@@ -194,8 +214,10 @@ observations = Table(
         RESOURCE,
         Integer("component", optional="unreported", about="Its place among the resource's components, or 0."),
         STATUS,
+        CODINGS,
+        *OF_A_VISIT,
     ],
-    rules=[VOID, DQ2, *DQ3, repeated_resource("component")],
+    rules=[VOID, *IN_A_VISIT, DQ2, *DQ3, repeated_resource("component")],
     measures={"value_number": ["code"]},
     measure_names="description",
 )
@@ -205,7 +227,7 @@ medications = Table(
     about="One row per prescription.",
     merge_by=["patient_id", "encounter_id", "code", "started_at"],
     columns=[
-        Timestamp("started_at", header="START", required=True),
+        Timestamp("started_at", header="START"),
         Timestamp("ended_at", header="STOP"),
         PATIENT,
         Text("payer_id", header="PAYER", optional=True),
@@ -220,8 +242,11 @@ medications = Table(
         RESOURCE,
         STATUS,
         Text("medication", optional="unreported", publish=False, safe=UUID, about="The Medication that it refers to."),
+        Text("intent", optional="unreported", safe=_one_of(r"proposal plan option (\w+-)?order")),
+        Boolean("do_not_perform", optional="unreported", about="The request is not to give the drug."),
+        *OF_A_VISIT,
     ],
-    rules=[VOID, DQ2, UNKNOWN_MEDICATION, repeated_resource()],
+    rules=[VOID, *IN_A_VISIT, DQ2, UNKNOWN_MEDICATION, repeated_resource()],
     measures={},
 )
 
@@ -230,7 +255,7 @@ procedures = Table(
     about="One row per procedure.",
     merge_by=["patient_id", "encounter_id", "code", "started_at"],
     columns=[
-        Timestamp("started_at", header="START", aliases=["DATE"], required=True),
+        Timestamp("started_at", header="START", aliases=["DATE"]),
         Timestamp("ended_at", header="STOP", optional=True),
         PATIENT,
         ENCOUNTER,
@@ -241,18 +266,45 @@ procedures = Table(
         *REASON,
         RESOURCE,
         STATUS,
+        *OF_A_VISIT,
     ],
-    rules=[VOID, DQ2, repeated_resource()],
+    rules=[VOID, *IN_A_VISIT, DQ2, repeated_resource()],
     measures={},
 )
 
+medication_codes = Table(
+    "medication_codes",
+    about="FHIR's Medication resources, which requests refer to. A CSV export has none.",
+    optional=True,
+    merge_by=["resource_id"],
+    columns=[RESOURCE, CODE, DESCRIPTION],
+    rules=[repeated_resource()],
+)
+
 IN_EVERY_TABLE = [
-    Timestamp("last_updated", optional="unreported", about="FHIR's meta.lastUpdated."),
+    Timestamp("last_updated", optional="unreported", day=False, about="FHIR's meta.lastUpdated."),
     Boolean("deleted", optional="unreported", publish=False, about="Marks the deletion of a record."),
     Text("wrong_type", optional="unreported", publish=False, safe=r"([a-z][A-Za-z]+(\.|, )?)+"),
     Text("partial_date", optional="unreported", publish=False, identifying=True),
+    Text("dated_by", optional="unreported", publish=False, safe="nothing|issued|assertedDate|onsetAge"),
+    Boolean("is_copy", optional="unreported", publish=False),
 ]
+
+
+def _with_fhir(table: Table, date: str = "") -> Table:
+    """`date` is the column that says when it happened."""
+    excluding, others = ([r for r in table.rules if (r is VOID) == is_void] for is_void in (True, False))
+    rules = [EXACT_COPY, *excluding, *(dated_by(table.column(date)) if date else ()), *others, *OF_FHIR]
+    declared = [column for column in table.columns if column.name not in table.days.values()]
+    return replace(table, columns=[*declared, *IN_EVERY_TABLE], rules=rules, deleted="deleted")
+
+
 TABLES = [
-    replace(table, columns=[*table.columns, *IN_EVERY_TABLE], rules=[*table.rules, *OF_FHIR], deleted="deleted")
-    for table in (patients, encounters, conditions, observations, medications, procedures)
+    _with_fhir(patients, "birth_date"),
+    _with_fhir(encounters, "started_at"),
+    _with_fhir(conditions, "start_date"),
+    _with_fhir(observations, "observed_at"),
+    _with_fhir(medications, "started_at"),
+    _with_fhir(procedures, "started_at"),
+    _with_fhir(medication_codes),
 ]

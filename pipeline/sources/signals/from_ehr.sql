@@ -7,6 +7,7 @@ END;
 
 CREATE VIEW results AS
 SELECT patient_id, signal, channel, observed_at, _batch, _file, _row,
+       coalesce(observed_at_day, observed_at::DATE) AS observed_at_day,
        -- A bound goes on with its sign, so that it is not loaded as if it were exact.
        if(hp_sign(value) IS NULL, coalesce(value_number::VARCHAR, value), value) AS value,
        CASE WHEN units IS NOT NULL AND lower(regexp_replace(units, '[\s\[\]]', '', 'g')) NOT IN spellings
@@ -28,20 +29,21 @@ FROM (
     SELECT patient_id AS pid, 'DEATH' AS signal, death_date::VARCHAR AS value_0, _batch, _file, _row
     FROM patients WHERE death_date IS NOT NULL
     UNION ALL BY NAME
-    SELECT patient_id AS pid, signal, observed_at AS time_0, value AS value_0, fate, _batch, _file, _row
+    SELECT patient_id AS pid, signal, observed_at_day AS time_0, value AS value_0, fate, _batch, _file, _row
     FROM results WHERE signal <> 'BP'
     UNION ALL BY NAME
-    SELECT patient_id AS pid, 'BP' AS signal, observed_at AS time_0, max(value) FILTER (channel = 0) AS value_0,
+    SELECT patient_id AS pid, 'BP' AS signal, min(observed_at_day) AS time_0, max(value) FILTER (channel = 0) AS value_0,
            max(value) FILTER (channel = 1) AS value_1, max(fate) AS fate, _batch, min(_file) AS _file, min(_row) AS _row
     FROM pressures GROUP BY patient_id, observed_at, nth, _batch
     UNION ALL BY NAME
     SELECT patient_id AS pid, 'DIAGNOSIS' AS signal, start_date AS time_0,
            coded(code_system, code, 'SNOMED_CODE:') AS value_0, _batch, _file, _row FROM conditions
     UNION ALL BY NAME
-    SELECT patient_id AS pid, 'Drug' AS signal, started_at AS time_0, 'RX_CODE:' || code AS value_0, _batch, _file, _row
+    SELECT patient_id AS pid, 'Drug' AS signal, coalesce(started_at_day, started_at) AS time_0,
+           'RX_CODE:' || code AS value_0, _batch, _file, _row
     FROM medications
     UNION ALL BY NAME
-    SELECT patient_id AS pid, 'PROCEDURE' AS signal, started_at AS time_0,
+    SELECT patient_id AS pid, 'PROCEDURE' AS signal, coalesce(started_at_day, started_at) AS time_0,
            coded(code_system, code, 'SNOMED_CODE:') AS value_0, _batch, _file, _row FROM procedures
 )
 ORDER BY signal, _batch, _file, _row;

@@ -146,7 +146,8 @@ class _BothTables:
             db.register("measures", pa.Table.from_pylist(measures))
             for table in EHR_TABLES:
                 rows = self._arrival.upstream_rows[table]
-                db.execute(f"CREATE VIEW {name(table.split('.')[1])} AS FROM {rows}")
+                days = "SELECT NULL::DATE AS observed_at_day, NULL::DATE AS started_at_day WHERE false"
+                db.execute(f"CREATE VIEW {name(table.split('.')[1])} AS FROM {rows} UNION ALL BY NAME {days}")
             db.execute((files(__package__) / "from_ehr.sql").read_text(encoding="utf-8"))
             write_parquet(db, "FROM long", target)
         return _Staged(target, "", {column: column for column in pq.read_schema(target).names})

@@ -176,7 +176,7 @@ def test_a_second_header_in_another_order_is_refused(bench):
 
 def test_data_above_the_header_is_refused_and_titles_are_counted(bench):
     text = "A1,North,5\nA2,South,6\nid,clinic,doses\nK1,West,8\n"
-    with pytest.raises(DeliveryError, match=r"t\.csv has data above its header, which is on row 3: row 1, 2\."):
+    with pytest.raises(DeliveryError, match=r"t\.csv has data above its header, which is on row 3: row 1, 2;"):
         bench.run(DOSES, t=text)
     assert (
         "Title rows above the header were skipped: 2 in t.csv."

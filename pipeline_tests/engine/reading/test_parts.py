@@ -128,7 +128,7 @@ def test_one_unreadable_part_holds_the_batch_and_stays_named_once_accepted(bench
     content, fault = BAD_PARTS[name]
     outcome = bench.run(source, write_zip(bench.root / "all.zip", mixed(bench) | {name: content}))
     assert outcome["status"] == "held"
-    assert outcome["why"][0].startswith(f"1 of the 4 parts of visits cannot be read. {name}")
+    assert " ".join(outcome["why"]).startswith(f"1 of the 4 parts of visits cannot be read. {name}")
     assert fault in outcome["why"][0]
     assert accept_batch(bench.home, "own", "b1", Signature()).status == "published"
     assert visits(bench) == ALL
@@ -212,7 +212,7 @@ def test_a_split_export_is_one_table_and_a_gap_in_it_holds(bench):
     bench.run(source, **files)
     assert bench.column("SELECT x::INT FROM own_clean.people ORDER BY _file") == list(range(1, 12))
     del files["people-02"]
-    assert "people-02.csv is missing" in bench.run(source, batch="b2", **files)["why"][0]
+    assert "people-02.csv is missing" in bench.run(source, batch="b2", **files)["why"][1]
 
 
 def test_a_subfolder_is_not_read_where_the_top_has_every_table(bench):

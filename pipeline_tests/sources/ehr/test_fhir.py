@@ -59,9 +59,11 @@ def test_six_patients_give_the_same_as_bundles_and_as_csv(bench):
     counts = dict(zip(TABLES, ((rows, rows, 0, 0) for rows in (6, 219, 193, 1339, 279, 224)), strict=True))
     found = []
     for folder in ("bundles", "same-as-csv"):
-        assert ledger(bench.run(source, SHARED / "fhir" / folder, batch=folder, as_of=date(2024, 12, 1))) == counts
+        outcome = bench.run(source, SHARED / "fhir" / folder, batch=folder, as_of=date(2024, 12, 1),
+                            set={"hold_if_shrunk_by": 1})  # fmt: skip
+        assert ledger(outcome).items() >= counts.items()
         found.append([
-            bench.sql(GOLD),
+            bench.sql("SELECT patient_id, last_a1c_value, gap_flag FROM ehr_gold.care_gap_a1c ORDER BY 1"),
             bench.sql("SELECT patient_id, birth_date, ssn, first_name, gender FROM ehr_silver.patients ORDER BY 1"),
             bench.sql("SELECT patient_id, observed_at, code FROM ehr_silver.observations ORDER BY ALL"),
             bench.sql("SELECT patient_id, start_date, end_date, code FROM ehr_silver.conditions ORDER BY ALL"),
@@ -77,7 +79,7 @@ def test_a_bulk_export_gzipped_or_zipped(bench):
     )
     for path in (folder, zipped):
         outcome = bench.run(source, path)
-        assert [line["kept"] for line in outcome["tables"]] == [13, 1215, 555, 0, 1745, 2056]
+        assert [line["kept"] for line in outcome["tables"]] == [13, 1215, 555, 0, 1745, 2056, 0]
         assert "Immunization 161" in outcome["notes"][0]
 
 
@@ -98,7 +100,7 @@ def test_names_identifiers_deaths_codings_and_statuses(bench):
         a1c("o1", effectiveDateTime=None, effectivePeriod={"start": "2026-05-31T22:00:00.5-05:00"}),
         a1c("o2", effectiveDateTime="2026-06-20", status="entered-in-error"),
     )
-    assert bench.sql(GOLD) == [("both", None, True), ("icd", None, True), ("p", date(2026, 6, 1), False)]
+    assert bench.sql(GOLD) == [("both", None, True), ("icd", None, True), ("p", date(2026, 5, 31), False)]
     columns = "first_name, middle_name, last_name, maiden_name, ssn, drivers_license, passport, birth_date"
     assert bench.sql(f"SELECT {columns} FROM ehr_silver.patients WHERE patient_id = 'p'") == [
         ("Ada", "B C", "New", "Old", "SSSS", "DLDL", "PPNPPN", date(1980, 5, 1))
@@ -176,7 +178,7 @@ def test_bad_input_costs_its_own_resource_or_file(bench):
         a1c("list", code={"coding": {"code": "4548-4"}}),
         a1c("day", effectiveDateTime="01/02/2026"),
         a1c("lost", subject={"reference": "Patient/nobody"}),
-        a1c("long"),
+        a1c("long", 8),
         a1c("byte", note="BYTE"),
         a1c("last"),
     )

@@ -70,7 +70,7 @@ def test_dq3(bench):
         "2.0,%": (2.0, None),
         "20.0,%": (20.0, None),
         "250,%": (10.3, "250"),
-        "40,%": (3.0, "40"),
+        "40,mg/dL": (3.0, "40"),
         "48,mmol/mol": (6.5, "48"),
         "15,mmol/mol": (3.5, "15"),
         "1.9,%": "quarantined",
@@ -80,6 +80,10 @@ def test_dq3(bench):
         "500,mmol/mol": "quarantined",  # 47.9 after conversion, which is not a glucose value
         "high,%": "quarantined",
         ",%": "quarantined",
+        "40,%": "quarantined",  # Up to 195 it could be either, unless the unit says.
+        "195,": "quarantined",
+        "196,": (8.5, "196"),
+        "7.1 %,": (7.1, None),
     }
     run(bench, observations=[*(f"p,2026-01-01,4548-4,{case}" for case in cases), "p,2026-01-01,2339-0,250,mg/dL"])
     rows = bench.sql(
@@ -88,7 +92,7 @@ def test_dq3(bench):
     kept = {row[0]: row[1:] for row in rows}
     assert {case: kept[row][:2] if row in kept else "quarantined" for row, case in enumerate(cases, 2)} == cases
     assert (kept[4][2:], kept[6][2:]) == (("10.3", "%", "DQ3"), ("6.5", "%", "DQ3"))
-    assert kept[15] == (250, None, "250", "mg/dL", None)
+    assert kept[19] == (250, None, "250", "mg/dL", None)
 
 
 def test_dq4(bench):

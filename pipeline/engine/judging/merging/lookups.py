@@ -5,13 +5,13 @@ Whatever reads the earlier batches while judging must be listed here.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 from typing import Literal
 
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.task import Task
-from pipeline.model.rules import LookAlike, References, Rule, SamePerson, Unique
+from pipeline.model.rules import LookAlike, LookUp, References, Rule, SamePerson, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names
 from pipeline.store.stack import Stack
@@ -51,11 +51,16 @@ EVERYTHING = Lookup("everything")
 class Lookups:
     """Reads the judge's working tables once it has finished."""
 
-    def __init__(self, task: Task, table: Table, rules: Sequence[Rule]) -> None:
+    def __init__(self, task: Task, table: Table, rules: Sequence[Rule], look_ups: Iterable[LookUp]) -> None:
         self._task, self._table, self._rules = task, table, rules
         self._queries: list[str] = []
         self._reads_everything = False
         self._of_rules("judged")
+        for rule in look_ups:
+            lookup = Lookup("live", rule.to, [] if rule.among_several else [rule.by])
+            self._add(
+                lookup, f"(FROM judged WHERE {name(rule.column)} IS NOT NULL)", [rule.column] if lookup.columns else []
+            )
         for consulted in table.consults:
             step = task.plan.writer[consulted]
             if step.kind == "judge" and step.result.name == consulted:

@@ -49,7 +49,9 @@ def count_ledger(task: Task, table: Table, parts: Mapping[int, PartFacts]) -> tu
     totals = {count: sum(each[count] for each in counts.values()) for count in COUNTS}
     line = cast(LedgerLine, {"table": table.name, **totals, "open_reviews": _open_reviews(task)})
     line["parts"] = [
-        cast(PartLine, {key: part.get(key) for key in ("file", "sheet", "problem", "remedy") if key in part})
+        cast(
+            PartLine, {key: part.get(key) for key in ("file", "sheet", "is_inner", "problem", "remedy") if key in part}
+        )
         | cast(PartLine, {count: counts[number][count] for count in COUNTS})
         for number, part in parts.items()
     ]

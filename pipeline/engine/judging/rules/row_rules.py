@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pipeline.engine.sql_structure import has_a_window
+from pipeline.engine.written_days import in_a_row
 from pipeline.model.rules import Correct, RowRule, Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import fill, literal, name, raw_name
@@ -23,7 +24,7 @@ def with_row_rules(
     for position, rule in enumerate(rules):
         if isinstance(rule, RowRule):
             # Unlike IS TRUE, this tests the rest of an AND only on the rows that passed its start.
-            hit = f"CASE WHEN ({fill(rule.when, parameters)}) THEN true ELSE false END"
+            hit = f"CASE WHEN ({fill(in_a_row(rule.when, table), parameters)}) THEN true ELSE false END"
             if has_a_window(rule.when):  # A window would hold every column of every row in memory.
                 hit = f"_row IN (SELECT _row FROM (SELECT _row, {hit} AS _is_hit FROM {rows}) WHERE _is_hit)"
             flags.append(f"{hit} AS _hit_{position}")
@@ -80,7 +81,9 @@ def _as_delivered(columns: Sequence[str]) -> str:
 def _changes(hit: str, table: Table, rule: Correct, parameters: Mapping[str, object]) -> str:
     changes = {"_corrected_by": f"concat_ws(',', nullif(_corrected_by, {literal(rule.id)}), {literal(rule.id)})"}
     for column, sql in rule.set.items():
-        changes[column] = f"CAST(({fill(sql, parameters)}) AS {table.column(column).sql_type})"
+        changes[column] = f"CAST(({fill(in_a_row(sql, table), parameters)}) AS {table.column(column).sql_type})"
+        if day := table.days.get(column):
+            changes[day] = f"hp_written_day({changes[column]}, {raw_name(column)})"
         changes[f"{column}_original"] = raw_name(column)
     return ", ".join(
         f"CASE WHEN {hit} THEN {value} ELSE {name(column)} END AS {name(column)}" for column, value in changes.items()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipeline.engine.judging.merging.carrying import carried_value
 from pipeline.engine.judging.values.spellings import Spelling
+from pipeline.engine.written_days import in_a_row
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Text, Timestamp
 from pipeline.model.facts import FileFacts
 from pipeline.model.places import PART_OF_ROW
@@ -69,7 +70,7 @@ def typed_rows(
     parsed += [f"NULL::VARCHAR AS {name(column + '_original')}" for column in table.corrected_columns]
     rows = f"(SELECT *, {', '.join(parsed)}, NULL::VARCHAR AS _corrected_by FROM {texts})"
     computed = [
-        named(column, f"CAST(({fill(column.sql, parameters)}) AS {column.sql_type})")
+        named(column, f"CAST(({fill(in_a_row(column.sql, table), parameters)}) AS {column.sql_type})")
         for column in table.columns
         if column.sql
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from pipeline.model.feeds import File, Splitter
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
-from pipeline.sources.ehr.rules import IS_VOID
+from pipeline.sources.ehr.fhir_rules import IS_VOID, VOID
 
 
 class Fhir:
@@ -32,5 +32,5 @@ class Fhir:
     def merged(self, table: Table) -> Table:
         """A record is a resource, and one that turns out to be void takes its earlier versions with it."""
         own_id = {"patients": "patient_id", "encounters": "encounter_id"}.get(table.name, "resource_id")
-        deleted = "deleted" if table.name == "patients" else f"deleted OR {IS_VOID}"
+        deleted = f"deleted OR {IS_VOID}" if VOID in table.rules else "deleted"
         return replace(table, merge_by=[own_id], version="last_updated", deleted=deleted)

@@ -6,6 +6,9 @@ CREATE MACRO icd10() AS [
     'http://hl7.org/fhir/sid/icd-10-cm', 'http://hl7.org/fhir/sid/icd-10', 'urn:oid:2.16.840.1.113883.6.90',
     'urn:oid:2.16.840.1.113883.6.3'
 ];
+-- Each country's own edition has a URL of its own.
+CREATE MACRO is_icd10(system) AS system IN icd10() OR regexp_matches(system, '(?i)icd.?10');
+CREATE MACRO clinical() AS ['http://terminology.hl7.org/CodeSystem/condition-clinical'];
 CREATE MACRO verification() AS ['http://terminology.hl7.org/CodeSystem/condition-ver-status'];
 
 CREATE MACRO coding_in(concept, best, next_best) AS concept.coding[
@@ -26,6 +29,44 @@ CREATE MACRO id_in(reference, type) AS CASE
 END;
 
 CREATE MACRO joined(texts, between_them) AS nullif(array_to_string(texts, between_them), '');
+
+-- One word, so that several can stand in a cell with spaces between.
+CREATE MACRO word_of(system, value) AS replace(coalesce(system, '') || '|' || value, ' ', '%20');
+
+CREATE MACRO codings_of(concept) AS CASE WHEN len(concept.coding) > 1
+    THEN joined(list_transform(concept.coding, lambda each: word_of(each.system, each.code)), ' ')
+END;
+
+-- A reference may leave out the identifier's system.
+CREATE MACRO identifiers_of(identifiers) AS joined(list_sort(list_distinct(flatten(list_transform(
+    identifiers, lambda each: [word_of(each.system, each.value), word_of(NULL, each.value)]
+)))), ' ');
+
+CREATE MACRO is_search(link, type) AS contains(link.reference, type || '?identifier=');
+
+CREATE MACRO identifier_in(link, type) AS CASE
+    WHEN link.reference IS NULL THEN word_of(link.identifier.system, link.identifier.value)
+    WHEN is_search(link, type) THEN list_transform(
+        [replace(try(url_decode(split_part(link.reference, '?identifier=', 2))), ' ', '%20')],
+        lambda sought: if(contains(sought, '|'), sought, '|' || sought)
+    )[1]
+END;
+
+CREATE MACRO referred_to(link, type) AS CASE WHEN NOT is_search(link, type) THEN id_in(link.reference, type) END;
+
+CREATE MACRO linked(links, kind) AS list_transform(
+    list_filter(links, lambda each: each.type = kind), lambda each: referred_to(each.other, 'Patient')
+);
+
+-- A name that is only text, as "Family, Given" or "Given Family". The family name comes last.
+CREATE MACRO words_of_name(text) AS list_filter(
+    regexp_split_to_array(regexp_replace(text, '^([^,]+),(.+)$', '\2 \1'), '[\s,]+'), lambda word: word <> ''
+);
+
+CREATE MACRO years_of(age) AS try_cast(age.value AS DOUBLE) / CASE lower(coalesce(age.code, age.unit, 'a'))
+    WHEN 'mo' THEN 12 WHEN 'months' THEN 12 WHEN 'wk' THEN 52.18 WHEN 'weeks' THEN 52.18 WHEN 'd' THEN 365.25
+    WHEN 'days' THEN 365.25 WHEN 'a' THEN 1 WHEN 'years' THEN 1 WHEN 'yr' THEN 1
+END;
 
 CREATE MACRO in_use(items, wanted) AS coalesce(
     list_filter(items, lambda each: each.use = wanted)[1],
@@ -65,6 +106,7 @@ CREATE MACRO range_of(low, high) AS coalesce(low || ' to ' || high, '>=' || low,
 CREATE MACRO result_in(o, number) AS {
     'number': number,
     'coding': coding_in(o.code, loinc(), snomed()),
+    'codings': codings_of(o.code),
     'description': label_of(o.code, coding_in(o.code, loinc(), snomed())),
     'value': coalesce(
         coalesce(o.valueQuantity.comparator, '') || o.valueQuantity.value, o.valueString, o.valueInteger, o.valueBoolean,

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
+from pipeline.sources.ehr.fhir.export_reports import OUTCOME
 from pipeline.sources.ehr.fhir.mapping import DELETION, MAPPED, Mapped, as_text, misfits
 from pipeline.sources.ehr.fhir.resources import WHOLE_FILE
 from pipeline.sqltext import literal, name
@@ -63,7 +64,7 @@ _ENTRIES = rf"""
 @dataclass
 class Flat:
     rows: dict[str, list[pa.Table]] = field(default_factory=dict)
-    """By type. Under `NOT_JSON` and `NO_RESOURCE`, the lines as they came."""
+    """By type. Under `NOT_JSON`, `NO_RESOURCE` and `OUTCOME`, the lines as they came."""
     counts: Counter[tuple[int, str]] = field(default_factory=Counter)
     """Of resources, by file and type."""
 
@@ -93,7 +94,7 @@ def flatten(db: DuckDBPyConnection, block: pa.Table, flat: Flat, depth: int = 0)
         else:
             is_broken = query("SELECT NOT json_valid(text) AS is_broken FROM block", own)["is_broken"]
             valid = own.filter(pc.invert(is_broken))
-            keep(type, valid, valid if type == NO_RESOURCE else None)
+            keep(type, valid, valid if type in (NO_RESOURCE, OUTCOME) else None)
         broken = own.filter(is_broken)
         keep(NOT_JSON, broken, broken)
     return flat
@@ -102,17 +103,19 @@ def flatten(db: DuckDBPyConnection, block: pa.Table, flat: Flat, depth: int = 0)
 @cache
 def _rows_of(type: str) -> str:
     mapped = MAPPED[type]
-    partial = "".join(f", CASE WHEN is_partial({sql}) THEN {sql} END" for sql in mapped.dates.values())
+    dates, dated_by = _dates_of(mapped)
+    partial = "".join(f", CASE WHEN is_partial({sql}) THEN {sql} END" for sql in dates.values())
     columns = {
         mapped.id_column: "coalesce(r.id, _alias)",
-        **{column: f"whole_date({sql})" for column, sql in mapped.dates.items()},
+        **{column: f"whole_date({sql})" for column, sql in dates.items()},
         **mapped.columns,
         "last_updated": "r.meta.lastUpdated",
         "deleted": f"r.{name(DELETION)}",
         "partial_date": f"concat_ws(', ', NULL{partial})",
+        "dated_by": dated_by,
     }
     if "stop" in mapped.dates:
-        columns["stop"] = f"whole_end({mapped.dates['stop']}, {mapped.dates['start']})"
+        columns["stop"] = f"whole_end({dates['stop']}, {dates['start']})"
     rows = f"""(
         SELECT * EXCLUDE (text, _url), CASE WHEN starts_with(_url, 'urn:uuid:') THEN _url[10:] END AS _alias,
                CASE WHEN r IS NULL THEN rtrim(text, chr(10) || chr(13)) END AS _line,
@@ -127,6 +130,17 @@ def _rows_of(type: str) -> str:
     return f"""SELECT {", ".join(texts)}, wrong_type, _source, greatest(_number, 1) AS _number, {sheet} AS _sheet,
                       _alias, _line
                FROM {rows}"""
+
+
+def _dates_of(mapped: Mapped) -> tuple[dict[str, str], str]:
+    """SQL for each date, and for the name of what stands in for the first."""
+    if not mapped.dates:
+        return {}, "NULL"
+    column, own = next(iter(mapped.dates.items()))
+    others = {**({"onsetAge": "r.onsetAge.value"} if "onsetAge" in mapped.elements else {}), **mapped.stand_ins}
+    cases = "".join(f" WHEN {sql} IS NOT NULL THEN '{element}'" for element, sql in others.items())
+    first = f"coalesce({', '.join([own, *mapped.stand_ins.values()])})"
+    return {**mapped.dates, column: first}, f"CASE WHEN {own} IS NOT NULL THEN NULL{cases} ELSE 'nothing' END"
 
 
 def _is_sound(mapped: Mapped) -> str:

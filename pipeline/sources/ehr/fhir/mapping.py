@@ -1,7 +1,7 @@
 """Which elements of each resource are read, and the column that each one fills."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 Shape: TypeAlias = "str | list[Shape] | dict[str, Shape]"
@@ -20,6 +20,7 @@ CODING = _texts("system code display")
 CONCEPT: Shape = {"coding": [CODING], "text": TEXT}
 CODES: Shape = {"coding": [_texts("system code")]}
 REFERENCE, PERIOD = _texts("reference"), _texts("start end")
+LINK: Shape = {"reference": TEXT, "identifier": _texts("system value")}
 AMOUNT: Shape = {"value": NUMBER, **_texts("comparator unit system code")}
 BOUND: Shape = {"value": NUMBER, "unit": TEXT}
 RESULT: dict[str, Shape] = {
@@ -34,11 +35,16 @@ RESULT: dict[str, Shape] = {
     "valuePeriod": PERIOD,
     **_texts("valueString valueTime valueDateTime"),
 }
-EVENT: dict[str, Shape] = {"subject": REFERENCE, "encounter": REFERENCE, "status": TEXT}
-OF_AN_EVENT = {
-    "patient": "id_in(r.subject.reference, 'Patient')",
-    "encounter": "id_in(r.encounter.reference, 'Encounter')",
+EVENT: dict[str, Shape] = {"subject": LINK, "encounter": LINK, "status": TEXT}
+OF_A_PATIENT = {
+    "patient": "referred_to(r.subject, 'Patient')",
+    "patient_identifier": "identifier_in(r.subject, 'Patient')",
     "status": "r.status",
+}
+OF_AN_EVENT = {
+    **OF_A_PATIENT,
+    "encounter": "referred_to(r.encounter, 'Encounter')",
+    "encounter_identifier": "identifier_in(r.encounter, 'Encounter')",
 }
 REASON = {
     "reasoncode": "coding_in(r.reasonCode[1], snomed(), icd10()).code",
@@ -54,7 +60,7 @@ class Mapped:
     columns: Mapping[str, str]
     """SQL over the resource `r`, by raw column."""
     dates: Mapping[str, str]
-    """Likewise, for those that may be partial."""
+    """Likewise, for those that may be partial. The first says when it happened."""
     chosen: Sequence[str]
     """Select lists that give that SQL further names. Each sees those before it."""
     id_column: str = "resource_id"
@@ -62,6 +68,8 @@ class Mapped:
     """The nested elements that matter were read, and so have the right types."""
     sheet: str = ""
     """What tells apart the rows of one resource."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """By element, SQL for a date that serves where the first is absent."""
 
     @property
     def shape(self) -> dict[str, Shape]:
@@ -76,7 +84,8 @@ def _identifier(type: str, system: str = "") -> str:
 PATIENT = Mapped(
     "patients",
     {
-        "name": [{"use": TEXT, "family": TEXT, "given": [TEXT], "prefix": [TEXT], "suffix": [TEXT]}],
+        "name": [{"given": [TEXT], "prefix": [TEXT], "suffix": [TEXT], **_texts("use family text")}],
+        "link": [{"other": LINK, "type": TEXT}],
         "identifier": [{"type": CODES, **_texts("system value")}],
         "address": [
             {
@@ -98,9 +107,9 @@ PATIENT = Mapped(
         "drivers": _identifier("DL"),
         "passport": _identifier("PPN"),
         "prefix": "joined(called.prefix, ' ')",
-        "first": "called.given[1]",
-        "middle": "joined(called.given[2:], ' ')",
-        "last": "called.family",
+        "first": "given[1]",
+        "middle": "joined(given[2:], ' ')",
+        "last": "coalesce(called.family, words[-1])",
         "suffix": "joined(called.suffix, ' ')",
         "maiden": "list_filter(r.name, lambda name: name.use = 'maiden')[1].family",
         "marital": "r.maritalStatus.coding[1].code",
@@ -115,10 +124,15 @@ PATIENT = Mapped(
         "zip": "home.postalCode",
         "lat": "extended(located, 'latitude').valueDecimal",
         "lon": "extended(located, 'longitude').valueDecimal",
+        "identifiers": "identifiers_of(r.identifier)",
+        "replaced_by": "linked(r.link, 'replaced-by')[1]",
+        "replaces": "joined(linked(r.link, 'replaces'), ' ')",
     },
     {"birthdate": "r.birthDate", "deathdate": "r.deceasedDateTime"},
     [
         "in_use(r.name, 'official') AS called, in_use(r.address, 'home') AS home",
+        "CASE WHEN called.family IS NULL AND called.given IS NULL THEN words_of_name(called.text) END AS words",
+        "coalesce(list_filter(called.given, lambda each: each IS NOT NULL), words[:-2]) AS given",
         "flatten(list_transform(home.extension, lambda each: each.extension)) AS located",
         "extended(r.extension, 'patient-birthPlace').valueAddress AS born",
     ],
@@ -128,7 +142,8 @@ PATIENT = Mapped(
 ENCOUNTER = Mapped(
     "encounters",
     {
-        "subject": REFERENCE,
+        "subject": LINK,
+        "identifier": [_texts("system value")],
         "status": TEXT,
         "class": _texts("code"),
         "type": [CONCEPT],
@@ -138,8 +153,8 @@ ENCOUNTER = Mapped(
         "participant": [{"individual": REFERENCE}],
     },
     {
-        "patient": OF_AN_EVENT["patient"],
-        "status": "r.status",
+        **OF_A_PATIENT,
+        "identifiers": "identifiers_of(r.identifier)",
         "organization": "id_in(r.serviceProvider.reference, 'Organization')",
         "provider": "id_in(r.participant[1].individual.reference, 'Practitioner')",
         "encounterclass": "class_of(r.class.code)",
@@ -156,8 +171,11 @@ ENCOUNTER = Mapped(
 CONDITION = Mapped(
     "conditions",
     {
-        "subject": REFERENCE,
-        "encounter": REFERENCE,
+        "subject": LINK,
+        "encounter": LINK,
+        "clinicalStatus": CODES,
+        "onsetAge": AMOUNT,
+        "extension": [_texts("url valueDateTime")],
         "code": CONCEPT,
         "verificationStatus": CODES,
         "onsetPeriod": PERIOD,
@@ -169,13 +187,17 @@ CONDITION = Mapped(
         **CODED,
         "status": "coding_in(r.verificationStatus, verification(), verification()).code",
         "description": "label_of(r.code, coding)",
-        "icd10_code": "list_filter(r.code.coding, lambda each: each.system IN icd10())[1].code",
+        "icd10_code": "list_filter(r.code.coding, lambda each: is_icd10(each.system))[1].code",
+        "codings": "codings_of(r.code)",
+        "clinical_status": "coding_in(r.clinicalStatus, clinical(), clinical()).code",
+        "onset_age": "round(years_of(r.onsetAge), 2)::VARCHAR",
     },
     {
         "start": "coalesce(r.onsetDateTime, r.onsetPeriod.start, r.recordedDate)",
         "stop": "coalesce(r.abatementDateTime, r.abatementPeriod.end)",
     },
     ["coding_in(r.code, snomed(), icd10()) AS coding"],
+    stand_ins={"assertedDate": "extended(r.extension, '/condition-assertedDate').valueDateTime"},
 )
 
 OBSERVATION = Mapped(
@@ -187,7 +209,7 @@ OBSERVATION = Mapped(
         "component": [RESULT],
         "effectivePeriod": PERIOD,
         "effectiveTiming": {"event": [TEXT]},
-        **_texts("effectiveDateTime effectiveInstant"),
+        **_texts("effectiveDateTime effectiveInstant issued"),
     },
     {
         **OF_AN_EVENT,
@@ -198,6 +220,7 @@ OBSERVATION = Mapped(
         "units": "item.units",
         "type": "item.type",
         "component": "item.number::VARCHAR",
+        "codings": "item.codings",
     },
     {
         "date": """coalesce(r.effectiveDateTime, r.effectiveInstant, r.effectivePeriod.start, r.effectivePeriod.end,
@@ -213,6 +236,7 @@ OBSERVATION = Mapped(
         try_cast(r.valueQuantity.value AS DOUBLE) IS NOT NULL OR r.valueCodeableConcept.text <> '', false
     )""",
     sheet="'component ' || nullif(item.number, 0)",
+    stand_ins={"issued": "r.issued"},
 )
 
 MEDICATION_REQUEST = Mapped(
@@ -225,12 +249,15 @@ MEDICATION_REQUEST = Mapped(
         "dispenseRequest": {"validityPeriod": PERIOD},
         "dosageInstruction": [{"timing": {"repeat": {"boundsPeriod": PERIOD}}}],
         "reasonCode": [CONCEPT],
-        "authoredOn": TEXT,
+        "doNotPerform": BOOLEAN,
+        **_texts("authoredOn intent"),
     },
     {
         **OF_AN_EVENT,
         "code": "coding.code",
         "description": "coalesce(label_of(drug, coding), r.medicationReference.display)",
+        "intent": "r.intent",
+        "do_not_perform": "r.doNotPerform",
         "medication": "if(drug IS NULL, id_in(r.medicationReference.reference, 'Medication'), NULL)",
         **REASON,
     },
@@ -253,13 +280,12 @@ PROCEDURE = Mapped(
 )
 
 MEDICATION = Mapped(
-    "",
+    "medication_codes",
     {"code": CONCEPT},
     {"code": "coding.code", "description": "label_of(r.code, coding)"},
     {},
     ["coding_in(r.code, rxnorm(), snomed()) AS coding"],
 )
-"""No table of its own: requests refer to it."""
 
 MAPPED = {
     "Patient": PATIENT,

@@ -1,11 +1,13 @@
 """Writes each table's share of a FHIR delivery to the raw layer."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,15 +22,18 @@ from pipeline.model.places import ROWS_PER_PART
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
+from pipeline.sources.ehr.fhir.export_reports import OUTCOME, faults_reported
 from pipeline.sources.ehr.fhir.flattening import NO_RESOURCE, NOT_JSON
 from pipeline.sources.ehr.fhir.mapping import MAPPED
 from pipeline.sources.ehr.fhir.resources import is_by_line
 from pipeline.sources.ehr.fhir.splitting import Split
 
-TYPE_OF = {mapped.table: type for type, mapped in MAPPED.items() if mapped.table}
+TYPE_OF = {mapped.table: type for type, mapped in MAPPED.items()}
 STRAYS = (NOT_JSON, NO_RESOURCE)
 FIRST_TABLE = "patients"
 """It answers for what belongs to no table: the notes, and the files that cannot be read."""
+REPORT = "its report"
+"""Stands for a sheet, in the part that says what an export reports about itself."""
 
 
 class FhirSplitter:
@@ -63,14 +68,18 @@ class FhirSplitter:
             return pa.table([columns.get(f.name, pa.nulls(len(rows), f.type)) for f in schema], schema)
 
         with raw_writer(target, schema) as writer:
-            for rows in in_groups(map(as_raw, self._rows(type)), schema):
+            for rows in in_groups(map(as_raw, self._with_copies_marked(type)), schema):
                 writer.write_table(traits.watch(rows, list(headers)))
         described = [
             PartFacts(file=self._files[source].name, sheet=sheet, rows_read=counts[at], header_row=0)
             for at, (source, sheet) in enumerate(parts)
         ]
-        for (source, _), part in zip(parts, described, strict=True):
-            if source in self._problems:
+        for (source, sheet), part in zip(parts, described, strict=True):
+            if sheet:
+                part["is_inner"] = True
+            if sheet == REPORT:
+                part["problem"] = self._reported[source]
+            elif source in self._problems:
                 part["problem"] = self._problems[source]
         files = {part["file"] for part in described}
         facts = FileFacts(
@@ -87,7 +96,9 @@ class FhirSplitter:
         return traits.added_to(facts)
 
     def _parts(self, type: str, *, is_first: bool) -> list[tuple[int, str | None]]:
-        places = {(source, None) for source in self._problems} if is_first else set[tuple[int, str | None]]()
+        places = set[tuple[int, str | None]]()
+        if is_first:
+            places |= {(source, None) for source in self._problems} | {(source, REPORT) for source in self._reported}
         for kind in (kind for kind in (type, *STRAYS) if kind in self._split.rows):
             sources = self._sources_of(kind, type)
             places |= {place for place in self._split.rows[kind].places if place[0] in sources}
@@ -109,21 +120,40 @@ class FhirSplitter:
                     rows = rows.append_column("_line", pc.utf8_rtrim(rows["text"], "\r\n"))
                 yield self._resolved(rows)
 
+    def _with_copies_marked(self, type: str) -> Iterator[pa.Table]:
+        """A copy is the same as an earlier resource in all that is read. Only those with a repeated id are compared."""
+
+        def ids_of(rows: pa.Table) -> pa.ChunkedArray:
+            ids = rows[MAPPED[type].id_column]
+            return pc.binary_join_element_wise(ids, rows["component"], "/") if "component" in rows.column_names else ids
+
+        ids = [chunk for rows in self._split.rows.get(type, ()) for chunk in ids_of(rows).chunks]
+        counts = pa.chunked_array(ids, pa.string()).drop_null().value_counts()
+        repeated, seen = counts.field("values").filter(pc.greater(counts.field("counts"), 1)), set[bytes]()
+        for rows in self._rows(type):
+            if len(repeated) and "text" not in rows.column_names:
+                places = np.flatnonzero(pc.is_in(ids_of(rows), repeated).to_numpy())
+                read = rows.select([column for column in rows.column_names if not column.startswith("_")])
+                marks: list[str | None] = [None] * len(rows)
+                for at, row in zip(places, read.take(places).to_pylist(), strict=True):
+                    content = hashlib.blake2b(repr(row).encode(), digest_size=16).digest()
+                    marks[at] = "true" if content in seen else None
+                    seen.add(content)
+                rows = rows.append_column("is_copy", pa.array(marks, pa.string()))
+            yield rows
+
     def _resolved(self, rows: pa.Table) -> pa.Table:
         """In a Bundle, a reference names its entry's urn:uuid, which need not be the resource's id."""
 
         def put(column: str, values: pa.Array) -> pa.Table:
             return rows.set_column(rows.column_names.index(column), column, values)
 
-        for column, known in self._aliases.items():
+        patients = dict.fromkeys(("replaced_by", "replaces"), self._aliases["patient"])
+        for column, known in (self._aliases | patients).items():
             if column in rows.column_names and len(known):
                 rows = put(
                     column, pc.coalesce(known["id"].take(pc.index_in(rows[column], known["alias"])), rows[column])
                 )
-        if "medication" in rows.column_names and len(drugs := self._drugs):
-            at = pc.index_in(rows["medication"], drugs["resource_id"], skip_nulls=True)
-            rows = put("code", pc.coalesce(rows["code"], drugs["code"].take(at)))
-            rows = put("description", pc.coalesce(drugs["description"].take(at), rows["description"]))
         return rows
 
     @cached_property
@@ -136,9 +166,18 @@ class FhirSplitter:
         return {type.lower(): of(type) for type in ("Patient", "Encounter", "Medication")}
 
     @cached_property
-    def _drugs(self) -> pa.Table:
-        drugs = [rows.select(["resource_id", "code", "description"]) for rows in self._split.rows.get("Medication", ())]
-        return pa.concat_tables(drugs) if drugs else pa.table({})
+    def _reported(self) -> dict[int, str]:
+        def texts_of(kind: str) -> dict[int, list[str]]:
+            found: dict[int, list[str]] = {}
+            for rows in self._split.rows.get(kind, ()):
+                for source, text in zip(rows["_source"].to_pylist(), rows["text"].to_pylist(), strict=True):
+                    found.setdefault(source, []).append(text)
+            return found
+
+        read = sum(self._by_file, Counter[str]())
+        for source, type in self._usual_types.items():  # A damaged line has come too, and is in quarantine.
+            read[type] += sum(self._by_file[source][stray] for stray in STRAYS)
+        return faults_reported([file.name for file in self._files], texts_of(NO_RESOURCE), texts_of(OUTCOME), read)
 
     @cached_property
     def _by_file(self) -> list[Counter[str]]:

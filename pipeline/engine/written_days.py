@@ -1,0 +1,125 @@
+"""The day of a timestamp is the day that was written, and not its day in UTC.
+
+Each timestamp has a column with that day beside it. A source's SQL is made to read that where it asks for the day.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.scope import Scope, traverse_scope
+
+from pipeline.model.tables import Table
+from pipeline.sqltext import name, words_in
+
+Days = tuple[tuple[str, str], ...]
+"""Each timestamp column with its day column."""
+Edit = tuple[int, int, str]
+_OF_THE_DAY = {"year", "isoyear", "quarter", "month", "week", "day", "dayofmonth", "dayofweek", "dayofyear"}
+_OF_THE_DAY |= {"isodow", "weekday", "weekofyear", "dayname", "monthname", "yearweek", "hp_period"}
+_ORDERINGS = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+
+
+def in_a_row(sql: str, table: Table) -> str:
+    """For SQL over one row. There, a timestamp that was written without a time is also compared by its day."""
+    return sql if table.days.keys().isdisjoint(words_in(sql)) else _in_a_row(sql, tuple(table.days.items()))
+
+
+def in_a_query(sql: str, tables: Mapping[str, Table]) -> str:
+    """`tables` are by the `layer.table` of their typed rows."""
+    words = words_in(sql)
+    known = tuple((each, tuple(table.days.items())) for each, table in tables.items() if words & table.days.keys())
+    return _in_a_query(sql, known) if known else sql
+
+
+@cache
+def _in_a_row(sql: str, pairs: Days) -> str:
+    days = dict(pairs)
+
+    def is_own(node: exp.Expression) -> bool:
+        is_a_timestamp = isinstance(node, exp.Column) and not node.table and node.name.lower() in days
+        return is_a_timestamp and not node.find_ancestor(exp.Select)
+
+    def edits(parsed: exp.Expression) -> Iterator[Edit]:
+        for column in filter(is_own, parsed.find_all(exp.Column)):
+            if _asks_for_the_day(column):
+                yield (*_span(column), name(days[column.name.lower()]))
+        for comparison in parsed.find_all(*_ORDERINGS):
+            if is_own(left := comparison.this) and is_own(right := comparison.expression):
+                one, other, sign = left.name.lower(), right.name.lower(), _ORDERINGS[type(comparison)]
+                by_day = f"{name(days[one])} {sign} {name(days[other])}"
+                is_a_day = f"hp_is_a_day({name(one)}, raw.{one}) OR hp_is_a_day({name(other)}, raw.{other})"
+                yield _span(left)[0], _span(right)[1], f"if({is_a_day}, {by_day}, {name(one)} {sign} {name(other)})"
+
+    try:
+        return _edited(sql, edits(sqlglot.parse_one(sql, read="duckdb")))
+    except SqlglotError:  # DuckDB says what is wrong with it.
+        return sql
+
+
+@cache
+def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...]) -> str:
+    known = {qualified: dict(days) for qualified, days in tables}
+
+    def day_of(column: str, alias: str, scope: Scope) -> str | None:
+        """If the column comes unchanged from such a table, with all of the others."""
+        for own_alias, (_, source) in scope.selected_sources.items():
+            if alias and alias.lower() != own_alias.lower():
+                continue
+            if isinstance(source, exp.Table):
+                found = known.get(f"{source.db}.{source.name}".lower(), {}).get(column)
+            else:
+                found = day_of(column, "", source) if _is_plain_star(source.expression) else None
+            if found:
+                return found
+        return None
+
+    def edits(parsed: exp.Expression) -> Iterator[Edit]:
+        for scope in traverse_scope(parsed):
+            groups = scope.expression.args.get("group")
+            grouped = (
+                {each.name.lower() for each in groups.expressions if isinstance(each, exp.Column)} if groups else ()
+            )
+            for column in (each for each in scope.find_all(exp.Column) if _asks_for_the_day(each)):
+                if column.name.lower() not in grouped and (day := day_of(column.name.lower(), column.table, scope)):
+                    yield (*_span(column), name(day))
+
+    try:
+        return _edited(sql, edits(sqlglot.parse_one(sql, read="duckdb")))
+    except SqlglotError:
+        return sql
+
+
+def _is_plain_star(query: exp.Expression) -> bool:
+    return isinstance(query, exp.Select) and any(
+        isinstance(each, exp.Star) and not any(each.args.values()) for each in query.expressions
+    )
+
+
+def _asks_for_the_day(column: exp.Expression) -> bool:
+    """As `x::DATE`, `max(x)::DATE`, `year(x)`, `date_trunc('month', x)` and `strftime(x, '%Y-%m')` do."""
+    user = column.parent
+    while isinstance(user, exp.Min | exp.Max | exp.Paren | exp.Coalesce | exp.TsOrDsToDate):
+        user = user.parent
+    if isinstance(user, exp.Date):
+        return True
+    if isinstance(user, exp.Cast):
+        return user.is_type("date")
+    if isinstance(user, exp.TimeToStr):
+        return not any(f"%{letter}" in user.text("format").replace("%-", "%") for letter in "HIMSfgnpTXczZ")
+    if isinstance(user, exp.TimestampTrunc | exp.DateTrunc | exp.Extract):
+        return (user.name if isinstance(user, exp.Extract) else user.text("unit")).lower() in _OF_THE_DAY
+    return isinstance(user, exp.Func) and user.sql("duckdb").partition("(")[0].lower() in _OF_THE_DAY
+
+
+def _span(column: exp.Expression) -> tuple[int, int]:
+    return column.this.meta["start"], column.this.meta["end"] + 1
+
+
+def _edited(sql: str, edits: Iterable[Edit]) -> str:
+    """The rest of the text stays as it was written."""
+    for start, end, new in sorted(set(edits), reverse=True):
+        sql = sql[:start] + new + sql[end:]
+    return sql
