@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from datetime import date
 from pathlib import Path
 
 from cloning import AS_OF, REAL_EXPORT, clone, small_export
@@ -14,8 +15,9 @@ from dbt_project import install_dbt, write_project
 from measure import HEALTHPIPE, compare, measure
 
 HERE = Path(__file__).parent
+THROUGH_DAGSTER = HERE / "through_dagster.py"
 COPIES = 59
-RELEASED = "85b8d8a"
+RELEASED = "b888353"
 
 
 def run(export: Path, home: Path, *more: object) -> list[object]:
@@ -42,18 +44,36 @@ def beside_the_peers(export: Path, dbt: Path, old: list[object], options: argpar
     def run_old(home: Path) -> list[object]:
         return [*old, *run(export, home)[len(HEALTHPIPE) :]]
 
+    def with_dagsters_own_log(home: Path) -> Path:
+        """As its inbox and UI ran a job. Its command line had a quicker event log of its own."""
+        (folder := home / "dagster").mkdir(parents=True)
+        (folder / "dagster.yaml").write_text(f"storage: {{sqlite: {{base_dir: '{folder}'}}}}")
+        return home
+
     cases = {
         "Bare DuckDB script": lambda n: [sys.executable, HERE / "bare_duckdb.py", export, emptied(out), AS_OF],
         "dbt-duckdb": lambda n: [dbt, *write_project(emptied(out), export, AS_OF)],
         "pandas with pandera": lambda n: [sys.executable, HERE / "pandas_pandera.py", export, emptied(out), AS_OF],
         "healthpipe, in a new home": lambda n: run(export, emptied(home)),
         "healthpipe, again and unchanged": lambda n: run(export, home),
+        "healthpipe, through Dagster": lambda n: [sys.executable, THROUGH_DAGSTER, "ehr", export, AS_OF, emptied(home)],
         f"{RELEASED}, in a new home": lambda n: run_old(emptied(old_home)),
-        f"{RELEASED}, again and unchanged": lambda n: run_old(old_home),
+        f"{RELEASED}, with Dagster's own log": lambda n: run_old(with_dagsters_own_log(emptied(old_home))),
         "healthpipe, on one core": lambda n: ["taskset", "-c", 0, *run(export, emptied(home), "--set", "threads=1")],
         "healthpipe, with `memory_limit=400MB`": lambda n: run(export, emptied(home), "--set", "memory_limit=400MB"),
     }
     compare({name: case for name, case in cases.items() if re.search(options.cases, name)}, options.repeats)
+
+
+def small_delivery(work: Path, old: list[object], repeats: int) -> None:
+    measure([*HEALTHPIPE, "generate", "labs", labs := work / "labs", "--size", 20, "--home", home := work / "home"])
+    words = ["run", "labs", labs, "--as-of", date.today(), "--home"]
+    cases = {
+        f"170 rows: {RELEASED}": lambda n: [*old, *words, emptied(home)],
+        "170 rows: healthpipe": lambda n: [*HEALTHPIPE, *words, emptied(home)],
+        "170 rows: through Dagster": lambda n: [sys.executable, THROUGH_DAGSTER, "labs", labs, words[4], emptied(home)],
+    }
+    compare(cases, repeats)
 
 
 def appends(small: Path, exports: dict[str, Path], repeats: int) -> None:
@@ -73,7 +93,7 @@ def quick_commands(home: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--export", type=Path, default=REAL_EXPORT, help="The export to clone.")
-    parser.add_argument("--scales", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--scales", type=int, nargs="*", default=[1, 10])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--dbt-environment", type=Path, help="Default: a temporary one is installed.")
     parser.add_argument("--cases", default="", help="Only those whose names match this, and no other benchmark.")
@@ -83,6 +103,8 @@ def main() -> None:
         dbt, export = install_dbt(options.dbt_environment or work / "dbt"), small_export(options.export, work)
         exports = {f"{scale}x": work / f"{scale}x" / "export" for scale in options.scales}
         old = released(work)
+        if re.search(options.cases, "170 rows"):
+            small_delivery(work, old, options.repeats)
         for scale, large in zip(options.scales, exports.values(), strict=True):
             print(f"\n{scale}x: {clone(export, large, range(COPIES * scale)):,} rows\n")
             beside_the_peers(large, dbt, old, options)

@@ -1,4 +1,4 @@
-"""Mode merge: a night that changes 1% of the rows, beside the full load and dbt; and night 365 beside night 10."""
+"""Mode merge: a night that changes 1% of the rows, beside the full load and dbt."""
 
 import argparse
 import shutil
@@ -13,12 +13,6 @@ from cloning import AS_OF, REAL_EXPORT, clone, small_export
 from dbt_project import install_dbt
 from ehr import COPIES
 from measure import HEALTHPIPE, compare, measure
-
-from pipeline.batches.arrival.requests import Request
-from pipeline.batches.run import open_run
-from pipeline.engine.steps.build import Runtime
-from pipeline.sources import find_source
-from pipeline.store.home import Home
 
 CHANGED = {
     "patients": "ADDRESS",
@@ -87,34 +81,10 @@ def one_night(export: Path, dbt: Path, repeats: int) -> None:
     queries({"a snapshot": snapshot, "after 10 nights": home})
 
 
-def a_year(export: Path, last: int, repeats: int) -> None:
-    """The nights in between are run without Dagster, to save time."""
-    young, old, snapshot = (Home(export.with_name(name)).create() for name in ("young", "old", "snapshot"))
-    source = find_source(old, "ehr")
-    for night in range(last):
-        delivery = write_night(export, night) if night else export
-        request = Request(delivery.name, delivery, AS_OF + timedelta(night), {"mode": "merge"})
-        with open_run(Runtime(old, str(night)), source, request) as opened:
-            assert not opened.publish()
-        if night == 8:
-            shutil.copytree(old.root, young.root, dirs_exist_ok=True)
-    measure(run(write_night(export, 9), young.root, 9))
-    measure(run(write_night(export, last), old.root, last))
-    cases = {
-        "Night 10": lambda n: run(write_night(export, 10 + n), young.root, 10 + n),
-        f"Night {last + 1}": lambda n: run(write_night(export, last + 1 + n), old.root, last + 1 + n),
-    }
-    compare(cases, repeats)
-    measure(run(export, snapshot.root, mode="snapshot"))
-    queries({"a snapshot": snapshot.root, "after a year": old.root})
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--export", type=Path, default=REAL_EXPORT, help="The export to clone.")
-    parser.add_argument("--scale", type=int, default=10, help="For one night. 10 is 12.4 million rows, and 0 skips it.")
-    parser.add_argument("--year-scale", type=int, default=1, help="For the year of nights. 0 skips it.")
-    parser.add_argument("--nights", type=int, default=364)
+    parser.add_argument("--scale", type=int, default=10, help="10 is 12.4 million rows.")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--dbt-environment", type=Path, help="Default: a temporary one is installed.")
     parser.add_argument("--keep", type=Path, help="Work in this new folder, and leave it.")
@@ -122,12 +92,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         work = options.keep or Path(folder)
         small = small_export(options.export, work)
-        if options.scale:
-            print(f"\n{clone(small, export := work / 'night' / 'export', range(COPIES * options.scale)):,} rows")
-            one_night(export, install_dbt(options.dbt_environment or work / "dbt"), options.repeats)
-        if options.year_scale:
-            print(f"\n{clone(small, export := work / 'year' / 'export', range(COPIES * options.year_scale)):,} rows")
-            a_year(export, options.nights, options.repeats)
+        print(f"\n{clone(small, export := work / 'night' / 'export', range(COPIES * options.scale)):,} rows")
+        one_night(export, install_dbt(options.dbt_environment or work / "dbt"), options.repeats)
 
 
 if __name__ == "__main__":
