@@ -38,11 +38,11 @@ def in_a_query(sql: str, tables: Mapping[str, Table]) -> str:
 def _in_a_row(sql: str, pairs: Days) -> str:
     days = dict(pairs)
 
-    def is_own(node: exp.Expression) -> bool:
+    def is_own(node: exp.Expr) -> bool:
         is_a_timestamp = isinstance(node, exp.Column) and not node.table and node.name.lower() in days
         return is_a_timestamp and not node.find_ancestor(exp.Select)
 
-    def edits(parsed: exp.Expression) -> Iterator[Edit]:
+    def edits(parsed: exp.Expr) -> Iterator[Edit]:
         for column in filter(is_own, parsed.find_all(exp.Column)):
             if _asks_for_the_day(column):
                 yield (*_span(column), name(days[column.name.lower()]))
@@ -76,7 +76,7 @@ def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...]) -> str:
                 return found
         return None
 
-    def edits(parsed: exp.Expression) -> Iterator[Edit]:
+    def edits(parsed: exp.Expr) -> Iterator[Edit]:
         for scope in traverse_scope(parsed):
             groups = scope.expression.args.get("group")
             grouped = (
@@ -92,13 +92,13 @@ def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...]) -> str:
         return sql
 
 
-def _is_plain_star(query: exp.Expression) -> bool:
+def _is_plain_star(query: exp.Expr) -> bool:
     return isinstance(query, exp.Select) and any(
         isinstance(each, exp.Star) and not any(each.args.values()) for each in query.expressions
     )
 
 
-def _asks_for_the_day(column: exp.Expression) -> bool:
+def _asks_for_the_day(column: exp.Expr) -> bool:
     """As `x::DATE`, `max(x)::DATE`, `year(x)`, `date_trunc('month', x)` and `strftime(x, '%Y-%m')` do."""
     user = column.parent
     while isinstance(user, exp.Min | exp.Max | exp.Paren | exp.Coalesce | exp.TsOrDsToDate):
@@ -114,7 +114,7 @@ def _asks_for_the_day(column: exp.Expression) -> bool:
     return isinstance(user, exp.Func) and user.sql("duckdb").partition("(")[0].lower() in _OF_THE_DAY
 
 
-def _span(column: exp.Expression) -> tuple[int, int]:
+def _span(column: exp.Expr) -> tuple[int, int]:
     return column.this.meta["start"], column.this.meta["end"] + 1
 
 

@@ -4,6 +4,7 @@ A table can have many parts, each with a row 2. So the lake stores a row's id, w
 part, and `part * ROWS_PER_PART + number` otherwise, with parts counted from 1. People and their SQL see the number.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -16,6 +17,8 @@ from pipeline.messages import some
 from pipeline.model.facts import Part
 from pipeline.model.names import loose
 
+MARK_OF_A_COPY = re.compile(r"(?i)(?:(?:^|(?<=/))copy of |(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+(?=(?:\.\w+)*$))")
+"""What a browser or a file manager adds to a name."""
 ROWS_PER_PART = 10**10
 PART_OF_ROW = f"(_row // {ROWS_PER_PART})"
 AnyPart = TypeVar("AnyPart", bound=Part, covariant=True)

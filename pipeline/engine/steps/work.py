@@ -1,6 +1,5 @@
 """What each kind of step does: it writes its tables, and returns its facts and its ledger's imbalances."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -20,13 +19,10 @@ from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.messages import some
 from pipeline.model.facts import MERGED, FileFacts, JudgeFacts, PartFacts, hashes_by_file, parts_of, with_problem
-from pipeline.model.places import ROWS_PER_PART, Parts
+from pipeline.model.places import MARK_OF_A_COPY, ROWS_PER_PART, Parts
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
 from pipeline.sqltext import parquet
-
-_MARK_OF_A_COPY = re.compile(r"(?i)(?:(?:^|(?<=/))copy of |(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+(?=(?:\.\w+)*$))")
-"""What a browser or a file manager adds to a name."""
 
 
 def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]]:
@@ -88,9 +84,9 @@ def _repeated_parts(
     """The parts that repeat another of this delivery. Where names say whose rows they are, those count too."""
     first: dict[tuple[str, str, str | None], int] = {}
     readable = [number for number, part in parts.items() if part["rows_read"] and part["file"] in delivered]
-    for number in sorted(readable, key=lambda number: bool(_MARK_OF_A_COPY.search(parts[number]["file"]))):
+    for number in sorted(readable, key=lambda number: bool(MARK_OF_A_COPY.search(parts[number]["file"]))):
         file = parts[number]["file"]
-        whose = _MARK_OF_A_COPY.sub("", file) if "_file" in table.reads_its_place else ""
+        whose = MARK_OF_A_COPY.sub("", file) if "_file" in table.reads_its_place else ""
         first.setdefault((whose, delivered[file], parts[number]["sheet"]), number)
     return dict.fromkeys(sorted(set(readable) - set(first.values())), task.batch)
 
@@ -101,7 +97,7 @@ def _already_loaded(
     """By part, the earlier batch that has read the same file. Where names say whose rows they are, those count too."""
 
     def identity(name: str, sha256: str) -> tuple[str, str]:
-        return _MARK_OF_A_COPY.sub("", PurePosixPath(name).name) if "_file" in table.reads_its_place else "", sha256
+        return MARK_OF_A_COPY.sub("", PurePosixPath(name).name) if "_file" in table.reads_its_place else "", sha256
 
     having: dict[tuple[tuple[str, str], str | None], str] = {}
     for edition in (edition for edition in task.around.earlier if delivered and table.name in edition.files):

@@ -102,11 +102,11 @@ def test_what_a_manifest_promises_must_have_come(bench, output, errors, severity
 def test_exact_copies_hold_nothing_and_a_file_is_one_line_of_the_ledger(bench):
     entries = [{"resource": each} for each in (patient("p"), diabetes("p"), a1c("o"), a1c("other"))]
     bundle = {"resourceType": "Bundle", "entry": entries}
-    outcome = run(bench, bundle, bundle, bundle, hold_above=0.1)
-    assert (outcome["status"], ledger(outcome)["observations"]) == ("published", (6, 2, 0, 4))
+    outcome = run(bench, bundle, bundle, files={"all (1).ndjson": lines(bundle, bundle)}, hold_above=0.1)
+    assert (outcome["status"], ledger(outcome)["observations"]) == ("published", (8, 2, 0, 6))
     assert [each["code"] for each in outcome["problems"] if each["severity"] not in ("note", "finding")] == []
-    lines = "SELECT file, sheet, rows_in, excluded FROM audit.ledger WHERE table_name = 'observations'"
-    assert bench.sql(lines) == [("all.ndjson", None, 6, 4)]
+    listed = "SELECT file, sheet, rows_in, excluded FROM audit.ledger WHERE table_name = 'observations'"
+    assert bench.sql(listed) == [("all.ndjson", None, 4, 2), ("all (1).ndjson", None, 4, 4)]
 
 
 def test_a_later_night_knows_earlier_medications_identifiers_and_encounters(bench):

@@ -24,7 +24,7 @@ def with_taken(
     task: Task, rules: Mapping[int, LookUp], texts: str, amended: Mapping[str, Collection[int]]
 ) -> tuple[str, list[str]]:
     """The text with what rows take from other tables, and the columns where any did. A person's text stays."""
-    changed = []
+    changed: list[str] = []
     for position, rule in ((position, rule) for position, rule in rules.items() if rule.take):
         taken = f"taken_{position}"
         with blaming(f"Rule {rule.id} on {task.step.subject.name}"):

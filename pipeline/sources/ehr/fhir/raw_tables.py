@@ -18,7 +18,7 @@ from pipeline.errors import DeliveryError
 from pipeline.messages import some
 from pipeline.model.facts import FileFacts, PartFacts
 from pipeline.model.feeds import File
-from pipeline.model.places import ROWS_PER_PART
+from pipeline.model.places import MARK_OF_A_COPY, ROWS_PER_PART
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
@@ -40,6 +40,8 @@ class FhirSplitter:
     form = "FHIR"
 
     def __init__(self, files: Sequence[File], settings: Settings, scratch: Path) -> None:
+        # Of two equal files the engine reads the one whose name is not marked, so that one must have the first copies.
+        files = sorted(files, key=lambda file: bool(MARK_OF_A_COPY.search(file.name)))
         self._files, self._split = files, Split(files, settings, scratch)
 
     def write(self, table: Table, target: Path, batch: str, loaded_at: datetime, say: Say) -> FileFacts:
