@@ -46,7 +46,7 @@ def overwritten(bench, request):
     outcome = bench.run(source, batch="today", t="id,n\ne,5\n")
     assert (outcome["status"], ids(bench)) == ("held", "abcd")
     (hold,) = (problem for problem in outcome["problems"] if problem["code"] == "dropped")
-    assert (hold["figures"]["lost"], hold["actions"]) == (4, ["rerun", "rename", "accept_loss", "undo"])
+    assert (hold["figures"]["lost"], hold["actions"]) == (4, ["rerun", "rename", "accept_loss"])
     return source
 
 

@@ -69,7 +69,7 @@ def test_a_mended_workbook_closes_the_review_until_that_is_reversed(office):
         "national_id has a length below 4"
     ]
     assert office.sql("FROM beneficiaries_registry.flags WHERE in_registry") == []
-    assert [row["First Name"] for row in rows_in(flagged).values()] == ["Di"]
+    assert [row["First name"] for row in rows_in(flagged).values()] == ["Di"]
 
     for decision in done["decisions"]:
         reverse_decision(office.home, decision, OFFICER)

@@ -106,7 +106,7 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
             continue
         elif state in (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED):
             if batch.steps or (home.root / batch.path).exists():
-                yield batch, state
+                yield batch, str(state)
         elif _changed(home, source, batch, latest):
             yield batch, "delivery changed"
         elif edition and is_damaged(home, edition):
