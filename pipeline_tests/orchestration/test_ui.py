@@ -68,8 +68,9 @@ class Screen:
     def coloured_boxes(self):
         """Nothing until every box has its colour, which arrives a few boxes at a time and after a run ends."""
         boxes = self.page.locator("foreignObject").evaluate_all(
-            """nodes => nodes.map(node => [node.innerText ?? node.textContent, Number(node.getAttribute('x')),
-                node.innerHTML.match(/(?:accent|background)-(red|yellow|green)/)?.[1]])"""
+            """nodes => nodes.map(node => [node.firstElementChild?.innerText.trim().split('\\n')[0],
+                Number(node.getAttribute('x')),
+                [...node.innerHTML.matchAll(/(?:accent|background)-(red|yellow|green)/g)].at(-1)?.[1]])"""
         )
         return all(colour for _, _, colour in boxes) and boxes
 
