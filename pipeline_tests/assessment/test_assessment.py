@@ -23,6 +23,7 @@ from pipeline_tests.kit import AS_OF, ROOT, write_files, write_workbook
 from pipeline_tests.sources.beneficiaries.office import HEADER, Office, person
 from pipeline_tests.workbooks import rows_in
 
+pytestmark = pytest.mark.slow
 SOURCE = """
     small = Table("small", columns=[Integer("n", required=True)], rules=[
         Exclude("void", "n = 0", says="It is void"), Quarantine("big", "n > 9", says="It is big", cause="A slip")])

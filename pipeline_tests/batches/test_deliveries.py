@@ -11,6 +11,7 @@ from pipeline.deciding.recording import Signature
 from pipeline.errors import DeliveryError
 from pipeline_tests.kit import moved, write_files
 
+pytestmark = pytest.mark.slow
 SOURCE = 'source = Source("own", tables=[Table("t", key=%r, columns=[Code("id"), Integer("n", optional=True)])])'
 FOUR = "id,n\na,1\nb,2\nc,3\nd,4\n"
 

@@ -5,6 +5,7 @@ import pytest
 from pipeline.deciding.batches import accept_batch, reverse_decision
 from pipeline.deciding.recording import Signature
 
+pytestmark = pytest.mark.slow
 SOURCE = """
     source = Source("own", tables=[Table("results", measures={"value": ["test"]}, columns=[
         Text("test"), Number("value"), Text("ward", optional=True)])])

@@ -15,6 +15,7 @@ from pipeline.sources import find_source
 from pipeline.sources.ehr import source as ehr
 from pipeline_tests.kit import ROOT, moved
 
+pytestmark = pytest.mark.slow
 ME = Signature("steward")
 
 
@@ -129,7 +130,6 @@ def test_a_declaration_that_would_empty_earlier_batches_holds_the_new_one(bench)
     assert changes == {("a", "t", "left"): [2], ("b", "t", "left"): [2], ("c", "t", "entered"): 1}
 
 
-@pytest.mark.slow
 def test_a_fix_to_the_engine_redoes_steps_but_only_when_asked_and_never_silently(bench):
     source = bench.declare('source = Source("own", tables=[Table("t", columns=[Boolean("x", if_invalid="warn")])])')
     bench.run(source, t="x\nyes\njawohl")
@@ -172,7 +172,6 @@ def test_a_decision_that_is_finished_after_a_kill_feeds_the_sinks(bench, monkeyp
     assert in_the_sink() == ["1", "10"]
 
 
-@pytest.mark.slow
 def test_undoing_a_batch_takes_back_what_was_made_from_it(bench, small_export):
     def current():
         return bench.sql("SELECT DISTINCT source, batch FROM audit.ledger WHERE is_current ORDER BY 1")

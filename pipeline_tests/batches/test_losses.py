@@ -20,7 +20,7 @@ from pipeline_tests.kit import AS_OF, ledger, moved, write_files
 from pipeline_tests.sources.beneficiaries.office import SCHEMA, Office, person
 from pipeline_tests.workbooks import feedback_for, mend
 
-pytestmark = pytest.mark.usefixtures("tables_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
 
 PEOPLE = """
     people = Table("people", key=["id"], sender={sender!r}, deleted="op = 'D'", files=["*"], columns=[
@@ -68,7 +68,6 @@ def test_a_night_that_is_run_as_a_snapshot_after_a_merged_night_is_held(bench):
     assert seen(bench) == 40
 
 
-@pytest.mark.slow
 def test_a_small_ehr_snapshot_after_a_load_and_a_night_is_held(bench, small_export):
     bench.run(ehr.source, small_export, batch="full")
     ehr.source.sample.write_night(bench.root / "night", 20, 1, AS_OF, 1)

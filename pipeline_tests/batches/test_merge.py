@@ -19,7 +19,7 @@ from pipeline.model.facts import MERGED
 from pipeline.store.queries import run_query
 from pipeline_tests.kit import Bench, moved, write_files
 
-pytestmark = pytest.mark.usefixtures("tables_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
 
 CLINIC = """
     people = Table(

@@ -14,7 +14,7 @@ from pipeline.deciding.rows import release_row
 from pipeline_tests.batches.test_merge import Clinic
 from pipeline_tests.kit import AS_OF, Bench
 
-pytestmark = pytest.mark.usefixtures("tables_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
 
 SOURCE = """
     def table(name, *rules, **options):

@@ -10,6 +10,7 @@ from pipeline_tests.console.site import serving
 from pipeline_tests.kit import eventually
 from pipeline_tests.sources.beneficiaries.office import Office, person
 
+pytestmark = pytest.mark.slow
 SOURCE = """
     people = Table("people", key=["id"], sender="ward", rules=[SamePerson("twin", on=["name"])],
         columns=[Code("id"), Text("ward", safe=True), Text("name"), Date("born")])

@@ -13,6 +13,7 @@ from pipeline.errors import UsageError
 from pipeline.orchestration.definitions import definitions_for
 from pipeline_tests.kit import ledger
 
+pytestmark = pytest.mark.slow
 ME = Signature("manager", "checked with the ward")
 DECLARATION = """
     source = Source("own", hold_above=1, tables=[Table(

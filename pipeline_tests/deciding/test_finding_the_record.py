@@ -9,6 +9,7 @@ from pipeline.deciding.rows import release_row
 from pipeline.sources.labs import source as labs
 from pipeline.store.batches import require_batch
 
+pytestmark = pytest.mark.slow
 ME = Signature("steward")
 NO_EVENTS = {"visits": "patient_id,visit_date\n", "labs": "patient_id,sample_date,test,value,unit\n"}
 SOURCE = """

@@ -12,6 +12,7 @@ from pipeline_tests.kit import contents, moved
 from pipeline_tests.sources.beneficiaries.office import OFFICER, SCHEMA, Office, person
 from pipeline_tests.workbooks import mend, rows_in
 
+pytestmark = pytest.mark.slow
 WU = "0000000201"
 
 

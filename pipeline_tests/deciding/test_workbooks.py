@@ -16,7 +16,7 @@ from pipeline.report.feedback import feedback_on
 from pipeline_tests.kit import Bench, moved, program, write_workbook
 from pipeline_tests.workbooks import feedback_for, mend, rows_in
 
-pytestmark = pytest.mark.usefixtures("tables_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
 
 SOURCE = """
     births = Table("births", key={key!r}, sender={sender!r}, files=["*"], deleted={deleted!r}, columns=[
@@ -229,7 +229,6 @@ def test_sorting_changes_nothing_and_added_or_removed_rows_are_named(bench):
     assert clinic.births == before
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["xlsx", "ods", "xls"])
 def test_saving_with_libreoffice_changes_nothing(bench, ending):
     office, clinic = program("soffice"), Clinic(bench)

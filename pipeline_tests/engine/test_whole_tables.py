@@ -11,6 +11,7 @@ from pipeline.sources import find_source
 from pipeline_tests.kit import write_files
 from pipeline_tests.orchestration.operator import Dagster
 
+pytestmark = pytest.mark.slow
 CENSUS = 'source = Source("census", tables=[Table("people", columns=[Text("town", safe=True), Integer("n")])])'
 OWN = (
     """

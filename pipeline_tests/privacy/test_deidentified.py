@@ -14,6 +14,7 @@ from pipeline.sources.ehr import source as ehr
 from pipeline_tests.kit import SHARED, needs_shared
 from pipeline_tests.sinks.test_files import run_export
 
+pytestmark = pytest.mark.slow
 OWN = """
     people = Table("people", key=["mrn"], columns=[
         Code("mrn"), Text("name", identifying=True), Date("born", identifying=True), Text("sex", values=["F", "M"]),

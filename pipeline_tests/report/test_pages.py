@@ -12,6 +12,7 @@ from pipeline.sources.beneficiaries.in_words import pattern_in_words
 from pipeline.sources.ehr import source as ehr
 from pipeline_tests.sources.beneficiaries.office import Office, person
 
+pytestmark = pytest.mark.slow
 SOURCE = """
     small = Table("small", columns=[Integer("n", required=True)], rules=[Exclude("void", "n = 0", says="It is void")])
     source = Source("own", tables=[Table("large", columns=[Number("weight", safe=True), Text("note", safe=True)],

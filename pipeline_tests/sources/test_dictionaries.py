@@ -12,6 +12,7 @@ from pipeline.sources import find_source
 from pipeline_tests.engine.reading.test_parts import write_sheets
 from pipeline_tests.kit import SHARED, ledger, needs_shared, write_files
 
+pytestmark = pytest.mark.slow
 pytest.importorskip("pyxform", reason="the dictionaries extra is not installed")
 FOUND = "SELECT table_name, row_number, rule FROM audit.findings ORDER BY ALL"
 

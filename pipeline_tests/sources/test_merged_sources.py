@@ -13,6 +13,7 @@ from pipeline.sources import ehr, tb
 from pipeline_tests.kit import AS_OF, ledger
 from pipeline_tests.sources.beneficiaries.office import HEADER, Office, person
 
+pytestmark = pytest.mark.slow
 MERGE = {"mode": "merge", "hold_above": 1}
 PATIENTS = "Id,BIRTHDATE,DEATHDATE,FIRST,LAST,ADDRESS\n"
 RESULTS = "DATE,PATIENT,CODE,VALUE,UNITS\n"
@@ -54,7 +55,6 @@ def test_ehr_takes_a_move_a_death_an_early_result_and_a_deletion(bench):
     assert bench.column("SELECT status FROM ehr_silver.identity_review") == ["different"]
 
 
-@pytest.mark.slow
 def test_generated_nights_end_as_a_plain_replay_of_their_files_does(bench):
     bench.cli("generate", "ehr", feed := bench.root / "feed", "--size", 12, "--nights", 3, "--as-of", AS_OF)
     addresses = {}

@@ -37,6 +37,7 @@ from pipeline_tests.faults.clinic import SEES_NEW, faults, seen
 from pipeline_tests.kit import ROOT, moved
 from pipeline_tests.workbooks import mend
 
+pytestmark = pytest.mark.slow
 VISITS = [
     ("a1", date(2026, 2, 1), 60),
     ("a2", date(2026, 2, 1), 25),

@@ -11,6 +11,7 @@ from pipeline.sources.ehr import source
 from pipeline_tests.kit import AS_OF, SHARED, ledger, needs_shared
 from pipeline_tests.sources.ehr.test_fhir import GOLD, LOCAL, RXNORM, a1c, coded, diabetes, lines, of, patient, run
 
+pytestmark = pytest.mark.slow
 CASES = SHARED.parent / "cases" / "fhir"
 STATUSES = ("final", "cancelled", "registered")
 APRIL = date(2026, 4, 1)

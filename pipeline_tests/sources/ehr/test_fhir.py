@@ -16,6 +16,7 @@ from pipeline.sources.ehr import source
 from pipeline_tests.engine.reading.test_parts import write_zip
 from pipeline_tests.kit import AS_OF, SHARED, Bench, ledger, needs_shared
 
+pytestmark = pytest.mark.slow
 SNOMED, LOINC, ICD = "http://snomed.info/sct", "http://loinc.org", "http://hl7.org/fhir/sid/icd-10-cm"
 RXNORM, LOCAL = "http://www.nlm.nih.gov/research/umls/rxnorm", "urn:oid:1.2.3"
 GOLD = "SELECT patient_id, last_a1c_date, gap_flag FROM ehr_gold.care_gap_a1c ORDER BY 1"
@@ -254,7 +255,6 @@ def test_in_mode_merge_a_record_is_a_resource(bench):
         )
 
 
-@pytest.mark.slow
 def test_a_generated_export_gives_the_same_in_both_forms_with_its_nights_drill_and_signals(tmp_path):
     found = []
     for form in ("csv", "fhir"):

@@ -2,10 +2,13 @@
 
 from datetime import date
 
+import pytest
+
 from pipeline import testing
 from pipeline.sources import find_source
 from pipeline.sources.ehr import source
 
+pytestmark = pytest.mark.slow
 HEADERS = {
     "patients": "Id,BIRTHDATE,DEATHDATE,FIRST,LAST,SSN,ADDRESS",
     "encounters": "Id,PATIENT,START,STOP,CODE",
