@@ -81,6 +81,8 @@ def _of_value_set(resource: Mapping[str, Any], which: str) -> list[str]:
         [each.get(key) or "" for key in ("title", "name", "id")] + each.get("url", "").split("/")[-1:] for each in sets
     ]
     chosen = [each for each, own in zip(sets, names, strict=True) if not which or loose(which) in map(loose, own)]
+    if not sets:
+        raise ValueError("it has no ValueSet")
     if len(chosen) != 1:
         raise ValueError(f"{len(chosen)} of its {len(sets)} ValueSets fit; add # and one's OID or title to the path")
     if not (expansion := chosen[0].get("expansion")):

@@ -4,6 +4,6 @@ import warnings
 
 from dagster import BetaWarning, PreviewWarning
 
-# Checks per partition are a preview feature; the pinned Dagster release is tested with them.
+# They are about features that the pinned Dagster release is tested with, and no user can act on them.
 warnings.filterwarnings("ignore", category=PreviewWarning)
 warnings.filterwarnings("ignore", category=BetaWarning)
