@@ -107,7 +107,7 @@ class Findings:
         line = facts["ledger"]
         if rows := line.get("held_back"):
             yield note("newer_held_back", table.name, rows=rows)
-        if rows := line.get("let_in"):
+        if (rows := line.get("let_in")) and self.standing.readers == "this_run":
             yield note("let_in", table.name, rows=rows, batches=list(line["let_in_from"]))
         if earlier := facts["already_loaded_by"]:
             yield note("already_loaded", table.name, batch=earlier)

@@ -17,6 +17,7 @@ class Status(TypedDict):
     as_of: str
     arrived: str
     status: State | Literal["waiting", "ignored"]
+    label: str
     readers_see: str
     rows_in: int
     quarantined: int
@@ -43,6 +44,7 @@ def status_of(assessment: Assessment, stale: str | None = None) -> Status:
         as_of=batch.as_of,
         arrived=batch.arrived,
         status=assessment.state,
+        label=assessment.label,
         readers_see=_SEEN.get(assessment.readers, "no"),
         rows_in=sum(line["rows_in"] for line in assessment.ledger),
         quarantined=assessment.held_back(),
@@ -59,6 +61,7 @@ def status_of_no_batch(entry: NotRun) -> Status:
         as_of="",
         arrived="",
         status="ignored" if entry.is_ignored else "waiting",
+        label="ignored" if entry.is_ignored else "waiting",
         readers_see="no",
         rows_in=0,
         quarantined=0,

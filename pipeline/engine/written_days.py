@@ -3,8 +3,10 @@
 Each timestamp has a column with that day beside it. A source's SQL is made to read that where it asks for the day.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
+from typing import TypeGuard
 
 import sqlglot
 from sqlglot import exp
@@ -18,24 +20,26 @@ Days = tuple[tuple[str, str], ...]
 """Each timestamp column with its day column."""
 Edit = tuple[int, int, str]
 _OF_THE_DAY = {"year", "isoyear", "quarter", "month", "week", "day", "dayofmonth", "dayofweek", "dayofyear"}
-_OF_THE_DAY |= {"isodow", "weekday", "weekofyear", "dayname", "monthname", "yearweek", "hp_period"}
+_OF_THE_DAY |= {"isodow", "weekday", "weekofyear", "dayname", "monthname", "yearweek", "dow", "doy", "hp_period"}
 _ORDERINGS = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 
 
 def in_a_row(sql: str, table: Table) -> str:
     """For SQL over one row. There, a timestamp that was written without a time is also compared by its day."""
-    return sql if table.days.keys().isdisjoint(words_in(sql)) else _in_a_row(sql, tuple(table.days.items()))
+    if table.days.keys().isdisjoint(words_in(sql)):
+        return sql
+    return _in_a_row(sql, tuple(table.days.items()), _dates_of(table))
 
 
 def in_a_query(sql: str, tables: Mapping[str, Table]) -> str:
     """`tables` are by the `layer.table` of their typed rows."""
     words = words_in(sql)
     known = tuple((each, tuple(table.days.items())) for each, table in tables.items() if words & table.days.keys())
-    return _in_a_query(sql, known) if known else sql
+    return _in_a_query(sql, known, _dates_of(*tables.values())) if known else sql
 
 
 @cache
-def _in_a_row(sql: str, pairs: Days) -> str:
+def _in_a_row(sql: str, pairs: Days, dates: frozenset[str]) -> str:
     days = dict(pairs)
 
     def is_own(node: exp.Expr) -> bool:
@@ -44,7 +48,7 @@ def _in_a_row(sql: str, pairs: Days) -> str:
 
     def edits(parsed: exp.Expr) -> Iterator[Edit]:
         for column in filter(is_own, parsed.find_all(exp.Column)):
-            if _asks_for_the_day(column):
+            if _asks_for_the_day(column, dates):
                 yield (*_span(column), name(days[column.name.lower()]))
         for comparison in parsed.find_all(*_ORDERINGS):
             if is_own(left := comparison.this) and is_own(right := comparison.expression):
@@ -60,7 +64,7 @@ def _in_a_row(sql: str, pairs: Days) -> str:
 
 
 @cache
-def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...]) -> str:
+def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...], dates: frozenset[str]) -> str:
     known = {qualified: dict(days) for qualified, days in tables}
 
     def day_of(column: str, alias: str, scope: Scope) -> str | None:
@@ -82,7 +86,7 @@ def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...]) -> str:
             grouped = (
                 {each.name.lower() for each in groups.expressions if isinstance(each, exp.Column)} if groups else ()
             )
-            for column in (each for each in scope.find_all(exp.Column) if _asks_for_the_day(each)):
+            for column in (each for each in scope.find_all(exp.Column) if _asks_for_the_day(each, dates)):
                 if column.name.lower() not in grouped and (day := day_of(column.name.lower(), column.table, scope)):
                     yield (*_span(column), name(day))
 
@@ -98,20 +102,55 @@ def _is_plain_star(query: exp.Expr) -> bool:
     )
 
 
-def _asks_for_the_day(column: exp.Expr) -> bool:
-    """As `x::DATE`, `max(x)::DATE`, `year(x)`, `date_trunc('month', x)` and `strftime(x, '%Y-%m')` do."""
-    user = column.parent
-    while isinstance(user, exp.Min | exp.Max | exp.Paren | exp.Coalesce | exp.TsOrDsToDate):
-        user = user.parent
-    if isinstance(user, exp.Date):
-        return True
+def _asks_for_the_day(column: exp.Expr, dates: Collection[str]) -> bool:
+    """As `x::DATE`, `max(x)::DATE`, `year(x)`, `date_diff('day', y, x)` and `x > $as_of` do."""
+    value = column
+    while _passes_it_on(user := value.parent):
+        value = user
     if isinstance(user, exp.Cast):
         return user.is_type("date")
     if isinstance(user, exp.TimeToStr):
         return not any(f"%{letter}" in user.text("format").replace("%-", "%") for letter in "HIMSfgnpTXczZ")
-    if isinstance(user, exp.TimestampTrunc | exp.DateTrunc | exp.Extract):
-        return (user.name if isinstance(user, exp.Extract) else user.text("unit")).lower() in _OF_THE_DAY
-    return isinstance(user, exp.Func) and user.sql("duckdb").partition("(")[0].lower() in _OF_THE_DAY
+    if isinstance(user, (*_ORDERINGS, exp.EQ, exp.NEQ, exp.Between, exp.In)):
+        others = [each for each in user.iter_expressions() if each is not value]
+        return all(_is_a_date(each, dates) for each in others)
+    if isinstance(user, exp.TimestampTrunc | exp.DateTrunc | exp.DateDiff):
+        return _is_days(user.text("unit"))
+    if isinstance(user, exp.DateBin | exp.Extract):
+        return _is_days(user.this.text("unit") or user.name)
+    if isinstance(user, exp.Anonymous) and user.name.lower() in ("date_part", "datepart"):
+        return _is_days(user.expressions[0].name)
+    is_named_so = isinstance(user, exp.Func) and _is_days(user.sql("duckdb").partition("(")[0])
+    return is_named_so or isinstance(user, exp.Date | exp.LastDay)
+
+
+def _passes_it_on(node: exp.Expr | None) -> TypeGuard[exp.Expr]:
+    if isinstance(node, exp.Add | exp.Sub):
+        return isinstance(node.expression, exp.Interval) and _is_days(node.expression.text("unit"))
+    choosing = exp.Min | exp.Max | exp.Coalesce | exp.Greatest | exp.Least | exp.If | exp.Case
+    return isinstance(node, choosing | exp.Paren | exp.Window | exp.TsOrDsToDate)
+
+
+def _is_days(unit: str) -> bool:
+    return unit.lower().removesuffix("s") in _OF_THE_DAY
+
+
+def _is_a_date(node: exp.Expr, dates: Collection[str]) -> bool:
+    if isinstance(node, exp.Add | exp.Sub):
+        step = node.expression
+        is_whole = _is_days(step.text("unit")) if isinstance(step, exp.Interval) else not isinstance(step, exp.Column)
+        return is_whole and _is_a_date(node.this, dates)
+    if isinstance(node, exp.Paren):
+        return _is_a_date(node.this, dates)
+    if isinstance(node, exp.Literal):
+        return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", node.name))
+    if isinstance(node, exp.Column | exp.Placeholder):
+        return node.name.lower() in (dates if isinstance(node, exp.Column) else ["as_of"])
+    return isinstance(node, exp.CurrentDate) or (isinstance(node, exp.Cast) and node.is_type("date"))
+
+
+def _dates_of(*tables: Table) -> frozenset[str]:
+    return frozenset(column.name for table in tables for column in table.columns if column.sql_type == "DATE")
 
 
 def _span(column: exp.Expr) -> tuple[int, int]:

@@ -48,7 +48,11 @@ def headers_of(view: BatchView, table: Table) -> dict[str, str]:
     """As the template has them, and without the columns that a workbook of flagged rows adds."""
     declared = {column.raw_name: heading_of(column) for column in reversed(table.file_columns)}
     delivered = view.file(table)["headers"].items()
-    return {raw: declared.get(raw, header) for raw, header in delivered if header not in (PLACE, PROBLEMS)}
+    # In another form, such as FHIR, the unpublished columns are the reader's own notes.
+    notes = {c.raw_name for c in table.file_columns if not c.publish} if "form" in view.file(table) else ()
+    return {
+        raw: declared.get(raw, head) for raw, head in delivered if head not in (PLACE, PROBLEMS) and raw not in notes
+    }
 
 
 def lines_of(

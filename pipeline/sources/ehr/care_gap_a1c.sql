@@ -47,8 +47,12 @@ last_a1c AS (
 ),
 
 active_medications AS (
-    SELECT coalesce(survivor_id, patient_id) AS person, count(DISTINCT coalesce(code, lower(description))) AS drugs
+    SELECT coalesce(survivor_id, patient_id) AS person,
+           count(DISTINCT coalesce(present_code, code, lower(description))) AS drugs
     FROM silver.medications LEFT JOIN survivor USING (patient_id)
+    -- A Medication may have come or changed since its request.
+    LEFT JOIN (SELECT resource_id AS medication_id, code AS present_code FROM silver.medication_codes) drug
+        USING (medication_id)
     WHERE coalesce(started_at_day <= $as_of, true) AND coalesce(ended_at_day > $as_of, true)
       AND coalesce(status, 'active') = 'active' AND do_not_perform IS NOT TRUE
       AND coalesce(intent, 'order') NOT IN ('proposal', 'option')

@@ -47,6 +47,7 @@ care_gap_a1c = Derived(
         "silver.conditions",
         "silver.observations",
         "silver.medications",
+        "silver.medication_codes",
         "silver.encounters",
         "silver.identity_review",
     ],

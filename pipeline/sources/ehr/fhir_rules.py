@@ -42,14 +42,14 @@ OF_FHIR = [
 
 UNKNOWN_MEDICATION = LookUp(
     "unknown_medication",
-    "medication",
+    "medication_id",
     "medication_codes",
     by="resource_id",
     take=["code", "description"],
     where="raw.code IS NULL",
     says="The request refers to a Medication that has not been delivered",
     cause="The export left out the type Medication",
-    fix="Ask for that type, and for the request again; until then the drug has no code",
+    fix="Ask for that type; until it comes, Gold knows the drug only by its name",
 )
 
 UNKNOWN_ENCOUNTER = LookUp(
@@ -74,7 +74,7 @@ def by_identifier(what: str) -> LookUp:
         take=[f"{what}_id"],
         says=f"It names its {what} by an identifier that no {what} has, or that several have",
         cause="That record was not exported, or two records share the identifier",
-        fix=f"Ask the sender for the {what}, and for these resources again",
+        fix=f"Ask the sender for the {what}, or to tell the two apart",
     )
 
 

@@ -65,6 +65,15 @@ DQ3 = [
         cause="The lab left out the unit, or glucose was typed into the A1c field",
         fix="Ask the lab, and correct the unit to mmol/mol or mg/dL. The finding's value has both readings",
     ),
+    Quarantine(
+        "DQ3",
+        f"{IS_A1C} AND {IS_FINAL} AND value_number BETWEEN $a1c_min AND $a1c_max"
+        " AND regexp_matches(units, '(?i)/ ?d?l')",
+        column="units",
+        says="The A1c has the unit of a concentration, so it may be another test's result",
+        cause="Glucose in mmol/L, or haemoglobin in g/dL, under the code of A1c",
+        fix="Ask the lab. If it is an A1c, correct the unit to %",
+    ),
     Warn(
         "DQ3",
         f"{IS_A1C} AND {IS_FINAL} AND {_HAS_NO_RESULT}",

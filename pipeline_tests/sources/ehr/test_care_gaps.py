@@ -141,6 +141,18 @@ def test_a_later_night_knows_earlier_medications_identifiers_and_encounters(benc
     assert seen() == ([("a", "p", "e"), ("b", "p", None), ("c", "p", "gone")], [None], faults)
 
 
+def test_a_patient_or_a_medication_may_come_after_what_refers_to_it(bench):
+    night(bench, 0, patient("p"), diabetes("p"))
+    request = of("MedicationRequest", "r", authoredOn="2026-01-01", medicationReference={"reference": "Medication/m"})
+    night(bench, 2, request, a1c("o", subject={"reference": "Patient?identifier=urn:mrn|7"}))
+    drug = {"resourceType": "Medication", "id": "m", "code": coded((RXNORM, "111"))}
+    night(bench, 1, patient("q", identifier=[{"system": "urn:mrn", "value": "7"}]), diabetes("q"), drug)
+    gold = "SELECT patient_id, last_a1c_value, active_medication_count FROM ehr_gold.care_gap_a1c"
+    assert (bench.sql(gold), bench.sql("FROM ehr_quarantine.observations")) == ([("p", None, 1), ("q", 7, 0)], [])
+    undo_batch(bench.home, "ehr", "n2", Signature())
+    assert bench.sql(gold) == [("p", None, 0), ("q", None, 0)]
+
+
 def test_the_senders_merges_are_followed_along_a_chain_and_lose_nobody(bench):
     def link(kind, other):
         return {"link": [{"type": kind, "other": {"reference": f"Patient/{other}"}}], "name": [{"text": "Lee, Ann"}]}

@@ -87,6 +87,7 @@ def test_dq3(bench):
         "195,": "quarantined",
         "196,": (8.5, "196"),
         "7.1 %,": (7.1, None),
+        "8.6,mmol/L": "quarantined",
     }
     run(bench, observations=[*(f"p,2026-01-01,4548-4,{case}" for case in cases), "p,2026-01-01,2339-0,250,mg/dL"])
     rows = bench.sql(
@@ -95,7 +96,7 @@ def test_dq3(bench):
     kept = {row[0]: row[1:] for row in rows}
     assert {case: kept[row][:2] if row in kept else "quarantined" for row, case in enumerate(cases, 2)} == cases
     assert (kept[4][2:], kept[6][2:]) == (("10.3", "%", "DQ3"), ("6.5", "%", "DQ3"))
-    assert kept[19] == (250, None, "250", "mg/dL", None)
+    assert kept[20] == (250, None, "250", "mg/dL", None)
 
 
 def test_dq4(bench):

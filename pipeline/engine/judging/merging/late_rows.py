@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline.engine.database import one_row
+from pipeline.engine.judging.rules.look_ups import aliases_of, known_to
 from pipeline.engine.judging.rules.references import breaks, find_strays
 from pipeline.engine.task import Task
 from pipeline.model.facts import MOST_PARENTS_NOTED, Waiting
@@ -41,7 +42,12 @@ class LateRows:
         self._db.execute(f"CREATE TABLE pool AS {in_turn}; CREATE TABLE admitted AS FROM pool")
         if not self._db.execute("FROM pool LIMIT 1").fetchall():
             return
-        for rule in self._references.values():
+        for rule in self.references:
+            for alias in aliases_of(self._table, rule):
+                column, known = name(rule.column), known_to(self._task, alias)
+                self._db.execute(
+                    f"UPDATE admitted SET {column} = _taken.{column} FROM {known} WHERE _sought = {column}"
+                )
             turns = f"(SELECT rowid AS _row, {name(rule.column)}, NULL AS _value FROM admitted)"
             find_strays(self._task, self._table, rule, "still_stray", turns)
             self._db.execute(f"DELETE FROM admitted WHERE rowid IN (SELECT _row FROM still_stray WHERE {breaks(rule)})")

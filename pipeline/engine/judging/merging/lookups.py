@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass
 from typing import Literal
 
 from pipeline.engine.judging.rules.duplicates import record_key
+from pipeline.engine.judging.rules.look_ups import aliases_of, sought_by
 from pipeline.engine.task import Task
 from pipeline.model.rules import LookAlike, LookUp, References, Rule, SamePerson, Unique
 from pipeline.model.tables import Table
@@ -81,6 +82,9 @@ class Lookups:
         for rule in awaited:
             (key,), parents = source.table(rule.to).key, own.versions(task.plan.kept_name(source.table(rule.to)))
             self._add(Lookup("waiting", table.name, [rule.column]), parents, [key])
+            for alias in aliases_of(table, rule):
+                named = f"(SELECT {sought_by(alias)} AS sought FROM {parents})"
+                self._add(Lookup("waiting", table.name, [rule.column]), named, ["sought"])
             considered.append(
                 f"FROM pool WHERE {name(rule.column)}::VARCHAR IN (SELECT {name(key)}::VARCHAR FROM {parents})"
             )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pipeline.engine.database import blaming, one_row
 from pipeline.engine.task import Task
 from pipeline.model.facts import FileFacts
-from pipeline.model.rules import LookUp, Rule
+from pipeline.model.rules import LookUp, References, Rule
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, raw_name
 
@@ -14,6 +14,16 @@ def applying(rules: Sequence[Rule], table: Table, file: FileFacts) -> dict[int, 
     """By position, those whose columns the file has."""
     lacking = {column.name for column in table.file_columns if column.raw_name not in file["headers"]}
     return {at: rule for at, rule in enumerate(rules) if isinstance(rule, LookUp) and lacking.isdisjoint(rule.reads())}
+
+
+def aliases_of(table: Table, reference: References) -> list[LookUp]:
+    """The other ways in which a row may name its parent. One that waits has such a name in the parent's place."""
+    return [r for r in table.rules if isinstance(r, LookUp) and (r.to, *r.take) == (reference.to, reference.column)]
+
+
+def sought_by(rule: LookUp) -> str:
+    """SQL over the other table's rows, for the values that lead to them."""
+    return f"unnest(string_split({name(rule.by)}, ' '))" if rule.among_several else f"{name(rule.by)}::VARCHAR"
 
 
 def _asking(task: Task, rule: LookUp, rows: str) -> str:
@@ -31,7 +41,7 @@ def with_taken(
             (rows,) = one_row(
                 task.connection,
                 f"""CREATE TABLE {taken} AS SELECT _row, _taken FROM {_asking(task, rule, texts)}
-                    JOIN {_known(task, rule)} ON _sought = {raw_name(rule.column)}""",
+                    JOIN {known_to(task, rule)} ON _sought = {raw_name(rule.column)}""",
             )
         if rows:
             values = (
@@ -49,14 +59,14 @@ def with_taken(
 def not_found(task: Task, rule: LookUp, position: int) -> str:
     """A query in the shape of the table `found`."""
     value = raw_name(rule.column)
-    rows = f"{_asking(task, rule, 'judged')} ANTI JOIN {_known(task, rule)} ON _sought = {value}"
+    rows = f"{_asking(task, rule, 'judged')} ANTI JOIN {known_to(task, rule)} ON _sought = {value}"
     return f"SELECT _row, {position} AS rule, {value} AS value FROM {rows}"
 
 
-def _known(task: Task, rule: LookUp) -> str:
+def known_to(task: Task, rule: LookUp) -> str:
     """A value that leads to two different answers leads to none."""
     other = task.stack.current(task.plan.kept_name(task.plan.source.table(rule.to)))
-    sought = f"unnest(string_split({name(rule.by)}, ' '))" if rule.among_several else f"{name(rule.by)}::VARCHAR"
+    sought = sought_by(rule)
     if not rule.take:
         return f"(SELECT {sought} AS _sought FROM {other})"
     taken = ", ".join(f"{name(column)} := {name(column)}::VARCHAR" for column in rule.take)

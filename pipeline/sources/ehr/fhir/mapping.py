@@ -37,7 +37,7 @@ RESULT: dict[str, Shape] = {
 }
 EVENT: dict[str, Shape] = {"subject": LINK, "encounter": LINK, "status": TEXT}
 OF_A_PATIENT = {
-    "patient": "referred_to(r.subject, 'Patient')",
+    "patient": "coalesce(referred_to(r.subject, 'Patient'), identifier_in(r.subject, 'Patient'))",
     "patient_identifier": "identifier_in(r.subject, 'Patient')",
     "status": "r.status",
 }
