@@ -122,7 +122,17 @@ class BatchView:
         found = step.table_in(role) if step else None
         if step and found and role == "raw":
             return raw_rows(self.files[found], step.file)
-        return parquet(self.files[found]) if found else None
+        return self._as_declared(found, parquet(self.files[found])) if found else None
+
+    def _as_declared(self, qualified: str, scan: str) -> str:
+        """A kept table, with each column that has been declared since it was made, empty."""
+        for table in self.source.tables:
+            step = self.manifests.get(f"judge.{table.name}")
+            if step and step.table_in("kept") == qualified:
+                new = [c for c in table.columns if c.publish and c.name not in step.tables[qualified].columns]
+                empty = ", ".join(f"NULL::{column.sql_type} AS {name(column.name)}" for column in new)
+                return f"(FROM {scan} UNION ALL BY NAME SELECT {empty} WHERE false)" if new else scan
+        return scan
 
     def is_still_out(self, table: Table, row: str) -> str:
         """SQL that is false for a quarantined row which a later batch has let in. `row` is the column with its id."""
@@ -159,7 +169,8 @@ class BatchView:
             layer, table = qualified.split(".")
             if {layer, table} <= words_in(sql):
                 self.db.execute(f"CREATE SCHEMA IF NOT EXISTS {name(layer)}")
-                self.db.execute(f"CREATE OR REPLACE VIEW {name(layer)}.{name(table)} AS FROM {scans[qualified]}")
+                rows = self._as_declared(qualified, scans[qualified])
+                self.db.execute(f"CREATE OR REPLACE VIEW {name(layer)}.{name(table)} AS FROM {rows}")
 
     def rows(self, query: str) -> list[Row]:
         return records(self.db, query)

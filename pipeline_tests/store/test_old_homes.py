@@ -14,6 +14,9 @@ held. It also holds two uploads of beneficiaries, whose shared id is an open rev
 - `own`, merged by page: `n1`, with row 5 released, `n2`, the returned workbook `mended` for page c, and `n3`.
 - `keyless`, appended: `k0`, `k1`, and the returned workbook `k-mended`.
 - `beneficiaries`: `first`, `north`, and `flagged`, whose Bo replaces the one of `north`.
+
+`format-2-ehr` is that commit's too: `ehr` as FHIR, merged. `n0` has the patients p and q, p's diabetes and a request
+with its Medication, and `n1` has p's A1c of 7.
 """
 
 import json
@@ -35,6 +38,7 @@ from pipeline.store.batches import require_batch
 from pipeline.store.home import Home
 from pipeline_tests.faults.clinic import SEES_NEW, faults, seen
 from pipeline_tests.kit import ROOT, moved
+from pipeline_tests.sources.ehr.test_fhir import a1c, run
 from pipeline_tests.workbooks import mend
 
 pytestmark = pytest.mark.slow
@@ -187,3 +191,15 @@ def test_decisions_that_were_lost_before_the_upgrade_are_noticed(old):
     assert [fault.problem for fault in faults(old)] == ["lacks a decision"]
     assert "lacks a decision" in old.cli("run", "own", old.home.inbox("own") / "d.csv", expect=1).stderr
     assert visits(old) == VISITS
+
+
+def test_an_ehr_that_was_published_with_fewer_columns_and_tables_is_traced_and_merged_onto(bench):
+    unpack(bench, "format-2-ehr")
+    assert "last A1c on 1 June 2026" in bench.cli("why", "p").stdout
+    assert "no diabetes code" in bench.cli("why", "q").stdout
+    outcome = run(
+        bench, a1c("new", 8, effectiveDateTime="2026-06-20"), batch="n2", as_of=date(2026, 7, 3), mode="merge"
+    )
+    gold = bench.sql("SELECT patient_id, last_a1c_value, active_medication_count FROM ehr_gold.care_gap_a1c")
+    assert (outcome["status"], gold) == ("published", [("p", 8, 1)])
+    assert [change for change in outcome["changes"] if change["change"] == "left"] == []

@@ -51,7 +51,8 @@ class MergeJudge(Judge):
         for last in self.task.around.earlier[-1:] if self.task.plan.source.forms else ():
             read = last.manifest_of(self.task.before.home, f"read.{self.table.name}")
             before, now = (file.get("form", "tables") for file in (read.file if read else self.file, self.file))
-            if before != now:
+            # A table that was not delivered then says nothing about the form.
+            if before != now and read and (read.file["file"] or "form" in read.file):
                 raise DeliveryError(
                     f"Batch {last.batch} came as {before} and this one as {now}, so their records cannot be matched",
                     Remedy("full_load", value=str(now)),
