@@ -23,7 +23,7 @@ def flatten(export: Path, target: Path) -> None:
 
     db = duckdb.connect()
     db.execute((Path(__file__).parents[1] / "pipeline/sources/ehr/fhir/elements.sql").read_text())
-    for type, mapped in ((type, mapped) for type, mapped in MAPPED.items() if mapped.table):
+    for type, mapped in ((type, mapped) for type, mapped in MAPPED.items() if mapped.dates):
         columns = {name: sql_type(as_text(shape)) for name, shape in mapped.shape.items()}
         rows = f"(SELECT r FROM read_json('{export}/{type}.*', format = 'newline_delimited', columns = {columns}) r)"
         for chosen in mapped.chosen:

@@ -18,6 +18,7 @@ compileall.compile_dir(Path(__file__).parents[1] / "pipeline", quiet=1)
 
 def measure(command: Sequence[object]) -> tuple[float, float]:
     """Wall seconds, and peak resident memory in MB."""
+    os.sync()  # Or this one would wait for what the one before it has left unwritten.
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         process = subprocess.Popen([str(word) for word in command], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
