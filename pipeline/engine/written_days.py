@@ -111,7 +111,7 @@ def _asks_for_the_day(column: exp.Expr, dates: Collection[str]) -> bool:
         return user.is_type("date")
     if isinstance(user, exp.TimeToStr):
         return not any(f"%{letter}" in user.text("format").replace("%-", "%") for letter in "HIMSfgnpTXczZ")
-    if isinstance(user, (*_ORDERINGS, exp.EQ, exp.NEQ, exp.Between, exp.In)):
+    if isinstance(user, exp.LT | exp.LTE | exp.GT | exp.GTE | exp.EQ | exp.NEQ | exp.Between | exp.In):
         others = [each for each in user.iter_expressions() if each is not value]
         return all(_is_a_date(each, dates) for each in others)
     if isinstance(user, exp.TimestampTrunc | exp.DateTrunc | exp.DateDiff):

@@ -16,7 +16,7 @@ from pipeline.errors import StepError
 from pipeline.orchestration.keys import LOCATION
 from pipeline.store.home import Home
 
-SECONDS_TO_STOP = 8
+SECONDS_TO_STOP = 6
 
 
 def serve(home: Home, host: str, port: int, *, read_only: bool, meanwhile: Callable[[], None]) -> None:
@@ -36,6 +36,9 @@ def serve(home: Home, host: str, port: int, *, read_only: bool, meanwhile: Calla
             services[name] = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, cwd=folder, env=environment, process_group=0
             )
+            # If this process is killed, the pipe closes, and the service does not live on without it.
+            guard = ["sh", "-c", "read line; kill -KILL 0"]
+            running.enter_context(subprocess.Popen(guard, stdin=subprocess.PIPE, process_group=services[name].pid))
             running.callback(_stop, services[name])
 
         def watch(until: Callable[[], bool]) -> None:
