@@ -74,9 +74,9 @@ def test_a1c_results_in_the_report_and_in_why(bench, small_export):
 
     run("b2", ("2026-06-01", "7.1"))
     assert answer().endswith("Not due: last A1c on 1 June 2026.")
-    run("b3", ("2026-06-01", "180"))
+    run("b3", ("2026-06-01", "200"))
     assert "only because it was corrected" in answer()
-    run("b4", ("2024-11-01", "180"), ("2024-11-02", "190"), ("2026-06-01", "high"))
+    run("b4", ("2024-11-01", "200"), ("2024-11-02", "210"), ("2026-06-01", "high"))
     assert "last A1c on 2 November 2024" in answer() and "is quarantined, and does not count" in answer()
     assert "<summary>observations: The A1c is not a number" in report(bench, "b4", "ehr")
     release_row(bench.home, "ehr", "b4", "observations", 4, {}, Signature())
