@@ -64,7 +64,8 @@ def test_six_patients_give_the_same_as_bundles_and_as_csv(bench):
                             set={"hold_if_shrunk_by": 1})  # fmt: skip
         assert ledger(outcome).items() >= counts.items()
         found.append([
-            bench.sql("SELECT patient_id, last_a1c_value, gap_flag FROM ehr_gold.care_gap_a1c ORDER BY 1"),
+            # Synthea's CSV has one decimal, and its days are those of UTC.
+            bench.sql("SELECT patient_id, round(last_a1c_value, 1), gap_flag FROM ehr_gold.care_gap_a1c ORDER BY 1"),
             bench.sql("SELECT patient_id, birth_date, ssn, first_name, gender FROM ehr_silver.patients ORDER BY 1"),
             bench.sql("SELECT patient_id, observed_at, code FROM ehr_silver.observations ORDER BY ALL"),
             bench.sql("SELECT patient_id, start_date, end_date, code FROM ehr_silver.conditions ORDER BY ALL"),
