@@ -58,7 +58,7 @@ def test_a_held_rerun_leaves_the_published_run_in_place(bench):
 
 @pytest.mark.parametrize(
     ("sql", "why"),
-    [("SELECT NULL AS n", "n is empty in 1 rows"), ("SELECT 1 AS n FROM clean.people", "the key (n) repeats")],
+    [("SELECT NULL AS n", "n is empty in 1 row"), ("SELECT 1 AS n FROM clean.people", "the key (n) repeats")],
 )
 def test_a_broken_contract_holds_the_batch(bench, sql, why):
     outcome = bench.run(source_counting(sql), **FILES)

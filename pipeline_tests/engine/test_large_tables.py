@@ -72,6 +72,6 @@ def test_a_contract_is_checked_to_the_last_row(tmp_path):
     rows = {"id": ["a", "b", "c", None, "e"], "sex": ["F", "F", None, "F", "X"], "_row": [2, 3, 4, 5, 6]}
     pq.write_table(pa.table(rows), path := tmp_path / "kept.parquet", 2)
     assert breaches(duckdb.connect(), Output("clean.people", "kept", fields), path) == [
-        "id is empty in 1 rows, first row 5",
-        "sex is not one of the allowed values in 1 rows, first row 6",
+        "id is empty in 1 row, first row 5",
+        "sex is not one of the allowed values in 1 row, first row 6",
     ]

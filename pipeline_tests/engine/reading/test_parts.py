@@ -128,11 +128,13 @@ def test_one_unreadable_part_holds_the_batch_and_stays_named_once_accepted(bench
     content, fault = BAD_PARTS[name]
     outcome = bench.run(source, write_zip(bench.root / "all.zip", mixed(bench) | {name: content}))
     assert outcome["status"] == "held"
-    assert " ".join(outcome["why"]).startswith(f"1 of the 4 parts of visits cannot be read. {name}")
-    assert fault in outcome["why"][0]
+    why = " ".join(outcome["why"])
+    assert why.startswith(f"1 of the 4 parts of visits cannot be read. {name}")
+    assert fault in why
     assert accept_batch(bench.home, "own", "b1", Signature()).status == "published"
     assert visits(bench) == ALL
-    assert f"Missing: {name}" in (bench.home.reports("own", "b1") / "report.html").read_text()
+    report = (bench.home.reports("own", "b1") / "report.html").read_text()
+    assert name in report and fault in report
     assert bench.sql("SELECT file, kept FROM audit.ledger WHERE problem IS NOT NULL") == [(name, 0)]
 
 
