@@ -14,7 +14,7 @@ from pipeline.engine.plan import check_step
 from pipeline.engine.reading.notes import file_notes, unread_sheets
 from pipeline.messages import joined
 from pipeline.model.facts import MOST_PARENTS_NOTED, JudgeFacts
-from pipeline.model.implied import ALREADY_LOADED, REPLACED, UNREADABLE_PART, WITHHELD, Decided
+from pipeline.model.implied import ALREADY_LOADED, ERASED, REPLACED, UNREADABLE_PART, WITHHELD, Decided
 from pipeline.model.modes import MODES
 from pipeline.model.problems import Action, Problem, Severity, note, warning
 from pipeline.model.rules import REMOVING, Unique
@@ -109,6 +109,8 @@ class Findings:
             yield note("newer_held_back", table.name, rows=rows)
         if (rows := line.get("let_in")) and self.standing.readers == "this_run":
             yield note("let_in", table.name, rows=rows, batches=list(line["let_in_from"]))
+        if erased := facts["rules"].get(ERASED.id):
+            yield note("erased", table.name, rows=erased["rows"])
         if earlier := facts["already_loaded_by"]:
             yield note("already_loaded", table.name, batch=earlier)
         if self._kind.answers_its_uploader and table is self._source.tables[0]:
@@ -154,7 +156,7 @@ def _few_kept(table: str, judged: Sequence[JudgeFacts]) -> Iterator[Problem]:
         settled = (
             removed[REPLACED.id] + removed[WITHHELD.id] + sum(w["rows"] for w in facts.get("waiting", {}).values())
         )
-        rows += line["rows_in"] - settled - removed[ALREADY_LOADED.id]
+        rows += line["rows_in"] - settled - removed[ALREADY_LOADED.id] - removed[ERASED.id]
         kept, held = kept + line["kept"], held + line["quarantined"] - settled
     if rows > 0 and not kept:
         yield Problem("few_kept", table, {"form": "none", "rows": rows}, severity=Severity.GRAVE)

@@ -13,7 +13,7 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change
 from pipeline.engine.plan import check_step, failing_table
 from pipeline.model.facts import MERGED, CheckFacts, JudgeFacts, LedgerLine, listed_parts
-from pipeline.model.implied import NOT_A_RECORD, REPLACED, WITHHELD
+from pipeline.model.implied import ERASED, NOT_A_RECORD, REPLACED, WITHHELD
 from pipeline.model.problems import Problem
 from pipeline.model.rules import Check, Unique
 from pipeline.model.source import Source
@@ -187,7 +187,7 @@ def upload_counts(table: Table, facts: JudgeFacts) -> dict[str, int]:
     removed = {rule: found["removed"] for rule, found in facts["rules"].items()}
     duplicates = sum(removed.get(id, 0) for id in {rule.id for rule in table.rules if isinstance(rule, Unique)})
     withheld, replaced = removed.get(WITHHELD.id, 0), removed.get(REPLACED.id, 0)
-    not_records = removed.get(NOT_A_RECORD, 0)
+    others = {"not_records": removed.get(NOT_A_RECORD, 0), "erased": removed.get(ERASED.id, 0)}
     return {
         "rows": line["rows_in"],
         "inserted": line.get("inserted", line["kept"]),
@@ -196,5 +196,5 @@ def upload_counts(table: Table, facts: JudgeFacts) -> dict[str, int]:
         "invalid": line["quarantined"] - duplicates - withheld - replaced,
         "withheld": withheld,
         "replaced": replaced,
-        "already_loaded": line["excluded"] - not_records,
-    } | ({"not_records": not_records} if not_records else {})
+        "already_loaded": line["excluded"] - sum(others.values()),
+    } | {what: rows for what, rows in others.items() if rows}

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from pipeline.cli import asking, authoring, deciding, exporting, querying, running, serving, upkeep, users
+from pipeline.cli import asking, authoring, deciding, erasing, exporting, querying, running, serving, upkeep, users
 from pipeline.errors import HealthpipeError
 
 app = typer.Typer(
@@ -34,6 +34,7 @@ for command in (
     deciding.reject,
     deciding.decisions,
     deciding.reverse,
+    erasing.erase,
     exporting.export,
     exporting.feedback,
     authoring.template,

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.display import plain, print_table, progress
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
 from pipeline.model.places import part_name
-from pipeline.store.home import Home
 
 if TYPE_CHECKING:
     from pipeline.commands.histogram import Hits
@@ -32,7 +32,7 @@ def why(
     """Follow one record through every batch, and say where it stopped."""
     from pipeline.commands.tracing import trace_everywhere, trace_record
 
-    place = Home.locate(home)
+    place = open_home(home)
     if key is None and source in place.stored_sources():
         raise UsageError("Give one of the record's ids after the source.")
     found = (
@@ -105,7 +105,7 @@ def try_rule(
 
     with progress("trying"):
         result = trials.try_rule(
-            Home.locate(home), source, table, condition, parse_overrides(overrides), batch, identifying=identifying
+            open_home(home), source, table, condition, parse_overrides(overrides), batch, identifying=identifying
         )
     if as_json:
         print(json.dumps(result))
@@ -165,6 +165,6 @@ def report(
     from pipeline.sources import find_source
     from pipeline.store.batches import require_batch
 
-    place = Home.locate(home)
+    place = open_home(home)
     with viewing_as_reported(place, find_source(place, source), require_batch(place, source, batch)) as view:
         print(write_report(view, assess(place, view.source, view.batch), to, identifying=identifying))

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from pipeline.cli.display import print_table, progress
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import HomePath, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
 from pipeline.shell import command
-from pipeline.store.home import Home
 
 
 def init(
@@ -24,7 +24,7 @@ def init(
     from pipeline.drafting import draft_source
 
     with progress(f"drafting {name}"):
-        path = draft_source(Home.locate(home), name, files, parse_overrides(overrides), dictionary)
+        path = draft_source(open_home(home), name, files, parse_overrides(overrides), dictionary)
     print(text := path.read_text(encoding="utf-8"))
     if untranslated := text.count("\n# Not translated: "):
         print(f"{untranslated} of the dictionary's rules are not translated. The draft lists them above their table.")
@@ -37,7 +37,7 @@ def sources(home: HomePath = None) -> None:
     """List the sources, and any mistake in your own."""
     from pipeline.sources import load_sources
 
-    loaded, problems = load_sources(Home.locate(home))
+    loaded, problems = load_sources(open_home(home))
     print_table(["source", "tables", "about"], ([s.name, len(s.tables), s.about] for s in loaded))
     for name, problem in problems.items():
         print(f"{name} is not loaded: {problem}", file=sys.stderr)
@@ -55,7 +55,7 @@ def template(
     from pipeline.report.template import write_template
     from pipeline.sources import find_source
 
-    place = Home.locate(home)
+    place = open_home(home)
     if file.suffix.lower() != ".xlsx" or file.exists():
         raise UsageError(f"The template needs a new file whose name ends in .xlsx, and {file} is not one.")
     write_template(
@@ -70,7 +70,7 @@ def describe(source: SourceName, overrides: Overrides = None, home: HomePath = N
     from pipeline.report.reference import reference_of
     from pipeline.sources import find_source
 
-    place = Home.locate(home)
+    place = open_home(home)
     declared = find_source(place, source)
     if overrides:
         declared, _ = configure(declared, place.root, place.settings(), parse_overrides(overrides))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.display import plain, print_changes, print_ledger, print_table, progress
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, SourceName
 from pipeline.errors import UsageError
 from pipeline.messages import joined
@@ -73,7 +74,7 @@ def accept(
     from pipeline.deciding.batches import accept_batch
 
     with _signed("accept", who, why, dry_run) as signature:
-        result = accept_batch(Home.locate(home), source, batch, signature)
+        result = accept_batch(open_home(home), source, batch, signature)
     _report(result, as_json)
 
 
@@ -90,7 +91,7 @@ def undo(
     from pipeline.deciding.batches import undo_batch
 
     with _signed("undo", who, why, dry_run) as signature:
-        result = undo_batch(Home.locate(home), source, batch, signature)
+        result = undo_batch(open_home(home), source, batch, signature)
     _report(result, as_json)
 
 
@@ -115,7 +116,7 @@ def release(
         raise UsageError("--value takes COLUMN=TEXT.")
     new = {column.strip(): text for column, _, text in (pair.partition("=") for pair in values or ())}
     with _signed("release", who, why, dry_run) as signature:
-        result = release_row(Home.locate(home), source, batch, table, RowName(row, file, sheet), new, signature)
+        result = release_row(open_home(home), source, batch, table, RowName(row, file, sheet), new, signature)
     _report(result, as_json)
 
 
@@ -137,7 +138,7 @@ def reject(
     from pipeline.deciding.rows import reject_correction
 
     with _signed("reject", who, why, dry_run) as signature:
-        result = reject_correction(Home.locate(home), source, batch, table, RowName(row, file, sheet), rule, signature)
+        result = reject_correction(open_home(home), source, batch, table, RowName(row, file, sheet), rule, signature)
     _report(result, as_json)
 
 
@@ -153,7 +154,7 @@ def reverse(
     from pipeline.deciding.batches import reverse_decision
 
     with _signed("reverse", who, why, dry_run) as signature:
-        result = reverse_decision(Home.locate(home), decision, signature)
+        result = reverse_decision(open_home(home), decision, signature)
     _report(result, as_json)
 
 
@@ -161,7 +162,7 @@ def decisions(as_json: AsJson = False, home: HomePath = None) -> None:
     """List what people have decided."""
     from pipeline.store.decisions import decision_rows
 
-    rows = decision_rows(Home.locate(home))
+    rows = decision_rows(open_home(home))
     if as_json:
         print(json.dumps(rows))
         return
@@ -204,7 +205,7 @@ def review(
     home: HomePath = None,
 ) -> None:
     """List review tasks, show one, or settle some. Records are never merged."""
-    place = Home.locate(home)
+    place = open_home(home)
     verdicts = [v for v, given in {"same": same, "different": different, "keep": keep, "done": done}.items() if given]
     if len(verdicts) > 1 or (verdicts and not ids):
         raise UsageError("To settle, give review ids and one of --same, --different, --keep and --done.")

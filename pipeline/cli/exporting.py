@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.display import plain, print_table, progress
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import HomePath, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
 from pipeline.messages import counted
-from pipeline.store.home import Home
 
 if TYPE_CHECKING:
     from pipeline.sinks import Exported
@@ -46,7 +46,7 @@ def export(
     from pipeline.model.settings import SinkSettings, resolve
     from pipeline.sources import find_source
 
-    place = Home.locate(home)
+    place = open_home(home)
     with progress(f"exporting {source}") as say:
         declared = find_source(place, source, say)
         settings = resolve(declared, place.settings(), parse_overrides(overrides))
@@ -76,7 +76,7 @@ def feedback(
     from pipeline.sinks.formats import ToSenders
     from pipeline.sources import find_source
 
-    place = Home.locate(home)
+    place = open_home(home)
     with progress(f"writing feedback on {source}") as say:
         declared = find_source(place, source, say)
         settings, sink = resolve(declared, place.settings(), {}), SinkSettings(to=str(to.absolute()))

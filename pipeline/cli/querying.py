@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from pipeline.cli.display import plain, print_table
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, parse_date
 from pipeline.errors import StepError, UsageError
 from pipeline.messages import joined
@@ -39,7 +40,7 @@ def sql(
     """Query what is published, now or as of a day, or one batch."""
     from pipeline.store.queries import run_query
 
-    place, editions = _caught_up(Home.locate(home)), None
+    place, editions = _caught_up(open_home(home)), None
     with ExitStack() as stack:
         if day := parse_date(as_of):
             from pipeline.commands.as_of import editions_as_of
@@ -69,7 +70,7 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
     from pipeline.commands.waiting import waiting_in_the_inbox
     from pipeline.store.freshness import overdue
 
-    place = _caught_up(Home.locate(home))
+    place = _caught_up(open_home(home))
     waiting = waiting_in_the_inbox(place)
     if as_json:
         print(json.dumps([*batch_statuses(place), *map(status_of_no_batch, waiting)]))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.display import plain, print_corrections, print_ledger, print_outcome, print_table, progress
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import (
     AsJson,
     AsOf,
@@ -25,7 +26,6 @@ from pipeline.errors import UsageError, suggest
 from pipeline.messages import counted
 from pipeline.model.facts import COUNTS
 from pipeline.shell import command
-from pipeline.store.home import Home
 
 if TYPE_CHECKING:
     from pipeline.assessment.outcome import RunOutcome
@@ -46,7 +46,7 @@ def run(
     """Run or resume one delivery, or hand in a returned workbook."""
     from pipeline.commands.deliveries import run_delivery
 
-    place = Home.locate(home)
+    place = open_home(home)
     with progress(source) as say:
         outcome = run_delivery(
             place, source, path, batch, parse_date(as_of), parse_overrides(overrides), force=force, say=say
@@ -84,9 +84,7 @@ def drill(
     from pipeline.commands.deliveries import drill_delivery
 
     with progress(f"{source} drill") as say:
-        result = drill_delivery(
-            Home.locate(home), source, path, seed, parse_date(as_of), parse_overrides(overrides), say
-        )
+        result = drill_delivery(open_home(home), source, path, seed, parse_date(as_of), parse_overrides(overrides), say)
     if as_json:
         print(json.dumps(result))
     else:
@@ -116,7 +114,7 @@ def generate(
     from pipeline.commands.deliveries import add_home_files
     from pipeline.sources import find_source
 
-    sample = find_source(Home.locate(home), source).sample
+    sample = find_source(open_home(home), source).sample
     if sample is None:
         raise UsageError(f"Source '{source}' has no sample generator.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -133,7 +131,7 @@ def generate(
             sample.write_night(folder / str(day + timedelta(night)), size, seed, day, night)
         for each in (day + timedelta(night) for night in range(nights + 1) if format in sample.formats):
             sample.formats[format](folder / str(each) if nights else folder, each)
-        add_home_files(Home.locate(home), sample)
+        add_home_files(open_home(home), sample)
     if nights:
         words = ["run", source, folder / str(day), "--set", "mode=merge", *_home_words(home)]
         written = f"a full load of {size:,} {sample.unit} and {counted(nights, 'night')}"
@@ -148,7 +146,7 @@ def demo(seed: Seed = 0, home: HomePath = None) -> None:
     """Generate seeded deliveries, run them, and say where to look next."""
     from pipeline.commands.demo import run_demo, show_in_dagster
 
-    place, outcomes, remarks = Home.locate(home), list["RunOutcome"](), list[str]()
+    place, outcomes, remarks = open_home(home), list["RunOutcome"](), list[str]()
     print("Generating and running a made-up delivery for each source. This takes a minute or two.\n", flush=True)
     for name, start in run_demo(place, seed, DEMO_AS_OF, remarks):
         with progress(name, logged=False) as say:

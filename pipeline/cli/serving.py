@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import HomePath
 from pipeline.errors import UsageError
-from pipeline.store.home import Home
 
 
 def ui(
@@ -28,7 +28,7 @@ def ui(
     from pipeline.store.files import make_folder
 
     require_free(host, port)
-    place = Home.locate(home)
+    place = open_home(home)
     sources, problems = load_sources(place)
     for problem in problems.values():
         print(problem, file=sys.stderr)
@@ -64,7 +64,7 @@ def console(
     from pipeline.console.guard import public_origin
     from pipeline.store.accounts import hasher, read_accounts
 
-    place, origin = Home.locate(home), public_origin(public_url)
+    place, origin = open_home(home), public_origin(public_url)
     if host not in ("127.0.0.1", "localhost") and not origin:
         raise UsageError("Beyond loopback, the console needs a TLS proxy in front; give its address with --public-url.")
     require_free(host, port)

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from pipeline.cli.display import plain, print_changes, print_table, progress
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, Overrides, parse_overrides
 from pipeline.errors import UsageError
-from pipeline.store.home import Home
 
 
 def verify(
@@ -23,7 +23,7 @@ def verify(
     from pipeline.commands.repair import Repair, repair_home
     from pipeline.commands.verification import verify_home
 
-    place, repair = Home.locate(home), repair or forget
+    place, repair = open_home(home), repair or forget
     if not place.lake.is_dir():
         raise UsageError(f"Nothing is stored in {place.root}; give the home with --home.")
     with progress("verify") as say:
@@ -55,7 +55,7 @@ def prune(
     from pipeline.commands.pruning import prune_source
     from pipeline.sources import find_source
 
-    place = Home.locate(home)
+    place = open_home(home)
     sources = [find_source(place, name) for name in ([source] if source else place.stored_sources())]
     freed = [
         line for each in sources for line in prune_source(place, each, parse_overrides(overrides), dry_run=dry_run)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli.display import print_table
+from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath
 from pipeline.errors import UsageError, suggest
 from pipeline.store.accounts import Account, account_name, changing_accounts, hash_of, read_accounts
@@ -37,7 +38,7 @@ def add(
     home: HomePath = None,
 ) -> None:
     """Add an account. Its password is asked for, or read from standard input."""
-    place, name = Home.locate(home), account_name(name)
+    place, name = open_home(home), account_name(name)
     account = Account(name, role.value, _known(place, sources), _named(senders), hash_of(_new_password()))
     with changing_accounts(place) as accounts:
         if name in accounts:
@@ -56,7 +57,7 @@ def change(
     home: HomePath = None,
 ) -> None:
     """Change an account's role or limits. What is not given stays."""
-    place = Home.locate(home)
+    place = open_home(home)
     with changing_accounts(place) as accounts:
         was = _find(accounts, name)
         accounts[was.name] = account = replace(
@@ -71,7 +72,7 @@ def change(
 @app.command()
 def password(name: Name, home: HomePath = None) -> None:
     """Set a new password, which signs the person out."""
-    place, hashed = Home.locate(home), hash_of(_new_password())
+    place, hashed = open_home(home), hash_of(_new_password())
     with changing_accounts(place) as accounts:
         was = _find(accounts, name)
         accounts[was.name] = replace(was, password_hash=hashed)
@@ -81,7 +82,7 @@ def password(name: Name, home: HomePath = None) -> None:
 @app.command()
 def remove(name: Name, home: HomePath = None) -> None:
     """Remove an account, which signs the person out. Their decisions stay."""
-    with changing_accounts(Home.locate(home)) as accounts:
+    with changing_accounts(open_home(home)) as accounts:
         removed = accounts.pop(_find(accounts, name).name)
     print(f"Removed {removed.name}.")
 
@@ -89,7 +90,7 @@ def remove(name: Name, home: HomePath = None) -> None:
 @app.command("list")
 def list_accounts(as_json: AsJson = False, home: HomePath = None) -> None:
     """List the accounts."""
-    accounts = list(read_accounts(Home.locate(home)).values())
+    accounts = list(read_accounts(open_home(home)).values())
     if as_json:
         print(json.dumps([{key: getattr(a, key) for key in ("name", "role", "sources", "senders")} for a in accounts]))
     elif accounts:

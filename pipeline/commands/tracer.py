@@ -6,10 +6,9 @@ from typing import TypedDict, cast
 from pipeline.assessment import Assessment
 from pipeline.batches.view import Amendment, BatchView, own_tables, tables_after
 from pipeline.engine.plan import Plan
-from pipeline.model.columns import Code
+from pipeline.model.owners import lookup_columns
 from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART, number_of
-from pipeline.model.rules import LookAlike, References, Unique
-from pipeline.model.source import Source
+from pipeline.model.rules import References
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import BLANKS, fill, literal, name, parquet
 from pipeline.store.batches import State
@@ -84,19 +83,6 @@ class InBatch(TypedDict):
     because: str | None
 
 
-def id_columns(source: Source) -> set[str]:
-    names: set[str] = set()
-    for table in source.tables:
-        names.update(table.record_columns, *table.also_unique)
-        names.update(c.name for c in table.columns if isinstance(c, Code) and c.name.endswith("_id"))
-        for rule in table.rules:
-            if isinstance(rule, References) or (isinstance(rule, Unique) and len(rule.columns) == 1):
-                names.update(rule.named_columns)
-            elif isinstance(rule, LookAlike):
-                names.update(rule.ids)
-    return names
-
-
 class Tracer:
     def __init__(
         self, view: BatchView, key: str, decisions: list[Decision], keys: Mapping[str, list[str]] | None = None
@@ -105,7 +91,7 @@ class Tracer:
         self.view, self.key, self.decisions = view, key, decisions
         self.plan = Plan(view.source)
         self.tables = [table for table in view.source.tables if view.is_judged(table)]
-        self.ids: Ids = {column: {key.lower()} for column in id_columns(view.source)}
+        self.ids: Ids = {column: {key.lower()} for column in lookup_columns(view.source)}
         self.keys = dict(keys or {})
         for column, values in self.keys.items():
             self.ids.setdefault(column, set()).update(map(str.lower, values))

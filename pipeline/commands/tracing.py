@@ -8,9 +8,10 @@ from pipeline.assessment import Assessor
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import viewing
 from pipeline.commands.record_versions import Version, deletion_among, versions_of
-from pipeline.commands.tracer import DerivedRow, InBatch, Tracer, id_columns
+from pipeline.commands.tracer import DerivedRow, InBatch, Tracer
 from pipeline.errors import UsageError
 from pipeline.messages import joined
+from pipeline.model.owners import lookup_columns
 from pipeline.model.places import ROWS_PER_PART
 from pipeline.sources import find_source
 from pipeline.store.batches import Batch, State, list_batches, require_batch
@@ -57,7 +58,7 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
             versions = [assessor.of(as_seen), *(versions if as_seen.steps != batch.steps else ())]
         for version in versions:
             with viewing(home, source, version.batch) as view:
-                columns |= id_columns(view.source)
+                columns |= lookup_columns(view.source)
                 tracer, seen = Tracer(view, key, decisions), version.readers == "this_run"
                 if trace := tracer.result(version):
                     traces.append(trace)

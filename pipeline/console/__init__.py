@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pipeline.console import access, deciding, downloads, pages, signing_in, uploading, work
+from pipeline.console import access, deciding, downloads, erasing, pages, signing_in, uploading, work
 from pipeline.console.access import Need, Refused
 from pipeline.console.guard import Guard
 from pipeline.console.visit import Visit, problem
@@ -49,9 +49,18 @@ ROUTES: list[tuple[str, str, Handler, Need]] = [
     ("GET", "/decisions", pages.decisions, access.DECIDE),
     ("POST", "/decisions/{decision}/reverse", deciding.reverse, access.OWN_DECISION),
     ("GET POST", "/lookup", pages.lookup, access.DECIDE_FOR_ALL),
+    ("POST", "/erase", erasing.erase_person, access.ERASE),
 ]
 
-CHANGING = (uploading.upload, deciding.accept, deciding.undo, deciding.release, deciding.settle, deciding.reverse)
+CHANGING = (
+    uploading.upload,
+    deciding.accept,
+    deciding.undo,
+    deciding.release,
+    deciding.settle,
+    deciding.reverse,
+    erasing.erase_person,
+)
 
 
 def console_app(home: Home, port: int, token: str, max_upload_bytes: int, public: str = "") -> Starlette:

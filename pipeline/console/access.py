@@ -97,6 +97,8 @@ VIEW = Need("viewer", allows=lambda visit: not visit["identifying"] or DECIDE_FO
 FILE = Need("viewer", allows=lambda visit: may_download(visit, visit["file"]))
 DELIVER = Need("uploader")
 OWN_SENDER = Need("uploader", allows=lambda visit: sees_feedback(visit, visit["sender"]))
+ERASE = Need("steward", every_sender=True, allows=lambda visit: not visit.account.sources)
+"""It reaches into other sources, so it is for a steward without any limit."""
 DECIDE = Need("steward")
 OWN_ROW = Need("steward", allows=_is_own_row)
 OWN_DECISION = Need("steward", allows=lambda visit: all(is_own_decision(visit.account, d) for d in _decision(visit)))

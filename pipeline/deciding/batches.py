@@ -54,6 +54,8 @@ def reverse_decision(home: Home, decision_id: str, signature: Signature) -> Resu
     known = {row["decision_id"]: row for row in decision_rows(home) if row["kind"] != "lost"}
     if decision_id not in known:
         raise UsageError(f"There is no decision '{decision_id}'", Remedy("list_decisions"))
+    if known[decision_id]["kind"] == "erase":
+        raise UsageError("An erasure cannot be reversed, since nothing of the person is left.")
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
         is_reversed = decision_id in decisions.reversed_by

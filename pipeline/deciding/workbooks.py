@@ -128,7 +128,8 @@ class _Workbook:
             with viewing(self._home, self._source, batches[0]) as newest:
                 views = [newest, *map(newest.beside, batches[1:])]
                 for table in newest.source.tables:
-                    own = [edit for edit in edits if edit.shown.table == table.name]
+                    # Nothing is left of an erased row to find it by.
+                    own = [edit for edit in edits if edit.shown.table == table.name and edit.shown.delivered]
                     whereabouts = Whereabouts(views, self._issued, table)
                     for view, rows in whereabouts.of(own):
                         found.update(edit.place for edit in rows.values())

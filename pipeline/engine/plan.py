@@ -8,7 +8,7 @@ from typing import Literal
 from pipeline.engine.sql_structure import tables_in
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Text
-from pipeline.model.implied import ALREADY_LOADED, NOT_A_RECORD
+from pipeline.model.implied import ALREADY_LOADED, ERASED, NOT_A_RECORD
 from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import snake_case
 from pipeline.model.rules import Check, LookUp, References
@@ -168,7 +168,7 @@ class Plan:
         ]
         excluded = _removed("excluded", table, ids["exclude"], "set aside as not being data")
         is_cumulative = MODES[self.mode].cumulative
-        is_rare = not is_cumulative and set(ids["exclude"]) <= {NOT_A_RECORD, ALREADY_LOADED.id}
+        is_rare = not is_cumulative and set(ids["exclude"]) <= {NOT_A_RECORD, ALREADY_LOADED.id, ERASED.id}
         outputs.append(replace(excluded, implied=is_rare))
         if any(rule.opens_reviews for rule in rules):
             fields = _audit_fields(audit.REVIEWS, "review_id", "status")

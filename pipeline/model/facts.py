@@ -87,6 +87,10 @@ class FileFacts(TypedDict):
     """Those in which a cell may hold a spreadsheet's error."""
     oddities: NotRequired[dict[Oddity, list[int]]]
     """Rows that are no records."""
+    erasures: NotRequired[list[str]]
+    """The decisions to erase somebody that have been applied to it."""
+    erased: NotRequired[list[int]]
+    """The rows that they left blank."""
     other_sheets: NotRequired[list[PartFacts]]
     """Sheets with rows that this table did not read."""
 

@@ -66,6 +66,7 @@ class Decided(Rule):
         return [self.column] if self.column else []
 
 
+ERASED = Decided("erased", action="exclude", says="The row was of a person who has been erased", fix="Nothing")
 WITHHELD = Decided("withheld", action="quarantine", says="A person chose not to keep this copy")
 REPLACED = Decided("replaced_by_upload", action="quarantine", says="This row was replaced by a mended one")
 MALFORMED = Malformed(
@@ -119,7 +120,7 @@ def with_implied(declared: Sequence[Rule], columns: Sequence[Column], key: Seque
     # A value is judged unreadable or missing only after the corrections that might supply it.
     start = next((i for i, rule in enumerate(declared) if not isinstance(rule, Exclude)), len(declared))
     corrected_at = {c: i + 1 for i, r in enumerate(declared) if isinstance(r, Correct) for c in r.set}
-    rules: list[Rule] = [ALREADY_LOADED, *ODD_ROWS, WITHHELD, REPLACED, UNREADABLE_PART, MALFORMED]
+    rules: list[Rule] = [ERASED, ALREADY_LOADED, *ODD_ROWS, WITHHELD, REPLACED, UNREADABLE_PART, MALFORMED]
     for position in range(len(declared) + 1):
         for column in columns:
             if corrected_at.get(column.name, start) == position:

@@ -13,7 +13,7 @@ CHANGE_NO_ROW: dict[type, set[str]] = {
     Rule: {"cause", "fix", "asks"},
     TableTest: {"run"},  # Its `version` stands for it.
     Relation: {"about"},
-    Table: {"feedback", "origin"},
+    Table: {"feedback", "origin", "erase_by"},
     Derived: {
         "function",
         "rules",

@@ -98,6 +98,8 @@ class Follows:
     source: str
     tables: Sequence[str]
     """The `layer.table` names that it reads."""
+    ids: Sequence[str] = ()
+    """Its own columns for that source's id of a person. The first that a row fills counts."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,8 @@ class Source:
     """The sources whose published tables it reads. Loading it from a home fills this in."""
     exporters: Mapping[str, Exporter] = field(default_factory=dict)
     """Formats of its own. Each is a sink by default."""
+    forget: Callable[[Path], None] | None = None
+    """Takes whoever has been erased out of the files that it keeps in the home, besides its batches."""
 
     def __post_init__(self) -> None:
         require_name("source", self.name)

@@ -82,6 +82,8 @@ class Table(Relation):
     updates: Updates | None = None
     sender: str | None = None
     """Who sent a row: a column, `_file`, `_sheet`, or SQL over the row."""
+    erase_by: str | None = None
+    """The column that names one person for `erase`, where the one declared `person` may be several people's."""
     feedback: Feedback = field(default_factory=Feedback)
     origin: Sequence[str] = ()
     """For rows that were made from another file's: the two columns with that file and row, which reports then give."""
@@ -124,13 +126,15 @@ class Table(Relation):
             raise DeclarationError(f"The sender of '{self.name}' is named in reports, so it cannot be identifying.")
         for name in self.identity:
             self.column(name, "identity")
+        if self.erase_by:
+            self.column(self.erase_by, "erase_by")
         for name in (name for column in self.columns for name in column.identifying_where):
             self.column(name, "identifying_where")
         for name in (name for measure, by in self.measured.items() for name in (measure, *by)):
             if self.column(name, "measure").identifying:
                 raise DeclarationError(f"A measure cannot use '{name}', which is identifying.")
         for rule in self.rules:
-            if rule.id in ("contract", "ledger", "drift", "withheld", "amended") or (
+            if rule.id in ("contract", "ledger", "drift", "withheld", "amended", "erased") or (
                 self.sender and rule.id == "senders"
             ):
                 raise DeclarationError(f"The rule id '{rule.id}' is taken by a built-in check.")

@@ -1,7 +1,11 @@
+from contextlib import suppress
+
 import dagster as dg
 
 from pipeline.batches.arrival.pending import newly_delivered, not_run, register_inbox
 from pipeline.deciding.workbooks import hand_in_the_inbox
+from pipeline.erasure import finish_erasing
+from pipeline.errors import HealthpipeError
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.liveness import fail_dead_runs
@@ -14,6 +18,8 @@ from pipeline.store.home import Home
 
 def catch_up(home: Home, source: Source, instance: dg.DagsterInstance) -> None:
     """Gives Dagster a partition for every batch, new ones in the inbox included."""
+    with suppress(HealthpipeError):  # Any command says why it cannot be finished.
+        finish_erasing(home)
     hand_in_the_inbox(home, source)
     register_inbox(home, source)
     list_partitions(home, source, instance)

@@ -14,7 +14,7 @@ from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import Edition, read_shown
-from pipeline.store.sinks import Fed, last_fed, note_fed
+from pipeline.store.sinks import Fed, Left, last_fed, note_export, note_fed
 
 __all__ = ["Exported", "batch_to_feed_sinks", "export", "feed", "sinks_behind", "takes_back"]
 
@@ -29,6 +29,7 @@ def export(
     except OSError as error:
         place = error.filename if "://" in job.to else job.path
         raise StepError(f"Cannot write {place}: {error.strerror or error}.") from None
+    note_export(home, source.name, Left(exported.place, now(), sink.deidentify))
     return replace(exported, notes=job.notes)
 
 

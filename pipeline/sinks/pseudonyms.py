@@ -1,14 +1,12 @@
 """A recipient's secret key, and the pseudonyms and date offsets that come of it."""
 
 import re
-import secrets
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.errors import Damaged, UsageError
-from pipeline.store.files import replacing
+from pipeline.errors import UsageError
 from pipeline.store.home import Home
-from pipeline.store.locks import locked
+from pipeline.store.keys import secret_in
 
 LONGEST_SHIFT = 365
 _BLOCK_BYTES = 64
@@ -19,14 +17,8 @@ def key_for(home: Home, recipient: str) -> tuple[bytes, bool]:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", recipient):
         raise UsageError("Name the recipient with letters, digits, hyphens and underscores, as in --for uni-malawi.")
     path = home.keys / f"{recipient}.key"
-    with locked(home, "key", recipient):
-        if is_new := not path.exists():
-            with replacing(path) as draft:
-                draft.touch(0o660)
-                draft.write_text(secrets.token_hex(32) + "\n")
-        if not re.fullmatch(rb"[0-9a-f]{64}", written := path.read_bytes().strip()):
-            raise Damaged(f"{path} is damaged; restore it, or delete it to give {recipient} new pseudonyms.")
-    return bytes.fromhex(written.decode()), is_new
+    is_new = not path.exists()
+    return secret_in(home, path, f"restore it, or delete it to give {recipient} new pseudonyms"), is_new
 
 
 def define_macros(db: DuckDBPyConnection, key: bytes) -> None:

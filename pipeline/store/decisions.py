@@ -1,4 +1,4 @@
-"""What people decided. Each decision is one file that is never changed; a later one can reverse it."""
+"""What people decided. Each decision is one file that only an erasure changes; a later one can reverse it."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from pipeline.store.files import now, write_json
 from pipeline.store.home import Home
 from pipeline.store.records import read_record
 
-Kind = Literal["accept", "undo", "release", "reject", "same", "different", "keep", "done", "reverse", "lost"]
+Kind = Literal["accept", "undo", "release", "reject", "same", "different", "keep", "done", "reverse", "lost", "erase"]
 VERDICTS = ("same", "different", "keep", "done")
 Match = dict[str, str | None]
 
@@ -35,6 +35,22 @@ class Effect:
     """Which of the rows that match."""
     rule: str | None = None
     values: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """How something of an erased person's is known again, without saying what it was."""
+
+    does: Literal["person", "erase", "erase_unowned", "clear", "in_a_line", "rename"]
+    """`person` holds their ids, for whichever column says whose a row is. `erase` and `erase_unowned` hold other cells
+    of their rows; the second applies only to rows that name no person. `clear` empties a cell of somebody else's row.
+    """
+    hashes: list[str]
+    table: str = ""
+    """For `person`, the kind of people."""
+    columns: list[str] = field(default_factory=list)
+    """Raw ones. None stands for the whole row."""
+    scope: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,6 +89,9 @@ class Decision:
     reverses: str | None = None
     file: str | None = None
     sheet: str | None = None
+    marks: list[Mark] = field(default_factory=list)
+    key_check: str = ""
+    """For `erase`: what stays out, and a hash that only the right key gives."""
     id: str = field(default_factory=new_id)
     when: str = field(default_factory=now)
 
@@ -111,6 +130,7 @@ class Decisions:
             if decision.reverses and decision.id not in self.reversed_by:
                 self.reversed_by[decision.reverses] = decision.id
         self.in_force = [d for d in self.history if d.id not in self.reversed_by and d.kind not in ("reverse", "lost")]
+        self.erasures = [d for d in self.in_force if d.kind == "erase"]
         self._undone = {d.batch: d for d in self.in_force if d.kind == "undo"}
 
     def undoing(self, batch: str) -> Decision | None:
@@ -163,6 +183,14 @@ def record_decisions(home: Home, source: str, decisions: Sequence[Decision], fir
     for number, decision in enumerate(decisions, first):
         write_json(folder / f"{number:07}-{decision.id}.json", decision)
     copy_decisions(home, source)
+
+
+def rewrite_decisions(home: Home, source: str, decisions: Sequence[Decision]) -> None:
+    """Only an erasure does this."""
+    for decision in decisions:
+        for folder in (decisions_folder(home, source), copies_folder(home, source)):
+            for path in folder.glob(f"[0-9]*-{decision.id}.json"):
+                write_json(path, decision)
 
 
 def number_of(path: Path) -> int:

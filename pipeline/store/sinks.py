@@ -1,8 +1,10 @@
-"""What each sink was last given."""
+"""What each sink was last given, and where exports went."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pipeline.hashing import digest
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
 from pipeline.store.records import find_record
@@ -21,6 +23,30 @@ def last_fed(home: Home, source: str, sink: str) -> Fed:
 
 def note_fed(home: Home, source: str, sink: str, fed: Fed) -> None:
     write_json(_file(home, source, sink), fed)
+
+
+def forget_fed(home: Home, source: str, sink: str) -> None:
+    """The nightly run then feeds it, if nothing has before."""
+    _file(home, source, sink).unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Left:
+    """Where an export was last written, which whoever erases a person must know."""
+
+    place: str
+    at: str
+    is_deidentified: bool = False
+
+
+def note_export(home: Home, source: str, left: Left) -> None:
+    with suppress(OSError):  # A home that cannot be written to can still be exported.
+        write_json(home.lake / source / "exported" / f"{digest(left.place)}.json", left)
+
+
+def exports_of(home: Home, source: str) -> dict[Path, Left]:
+    paths = sorted((home.lake / source).glob("exported/[!.]*.json"))
+    return {path: left for path in paths if (left := find_record(path, Left))}
 
 
 def _file(home: Home, source: str, sink: str) -> Path:

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.hashing import digest
@@ -62,6 +63,18 @@ def issue(home: Home, workbook: Issued) -> str:
 
 def find_issued(home: Home, source: str, stamp: str) -> Issued | None:
     return find_record(_folder(home, source) / f"{stamp}.json", Issued) if re.fullmatch(r"w[0-9a-f]+", stamp) else None
+
+
+def all_issued(home: Home, source: str) -> dict[str, Issued]:
+    paths = sorted(_folder(home, source).glob("w*.json"))
+    return {path.stem: issued for path in paths if (issued := find_record(path, Issued))}
+
+
+def blank_rows(home: Home, source: str, stamp: str, places: Collection[int]) -> None:
+    """They keep their places, by which the rows of a returned workbook are known."""
+    if issued := find_issued(home, source, stamp):
+        rows = [replace(row, delivered={}, amended={}) if at in places else row for at, row in enumerate(issued.rows)]
+        write_json(_folder(home, source) / f"{stamp}.json", replace(issued, rows=rows))
 
 
 def receipt_file(home: Home, source: str, path: Path, signature: str) -> Path:

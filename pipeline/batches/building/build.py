@@ -15,10 +15,12 @@ from pipeline.engine.drill import Drill
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Plan, Step
 from pipeline.engine.steps.build import Build
+from pipeline.engine.steps.erasing import Erasing
 from pipeline.engine.steps.fingerprints import shape
 from pipeline.model.modes import MODES
 from pipeline.model.problems import LOSSES, Problem
 from pipeline.store.batches import Batch, finished_steps
+from pipeline.store.erasures import Erasures
 from pipeline.store.published import Edition, Replacement, edition_of, read_editions
 from pipeline.store.steps import Steps
 
@@ -35,6 +37,8 @@ class BatchBuild(Build):
         before = self.published.stored_steps(home) if self.published and is_published else finished_steps(home, batch)
         plan = plan_of(origin.fit(self.basis.source, settings, batch, before), settings.mode)
         raw = origin.raw_tables(home, plan, settings, batch, before)
+        if erasures := timeline.decisions.erasures:
+            raw = Erasing(raw, Erasures(home, erasures), before)
         origin.set_date(home, batch, raw)
         batch.mended = batch.mended and raw.files == batch.files
         batch.files, batch.terms = raw.files, self.basis.terms
@@ -43,7 +47,8 @@ class BatchBuild(Build):
         self._stamps = stamps(around)
         if (own := self.published) and own.history == self._stamps[0]:
             around = replace(around, still_valid={step: (a, own.steps[step]) for step, a in own.against.items()})
-        if self.basis.spelled_as_before:
+        # The rows that proved how dates are written may have been erased.
+        if self.basis.spelled_as_before or (erasures and keep is not Keep.NOTHING):
             judged = (manifest.judged for manifest in before.values() if manifest.kind == "judge")
             around = replace(around, spellings={facts["ledger"]["table"]: facts["spellings"] for facts in judged})
         self.drill: Drill | None = None

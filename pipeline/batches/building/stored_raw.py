@@ -1,5 +1,6 @@
 """A batch's stored raw tables, standing in for its delivery under a declaration that may have changed since."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -96,7 +97,11 @@ class StoredRaw:
         folder, manifest = self._stored[step]
         if not manifest.file["file"]:
             return write_absent(table, task.target("raw"))
-        return self._renamed(task, table, table_file(folder, str(manifest.table_in("raw"))), manifest.file)
+        raw = table_file(folder, str(manifest.table_in("raw")))
+        if self._fits(table, manifest) and "parts" in manifest.file and not any(c.in_raw for c in table.columns):
+            shutil.copyfile(raw, task.target("raw"))
+            return manifest.file
+        return self._renamed(task, table, raw, manifest.file)
 
     def _fits(self, table: Table, read: Manifest) -> bool:
         if not (stored := read.tables.get(self._plan.raw_name(table))):

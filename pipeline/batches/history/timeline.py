@@ -138,6 +138,8 @@ class Timeline:
         is_a_registry = kind_of(self.source).is_a_registry
 
         def bears(decision: Decision) -> bool:
+            if decision.kind == "erase":
+                return True
             if decision.kind == "undo" or (decision.kind == "accept" and not is_a_registry):
                 return False
             # An undone upload never happened, and neither did the changes made to its rows.

@@ -35,6 +35,7 @@ from pipeline.model.columns import Date
 from pipeline.model.facts import FileFacts, LedgerLine, Waiting
 from pipeline.model.implied import (
     ALREADY_LOADED,
+    ERASED,
     INVALID,
     MALFORMED,
     ODD_ROWS,
@@ -98,7 +99,7 @@ class Judge:
         """The kept columns that turned out to be raw ones as they stand, and the name of each there."""
         for consulted in table.consults:
             task.show(consulted, task.as_seen(consulted))
-        self.rulings = Rulings(task, table, self.raw, file["headers"])
+        self.rulings = Rulings(task, table, self.raw, file)
         self.look_ups = applying(self.rules, table, file)
         texts = text_rows(table, self.raw, file, self.rulings.new_texts())
         self._texts, self._taken = with_taken(task, self.look_ups, texts, self.rulings.new_texts())
@@ -137,6 +138,8 @@ class Judge:
         self._describe_rules()
         self.task.connection.execute(WORKING_TABLES)
         self._find_in_rows()
+        if erased := self.file.get("erased"):
+            self._note(f"SELECT unnest({literal(erased)}) AS _row, {self.rules.index(ERASED)} AS rule")
         if already_loaded:
             self._note(f"""
                 SELECT _row, {self.rules.index(ALREADY_LOADED)} AS rule,
@@ -177,6 +180,11 @@ class Judge:
         self._find_across_rows(SamePerson | LookAlike | Review)
         if any(rule.opens_reviews for rule in self.rules):
             open_reviews(self.task, self.table, accepted=self.rulings.accepted)
+        if erased:
+            at = self.rules.index(ERASED)
+            self.task.connection.execute(
+                f"DELETE FROM found WHERE rule <> {at} AND _row IN (SELECT _row FROM found WHERE rule = {at})"
+            )
         # An excluded row is not data, and a correction or review is of no use to a row that is not kept.
         self.task.connection.execute("""
             DELETE FROM found WHERE rowid IN (

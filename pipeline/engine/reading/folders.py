@@ -160,7 +160,7 @@ def hash_files(files: Mapping[str, Sequence[File]], known: dict[str, str]) -> di
                 stat = file.path.stat()
             stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
             if file.member:
-                stamp += f" {file.name}"
+                stamp += f" {digest(file.name)}"
             sha256 = before.get(stamp) or hash_of(file)
         except DeliveryError:
             if is_alone:

@@ -55,6 +55,11 @@ def declare(code: CodeFolder, *, tested: bool = True) -> Source:
 
         return export_repository(code, db, tables, folder)
 
+    def forget(home: Path) -> None:
+        from pipeline.sources.signals.patient_ids import PatientIds
+
+        PatientIds(Home(home)).forget_the_erased()
+
     source = Source(
         "signals",
         about="Patient signals for a MedRepository, from ehr's Silver or from long-format files.",
@@ -64,7 +69,8 @@ def declare(code: CodeFolder, *, tested: bool = True) -> Source:
         headlines=[Headline("Signals", _ROWS_PER_SIGNAL, bars=True)],
         hold_above=0.5,
         intake=intake,
-        follows=Follows("ehr", EHR_TABLES),
+        follows=Follows("ehr", EHR_TABLES, ids=["source_id", "pid"]),
+        forget=forget,
         exporters={"medrepository": export},
         sample=Sample(write_long_files, size=200, unit="patients", remark=_OF_QUARANTINED_PATIENTS),
     )

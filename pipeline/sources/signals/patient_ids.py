@@ -10,11 +10,14 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import DeliveryError
 from pipeline.sources.signals.frames import as_text
+from pipeline.store.decisions import read_decisions
+from pipeline.store.erasures import Erasures, folded
 from pipeline.store.files import replacing
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 
 LARGEST = 2**31 - 1
+ERASED = "(erased)"
 _SCHEMA = pa.schema({"source_id": pa.string(), "pid": pa.int64()})
 
 
@@ -34,6 +37,7 @@ class PatientIds:
             self._catch_up()
             new = pc.unique(as_text(ids)).drop_null()
             new = new.filter(pc.invert(pc.is_in(new, self.table["source_id"])))
+            new = new.filter(pc.invert(self._are_erased(new)))
             if not len(new):
                 return
             own = own_numbers(new.to_pandas())
@@ -49,7 +53,8 @@ class PatientIds:
     def numbers(self, ids: pd.Series, whose: str) -> pa.Array:
         """Null where an id is blank or unknown."""
         if self.renumbered:
-            return self.table["pid"].take(pc.index_in(as_text(ids), self.table["source_id"])).combine_chunks()
+            known = self.known
+            return known["pid"].take(pc.index_in(as_text(ids), known["source_id"])).combine_chunks()
         own = own_numbers(ids)
         if not len(self.table) and own.null_count and own.null_count > as_text(ids).null_count:
             raise DeliveryError(
@@ -58,10 +63,36 @@ class PatientIds:
             )
         return own
 
+    @property
+    def known(self) -> pa.Table:
+        return self.table.filter(pc.field("source_id") != ERASED)
+
+    def forget_the_erased(self) -> None:
+        """A number that was given out stays taken. One that was the patient's own id goes."""
+        with locked(self._home, "patient_ids"):
+            self._catch_up()
+            for path in self._files:
+                part = pq.ParquetFile(path).read()
+                if pc.any(erased := self._are_erased(part["source_id"].combine_chunks())).as_py():
+                    is_own = pc.and_(erased, pc.equal(part["source_id"], part["pid"].cast(pa.string())))
+                    rest = pa.table([pc.if_else(erased, ERASED, part["source_id"]), part["pid"]], schema=_SCHEMA)
+                    with replacing(path) as draft:
+                        pq.write_table(rest.filter(pc.invert(is_own)), draft)
+
+    def _are_erased(self, ids: pa.Array) -> pa.Array:
+        erasures = Erasures(self._home, read_decisions(self._home, "signals").erasures)
+        marks = [mark for mark in erasures.marks("erase") if mark.columns == ["source_id"]]
+        hashes = {h for mark in (*marks, *(() if self.renumbered else erasures.marks("person"))) for h in mark.hashes}
+        if not hashes:
+            return pa.repeat(False, len(ids))
+        return pa.array((erasures.hashed(folded(each)) in hashes for each in ids.to_pylist()), pa.bool_())
+
     def _catch_up(self) -> None:
         for path in sorted(self._folder.glob("[0-9]*.parquet"))[len(self._files) :]:
             part = pq.ParquetFile(path).read()
-            self.renumbered |= not pc.all(pc.equal(part["source_id"], part["pid"].cast(pa.string()))).as_py()
+            self.renumbered |= not pc.all(
+                pc.equal(part["source_id"], part["pid"].cast(pa.string())), min_count=0
+            ).as_py()
             self.table = pa.concat_tables([self.table, part])
             self._files.append(path)
 

@@ -116,7 +116,7 @@ def export_repository(
             final.remove(signal, chunk)
     rows = {s.name: final.write(db, s, f"({tables[f'checked.{s.table}']})", 0) for s in code.signals.values()}
     if (ids := PatientIds(Home(code.workdir))).renumbered:
-        final.write_ids(ids.table)
+        final.write_ids(ids.known)
     rows = {signal: count for signal, count in rows.items() if count}
     shutil.rmtree(folder / "repository", ignore_errors=True)
     if absent := [signal for signal in FORCED if signal not in rows]:

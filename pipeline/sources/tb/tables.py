@@ -22,6 +22,7 @@ register = Table(
     about="Patient records without an Error.",
     key=["record_identifier"],
     merge_by=["page_id"],
+    erase_by="record_identifier",  # Two facilities may give out the same registration number.
     consults=["intermediary.books_with_locations"],
     sender="""coalesce(
         (SELECT min(facility) FROM intermediary.books_with_locations book WHERE book.book_number = raw.book_number),

@@ -7,6 +7,7 @@ from pipeline.batches.publishing.gate.proof import Proof
 from pipeline.engine.database import one_row
 from pipeline.engine.judging.results.senders import sender_of_kept_row
 from pipeline.engine.judging.rules.duplicates import record_key
+from pipeline.model.implied import ERASED
 from pipeline.model.problems import Problem
 from pipeline.model.source import Source
 from pipeline.sqltext import literal, with_column
@@ -23,7 +24,9 @@ def others_rows_sent(home: Home, source: Source, edition: Edition, senders: Sequ
     for line in edition.ledger if any(table.sender for table in source.tables) else ():
         judged = edition.manifest_of(home, f"judge.{line['table']}")
         sent = judged.judged.get("senders", {}) if judged else {}
-        if others := line["rows_in"] - sum(rows for sender, (rows, _) in sent.items() if sender in senders):
+        erased = judged.judged["rules"].get(ERASED.id) if judged else None
+        blank = min(erased["rows"], sent.get("", (0, 0))[0]) if erased else 0  # They no longer name their sender.
+        if others := line["rows_in"] - blank - sum(rows for sender, (rows, _) in sent.items() if sender in senders):
             yield _refusal("sent", line["table"], senders, rows=others)
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pipeline.engine.judging.values.typed import NOT_A_VALUE
 from pipeline.engine.task import Task
+from pipeline.model.facts import FileFacts
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, literal, name, parquet, words_in
@@ -47,9 +48,9 @@ def names_a_record(table: Table, match: Match, at_issue: Collection[str]) -> boo
 
 
 class Rulings:
-    def __init__(self, task: Task, table: Table, raw: str, present: Collection[str]) -> None:
-        self._task, self._table = task, table
-        self.all = self._standing(list(self._resolve(raw, present)))
+    def __init__(self, task: Task, table: Table, raw: str, file: FileFacts) -> None:
+        self._task, self._table, erased = task, table, set(file.get("erased", ()))
+        self.all = self._standing([each for each in self._resolve(raw, file["headers"]) if each.row not in erased])
         text = dict.fromkeys(("does", "decision", "rule_id"), pa.string())
         rows = [
             {"_row": r.row, "does": r.effect.does, "decision": r.decision, "rule_id": r.effect.rule} for r in self.all

@@ -1,0 +1,26 @@
+"""What every command does first: it finishes whatever an upgrade or a killed erasure has left to do."""
+
+import sys
+from pathlib import Path
+
+from pipeline.cli.display import progress
+from pipeline.errors import HealthpipeError
+from pipeline.store.erasures import journal_file
+from pipeline.store.home import Home
+
+
+def open_home(given: Path | None) -> Home:
+    home = Home.locate(given)
+    if journal_file(home).exists():
+        from pipeline.erasure import finish_erasing
+
+        try:
+            with progress("finishing an erasure", logged=False) as say:
+                receipt = finish_erasing(home, say)
+            if receipt:
+                print(
+                    f"Finished erasure {receipt.erasure}; its receipt is in {home.root / 'erasures'}.", file=sys.stderr
+                )
+        except (HealthpipeError, OSError) as error:
+            print(f"An erasure is unfinished, and each command will try it again: {error}", file=sys.stderr)
+    return home

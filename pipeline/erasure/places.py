@@ -1,0 +1,235 @@
+"""Every place, besides the steps, where something of a person can be, and how it is cleared.
+
+Whatever a new feature writes into the home needs an entry here. Each can be done again after a kill.
+"""
+
+import json
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from pipeline.batches.kinds import kind_of
+from pipeline.erasure.plan import Share
+from pipeline.errors import HealthpipeError
+from pipeline.model.facts import parts_of
+from pipeline.model.rewording import replacing_words, reworded
+from pipeline.model.settings import resolve
+from pipeline.model.source import Source
+from pipeline.report import write_reports
+from pipeline.sinks import feed
+from pipeline.sqltext import name
+from pipeline.store import warehouse
+from pipeline.store.batches import Batch, finished_steps, has_raw_tables, list_batches
+from pipeline.store.decisions import decisions_folder, rewrite_decisions
+from pipeline.store.files import TEMPORARY, replacing, write_json
+from pipeline.store.home import Home
+from pipeline.store.published import read_editions, read_shown
+from pipeline.store.sinks import exports_of, forget_fed
+from pipeline.store.stack import compacted_folder
+from pipeline.store.steps import step_folder
+from pipeline.store.workbooks import blank_rows
+
+SECONDS_FOR_DAGSTER = 30
+_MASKED = ("logs", "report.html", "ledger.json", "before_after.svg")
+
+
+@dataclass
+class Sweep:
+    """Of one source, whose tables have been made anew. The caller holds its locks."""
+
+    home: Home
+    source: Source
+    share: Share
+    out_of_reach: list[str] = field(default_factory=list)
+
+    @cached_property
+    def reword(self) -> Callable[[str], str]:
+        return replacing_words(self.share.words)
+
+    @property
+    def lake(self) -> Path:
+        return self.home.lake / self.source.name
+
+    @property
+    def batches(self) -> list[Batch]:
+        return list_batches(self.home, self.source.name)
+
+    def held_them(self, batch: Batch) -> bool:
+        return any(each["batch"] == batch.name for each in self.share.rows)
+
+
+def _earlier_steps(sweep: Sweep) -> None:
+    """And drills, which can be run again."""
+    editions = {edition.batch: edition for edition in read_editions(sweep.home, sweep.source.name)}
+    for batch in sweep.batches:
+        root, edition = sweep.home.batch_folder(batch.source, batch.name), editions.get(batch.name)
+        runs = (each.steps for each in (batch, edition, edition and edition.displaced) if each)
+        used = {step_folder(root, *step) for steps in runs for step in steps.items()}
+        if not kind_of(sweep.source, batch).is_real:
+            _remove([sweep.home.reports(batch.source, batch.name), root / "steps", root])
+        _remove(folder for folder in root.glob("steps/*") if folder not in used)
+        _remove(root.glob("steps/*/*.parquet") if edition and edition.pruned and batch.pruned else ())
+
+
+def _leftovers(sweep: Sweep) -> None:
+    """What a kill or a repair left, and copies that only save time."""
+    for folder in (sweep.lake, decisions_folder(sweep.home, sweep.source.name)):
+        _remove([*folder.rglob(f"{TEMPORARY}*"), *folder.rglob("*.damaged")])
+    _remove([compacted_folder(sweep.home, sweep.source.name)])
+
+
+def _changes(sweep: Sweep) -> None:
+    theirs = pa.array([f"{table}/{key}" for table, keys in sweep.share.keys.items() for key in keys], pa.string())
+    for path in sorted(sweep.lake.glob("changes/[0-9]*.parquet")):
+        with suppress(pa.ArrowInvalid):  # `verify` says that it is damaged.
+            new = old = pq.ParquetFile(path).read()
+            named = pc.binary_join_element_wise(old["table_name"], old["record_key"], "/")
+            keys = pc.if_else(pc.is_in(named, theirs), None, old["record_key"])
+            for column, cells in {"record_key": keys, "file": old["file"], "sheet": old["sheet"]}.items():
+                texts = pc.unique(cells).drop_null()
+                changed = pa.array(map(sweep.reword, texts.to_pylist()), pa.string())
+                new = new.set_column(new.column_names.index(column), column, changed.take(pc.index_in(cells, texts)))
+            if not new.equals(old):
+                with replacing(path) as draft:
+                    pq.write_table(new, draft)
+
+
+def _decisions(sweep: Sweep) -> None:
+    rewrite_decisions(sweep.home, sweep.source.name, sweep.share.decisions)
+
+
+def _workbooks(sweep: Sweep) -> None:
+    for stamp, rows in sweep.share.workbook_rows.items():
+        blank_rows(sweep.home, sweep.source.name, stamp, rows)
+
+
+def _records(sweep: Sweep) -> None:
+    """Any of them may name a file, and the samples of a pruned batch may show an id."""
+    for path in (*sweep.lake.rglob("*.json"), *decisions_folder(sweep.home, sweep.source.name).glob("*.json")):
+        with suppress(ValueError):
+            if (new := reworded(old := json.loads(path.read_bytes()), sweep.reword)) != old:
+                write_json(path, new)
+
+
+def _files_of_the_source(sweep: Sweep) -> None:
+    if sweep.source.forget:
+        sweep.source.forget(sweep.home.root)
+
+
+def _uploads(sweep: Sweep) -> None:
+    """A file stays only if all of it was read, and the person was not in it. Its raw tables stand in for it."""
+
+    def is_clear(batch: Batch) -> bool:
+        read = [step.file for step in finished_steps(sweep.home, batch).values() if step.kind == "read"]
+        is_whole = not any(file.get("other_sheets") or any("problem" in p for p in parts_of(file)) for file in read)
+        is_untouched = not sweep.held_them(batch) and not sweep.share.cells
+        return is_untouched and is_whole and has_raw_tables(sweep.home, batch) and not batch.pruned
+
+    folder = sweep.home.root / "uploads" / sweep.source.name
+    paths = [sweep.home.root / batch.path for batch in sweep.batches if is_clear(batch)]
+    _remove(each for each in folder.glob("[!.]*") if not any(path.is_relative_to(each) for path in paths))
+
+
+def _warehouse(sweep: Sweep) -> None:
+    warehouse.rebuild(sweep.home)
+
+
+def _reports(sweep: Sweep) -> None:
+    home, source = sweep.home, sweep.source
+    _remove(path for path in (home.root / "reports" / source.name).glob("*/*") if path.name not in _MASKED)
+    for path in (home.root / "reports" / source.name).rglob("*"):
+        _reword_file(path, sweep.reword)
+    write_reports(home, source, [batch.name for batch in sweep.batches if batch.steps and not batch.pruned])
+
+
+def _exports(sweep: Sweep) -> None:
+    """Those in the home's own folder go. Each sink is then fed, and what is left is listed."""
+    home, source, fed = sweep.home, sweep.source, set()
+    for record, left in exports_of(home, source.name).items():
+        if Path(left.place).is_relative_to(home.root / "exports") and Path(left.place) != home.root / "exports":
+            _remove([Path(left.place), record])
+    _remove([home.root / "exports" / source.name])
+    settings = resolve(source, home.settings(), {})
+    for sink in settings.sinks:
+        forget_fed(home, source.name, sink)
+        try:
+            if not read_shown(home, source.name):
+                raise HealthpipeError("nothing is published to give it.")
+            exported = feed(home, source, settings, sink)
+            fed |= set() if exported.is_refused else {exported.place}
+        except HealthpipeError as error:
+            sweep.out_of_reach.append(f"The sink '{sink}', until it is fed again: {error}")
+    for left in (left for left in exports_of(home, source.name).values() if left.place not in fed):
+        kind = "de-identified export" if left.is_deidentified else "export"
+        sweep.out_of_reach.append(f"The {kind} of {left.at[:10]} to {left.place}.")
+
+
+def _dagster(sweep: Sweep) -> None:
+    """Its events are masked, and may show an id that the source calls safe."""
+    folder = sweep.home.dagster_folder()
+    for path in sorted(folder.rglob("*")) if sweep.share.words else ():
+        try:
+            if path.name.endswith(".db"):
+                _reword_database(path, sweep)
+            elif path.suffix in (".out", ".err", ".log"):
+                _reword_file(path, sweep.reword)
+        except sqlite3.Error:
+            sweep.out_of_reach.append(f"{path}, which is in use; stop `healthpipe ui` and delete {folder}.")
+
+
+def _deliveries(sweep: Sweep) -> None:
+    for batch in filter(sweep.held_them, sweep.batches):
+        path = sweep.home.root / batch.path
+        if not path.is_relative_to(sweep.home.lake) and not path.is_relative_to(sweep.home.root / "uploads"):
+            sweep.out_of_reach.append(f"The delivery of {batch.source} batch {batch.name}, at {path}.")
+
+
+IN_THE_LAKE = (_decisions, _workbooks, _changes, _records, _earlier_steps, _leftovers, _files_of_the_source)
+OUTSIDE: dict[str, Callable[[Sweep], None]] = {
+    "uploads": _uploads,
+    "warehouse.duckdb": _warehouse,
+    "reports": _reports,
+    "exports": _exports,
+    "dagster": _dagster,
+    "inbox": _deliveries,
+}
+"""By the name that each has in the home."""
+HOLD_NO_DELIVERED_VALUE = ("healthpipe.toml", "sources", "programmes", "signals", "keys", "accounts", "erasures")
+
+
+def unknown_in(home: Home) -> Iterator[Path]:
+    known = {"lake", "decisions", *OUTSIDE, *HOLD_NO_DELIVERED_VALUE}
+    return (path for path in sorted(home.root.glob("[!.]*")) if path.name not in known)
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in list(paths):
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+
+
+def _reword_file(path: Path, reword: Callable[[str], str]) -> None:
+    if path.is_file() and (new := reword(old := path.read_text("utf-8", "surrogateescape"))) != old:
+        with replacing(path) as draft:
+            draft.write_text(new, "utf-8", "surrogateescape")
+
+
+def _reword_database(path: Path, sweep: Sweep) -> None:
+    with closing(sqlite3.connect(path, SECONDS_FOR_DAGSTER, isolation_level=None)) as db:
+        db.create_function("reword", 1, sweep.reword, deterministic=True)
+        listed = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
+        for table, column in (map(name, each) for each in db.execute(listed).fetchall()):
+            has = " OR ".join(f"instr(lower({column}), lower(?))" for _ in sweep.share.words)
+            change = f"UPDATE {table} SET {column} = reword({column}) WHERE typeof({column}) = 'text' AND ({has})"
+            db.execute(change, list(sweep.share.words))
+        # Free pages and the write-ahead log keep old text.
+        db.execute("VACUUM")
+        if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            raise sqlite3.OperationalError

@@ -1,0 +1,79 @@
+"""Who has been erased. The home keeps only keyed hashes of their ids, by which their rows are known again."""
+
+import hmac
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from unicodedata import normalize
+
+from pipeline.errors import StepError
+from pipeline.sqltext import BLANK
+from pipeline.store.decisions import Decision, Mark
+from pipeline.store.home import Home
+from pipeline.store.keys import secret_in
+
+Cells = Mapping[str, str | None]
+RESTORE = "restore it from a backup, since without it erased people cannot be kept out"
+
+
+def folded(text: str | None) -> str:
+    """An id is the same in any letter case, and with blanks around it."""
+    return normalize("NFC", text or "").strip(BLANK).lower()
+
+
+def text_of(cells: Cells) -> str:
+    """What is hashed. Empty cells are left out, so that a new column changes nothing."""
+    if len(cells) == 1:
+        return folded(*cells.values())
+    return "\x1f".join(f"{column}={text}" for column in sorted(cells) if (text := folded(cells[column])))
+
+
+def journal_file(home: Home) -> Path:
+    """It exists while an erasure is unfinished."""
+    return home.lake / "erasing.json"
+
+
+@dataclass(frozen=True)
+class Erasures:
+    home: Home
+    decisions: Sequence[Decision]
+
+    @property
+    def ids(self) -> list[str]:
+        return [decision.id for decision in self.decisions]
+
+    def marks(self, does: str, scope: str | None = None) -> list[Mark]:
+        return [m for d in self.decisions for m in d.marks if m.does == does and scope in (None, m.scope)]
+
+    def hashes(self, does: str) -> set[str]:
+        return {hashed for mark in self.marks(does) for hashed in mark.hashes}
+
+    def hashed(self, text: str) -> str:
+        return _hashed(self._key, text)
+
+    @property
+    def key_check(self) -> str:
+        return self.hashed("")
+
+    def stand_in(self, name: str) -> str:
+        """For a file or sheet that was named after the person."""
+        suffix = PurePosixPath(name).suffix
+        return f"erased-{self.hashed(name)[:8]}{suffix if suffix[1:].isalpha() and suffix.islower() else ''}"
+
+    def renames(self, names: Sequence[str]) -> dict[str, str]:
+        marked = self.hashes("rename")
+        return {name: self.stand_in(name) for name in names if marked and self.hashed(folded(name)) in marked}
+
+    @cached_property
+    def _key(self) -> bytes:
+        path, checks = self.home.keys / "erased.secret", {d.key_check for d in self.decisions if d.key_check}
+        if checks and not path.exists():
+            raise StepError(f"{path} is missing; {RESTORE}.")
+        if checks - {_hashed(key := secret_in(self.home, path, RESTORE), "")}:
+            raise StepError(f"{path} is not the key with which people were erased; {RESTORE}.")
+        return key
+
+
+def _hashed(key: bytes, text: str) -> str:
+    return hmac.digest(key, text.encode(errors="replace"), "sha256")[:16].hex()
