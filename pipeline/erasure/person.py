@@ -90,7 +90,10 @@ class Person:
             raise UsageError(f"That id is two people's, as {' and '.join(columns)}; write it as {columns[0]}=ID.")
         ids = sorted({id for _, id in owned} or {row.key or "" for row in rows})
         names = {names_in(row) for row, _ in owned if name_columns(row.table) and not row.cells["_line"]}
-        if len(ids) > 1 and not may_be_several and (len(names) != 1 or not all(names)):
+        is_one = len(names) == 1 and all(names)
+        if len(set(map(folded, ids))) == 1:  # Spellings of one id, unless the names have nothing in common.
+            is_one = len(ids) == 1 or not all(names) or not names or bool(frozenset.intersection(*names))
+        if ids and not is_one and not may_be_several:
             raise UsageError(f"That id leads to {len(ids):,} people or records. Give one's own id: {some(ids)}.")
         self._kind = next(iter(kinds), self._kind)
         self.ids |= {folded(id) for _, id in owned}

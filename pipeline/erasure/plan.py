@@ -179,7 +179,7 @@ class Search:
         return {name for name in others if name and is_theirs(name)}
 
     def _keys(self) -> dict[str, set[str]]:
-        keys = defaultdict(set)
+        keys = defaultdict[str, set[str]](set)
         for row in (row for person in self.found for row in person.rows):
             table = row.table
             own_ids = ([column] for column in row.typed if column == "resource_id")

@@ -71,7 +71,7 @@ def raw_tables_of(home: Home, batch: Batch, edition: Edition | None) -> Iterator
         table, own = read.step.removeprefix("read."), [run for run in runs if run.get(read.step) == read.fingerprint]
         judging = step_folder(root, f"judge.{table}", own[0].get(f"judge.{table}", "") if own else "")
         judged = read_manifest(judging)
-        kept, findings = (judged and _file_in(judging, judged, role) for role in ("kept", "findings"))
+        kept, findings = (_file_in(judging, judged, role) if judged else None for role in ("kept", "findings"))
         columns, kept_columns = (pq.read_schema(each).names if each else () for each in (path, kept))
         is_current = batch.steps.get(read.step) == read.fingerprint
         yield RawTable(batch.name, table, path, read.file, columns, is_current, kept, kept_columns, findings)

@@ -10,8 +10,8 @@ Value = TypeVar("Value")
 def reworded(value: Value, change: Callable[[str], str]) -> Value:
     """Each text in it, keys included, however deep in lists and dicts."""
     new: Any = value
-    if type(value) is str:
-        new = change(value)
+    if type(new) is str:
+        new = change(new)
     elif isinstance(value, dict):
         new = {reworded(key, change): reworded(each, change) for key, each in value.items()}
     elif type(value) in (list, tuple):

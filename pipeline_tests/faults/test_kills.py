@@ -29,7 +29,10 @@ from pipeline_tests.faults.clinic import (
 )
 from pipeline_tests.forking import PROCESSES
 from pipeline_tests.kit import Bench
+from pipeline_tests.privacy.clinic import HER_ID, HERS, with_her_once
+from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.store.test_old_homes import VISITS, unpack, visits
+from pipeline_tests.workbooks import feedback_for
 
 pytestmark = pytest.mark.slow
 
@@ -93,6 +96,30 @@ def test_readers_see_old_or_new_and_the_next_run_finishes(bench, mode, words, be
         assert (seen_in_the_warehouse_file(trial), seen(trial), faults(trial)) == (after, after, []), point
         assert trial.column("SELECT count(*) FROM audit.decisions") == [bool(words)], point
     assert (status, views) == (0, {before, after}) and point > 50
+
+
+@pytest.mark.parametrize("stride", [41, pytest.param(1, marks=pytest.mark.long)])
+def test_a_killed_erasure_is_not_begun_or_is_finished_by_the_next_command(bench, stride):
+    feedback_for(bench, with_her_once(bench), "east")
+    words, ends = ["erase", "own", HER_ID, "--why", "asked", "--yes"], set()
+    for point in count(0, stride):
+        trial = Bench(bench.root / "trial")
+        shutil.rmtree(trial.root, ignore_errors=True)
+        shutil.copytree(bench.home.root, trial.home.root)
+        status = exit_status(trial, words, point)
+        assert trial.column("SELECT count(*) FROM own_clean.people") in ([3], [2]), point
+        assert exit_status(trial, ["status"]) == 0, point
+        is_erased = bool(trial.sql("FROM audit.decisions WHERE kind = 'erase'"))
+        ends.add((status, is_erased))
+        if is_erased:
+            assert (files_with(HERS, trial.home.root), len(list(trial.home.root.glob("erasures/[!.]*")))) == ({}, 1), (
+                point
+            )
+        people = trial.column("SELECT name FROM own_clean.people ORDER BY 1")
+        assert (people, faults(trial)) == (["Ada Phiri", "Bo Tembo", *["Zqmary Zqbanda"] * (not is_erased)], []), point
+        if status != -signal.SIGKILL:
+            break
+    assert ends == {(-signal.SIGKILL, False), (-signal.SIGKILL, True), (0, True)}
 
 
 @pytest.mark.parametrize("stride", [70, pytest.param(1, marks=pytest.mark.long)])

@@ -1,6 +1,7 @@
 """Against a real PostgreSQL server, started here on loopback."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -12,10 +13,12 @@ import pytest
 from pipeline import Boolean, Date, Number, Source, Table, Text, Timestamp
 from pipeline.deciding.batches import undo_batch
 from pipeline.deciding.recording import Signature
+from pipeline.erasure import erase
 from pipeline.errors import HealthpipeError, StepError
 from pipeline.sinks import postgres
 from pipeline_tests.batches.test_merge import Clinic
 from pipeline_tests.kit import free_port, program
+from pipeline_tests.privacy.clinic import HER_ID, HERS, with_her_once
 from pipeline_tests.sinks.test_files import run_export
 
 pytestmark = pytest.mark.slow
@@ -178,3 +181,21 @@ def test_views_and_their_grants_survive_a_change_of_type(bench, server, dashboar
     run_export(bench, number, to=server)
     query = "SELECT v, has_table_privilege('pg_monitor', 's_clean.tile', 'SELECT') FROM s_clean.above"
     assert dashboard.execute(query).fetchall() == [(2.5, True)]
+
+
+def test_an_erased_person_leaves_the_database(bench, server, dashboard):
+    def dump():
+        tables = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema LIKE 'own%'"
+        return repr(
+            [dashboard.execute(f'TABLE "{s}"."{t}"').fetchall() for s, t in dashboard.execute(tables).fetchall()]
+        )
+
+    for layer in ("clean", "gold", "raw", "quarantine", "history"):
+        dashboard.execute(f"DROP SCHEMA IF EXISTS own_{layer} CASCADE")
+    bench.settings(f'[own.sinks.db]\nto = "{server}"\ntables = ["clean.*", "gold.*", "quarantine.*", "history.*"]')
+    with_her_once(bench)
+    assert re.search(HERS, dump())
+    erase(bench.home, "own", HER_ID, "Grace", "asked")
+    assert "Ada Phiri" in dump() and not re.search(HERS, dump(), re.IGNORECASE)
+    for layer in ("clean", "gold", "quarantine", "history"):
+        dashboard.execute(f"DROP SCHEMA own_{layer} CASCADE")
