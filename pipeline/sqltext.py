@@ -87,6 +87,11 @@ def fill(sql: str, parameters: Mapping[str, object], *, raw: bool = True) -> str
     return _TOKEN.sub(replace, sql)
 
 
+def with_columns_as(sql: str, meant: Mapping[str, str]) -> str:
+    """Replaces each of these names, outside strings, with its SQL."""
+    return _TOKEN.sub(lambda token: meant.get((token["word"] or token["quoted"] or "").lower(), token[0]), sql)
+
+
 def parameters_in(sql: str) -> set[str]:
     return {token["parameter"] for token in _TOKEN.finditer(sql) if token["parameter"]}
 

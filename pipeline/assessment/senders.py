@@ -8,7 +8,7 @@ from math import sqrt
 from statistics import median
 
 from pipeline.assessment.earlier import TableFacts
-from pipeline.model.masking import MANY_PEOPLE, safety_of, shape_of
+from pipeline.model.masking import MANY_PEOPLE, MASK, safety_of_senders, shape_of
 from pipeline.model.modes import LoadMode
 from pipeline.model.problems import Problem, warning
 from pipeline.model.tables import Table
@@ -84,8 +84,7 @@ class Names:
     """How senders are shown outside the lake. A lone value in a column of free text may be a person's name."""
 
     def __init__(self, table: Table, batches: Sequence[TableFacts]) -> None:
-        column = next((column for column in table.columns if column.name == table.sender), None)
-        self._safety = safety_of(table, column, delivered=False) if column else None
+        self._safety = safety_of_senders(table)
         self._known: set[str] = set()
         for sent in (facts.judged.get("senders", {}) for facts in batches):
             least = 2 if len(sent) <= FEW_SENDERS else MANY_PEOPLE
@@ -93,5 +92,7 @@ class Names:
             self._known |= {sender for sender, (rows, _) in sent.items() if rows >= least or not rows}
 
     def __getitem__(self, sender: str) -> str:
-        is_safe = not self._safety or sender in self._known or self._safety.vouches_for(sender)
-        return UNNAMED if not sender else sender[:80] if is_safe else f"A sender of {shape_of(sender)}"
+        if not sender or self._safety.identifying:
+            return MASK if sender else UNNAMED
+        is_safe = sender in self._known or self._safety.vouches_for(sender)
+        return sender[:80] if is_safe else f"A sender of {shape_of(sender)}"

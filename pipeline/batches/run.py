@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 
 from pipeline.batches.arrival.meaning import mode_today
+from pipeline.batches.arrival.naming import delivered_names, hidden_names
 from pipeline.batches.arrival.requests import Request, owners, requested_batch
 from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Files, Origin, Stored, origin_at, still_delivered
@@ -50,6 +51,7 @@ class Run:
         """Of the sinks and the warehouse, which do not keep the batch from being published."""
         self._before = find_batch(runtime.home, declared.name, request.batch)
         self._in_turn = in_turn
+        self._delivered: list[str] = []
         self._failed_aside = self._was_at_the_gate = False
 
     @property
@@ -83,6 +85,7 @@ class Run:
         stands = self.request.as_it_stands and has_raw_tables(self.runtime.home, batch)
         if not stands:
             batch.delivery_signature = signature(self.runtime.home.root / batch.path)
+        self._delivered = delivered_names(self.runtime.home, batch)
         timeline = timeline_to_change(self.runtime, self.declared)
         origin, keep = (Stored(), Keep.ALL) if stands else self._origin(timeline, seen)
         mode = mode_today(self.runtime.home, self.declared, batch) if keep is Keep.NOTHING else batch.mode
@@ -98,7 +101,13 @@ class Run:
             )
         batch.restated_by, batch.pruned = "", False
         advance(batch, Started())
+        self.note_names()
         save_batch(self.runtime.home, batch)
+
+    def note_names(self) -> None:
+        """Which of its files go by number. Each table that is read may show that a name is nobody's."""
+        error = str(self.error or "")
+        self.batch.hidden_names = hidden_names(self.runtime.home, self.source, self.batch, self._delivered, error)
 
     def _origin(self, timeline: Timeline, seen: str) -> tuple[Origin, Keep]:
         home, batch = self.runtime.home, self.batch
@@ -196,6 +205,7 @@ class Run:
 
     def finish(self) -> None:
         home = self.runtime.home
+        self.note_names()
         self._settle()
         log_run(home, run_entry(self.runtime, self.batch, self.started_at, self.started))
         try:

@@ -26,6 +26,7 @@ for command in (
     querying.status,
     querying.sql,
     asking.why,
+    querying.files,
     asking.report,
     deciding.review,
     deciding.accept,

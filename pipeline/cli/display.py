@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from pipeline.model.facts import COUNTS, MERGED, LedgerLine, listed_parts
 from pipeline.model.places import part_name
 from pipeline.model.progress import RowCount, Say
+from pipeline.model.rewording import Value
+from pipeline.store.home import Home
 
 if TYPE_CHECKING:
     from pipeline.assessment.outcome import RunOutcome
@@ -24,6 +26,14 @@ MOST_EMPTY_TABLES = 3
 def plain(value: object) -> str:
     """Control characters in a delivery must not reach the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], "" if value is None else str(value))
+
+
+def unless_in_a_terminal(value: Value, home: Home, source: str, batch: str) -> Value:
+    """Anything else may be a log, so there a file whose name could be a person's goes by its number."""
+    from pipeline.store.batches import find_batch
+    from pipeline.store.hidden_names import hiding, masked
+
+    return value if sys.stdout.isatty() else masked(value, hiding(home, source, find_batch(home, source, batch)))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]], *, group_digits: bool = True) -> None:

@@ -1,16 +1,22 @@
 """What every command does first: it finishes whatever an upgrade or a killed erasure has left to do."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.cli.display import progress
 from pipeline.errors import HealthpipeError
 from pipeline.store.erasures import journal_file
-from pipeline.store.home import Home
+from pipeline.store.home import OUTDATED, Home
 
 
 def open_home(given: Path | None) -> Home:
     home = Home.locate(given)
+    if (home.root / "reports" / OUTDATED).exists():
+        from pipeline.report.upgrading import rewrite_reports
+
+        with suppress(HealthpipeError, OSError), progress("writing the reports again", logged=False) as say:
+            print(rewrite_reports(home, say) or "", file=sys.stderr)
     if journal_file(home).exists():
         from pipeline.erasure import finish_erasing
 

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
-from pipeline.cli.display import plain, print_table
+from pipeline.cli.display import plain, print_table, unless_in_a_terminal
 from pipeline.cli.opening import open_home
-from pipeline.cli.options import AsJson, HomePath, parse_date
+from pipeline.cli.options import AsJson, HomePath, SourceName, parse_date
 from pipeline.errors import StepError, UsageError
 from pipeline.messages import joined
 from pipeline.shell import command
@@ -73,7 +73,10 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
     place = _caught_up(open_home(home))
     waiting = waiting_in_the_inbox(place)
     if as_json:
-        print(json.dumps([*batch_statuses(place), *map(status_of_no_batch, waiting)]))
+        shown = (
+            unless_in_a_terminal(s, place, s["source"], s["batch"]) if s["why"] else s for s in batch_statuses(place)
+        )
+        print(json.dumps([*shown, *map(status_of_no_batch, waiting)]))
         return
     if assessments := [each for source in place.stored_sources() for each in assessments_of(place, source)]:
         columns = ["source", "batch", "as_of", "status", "readers_see", "rows_in", "quarantined", "open_reviews"]
@@ -82,11 +85,31 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
     else:
         print(f"No batch has been run in {place.root}. Try: {command('demo', here=True)}")
     for each in (each for each in assessments if each.why and each.state != "drill"):
-        print(f"\n{each.batch.source} {each.batch.name}, {each.label}: {plain(joined([*each.why, each.for_readers]))}")
+        why = unless_in_a_terminal(each.why, place, each.batch.source, each.batch.name)
+        print(f"\n{each.batch.source} {each.batch.name}, {each.label}: {plain(joined([*why, each.for_readers]))}")
     for stale in filter(None, (overdue(place, source) for source in place.stored_sources())):
         print(f"\n{plain(stale)}")
     for entry in waiting:
         print(f"\n{plain(entry.sentence)}")
+
+
+def files(
+    source: SourceName,
+    batch: Annotated[str, typer.Argument(metavar="BATCH")],
+    as_json: AsJson = False,
+    home: HomePath = None,
+) -> None:
+    """Name the files and sheets that reports give by number."""
+    from pipeline.store.batches import require_batch
+
+    names = require_batch(open_home(home), source, batch).hidden_names
+    numbered = {label.replace("number", "sheet number"): name for name, label in names.items()}
+    if as_json:
+        print(json.dumps(numbered))
+    elif numbered:
+        print_table(["shown as", "name"], numbered.items())
+    else:
+        print("Every file and sheet of that batch is shown by its name.")
 
 
 def _caught_up(home: Home) -> Home:

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.display import plain, print_corrections, print_ledger, print_outcome, print_table, progress
+from pipeline.cli.display import (
+    plain,
+    print_corrections,
+    print_ledger,
+    print_outcome,
+    print_table,
+    progress,
+    unless_in_a_terminal,
+)
 from pipeline.cli.opening import open_home
 from pipeline.cli.options import (
     AsJson,
@@ -51,7 +59,7 @@ def run(
         outcome = run_delivery(
             place, source, path, batch, parse_date(as_of), parse_overrides(overrides), force=force, say=say
         )
-    report_run(outcome, as_json, home)
+    report_run(unless_in_a_terminal(outcome, place, outcome["source"], outcome["batch"]), as_json, home)
 
 
 def report_run(outcome: "RunOutcome", as_json: bool, home: Path | None) -> None:

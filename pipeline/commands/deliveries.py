@@ -10,6 +10,7 @@ from pipeline.after_publish import reported_run, run_to_the_end
 from pipeline.assessment.findings import assess
 from pipeline.assessment.outcome import RunOutcome, next_steps_of, outcome_of
 from pipeline.batches.arrival.following import path_meant
+from pipeline.batches.arrival.naming import NEUTRAL, names_a_person
 from pipeline.batches.arrival.requests import Request, batch_for, requested_batch
 from pipeline.batches.building.origins import origin_at
 from pipeline.batches.building.terms import Keep, basis_of
@@ -66,7 +67,12 @@ def run_delivery(
         return _handed_in(home, source, path, Signature(who, say=say, senders=senders))
     if source.variants and path.parent.parent == home.inbox(source.name):
         overrides = {source.variants.setting: path.parent.name, **(overrides or {})}
-    request = Request(check_batch_name(stem(path) if batch is None else batch), path, as_of, overrides or {}, force)
+    name = check_batch_name(stem(path) if batch is None else batch)
+    if names_a_person(home, source, name, path, overrides or {}):
+        if batch is not None:
+            raise UsageError("That batch name is a person's in the delivery, and reports show it; choose another.")
+        name = NEUTRAL
+    request = Request(name, path, as_of, overrides or {}, force)
     if senders:
         require_own_rows(home, source, request := replace(request, senders=senders))
     request = name_and_check(home, source, request, named=batch is not None, needs_rows=bool(who) or source.uploads)
@@ -151,7 +157,8 @@ def drill_delivery(
     source, path = find_source(home, source_name), path.expanduser().resolve()
     if not source.drill:
         raise UsageError(f"Source '{source.name}' declares no drill.")
-    request = Request(check_batch_name(f"drill-{stem(path)}"), path, as_of, overrides, drill_seed=seed)
+    name = NEUTRAL if names_a_person(home, source, stem(path), path, overrides) else stem(path)
+    request = Request(check_batch_name(f"drill-{name}"), path, as_of, overrides, drill_seed=seed)
     _check_before_starting(home, source, request)
     with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
         run_to_the_end(run)

@@ -43,12 +43,14 @@ def overview(visit: Visit) -> Response:
     batches = sorted(every, key=lambda assessment: assessment.batch.arrived, reverse=True)
     if not is_whole:  # Counts, reasons and file names are about every sender.
         return visit.page("overview", **_paged(visit, batches), blocked=[], ignored=[], stale=[], open_reviews=0)
+    is_masked = not access.DECIDE_FOR_ALL.is_met_by(visit.account)
     ignored = (each for each in waiting_in_the_inbox(visit.home) if each.is_ignored and visit.account.sees(each.source))
     return visit.page(
         "overview",
+        is_masked=is_masked,
         **_paged(visit, batches),
         blocked=[each for each in batches if each.needs_a_person],
-        ignored=[each.sentence for each in ignored],
+        ignored=[each.masked(()) if is_masked else each.sentence for each in ignored],
         stale=list(filter(None, (overdue(visit.home, source) for source in sources))),
         open_reviews=sum(each.open_reviews for each in batches),
     )
@@ -62,6 +64,7 @@ def batch(visit: Visit) -> Response:
         files = (file for file in REPORT_FILES if (view.folder / file).exists() and access.may_download(visit, file))
         shared = {
             "assessment": assessment,
+            "is_masked": not access.sees_flagged_rows(visit),
             "here": here,
             "downloads": {file: REPORT_FILES[file] for file in files},
             "feedback": _senders_to_tell(visit, view),

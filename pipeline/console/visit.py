@@ -21,6 +21,7 @@ from pipeline.report.templating import Templates
 from pipeline.sources import find_source
 from pipeline.store.accounts import Account, log_look
 from pipeline.store.batches import Batch, require_batch
+from pipeline.store.hidden_names import hiding_in_pages
 from pipeline.store.home import Home
 
 TOKEN_HOLDER = Account("(token link)", "steward")
@@ -93,8 +94,13 @@ class Visit:
         return problem(self.request, message, status)
 
     def page(self, template: str, **values: object) -> Response:
+        """With `is_masked`, a file whose name could be a person's goes by its number."""
         who = self["who"] or unquote(self.request.cookies.get("healthpipe_who", ""))
-        response = HTMLResponse(_render(self.request, template, who=who, **values))
+        page = _render(self.request, template, who=who, **values)
+        for source in self.home.stored_sources() if values.get("is_masked") else ():
+            batch = self.stored_batch() if (self["source"], bool(self["batch"])) == (source, True) else None
+            page = hiding_in_pages(self.home, source, batch)(page)
+        response = HTMLResponse(page)
         if self["who"]:
             response.set_cookie("healthpipe_who", quote(who[:100]), httponly=True, samesite="lax")
         return response

@@ -191,7 +191,7 @@ def _correction(table: Table, finding: Finding) -> str:
     """Dagster stores it, so it is masked."""
     name, value = finding["column_name"], "as a person corrected it, and not as delivered"
     # A variant's own columns are not among these, and so are never quoted.
-    for column in (column for column in table.columns if column.name == name and not column.identifying_where):
+    for column in (column for column in table.columns if column.name == name and not table.identifying_rows(column)):
         if not (safety := safety_of(table, column, delivered=True)).identifying:
             value = as_corrected(safety.shown(finding["new_value"]), safety.shown(finding["value"]))
     return f"Its {name} is {value}."

@@ -33,7 +33,8 @@ NAME_OF_A_THING = re.compile(
 )
 IDENTIFYING = re.compile(
     r"name|^first$|^last$|birth|(^|_)(dob|born|nin|cpr|mrn|ssn|zip|lat|lon)($|_)|address|street|postcode|phone|mobile"
-    r"|mail|national|passport|licen[cs]e|latitude|longitude"
+    r"|mail|national|passport|licen[cs]e|latitude|longitude|gps|geo_?(point|location)|survey_identifier|device_?id"
+    r"|(death|died|deceased)_?(date|dt|on|at|time)|date_?(of_?)?death|(^|_)(dod|tel|fax|photo|signature)($|_)"
 )
 
 
@@ -112,7 +113,10 @@ def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settin
         own_name = snake_case((text.header or text.name).rpartition("/")[2])  # Without the survey's groups.
         kind = _kind(own_name, counts)
         options: dict[str, Any] = {"header": text.header, "optional": text.optional}
-        options["identifying"] = is_identifying(text.name)
+        # Reports take a number of seven digits for an id or a phone number, and so does this, if all are that long.
+        is_long = 0 < counts["long"] == counts["filled"] and counts["lengths"] <= 2 and not issubclass(kind, Date)
+        is_an_id = ID_LIKE.search(own_name) or re.search("amount|cost|income|total|price|population", own_name)
+        options["identifying"] = is_identifying(text.name) or bool(is_long and not is_an_id)
         options |= {"comparator": f"{text.name}_comparator"} if counts["bound"] and issubclass(kind, Quantity) else {}
         columns.append(kind(text.name, **options))
         if counts["day_and_month"] and issubclass(kind, Date):
@@ -165,6 +169,7 @@ def _count_kinds(connection: DuckDBPyConnection, scan: str, column: str) -> dict
                     count(*) FILTER (hp_boolean(t) IS NOT NULL AND NOT regexp_matches(t, '\d')) AS boolean,
                     count(*) FILTER (regexp_matches(t, '^[+-]?\d+$')) AS integer,
                     count(hp_number_text(hp_without_sign(t), '.')) AS number,
+                    count(*) FILTER (regexp_matches(t, '^\+?\d{{7,}}$')) AS long, count(DISTINCT length(t)) AS lengths,
                     count(hp_sign(t)) AS bound,
                     count(coalesce(hp_date(d, false, 2000), hp_date(d, true, 2000))) AS date,
                     count(*) FILTER (hp_is_day_count(t)) AS day_count,

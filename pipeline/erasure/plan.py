@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
-from typing import TypedDict
 
 from duckdb import DuckDBPyConnection
+from typing_extensions import TypedDict
 
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import configured_for
@@ -160,9 +160,7 @@ class Search:
 
     def _files_named_after_them(self) -> set[str]:
         """By one of their ids; or by their name, if nobody else is in it."""
-        others: Counter[str | None] = Counter(
-            dict.fromkeys((n for b in self._batches for n in b.hidden_names or ()), 0)
-        )
+        others: Counter[str | None] = Counter(dict.fromkeys((n for b in self._batches for n in b.hidden_names), 0))
         for person in self._scopes:
             for raw in (raw for tables in person.stored.raw_tables.values() for raw in tables):
                 is_of_people = any(row.among.table == raw.table for row in person.rows)

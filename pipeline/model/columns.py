@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, get_args
 from pipeline.errors import DeclarationError
 from pipeline.model.arguments import check_arguments
 from pipeline.model.names import snake_case
+from pipeline.sqltext import literal, name
 
 Treatment = Literal["person", "pseudonym", "shift", "year", "age", "count", "keep", "omit"]
 
@@ -38,8 +39,8 @@ class Column:
     about: str = ""
     safe: bool | str = False
     """It names nobody, whatever it is made from; or a regular expression for the values that do not."""
-    identifying_where: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
-    """It is identifying in the rows where another column has one of these values."""
+    identifying_where: Mapping[str, Sequence[str]] | str = field(default_factory=dict, hash=False)
+    """It is identifying where another column has one of these values, or where SQL over the cells' text holds."""
     deidentify: Treatment | None = None
     """What a de-identified export does with it, where the default is wrong."""
 
@@ -69,12 +70,18 @@ class Column:
                 raise DeclarationError(f"Column '{self.name}' is of the wrong type for deidentify='{self.deidentify}'.")
         if self.identifying and self.safe is True:
             raise DeclarationError(f"Column '{self.name}' cannot be both identifying and safe.")
-        if any(isinstance(values, str) for values in self.identifying_where.values()):
+        if isinstance(where := self.identifying_where, Mapping) and any(isinstance(v, str) for v in where.values()):
             raise DeclarationError(f"Column '{self.name}': identifying_where maps a column to a list of its values.")
         try:
             re.compile(f"(?:{self.safe})")
         except re.error as error:
             raise DeclarationError(f"Column '{self.name}': safe is no regular expression ({error.msg}).") from None
+
+    @property
+    def identifying_sql(self) -> str:
+        if isinstance(where := self.identifying_where, str):
+            return where
+        return " OR ".join(f"{name(column)} IN {literal(list(values))}" for column, values in where.items())
 
     @property
     def expressions(self) -> list[str]:

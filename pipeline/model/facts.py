@@ -87,6 +87,8 @@ class FileFacts(TypedDict):
     """Those in which a cell may hold a spreadsheet's error."""
     oddities: NotRequired[dict[Oddity, list[int]]]
     """Rows that are no records."""
+    public_names: NotRequired[list[str]]
+    """Those of its files and sheets that may be shown: they are plain, or a sender's, or hold many people."""
     erasures: NotRequired[list[str]]
     """The decisions to erase somebody that have been applied to it."""
     erased: NotRequired[list[int]]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pipeline.model.columns import Boolean, Column, Date, Text
 from pipeline.model.people import id_columns
 from pipeline.model.tables import Table
+from pipeline.sqltext import words_in
 
 MASK = "•••"
 MANY_PEOPLE = 10
@@ -23,7 +24,13 @@ NUMBER = r"[<>≤≥=~]{0,2} ?[-+]?(?:[0-9_]{1,6}|[0-9]{1,3}[,. ][0-9]{3})?(?:[.
 _PART = "(?:[0-9_]{1,2}|[0-9_]{4})"
 _MONTH = "(?i:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?)"
 _DAY = rf"{_PART}[-/. ](?:[0-9_]{{1,2}}|{_MONTH})[-/. ]{_PART}|{_MONTH} {_PART},? {_PART}|[12][0-9]{{3}}[01][0-9]{{3}}"
-_DATE = rf"(?:{_DAY})(?:[T ][0-9]{{1,2}}:[0-9:.]{{2,15}}(?: ?[AP]M)?(?:Z|[-+][0-9:]{{2,5}})?)?"
+DATE = rf"(?:{_DAY})(?:[T ][0-9]{{1,2}}:[0-9:.]{{2,15}}(?: ?[AP]M)?(?:Z|[-+][0-9:]{{2,5}})?)?"
+HAS_A_DATE = (
+    rf"(^|[^0-9])([0-9]{{4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}|[0-9]{{1,2}}[-/.][0-9]{{1,2}}[-/.][0-9]{{2,4}}"
+    rf"|(19|20)[0-9]{{2}}[01][0-9][0-3][0-9]([0-9]{{4,6}})?|\b{_MONTH}[-/., ]+([0-9]{{1,2}},? )?[0-9]{{4}}"
+    rf"|[0-9]{{1,2}}[-/. ]?{_MONTH}[-/., ]*[0-9]{{2,4}}|^(19|20)[0-9]{{2}}[-/][01][0-9]$)($|[^0-9])"
+)
+LEAST_ID = 10**6
 _BOOLEAN = r"(?i:true|false|yes|no|[tfyn]|[01](?:\.0)?)"
 
 
@@ -56,6 +63,15 @@ def safety_of(table: Table, column: Column, *, delivered: bool) -> Safety:
     return Safety(any(each.name in table.identifying for each in readers), "|".join(f"(?:{form})" for form in forms))
 
 
+def safety_of_senders(table: Table) -> Safety:
+    """A sender that is an expression is what it is made from."""
+    if column := next((column for column in table.columns if column.name == table.sender), None):
+        return safety_of(table, column, delivered=False)
+    read = [column for column in table.columns if column.name in words_in(table.sender or "")]
+    is_vouched_for = all(column.safe or not isinstance(column, Text) or column.values for column in read)
+    return Safety(any(column.name in table.identifying for column in read), ANYTHING if is_vouched_for else "")
+
+
 def shape_of(text: str) -> str:
     if len(text) > LONGEST_SHAPE:
         return f"text of {len(text):,} characters"
@@ -74,7 +90,7 @@ def _forms(column: Column, *, is_id: bool, trusting: bool) -> Iterator[str]:
     if is_id and column.safe is not True:
         return
     if not isinstance(column, Text):
-        yield _DATE if isinstance(column, Date) else _BOOLEAN if isinstance(column, Boolean) else NUMBER
+        yield DATE if isinstance(column, Date) else _BOOLEAN if isinstance(column, Boolean) else NUMBER
     elif column.safe is True and trusting:
         yield ANYTHING
     if listed := [*column.missing, *(column.spellings if isinstance(column, Text) else ())]:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from pipeline.model.columns import Code
+from pipeline.model.people import person_column
 from pipeline.model.rules import LookAlike, References, Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -57,6 +58,13 @@ def owners_of(source: Source, table: Table) -> list[Owner]:
 
 def owner_of(source: Source, table: Table) -> Owner | None:
     return next(iter(owners_of(source, table)), None)
+
+
+def counted_by(source: Source, table: Table) -> str | None:
+    """The column whose distinct values are counted as people. With none, nothing in the table names anybody."""
+    owner = owner_of(source, table)
+    identifying = (c.name for c in table.columns if c.name in table.identifying and c.publish)
+    return person_column(source, table) or (owner.column if owner else next(identifying, None))
 
 
 def name_columns(table: Table) -> list[str]:

@@ -1,28 +1,43 @@
 """Replaces words wherever they stand in a record."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 Value = TypeVar("Value")
+_WORD = re.compile(r"[^\W_]+")
 
 
-def reworded(value: Value, change: Callable[[str], str]) -> Value:
-    """Each text in it, keys included, however deep in lists and dicts."""
+def reworded(value: Value, change: Callable[[str], str], *, keys: bool = True) -> Value:
+    """Each text in it, however deep in lists and dicts."""
     new: Any = value
     if type(new) is str:
         new = change(new)
     elif isinstance(value, dict):
-        new = {reworded(key, change): reworded(each, change) for key, each in value.items()}
+        new = {reworded(key, change) if keys else key: reworded(each, change, keys=keys) for key, each in value.items()}
     elif type(value) in (list, tuple):
-        new = cast(Any, type(value))(reworded(each, change) for each in cast(Any, value))
+        new = cast(Any, type(value))(reworded(each, change, keys=keys) for each in cast(Any, value))
     return cast(Value, new)
 
 
-def replacing_words(new: Mapping[str, str]) -> Callable[[str], str]:
-    """Each where no letter or digit touches it, in any letter case."""
-    if not new:
-        return lambda text: text
-    words = "|".join(map(re.escape, sorted(new, key=len, reverse=True)))
-    pattern, lower = re.compile(rf"(?i)(?<![^\W_])(?:{words})(?![^\W_])"), {k.lower(): v for k, v in new.items()}
-    return lambda text: pattern.sub(lambda found: lower.get(found[0].lower(), "•••"), text)
+def replacing_words(new: Mapping[str, str], *, any_case: bool = True) -> Callable[[str], str]:
+    """Each where no letter or digit touches it. The time does not grow with their number, which may be thousands."""
+    fold = str.lower if any_case else str
+    words, places = {fold(old): text for old, text in new.items()}, defaultdict[str, set[tuple[int, int]]](set)
+    for old in new:
+        if first := _WORD.search(old):
+            places[fold(first[0])].add((-len(old), first.start()))
+
+    def change(text: str) -> str:
+        pieces, done = [], 0
+        for word in _WORD.finditer(text) if places else ():
+            for length, lead in sorted(places.get(fold(word[0]), ())):
+                end = (start := word.start() - lead) - length
+                if start >= done and fold(text[start:end]) in words and not _WORD.match(text[end : end + 1]):
+                    pieces += [text[done:start], words[fold(text[start:end])]]
+                    done = end
+                    break
+        return "".join([*pieces, text[done:]])
+
+    return change

@@ -12,7 +12,7 @@ from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import require_name
 from pipeline.model.rules import References, Rule, Warn
 from pipeline.model.tables import Derived, Table
-from pipeline.sqltext import parameters_in
+from pipeline.sqltext import parameters_in, words_in
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -81,7 +81,7 @@ class Indicators:
 
 @dataclass(frozen=True)
 class Headline:
-    """A part of the batch report, from SQL over `layer.table` names. Only identifying columns are masked.
+    """A part of the batch report, from SQL over `layer.table` names. Its labels are masked like any value.
 
     One row becomes tiles, titled by the column names. With `bars`, each row is a label and then numbers.
     """
@@ -153,6 +153,7 @@ class Source:
                 table.sender or "",
                 *(sql for c in table.columns for sql in c.expressions),
             )
+            self._check_sender(table)
         for derived in self.derived:
             self._check_parameters(f"Table '{derived.name}'", derived.sql)
             self._check_parameters(
@@ -184,6 +185,16 @@ class Source:
             raise DeclarationError(f"Rule {rule.id} refers to table '{rule.to}'; {suggest(rule.to, parents)}")
         if len(parents[rule.to].key) != 1:
             raise DeclarationError(f"Rule {rule.id} refers to '{rule.to}', which needs a key of one column.")
+
+    def _check_sender(self, table: Table) -> None:
+        words = words_in(table.sender or "")
+        for other in (other for other in self.tables if other is not table):
+            is_read = (other.kept_as or other.name).rpartition(".")[2] in words
+            if is_read and (column := min(other.identifying & words - table.identifying, default=None)):
+                raise DeclarationError(
+                    f"The sender of '{table.name}' is named in reports, and reads {other.name}.{column}, which is "
+                    "identifying; use a column that is not."
+                )
 
     def _check_parameters(self, owner: str, *expressions: str) -> None:
         known = {"as_of", *self.parameters}

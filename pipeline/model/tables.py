@@ -128,7 +128,8 @@ class Table(Relation):
             self.column(name, "identity")
         if self.erase_by:
             self.column(self.erase_by, "erase_by")
-        for name in (name for column in self.columns for name in column.identifying_where):
+        named = (column.identifying_where for column in self.columns)
+        for name in (name for where in named if not isinstance(where, str) for name in where):
             self.column(name, "identifying_where")
         for name in (name for measure, by in self.measured.items() for name in (measure, *by)):
             if self.column(name, "measure").identifying:
@@ -233,6 +234,20 @@ class Table(Relation):
         """The SQL that computes, parses or corrects it."""
         corrections = (rule.set.get(column.name) for rule in self.rules if isinstance(rule, Correct))
         return [*column.expressions, *filter(None, corrections)]
+
+    def made_from(self, column: Column) -> list[Column]:
+        """The other columns that it is computed or corrected from, however indirectly, or whose header it reads."""
+        found = {column.name}
+        for each in (*reversed(self.columns), *reversed(self.columns)):
+            if each.name in found:
+                found.update(*map(words_in, self.formulas(each)))
+                found.update(c.name for c in self.file_columns if not each.sql and c.raw_name == each.raw_name)
+        return [each for each in self.columns if each.name in found and each is not column]
+
+    def identifying_rows(self, column: Column) -> str:
+        """SQL over its columns' text, for the rows in which this one is identifying. Empty if there are none."""
+        reading = (column, *(() if column.safe is True else self.made_from(column)))
+        return " OR ".join(f"({sql})" for sql in dict.fromkeys(each.identifying_sql for each in reading) if sql)
 
     @property
     def reads_its_place(self) -> list[str]:

@@ -48,11 +48,10 @@ def published_asset(plan: Plan) -> dg.AssetsDefinition:
         if run.batch.name not in timeline.shown:
             later = next((each.batch for each in timeline.shown.values() if each.scope == run.batch.scope), "")
             said.insert(0, text("readers", "later_batch", figures={"later": later}))
-        context.log.info(changes := " ".join(said) or "No row changed.")
+        links = Links(run.runtime.home, run.settings, run.batch)
+        context.log.info(changes := links.masked(" ".join(said)) or "No row changed.")
         metadata = ledger_of(run.build.edition) | what_readers_see(timeline.editions) | {"for readers": changes}
-        yield dg.MaterializeResult(
-            asset_key=key, metadata=metadata | Links(run.runtime.home, run.settings, run.batch).reports
-        )
+        yield dg.MaterializeResult(asset_key=key, metadata=metadata | links.reports)
 
     about = "Makes all of a batch's tables visible to readers at once, unless a check holds it."
     return op_of(plan.source, "publish", [asset_spec(plan.source, key, about, before_publishing(plan))], (), work)
@@ -187,8 +186,11 @@ def _report(run: Run, step: Step, chosen: Set[dg.AssetKey], chosen_checks: Set[d
 
 
 def _materialised(run: Run, step: Step, output: Output, manifest: Manifest, details: Metadata) -> Result:
+    if output.role == "raw":
+        run.note_names()
+    links = Links(run.runtime.home, run.settings, run.batch)
     return dg.MaterializeResult(
         asset_key=asset_key(run.source, output.name),
         data_version=dg.DataVersion(manifest.fingerprint),
-        metadata=metadata_of(Links(run.runtime.home, run.settings, run.batch), step, output, manifest) | details,
+        metadata=metadata_of(links, step, output, manifest) | links.masked(details),
     )

@@ -72,4 +72,5 @@ def _report_as_failed(present: Present, instance: dg.DagsterInstance, assessment
     planned = AssetMaterializationPlannedData(published_key(present.source), batch.name)
     step = f"{present.source.name}_publish"
     instance.report_dagster_event(dg.DagsterEvent.build_asset_materialization_planned_event(job, step, planned), run_id)
-    instance.report_run_failed(run, joined([ELSEWHERE, assessment.headline, *assessment.why, assessment.for_readers]))
+    said = joined([ELSEWHERE, assessment.headline, *assessment.why, assessment.for_readers])
+    instance.report_run_failed(run, Links(present.home, present.settings, batch).masked(said))

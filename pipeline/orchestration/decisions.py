@@ -72,7 +72,7 @@ def decision_jobs(home: Home) -> list[dg.JobDefinition]:
                 result = call(given, Signature(given.who, given.why, context.log.info, given.dry_run))
                 for source in {result.source, *(change["source"] for change in result.changes)}:
                     runs.touched[source] = find_source(home, source)
-                said = _in_words(result)
+                said = runs.masked(_in_words(result))
                 if not result.complete:
                     raise StepError(said)
             context.add_output_metadata({"decision": ", ".join(result.decisions), "result": said})

@@ -25,6 +25,7 @@ class HeldWithAdvice(Held):
 
 def checks_of(run: Run, only: Relation | None = None) -> BatchChecks:
     """Of a batch that is still running, as far as it has come."""
+    run.note_names()
     holds, home = run.build.holds(), run.runtime.home
     batch = replace(run.batch, problems=holds, state=State.HELD if holds else State.PUBLISHED)
     return BatchChecks(run.source, assess(home, run.source, batch, only), Links(home, run.settings, batch))

@@ -38,4 +38,4 @@ def metadata_of(links: Links, step: Step, output: Output, manifest: Manifest) ->
     if output.as_delivered and (read := manifest_of(links.home, links.batch, f"read.{name}")):
         named = {column: type for column, type in table.columns.items() if may_be_named(read.file, column)}
         found["dagster/column_schema"] = schema_of(output, named)
-    return found | links.reports
+    return links.masked(found) | links.reports

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -12,9 +13,11 @@ import yaml
 from pipeline.assessment import Assessment
 from pipeline.assessment.actions import arguments_for, batch_address, words_for
 from pipeline.model.problems import Action
+from pipeline.model.rewording import Value
 from pipeline.model.settings import Settings
 from pipeline.shell import command
 from pipeline.store.batches import Batch
+from pipeline.store.hidden_names import Hide, hiding, masked
 from pipeline.store.home import Home
 
 Metadata = dict[str, Any]
@@ -50,12 +53,25 @@ class Links:
     settings: Settings
     batch: Batch
 
+    @cached_property
+    def _hide(self) -> Hide:
+        return hiding(self.home, self.batch.source, self.batch)
+
+    def masked(self, value: Value) -> Value:
+        """Without the names of files and sheets that could be people's."""
+        return masked(value, self._hide)
+
     @property
     def reports(self) -> Metadata:
         """A browser will not follow a link from a web page to a file, so the console serves the report too."""
         page = self.settings.console_url.rstrip("/") + batch_address(self.batch.source, self.batch.name)
         file = self.home.reports(self.batch.source, self.batch.name) / "report.html"
-        return {"report": dg.MetadataValue.path(file), "report in the console": dg.MetadataValue.url(page)}
+        found: Metadata = {"report": dg.MetadataValue.path(file), "report in the console": dg.MetadataValue.url(page)}
+        if self.batch.hidden_names:
+            found["name the numbered files"] = command(
+                "files", self.batch.source, self.batch.name, "--home", self.home.root
+            )
+        return found
 
     def actions(self, assessment: Assessment, actions: Iterable[Action]) -> Metadata:
         """Each one's command, under a label that names the Dagster job which does the same, and that job's form."""

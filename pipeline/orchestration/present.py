@@ -17,6 +17,7 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import configured_for
 from pipeline.engine.merge_plan import plan_of
 from pipeline.messages import text
+from pipeline.model.plain_names import vocabulary_of
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.checks import check_specs
@@ -115,7 +116,8 @@ class Present:
     def _all_clear(self) -> Verdict:
         key = dg.AssetCheckKey(published_key(self.source), ALL_CLEAR)
         waiting = [each for each in map(self.assessor.of, reversed(self.batches.values())) if each.needs_a_person]
-        ignored = [each.sentence for each in not_run(self.home, self.source) if each.is_ignored]
+        known = vocabulary_of(self.source)
+        ignored = [each.masked(known) for each in not_run(self.home, self.source) if each.is_ignored]
         if not waiting and not ignored:
             return Verdict(key, sentence=text("check", "all_clear"))
         sentences, steps = [], Metadata()
@@ -126,7 +128,7 @@ class Present:
             )
             lead = text("check", "in_need_published" if each.state is State.PUBLISHED else "in_need", figures=figures)
             said, rows = evidence_of(verdict for name, verdict in self._in_held_batches if name == each.batch.name)
-            sentences.append(" ".join(filter(None, [lead, *each.why[:3], said, each.for_readers])))
+            sentences.append(" ".join(filter(None, [lead, *links.masked(each.why[:3]), said, each.for_readers])))
             own = {**rows, **({"its run": links.run()} if each.batch.last_run else {})}
             own |= links.actions(each, each.advised)
             steps |= {f"{each.batch.name}: {label}": value for label, value in own.items()}

@@ -19,6 +19,7 @@ from pipeline.model.source import Source
 from pipeline.orchestration.holding import HeldWithAdvice
 from pipeline.orchestration.liveness import mark_alive
 from pipeline.orchestration.showing import show_present_state
+from pipeline.store.hidden_names import hiding
 from pipeline.store.home import Home
 from pipeline.store.warehouse import OFFLINE
 
@@ -49,6 +50,14 @@ class OpenRuns:
             with run.recording_errors():
                 yield run
 
+    def masked(self, text: str) -> str:
+        for run in self._runs.values():
+            run.note_names()
+            text = hiding(self.home, run.batch.source, run.batch)(text)
+        for source in self.home.stored_sources():
+            text = hiding(self.home, source)(text)
+        return text
+
     @contextmanager
     def plainly(self) -> Iterator[None]:
         """An error that was written for the user fails the op with its sentence, and no stack trace."""
@@ -60,7 +69,7 @@ class OpenRuns:
             self._terse.callback(vars(sys).pop, "tracebacklimit", None)
             sys.tracebacklimit = 0
             advice = error.advice if isinstance(error, HeldWithAdvice) else None
-            raise dg.Failure(str(error), advice, allow_retries=False) from None
+            raise dg.Failure(self.masked(str(error)), advice, allow_retries=False) from None
 
 
 def resources(home: Home) -> dict[str, object]:

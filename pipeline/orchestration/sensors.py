@@ -6,12 +6,14 @@ from pipeline.batches.arrival.pending import newly_delivered, not_run, register_
 from pipeline.deciding.workbooks import hand_in_the_inbox
 from pipeline.erasure import finish_erasing
 from pipeline.errors import HealthpipeError
+from pipeline.model.plain_names import vocabulary_of
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.liveness import fail_dead_runs
 from pipeline.orchestration.retrying import request_for, retries
 from pipeline.orchestration.showing import list_partitions, show_present_state, stamp_of
 from pipeline.report.alerts import send_alerts
+from pipeline.report.upgrading import rewrite_reports
 from pipeline.store.batches import list_batches
 from pipeline.store.home import Home
 
@@ -19,6 +21,7 @@ from pipeline.store.home import Home
 def catch_up(home: Home, source: Source, instance: dg.DagsterInstance) -> None:
     """Gives Dagster a partition for every batch, new ones in the inbox included."""
     with suppress(HealthpipeError):  # Any command says why it cannot be finished.
+        rewrite_reports(home)
         finish_erasing(home)
     hand_in_the_inbox(home, source)
     register_inbox(home, source)
@@ -41,7 +44,7 @@ def inbox_sensor(home: Home, source: Source, job: str) -> dg.SensorDefinition:
         catch_up(home, source, context.instance)
         requests = [request_for(batch, key, "delivered") for batch, key in newly_delivered(home, source)]
         requests += retries(home, source, context.instance)
-        said = [each.sentence for each in not_run(home, source)]
+        said = [each.masked(vocabulary_of(source)) for each in not_run(home, source)]
         stamp = stamp_of(home, source, context.instance, said)
         if stamp != context.cursor and not show_present_state(home, source, context.instance):
             stamp = "not shown"

@@ -114,9 +114,9 @@ class BatchChecks:
                 figures = {"rows": found["rows"], "share": round(found["rows"] / counts["rows in"], 6)}
                 findings = "SELECT file, sheet, row_number, action, message, value FROM audit.findings"
                 every_row = f"{findings} WHERE {where} AND rule = {literal(rule)}"
-                first = _first_rows(rule, found["samples"])
+                first = _first_rows(rule, samples := self.links.masked(found["samples"]))
                 shown["see every row"] = self.links.query(every_row)
-                shown["first rows"] = as_table([self._sample(sample) for sample in found["samples"]])
+                shown["first rows"] = as_table([self._sample(sample) for sample in samples])
                 problems += coded("threshold") if "quarantine" in found["actions"] else []
             elif isinstance(parts[0], LookAlike) and not self.links.settings.look_alikes:
                 figures = {"not applied": "The setting look_alikes is off."}
@@ -136,7 +136,7 @@ class BatchChecks:
         if not problems:
             return Verdict(key, metadata=figures or {})
         holds, name = any(problem.severity is Severity.ERROR for problem in problems), self.links.batch.name
-        what = joined([problem.sentence for problem in problems])
+        what = self.links.masked(joined([problem.sentence for problem in problems]))
         said = {
             "what failed": what,
             "this batch": text("check", "holds" if holds else "does_not_hold"),
@@ -144,7 +144,7 @@ class BatchChecks:
             "what to do": joined([problem.fix for problem in problems]),
         }
         actions = dict.fromkeys(action for problem in problems for action in problem.actions)
-        advice = {label: words for label, words in said.items() if words}
+        advice = {label: self.links.masked(words) for label, words in said.items() if words}
         advice |= self.links.actions(self.assessment, actions) | (shown or {})
         sentence = text("check", "held" if holds else "found", figures={"batch": name, "what": what})
         metadata = in_order(advice) | self.links.reports | (figures or {})

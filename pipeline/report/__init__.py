@@ -11,9 +11,11 @@ from pipeline.errors import StepError, UsageError
 from pipeline.model.source import Source
 from pipeline.report.batch_report import report_of
 from pipeline.report.run_files import write_figures
-from pipeline.report.templating import write_page
+from pipeline.report.templating import render, write_page
 from pipeline.report.upload import write_upload_report
 from pipeline.store.batches import Batch, State, require_batch
+from pipeline.store.files import write_text
+from pipeline.store.hidden_names import hiding_in_pages
 from pipeline.store.home import Home
 
 REPORT = "report.html"
@@ -43,7 +45,8 @@ def write_report(
 ) -> Path:
     """An unmasked report has a name of its own, so that the one that is linked to stays safe to forward."""
     path = path or view.folder / ("report-identifying.html" if identifying else REPORT)
-    write_page(path, "report.html", report=report_of([view], assessment, identifying=identifying))
+    page = render("report.html", report=report_of([view], assessment, identifying=identifying))
+    write_text(path, page if identifying else hiding_in_pages(view.home, view.source.name, view.batch)(page))
     return path
 
 

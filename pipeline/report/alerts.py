@@ -17,6 +17,7 @@ from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State
 from pipeline.store.files import write_json
 from pipeline.store.freshness import overdue
+from pipeline.store.hidden_names import hiding, masked
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.records import find_record
@@ -76,6 +77,7 @@ def _situations(home: Home, source: Source, settings: Settings, batches: Iterabl
         title = text("alert", "title_published" if each.state is State.PUBLISHED else "title", figures=figures)
         # A failure's message can quote a file's name or header, so only a hold's own sentences are sent.
         why = each.why if each.state is State.HELD else [text("alert", "reason_withheld")]
+        why = masked(why, hiding(home, source.name, batch)) if each.needs_a_person else why
         body = f"{joined([*why, each.for_readers])}\n{ui}/runs/{quote(batch.last_run)}"
         yield f"batch {batch.name}", digest(str(each.state), batch.files), title if each.needs_a_person else "", body
     late = overdue(home, source.name)

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import compress
 from typing import TypedDict, cast
 
 import duckdb
@@ -12,20 +11,21 @@ from pipeline.assessment.actions import batch_address
 from pipeline.assessment.earlier import TableFacts, earlier_facts
 from pipeline.assessment.outcome import CheckOutcome, checks_in
 from pipeline.assessment.senders import Names
+from pipeline.batches.history.differences import types_of
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
-from pipeline.engine.privacy.traits import Traits
+from pipeline.engine.privacy.traits import AN_ID, Traits
 from pipeline.messages import first_of
 from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts, listed_parts
 from pipeline.model.implied import REPLACED
-from pipeline.model.masking import MASK
+from pipeline.model.masking import ANYTHING, MASK, Safety
 from pipeline.model.rules import LookAlike, OfWholeTable, Rule
 from pipeline.model.tables import Table
 from pipeline.report.feedback import rows_to_correct
 from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
-from pipeline.sqltext import fill
+from pipeline.sqltext import fill, literal
 from pipeline.store.batches import find_batch, finished_steps
 from pipeline.store.files import now
 
@@ -269,7 +269,22 @@ def _headlines(views: Sequence[BatchView], identifying: bool) -> Iterator[Headli
             continue
         cut = f"These are the first {BARS_SHOWN}." if len(rows) > BARS_SHOWN else ""
         if rows and not identifying:
-            hidden = list(compress(rows[0], traits.identifying_in(headline.sql, len(rows[0]))))
-            rows = [row | dict.fromkeys(hidden, MASK) for row in rows]
+            rows = _masked(first, files, headline.sql, rows, traits)
         if rows:
             yield {"title": headline.title, "rows": rows[:BARS_SHOWN], "bars": headline.bars, "problem": cut}
+
+
+def _masked(view: BatchView, files: Mapping[str, str], sql: str, rows: list[Row], traits: Traits) -> list[Row]:
+    """A label is a delivered value like any other, unless the query spells it out."""
+    types = types_of(view.db, f"({fill(sql, view.parameters, raw=False)})")
+    for column, trait in zip(rows[0], traits.of_query(sql, list(types.values())), strict=True):
+        texts, origin = {row[column] for row in rows if isinstance(row[column], str)}, trait.origin
+        known = {text for text in texts if literal(text) in sql}
+        if origin and origin.table in files and texts and trait.form != ANYTHING:
+            common = origin.common(files[origin.table], types_of(view.db, files[origin.table]))
+            query = f"FROM ({common}) AS common(text) WHERE text IN {literal(sorted(texts))}"
+            known |= {row["text"] for row in view.rows(query)} if common else set()
+        safety = Safety(trait.identifying, "" if trait.form == AN_ID else trait.form)
+        for row in (row for row in rows if trait.identifying or row[column] in texts):
+            row[column] = MASK if trait.identifying else safety.shown(row[column], common=row[column] in known)
+    return rows

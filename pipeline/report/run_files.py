@@ -16,6 +16,7 @@ from pipeline.engine.privacy.traits import Traits
 from pipeline.model.masking import MASK
 from pipeline.report.templating import render
 from pipeline.store.files import now, write_text
+from pipeline.store.hidden_names import hiding, masked
 
 
 def write_log(run: Run, log: list[str]) -> None:
@@ -32,12 +33,15 @@ def write_log(run: Run, log: list[str]) -> None:
     ]
     name = f"{run.started_at[:19].replace(':', '')}-{run.runtime.run_id[:8]}.log"
     path = run.runtime.home.reports(run.source.name, run.batch.name) / "logs" / name
-    write_text(path, "\n".join([*log, *(f"{now()}Z {line}" for line in ending)]))
+    hide = hiding(run.runtime.home, run.source.name, run.batch)
+    write_text(path, hide("\n".join([*log, *(f"{now()}Z {line}" for line in ending)])))
 
 
 def write_figures(view: BatchView, assessment: Assessment) -> None:
     folder, outcome = view.folder, outcome_of(view.home, view.source, assessment)
-    write_text(folder / "ledger.json", json.dumps(outcome, indent=2))
+    write_text(
+        folder / "ledger.json", json.dumps(masked(outcome, hiding(view.home, view.source.name, view.batch)), indent=2)
+    )
     write_text(folder / "before_after.svg", render("before_after.svg", tables=outcome["tables"]))
 
     for derived in view.source.derived:

@@ -23,7 +23,7 @@ from pipeline.store.files import write_text
 OLDEST = 90
 CAUTION = "This is pseudonymised data, not anonymous data. Someone who knows a person's story may recognise them."
 NO_PERSON = 'nothing says whose date it is; declare the id of the person with deidentify="person"'
-ONE_DATE = "most rows have the same date, which would give the offset away"
+ONE_DATE = "most rows have a date in the same week, which would give the offset away"
 _DEMOGRAPHIC = re.compile(r"(^|_)(sex|gender|race|ethnicity|marital|state|region|district|programme)($|_)")
 
 
@@ -128,6 +128,9 @@ class Deidentifying:
         """Its SQL, and what the manifest says of it."""
         value, trait, least = name(column), traits[column], self.smallest_count
         counts = [name(each) for each in traits if traits[each].treatment == "count"]
+        first = int(max(edition.as_of for edition in self.published.editions)[:4]) - OLDEST
+        if trait.treatment in ("shift", "year", "age"):
+            value = f"({self._masking.cell(db, table, column, types)})"
         match trait.treatment:
             case "omit":
                 return None, f"left out: {trait.why_omitted}"
@@ -135,13 +138,16 @@ class Deidentifying:
                 return f"hp_pseudonym({value})", "replaced by a keyed pseudonym"
             case "shift":
                 moved = f"({value} - to_days(hp_days_back({name(people[0])})))::{types[column]}"
-                return moved, f"moved back by 1 to {LONGEST_SHIFT} days, the same for each {people[0]}"
+                said = f"moved back by 1 to {LONGEST_SHIFT} days, the same for each {people[0]}; emptied before {first}"
+                return f"CASE WHEN year({moved}) >= {first} THEN {moved} END", said
             case "year":
-                first = int(max(edition.as_of for edition in self.published.editions)[:4]) - OLDEST
                 year = f"if(year({value}) < {first}, {first}, year({value}))::BIGINT"
                 return year, f"replaced by its year; {first} stands for any earlier one"
             case "age":
                 age = f"if({value} > {OLDEST}, {OLDEST}, floor({value}))::{types[column]}"
+                days = [name(each) for each in traits if traits[each].treatment == "shift"]
+                if days and re.search("onset|_at_", column):  # With its date, it would give the year of birth.
+                    age = f"CASE WHEN (year(least({', '.join(days)})) - {value} < {first}) IS NOT TRUE THEN {age} END"
                 return age, f"kept as a whole number; {OLDEST} stands for any higher one"
             case "count" if not people:
                 return _blurred(
@@ -150,7 +156,7 @@ class Deidentifying:
             case "keep" if trait.is_aggregate and not people and types[column] in ("BIGINT", "DOUBLE"):
                 figure = f"CASE WHEN greatest({', '.join(counts) or 0}) >= {least} THEN round({value}, 1) END"
                 return figure, f"rounded to one decimal, and emptied unless a count in its row is {least} or more"
-        return self._masking.cell(db, table, column, types, trait), "kept"
+        return self._masking.cell(db, table, column, types, dates=not people), "kept"
 
 
 def _blurred(count: str, least: int) -> str:
@@ -165,7 +171,9 @@ def _blurred(count: str, least: int) -> str:
 
 
 def _is_one_date(db: DuckDBPyConnection, table: Selected, column: str, person: str) -> bool:
-    """Such as the day of the export, which the recipient may know."""
-    days = f"""SELECT count(*) / sum(count(*)) OVER () AS share, min({name(person)}) <> max({name(person)}) AS several
-               FROM ({table.query}) WHERE {name(column)} IS NOT NULL GROUP BY {name(column)}::DATE"""
-    return bool(one_row(db, f"SELECT count(*) FROM ({days}) WHERE share > 0.5 AND several")[0])
+    """Such as the days of the export or of a migration, which the recipient may know."""
+    days = f"""SELECT {name(column)}::DATE AS day, count(*) AS n, min({name(person)}) AS a, max({name(person)}) AS z
+               FROM ({table.query}) WHERE {name(column)} IS NOT NULL GROUP BY 1"""
+    weeks = f"""SELECT sum(n) OVER week / sum(n) OVER () AS share, min(a) OVER week <> max(z) OVER week AS several
+                FROM ({days}) WINDOW week AS (ORDER BY day RANGE BETWEEN INTERVAL 6 DAYS PRECEDING AND CURRENT ROW)"""
+    return bool(one_row(db, f"SELECT count(*) FROM ({weeks}) WHERE share > 0.5 AND several")[0])

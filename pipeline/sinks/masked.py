@@ -1,16 +1,20 @@
 """Tables without their identifying columns, and with each text masked that is not known to be safe."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import one_row
 from pipeline.engine.privacy.traits import SourceColumn, Trait, Traits
-from pipeline.model.masking import ANYTHING, MANY_PEOPLE, MASK
+from pipeline.model.masking import ANYTHING, DATE, HAS_A_DATE, LEAST_ID, MASK, NUMBER
 from pipeline.sinks.selection import Published, Selected
 from pipeline.sqltext import literal, name
+from pipeline.store.hidden_names import labels_in
+
+_NAMES_OF_PARTS = ("_file", "_sheet", "file", "sheet", "other_file", "other_sheet", "origin_file")
 
 
 @dataclass
@@ -27,7 +31,7 @@ class Masking:
             types, traits = table.columns(db), self.traits(table.name)
             quoting = ("record_key", "other_key") if self.published.roles[table.name] in ("findings", "reviews") else ()
             safe = [c for c in types if c in traits and not traits[c].identifying and c not in quoting]
-            if columns := [f"{self.cell(db, table.name, c, types, traits[c])} AS {name(c)}" for c in safe]:
+            if columns := [f"{self.cell(db, table.name, c, types)} AS {name(c)}" for c in safe]:
                 masked.append(Selected(table.name, f"SELECT {', '.join(columns)} FROM ({table.query})"))
                 self.count_masked(db, masked[-1])
             else:
@@ -42,16 +46,17 @@ class Masking:
         found = [(column, trait) for variant in self._variants for column, trait in variant.of(table).items()]
         return dict(sorted(found, key=lambda each: (each[1].identifying, each[1].form != ANYTHING)))
 
-    def cell(self, db: DuckDBPyConnection, table: str, column: str, types: Mapping[str, str], trait: Trait) -> str:
-        value, origin, is_text = name(column), trait.origin, types[column] == "VARCHAR"
-        hidden = []
-        if is_text and trait.form != ANYTHING:
-            reasons = [f"regexp_full_match(trim({value}), {literal(trait.form)})"]
-            reasons += [f"{value} IN ({common})"] if origin and (common := self._common(db, origin)) else []
-            hidden.append(f"({' OR '.join(reasons)}) IS NOT TRUE")
-        if origin and origin.table == table and (personal := _personal(origin, types)):
-            hidden.append(personal)
-        if not hidden:
+    def cell(
+        self, db: DuckDBPyConnection, table: str, column: str, types: Mapping[str, str], *, dates: bool = True
+    ) -> str:
+        """Without `dates`, a text that holds one is hidden too."""
+        value, is_text = name(column), types[column] == "VARCHAR"
+        is_ours = is_text and self.traits(table)[column].form == ANYTHING
+        if is_ours and column in _NAMES_OF_PARTS and self._labels:
+            return f"coalesce({literal(self._labels)}[{value}], {value})"
+        if is_ours and column == "_reason" and self._labels:
+            return rf"regexp_replace({value}, '(?s)(\(see (?:batch .*?, )?row \d+) of .*', '\1 of another part)')"
+        if not (hidden := self._hidden(db, table, column, types, dates)):
             return value
         mask = literal(MASK if is_text else None)
         return f"CASE WHEN {value} IS NOT NULL AND ({' OR '.join(hidden)}) THEN {mask} ELSE {value} END"
@@ -65,17 +70,48 @@ class Masking:
             self.notes.append(f"In {table.name}, text that is not known to be safe is written as {MASK}: {listed}.")
         return masked
 
-    def _common(self, db: DuckDBPyConnection, origin: SourceColumn) -> str | None:
-        """A query for the texts that many people share."""
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        return labels_in(self.published.home, self.published.source.name)
+
+    def _hidden(
+        self, db: DuckDBPyConnection, table: str, column: str, types: Mapping[str, str], dates: bool
+    ) -> list[str]:
+        """Conditions, any of which hides the cell."""
+        traits = self.traits(table)
+        trait, hidden = (
+            traits[column],
+            self._unsafe(db, column, traits[column], dates) if types[column] == "VARCHAR" else [],
+        )
+        for text in (text for text in trait.made_from if types.get(text) == "VARCHAR"):
+            # Read as a number or a date, it is as safe as any other that is written so.
+            typed = {"VARCHAR": "", "DATE": DATE, "TIMESTAMP": DATE}.get(types[column], NUMBER)
+            own = replace(traits[text], form="|".join(filter(None, (traits[text].form, typed))))
+            is_moved = not dates and typed == DATE
+            hidden += [
+                f"{name(text)} IS NOT NULL AND ({each})" for each in self._unsafe(db, text, own, dates or is_moved)
+            ]
+        if trait.may_be_an_id and types[column] in ("BIGINT", "DOUBLE"):
+            hidden.append(f"abs({name(column)}) >= {LEAST_ID}")
+        if (origin := trait.origin) and origin.identifying_rows:
+            if origin.table == table:
+                hidden.append(origin.personal(types))
+            elif rows := self._rows_of(db, origin):  # A copy has lost the columns that say which rows those are.
+                copied = f"SELECT {name(origin.column)}::VARCHAR FROM {rows[0]} WHERE {origin.personal(rows[1])}"
+                hidden.append(f"{name(column)}::VARCHAR IN ({copied})")
+        return hidden
+
+    def _unsafe(self, db: DuckDBPyConnection, column: str, trait: Trait, dates: bool) -> list[str]:
+        value, unsafe = name(column), []
+        is_safe = f"regexp_full_match(trim({value}), {literal(trait.form)})" if trait.form != ANYTHING else "false"
+        if trait.form != ANYTHING:
+            common = trait.origin and (rows := self._rows_of(db, trait.origin)) and trait.origin.common(*rows)
+            unsafe.append(f"({is_safe}{f' OR {value} IN ({common})' if common else ''}) IS NOT TRUE")
+        if not dates:
+            unsafe.append(f"(regexp_matches({value}, {literal(HAS_A_DATE)}) AND NOT {is_safe})")
+        return unsafe
+
+    def _rows_of(self, db: DuckDBPyConnection, origin: SourceColumn) -> tuple[str, Mapping[str, str]] | None:
+        """Its table's rows and columns, if that is published and has it."""
         rows = self.published.table(origin.table) if origin.table in self.published.scans else None
-        if not rows or origin.column not in (types := rows.columns(db)) or origin.column == origin.person:
-            return None
-        people = f"DISTINCT {name(origin.person)}" if origin.person and origin.person in types else "*"
-        return f"""SELECT {name(origin.column)}::VARCHAR FROM ({rows.query})
-                   WHERE ({_personal(origin, types) or "false"}) IS NOT TRUE
-                   GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"""
-
-
-def _personal(origin: SourceColumn, present: Mapping[str, str]) -> str:
-    sides = (each for each in origin.identifying_where.items() if each[0] in present)
-    return " OR ".join(f"trim({name(column)}::VARCHAR) IN {literal(list(values))}" for column, values in sides)
+        return (f"({rows.query})", types) if rows and origin.column in (types := rows.columns(db)) else None

@@ -86,8 +86,8 @@ class Batch(Provenance):
     """A hash of each table of another source, as its derived tables and checks read it."""
     known_hashes: dict[str, str] = field(default_factory=dict)
     """By a stamp that any change to the file changes."""
-    hidden_names: list[str] | None = None
-    """Those of its files and sheets that the source does not vouch for. None if nobody has looked."""
+    hidden_names: dict[str, str] = field(default_factory=dict)
+    """Those of its files and sheets that could be a person's, each with the number that it goes by."""
     delivery_signature: str = ""
     read_signature: str = ""
     """The delivery's when it was last seen, and when `files` was last read from it."""

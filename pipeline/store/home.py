@@ -9,6 +9,8 @@ from pipeline.store.files import make_folder, write_json
 from pipeline.store.records import read_record
 
 FORMAT = 3
+OUTDATED = ".outdated"
+"""Marks the reports of a home that was upgraded, until they are written again."""
 
 
 class Toml(dict[str, Any]):

@@ -62,6 +62,7 @@ TABLE = [
     ("GET /lookup", {}, {"steward", "elsewhere"}),
     ("POST /lookup", {"key": "2"}, {"steward", "elsewhere"}),
     ("POST /lookup", {"key": "2", "source": "own"}, {"steward"}),
+    ("POST /erase", {"key": "2", "source": "own"}, {"steward"}),
     ("POST /sign-out", {}, ALL),
 ]
 
@@ -107,7 +108,7 @@ def test_every_route_against_every_account(bench, site):
         ("hill_uploader", "feedback", None),
     ]
     pages = {"unmasked report", "feedback", "quarantine", "quarantined row", "list of reviews", "review", "look up"}
-    pages |= {"list of decisions", "rows that a decision moves"}
+    pages |= {"list of decisions", "rows that a decision moves", "person to erase"}
     assert set(bench.column("SELECT page FROM audit.looks WHERE who = 'steward' AND source = 'own'")) == pages
 
 

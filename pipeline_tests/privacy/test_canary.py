@@ -21,7 +21,7 @@ from pipeline_tests.sinks.test_files import run_export
 
 pytestmark = pytest.mark.slow
 
-MARKER = re.compile(rb"(?i)zqcanary|999[-_]77[-_]\d{4}|1911[-_]11[-_]11")
+MARKER = re.compile(rb"(?i)zqcanary|999[-_]77[-_]\d{4}|1911[-_]11[-_]11|99977123")
 FOR_THE_SENDER = ("upload.html", "flagged.xlsx", "flagged.csv")
 LONG = Table("long", columns=[Text("pid", identifying=True), Text("signal"), Date("time_0"), Text("value_0")])
 OWN = """
@@ -101,12 +101,14 @@ def plant(files, free_text, ids, patterned=()):
         if "VALUE" in columns:  # A household, whose address is too common to be caught for being rare.
             for row in {row["PATIENT"]: row for row in rows}.values():
                 rows.append(row | {"CODE": "56799-0", "VALUE": "Zqcanary Street"})
+            rows.append(rows[-1] | {"CODE": "8302-2", "VALUE": "999771234"})  # It is typed as a number too.
             rows.append(rows[-1] | {"CODE": "4548-4", "VALUE": "ring Mrs Zqcanary"})
 
 
 def write(folder, files, fused=()):
     """With `fused`, each header runs on into those cells."""
     folder.mkdir()
+    (folder / "Zqcanary Banda.docx").write_text("a letter that no table reads")
     for name, (columns, rows) in files.items():
         with (folder / f"{name}.csv").open("w", newline="") as file:
             header = [*columns][:-1] + ([[*columns][-1] + fused[0], *fused[1:]] if fused else [*columns][-1:])
@@ -122,7 +124,7 @@ def marked(*places):
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_no_marker_reaches_a_masked_place_or_an_export(bench, name):
+def test_no_marker_reaches_a_masked_place_or_an_export(bench, name, receiver):
     free_text, ids, trial = SOURCES[name]
     source, settings, files = delivered(bench, name)
     checked = [
@@ -142,7 +144,8 @@ def test_no_marker_reaches_a_masked_place_or_an_export(bench, name):
         options = [word for pair in (settings | {"hold_above": limit}).items() for word in ("--set", "=".join(pair))]
         cli("run", name, write(bench.root / batch, files, fused), "--as-of", AS_OF, *options, expect=expect)
 
-    bench.settings("follow = false\n[signals]\nsinks = {}")
+    sink = "{}" if name == "signals" else '{fed = {to = "../fed", identifying = false}}'
+    bench.settings(f"{receiver.setting}follow = false\n[{name}]\nsinks = {sink}")
     run("first", "1", 0)
     cli("try", name, *trial)
     run_export(bench, source, to="masked", tables=["*.*"], identifying=False)
@@ -161,9 +164,10 @@ def test_no_marker_reaches_a_masked_place_or_an_export(bench, name):
         assert show_present_state(bench.home, source, instance)
         job_of(bench.home, source).execute_in_process(instance=instance, partition_key="second", raise_on_error=False)
     assert marked(bench.root / "whole")
-    (bench.home.root / "reports" / "terminal.txt").write_text("".join(said))
+    (bench.home.root / "reports" / "terminal.txt").write_text("".join([*said, *map(str, receiver.messages)]))
+    assert receiver.messages
     places = [bench.home.root / "reports", bench.home.root / "dagster", bench.root / "masked", bench.root / "research"]
-    assert marked(*places) == {}
+    assert marked(*places, *bench.root.glob("fed")) == {}
 
 
 def test_the_canary_dies_when_masking_is_off(bench, monkeypatch):
@@ -171,4 +175,11 @@ def test_the_canary_dies_when_masking_is_off(bench, monkeypatch):
     plant(files, *SOURCES["own"][:2])
     monkeypatch.setattr(Safety, "shown", lambda self, text, common=False: text or "")
     bench.run(source, write(bench.root / "first", files), set={"hold_above": 1})
+    assert "report.html" in marked(bench.home.root / "reports")
+
+
+def test_it_dies_too_when_files_keep_their_names(bench, monkeypatch):
+    source = bench.declare(OWN.replace('key=["person_id"]', 'files=["*"], key=["person_id"]'))
+    monkeypatch.setattr("pipeline.batches.arrival.naming.names_to_hide", lambda *given: {})
+    bench.run(source, Zqcanary="person_id,name,born,note,sex,kg,seen\nP1,Ada,,,F,x,\n", set={"hold_above": 1})
     assert "report.html" in marked(bench.home.root / "reports")

@@ -11,6 +11,7 @@ from pipeline.errors import HealthpipeError, UsageError
 from pipeline.orchestration.instance import open_instance
 from pipeline.orchestration.showing import show_present_state
 from pipeline.store.decisions import read_decisions
+from pipeline_tests.console.site import PASSWORD, serving
 from pipeline_tests.faults.clinic import faults
 from pipeline_tests.kit import Bench, contents, ledger, write_files
 from pipeline_tests.privacy.clinic import BY, FULL, HER_ID, HERS, VISITS, with_her_everywhere, with_her_once
@@ -103,6 +104,7 @@ def test_the_search_finds_her_if_any_one_place_is_skipped(everywhere, tmp_path, 
     def killed(sweep):
         raise KeyboardInterrupt
 
+    assert list(places.unknown_in(everywhere.home)) == []
     bench, lake, outside = copy_of(everywhere, tmp_path), places.IN_THE_LAKE, places.OUTSIDE
     monkeypatch.setattr(places, "IN_THE_LAKE", (killed,))
     with pytest.raises(KeyboardInterrupt):
@@ -115,7 +117,6 @@ def test_the_search_finds_her_if_any_one_place_is_skipped(everywhere, tmp_path, 
         monkeypatch.setattr(places, "OUTSIDE", {name: each for name, each in outside.items() if each is not skipped})
         assert finish_erasing(trial.home)
         assert files_with(HERS, trial.home.root), skipped.__name__
-    assert list(places.unknown_in(everywhere.home)) == []
 
 
 @pytest.mark.parametrize("mode", ["snapshot", "append"])
@@ -212,3 +213,23 @@ def test_a_limited_account_can_send_her_again(bench):
     erase_her(bench)
     folder = write_files(bench.root / "east", visits=VISITS + "zqv20,P700001,east,60,\nv21,P100001,east,60,\n")
     assert ledger(run_delivery(bench.home, "own", folder, senders=["east"]))["visits"] == (2, 1, 0, 1)
+
+
+def test_a_steward_erases_her_in_the_console(bench, page):
+    with_her_once(bench)
+    with serving(bench.home) as site:
+        page.goto(f"{site.url}/sign-in")
+        page.fill("[name=name]", "steward")
+        page.fill("[name=password]", PASSWORD)
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="Look up").click()
+        page.fill("[name=key]", HER_ID)
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Erase this person").click()
+        assert page.locator("h1").inner_text() == "Erase Zqmary Zqbanda?"
+        page.fill("[name=why]", "letter 17")
+        page.check("[name=sure]")
+        page.get_by_role("button", name="Erase for good").click()
+        page.get_by_text("The person is erased.").wait_for()
+        assert "By steward" in page.inner_text("main")
+    assert files_with(HERS, bench.home.root) == {}

@@ -1,10 +1,12 @@
 """What lies in a source's inbox."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.engine.reading.folders import DELIVERABLE, is_litter, listing, stem
+from pipeline.model.plain_names import is_plain
 
 STILL_COPYING = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 ARCHIVES = (".7z", ".rar", ".tar", ".tgz")
@@ -24,6 +26,13 @@ class NotRun:
     @property
     def sentence(self) -> str:
         return f"{Path('inbox', self.source, self.name)} is not run: {self.reason}"
+
+    def masked(self, known: Collection[str]) -> str:
+        """Nothing of it has been read, so only its words can tell that its name is nobody's."""
+        if is_plain(self.name, known) and "being copied" not in self.reason:
+            return self.sentence
+        reason = "a file is still being copied." if "being copied" in self.reason else self.reason
+        return f"Something in {Path('inbox', self.source)}, which `healthpipe status` names, is not run: {reason}"
 
 
 def entries_of(folder: Path) -> list[Path]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline.batches.arrival.following import followed_batch, latest_to_follow
 from pipeline.batches.arrival.inbox import NotRun, deliveries_in, entries_of, has_settled, unready
+from pipeline.batches.arrival.naming import NEUTRAL, names_a_person
 from pipeline.batches.arrival.requests import Request, batch_for, owners, requested_batch
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
@@ -39,6 +40,7 @@ def register_inbox(home: Home, source: Source) -> None:
         with suppress(UsageError), locked(home.create(), "naming", source.name):
             if not known and not kind_of(source).is_known_by_content and find_batch(home, source.name, name):
                 name = path.name
+            name = NEUTRAL if names_a_person(home, source, name, path, overrides) else name
             name = batch_for(home, source, name, path, overrides)
             stored = find_batch(home, source.name, name)
             if not stored or (not known and not (home.root / stored.path).exists()):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -17,6 +17,8 @@ from pipeline.model.columns import Boolean, Column, Text
 from pipeline.model.names import loose, snake_case
 from pipeline.model.rules import RowRule, Rule, Warn
 from pipeline.sqltext import fill, literal, name, raw_name, words_in
+
+_PERSONAL_LABEL = re.compile(r"(?i)\b((tele|cell ?)?phone|mobile|to call|whatsapp|date of (birth|death)|national id)\b")
 
 
 def found_in(table: TableProfile, questions: Sequence[Question]) -> int:
@@ -49,18 +51,26 @@ def declare_columns(table: TableProfile, questions: Sequence[Question]) -> None:
         header = table.header_of(guessed)
         options: dict[str, Any] = {"header": None if header == column_name else header, "optional": guessed.optional}
         if code is None:
-            question.column = table.columns[at] = _column(column_name, question, options)
+            question.column = table.columns[at] = _column(column_name, question, guessed, options)
         else:
             options |= {"identifying": question.identifying, "about": question.choices[code]}
             question.options[code] = table.columns[at] = Boolean(column_name, **options)
+    # An export may spread one answer over several columns, as it does a geopoint over four.
+    starts = tuple(
+        f"{header}{mark}".lower() for q in questions if q.identifying for header in q.headers for mark in "-/_"
+    )
+    for header, at in free.items():
+        if header.lower().lstrip("_").startswith(starts):
+            table.columns[at] = replace(table.columns[at], identifying=True)
     table.is_from_a_dictionary = True
     if absent := [question.name for question in questions if not question.is_delivered]:
         table.notes.append(f"The sample lacks these fields, so they and their rules are left out: {', '.join(absent)}.")
 
 
-def _column(column_name: str, question: Question, options: dict[str, Any]) -> Column:
+def _column(column_name: str, question: Question, guessed: Column, options: dict[str, Any]) -> Column:
     is_closed = bool(question.choices) or question.kind is Boolean
-    options["identifying"] = question.identifying or (not is_closed and is_identifying(column_name))
+    is_personal = guessed.identifying or is_identifying(column_name) or _PERSONAL_LABEL.search(question.label)
+    options["identifying"] = question.identifying or bool(is_personal and not is_closed)
     options["about"] = question.label if loose(question.label) != loose(column_name) else ""
     if question.choices and question.option_headers is None:
         values = question.values

@@ -41,6 +41,7 @@ VALIDATIONS: dict[str, type[Column]] = {
     "datetime": Timestamp, "date": Date, "int": Integer, "number": Number, "float": Number, "zipcode": Code,
     "postalcode": Code, "phone": Code, "ssn": Code, "mrn": Code,
 }  # fmt: skip
+IDENTIFYING = ("email", "phone", "ssn", "mrn", "zipcode", "postalcode")
 STATUSES = {"0": "Incomplete", "1": "Unverified", "2": "Complete"}
 # A blank equals nothing, so the rows that are no repeats get a value to be compared by.
 OF_THE_KEY = [
@@ -79,7 +80,7 @@ def _question(field: dict[str, str]) -> Question:
     type, validation = field["type"].lower(), field["validation"].lower()
     kind = TYPES.get(type) or next((kind for start, kind in VALIDATIONS.items() if validation.startswith(start)), Text)
     question = Question(field["name"], plain(field["label"]), kind, [field["name"]], form=field["form"])
-    question.identifying = field["identifier"].lower()[:1] in ("y", "1") or validation.startswith(("email", "phone"))
+    question.identifying = field["identifier"].lower()[:1] in ("y", "1") or validation.startswith(IDENTIFYING)
     question.required = "true()" if field["required"].lower()[:1] in ("y", "1") else ""
     question.relevant = [field["branching"]] if field["branching"] else []
     if type in ("radio", "dropdown", "checkbox"):

@@ -33,6 +33,12 @@ IDENTIFYING = (
     "username",
     "email",
     "deviceid",
+    "simserial",
+    "subscriberid",
+    "photo",
+    "image",
+    "audio",
+    "video",
 )
 # A row's own id, and the column in which a repeat's rows name it: in ODK Central, and two ways in Kobo.
 LINKS = [("KEY", "PARENT_KEY"), ("_uuid", "_submission__uuid"), ("_index", "_parent_index"), ("meta/instanceID", "")]

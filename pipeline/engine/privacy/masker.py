@@ -7,10 +7,10 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.model.columns import Column
 from pipeline.model.masking import MANY_PEOPLE, MASK, safety_of
-from pipeline.model.people import person_column
+from pipeline.model.owners import counted_by
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name
+from pipeline.sqltext import literal, name, with_columns_as
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,15 @@ class Masker:
         ]
 
     def _common(self, column: Column, texts: list[str]) -> set[str]:
-        person = person_column(self.source, self.table)
+        person = counted_by(self.source, self.table)
         if person == column.name:
             return set()
         who = self._text(self.table.column(person)) if person else None
         return self._among(column, texts, "true", f"count({f'DISTINCT {who}' if who else '*'}) >= {MANY_PEOPLE}")
 
     def _personal(self, column: Column, texts: list[str]) -> set[str]:
-        sides = ((self._text(self.table.column(other)), values) for other, values in column.identifying_where.items())
-        where = " OR ".join(f"{other} IN {literal(list(values))}" for other, values in sides if other)
+        texts_of = {each.name: f"nullif({self._text(each) or 'NULL::VARCHAR'}, '')" for each in self.table.columns}
+        where = with_columns_as(self.table.identifying_rows(column), texts_of)
         return self._among(column, texts, where, "true") if where else set()
 
     def _among(self, column: Column, texts: list[str], where: str, having: str) -> set[str]:

@@ -1,7 +1,7 @@
 """What is known about each column of each table that a source writes. It follows the data from table to table."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pipeline.engine.merge_plan import plan_of
@@ -9,13 +9,15 @@ from pipeline.engine.plan import Output, Step
 from pipeline.engine.privacy.lineage import Lineage, Query
 from pipeline.engine.sql_structure import tables_in
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
-from pipeline.model.masking import ANYTHING, safety_of
+from pipeline.model.masking import ANYTHING, MANY_PEOPLE, safety_of, safety_of_senders
 from pipeline.model.modes import MERGE
+from pipeline.model.owners import counted_by
 from pipeline.model.people import id_columns, person_column, with_identifying_references
 from pipeline.model.rules import LookAlike
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
-from pipeline.sqltext import parameters_in, words_in
+from pipeline.sqltext import name as quoted
+from pipeline.sqltext import parameters_in, with_columns_as, words_in
 
 IDS = ("person", "pseudonym")
 IDENTIFYING = "it is identifying"
@@ -23,7 +25,13 @@ FREE_TEXT = "it is free text, unless it is declared safe"
 DELIVERY = "it leads back to the delivery"
 DATED = "it is worked out from a true date, and could give the offset away"
 _BIRTH = "(^|_)(birth(_?da(te|y))?|dob|born(_on)?)$"
-AN_ID = r"\S+"
+SYSTEM_TIME = "it dates the export or the sender's system, and would give the offset away"
+_OF_THE_SYSTEM = re.compile(
+    r"(^|_)(last_)?(updated?|modified|edited|changed|created|export(ed)?|extract(ed|ion)?|loaded|sync(ed)?|migrated"
+    r"|submission_?date|submission_time)(_at|_on|_date|_time|_timestamp)?$"
+)
+AN_ID = r"\S*[0-9]\S*|\S{1,2}"
+"""A word without a digit could be a name."""
 _PLACES = ("batch", "file", "sheet", "row")
 _PLACE_IN_THE_DELIVERY = (*_PLACES, *(f"other_{each}" for each in _PLACES), "row_number", "decision_id", "review_id")
 
@@ -35,7 +43,26 @@ class SourceColumn:
     table: str
     column: str
     person: str | None
-    identifying_where: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    identifying_rows: str = ""
+    stored_as: Mapping[str, str] = field(default_factory=dict)
+    """SQL over the declared columns, and the name that each has in this table."""
+
+    def personal(self, present: Collection[str]) -> str:
+        """SQL for the rows in which it is identifying."""
+        texts = {
+            column: f"nullif(trim({quoted(stored)}::VARCHAR), '')" if stored in present else "NULL::VARCHAR"
+            for column, stored in self.stored_as.items()
+        }
+        return with_columns_as(self.identifying_rows, texts)
+
+    def common(self, rows: str, present: Collection[str]) -> str | None:
+        """A query for the texts that many people share."""
+        if self.column not in present or self.column == self.person:
+            return None
+        people = f"DISTINCT {quoted(self.person)}" if self.person and self.person in present else "*"
+        return f"""SELECT {quoted(self.column)}::VARCHAR FROM {rows}
+                   WHERE ({self.personal(present) or "false"}) IS NOT TRUE
+                   GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"""
 
 
 @dataclass(frozen=True)
@@ -48,6 +75,10 @@ class Trait:
     origin: SourceColumn | None = None
     is_dated: bool = False
     is_aggregate: bool = False
+    made_from: Sequence[str] = ()
+    """The columns of free text, in its own table, with which it is hidden."""
+    may_be_an_id: bool = False
+    """It is a number that was made from free text, here or in a table before."""
 
 
 def _omitted(why: str, trait: Trait | None = None) -> Trait:
@@ -73,14 +104,8 @@ class Traits:
             self._known[table] = self._of(step, next(output for output in step.outputs if output.name == table))
         return self._known.get(table, {})
 
-    def identifying_in(self, sql: str, columns: int) -> list[bool]:
-        """For each column of a query over the source's tables."""
-        words = words_in(sql)
-        query = Query(sql, {table: self.of(table) for table in self._plan.writer if set(table.split(".")) <= words})
-        return [any(each.identifying for each in self._inputs(query.lineage(at))) for at in range(columns)]
-
     def of_query(self, sql: str, types: Sequence[str]) -> list[Trait]:
-        """For each column of a check's query, given their SQL types."""
+        """For each column of a check's or a headline's query, given their SQL types."""
         named = [table for table in tables_in(sql) if self.of(table)]
         query, kinds = Query(sql, {table: self.of(table) for table in named}), {"DATE": Date, "BOOLEAN": Boolean}
         columns = (
@@ -115,12 +140,11 @@ class Traits:
         def stored(name: str) -> str:
             return name if table.column(name).sql else table.column(name).raw_name
 
-        person = person_column(self._source, table)
+        person, stored_as = counted_by(self._source, table), {c.name: stored(c.name) for c in table.columns}
         traits = dict.fromkeys(("_line", "_amended"), _omitted(IDENTIFYING, Trait(identifying=True)))
         for column in table.columns:
             safety, name = safety_of(table, column, delivered=True), stored(column.name)
-            where = {stored(other): values for other, values in column.identifying_where.items()}
-            origin = SourceColumn(qualified, name, person and stored(person), where)
+            origin = SourceColumn(qualified, name, person and stored(person), table.identifying_rows(column), stored_as)
             trait = Trait(safety.identifying, safety.form, origin=origin, is_dated=isinstance(column, Date))
             traits.setdefault(name, _omitted(DELIVERY, trait))
         return traits
@@ -129,7 +153,11 @@ class Traits:
         person, ids = person_column(self._source, table), id_columns(table)
         births = [rule.birth_date for rule in table.rules if isinstance(rule, LookAlike)]
         traits: dict[str, Trait] = {}
+        people, stored_as = counted_by(self._source, table), {column.name: column.name for column in table.columns}
         for column in table.columns:
+            is_open = isinstance(column, Integer | Number | Date) or not _is_closed(column)
+            free = [each.name for each in table.made_from(column) if not _is_closed(each) and each.name not in ids]
+            made_from = free if is_open and column.safe is not True else []
             safety, formulas = safety_of(table, column, delivered=False), table.formulas(column)
             inputs = [traits[word] for sql in formulas for word in words_in(sql) if word in traits]
             today = any("as_of" in parameters_in(sql) for sql in formulas)
@@ -137,7 +165,9 @@ class Traits:
             trait = Trait(
                 safety.identifying,
                 ANYTHING if _is_closed(column) or is_made_safely else safety.form,
-                origin=SourceColumn(qualified, column.name, person, column.identifying_where),
+                origin=SourceColumn(qualified, column.name, people, table.identifying_rows(column), stored_as),
+                made_from=made_from,
+                may_be_an_id=bool(made_from) and isinstance(column, Integer | Number),
                 is_dated=today or isinstance(column, Date) or any(each.is_dated for each in inputs),
             )
             if column.name in ids:
@@ -146,6 +176,8 @@ class Traits:
                 trait = replace(trait, form=form, treatment="person" if column.name == person else "pseudonym")
             elif isinstance(column, Date) and (column.name in births or re.search(_BIRTH, column.name)):
                 trait = replace(trait, treatment="year")
+            elif isinstance(column, Date) and _OF_THE_SYSTEM.search(column.name):
+                trait = _omitted(SYSTEM_TIME, trait)
             elif isinstance(column, Date) and not (column.sql or today or trait.identifying):
                 trait = replace(trait, treatment="shift")
             else:
@@ -155,8 +187,8 @@ class Traits:
             traits[day] = replace(traits[timestamp], origin=traits[day].origin)
         for name in table.corrected_columns:
             safety = safety_of(table, table.column(name), delivered=True)
-            where = table.column(name).identifying_where
-            origin = SourceColumn(qualified, f"{name}_original", person, where)
+            where = table.identifying_rows(table.column(name))
+            origin = SourceColumn(qualified, f"{name}_original", people, where, stored_as | {name: f"{name}_original"})
             traits[f"{name}_original"] = _omitted(DELIVERY, Trait(safety.identifying, safety.form, origin=origin))
         return traits | {"_corrected_by": Trait()}
 
@@ -168,7 +200,8 @@ class Traits:
             key = replace(keys[0], origin=None)
         quoting = _omitted(IDENTIFYING, Trait(identifying=True))  # A finding may quote any column.
         plain = {name: Trait() for name in names if name not in _PLACE_IN_THE_DELIVERY}
-        sender = columns.get(table.sender or "", _omitted(DELIVERY))
+        safety = safety_of_senders(table)
+        sender = columns.get(table.sender or "", _omitted(DELIVERY, Trait(safety.identifying, safety.form)))
         return plain | {"record_key": key, "other_key": key, "value": quoting, "new_value": quoting, "sender": sender}
 
     def _derived(self, derived: Derived, qualified: str) -> dict[str, Trait]:
@@ -183,13 +216,19 @@ class Traits:
     def _made(self, column: Column, lineage: Lineage) -> Trait:
         inputs = self._inputs(lineage)
         own = safety_of(Table("any", columns=[replace(column, identifying_where={})]), column, delivered=False)
-        doubtful = next((each for each in inputs if each.form != ANYTHING), None)
+        doubtful = next((each for each in inputs if each.form != ANYTHING or each.may_be_an_id), None)
         copied = doubtful if lineage.is_copy and doubtful else Trait(form="")
+        # Once it is changed, nothing tells any more in which rows it was identifying.
+        is_changed = not (lineage.is_copy or lineage.is_aggregate or isinstance(column, Boolean))
+        personal = (
+            each.identifying or (is_changed and each.origin and each.origin.identifying_rows) for each in inputs
+        )
         trait = Trait(
-            column.identifying or (column.safe is not True and any(each.identifying for each in inputs)),
+            column.identifying or (column.safe is not True and any(personal)),
             ANYTHING if _is_closed(column) or not doubtful else "|".join(filter(None, (own.form, copied.form))),
             origin=copied.origin,
             is_dated=lineage.reads_today or isinstance(column, Date) or any(each.is_dated for each in inputs),
+            may_be_an_id=column.safe is not True and any(each.may_be_an_id for each in inputs),
             is_aggregate=lineage.is_aggregate or any(each.is_aggregate for each in inputs),
         )
         treatments = {each.treatment for each in inputs}

@@ -14,6 +14,7 @@ from pipeline.engine.judging.results.summary import summarise
 from pipeline.engine.judging.results.writer import Writer
 from pipeline.engine.judging.values.typed import with_raw_extras
 from pipeline.engine.parquet_files import stream_to_parquet
+from pipeline.engine.privacy.part_names import public_names
 from pipeline.engine.reading.parts import has_no_rows
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
@@ -34,6 +35,8 @@ def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]
         query = with_raw_extras(table, parquet(plain), file, task.parameters)
         stream_to_parquet(task.connection, query, task.target("raw"), file.get("row_bytes", 100))
         plain.unlink()
+    if public := public_names(task.connection, task.plan.source, table, file, parquet(task.target("raw"))):
+        file = file | {"public_names": public}
     return file, ledger.check_raw(task, file["rows_read"])
 
 

@@ -15,6 +15,7 @@ from pipeline.sources.ehr.fhir_rules import (
     repeated_resource,
 )
 from pipeline.sources.ehr.rules import DQ1, DQ2, DQ3, DQ4, DQ5, DQ6, LOOK_ALIKE, REPEATED_PATIENT
+from pipeline.sqltext import literal
 
 
 def _amount(name: str, header: str | None = None, *, identifying: bool = False) -> Number:
@@ -36,10 +37,18 @@ UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 TERM = r"[0-9]{3,18}|[A-Z]{0,2}[0-9]{1,6}-[0-9]|[A-Z][0-9]{2,4}(\.[0-9A-Z]{1,4})?|QALY|DALY|QOLS"
 _ATOM = r"[kdcmunpf]?(g|L|l|m|mol|U|IU|eq|Eq|s)|min|h|d|wk|mo|a|Cel|pH|10\*[0-9]+|m2|mm\[Hg\]|m?\[(IU|pH|HPF|LPF)\]|%"
 UCUM = rf"/?({_ATOM}|\{{(score|count|nominal|presence|#|INR|SG|T-score)\}})(/({_ATOM}|\{{1\.73_m2\}}))*|n/a"
-# LOINC codes whose result is an address, a postcode, a name, a birth date, an SSN, a phone number or an e-mail address.
-ABOUT_THE_PERSON = {
-    "code": ["56799-0", "45401-7", "54125-0", "45392-8", "45394-4", "21112-8", "45396-9", "42077-8", "76458-9"]
-}
+# LOINC codes whose result is an address, a town, a postcode, a name, a birth date, an SSN, a record or insurance
+# number, a phone number or an e-mail address; and those whose result is an age.
+_PERSONAL = "56799-0 68997-6 45401-7 54125-0 45392-8 45394-4 21112-8 45396-9 45397-7 46106-1 42077-8 65651-2 76458-9"
+_AGES = "30525-0 29553-5 21612-7 63932-8"
+_ASKED = "lower(replace(concat_ws(' ', code, description), '_', ' '))"
+# A local code says nothing, so a postcode is also known by its look: a long whole number without a unit.
+ABOUT_THE_PERSON = rf"""code IN {literal(_PERSONAL.split())}
+    OR regexp_matches({_ASKED}, '\b(address|zip ?(code)?|post(al)? ?code|city|town|village|county|(tele)?phone|e-?mail'
+        '|(first|last|full|maiden|patient) name|ssn|mrn|record number|birth ?date|date of birth|latitude|longitude)\b')
+    OR (regexp_full_match(value, '0[0-9]+|[0-9]{{4,}}(\.0)?') AND coalesce(units, 'n/a') IN ('n/a', '{{nominal}}'))
+    OR (try_cast(value AS DOUBLE) > 89 AND (code IN {literal(_AGES.split())} OR lower(units) IN ('a', 'yr', 'years')
+        OR (regexp_matches({_ASKED}, '\bage\b') AND units IS NULL)))"""
 
 PATIENT = Code("patient_id", header="PATIENT", safe=UUID, deidentify="person")
 ENCOUNTER = Code("encounter_id", header="ENCOUNTER", optional=True, safe=UUID)
@@ -206,7 +215,6 @@ observations = Table(
             if_invalid="ignore",
             comparator="value_comparator",
             unit="%",
-            identifying_where=ABOUT_THE_PERSON,
             about="The result where it is a number, or the bound of one such as >14.0.",
         ),
         Text("units", header="UNITS", safe=UCUM),

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from pipeline.store import audit
 from pipeline.store.files import replacing, write_json
+from pipeline.store.home import OUTDATED
 from pipeline.store.migrations import decisions, records
 from pipeline.store.steps import sha256_of
 
@@ -32,6 +33,8 @@ def migrate(root: Path) -> None:
         _rewrite(folder.glob("[0-9]*.json"), lambda stored, _: decisions.with_whole_records(stored, lake))
     for path in sorted(lake.glob("*/changes/[0-9]*.parquet")):
         _add_columns_of_changes(path)
+    if (root / "reports").is_dir():
+        write_json(root / "reports" / OUTDATED, True)
     if (settings := root / "dagster" / "dagster.yaml").exists() and sha256_of(settings) in DAGSTER_SETTINGS_AS_SHIPPED:
         settings.unlink()  # Nobody has edited it, so today's takes its place.
 

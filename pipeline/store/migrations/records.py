@@ -6,9 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline.model.facts import COUNTS
+from pipeline.model.facts import COUNTS, hashes_by_file
+from pipeline.model.plain_names import known_words
 from pipeline.model.problems import Severity
 from pipeline.store.files import now
+from pipeline.store.hidden_names import names_to_hide
 
 Stored = dict[str, Any]
 
@@ -43,7 +45,22 @@ def batch(stored: Stored, path: Path) -> Stored:
         holds.get(each) or (_hold(each) if is_held else _fault(each)) for each in stored.pop("why", ())
     ]
     stored["changes"] = [_quoting("change", each, severity=Severity.NOTE) for each in stored.get("changes", ())]
-    return stored | {"mended": any(line.get("mended") for line in _ledger_of(stored, path.parent))}
+    mended = any(line.get("mended") for line in _ledger_of(stored, path.parent))
+    return stored | {"mended": mended, "hidden_names": _hidden_names(stored, path.parent)}
+
+
+def _hidden_names(stored: Stored, folder: Path) -> dict[str, str]:
+    """Nobody counted the people in each file, so only a plain name or a sender's is shown."""
+    read, senders = list[Any](), set[str]()
+    for step, fingerprint in stored.get("steps", {}).items():
+        with suppress(OSError, ValueError):
+            facts = json.loads((folder / "steps" / f"{step}@{fingerprint}" / "manifest.json").read_bytes())["facts"]
+            read += [facts] if step.startswith("read.") else []
+            senders.update(facts.get("senders", ()) if step.startswith("judge.") else ())
+    files = [name for file in stored.get("files", {}).values() for name in hashes_by_file(file)]
+    known = known_words([stored["source"], *stored.get("steps", ())])
+    hidden = names_to_hide(stored["name"], files, read, known)
+    return {name: label for name, label in hidden.items() if senders.isdisjoint((name, name.rpartition(".")[0]))}
 
 
 def editions(stored: list[Stored], path: Path) -> list[Stored]:

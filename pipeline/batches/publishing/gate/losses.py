@@ -8,7 +8,7 @@ from pipeline.batches.publishing.gate.ownership import with_senders
 from pipeline.batches.publishing.gate.proof import Proof
 from pipeline.engine.database import one_row
 from pipeline.model.facts import lacking_by_part
-from pipeline.model.masking import MANY_PEOPLE, safety_of
+from pipeline.model.masking import MANY_PEOPLE, safety_of, safety_of_senders
 from pipeline.model.people import id_columns
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings
@@ -136,8 +136,8 @@ class _Measure:
         else:
             lost = self._by_sender(table, proof.was, among=self._lost)
         over = [s for s, rows in lost.items() if s and self._limits.is_too_much(rows, before[s], FEWEST_OF_A_SENDER)]
-        # A sender with that many rows is shown by name everywhere.
-        if named := [{"lost": lost[sender], "size": before[sender], "name": sender[:80]} for sender in sorted(over)]:
+        names = {sender: safety_of_senders(table).shown(sender, common=True) for sender in sorted(over)}
+        if named := [{"lost": lost[sender], "size": before[sender], "name": name} for sender, name in names.items()]:
             yield self._hold("sender", senders=named[:MOST_STORED])
 
     def _by_sender(self, table: Table, side: Side, among: str | None = None) -> dict[str, int]:

@@ -1,0 +1,108 @@
+"""What a delivery and its files are called outside the lake, where their own names could be a person's."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from pipeline.engine.reading.delivery import find_files, find_form
+from pipeline.engine.reading.folders import files_in
+from pipeline.engine.reading.formats import open_sheets
+from pipeline.engine.reading.raw import RawLayer
+from pipeline.errors import HealthpipeError
+from pipeline.model.facts import hashes_by_file
+from pipeline.model.masking import MANY_PEOPLE
+from pipeline.model.owners import name_columns, owner_of, raw_cells
+from pipeline.model.plain_names import is_plain, known_words, strange_words, vocabulary_of
+from pipeline.model.rewording import replacing_words
+from pipeline.model.settings import Settings, configure
+from pipeline.model.source import Source
+from pipeline.model.tables import Table
+from pipeline.store.batches import Batch, find_batch, finished_steps
+from pipeline.store.decisions import read_decisions
+from pipeline.store.erasures import Erasures
+from pipeline.store.hidden_names import names_to_hide
+from pipeline.store.home import Home
+
+NEUTRAL = "delivery"
+MOST_BYTES_OF_A_FEW = 2**25
+"""A delivery that is larger is not read to see whom it is about."""
+_TEXT = (".csv", ".tsv", ".txt", ".json", ".ndjson")
+
+
+def names_a_person(home: Home, source: Source, name: str, path: Path, overrides: Mapping[str, str]) -> bool:
+    """Whether the delivery is about a few people, and the name is that of one of them, or their id."""
+    known = vocabulary_of(source)
+    if is_plain(name, known) or source.intake or find_batch(home, source.name, name):
+        return False
+    strange, ids = strange_words(name, known), re.findall(r"[\w-]*\d[\w-]*", name)
+    looks_like_one = sum(word[0].isupper() for word in strange) > 1
+    with suppress(HealthpipeError, OSError):
+        files = files_in(path)
+        if sum(file.size for file in files) > MOST_BYTES_OF_A_FEW:
+            return False
+        if not (looks_like_one or ids) and all(file.suffix in _TEXT and not file.member for file in files):
+            # Most names are in no cell at all, which is far quicker to see than to read the tables.
+            texts = (file.path.read_bytes().lower() for file in files)
+            if not any(word.lower().encode() in text or not word.isascii() for text in texts for word in strange):
+                return False
+        people, words = _people_in(*configure(source, home.root, home.settings(), overrides), path)
+        has_id = replacing_words({id: "" for id in people if len(id) > 3})(name) != name
+        is_named = has_id or not words.isdisjoint(map(str.lower, strange)) or (looks_like_one and len(people) == 1)
+        return is_named and len(people) < MANY_PEOPLE
+    return looks_like_one  # It cannot be read, so nothing else can tell.
+
+
+def _people_in(source: Source, settings: Settings, path: Path) -> tuple[set[str], set[str]]:
+    """Their ids, and the words of their names."""
+    people, words = set[str](), set[str]()
+    for table, rows in _raw_rows(source, settings, path):
+        owner, names = owner_of(source, table), [table.column(column).raw_name for column in name_columns(table)]
+        cells = raw_cells(table, [owner.column]) if owner else names
+        people |= {" ".join(str(row.get(cell) or "").strip() for cell in cells) for row in rows} - {""}
+        words |= known_words(str(row.get(cell) or "") for row in rows for cell in names)
+        if len(people) >= MANY_PEOPLE:
+            break
+    return people, words
+
+
+def _raw_rows(source: Source, settings: Settings, path: Path) -> Iterator[tuple[Table, list[dict[str, object]]]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        form, raw = find_form(source, settings, path), Path(scratch, "raw.parquet")
+        splitter = form and form[0].splitter(form[1], settings, Path(scratch))
+        files = {} if form else find_files(source, settings, path).files
+        for table in (table for table in source.tables if splitter or table.name in files):
+            if splitter:
+                splitter.write(table, raw, "", datetime.min, lambda message: None)
+            else:
+                RawLayer(raw).write(files[table.name], table, settings)
+            yield table, pq.ParquetFile(raw).read().slice(0, 50_000).to_pylist()
+
+
+def delivered_names(home: Home, batch: Batch) -> list[str]:
+    path = home.root / batch.path
+    with suppress(HealthpipeError, OSError):
+        names = [file.name for file in files_in(path)] if path.exists() and not path.is_relative_to(home.lake) else []
+        names += [f"{folder.name}/" for folder in path.glob("*/") if folder.is_dir()] if names else []
+        renames = Erasures(home, read_decisions(home, batch.source).erasures).renames(names)
+        return [renames.get(name, name) for name in names]
+    return []
+
+
+def hidden_names(home: Home, source: Source, batch: Batch, delivered: Sequence[str], error: str = "") -> dict[str, str]:
+    """As far as its tables have been read. An `error` may quote the sheets of a workbook that was not."""
+    read = [step.file for step in finished_steps(home, batch).values() if step.kind == "read"]
+    stored = (name for file in batch.files.values() for name in hashes_by_file(file))
+    path, sheets = home.root / batch.path, list[str]()
+    with suppress(HealthpipeError, OSError):
+        for file in (file for file in (files_in(path) if "sheet" in error else ()) if file.name in error):
+            sheets += filter(None, (reader.sheet for reader in open_sheets(file, None)))
+    # Without its delivery, a batch still knows the files that no table read.
+    earlier = [] if delivered else [name for name, label in batch.hidden_names.items() if label.startswith("file")]
+    hidden = names_to_hide(batch.name, [*delivered, *stored, *earlier], read, vocabulary_of(source), sheets)
+    is_renamed = re.fullmatch(rf"{NEUTRAL}(-\d+)?", batch.name) and not is_plain(path.name, vocabulary_of(source))
+    return {path.name: "the delivery"} | hidden if is_renamed else hidden

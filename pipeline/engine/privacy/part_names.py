@@ -1,0 +1,31 @@
+"""Which of a raw table's files and sheets may be named outside the lake."""
+
+from duckdb import DuckDBPyConnection
+
+from pipeline.model.facts import FileFacts, parts_of
+from pipeline.model.masking import MANY_PEOPLE
+from pipeline.model.owners import counted_by, raw_cells
+from pipeline.model.plain_names import is_plain, vocabulary_of
+from pipeline.model.source import Source
+from pipeline.model.tables import Table
+from pipeline.sqltext import name, names
+
+
+def public_names(db: DuckDBPyConnection, source: Source, table: Table, file: FileFacts, raw: str) -> list[str]:
+    """Besides the plain ones. A name that many people's rows share names none of them."""
+    known, person, public = vocabulary_of(source), counted_by(source, table), list[str]()
+    cells = (
+        [cell for cell in raw_cells(table, [person]) if cell in (*file["headers"], "_file", "_sheet")] if person else []
+    )
+    people = f"DISTINCT row({names(cells)})" if cells else "*" if not person else "DISTINCT 0"
+    for column in ("_file", "_sheet"):
+        parts = (part for part in parts_of(file) if column == "_file" or not part.get("is_inner"))
+        own = {text for part in parts if (text := part["file"] if column == "_file" else part["sheet"])}
+        if not (doubtful := {text for text in own if not is_plain(text, known)}):
+            continue
+        if table.sender == column:
+            public += doubtful
+        elif "parts" in file:
+            query = f"SELECT {name(column)} FROM {raw} GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"
+            public += doubtful.intersection(text for (text,) in db.execute(query).fetchall())
+    return sorted(public)

@@ -1,0 +1,44 @@
+"""An earlier release masked less, so what it wrote for people is written again."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline.errors import HealthpipeError
+from pipeline.messages import counted
+from pipeline.model.progress import Say
+from pipeline.report import REPORT, write_reports
+from pipeline.sources import find_source
+from pipeline.store.batches import list_batches
+from pipeline.store.files import write_text
+from pipeline.store.hidden_names import hiding
+from pipeline.store.home import OUTDATED, Home
+from pipeline.store.locks import locked
+
+
+def rewrite_reports(home: Home, say: Say = lambda message: None) -> str | None:
+    """Returns what to tell the person, unless there was nothing to do."""
+    if not (mark := home.root / "reports" / OUTDATED).exists():
+        return None
+    lost = 0
+    with locked(home, "reports"):
+        for batch in (
+            batch for source in home.stored_sources() if mark.exists() for batch in list_batches(home, source)
+        ):
+            if not (folder := home.reports(batch.source, batch.name)).is_dir():
+                continue
+            say(f"{batch.source} batch {batch.name}")
+            for old in (folder / REPORT, folder / "ledger.json"):
+                old.unlink(missing_ok=True)
+            for log in folder.glob("logs/*.log"):
+                write_text(log, hiding(home, batch.source, batch)(log.read_text("utf-8", "replace").rstrip("\n")))
+            with suppress(HealthpipeError):
+                write_reports(home, find_source(home, batch.source), [batch.name])
+            lost += not (folder / REPORT).exists()
+        mark.unlink(missing_ok=True)
+    said = "This home was upgraded, and its reports are written again, since this release masks more."
+    if lost:
+        said += f" {counted(lost, 'report')} could not be, for lack of tables or a declaration, and no longer exist."
+    if (dagster := Path(os.environ.get("DAGSTER_HOME") or home.root / "dagster") / "history").is_dir():
+        said += f" Dagster's earlier events may name people. To clear them, stop `healthpipe ui` and delete {dagster}."
+    return said

@@ -1,0 +1,70 @@
+"""The name of a file or sheet is a delivered value. One that cannot be shown goes by its number."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from html import escape
+
+from pipeline.errors import Damaged
+from pipeline.model.facts import FileFacts, parts_of
+from pipeline.model.plain_names import is_plain
+from pipeline.model.rewording import Value, replacing_words, reworded
+from pipeline.store.batches import Batch, list_batches
+from pipeline.store.home import Home
+
+Hide = Callable[[str], str]
+_TEXT = re.compile(r'(?<=>)[^<]+|(?<= title=")[^"]+')
+
+
+def names_to_hide(
+    batch: str, files: Iterable[str], read: Sequence[FileFacts], known: Collection[str], sheets: Iterable[str] = ()
+) -> dict[str, str]:
+    """`files` are all of the delivery's, and `read` says what is known of them so far."""
+    parts = [part for file in read for part in (*parts_of(file), *file.get("other_sheets", ()))]
+    public = {name for file in read for name in file.get("public_names", ())}
+    own_sheets = (str(part["sheet"]) for part in parts if part["sheet"] and not part.get("is_inner"))
+    numbered = {
+        name: f"{label} {number}"
+        for label, names in (("number", {*sheets, *own_sheets}), ("file", {*files, *(p["file"] for p in parts)}))
+        for number, name in enumerate(sorted(names), 1)
+    }
+
+    def may_be_shown(name: str) -> bool:
+        # The batch is named after a file only if that name could be shown.
+        return name in public or is_plain(name, known) or bool(re.fullmatch(rf"{re.escape(batch)}(\.\w+){{1,2}}", name))
+
+    return {name: label for name, label in numbered.items() if not may_be_shown(name)}
+
+
+def labels_in(home: Home, source: str, batch: Batch | None = None) -> dict[str, str]:
+    """For text that is about the batch, and may mention the others."""
+    labels: dict[str, str] = {}
+    with suppress(Damaged):
+        for other in (each for each in list_batches(home, source) if not batch or each.name != batch.name):
+            labels |= {name: f"{label} of batch {other.name}" for name, label in other.hidden_names.items()}
+    return labels | (batch.hidden_names if batch else {})
+
+
+def hiding(home: Home, source: str, batch: Batch | None = None) -> Hide:
+    return replacing_words(labels_in(home, source, batch), any_case=False)
+
+
+def masked(value: Value, hide: Hide) -> Value:
+    """Each text in it but the keys, which are healthpipe's own words."""
+    return reworded(value, hide, keys=False)
+
+
+def hiding_in_pages(home: Home, source: str, batch: Batch | None = None) -> Hide:
+    """In a page's text, and not in its tags or its style."""
+    labels = labels_in(home, source, batch)
+    hide = replacing_words({_as_html(name): _as_html(label) for name, label in labels.items()}, any_case=False)
+
+    def change(page: str) -> str:
+        head, end, body = page.rpartition("</style>")
+        return head + end + _TEXT.sub(lambda found: hide(found[0]), body)
+
+    return change if labels else hide
+
+
+def _as_html(text: str) -> str:
+    return escape(text).replace("&#x27;", "&#39;").replace("&quot;", "&#34;")
