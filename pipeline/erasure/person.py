@@ -246,13 +246,12 @@ class Person:
                 self.rows[row] = None
         if not ids:
             return
-        pattern = rf"(^|[^\pL\pN])({'|'.join(map(re.escape, ids))})($|[^\pL\pN])"
         # A code or an amount may equal an id by chance.
         plain = {c.raw_name for c in table.file_columns if c.safe is True or not isinstance(c, Text)}
         references = {
             table.column(rule.column).raw_name for rule in table.rules if isinstance(rule, References | LookUp)
         }
-        for row, column in self.stored.mentioning(table, pattern, own if len(own) == 1 else ()):
+        for row, column in self.stored.mentioning(table, ids, own if len(own) == 1 else ()):
             cell = folded(row.cells[column])
             if row in self.rows or (cell.isdigit() and column in plain):
                 continue

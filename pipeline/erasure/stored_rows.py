@@ -1,8 +1,11 @@
 """Searches every raw table that a source has stored: published or not, current or left by an earlier run."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +18,7 @@ from pipeline.engine.judging.values.typed import NOT_A_VALUE
 from pipeline.engine.parquet_files import ENCODED_TEXT
 from pipeline.model.facts import FileFacts
 from pipeline.model.implied import AMENDED
+from pipeline.model.rewording import replacing_words
 from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, literal, name, parquet
 from pipeline.store.batches import Batch
@@ -95,13 +99,14 @@ class StoredRows:
         if values and (asked := (table.name, column, frozenset(values))) not in self._found:
             declared, sought = table.column(column), literal(sorted(values))
 
-            def has(held: str) -> str:
-                text = f"lower(trim({name(held)}::VARCHAR, {BLANKS}))"
+            def has(held: str, *, is_padded: bool = False) -> str:
+                text = f"lower(trim({name(held)}, {BLANKS}))" if is_padded else f"lower({name(held)}::VARCHAR)"
                 return f"list_has_any(string_split({text}, ' '), {sought})" if among_several else f"{text} IN {sought}"
 
             def queries(raw: RawTable) -> Iterator[str]:
                 if not declared.sql and declared.raw_name in raw.columns:
-                    yield f"SELECT _row FROM {parquet(raw.path)} WHERE {has(declared.raw_name)}"
+                    is_padded = declared.raw_name in raw.file.get("padded_columns", ())  # Trimming is slow.
+                    yield f"SELECT _row FROM {parquet(raw.path)} WHERE {has(declared.raw_name, is_padded=is_padded)}"
                 if raw.kept and column in raw.kept_columns:
                     yield f"SELECT _row FROM {parquet(raw.kept)} WHERE {has(column)}"
                 if raw.findings and list(table.record_columns) == [column]:
@@ -115,12 +120,12 @@ class StoredRows:
         for raw in self.raw_tables[table.name]:
             yield from self._fetch(table, raw, [f"SELECT _row FROM {parquet(raw.path)} WHERE _line IS NOT NULL"])
 
-    def mentioning(self, table: Table, pattern: str, but: Collection[str]) -> Iterator[tuple[Row, str]]:
-        """Each row and raw column in which the regular expression is found."""
+    def mentioning(self, table: Table, words: Collection[str], but: Collection[str]) -> Iterator[tuple[Row, str]]:
+        """Each row and raw column in which one of these stands, with no letter or digit touching it."""
         for raw in self.raw_tables[table.name]:
             texts = [f.name for f in pq.read_schema(raw.path) if f.type in (pa.string(), ENCODED_TEXT)]
             columns = [column for column in raw.file["headers"] if column in texts and column not in but]
-            for column, found in _texts_matching(raw.path, columns, pattern).items():
+            for column, found in _texts_with(raw.path, columns, words).items():
                 query = f"SELECT _row FROM {parquet(raw.path)} WHERE {name(column)} IN {literal(sorted(found))}"
                 yield from ((row, column) for row in self._fetch(table, raw, [query]))
 
@@ -144,13 +149,18 @@ class StoredRows:
         return [self._rows[raw, number] for number in numbers]
 
 
-def _texts_matching(path: Path, columns: Sequence[str], pattern: str) -> Mapping[str, set[str]]:
+def _texts_with(path: Path, columns: Sequence[str], words: Collection[str]) -> Mapping[str, set[str]]:
     """Only each column's dictionary is searched, which is far shorter than the column."""
+    pattern, without = "|".join(map(re.escape, words)), replacing_words(dict.fromkeys(words, ""))
+
+    def in_group(number: int) -> list[tuple[str, str]]:
+        group = pq.ParquetFile(path, read_dictionary=columns).read_row_group(number, columns, use_threads=False)
+        texts = ((column, chunk.dictionary) for column in columns for chunk in group[column].chunks)
+        hits = ((column, own.filter(pc.match_substring_regex(own, pattern, ignore_case=True))) for column, own in texts)
+        return [(column, text) for column, own in hits for text in own.to_pylist() if without(text) != text]
+
     found = defaultdict(set)
-    with pq.ParquetFile(path, read_dictionary=columns) as rows:
-        for number in range(rows.num_row_groups if columns else 0):
-            group = rows.read_row_group(number, columns)
-            for column, texts in ((c, chunk.dictionary) for c in columns for chunk in group[c].chunks):
-                if hits := texts.filter(pc.match_substring_regex(texts, pattern, ignore_case=True)).to_pylist():
-                    found[column].update(hits)
+    with ThreadPoolExecutor(2) as pool:
+        for column, text in chain(*pool.map(in_group, range(pq.read_metadata(path).num_row_groups if columns else 0))):
+            found[column].add(text)
     return found

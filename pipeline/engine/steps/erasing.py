@@ -181,6 +181,12 @@ def _without(
     cells: pa.DictionaryArray, gone: pa.ChunkedArray | None, change: Callable[[str], str] | None
 ) -> pa.DictionaryArray:
     """Parquet stores a column's whole dictionary, so that must lose the values too."""
+    if (
+        not change
+        and (gone is None or not pc.any(gone).as_py())
+        and len(pc.unique(cells.indices).drop_null()) == len(cells.dictionary)
+    ):
+        return cells
     indices = cells.indices if gone is None else pc.if_else(gone.combine_chunks(), None, cells.indices)
     used = indices.dictionary_encode()
     values = cells.dictionary.take(used.dictionary)
