@@ -25,7 +25,7 @@ from pipeline.erasure.plan import RowsOf, Search, Share
 from pipeline.errors import HealthpipeError, StepError, UsageError
 from pipeline.model.places import number_of
 from pipeline.model.progress import Say
-from pipeline.model.rewording import replacing_words, reworded
+from pipeline.model.rewording import reworded
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.sources import find_source, load_sources
@@ -155,7 +155,7 @@ def _searches(home: Home, sources: Sequence[Source], id: str) -> Iterator[list[S
 
 
 def _receipt(searches: Sequence[Search]) -> Receipt:
-    notes = [note for search in searches for person in search.found for note in person.notes]
+    notes = [note for search in searches for note in search.notes()]
     rows = [count for search in searches for count in search.counts()]
     return Receipt(searches[0].source.name, rows, sum(search.cells() for search in searches), notes)
 
@@ -207,8 +207,8 @@ def _carry_out(runtime: Runtime, journal: _Journal, first: tuple[Timeline, Rebui
             clear(sweep)
     receipt.out_of_reach += [f"{path}, which healthpipe did not write." for path in places.unknown_in(home)]
     receipt.when, receipt.out_of_reach = now(), [*dict.fromkeys(receipt.out_of_reach), ALWAYS_OUT_OF_REACH]
-    words = replacing_words({word: new for share in journal.shares for word, new in share.words.items()})
-    receipt = Receipt(**reworded(vars(receipt), words))
+    for share in journal.shares:
+        receipt = Receipt(**reworded(vars(receipt), share.rewording(), keys=False))
     write_json(home.root / "erasures" / f"{receipt.erasure}.json", receipt)
     for draft in home.lake.glob(f"{TEMPORARY}*-{journal_file(home).name}"):
         draft.unlink()

@@ -6,6 +6,7 @@ Whatever a new feature writes into the home needs an entry here. Each can be don
 import json
 import shutil
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from pipeline.batches.kinds import kind_of
 from pipeline.erasure.plan import Share
 from pipeline.errors import HealthpipeError
 from pipeline.model.facts import parts_of
-from pipeline.model.rewording import replacing_words, reworded
+from pipeline.model.rewording import renamed, replacing_words, reworded
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.report import write_reports
@@ -38,6 +39,7 @@ from pipeline.store.steps import step_folder
 from pipeline.store.workbooks import blank_rows
 
 SECONDS_FOR_DAGSTER = 30
+SECONDS_OF_THE_LONGEST_RUN = 6 * 3600
 _MASKED = ("logs", "report.html", "ledger.json", "before_after.svg")
 
 
@@ -52,7 +54,7 @@ class Sweep:
 
     @cached_property
     def reword(self) -> Callable[[str], str]:
-        return replacing_words(self.share.words)
+        return self.share.rewording()
 
     @property
     def lake(self) -> Path:
@@ -83,11 +85,14 @@ def _leftovers(sweep: Sweep) -> None:
     """What a kill or a repair left, and copies that only save time."""
     for folder in (sweep.lake, decisions_folder(sweep.home, sweep.source.name)):
         _remove([*folder.rglob(f"{TEMPORARY}*"), *folder.rglob("*.damaged")])
+    spills = sweep.home.lake.glob(f"{TEMPORARY}*-spill")  # A newer one may be another source's, and in use.
+    _remove(each for each in spills if time.time() - each.stat().st_mtime > SECONDS_OF_THE_LONGEST_RUN)
     _remove([compacted_folder(sweep.home, sweep.source.name)])
 
 
 def _changes(sweep: Sweep) -> None:
     theirs = pa.array([f"{table}/{key}" for table, keys in sweep.share.keys.items() for key in keys], pa.string())
+    without_ids = replacing_words(sweep.share.words)
     for path in sorted(sweep.lake.glob("changes/[0-9]*.parquet")):
         with suppress(pa.ArrowInvalid):  # `verify` says that it is damaged.
             new = old = pq.ParquetFile(path).read()
@@ -95,7 +100,9 @@ def _changes(sweep: Sweep) -> None:
             keys = pc.if_else(pc.is_in(named, theirs), None, old["record_key"])
             for column, cells in {"record_key": keys, "file": old["file"], "sheet": old["sheet"]}.items():
                 texts = pc.unique(cells).drop_null()
-                changed = pa.array(map(sweep.reword, texts.to_pylist()), pa.string())
+                changed = pa.array(
+                    map(without_ids if column == "record_key" else sweep.reword, texts.to_pylist()), pa.string()
+                )
                 new = new.set_column(new.column_names.index(column), column, changed.take(pc.index_in(cells, texts)))
             if not new.equals(old):
                 with replacing(path) as draft:
@@ -113,9 +120,11 @@ def _workbooks(sweep: Sweep) -> None:
 
 def _records(sweep: Sweep) -> None:
     """Any of them may name a file, and the samples of a pruned batch may show an id."""
+    without_ids = replacing_words(sweep.share.words)
     for path in (*sweep.lake.rglob("*.json"), *decisions_folder(sweep.home, sweep.source.name).glob("*.json")):
         with suppress(ValueError):
-            if (new := reworded(old := json.loads(path.read_bytes()), sweep.reword)) != old:
+            old = json.loads(path.read_bytes())
+            if (new := reworded(renamed(old, sweep.share.renames), without_ids)) != old:
                 write_json(path, new)
 
 
@@ -175,7 +184,7 @@ def _exports(sweep: Sweep) -> None:
 def _dagster(sweep: Sweep) -> None:
     """Its events are masked, and may show an id that the source calls safe."""
     folder = sweep.home.dagster_folder()
-    for path in sorted(folder.rglob("*")) if sweep.share.words else ():
+    for path in sorted(folder.rglob("*")) if sweep.share.words or sweep.share.renames else ():
         try:
             if path.name.endswith(".db"):
                 _reword_database(path, sweep)
@@ -222,13 +231,14 @@ def _reword_file(path: Path, reword: Callable[[str], str]) -> None:
 
 
 def _reword_database(path: Path, sweep: Sweep) -> None:
+    sought = [*sweep.share.words, *(old for old, new in sweep.share.renames.items() if old != new)]
     with closing(sqlite3.connect(path, SECONDS_FOR_DAGSTER, isolation_level=None)) as db:
         db.create_function("reword", 1, sweep.reword, deterministic=True)
         listed = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
         for table, column in (map(name, each) for each in db.execute(listed).fetchall()):
-            has = " OR ".join(f"instr(lower({column}), lower(?))" for _ in sweep.share.words)
+            has = " OR ".join(f"instr(lower({column}), lower(?))" for _ in sought)
             change = f"UPDATE {table} SET {column} = reword({column}) WHERE typeof({column}) = 'text' AND ({has})"
-            db.execute(change, list(sweep.share.words))
+            db.execute(change, sought)
         # Free pages and the write-ahead log keep old text.
         db.execute("VACUUM")
         if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:

@@ -18,6 +18,7 @@ from pipeline.messages import some
 from pipeline.model.facts import parts_of
 from pipeline.model.masking import MASK
 from pipeline.model.owners import lookup_columns, name_columns
+from pipeline.model.plain_names import is_plain
 from pipeline.model.rewording import replacing_words
 from pipeline.model.source import Source
 from pipeline.store.batches import list_batches
@@ -52,7 +53,13 @@ class Share:
     keys: dict[str, list[str]] = field(default_factory=dict)
     """By table, how the record of changes names their rows."""
     words: dict[str, str] = field(default_factory=dict)
-    """Their ids and the names of their files, each with what takes its place in any text."""
+    renames: dict[str, str] = field(default_factory=dict)
+    """Their ids, and the names of their files, each with what takes its place."""
+
+    def rewording(self) -> Callable[[str], str]:
+        """For text that is only read by people."""
+        ids, names = replacing_words(self.words), replacing_words(self.renames, any_case=False)
+        return lambda text: ids(names(text))
 
 
 class Search:
@@ -115,6 +122,11 @@ class Search:
         order = [(batch.name, table.name) for batch in self._batches for table in self.source.tables]
         return [RowsOf(source=self.source.name, batch=b, table=t, rows=most[b, t]) for b, t in order if most[b, t]]
 
+    def notes(self) -> Iterator[str]:
+        yield from (note for person in self.found for note in person.notes)
+        if named := sum(self.without_the_person(b.name) != b.name and not is_plain(b.name, ()) for b in self._batches):
+            yield f"Not erased: the name of {named:,} of the batches, which looks like theirs, and cannot be changed."
+
     def cells(self) -> int:
         return sum(row.among.is_current for person in self.found for row, _ in person.cleared)
 
@@ -124,12 +136,12 @@ class Search:
 
     def share(self, decision: Decision) -> Share:
         erasures = Erasures(self.home, self.decisions.erasures)
-        renames = {name: erasures.stand_in(name) for name in self._files_named_after_them()}
-        marks = [*(m for person in self.found for m in person.marks()), Mark("rename", list(map(folded, renames)))]
+        renames = erasures.renames(names := self._others_by_part(), theirs := self._named_after_them(names))
+        marks = [*(m for person in self.found for m in person.marks()), Mark("rename", list(map(folded, theirs)))]
         marks = [replace(mark, hashes=sorted(map(erasures.hashed, mark.hashes))) for mark in marks if mark.hashes]
         ids = (id for person in self.found for id in person.distinctive_ids)
         # A batch's name is its folder's, and cannot change.
-        words = {id: MASK for id in ids if not any(id in batch.name.lower() for batch in self._batches)} | renames
+        words = {id: MASK for id in ids if not any(id in batch.name.lower() for batch in self._batches)}
         keys, is_theirs = self._keys(), self._recogniser()
         issued = all_issued(self.home, self.source.name).items()
         shown = {
@@ -148,6 +160,7 @@ class Search:
             {stamp: rows for stamp, rows in shown.items() if rows},
             {table: sorted(own) for table, own in keys.items()},
             words,
+            renames,
         )
 
     def _gather(self) -> None:
@@ -158,15 +171,20 @@ class Search:
     def _name_words(self) -> set[str]:
         return {word for person in self.found for names in person.names for word in names if len(word) > 1}
 
-    def _files_named_after_them(self) -> set[str]:
-        """By one of their ids; or by their name, if nobody else is in it."""
-        others: Counter[str | None] = Counter(dict.fromkeys((n for b in self._batches for n in b.hidden_names), 0))
+    def _others_by_part(self) -> Counter[str]:
+        """For each name of a file or sheet, how many rows of other people it has."""
+        others = Counter(dict.fromkeys((name for batch in self._batches for name in batch.hidden_names), 0))
         for person in self._scopes:
             for raw in (raw for tables in person.stored.raw_tables.values() for raw in tables):
                 is_of_people = any(row.among.table == raw.table for row in person.rows)
                 for part in (*parts_of(raw.file), *raw.file.get("other_sheets", ())):
-                    others.update(dict.fromkeys((part["file"], part["sheet"]), part["rows_read"] * is_of_people))
-            others.subtract(row.cells.get(place) for row in person.rows for place in ("_file", "_sheet"))
+                    names = filter(None, (part["file"], part["sheet"]))
+                    others.update(dict.fromkeys(names, part["rows_read"] * is_of_people))
+            others.subtract(filter(None, (row.cells.get(at) for row in person.rows for at in ("_file", "_sheet"))))
+        return others
+
+    def _named_after_them(self, others: Counter[str]) -> set[str]:
+        """By one of their ids; or by their name, if nobody else is in it."""
         by_id = replacing_words({id: MASK for person in self.found for id in person.distinctive_ids})
         by_name, ids = replacing_words(dict.fromkeys(self._name_words, MASK)), self.ids
 
@@ -174,7 +192,7 @@ class Search:
             is_named_so = by_name(name) != name or folded(PurePosixPath(name).stem) in ids
             return by_id(name) != name or (is_named_so and others[name] <= 0)
 
-        return {name for name in others if name and is_theirs(name)}
+        return {name for name in others if is_theirs(name)}
 
     def _keys(self) -> dict[str, set[str]]:
         keys = defaultdict[str, set[str]](set)
@@ -203,10 +221,19 @@ class Search:
         self, keys: dict[str, set[str]], is_theirs: Callable[[str | None, Cells], bool], reword: Callable[[str], str]
     ) -> Iterator[Decision]:
         cleared = {(column, folded(row.cells.get(column))) for person in self.found for row, column in person.cleared}
+        cells = ((row, raw) for person in self.found for row, raw in person.cleared)
+        referring = {
+            (c.name, folded(row.value(c.name))) for row, raw in cells for c in row.table.columns if c.raw_name == raw
+        }
         about_them: set[str | None] = set()
 
         def without_mentions(effect: Effect) -> Effect:
-            return replace(effect, match={c: None if (c, folded(t)) in cleared else t for c, t in effect.match.items()})
+            """A correction may have put their id into somebody else's row."""
+            match = {c: None if (c, folded(text)) in cleared else text for c, text in effect.match.items()}
+            typed_in = (
+                c for c, text in effect.values.items() if reword(text) != text or (c, folded(text)) in referring
+            )
+            return replace(effect, match=match, values=effect.values | dict.fromkeys(typed_in, ""))
 
         for old in self.decisions.history:
             own = {folded(key) for key in keys.get(old.table or "", ())}

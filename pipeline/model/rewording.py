@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 Value = TypeVar("Value")
+_NAMING = {"file", "files", "sheet", "other_file", "other_sheet", "hidden_names", "public_names", "path"}
+_NAMING |= {"problem", "notes", "why", "figures", "sentence"}
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -19,6 +21,18 @@ def reworded(value: Value, change: Callable[[str], str], *, keys: bool = True) -
     elif type(value) in (list, tuple):
         new = cast(Any, type(value))(reworded(each, change, keys=keys) for each in cast(Any, value))
     return cast(Value, new)
+
+
+def renamed(record: Value, names: Mapping[str, str]) -> Value:
+    """Only where a record can name a file or sheet. Elsewhere, the same word may be somebody's value."""
+    change = replacing_words(names, any_case=False)
+
+    def of(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: reworded(each, change) if key in _NAMING else of(each) for key, each in value.items()}
+        return list(map(of, value)) if type(value) is list else value
+
+    return cast(Value, of(record)) if names else record
 
 
 def replacing_words(new: Mapping[str, str], *, any_case: bool = True) -> Callable[[str], str]:

@@ -1,7 +1,7 @@
 """Who has been erased. The home keeps only keyed hashes of their ids, by which their rows are known again."""
 
 import hmac
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -56,14 +56,16 @@ class Erasures:
     def key_check(self) -> str:
         return self.hashed("")
 
-    def stand_in(self, name: str) -> str:
-        """For a file or sheet that was named after the person."""
+    def renames(self, names: Collection[str], theirs: Collection[str] = ()) -> dict[str, str]:
+        """For the files and sheets that were named after an erased person, or are `theirs`."""
+        marked = self.hashes("rename")
+        new = {n: self._stand_in(n) for n in names if n in theirs or (marked and self.hashed(folded(n)) in marked)}
+        # A longer name that holds one of those stays whole.
+        return {name: name for name in names if any(old in name for old in new)} | new
+
+    def _stand_in(self, name: str) -> str:
         suffix = PurePosixPath(name).suffix
         return f"erased-{self.hashed(name)[:8]}{suffix if suffix[1:].isalpha() and suffix.islower() else ''}"
-
-    def renames(self, names: Sequence[str]) -> dict[str, str]:
-        marked = self.hashes("rename")
-        return {name: self.stand_in(name) for name in names if marked and self.hashed(folded(name)) in marked}
 
     @cached_property
     def _key(self) -> bytes:

@@ -1,15 +1,17 @@
 """The name of a file or sheet is a delivered value. One that cannot be shown goes by its number."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from html import escape
+from pathlib import Path
 
-from pipeline.errors import Damaged
 from pipeline.model.facts import FileFacts, parts_of
 from pipeline.model.plain_names import is_plain
 from pipeline.model.rewording import Value, replacing_words, reworded
-from pipeline.store.batches import Batch, list_batches
+from pipeline.store.batches import Batch
 from pipeline.store.home import Home
 
 Hide = Callable[[str], str]
@@ -39,10 +41,18 @@ def names_to_hide(
 def labels_in(home: Home, source: str, batch: Batch | None = None) -> dict[str, str]:
     """For text that is about the batch, and may mention the others."""
     labels: dict[str, str] = {}
-    with suppress(Damaged):
-        for other in (each for each in list_batches(home, source) if not batch or each.name != batch.name):
-            labels |= {name: f"{label} of batch {other.name}" for name, label in other.hidden_names.items()}
+    for path in sorted((home.lake / source).glob("batches/*/batch.json")):
+        with suppress(OSError, ValueError):
+            if (name := path.parent.name) != (batch and batch.name):
+                stored = _stored_in(path, (stat := path.stat()).st_ino, stat.st_mtime_ns)
+                labels |= {hidden: f"{label} of batch {name}" for hidden, label in stored.items()}
     return labels | (batch.hidden_names if batch else {})
+
+
+@lru_cache(4096)
+def _stored_in(path: Path, *stamp: int) -> dict[str, str]:
+    """A run asks for every batch's many times."""
+    return dict(json.loads(path.read_bytes()).get("hidden_names", {}))
 
 
 def hiding(home: Home, source: str, batch: Batch | None = None) -> Hide:

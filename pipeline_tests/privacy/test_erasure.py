@@ -6,8 +6,10 @@ import pytest
 from pipeline.batches.publishing import compaction
 from pipeline.commands.deliveries import run_delivery
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
+from pipeline.deciding.rows import release_row
 from pipeline.erasure import erase, finish_erasing, look_for, places
 from pipeline.errors import HealthpipeError, UsageError
+from pipeline.model.places import RowName
 from pipeline.orchestration.instance import open_instance
 from pipeline.orchestration.showing import show_present_state
 from pipeline.store.decisions import read_decisions
@@ -232,4 +234,20 @@ def test_a_steward_erases_her_in_the_console(bench, page):
         page.get_by_role("button", name="Erase for good").click()
         page.get_by_text("The person is erased.").wait_for()
         assert "By steward" in page.inner_text("main")
+    assert files_with(HERS, bench.home.root) == {}
+
+
+@pytest.mark.usefixtures("tables_only")
+def test_others_keep_the_name_that_her_file_had_and_lose_her_id(bench):
+    source = bench.declare("""
+        source = Source("own", hold_above=1, tables=[Table("people", files=["*"], key=["name"], columns=[
+            Code("patient_id"), Text("name", identifying=True), Text("carer"), Integer("kg")])])
+    """)
+    header = "patient_id,name,carer,kg\n"
+    bench.run(source, **{"Mary": header + "P700001,Mary Zqbanda,,1\n", "St-Mary": header + "P100001,Mary.csv,,x\n"})
+    release_row(bench.home, "own", "b1", "people", RowName(2, "St-Mary"), {"kg": "5", "carer": "P700001"}, BY)
+    erase(bench.home, "own", HER_ID, "Grace", "asked")
+    assert bench.run_unattended(source, "b1", as_it_stands=True)["tables"][0]["parts"][1]["file"] == "St-Mary.csv"
+    assert bench.sql("SELECT name, carer, kg, _file FROM own_clean.people") == [("Mary.csv", None, 5, "St-Mary.csv")]
+    assert bench.column("SELECT _file FROM own_raw.people")[0].startswith("erased-")
     assert files_with(HERS, bench.home.root) == {}

@@ -30,6 +30,7 @@ import pytest
 from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
+from pipeline.erasure import erase
 from pipeline.errors import DeliveryError
 from pipeline.orchestration.instance import prepare_instance
 from pipeline.report import write_reports
@@ -38,6 +39,7 @@ from pipeline.store.batches import require_batch
 from pipeline.store.home import Home
 from pipeline_tests.faults.clinic import SEES_NEW, faults, seen
 from pipeline_tests.kit import ROOT, moved
+from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.sources.ehr.test_fhir import a1c, run
 from pipeline_tests.workbooks import mend
 
@@ -203,3 +205,24 @@ def test_an_ehr_that_was_published_with_fewer_columns_and_tables_is_traced_and_m
     gold = bench.sql("SELECT patient_id, last_a1c_value, active_medication_count FROM ehr_gold.care_gap_a1c")
     assert (outcome["status"], gold) == ("published", [("p", 8, 1)])
     assert [change for change in outcome["changes"] if change["change"] == "left"] == []
+
+
+def test_an_upgrade_writes_the_reports_again_and_says_what_is_left(bench):
+    unpack(bench, "format-2", opened=False)
+    for folder in (reports := bench.home.reports("own", "n1"), bench.home.root / "dagster" / "history"):
+        folder.mkdir(parents=True)
+    for name in ("report.html", "ledger.json"):
+        (reports / name).write_text("Zqmary_Banda.json")
+    assert f"delete {bench.home.root}/dagster/history" in bench.cli("status").stderr
+    assert files_with("zqmary", reports) == {} and "n1" in (reports / "report.html").read_text()
+    assert bench.cli("status").stderr == ""
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_person_is_erased_from_an_older_home(bench, name):
+    unpack(bench, name)
+    (id, surname), *others = bench.sql("SELECT record_id, last_name FROM beneficiaries_registry.individuals ORDER BY 2")
+    erase(bench.home, "beneficiaries", id, "Grace", "asked")
+    assert bench.sql("SELECT record_id, last_name FROM beneficiaries_registry.individuals ORDER BY 2") == others
+    assert files_with(f"{id}|{surname}", bench.home.root) == {}
+    bench.cli("verify")

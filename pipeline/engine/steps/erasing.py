@@ -22,7 +22,7 @@ from pipeline.hashing import digest
 from pipeline.model.facts import FileFacts, FileRef, hashes_by_file, parts_of
 from pipeline.model.names import snake_case
 from pipeline.model.owners import Owner, owner_of, raw_cells
-from pipeline.model.rewording import replacing_words, reworded
+from pipeline.model.rewording import renamed
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, name, parquet
@@ -44,7 +44,7 @@ class Erasing:
     @cached_property
     def files(self) -> dict[str, FileRef]:
         names = [name for file in self._raw.files.values() for name in hashes_by_file(file)]
-        return reworded(self._raw.files, replacing_words(self._erasures.renames(names)))
+        return renamed({"files": self._raw.files}, self._erasures.renames(names))["files"]
 
     def fingerprint(self, table: str, recipe: str) -> str:
         own = self._raw.fingerprint(table, recipe)
@@ -61,7 +61,7 @@ class Erasing:
         if rows or cells or renames:
             _blank(path, rows, cells, renames)
         erased = rows.union(file.get("erased", ()))
-        file = reworded(file, replacing_words(renames)) | {"erasures": self._erasures.ids, "erased": sorted(erased)}
+        file = renamed(file, renames) | {"erasures": self._erasures.ids, "erased": sorted(erased)}
         if odd := file.get("oddities"):
             file["oddities"] = {oddity: [row for row in its if row not in erased] for oddity, its in odd.items()}
         return file

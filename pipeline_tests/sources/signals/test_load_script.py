@@ -11,6 +11,7 @@ from pipeline.errors import HealthpipeError
 from pipeline.signals import big_files_fetcher, files_fetcher, list_directory_files, prepare_final_signals
 from pipeline.sources.signals.frames import trace
 from pipeline.store.home import Home
+from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.sources.signals.loader import python, read_back
 
 pytestmark = pytest.mark.slow
@@ -273,3 +274,17 @@ def test_a_load_written_for_the_peer_with_its_map_its_parsers_and_train(tmp_path
     sets = [value for (value,) in final("TRAIN")]
     assert (sets[0], sorted(sets[1:])) == ("3", [*"1111111223"])
     assert "TRAIN: already done" in python(tmp_path / "load.py", work).stderr
+
+
+def test_no_marker_reaches_what_a_load_prints_or_reports(team):
+    rows = [
+        {"pid": "Zqcanary1", "signal": "HbA1C", "day": 20200101, "result": 7, "status": "final"},
+        {"pid": "p1", "signal": "HbA1C", "day": "Zqcanary2", "result": 7, "status": "final"},
+        {"pid": "p2", "signal": "HbA1C", "day": 999771234, "result": 7, "status": "final"},
+    ]
+    pd.concat([team.labs, pd.DataFrame(rows)]).to_csv(team.code / "labs.csv", index=False)
+    done = team.load()
+    assert team.bench.sql("SELECT count(*) FROM audit.findings WHERE is_reason AND action = 'quarantine'")[0][0] >= 3
+    (team.work / "reports" / "printed.txt").write_text(done.stdout + done.stderr)
+    assert files_with("zqcanary|999771234", team.work / "reports") == {}
+    assert files_with("zqcanary", team.work / "lake")
