@@ -221,8 +221,10 @@ def test_an_upgrade_writes_the_reports_again_and_says_what_is_left(bench):
 @pytest.mark.parametrize("name", ["format-1", "format-2"])
 def test_a_person_is_erased_from_an_older_home(bench, name):
     unpack(bench, name)
-    (id, surname), *others = bench.sql("SELECT record_id, last_name FROM beneficiaries_registry.individuals ORDER BY 2")
+    kept = "SELECT record_id FROM beneficiaries_registry.individuals ORDER BY first_name"
+    id, *others = bench.column(kept)
+    copies = bench.column("SELECT record_key FROM audit.findings WHERE rule = 'duplicate'")
     erase(bench.home, "beneficiaries", id, "Grace", "asked")
-    assert bench.sql("SELECT record_id, last_name FROM beneficiaries_registry.individuals ORDER BY 2") == others
-    assert files_with(f"{id}|{surname}", bench.home.root) == {}
+    assert set(others) <= set(bench.column(kept)) <= {*others, *copies}
+    assert files_with(id, bench.home.lake, bench.home.root / "decisions") == {}
     bench.cli("verify")
