@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 
 from pipeline.batches.arrival.meaning import mode_today
-from pipeline.batches.arrival.naming import delivered_names, hidden_names
+from pipeline.batches.arrival.naming import delivered_names, hidden_names, path_to_store
 from pipeline.batches.arrival.requests import Request, owners, requested_batch
 from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Files, Origin, Stored, origin_at, still_delivered
@@ -99,7 +99,7 @@ class Run:
                 f"It keeps the {' and '.join(outdated)} that it was published with; "
                 "`healthpipe run` on its delivery uses today's."
             )
-        batch.restated_by, batch.pruned = "", False
+        batch.restated_by, batch.pruned, batch.path = "", False, path_to_store(self.runtime.home, batch)
         advance(batch, Started())
         self.note_names()
         save_batch(self.runtime.home, batch)

@@ -44,6 +44,12 @@ class Shape:
     sheets: list[str]
 
     @property
+    def labels(self) -> list[str]:
+        """What the declaration takes from the names of files and sheets."""
+        spelled = (text for part in self.parts for text in (part.stem, part.sheet) if text)
+        return [*(text for text in spelled if loose(text) == loose(self.name)), self.name, *self.files, *self.sheets]
+
+    @property
     def delivered(self) -> list[File]:
         return list({part.file.name: part.file for part in self.parts}.values())
 

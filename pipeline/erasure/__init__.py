@@ -25,13 +25,13 @@ from pipeline.erasure.plan import RowsOf, Search, Share
 from pipeline.errors import HealthpipeError, StepError, UsageError
 from pipeline.model.places import number_of
 from pipeline.model.progress import Say
-from pipeline.model.rewording import reworded
+from pipeline.model.rewording import replacing_words, reworded
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.sources import find_source, load_sources
 from pipeline.store.batches import Batch, finished_steps, list_batches, save_batch
 from pipeline.store.decisions import Decision, Decisions, new_id, read_decisions, record_decisions
-from pipeline.store.erasures import Erasures, folded, journal_file
+from pipeline.store.erasures import folded, journal_file
 from pipeline.store.files import TEMPORARY, now, temporary_beside, write_json
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked, locked
@@ -56,6 +56,7 @@ class Receipt:
     when: str = ""
     why: str = ""
     changes: list[Change] = field(default_factory=list)
+    """For readers, besides the person's rows leaving."""
     out_of_reach: list[str] = field(default_factory=list)
     dry_run: bool = False
 
@@ -64,6 +65,8 @@ class Receipt:
 class _Journal:
     receipt: Receipt
     shares: list[Share]
+    batches: dict[str, str]
+    """Those that are named after the person, each as the receipt gives it."""
 
 
 def look_for(home: Home, source_name: str, id: str) -> tuple[Receipt, list[str]]:
@@ -85,12 +88,13 @@ def erase(home: Home, source_name: str, id: str, who: str, why: str, say: Say = 
                 decision = Decision("erase", source_name, "", who.strip() or getpass.getuser(), why)
                 shares = [each.share(replace(decision, id=new_id())) for each in searches if each.found]
                 receipt = replace(_receipt(searches), erasure=shares[0].decision.id, who=decision.who, why=why)
+                batches = {name: shown for each in searches for name, shown in each.batches_named_after_them().items()}
             shares += _of_readers(home, sources, shares)
             try:
                 first = _prepared(runtime, sources[0], shares[0])
             except HealthpipeError as error:
                 raise UsageError(f"Nobody was erased. {error.what}", error.remedy) from None
-            write_json(journal_file(home), journal := _Journal(receipt, shares))
+            write_json(journal_file(home), journal := _Journal(receipt, shares, batches))
             return _carry_out(runtime, journal, first)
 
 
@@ -142,9 +146,6 @@ def _searches(home: Home, sources: Sequence[Source], id: str) -> Iterator[list[S
     with blaming("Finding the person"), workspace(connect_in_memory, settings, spill) as db:
         (first := Search(home, sources[0], db)).by_id(id.strip())
         if not first.found:
-            erasures = Erasures(home, first.decisions.erasures)
-            if erasures.ids and erasures.hashed(folded(id)) in erasures.hashes("person") | erasures.hashes("erase"):
-                raise UsageError(f"That person has been erased already; the receipts are in {home.root / 'erasures'}.")
             raise UsageError(f"No batch of {sources[0].name} has a person with that id. Names are not searched.")
         followers = [
             Search(home, each, db) for each in sources if each.follows and each.follows.source == first.source.name
@@ -168,7 +169,8 @@ def _holding(home: Home, sources: Sequence[Source], say: Say) -> Iterator[None]:
     with ExitStack() as locks:
         for source in (source.name for source in sources):
             locks.enter_context(locked(home, "naming", source))
-            for name in (*(("batch", source, batch.name) for batch in list_batches(home, source)), ("source", source)):
+            batches = dict.fromkeys(("batch", source, batch.name) for batch in list_batches(home, source))
+            for name in (*batches, ("source", source)):
                 locks.enter_context(locked(home, *name, waiting=lambda: say("waiting for another run")))
         yield
 
@@ -200,20 +202,26 @@ def _carry_out(runtime: Runtime, journal: _Journal, first: tuple[Timeline, Rebui
         before, made, passage = first if first and share is journal.shares[0] else _prepared(runtime, source, share)
         for record in made.records:
             save_batch(home, _up_to_date(replace(record, restated_by=runtime.run_id), before, made.timeline))
-        receipt.changes += commit(passage, [share.decision]).changes
+        receipt.changes += (c for c in commit(passage, [share.decision]).changes if not _is_their_leaving(c, share))
         sweep = places.Sweep(home, source, share, receipt.out_of_reach)
         for clear in (*places.IN_THE_LAKE, *places.OUTSIDE.values()):
             runtime.say(f"clear {clear.__name__.strip('_').replace('_', ' ')} of {source.name}")
             clear(sweep)
     receipt.out_of_reach += [f"{path}, which healthpipe did not write." for path in places.unknown_in(home)]
     receipt.when, receipt.out_of_reach = now(), [*dict.fromkeys(receipt.out_of_reach), ALWAYS_OUT_OF_REACH]
-    for share in journal.shares:
-        receipt = Receipt(**reworded(vars(receipt), share.rewording(), keys=False))
+    for reword in (*(share.rewording() for share in journal.shares), replacing_words(journal.batches)):
+        receipt = Receipt(**reworded(vars(receipt), reword, keys=False))
     write_json(home.root / "erasures" / f"{receipt.erasure}.json", receipt)
     for draft in home.lake.glob(f"{TEMPORARY}*-{journal_file(home).name}"):
         draft.unlink()
     journal_file(home).unlink()
     return receipt
+
+
+def _is_their_leaving(change: Change, share: Share) -> bool:
+    """The receipt lists what else happens. A derived table's rows have no numbers."""
+    theirs = set(map(number_of, share.numbers.get(f"{change['batch']}/{change['table']}", ())))
+    return change["change"] == "left" and not change["whole"] and theirs.issuperset(change["rows"])
 
 
 def _up_to_date(record: Batch, before: Timeline, after: Timeline) -> Batch:

@@ -30,6 +30,11 @@ def names_in(row: Row) -> frozenset[str]:
     )
 
 
+def _record_of(row: Row) -> str:
+    key = "|".join(map(row.value, row.table.record_columns))
+    return key or text_of({column: row.cells.get(column) for column in whole_row(row.table, row.among.file["headers"])})
+
+
 class Person:
     def __init__(self, source: Source, scope: str, stored: StoredRows) -> None:
         """`source` is the scope's variant."""
@@ -39,7 +44,7 @@ class Person:
         keyed = ((table, self._owners[table.name]) for table in self._tables)
         self._lists = [table for table, owner in keyed if owner and [owner.column] == [*table.record_columns]]
         """The tables whose records are people."""
-        self._kind = ""
+        self._lookups, self._kind = lookup_columns(source), ""
         self.ids: set[str] = set()
         """Folded, as the owning columns have them."""
         self.other_ids: set[tuple[str, str]] = set()
@@ -56,23 +61,35 @@ class Person:
         return {names for row in self.rows if (names := names_in(row))}
 
     @property
+    def details(self) -> set[str]:
+        """Their identifying values, as delivered."""
+        columns = ((row, row.table.column(column)) for row in self.rows for column in row.table.identifying)
+        return {text for row, column in columns if len(text := folded(row.cells.get(column.raw_name))) > 3}
+
+    def is_only_theirs(self, name: str) -> bool:
+        columns = ((table, column) for table in self._tables for column in name_columns(table))
+        rows = (row for each in columns for row in self.stored.having(*each, [name], among_several=True))
+        return not any(map(self._is_anothers, rows))
+
+    @property
+    def full_names(self) -> set[str]:
+        return {" ".join(filter(None, map(row.value, name_columns(row.table)))) for row in self.rows} - {""}
+
+    @property
     def distinctive_ids(self) -> set[str]:
         return set(filter(is_distinctive, (*self.ids, *(value for _, value in self.other_ids))))
 
-    def named_by(self, id: str, column: str = "") -> list[Row]:
+    def named_by(self, id: str, column: str = "", *, own_only: bool = False) -> list[Row]:
         """A person's own id comes before any other, since a visit may have the same number."""
-        tables, lookups = (
-            [t for t in self._tables if self._leads_to_people(t)] or self._tables,
-            lookup_columns(self.source),
-        )
+        tables = [table for table in self._tables if self._leads_to_people(table)] or self._tables
         owning = [(t, owner.column) for t in tables if (owner := self._owners[t.name])]
-        others = [
-            (t, c.name) for t in tables for c in t.columns if c.name in lookups and not self._is_a_thing(t, c.name)
-        ]
+        others = [(t, c.name) for t in tables for c in t.columns if self._is_an_id(t, c.name) and not own_only]
         for places in (owning, others):
-            chosen = ((table, held) for table, held in places if column in ("", held))
-            if rows := [row for table, held in chosen for row in self.stored.having(table, held, [folded(id)])]:
-                return rows
+            chosen = (place for place in places if column in ("", place[1]))
+            if found := [(held, row) for t, held in chosen for row in self.stored.having(t, held, [folded(id)])]:
+                if places is others and not column:
+                    self._refuse_a_mere_number(id, *found[0])
+                return [row for _, row in found]
         lines = (row for table in tables for row in self.stored.malformed(table) if is_distinctive(id))
         return [row for row in lines if folded(id) in words_of(row.cells["_line"] or "")]
 
@@ -88,13 +105,15 @@ class Person:
         if len(kinds) > 1:
             columns = list(kinds.values())
             raise UsageError(f"That id is two people's, as {' and '.join(columns)}; write it as {columns[0]}=ID.")
-        ids = sorted({id for _, id in owned} or {row.key or "" for row in rows})
+        ids = sorted({id for _, id in owned} or set(map(_record_of, rows)))
         names = {names_in(row) for row, _ in owned if name_columns(row.table) and not row.cells["_line"]}
         is_one = len(names) == 1 and all(names)
         if len(set(map(folded, ids))) == 1:  # Spellings of one id, unless the names have nothing in common.
             is_one = len(ids) == 1 or not all(names) or not names or bool(frozenset.intersection(*names))
         if ids and not is_one and not may_be_several:
-            raise UsageError(f"That id leads to {len(ids):,} people or records. Give one's own id: {some(ids)}.")
+            declare = 'Nothing says whose they are; declare the id of a person with deidentify="person".'
+            advice = f"Give one's own id: {some(ids)}." if owned else declare
+            raise UsageError(f"That id leads to {len(ids):,} people or records. {advice}")
         self._kind = next(iter(kinds), self._kind)
         self.ids |= {folded(id) for _, id in owned}
         self.rows |= dict.fromkeys(rows)
@@ -136,6 +155,16 @@ class Person:
     def _leads_to_people(self, table: Table) -> bool:
         parents = (self.source.table(rule.to) for rule in table.rules if isinstance(rule, References))
         return bool(self._owners[table.name] or table.identifying) or any(map(self._leads_to_people, parents))
+
+    def _is_an_id(self, table: Table, column: str) -> bool:
+        """One column of a key of several, such as a visit's number, is none by itself."""
+        is_part = column in table.record_columns and len(table.record_columns) > 1 and not column.endswith("_id")
+        return column in self._lookups and not is_part and not self._is_a_thing(table, column)
+
+    def _refuse_a_mere_number(self, id: str, column: str, row: Row) -> None:
+        """Where people are numbered too, it may have been meant as one of them, and mistyped."""
+        if id.isdigit() and not is_distinctive(id) and any(own.isdigit() for _, own in self._owning(row)):
+            raise UsageError(f"No person has the id {id}. To erase the one whose {column} it is, write {column}={id}.")
 
     def _is_a_thing(self, table: Table, column: str) -> bool:
         """Such as a facility, which may happen to have one patient."""
@@ -263,6 +292,9 @@ class Person:
 
     def _clear(self, row: Row, column: str) -> None:
         self.cleared[row, column] = None
+        if column in raw_cells(row.table, list(row.table.record_columns)):
+            said = f"Another record of {row.table.name} gets a new id, since that is made from a cell that is emptied."
+            self.notes[said] = None
         self._texts["clear", row.table.name, (column,)].add(folded(row.cells.get(column)))
 
     def _spelling_of_id(self, row: Row) -> str:

@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from pipeline.batches.kinds import kind_of
 from pipeline.erasure.plan import Share
 from pipeline.errors import HealthpipeError
 from pipeline.model.facts import parts_of
+from pipeline.model.masking import MASK
 from pipeline.model.rewording import renamed, replacing_words, reworded
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
@@ -30,13 +31,14 @@ from pipeline.sqltext import name
 from pipeline.store import warehouse
 from pipeline.store.batches import Batch, finished_steps, has_raw_tables, list_batches
 from pipeline.store.decisions import decisions_folder, rewrite_decisions
+from pipeline.store.erasures import folded
 from pipeline.store.files import TEMPORARY, replacing, write_json
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions, read_shown
 from pipeline.store.sinks import exports_of, forget_fed
 from pipeline.store.stack import compacted_folder
 from pipeline.store.steps import step_folder
-from pipeline.store.workbooks import blank_rows
+from pipeline.store.workbooks import ShownRow, all_issued, reissue
 
 SECONDS_FOR_DAGSTER = 30
 SECONDS_OF_THE_LONGEST_RUN = 6 * 3600
@@ -114,8 +116,19 @@ def _decisions(sweep: Sweep) -> None:
 
 
 def _workbooks(sweep: Sweep) -> None:
-    for stamp, rows in sweep.share.workbook_rows.items():
-        blank_rows(sweep.home, sweep.source.name, stamp, rows)
+    cleared = set(sweep.share.cleared)
+
+    def without_their_id(row: ShownRow) -> ShownRow:
+        return replace(
+            row, delivered={c: text for c, text in row.delivered.items() if (c, folded(text)) not in cleared}
+        )
+
+    for stamp, issued in all_issued(sweep.home, sweep.source.name).items():
+        rows = list(map(without_their_id, issued.rows))
+        for at in sweep.share.workbook_rows.get(stamp, ()):  # Each keeps its place, by which a returned row is known.
+            rows[at] = replace(rows[at], delivered={}, amended={})
+        if rows != issued.rows:
+            reissue(sweep.home, stamp, replace(issued, rows=rows))
 
 
 def _records(sweep: Sweep) -> None:
@@ -198,7 +211,9 @@ def _deliveries(sweep: Sweep) -> None:
     for batch in filter(sweep.held_them, sweep.batches):
         path = sweep.home.root / batch.path
         if not path.is_relative_to(sweep.home.lake) and not path.is_relative_to(sweep.home.root / "uploads"):
-            sweep.out_of_reach.append(f"The delivery of {batch.source} batch {batch.name}, at {path}.")
+            is_renamed = path.name.startswith("erased-") or MASK in path.name
+            where = f"which is named after them, in {path.parent}" if is_renamed else f"at {path}"
+            sweep.out_of_reach.append(f"The delivery of {batch.source} batch {batch.name}, {where}.")
 
 
 IN_THE_LAKE = (_decisions, _workbooks, _changes, _records, _earlier_steps, _leftovers, _files_of_the_source)

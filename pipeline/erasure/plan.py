@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from duckdb import DuckDBPyConnection
 from typing_extensions import TypedDict
 
+from pipeline.batches.arrival.following import is_a_batch
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import configured_for
 from pipeline.erasure.person import Person, names_in
@@ -17,8 +18,8 @@ from pipeline.errors import UsageError
 from pipeline.messages import some
 from pipeline.model.facts import parts_of
 from pipeline.model.masking import MASK
-from pipeline.model.owners import lookup_columns, name_columns
-from pipeline.model.plain_names import is_plain
+from pipeline.model.owners import lookup_columns
+from pipeline.model.plain_names import is_plain, pairs_in
 from pipeline.model.rewording import replacing_words
 from pipeline.model.source import Source
 from pipeline.store.batches import list_batches
@@ -55,6 +56,8 @@ class Share:
     words: dict[str, str] = field(default_factory=dict)
     renames: dict[str, str] = field(default_factory=dict)
     """Their ids, and the names of their files, each with what takes its place."""
+    cleared: list[tuple[str, str]] = field(default_factory=list)
+    """The raw column and the text of each cell that is emptied."""
 
     def rewording(self) -> Callable[[str], str]:
         """For text that is only read by people."""
@@ -89,16 +92,19 @@ class Search:
 
     @property
     def who(self) -> list[str]:
-        rows = (row for person in self.found for row in person.rows)
-        return sorted({" ".join(filter(None, map(row.value, name_columns(row.table)))) for row in rows} - {""})
+        return sorted({name for person in self.found for name in person.full_names})
 
     def by_id(self, given: str) -> None:
         """It may be written as `column=id`."""
         column, _, id = given.partition("=")
         if not (id and any(column in lookup_columns(person.source) for person in self._scopes)):
             column, id = "", given
+        # An erased person's number must not go on to find somebody else's visit.
+        is_erased = Erasures(self.home, self.decisions.erasures).has(id)
         for person in self._scopes:
-            person.start_from(person.named_by(id, column))
+            person.start_from(person.named_by(id, column, own_only=is_erased and not column))
+        if is_erased and not self.found:
+            raise UsageError(f"That person has been erased already; the receipts are in {self.home.root / 'erasures'}.")
         self._gather()
         if len(self.found) > 1 and not set.intersection(*(person.names for person in self.found)):
             raise UsageError(f"That id leads to {len(self.found)} people. Give one's own id: {some(sorted(self.ids))}.")
@@ -124,21 +130,29 @@ class Search:
 
     def notes(self) -> Iterator[str]:
         yield from (note for person in self.found for note in person.notes)
-        if named := sum(self.without_the_person(b.name) != b.name and not is_plain(b.name, ()) for b in self._batches):
+        if named := len(self.batches_named_after_them()):
             yield f"Not erased: the name of {named:,} of the batches, which looks like theirs, and cannot be changed."
+
+    def batches_named_after_them(self) -> dict[str, str]:
+        """Each as the receipt gives it."""
+        masked = {b.name: self.without_the_person(b.name) for b in self._batches if not is_plain(b.name, ())}
+        return {name: shown for name, shown in masked.items() if shown != name}
 
     def cells(self) -> int:
         return sum(row.among.is_current for person in self.found for row, _ in person.cleared)
 
     def without_the_person(self, text: str) -> str:
-        words = (word for person in self.found for word in (*person.ids, *person.distinctive_ids, *self._name_words))
+        """A short number is more likely something else."""
+        words = {word for person in self.found for word in (*person.ids, *person.distinctive_ids, *person.details)}
+        words = {word for word in words | self._name_words if len(word) > 3 or not word.isdigit()}
         return replacing_words(dict.fromkeys(words, MASK))(text)
 
     def share(self, decision: Decision) -> Share:
-        erasures = Erasures(self.home, self.decisions.erasures)
-        renames = erasures.renames(names := self._others_by_part(), theirs := self._named_after_them(names))
-        marks = [*(m for person in self.found for m in person.marks()), Mark("rename", list(map(folded, theirs)))]
+        erasures, names = Erasures(self.home, self.decisions.erasures), self._others_by_part()
+        marks = [*(m for person in self.found for m in person.marks()), Mark("rename", self._in_names_of_files(names))]
         marks = [replace(mark, hashes=sorted(map(erasures.hashed, mark.hashes))) for mark in marks if mark.hashes]
+        decision = replace(decision, source=self.source.name, marks=marks, key_check=erasures.key_check)
+        renames = Erasures(self.home, [decision]).renames(names)
         ids = (id for person in self.found for id in person.distinctive_ids)
         # A batch's name is its folder's, and cannot change.
         words = {id: MASK for id in ids if not any(id in batch.name.lower() for batch in self._batches)}
@@ -152,7 +166,7 @@ class Search:
         for row in (row for person in self.found for row in person.rows if row.among.is_current):
             numbers[f"{row.among.batch}/{row.table.name}"].append(int(row.cells["_row"] or 0))
         return Share(
-            replace(decision, source=self.source.name, marks=marks, key_check=erasures.key_check),
+            decision,
             self.counts(),
             dict(numbers),
             self.cells(),
@@ -161,6 +175,7 @@ class Search:
             {table: sorted(own) for table, own in keys.items()},
             words,
             renames,
+            sorted({(raw, folded(row.cells.get(raw))) for person in self.found for row, raw in person.cleared}),
         )
 
     def _gather(self) -> None:
@@ -173,7 +188,8 @@ class Search:
 
     def _others_by_part(self) -> Counter[str]:
         """For each name of a file or sheet, how many rows of other people it has."""
-        others = Counter(dict.fromkeys((name for batch in self._batches for name in batch.hidden_names), 0))
+        paths = [PurePosixPath(batch.path).name for batch in self._batches if not is_a_batch(self.home, batch.path)]
+        others = Counter(dict.fromkeys((*paths, *(name for batch in self._batches for name in batch.hidden_names)), 0))
         for person in self._scopes:
             for raw in (raw for tables in person.stored.raw_tables.values() for raw in tables):
                 is_of_people = any(row.among.table == raw.table for row in person.rows)
@@ -183,16 +199,15 @@ class Search:
             others.subtract(filter(None, (row.cells.get(at) for row in person.rows for at in ("_file", "_sheet"))))
         return others
 
-    def _named_after_them(self, others: Counter[str]) -> set[str]:
-        """By one of their ids; or by their name, if nobody else is in it."""
-        by_id = replacing_words({id: MASK for person in self.found for id in person.distinctive_ids})
+    def _in_names_of_files(self, others: Counter[str]) -> list[str]:
+        """Their ids and their full name; and any name with one word of theirs, if nobody else is in that file."""
         by_name, ids = replacing_words(dict.fromkeys(self._name_words, MASK)), self.ids
-
-        def is_theirs(name: str) -> bool:
-            is_named_so = by_name(name) != name or folded(PurePosixPath(name).stem) in ids
-            return by_id(name) != name or (is_named_so and others[name] <= 0)
-
-        return {name for name in others if is_theirs(name)}
+        alone = {name: PurePosixPath(name).stem for name, rows in others.items() if rows <= 0}
+        whole = (n for n, stem in alone.items() if folded(stem) in ids or (by_name(n) != n and not is_plain(n, ())))
+        # Where rows are made from their file's name, a namesake's must keep it.
+        is_data = any(table.reads_its_place for person in self.found for table in person.source.tables)
+        pairs = (pair for name in self.who if not is_data for pair in pairs_in(name, adjacent=False))
+        return [*map(folded, whole), *pairs, *(id for person in self.found for id in person.distinctive_ids)]
 
     def _keys(self) -> dict[str, set[str]]:
         keys = defaultdict[str, set[str]](set)
@@ -244,10 +259,14 @@ class Search:
             if is_about_them or old.reverses in about_them or any(map(self._names_them, old.people)):
                 about_them.add(old.id)
                 new = replace(new, why="", people=[])
-            elif self._names_them(old.why):
+            elif new.why != old.why or self._names_them(old.why) or self._has_a_name_of_theirs_alone(old.why):
                 new = replace(new, why=self.without_the_person(old.why))
             if new != old:
                 yield new
+
+    def _has_a_name_of_theirs_alone(self, text: str) -> bool:
+        words = self._name_words.intersection(re.findall(r"\w{4,}", folded(text)))
+        return any(person.is_only_theirs(word) for person in self.found for word in words)
 
     def _names_them(self, text: str) -> bool:
         words: Sequence[str] = re.findall(r"\w+", folded(text))

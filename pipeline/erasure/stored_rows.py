@@ -96,7 +96,7 @@ class StoredRows:
 
     def having(self, table: Table, column: str, values: Collection[str], *, among_several: bool = False) -> list[Row]:
         """The rows with one of these folded values, as delivered or as corrected."""
-        if values and (asked := (table.name, column, frozenset(values))) not in self._found:
+        if values and (asked := (table.name, column, frozenset(values), among_several)) not in self._found:
             declared, sought = table.column(column), literal(sorted(values))
 
             def has(held: str, *, is_padded: bool = False) -> str:

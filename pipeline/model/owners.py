@@ -4,13 +4,12 @@ import re
 from dataclasses import dataclass
 
 from pipeline.model.columns import Code
-from pipeline.model.people import person_column
+from pipeline.model.people import ID_OF_A_PERSON, person_column
 from pipeline.model.rules import LookAlike, References, Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sqltext import words_in
 
-_OF_A_PERSON = re.compile(r"(patient|person|client|participant|beneficiary|subject)_?(id|no|number)|mrn")
 _A_NAME = re.compile(r"(^|_)((first|last|given|family|full|sur)?name|forename)$")
 
 
@@ -46,7 +45,9 @@ def owners_of(source: Source, table: Table) -> list[Owner]:
     parents = [(rule.column, source.table(rule.to)) for rule in table.rules if isinstance(rule, References)]
     above = [(column, parent, owner) for column, parent in parents for owner in owners_of(source, parent)]
     referred = [Owner(column, owner.kind) for column, parent, owner in above if owner.column == parent.key[0]]
-    named = [column.name for column in table.columns if _OF_A_PERSON.fullmatch(column.name)]
+    named = [column.name for column in table.columns if ID_OF_A_PERSON.fullmatch(column.name)]
+    # That is what REDCap calls a participant, whose rows it tells apart by event and repeat.
+    named += [column for column in table.key[:1] if column in ("record_id", "study_id") and table.key[1:]]
     if key and key[0] in named and not any(each.column == key[0] for each in referred):
         return [Owner(key[0], key[0])]
     if named:

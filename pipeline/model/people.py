@@ -8,6 +8,8 @@ from pipeline.model.rules import References
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 
+ID_OF_A_PERSON = re.compile(r"(patient|person|client|participant|beneficiary|subject)_?(id|no|number)|mrn")
+
 
 def id_columns(table: Table) -> list[str]:
     referring = [rule.column for rule in table.rules if isinstance(rule, References)]
@@ -34,6 +36,8 @@ def person_column(source: Source, table: Table) -> str | None:
     if of_people:
         return of_people[0] if len(of_people) == 1 else None
     own = [c for c in ids if c not in parents]
+    if len(named := list(filter(ID_OF_A_PERSON.fullmatch, own))) == 1:
+        return named[0]
     is_about_people = table.identifying or any(isinstance(column, Date) for column in table.columns)
     return own[0] if len(own) == 1 and own[0] in table.record_columns and is_about_people else None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import combinations, pairwise
 
 from pipeline.model.source import Source
 
@@ -43,3 +44,9 @@ def strange_words(name: str, known: Collection[str]) -> list[str]:
 
 def is_plain(name: str, known: Collection[str]) -> bool:
     return not strange_words(name, known) and not _AN_ID.search(name)
+
+
+def pairs_in(text: str, *, adjacent: bool = True) -> set[str]:
+    """Two of its words, in either order. A file has a person's name if one of its pairs is among those of the name."""
+    words = [word for word in re.findall(r"[^\W_]+", re.sub("['\\u2019]", "", text.lower())) if not word.isdigit()]
+    return {" ".join(sorted(pair)) for pair in (pairwise(words) if adjacent else combinations(words[:8], 2))}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 Value = TypeVar("Value")
 _NAMING = {"file", "files", "sheet", "other_file", "other_sheet", "hidden_names", "public_names", "path"}
-_NAMING |= {"problem", "notes", "why", "figures", "sentence"}
+_NAMING |= {"_file", "_sheet", "problem", "notes", "why", "figures", "sentence"}
 _WORD = re.compile(r"[^\W_]+")
 
 

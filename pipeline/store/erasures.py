@@ -1,6 +1,7 @@
 """Who has been erased. The home keeps only keyed hashes of their ids, by which their rows are known again."""
 
 import hmac
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
 from pipeline.errors import StepError
+from pipeline.model.plain_names import pairs_in
 from pipeline.sqltext import BLANK
 from pipeline.store.decisions import Decision, Mark
 from pipeline.store.home import Home
@@ -49,6 +51,10 @@ class Erasures:
     def hashes(self, does: str) -> set[str]:
         return {hashed for mark in self.marks(does) for hashed in mark.hashes}
 
+    def has(self, id: str) -> bool:
+        """Whether it was one of an erased person's own ids."""
+        return bool(self.decisions) and self.hashed(folded(id)) in self.hashes("person") | self.hashes("in_a_line")
+
     def hashed(self, text: str) -> str:
         return _hashed(self._key, text)
 
@@ -56,16 +62,21 @@ class Erasures:
     def key_check(self) -> str:
         return self.hashed("")
 
-    def renames(self, names: Collection[str], theirs: Collection[str] = ()) -> dict[str, str]:
-        """For the files and sheets that were named after an erased person, or are `theirs`."""
+    def renames(self, names: Collection[str]) -> dict[str, str]:
+        """For the files and sheets that are named after an erased person: as before, by an id, or in two words."""
         marked = self.hashes("rename")
-        new = {n: self._stand_in(n) for n in names if n in theirs or (marked and self.hashed(folded(n)) in marked)}
+
+        def is_theirs(name: str) -> bool:
+            ids = re.findall(r"[^\W_]+(?:-[^\W_]+)*", name.lower())
+            return not marked.isdisjoint(map(self.hashed, (folded(name), *ids, *pairs_in(name))))
+
+        new = {name: self._stand_in(name) for name in names if marked and is_theirs(name)}
         # A longer name that holds one of those stays whole.
         return {name: name for name in names if any(old in name for old in new)} | new
 
     def _stand_in(self, name: str) -> str:
-        suffix = PurePosixPath(name).suffix
-        return f"erased-{self.hashed(name)[:8]}{suffix if suffix[1:].isalpha() and suffix.islower() else ''}"
+        suffix, number = PurePosixPath(name).suffix, f"{int(self.hashed(name), 16):012}"
+        return f"erased-{number[-12:-6]}-{number[-6:]}{suffix if suffix[1:].isalpha() and suffix.islower() else ''}"
 
     @cached_property
     def _key(self) -> bytes:

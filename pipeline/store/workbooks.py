@@ -3,8 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.hashing import digest
@@ -70,11 +69,9 @@ def all_issued(home: Home, source: str) -> dict[str, Issued]:
     return {path.stem: issued for path in paths if (issued := find_record(path, Issued))}
 
 
-def blank_rows(home: Home, source: str, stamp: str, places: Collection[int]) -> None:
-    """They keep their places, by which the rows of a returned workbook are known."""
-    if issued := find_issued(home, source, stamp):
-        rows = [replace(row, delivered={}, amended={}) if at in places else row for at, row in enumerate(issued.rows)]
-        write_json(_folder(home, source) / f"{stamp}.json", replace(issued, rows=rows))
+def reissue(home: Home, stamp: str, workbook: Issued) -> None:
+    """Only an erasure changes what a stamp stands for."""
+    write_json(_folder(home, workbook.source) / f"{stamp}.json", workbook)
 
 
 def receipt_file(home: Home, source: str, path: Path, signature: str) -> Path:

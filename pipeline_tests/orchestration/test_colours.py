@@ -166,7 +166,10 @@ def test_whatever_in_the_inbox_is_not_run_is_named(bench, dagster):
     }
     tick, status = dagster.tick().skip_message, bench.cli("status").stdout
     for name, reason in reasons.items():
-        assert all(f"inbox/own/{name} is not run: {reason}" in text for text in (tick, status))
+        assert f"inbox/own/{name} is not run: {reason}" in status
+        # Dagster gets only the names that cannot be a person's.
+        assert (f"inbox/own/{name} is not run: {reason}" in tick) == (name != "copying")
+    assert "`healthpipe status` names, is not run: a file is still being copied." in tick
     assert "inbox/onw is not run: there is no source 'onw'; did you mean 'own'?" in status and "DS_Store" not in status
     assert {each["batch"]: each["status"] for each in bench.json("status")}.items() >= {
         ("copying", "waiting"),

@@ -6,7 +6,9 @@ import pytest
 from pipeline.batches.publishing import compaction
 from pipeline.commands.deliveries import run_delivery
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
+from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
+from pipeline.drafting import draft_source
 from pipeline.erasure import erase, finish_erasing, look_for, places
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.places import RowName
@@ -19,7 +21,7 @@ from pipeline_tests.kit import Bench, contents, ledger, write_files
 from pipeline_tests.privacy.clinic import BY, FULL, HER_ID, HERS, VISITS, with_her_everywhere, with_her_once
 from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.sinks.test_files import run_export
-from pipeline_tests.workbooks import mend, rows_in
+from pipeline_tests.workbooks import feedback_for, mend, rows_in
 
 pytestmark = pytest.mark.slow
 
@@ -251,3 +253,52 @@ def test_others_keep_the_name_that_her_file_had_and_lose_her_id(bench):
     assert bench.sql("SELECT name, carer, kg, _file FROM own_clean.people") == [("Mary.csv", None, 5, "St-Mary.csv")]
     assert bench.column("SELECT _file FROM own_raw.people")[0].startswith("erased-")
     assert files_with(HERS, bench.home.root) == {}
+
+
+@pytest.mark.usefixtures("tables_only")
+def test_a_number_that_is_no_persons_finds_nobody_by_chance(bench):
+    source = bench.declare("""
+        visits = Table("visits", key=["visit_id"], columns=[Code("visit_id"), Code("patient_id")])
+        forms = Table("forms", key=["record_id", "repeat"], columns=[Code("record_id"), Integer("repeat")])
+        stays = Table("stays", key=["case_id", "day"], columns=[Code("case_id"), Text("day", identifying=True)])
+        source = Source("own", tables=[visits, forms, stays], hold_above=1)
+    """)
+    files = {"forms": "record_id,repeat\n5,6\n6,5\n8,5\n8,7\n", "stays": "case_id,day\nc1,1\nc1,2\n"}
+    bench.run(source, visits="visit_id,patient_id\n1,3\n3,4\n9,4\n", **files)
+    for id in ("3", "5"):
+        erase(bench.home, "own", id, "Grace", "letter 3 of 5 March")
+    for id, why in {
+        "3": "erased already",
+        "9": "write visit_id=9",
+        "7": "No batch",
+        "c1": "Nothing says whose",
+    }.items():
+        with pytest.raises(UsageError, match=why):
+            erase(bench.home, "own", id, "Grace", "asked")
+    assert bench.column("SELECT visit_id FROM own_clean.visits") == ["3", "9"]
+    assert bench.column("SELECT record_id FROM own_clean.forms") == ["6", "8", "8"]
+    assert bench.column("SELECT DISTINCT why FROM audit.decisions") == ["letter 3 of 5 March"]
+
+
+def test_a_file_of_many_that_has_her_name_loses_it_now_and_later(bench):
+    source = bench.declare("""
+        source = Source("own", hold_above=1, mode="append", tables=[Table("people", sender="ward", columns=[
+            Code("patient_id"), Text("name", identifying=True), Text("ward", safe=True), Text("note"), Integer("kg")])])
+    """)
+    header, others = "patient_id,name,ward,note,kg\n", "".join(f"P1{n:05},Ada Phiri,east,,1\n" for n in range(10))
+    hers = "P700001,Zqmary O'Zqbanda,east,,1\n"
+    text = header + hers + others + "P200000,Bo Tembo,east,son of Zqmary P700001,x\n"
+    folder = write_files(bench.root / "sent", **{"Zqmary O'Zqbanda group": text, "OZqbanda_Zqmary": header + hers})
+    first = folder / "Zqmary O'Zqbanda group.csv"
+    with pytest.raises(UsageError, match="named after a person"):
+        draft_source(bench.home, "new", [first], {})
+    assert run_delivery(bench.home, "own", first)["batch"] == "delivery"
+    assert files_with(HERS, bench.home.root / "reports") == {}
+    feedback_for(bench, source, "east")
+    release_row(bench.home, "own", "delivery", "people", 13, {"kg": "5"}, Signature("Grace", "as with Zqbanda"))
+
+    receipt = erase(bench.home, "own", HER_ID, "Grace", "asked")
+    assert f"which is named after them, in {folder}." in receipt.out_of_reach[0]
+    assert [(change["change"], change["rows"]) for change in receipt.changes] == [("changed", [13])]
+    assert ledger(run_delivery(bench.home, "own", folder / "OZqbanda_Zqmary.csv"))["people"] == (1, 0, 0, 1)
+    assert (files_with(HERS, bench.home.root), faults(bench)) == ({}, [])

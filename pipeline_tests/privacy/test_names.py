@@ -30,7 +30,9 @@ HEADER = "lab_id,patient_id,name,kg\n"
 
 
 def rows(prefix, people, each=1):
-    return "".join(f"{prefix}{n}x{k},{prefix}{n},Ada,{500 if k else 50}\n" for n in range(people) for k in range(each))
+    return "".join(
+        f"{prefix}{n}x{k},{prefix}{n},Ada Phiri,{500 if k else 50}\n" for n in range(people) for k in range(each)
+    )
 
 
 def masked_places(bench, source, batch, receiver, said):
@@ -100,6 +102,7 @@ def test_bundles_that_are_named_as_synthea_names_them(bench, receiver):
         ("results-pat0", 1, "delivery"),
         ("Mary Banda", 1, "delivery"),
         ("ada", 10, "ada"),
+        ("Phiri, Ada and others", 10, "delivery"),
         ("Kamuzu Central", 2, "Kamuzu Central"),
         ("kamuzu", 1, "kamuzu"),
     ],

@@ -17,8 +17,8 @@ from pipeline.errors import HealthpipeError
 from pipeline.model.facts import hashes_by_file
 from pipeline.model.masking import MANY_PEOPLE
 from pipeline.model.owners import name_columns, owner_of, raw_cells
-from pipeline.model.plain_names import is_plain, known_words, strange_words, vocabulary_of
-from pipeline.model.rewording import replacing_words
+from pipeline.model.plain_names import is_plain, known_words, pairs_in, strange_words, vocabulary_of
+from pipeline.model.rewording import renamed, replacing_words
 from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -35,7 +35,7 @@ _TEXT = (".csv", ".tsv", ".txt", ".json", ".ndjson")
 
 
 def names_a_person(home: Home, source: Source, name: str, path: Path, overrides: Mapping[str, str]) -> bool:
-    """Whether the delivery is about a few people, and the name is that of one of them, or their id."""
+    """Whether it is the full name of somebody in the delivery; or, among a few people, a word of it or their id."""
     known = vocabulary_of(source)
     if is_plain(name, known) or source.intake or find_batch(home, source.name, name):
         return False
@@ -50,24 +50,25 @@ def names_a_person(home: Home, source: Source, name: str, path: Path, overrides:
             texts = (file.path.read_bytes().lower() for file in files)
             if not any(word.lower().encode() in text or not word.isascii() for text in texts for word in strange):
                 return False
-        people, words = _people_in(*configure(source, home.root, home.settings(), overrides), path)
+        people, full_names = _people_in(*configure(source, home.root, home.settings(), overrides), path)
         has_id = replacing_words({id: "" for id in people if len(id) > 3})(name) != name
+        if any(pairs_in(name) & pairs_in(each, adjacent=False) for each in full_names if strange[1:]):
+            return True
+        words = known_words(full_names)
         is_named = has_id or not words.isdisjoint(map(str.lower, strange)) or (looks_like_one and len(people) == 1)
         return is_named and len(people) < MANY_PEOPLE
     return looks_like_one  # It cannot be read, so nothing else can tell.
 
 
 def _people_in(source: Source, settings: Settings, path: Path) -> tuple[set[str], set[str]]:
-    """Their ids, and the words of their names."""
-    people, words = set[str](), set[str]()
+    """Their ids, and their names."""
+    people, full_names = set[str](), set[str]()
     for table, rows in _raw_rows(source, settings, path):
         owner, names = owner_of(source, table), [table.column(column).raw_name for column in name_columns(table)]
         cells = raw_cells(table, [owner.column]) if owner else names
         people |= {" ".join(str(row.get(cell) or "").strip() for cell in cells) for row in rows} - {""}
-        words |= known_words(str(row.get(cell) or "") for row in rows for cell in names)
-        if len(people) >= MANY_PEOPLE:
-            break
-    return people, words
+        full_names |= {" ".join(str(row.get(cell) or "") for cell in names) for row in rows}
+    return people, full_names
 
 
 def _raw_rows(source: Source, settings: Settings, path: Path) -> Iterator[tuple[Table, list[dict[str, object]]]]:
@@ -80,7 +81,10 @@ def _raw_rows(source: Source, settings: Settings, path: Path) -> Iterator[tuple[
                 splitter.write(table, raw, "", datetime.min, lambda message: None)
             else:
                 RawLayer(raw).write(files[table.name], table, settings)
-            yield table, pq.ParquetFile(raw).read().slice(0, 50_000).to_pylist()
+            owner = owner_of(source, table)
+            wanted = raw_cells(table, [*name_columns(table), *([owner.column] if owner else [])])
+            rows = pq.ParquetFile(raw).read([column for column in wanted if column in pq.read_schema(raw).names])
+            yield table, rows.group_by(rows.column_names).aggregate([]).to_pylist() if rows.num_columns else []
 
 
 def delivered_names(home: Home, batch: Batch) -> list[str]:
@@ -88,9 +92,20 @@ def delivered_names(home: Home, batch: Batch) -> list[str]:
     with suppress(HealthpipeError, OSError):
         names = [file.name for file in files_in(path)] if path.exists() and not path.is_relative_to(home.lake) else []
         names += [f"{folder.name}/" for folder in path.glob("*/") if folder.is_dir()] if names else []
-        renames = Erasures(home, read_decisions(home, batch.source).erasures).renames(names)
+        renames = _erasures(home, batch).renames(names)
         return [renames.get(name, name) for name in names]
     return []
+
+
+def path_to_store(home: Home, batch: Batch) -> str:
+    """Without an erased person's name, unless the delivery lies in the inbox, where the path is what tells it."""
+    if (home.root / batch.path).is_relative_to(home.inbox(batch.source)):
+        return batch.path
+    return renamed({"path": batch.path}, _erasures(home, batch).renames(Path(batch.path).parts[-1:]))["path"]
+
+
+def _erasures(home: Home, batch: Batch) -> Erasures:
+    return Erasures(home, read_decisions(home, batch.source).erasures)
 
 
 def hidden_names(home: Home, source: Source, batch: Batch, delivered: Sequence[str], error: str = "") -> dict[str, str]:
@@ -105,4 +120,4 @@ def hidden_names(home: Home, source: Source, batch: Batch, delivered: Sequence[s
     earlier = [] if delivered else [name for name, label in batch.hidden_names.items() if label.startswith("file")]
     hidden = names_to_hide(batch.name, [*delivered, *stored, *earlier], read, vocabulary_of(source), sheets)
     is_renamed = re.fullmatch(rf"{NEUTRAL}(-\d+)?", batch.name) and not is_plain(path.name, vocabulary_of(source))
-    return {path.name: "the delivery"} | hidden if is_renamed else hidden
+    return hidden | {path.name: "<the delivery>"} if is_renamed else hidden

@@ -121,7 +121,10 @@ def _declare(db: DuckDBPyConnection, table: TableProfile, questions: Sequence[Qu
         assert isinstance(question.column, Text)
         values = question.values
         table.put(replace(question.column, values=values | {"false": values["0"], "true": values["1"]}))
-    key = [replace(record.column, required=True), *(column for column in OF_THE_KEY if table.column(column.name))]
+    key = [
+        replace(record.column, required=True, deidentify="person"),
+        *(column for column in OF_THE_KEY if table.column(column.name)),
+    ]
     table.key = [table.put(column).name for column in key]
     declarer = Declarer(db, table, Warn)  # REDCap itself lets a person save such a value.
     for question in questions:

@@ -1,14 +1,16 @@
 """Which of a raw table's files and sheets may be named outside the lake."""
 
+from collections.abc import Sequence
+
 from duckdb import DuckDBPyConnection
 
 from pipeline.model.facts import FileFacts, parts_of
 from pipeline.model.masking import MANY_PEOPLE
-from pipeline.model.owners import counted_by, raw_cells
-from pipeline.model.plain_names import is_plain, vocabulary_of
+from pipeline.model.owners import counted_by, name_columns, raw_cells
+from pipeline.model.plain_names import is_plain, pairs_in, strange_words, vocabulary_of
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.sqltext import name, names
+from pipeline.sqltext import literal, name, names
 
 
 def public_names(db: DuckDBPyConnection, source: Source, table: Table, file: FileFacts, raw: str) -> list[str]:
@@ -28,4 +30,15 @@ def public_names(db: DuckDBPyConnection, source: Source, table: Table, file: Fil
         elif "parts" in file:
             query = f"SELECT {name(column)} FROM {raw} GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"
             public += doubtful.intersection(text for (text,) in db.execute(query).fetchall())
-    return sorted(public)
+    own_names = [raw_name for raw_name in raw_cells(table, name_columns(table)) if raw_name in file["headers"]]
+    return sorted(each for each in public if not has_a_name_from(db, each, raw, own_names))
+
+
+def has_a_name_from(db: DuckDBPyConnection, text: str, rows: str, columns: Sequence[str]) -> bool:
+    """Whether it has two words of one person's name, as `Mary Banda and others` does."""
+    if not columns or len(words := strange_words(text, ())) < 2:
+        return False
+    full = f"lower(concat_ws(' ', {names(columns)}))"
+    has = " + ".join(f"contains({full}, {literal(word.lower())})::INTEGER" for word in words)
+    found = db.execute(f"SELECT DISTINCT {full} FROM {rows} WHERE {has} > 0").fetchall()
+    return any(pairs_in(text) & pairs_in(each, adjacent=False) for (each,) in found)

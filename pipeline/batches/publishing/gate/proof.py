@@ -11,6 +11,7 @@ from pipeline.engine.database import one_row
 from pipeline.model.problems import Problem
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name
+from pipeline.store.decisions import hashes_of
 from pipeline.store.published import Edition
 from pipeline.store.stack import NO_ROWS
 
@@ -130,7 +131,7 @@ class Proof:
             batch
             for batch, edition in self.becomes.by_batch.items()
             if (before := self.was.by_batch.get(batch))
-            and before.files.get(self.table) == edition.files.get(self.table)
+            and hashes_of(before.files).get(self.table) == hashes_of(edition.files).get(self.table)
         ]
         if one_row(db, "SELECT count(*) FROM gone")[0]:
             pair_rows(db, same_files, has_key=has_key, by_group=by_group)
