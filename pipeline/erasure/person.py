@@ -20,8 +20,9 @@ from pipeline.store.erasures import folded, text_of
 
 
 def is_distinctive(id: str) -> bool:
-    """Wherever it stands, it can hardly be anything but that id."""
-    return len(id) >= (9 if id.replace(".", "").isdigit() else 6) and any(map(str.isdigit, id))
+    """Wherever it stands, it can hardly be anything but that id. 2026-01 could be the start of a date."""
+    digits = sum(map(str.isdigit, id))
+    return digits >= 9 or (digits > 0 and len(id) >= 6 and any(map(str.isalpha, id)))
 
 
 def names_in(row: Row) -> frozenset[str]:
@@ -49,6 +50,8 @@ class Person:
         """Folded, as the owning columns have them."""
         self.other_ids: set[tuple[str, str]] = set()
         """A column and a value that is theirs alone, such as a passport number."""
+        self._within_others: set[str] = set()
+        """Their ids that are part of somebody else's, as a mother's may be of her child's."""
         self.rows: dict[Row, None] = {}
         self.cleared: dict[tuple[Row, str], None] = {}
         """The cells of other people's rows that name them."""
@@ -77,7 +80,7 @@ class Person:
 
     @property
     def distinctive_ids(self) -> set[str]:
-        return set(filter(is_distinctive, (*self.ids, *(value for _, value in self.other_ids))))
+        return set(filter(is_distinctive, (*self.ids, *(value for _, value in self.other_ids)))) - self._within_others
 
     def named_by(self, id: str, column: str = "", *, own_only: bool = False) -> list[Row]:
         """A person's own id comes before any other, since a visit may have the same number."""
@@ -137,6 +140,8 @@ class Person:
             self._take_owned(table)
             self._take_referring(table)
             self._take_by_own_ids(table)
+        for table in self._lists:
+            self._note_longer_ids(table)
         for table in self._tables:
             self._take_mentions(table)
 
@@ -262,6 +267,14 @@ class Person:
         return values - of(
             filter(self._is_anothers, self.stored.having(table, column, values, among_several=among_several))
         )
+
+    def _note_longer_ids(self, table: Table) -> None:
+        own = raw_cells(table, list(table.record_columns))
+        others = [column.raw_name for column in table.file_columns if column.raw_name not in own or own[1:]]
+        for id in self.distinctive_ids:
+            rows = (row for row, column in self.stored.mentioning(table, [id], others) if column in own)
+            if any(map(self._is_anothers, rows)):
+                self._within_others.add(id)
 
     def _take_mentions(self, table: Table) -> None:
         owner, ids = self._owners[table.name], self.distinctive_ids

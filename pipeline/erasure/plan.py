@@ -188,8 +188,9 @@ class Search:
 
     def _others_by_part(self) -> Counter[str]:
         """For each name of a file or sheet, how many rows of other people it has."""
-        paths = [PurePosixPath(batch.path).name for batch in self._batches if not is_a_batch(self.home, batch.path)]
-        others = Counter(dict.fromkeys((*paths, *(name for batch in self._batches for name in batch.hidden_names)), 0))
+        others = Counter(dict.fromkeys((name for batch in self._batches for name in batch.hidden_names), 0))
+        for batch in (batch for batch in self._batches if not is_a_batch(self.home, batch.path)):
+            others.setdefault(PurePosixPath(batch.path).name, 1)  # One word of a folder's name is not enough.
         for person in self._scopes:
             for raw in (raw for tables in person.stored.raw_tables.values() for raw in tables):
                 is_of_people = any(row.among.table == raw.table for row in person.rows)

@@ -16,7 +16,7 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
-from pipeline.engine.privacy.traits import AN_ID, Traits
+from pipeline.engine.privacy.traits import AN_ID, Trait, Traits
 from pipeline.messages import first_of
 from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts, listed_parts
 from pipeline.model.implied import REPLACED
@@ -278,13 +278,28 @@ def _masked(view: BatchView, files: Mapping[str, str], sql: str, rows: list[Row]
     """A label is a delivered value like any other, unless the query spells it out."""
     types = types_of(view.db, f"({fill(sql, view.parameters, raw=False)})")
     for column, trait in zip(rows[0], traits.of_query(sql, list(types.values())), strict=True):
-        texts, origin = {row[column] for row in rows if isinstance(row[column], str)}, trait.origin
-        known = {text for text in texts if literal(text) in sql}
-        if origin and origin.table in files and texts and trait.form != ANYTHING:
-            common = origin.common(files[origin.table], types_of(view.db, files[origin.table]))
-            query = f"FROM ({common}) AS common(text) WHERE text IN {literal(sorted(texts))}"
-            known |= {row["text"] for row in view.rows(query)} if common else set()
+        values = sorted({str(row[column]) for row in rows if row[column] is not None})
+        known, personal = _common_and_personal(view, files, trait, values)
+        known |= {value for value in values if literal(value) in sql}
         safety = Safety(trait.identifying, "" if trait.form == AN_ID else trait.form)
-        for row in (row for row in rows if trait.identifying or row[column] in texts):
-            row[column] = MASK if trait.identifying else safety.shown(row[column], common=row[column] in known)
+        for row in rows:
+            if trait.identifying or str(row[column]) in personal:
+                row[column] = MASK
+            elif isinstance(row[column], str):
+                row[column] = safety.shown(row[column], common=row[column] in known)
     return rows
+
+
+def _common_and_personal(
+    view: BatchView, files: Mapping[str, str], trait: Trait, values: list[str]
+) -> tuple[set[str], set[str]]:
+    """Of a copy's values: those that many people share, and those that stand in a row where they are identifying."""
+    if not (origin := trait.origin) or origin.table not in files or not values:
+        return set(), set()
+    rows, present = files[origin.table], types_of(view.db, files[origin.table])
+
+    def among(query: str | None) -> set[str]:
+        found = view.rows(f"FROM ({query}) AS found(text) WHERE text IN {literal(values)}") if query else []
+        return {row["text"] for row in found}
+
+    return among(origin.common(rows, present) if trait.form != ANYTHING else None), among(origin.hidden(rows, present))

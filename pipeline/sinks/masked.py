@@ -96,9 +96,8 @@ class Masking:
         if (origin := trait.origin) and origin.identifying_rows:
             if origin.table == table:
                 hidden.append(origin.personal(types))
-            elif rows := self._rows_of(db, origin):  # A copy has lost the columns that say which rows those are.
-                copied = f"SELECT {name(origin.column)}::VARCHAR FROM {rows[0]} WHERE {origin.personal(rows[1])}"
-                hidden.append(f"{name(column)}::VARCHAR IN ({copied})")
+            elif rows := self._rows_of(db, origin):
+                hidden.append(f"{name(column)}::VARCHAR IN ({origin.hidden(*rows)})")
         return hidden
 
     def _unsafe(self, db: DuckDBPyConnection, column: str, trait: Trait, dates: bool) -> list[str]:

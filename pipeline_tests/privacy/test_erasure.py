@@ -302,3 +302,18 @@ def test_a_file_of_many_that_has_her_name_loses_it_now_and_later(bench):
     assert [(change["change"], change["rows"]) for change in receipt.changes] == [("changed", [13])]
     assert ledger(run_delivery(bench.home, "own", folder / "OZqbanda_Zqmary.csv"))["people"] == (1, 0, 0, 1)
     assert (files_with(HERS, bench.home.root), faults(bench)) == ({}, [])
+
+
+@pytest.mark.usefixtures("tables_only")
+def test_an_id_inside_a_date_or_a_longer_id_is_left_there(bench):
+    source = bench.declare("""
+        source = Source("own", hold_above=1, tables=[Table("people", key=["patient_id"],
+            columns=[Code("patient_id"), Date("seen"), Text("card"), Integer("kg")])])
+    """)
+    bench.run(source, people="patient_id,seen,card,kg\n2026-07,,,1\nHH0001,,,2\nHH0001-2,2026-07-01,HH0001-2/a,x\n")
+    release_row(bench.home, "own", "b1", "people", 4, {"kg": "3"}, BY)
+    for id in ("2026-07", "HH0001"):
+        erase(bench.home, "own", id, "Grace", "asked")
+    assert bench.run_unattended(source, "b1", as_it_stands=True)["as_of"] == "2026-07-01"
+    kept = bench.sql("SELECT patient_id, seen::VARCHAR, card, kg FROM own_clean.people")
+    assert kept == [("HH0001-2", "2026-07-01", "HH0001-2/a", 3)]

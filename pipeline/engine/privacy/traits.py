@@ -55,6 +55,12 @@ class SourceColumn:
         }
         return with_columns_as(self.identifying_rows, texts)
 
+    def hidden(self, rows: str, present: Collection[str]) -> str | None:
+        """A query for its values in those rows, as text. A copy has lost the columns that tell them."""
+        if not self.identifying_rows or self.column not in present:
+            return None
+        return f"SELECT DISTINCT {quoted(self.column)}::VARCHAR FROM {rows} WHERE {self.personal(present)}"
+
     def common(self, rows: str, present: Collection[str]) -> str | None:
         """A query for the texts that many people share."""
         if self.column not in present or self.column == self.person:
