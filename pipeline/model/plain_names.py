@@ -13,6 +13,7 @@ _USUAL = """
     inbox instructions list load log main manifest mended month monthly new night nightly notes old output page part
     quarter read readme register registry report results sample sheet summary table template test total update
     upload version week weekly year yearly
+    demographics diagnoses drugs events lab labs patients people signals visits vitals
     january february march april may june july august september october november december
     jan feb mar apr jun jul aug sep sept oct nov dec
     patient encounter condition observation procedure medication request statement operation outcome practitioner

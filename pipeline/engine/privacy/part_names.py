@@ -30,6 +30,9 @@ def public_names(db: DuckDBPyConnection, source: Source, table: Table, file: Fil
         elif "parts" in file:
             query = f"SELECT {name(column)} FROM {raw} GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"
             public += doubtful.intersection(text for (text,) in db.execute(query).fetchall())
+    if table.origin and (made_from := table.column(table.origin[0]).raw_name) in file["headers"]:
+        query = f"SELECT {name(made_from)} FROM {raw} GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"
+        public += (text for (text,) in db.execute(query).fetchall() if text and not is_plain(text, known))
     own_names = [raw_name for raw_name in raw_cells(table, name_columns(table)) if raw_name in file["headers"]]
     return sorted(each for each in public if not has_a_name_from(db, each, raw, own_names))
 

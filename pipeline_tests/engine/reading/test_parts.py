@@ -17,6 +17,7 @@ from pipeline.deciding.tasks import list_tasks
 from pipeline.engine.reading import folders
 from pipeline.errors import DeliveryError, UsageError
 from pipeline.model.places import RowName
+from pipeline.store.batches import require_batch
 from pipeline_tests.kit import contents, ledger, write_files, write_workbook
 
 HEADER = ["id", "day", "kg"]
@@ -134,7 +135,8 @@ def test_one_unreadable_part_holds_the_batch_and_stays_named_once_accepted(bench
     assert accept_batch(bench.home, "own", "b1", Signature()).status == "published"
     assert visits(bench) == ALL
     report = (bench.home.reports("own", "b1") / "report.html").read_text()
-    assert name in report and fault in report
+    number = require_batch(bench.home, "own", "b1").hidden_names[name]  # Nothing shows that the name is nobody's.
+    assert f"<td>{number}" in report and name not in report
     assert bench.sql("SELECT file, kept FROM audit.ledger WHERE problem IS NOT NULL") == [(name, 0)]
 
 
