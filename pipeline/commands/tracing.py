@@ -16,6 +16,7 @@ from pipeline.model.places import ROWS_PER_PART
 from pipeline.sources import find_source
 from pipeline.store.batches import Batch, State, list_batches, require_batch
 from pipeline.store.decisions import read_decisions
+from pipeline.store.erasures import Erasures
 from pipeline.store.home import Home
 from pipeline.store.stack import Stack
 
@@ -66,6 +67,8 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
                     keys = {c: [*keys.get(c, ()), *tracer.keys.get(c, ())] for c in (*keys, *tracer.keys)}
     published = any(trace["readers_see"] and not trace["stopped_at"] for trace in traces)
     answer = _answer(traces, searched, assessor) if traces else _not_found(key, searched, columns)
+    if not traces and Erasures(home, [each for each in decisions if each.kind == "erase"]).has(key):
+        answer = "Erased: this id was that of a person who has been erased, and it is kept out."
     traced = Traced(
         source=source.name, answer=answer, published=published, batches=traces, versions=[], derived=derived
     )

@@ -5,6 +5,7 @@ import pytest
 
 from pipeline.batches.publishing import compaction
 from pipeline.commands.deliveries import run_delivery
+from pipeline.commands.tracing import trace_record
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
@@ -145,6 +146,7 @@ def test_the_command_shows_asks_and_gives_a_receipt(bench):
     receipt = bench.json("erase", "own", HER_ID, "--why", "asked", "--yes")
     assert json.loads((bench.home.root / "erasures" / f"{receipt['erasure']}.json").read_text()) == receipt
     assert "erase" in bench.cli("decisions").stdout
+    assert trace_record(bench.home, "own", HER_ID)["answer"].startswith("Erased")
 
 
 @pytest.mark.usefixtures("tables_only")
