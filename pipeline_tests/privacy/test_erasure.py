@@ -75,7 +75,7 @@ def test_nothing_of_her_is_left_and_she_stays_out(everywhere, tmp_path):
         ("full", "people"): 1, ("full", "visits"): 4, ("full", "labs"): 1, ("night", "people"): 1,
         ("night", "visits"): 3, ("undone", "visits"): 1, ("held", "visits"): 1,
     }  # fmt: skip
-    assert (receipt.who, receipt.why, receipt.cells) == ("Grace", "••• ••• asked, by letter 17", 1)
+    assert (receipt.who, receipt.why, receipt.cells) == ("Grace", "••• asked, by letter 17", 1)
     reach = " ".join(receipt.out_of_reach)
     assert f"batch full, at {everywhere.root}/deliveries/full" in reach and "de-identified export" in reach
     ledgers = "SELECT rows_in, kept, quarantined, excluded FROM audit.ledger WHERE table_name = 'visits'"
