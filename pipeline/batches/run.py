@@ -9,7 +9,7 @@ from pipeline.batches.arrival.naming import delivered_names, hidden_names, path_
 from pipeline.batches.arrival.requests import Request, owners, requested_batch
 from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Files, Origin, Stored, origin_at, still_delivered
-from pipeline.batches.building.terms import Keep
+from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.history.restating import restated, start_build
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
@@ -257,6 +257,14 @@ def recipe_signature(timeline: Timeline, batch: Batch) -> str:
     recipe = whole_recipe(plan_of(source, settings.mode), settings, parameters_of(settings, batch))
     bearing = timeline.bearing_on(batch.name, batch.arrived, batch.scope)
     return digest(recipe, [d.id for d in bearing], [d.id for d in timeline.decisions.in_force if d.batch == batch.name])
+
+
+def keep_up_to_date(batch: Batch, was: Batch, before: Timeline, after: Timeline) -> None:
+    """The nightly run need not redo what a decision has just done."""
+    with suppress(HealthpipeError):  # A batch whose settings are wrong can still be undone.
+        up_to_date = was.recipe_signature == recipe_signature(before, was)
+        if up_to_date and not basis_of(before.home, before.source, batch, Keep.ALL).outdated:
+            batch.recipe_signature = recipe_signature(after, batch)
 
 
 @contextmanager

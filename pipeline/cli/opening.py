@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pipeline.cli.display import progress
 from pipeline.errors import HealthpipeError
-from pipeline.store.erasures import journal_file
 from pipeline.store.home import OUTDATED, Home
 
 
@@ -17,7 +16,7 @@ def open_home(given: Path | None) -> Home:
 
         with suppress(HealthpipeError, OSError), progress("writing the reports again", logged=False) as say:
             print(rewrite_reports(home, say) or "", file=sys.stderr)
-    if journal_file(home).exists():
+    if home.journal.exists():
         from pipeline.erasure import finish_erasing
 
         try:

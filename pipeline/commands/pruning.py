@@ -19,8 +19,7 @@ from pipeline.store.batches import Batch, State, list_batches, require_batch
 from pipeline.store.decisions import read_decisions
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
-from pipeline.store.published import Edition, read_editions, shown
-from pipeline.store.steps import step_folder
+from pipeline.store.published import Edition, read_editions, shown, unused_steps
 
 
 class Freed(TypedDict):
@@ -42,7 +41,7 @@ def prune_source(home: Home, source: Source, overrides: Mapping[str, str], *, dr
             if not edition or batch.state is not State.PUBLISHED or any(name in (d.batch, *d.batches) for d in history):
                 continue
             superseded = name not in _wanted(editions, keep)
-            doomed = _tables(home, batch) if superseded else _earlier_runs(home, batch, edition)
+            doomed = _tables(home, batch) if superseded else unused_steps(home, batch, edition)
             size = sum(file.stat().st_size for path in doomed for file in (path, *path.rglob("*")) if file.is_file())
             if doomed and not dry_run:
                 if superseded:
@@ -83,9 +82,3 @@ def _wanted(editions: Sequence[Edition], keep: int) -> set[str]:
 def _tables(home: Home, batch: Batch) -> list[Path]:
     unmasked = home.reports(batch.source, batch.name).glob("report-identifying.html")
     return [*home.batch_folder(batch.source, batch.name).glob("steps/*/*.parquet"), *unmasked]
-
-
-def _earlier_runs(home: Home, batch: Batch, edition: Edition) -> list[Path]:
-    root = home.batch_folder(batch.source, batch.name)
-    used = {step_folder(root, *step) for steps in (batch.steps, edition.steps) for step in steps.items()}
-    return [folder for folder in root.glob("steps/*") if folder not in used]

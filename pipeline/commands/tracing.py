@@ -47,7 +47,8 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
         raise UsageError("Give one of the record's ids.")
     assessor = Assessor(home, source.name)
     current = assessor.shown
-    decisions = read_decisions(home, source.name).in_force
+    decided = read_decisions(home, source.name)
+    decisions = decided.in_force
     batches = [batch for batch in list_batches(home, source.name) if kind_of(source, batch).is_real]
     searched, traces, columns = [batch for batch in batches if not batch.pruned], [], set[str]()
     keys: dict[str, list[str]] = {}
@@ -67,7 +68,7 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
                     keys = {c: [*keys.get(c, ()), *tracer.keys.get(c, ())] for c in (*keys, *tracer.keys)}
     published = any(trace["readers_see"] and not trace["stopped_at"] for trace in traces)
     answer = _answer(traces, searched, assessor) if traces else _not_found(key, searched, columns)
-    if not traces and Erasures(home, [each for each in decisions if each.kind == "erase"]).has(key):
+    if not traces and Erasures(home, decided.erasures).has(key):
         answer = "Erased: this id was that of a person who has been erased, and it is kept out."
     traced = Traced(
         source=source.name, answer=answer, published=published, batches=traces, versions=[], derived=derived

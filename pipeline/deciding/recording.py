@@ -9,14 +9,13 @@ from pathlib import Path
 from uuid import uuid4
 
 from pipeline.after_publish import after_a_decision, foreseen_in_followers
-from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.history.restating import restated
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change
 from pipeline.batches.publishing.commit import Publication, as_publication, commit, timeline_to_change
 from pipeline.batches.publishing.gate import examine
-from pipeline.batches.run import recipe_signature, run_entry
+from pipeline.batches.run import keep_up_to_date, run_entry
 from pipeline.deciding.preview import Preview, preview_after
 from pipeline.deciding.side_effects import refuse_side_effects
 from pipeline.engine.steps.build import Runtime
@@ -143,11 +142,7 @@ def _carry_out(before: Timeline, was: Batch, preview: Preview, new: Sequence[Dec
     publication.note_on(batch)
     if (batch.steps, batch.state) != (was.steps, was.state):
         batch.restated_by = runtime.run_id
-    with suppress(HealthpipeError):  # A batch whose settings are wrong can still be undone.
-        # The nightly run need not redo what the decision has just done.
-        up_to_date = was.recipe_signature == recipe_signature(before, was)
-        if up_to_date and not basis_of(home, before.source, batch, Keep.ALL).outdated:
-            batch.recipe_signature = recipe_signature(publication.timeline, batch)
+    keep_up_to_date(batch, was, before, publication.timeline)
     save_batch(home, batch)
     if preview.build:
         log_run(home, run_entry(runtime, batch, started, preview.build))

@@ -11,27 +11,27 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
-from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.history.rebuilding import Rebuilt, rebuilt
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change
 from pipeline.batches.publishing.commit import commit, timeline_to_change
 from pipeline.batches.publishing.gate import Passage, examine
-from pipeline.batches.run import recipe_signature
+from pipeline.batches.run import keep_up_to_date
 from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.engine.steps.build import Runtime
 from pipeline.erasure import places
 from pipeline.erasure.plan import RowsOf, Search, Share
 from pipeline.errors import HealthpipeError, StepError, UsageError
+from pipeline.model.masking import MASK
 from pipeline.model.places import number_of
 from pipeline.model.progress import Say
 from pipeline.model.rewording import replacing_words, reworded
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.sources import find_source, load_sources
-from pipeline.store.batches import Batch, finished_steps, list_batches, save_batch
+from pipeline.store.batches import finished_steps, list_batches, save_batch
 from pipeline.store.decisions import Decision, Decisions, new_id, read_decisions, record_decisions
-from pipeline.store.erasures import folded, journal_file
+from pipeline.store.erasures import folded
 from pipeline.store.files import TEMPORARY, now, temporary_beside, write_json
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked, locked
@@ -84,7 +84,7 @@ def erase(home: Home, source_name: str, id: str, who: str, why: str, say: Say = 
         with _holding(home, sources, say):
             say("find the person")
             with _searches(home, sources, id) as searches:
-                why = searches[0].without_the_person(why.replace(id.strip(), "•••") if len(id) > 3 else why)
+                why = searches[0].without_the_person(why.replace(id.strip(), MASK) if len(id) > 3 else why)
                 decision = Decision("erase", source_name, "", who.strip() or getpass.getuser(), why)
                 shares = [each.share(replace(decision, id=new_id())) for each in searches if each.found]
                 receipt = replace(_receipt(searches), erasure=shares[0].decision.id, who=decision.who, why=why)
@@ -94,13 +94,13 @@ def erase(home: Home, source_name: str, id: str, who: str, why: str, say: Say = 
                 first = _prepared(runtime, sources[0], shares[0])
             except HealthpipeError as error:
                 raise UsageError(f"Nobody was erased. {error.what}", error.remedy) from None
-            write_json(journal_file(home), journal := _Journal(receipt, shares, batches))
+            write_json(home.journal, journal := _Journal(receipt, shares, batches))
             return _carry_out(runtime, journal, first)
 
 
 def finish_erasing(home: Home, say: Say = lambda message: None) -> Receipt | None:
     """If an erasure was killed. One that is under way is left to itself."""
-    if not journal_file(home).exists() or is_locked(home, "erasure"):
+    if not home.journal.exists() or is_locked(home, "erasure"):
         return None
     with locked(home, "erasure"):
         return _finish(Runtime(home, str(uuid4()), say=say))
@@ -108,9 +108,9 @@ def finish_erasing(home: Home, say: Say = lambda message: None) -> Receipt | Non
 
 def _finish(runtime: Runtime) -> Receipt | None:
     home = runtime.home
-    if not journal_file(home).exists():
+    if not home.journal.exists():
         return None
-    journal = read_record(journal_file(home), _Journal)
+    journal = read_record(home.journal, _Journal)
     with _holding(home, [find_source(home, share.decision.source) for share in journal.shares], runtime.say):
         return _carry_out(runtime, journal)
 
@@ -201,7 +201,8 @@ def _carry_out(runtime: Runtime, journal: _Journal, first: tuple[Timeline, Rebui
         source = find_source(home, share.decision.source)
         before, made, passage = first if first and share is journal.shares[0] else _prepared(runtime, source, share)
         for record in made.records:
-            save_batch(home, _up_to_date(replace(record, restated_by=runtime.run_id), before, made.timeline))
+            keep_up_to_date(record, record, before, made.timeline)
+            save_batch(home, replace(record, restated_by=runtime.run_id))
         receipt.changes += (c for c in commit(passage, [share.decision]).changes if not _is_their_leaving(c, share))
         sweep = places.Sweep(home, source, share, receipt.out_of_reach)
         for clear in (*places.IN_THE_LAKE, *places.OUTSIDE.values()):
@@ -212,9 +213,9 @@ def _carry_out(runtime: Runtime, journal: _Journal, first: tuple[Timeline, Rebui
     for reword in (*(share.rewording() for share in journal.shares), replacing_words(journal.batches)):
         receipt = Receipt(**reworded(vars(receipt), reword, keys=False))
     write_json(home.root / "erasures" / f"{receipt.erasure}.json", receipt)
-    for draft in home.lake.glob(f"{TEMPORARY}*-{journal_file(home).name}"):
+    for draft in home.lake.glob(f"{TEMPORARY}*-{home.journal.name}"):
         draft.unlink()
-    journal_file(home).unlink()
+    home.journal.unlink()
     return receipt
 
 
@@ -222,12 +223,3 @@ def _is_their_leaving(change: Change, share: Share) -> bool:
     """The receipt lists what else happens. A derived table's rows have no numbers."""
     theirs = set(map(number_of, share.numbers.get(f"{change['batch']}/{change['table']}", ())))
     return change["change"] == "left" and not change["whole"] and theirs.issuperset(change["rows"])
-
-
-def _up_to_date(record: Batch, before: Timeline, after: Timeline) -> Batch:
-    """The nightly run need not redo what the erasure has just done."""
-    with suppress(HealthpipeError):
-        was_so = record.recipe_signature == recipe_signature(before, record)
-        if was_so and not basis_of(before.home, before.source, record, Keep.ALL).outdated:
-            return replace(record, recipe_signature=recipe_signature(after, record))
-    return record

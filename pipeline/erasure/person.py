@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pipeline.engine.plan import Plan
-from pipeline.engine.steps.erasing import owner_cells, owner_in, whole_row, words_of
+from pipeline.engine.steps.erasing import owner_cells, owner_in, words_of
 from pipeline.erasure.stored_rows import Row, StoredRows
 from pipeline.errors import UsageError
 from pipeline.messages import some
@@ -32,8 +32,7 @@ def names_in(row: Row) -> frozenset[str]:
 
 
 def _record_of(row: Row) -> str:
-    key = "|".join(map(row.value, row.table.record_columns))
-    return key or text_of({column: row.cells.get(column) for column in whole_row(row.table, row.among.file["headers"])})
+    return "|".join(map(row.value, row.table.record_columns)) or row.text()
 
 
 class Person:
@@ -149,8 +148,7 @@ class Person:
         """With the texts themselves in place of their hashes."""
         people, texts = {*self.ids, *filter(None, map(self._spelling_of_id, self.rows))}, dict(self._texts)
         for row in (row for row in self.rows if not self._is_marked(row, people)):
-            cells = {column: row.cells.get(column) for column in whole_row(row.table, row.among.file["headers"])}
-            texts.setdefault(("erase", row.table.name, ()), set()).add(text_of(cells))
+            texts.setdefault(("erase", row.table.name, ()), set()).add(row.text())
         blank = Mark("person", [], scope=self.scope)
         yield replace(blank, hashes=sorted(people), table=self._kind)
         yield replace(blank, does="in_a_line", hashes=sorted(self.distinctive_ids))
@@ -239,7 +237,7 @@ class Person:
                     self.rows[row] = None
                 elif owner and not row.typed and not self._is_listed(self._owner_id(row)):  # Their id was mistyped.
                     self.rows[row], both = None, (*raw_cells(table, [owner.column]), declared.raw_name)
-                    self._texts["erase", table.name, both].add(text_of({c: row.cells.get(c) for c in both}))
+                    self._texts["erase", table.name, both].add(row.text(both))
                 else:
                     self._clear(row, declared.raw_name)
             if values and not declared.sql:
@@ -319,15 +317,12 @@ class Person:
         is_changed = (
             row.is_amended or row.typed.get(f"{owner.column}_original") or any(row.cells.get(c) for (c,) in others)
         )
-        return "" if is_changed or not cells else text_of({column: row.cells.get(column) for column in cells})
+        return "" if is_changed or not cells else row.text(cells)
 
     def _is_marked(self, row: Row, people: Collection[str]) -> bool:
-        def text(columns: Sequence[str]) -> str:
-            return text_of({column: row.cells.get(column) for column in columns})
-
         owner = self._owners[row.table.name]
-        ways = [text(cells) for cells in owner_cells(row.table, owner)] if owner else [""]
+        ways = [row.text(cells) for cells in owner_cells(row.table, owner)] if owner else [""]
         applying = ("erase",) if ways[0] else ("erase", "erase_unowned")
         others = (key for key in self._texts if key[0] in applying and key[1] == row.table.name)
         is_owned = owner and owner.kind == self._kind and any(way in people for way in ways)
-        return bool(is_owned) or any(text(key[2]) in self._texts[key] for key in others)
+        return bool(is_owned) or any(row.text(key[2]) in self._texts[key] for key in others)

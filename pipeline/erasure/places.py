@@ -34,10 +34,9 @@ from pipeline.store.decisions import decisions_folder, rewrite_decisions
 from pipeline.store.erasures import folded
 from pipeline.store.files import TEMPORARY, replacing, write_json
 from pipeline.store.home import Home
-from pipeline.store.published import read_editions, read_shown
+from pipeline.store.published import read_editions, read_shown, unused_steps
 from pipeline.store.sinks import exports_of, forget_fed
 from pipeline.store.stack import compacted_folder
-from pipeline.store.steps import step_folder
 from pipeline.store.workbooks import ShownRow, all_issued, reissue
 
 SECONDS_FOR_DAGSTER = 30
@@ -75,11 +74,9 @@ def _earlier_steps(sweep: Sweep) -> None:
     editions = {edition.batch: edition for edition in read_editions(sweep.home, sweep.source.name)}
     for batch in sweep.batches:
         root, edition = sweep.home.batch_folder(batch.source, batch.name), editions.get(batch.name)
-        runs = (each.steps for each in (batch, edition, edition and edition.displaced) if each)
-        used = {step_folder(root, *step) for steps in runs for step in steps.items()}
         if not kind_of(sweep.source, batch).is_real:
             _remove([sweep.home.reports(batch.source, batch.name), root / "steps", root])
-        _remove(folder for folder in root.glob("steps/*") if folder not in used)
+        _remove(unused_steps(sweep.home, batch, edition))
         _remove(root.glob("steps/*/*.parquet") if edition and edition.pruned and batch.pruned else ())
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from duckdb import DuckDBPyConnection
@@ -16,7 +17,7 @@ from pipeline.erasure.person import Person, names_in
 from pipeline.erasure.stored_rows import StoredRows, raw_tables_of
 from pipeline.errors import UsageError
 from pipeline.messages import some
-from pipeline.model.facts import parts_of
+from pipeline.model.facts import parts_seen
 from pipeline.model.masking import MASK
 from pipeline.model.owners import lookup_columns
 from pipeline.model.plain_names import is_plain, pairs_in
@@ -142,10 +143,14 @@ class Search:
         return sum(row.among.is_current for person in self.found for row, _ in person.cleared)
 
     def without_the_person(self, text: str) -> str:
+        return self._masking(text)
+
+    @cached_property
+    def _masking(self) -> Callable[[str], str]:
         """A short number is more likely something else."""
         words = {word for person in self.found for word in (*person.ids, *person.distinctive_ids, *person.details)}
         words = {word for word in words | self._name_words if len(word) > 3 or not word.isdigit()}
-        return replacing_words(dict.fromkeys(words, MASK))(text)
+        return replacing_words(dict.fromkeys(words, MASK))
 
     def share(self, decision: Decision) -> Share:
         erasures, names = Erasures(self.home, self.decisions.erasures), self._others_by_part()
@@ -175,16 +180,25 @@ class Search:
             {table: sorted(own) for table, own in keys.items()},
             words,
             renames,
-            sorted({(raw, folded(row.cells.get(raw))) for person in self.found for row, raw in person.cleared}),
+            sorted(self._cleared),
         )
 
     def _gather(self) -> None:
         for person in self.found:
             person.gather([each for each in self.decisions.in_force if each.kind == "same"])
 
-    @property
+    @cached_property
+    def _names(self) -> set[frozenset[str]]:
+        """Like what follows, it is for once the search has ended."""
+        return {names for person in self.found for names in person.names}
+
+    @cached_property
     def _name_words(self) -> set[str]:
-        return {word for person in self.found for names in person.names for word in names if len(word) > 1}
+        return {word for names in self._names for word in names if len(word) > 1}
+
+    @cached_property
+    def _cleared(self) -> set[tuple[str, str]]:
+        return {(raw, folded(row.cells.get(raw))) for person in self.found for row, raw in person.cleared}
 
     def _others_by_part(self) -> Counter[str]:
         """For each name of a file or sheet, how many rows of other people it has."""
@@ -194,7 +208,7 @@ class Search:
         for person in self._scopes:
             for raw in (raw for tables in person.stored.raw_tables.values() for raw in tables):
                 is_of_people = any(row.among.table == raw.table for row in person.rows)
-                for part in (*parts_of(raw.file), *raw.file.get("other_sheets", ())):
+                for part in parts_seen(raw.file):
                     names = filter(None, (part["file"], part["sheet"]))
                     others.update(dict.fromkeys(names, part["rows_read"] * is_of_people))
             others.subtract(filter(None, (row.cells.get(at) for row in person.rows for at in ("_file", "_sheet"))))
@@ -236,7 +250,6 @@ class Search:
     def _decisions_without_them(
         self, keys: dict[str, set[str]], is_theirs: Callable[[str | None, Cells], bool], reword: Callable[[str], str]
     ) -> Iterator[Decision]:
-        cleared = {(column, folded(row.cells.get(column))) for person in self.found for row, column in person.cleared}
         cells = ((row, raw) for person in self.found for row, raw in person.cleared)
         referring = {
             (c.name, folded(row.value(c.name))) for row, raw in cells for c in row.table.columns if c.raw_name == raw
@@ -245,7 +258,7 @@ class Search:
 
         def without_mentions(effect: Effect) -> Effect:
             """A correction may have put their id into somebody else's row."""
-            match = {c: None if (c, folded(text)) in cleared else text for c, text in effect.match.items()}
+            match = {c: None if (c, folded(text)) in self._cleared else text for c, text in effect.match.items()}
             typed_in = (
                 c for c, text in effect.values.items() if reword(text) != text or (c, folded(text)) in referring
             )
@@ -271,4 +284,4 @@ class Search:
 
     def _names_them(self, text: str) -> bool:
         words: Sequence[str] = re.findall(r"\w+", folded(text))
-        return any(len(names.intersection(words)) >= min(len(names), 2) for p in self.found for names in p.names)
+        return any(len(names.intersection(words)) >= min(len(names), 2) for names in self._names)

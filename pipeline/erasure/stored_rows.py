@@ -16,15 +16,16 @@ from duckdb import DuckDBPyConnection
 from pipeline.engine.database import records
 from pipeline.engine.judging.values.typed import NOT_A_VALUE
 from pipeline.engine.parquet_files import ENCODED_TEXT
+from pipeline.engine.steps.erasing import whole_row
 from pipeline.model.facts import FileFacts
 from pipeline.model.implied import AMENDED
 from pipeline.model.rewording import replacing_words
 from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, literal, name, parquet
 from pipeline.store.batches import Batch
-from pipeline.store.erasures import folded
+from pipeline.store.erasures import folded, text_of
 from pipeline.store.home import Home
-from pipeline.store.published import Edition
+from pipeline.store.published import Edition, runs_in_use
 from pipeline.store.steps import Manifest, read_manifest, step_folder, table_file
 
 _NOTHING = {"", *map(folded, NOT_A_VALUE)}
@@ -65,10 +66,15 @@ class Row:
         text = "" if declared.sql else (self.cells.get(declared.raw_name) or "").strip()
         return "" if folded(text) in _NOTHING or text in declared.missing else text
 
+    def text(self, columns: Sequence[str] | None = None) -> str:
+        """What a mark on these raw columns hashes. By default, on the whole row."""
+        marked = whole_row(self.table, self.among.file["headers"]) if columns is None else columns
+        return text_of({column: self.cells.get(column) for column in marked})
+
 
 def raw_tables_of(home: Home, batch: Batch, edition: Edition | None) -> Iterator[RawTable]:
     root = home.batch_folder(batch.source, batch.name)
-    runs = [each.steps for each in (batch, edition, edition and edition.displaced) if each]
+    runs = runs_in_use(batch, edition)
     for folder in sorted(root.glob("steps/read.*")):
         if not (read := read_manifest(folder)) or not (path := _file_in(folder, read, "raw")):
             continue

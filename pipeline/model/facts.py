@@ -293,3 +293,8 @@ def parts_of(file: FileFacts) -> list[PartFacts]:
         absent_columns=file.get("absent_columns", []),
     )
     return [only]
+
+
+def parts_seen(file: FileFacts) -> list[PartFacts]:
+    """With the sheets that the table did not read."""
+    return [*parts_of(file), *file.get("other_sheets", ())]

@@ -16,11 +16,11 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
-from pipeline.engine.privacy.traits import AN_ID, Trait, Traits
+from pipeline.engine.privacy.traits import Trait, Traits
 from pipeline.messages import first_of
 from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts, listed_parts
 from pipeline.model.implied import REPLACED
-from pipeline.model.masking import ANYTHING, MASK, Safety
+from pipeline.model.masking import ANYTHING, MASK
 from pipeline.model.rules import LookAlike, OfWholeTable, Rule
 from pipeline.model.tables import Table
 from pipeline.report.feedback import rows_to_correct
@@ -281,12 +281,11 @@ def _masked(view: BatchView, files: Mapping[str, str], sql: str, rows: list[Row]
         values = sorted({str(row[column]) for row in rows if row[column] is not None})
         known, personal = _common_and_personal(view, files, trait, values)
         known |= {value for value in values if literal(value) in sql}
-        safety = Safety(trait.identifying, "" if trait.form == AN_ID else trait.form)
         for row in rows:
             if trait.identifying or str(row[column]) in personal:
                 row[column] = MASK
             elif isinstance(row[column], str):
-                row[column] = safety.shown(row[column], common=row[column] in known)
+                row[column] = trait.safety.shown(row[column], common=row[column] in known)
     return rows
 
 

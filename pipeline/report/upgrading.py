@@ -1,8 +1,6 @@
 """An earlier release masked less, so what it wrote for people is written again."""
 
-import os
 from contextlib import suppress
-from pathlib import Path
 
 from pipeline.errors import HealthpipeError
 from pipeline.messages import counted
@@ -30,8 +28,9 @@ def rewrite_reports(home: Home, say: Say = lambda message: None) -> str | None:
             say(f"{batch.source} batch {batch.name}")
             for old in (folder / REPORT, folder / "ledger.json"):
                 old.unlink(missing_ok=True)
+            hide = hiding(home, batch.source, batch)
             for log in folder.glob("logs/*.log"):
-                write_text(log, hiding(home, batch.source, batch)(log.read_text("utf-8", "replace").rstrip("\n")))
+                write_text(log, hide(log.read_text("utf-8", "replace").rstrip("\n")))
             with suppress(HealthpipeError):
                 write_reports(home, find_source(home, batch.source), [batch.name])
             lost += not (folder / REPORT).exists()
@@ -39,6 +38,6 @@ def rewrite_reports(home: Home, say: Say = lambda message: None) -> str | None:
     said = "This home was upgraded, and its reports are written again, since this release masks more."
     if lost:
         said += f" {counted(lost, 'report')} could not be, for lack of tables or a declaration, and no longer exist."
-    if (dagster := Path(os.environ.get("DAGSTER_HOME") or home.root / "dagster") / "history").is_dir():
+    if (dagster := home.dagster / "history").is_dir():
         said += f" Dagster's earlier events may name people. To clear them, stop `healthpipe ui` and delete {dagster}."
     return said

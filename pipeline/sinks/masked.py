@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
@@ -24,6 +24,7 @@ class Masking:
 
     def __post_init__(self) -> None:
         self._variants = list(map(Traits, self.published.declarations))
+        self.traits = cache(self._traits)
 
     def apply(self, db: DuckDBPyConnection, tables: Sequence[Selected], path: Path | None) -> list[Selected]:
         masked = []
@@ -41,7 +42,7 @@ class Masking:
     def finish(self, path: Path | None) -> None:
         pass
 
-    def traits(self, table: str) -> dict[str, Trait]:
+    def _traits(self, table: str) -> dict[str, Trait]:
         """Where variants disagree about a column, the warier one wins."""
         found = [(column, trait) for variant in self._variants for column, trait in variant.of(table).items()]
         return dict(sorted(found, key=lambda each: (each[1].identifying, each[1].form != ANYTHING)))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from unicodedata import normalize
 
 from pipeline.errors import StepError
@@ -29,11 +29,6 @@ def text_of(cells: Cells) -> str:
     if len(cells) == 1:
         return folded(*cells.values())
     return "\x1f".join(f"{column}={text}" for column in sorted(cells) if (text := folded(cells[column])))
-
-
-def journal_file(home: Home) -> Path:
-    """It exists while an erasure is unfinished."""
-    return home.lake / "erasing.json"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from html import escape
 from pathlib import Path
 
-from pipeline.model.facts import FileFacts, parts_of
+from pipeline.model.facts import FileFacts, parts_seen
 from pipeline.model.plain_names import is_plain
 from pipeline.model.rewording import Value, replacing_words, reworded
 from pipeline.store.batches import Batch
@@ -22,7 +22,7 @@ def names_to_hide(
     batch: str, files: Iterable[str], read: Sequence[FileFacts], known: Collection[str], sheets: Iterable[str] = ()
 ) -> dict[str, str]:
     """`files` are all of the delivery's, and `read` says what is known of them so far."""
-    parts = [part for file in read for part in (*parts_of(file), *file.get("other_sheets", ()))]
+    parts = [part for file in read for part in parts_seen(file)]
     public = {name for file in read for name in file.get("public_names", ())}
     own_sheets = (str(part["sheet"]) for part in parts if part["sheet"] and not part.get("is_inner"))
     numbered = {

@@ -83,6 +83,15 @@ class Home:
         return self.root / "keys"
 
     @property
+    def journal(self) -> Path:
+        """It exists while an erasure is unfinished."""
+        return self.lake / "erasing.json"
+
+    @property
+    def dagster(self) -> Path:
+        return Path(os.environ.get("DAGSTER_HOME") or self.root / "dagster")
+
+    @property
     def _format_file(self) -> Path:
         return self.lake / "format.json"
 
@@ -96,7 +105,7 @@ class Home:
         return self.root / "reports" / source / batch
 
     def dagster_folder(self) -> Path:
-        return make_folder(Path(os.environ.get("DAGSTER_HOME") or self.root / "dagster"))
+        return make_folder(self.dagster)
 
     def stored_sources(self) -> list[str]:
         return sorted(folder.parent.name for folder in self.lake.glob("*/batches"))

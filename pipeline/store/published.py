@@ -15,7 +15,7 @@ from pipeline.store.batches import Batch, Provenance
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
 from pipeline.store.records import read_record
-from pipeline.store.steps import Manifest, Steps, read_manifest, table_file
+from pipeline.store.steps import Manifest, Steps, read_manifest, step_folder, table_file
 
 OF_ALL_BATCHES = ("derived", "failing")
 """Roles of the tables that already cover the batches before their own."""
@@ -236,6 +236,17 @@ def table_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]
                 in_scope.clear()
             in_scope.append(home.root / path)
     return {name: [path for paths in scopes.values() for path in paths] for name, scopes in files.items()}
+
+
+def runs_in_use(batch: Batch, edition: Edition | None) -> list[dict[str, str]]:
+    """The steps of its latest run, of what readers have, and of what they would get back."""
+    return [each.steps for each in (batch, edition, edition and edition.displaced) if each]
+
+
+def unused_steps(home: Home, batch: Batch, edition: Edition | None) -> list[Path]:
+    root = home.batch_folder(batch.source, batch.name)
+    used = {step_folder(root, *step) for steps in runs_in_use(batch, edition) for step in steps.items()}
+    return [folder for folder in root.glob("steps/*") if folder not in used]
 
 
 def is_damaged(home: Home, edition: Edition) -> bool:

@@ -20,6 +20,11 @@ def public_names(db: DuckDBPyConnection, source: Source, table: Table, file: Fil
         [cell for cell in raw_cells(table, [person]) if cell in (*file["headers"], "_file", "_sheet")] if person else []
     )
     people = f"DISTINCT row({names(cells)})" if cells else "*" if not person else "DISTINCT 0"
+
+    def of_many(column: str) -> list[str]:
+        query = f"SELECT {name(column)} FROM {raw} GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"
+        return [text for (text,) in db.execute(query).fetchall()]
+
     for column in ("_file", "_sheet"):
         parts = (part for part in parts_of(file) if column == "_file" or not part.get("is_inner"))
         own = {text for part in parts if (text := part["file"] if column == "_file" else part["sheet"])}
@@ -28,11 +33,9 @@ def public_names(db: DuckDBPyConnection, source: Source, table: Table, file: Fil
         if table.sender == column:
             public += doubtful
         elif "parts" in file:
-            query = f"SELECT {name(column)} FROM {raw} GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"
-            public += doubtful.intersection(text for (text,) in db.execute(query).fetchall())
+            public += doubtful.intersection(of_many(column))
     if table.origin and (made_from := table.column(table.origin[0]).raw_name) in file["headers"]:
-        query = f"SELECT {name(made_from)} FROM {raw} GROUP BY 1 HAVING count({people}) >= {MANY_PEOPLE}"
-        public += (text for (text,) in db.execute(query).fetchall() if text and not is_plain(text, known))
+        public += (text for text in of_many(made_from) if text and not is_plain(text, known))
     own_names = [raw_name for raw_name in raw_cells(table, name_columns(table)) if raw_name in file["headers"]]
     return sorted(each for each in public if not has_a_name_from(db, each, raw, own_names))
 
@@ -42,6 +45,6 @@ def has_a_name_from(db: DuckDBPyConnection, text: str, rows: str, columns: Seque
     if not columns or len(words := strange_words(text, ())) < 2:
         return False
     full = f"lower(concat_ws(' ', {names(columns)}))"
-    has = " + ".join(f"contains({full}, {literal(word.lower())})::INTEGER" for word in words)
-    found = db.execute(f"SELECT DISTINCT {full} FROM {rows} WHERE {has} > 0").fetchall()
+    has = " OR ".join(f"contains({full}, {literal(word.lower())})" for word in words)
+    found = db.execute(f"SELECT DISTINCT {full} FROM {rows} WHERE {has}").fetchall()
     return any(pairs_in(text) & pairs_in(each, adjacent=False) for (each,) in found)

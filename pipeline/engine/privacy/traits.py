@@ -9,7 +9,7 @@ from pipeline.engine.plan import Output, Step
 from pipeline.engine.privacy.lineage import Lineage, Query
 from pipeline.engine.sql_structure import tables_in
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
-from pipeline.model.masking import ANYTHING, MANY_PEOPLE, safety_of, safety_of_senders
+from pipeline.model.masking import ANYTHING, MANY_PEOPLE, Safety, safety_of, safety_of_senders
 from pipeline.model.modes import MERGE
 from pipeline.model.owners import counted_by
 from pipeline.model.people import id_columns, person_column, with_identifying_references
@@ -85,6 +85,11 @@ class Trait:
     """The columns of free text, in its own table, with which it is hidden."""
     may_be_an_id: bool = False
     """It is a number that was made from free text, here or in a table before."""
+
+    @property
+    def safety(self) -> Safety:
+        """Ids are published whatever their form, but not shown."""
+        return Safety(self.identifying, "" if self.form == AN_ID else self.form)
 
 
 def _omitted(why: str, trait: Trait | None = None) -> Trait:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from pipeline.engine.database import blaming, one_row, write_parquet
 from pipeline.engine.privacy.masker import Masker
-from pipeline.engine.privacy.traits import AN_ID, Trait, Traits
+from pipeline.engine.privacy.traits import Trait, Traits
 from pipeline.engine.steps.derive import as_query, show_inputs
 from pipeline.engine.task import Task
 from pipeline.model.facts import CheckFacts
-from pipeline.model.masking import Safety
 from pipeline.model.rules import Check
 from pipeline.sqltext import parquet
 
@@ -39,6 +38,4 @@ def _shown(task: Task, trait: Trait, texts: Sequence[str | None]) -> list[str]:
         if task.plan.kept_name(table) == origin.table and origin.column in (column.name for column in table.columns):
             masker = Masker(task.connection, source, table, task.as_seen(origin.table))
             return masker.shown(table.column(origin.column), texts)
-    # Ids are published whatever their form, but not shown.
-    form = "" if trait.form == AN_ID else trait.form
-    return [Safety(trait.identifying, form).shown(text) for text in texts]
+    return [trait.safety.shown(text) for text in texts]

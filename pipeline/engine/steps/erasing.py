@@ -19,7 +19,7 @@ from pipeline.engine.parquet_files import ENCODED_TEXT, parquet_writer
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.hashing import digest
-from pipeline.model.facts import FileFacts, FileRef, hashes_by_file, parts_of
+from pipeline.model.facts import FileFacts, FileRef, hashes_by_file, parts_seen
 from pipeline.model.names import snake_case
 from pipeline.model.owners import Owner, owner_of, raw_cells
 from pipeline.model.rewording import renamed
@@ -54,9 +54,7 @@ class Erasing:
         file, path = self._raw.write(task, table), task.target("raw")
         marked = _Marked(task.connection, self._erasures, task.plan.source, table, task.scope, file, parquet(path))
         rows, cells = marked.rows(), marked.cells()
-        names = [
-            name for part in (*parts_of(file), *file.get("other_sheets", ())) for name in (part["file"], part["sheet"])
-        ]
+        names = [name for part in parts_seen(file) for name in (part["file"], part["sheet"])]
         renames = self._erasures.renames(list(filter(None, dict.fromkeys(names))))
         if rows or cells or renames:
             _blank(path, rows, cells, renames)

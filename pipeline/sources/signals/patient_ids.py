@@ -1,5 +1,6 @@
 """Gives each patient the positive 32-bit number that the repository needs, and never changes it."""
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,8 @@ class PatientIds:
         self._home = home
         self._folder = home.lake / "signals" / "patient_ids"
         self._files: list[Path] = []
-        self.table = _SCHEMA.empty_table()
+        self.table = self.known = _SCHEMA.empty_table()
+        """With the numbers of the erased, and without."""
         self.renumbered = False
         self._catch_up()
 
@@ -53,8 +55,7 @@ class PatientIds:
     def numbers(self, ids: pd.Series, whose: str) -> pa.Array:
         """Null where an id is blank or unknown."""
         if self.renumbered:
-            known = self.known
-            return known["pid"].take(pc.index_in(as_text(ids), known["source_id"])).combine_chunks()
+            return self.known["pid"].take(pc.index_in(as_text(ids), self.known["source_id"])).combine_chunks()
         own = own_numbers(ids)
         if not len(self.table) and own.null_count and own.null_count > as_text(ids).null_count:
             raise DeliveryError(
@@ -62,10 +63,6 @@ class PatientIds:
                 "can number them; load GENDER and BDATE first."
             )
         return own
-
-    @property
-    def known(self) -> pa.Table:
-        return self.table.filter(pc.field("source_id") != ERASED)
 
     def forget_the_erased(self) -> None:
         """A number that was given out stays taken. One that was the patient's own id goes."""
@@ -79,8 +76,12 @@ class PatientIds:
                     with replacing(path) as draft:
                         pq.write_table(rest.filter(pc.invert(is_own)), draft)
 
+    @cached_property
+    def _erasures(self) -> Erasures:
+        return Erasures(self._home, read_decisions(self._home, "signals").erasures)
+
     def _are_erased(self, ids: pa.Array) -> pa.Array:
-        erasures = Erasures(self._home, read_decisions(self._home, "signals").erasures)
+        erasures = self._erasures
         marks = [mark for mark in erasures.marks("erase") if mark.columns == ["source_id"]]
         hashes = {h for mark in (*marks, *(() if self.renumbered else erasures.marks("person"))) for h in mark.hashes}
         if not hashes:
@@ -94,6 +95,7 @@ class PatientIds:
                 pc.equal(part["source_id"], part["pid"].cast(pa.string())), min_count=0
             ).as_py()
             self.table = pa.concat_tables([self.table, part])
+            self.known = pa.concat_tables([self.known, part.filter(pc.field("source_id") != ERASED)])
             self._files.append(path)
 
 
