@@ -1,8 +1,8 @@
 """Plants markers where people's details turn up in real files, and searches every byte that is meant to hold none."""
 
 import csv
-import re
 from itertools import count
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -17,11 +17,12 @@ from pipeline.orchestration.instance import open_instance
 from pipeline.orchestration.showing import show_present_state
 from pipeline.sources import find_source
 from pipeline_tests.kit import AS_OF, write_files
+from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.sinks.test_files import run_export
 
 pytestmark = pytest.mark.slow
 
-MARKER = re.compile(rb"(?i)zqcanary|999[-_]77[-_]\d{4}|1911[-_]11[-_]11|99977123")
+MARKER = r"zqcanary|999[-_]77[-_]\d{4}|1911[-_]11[-_]11|99977123"
 FOR_THE_SENDER = ("upload.html", "flagged.xlsx", "flagged.csv")
 LONG = Table("long", columns=[Text("pid", identifying=True), Text("signal"), Date("time_0"), Text("value_0")])
 OWN = """
@@ -117,10 +118,9 @@ def write(folder, files, fused=()):
 
 
 def marked(*places):
-    files = [file for place in places for file in place.rglob("*") if file.is_file()]
-    assert files
-    found = ((file, MARKER.search(file.read_bytes())) for file in files if file.name not in FOR_THE_SENDER)
-    return {file.name: hit.string[max(hit.start() - 80, 0) : hit.end() + 20] for file, hit in found if hit}
+    assert any(file.is_file() for place in places for file in place.rglob("*"))
+    found = {Path(path).name: text for path, text in files_with(MARKER, *places).items()}
+    return {name: text for name, text in found.items() if name not in FOR_THE_SENDER}
 
 
 @pytest.mark.parametrize("name", SOURCES)

@@ -20,6 +20,8 @@ pytestmark = pytest.mark.slow
 def test_ids_dates_and_ages_that_come_as_results(bench):
     assert bench.run(ehr, SHARED.parent / "cases" / "fhir" / "ids_as_results")["status"] == "published"
     run_export(bench, ehr, to="masked", identifying=False)
+    bench.home.keys.mkdir(exist_ok=True)
+    (bench.home.keys / "uni.key").write_text("0" * 64)  # A random key may shift a date onto one that is looked for.
     research(bench, ehr, "study")
     for folder in ("masked", "study"):
         results = read(bench.root / folder / "silver.observations.csv")
