@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from pipeline.assessment import Assessor
-from pipeline.model.facts import FileFacts, JudgeFacts
+from pipeline.model.facts import JudgeFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.modes import MODES
 from pipeline.store.batches import Batch
 

@@ -17,7 +17,8 @@ from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.judging.values.typed import raw_rows, text_rows, typed_rows
 from pipeline.engine.steps.build import parameters_of
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.model.facts import FileFacts, JudgeFacts, PartFacts, parts_of
+from pipeline.model.facts import JudgeFacts
+from pipeline.model.file_facts import FileFacts, PartFacts, parts_of
 from pipeline.model.implied import AMENDED
 from pipeline.model.modes import MODES, LoadMode
 from pipeline.model.places import Parts

@@ -43,7 +43,8 @@ def export(
 ) -> None:
     """Write published tables to files, PostgreSQL or a DHIS2 data value set."""
     from pipeline import sinks
-    from pipeline.model.settings import SinkSettings, resolve
+    from pipeline.model.settings import resolve
+    from pipeline.model.sink_settings import SinkSettings
     from pipeline.sources import find_source
 
     place = open_home(home)
@@ -72,7 +73,8 @@ def feedback(
 ) -> None:
     """Write a workbook for each sender, with its rows to correct."""
     from pipeline import sinks
-    from pipeline.model.settings import SinkSettings, resolve
+    from pipeline.model.settings import resolve
+    from pipeline.model.sink_settings import SinkSettings
     from pipeline.sinks.formats import ToSenders
     from pipeline.sources import find_source
 

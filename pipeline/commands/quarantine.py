@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
 from pipeline.errors import UsageError
-from pipeline.model.facts import PartFacts
+from pipeline.model.file_facts import PartFacts
 from pipeline.model.implied import REPLACED
 from pipeline.model.places import Parts, number_of, part_name
 from pipeline.sqltext import literal, name, with_column

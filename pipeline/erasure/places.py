@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from pipeline.batches.kinds import kind_of
 from pipeline.erasure.plan import Share
 from pipeline.errors import HealthpipeError
-from pipeline.model.facts import parts_of
+from pipeline.model.file_facts import parts_of
 from pipeline.model.masking import MASK
 from pipeline.model.rewording import renamed, replacing_words, reworded
 from pipeline.model.settings import resolve

@@ -17,7 +17,7 @@ from pipeline.engine.database import records
 from pipeline.engine.judging.values.typed import NOT_A_VALUE
 from pipeline.engine.parquet_files import ENCODED_TEXT
 from pipeline.engine.steps.erasing import whole_row
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.implied import AMENDED
 from pipeline.model.rewording import replacing_words
 from pipeline.model.tables import Table

@@ -6,6 +6,7 @@ from typing import Any, Literal, NotRequired, cast
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 from pipeline.errors import HealthpipeError, Remedy
+from pipeline.model.file_facts import FileFacts, Part, PartFacts, parts_of
 
 Count = Literal["rows_in", "kept", "quarantined", "excluded", "corrected", "warned", "in_review"]
 COUNTS: tuple[Count, ...] = ("rows_in", "kept", "quarantined", "excluded", "corrected", "warned", "in_review")
@@ -14,87 +15,6 @@ MERGED: tuple[Merged, ...] = ("inserted", "updated", "unchanged", "stale", "dele
 """In mode merge, these add up to `kept`."""
 PLACES: dict[str, Count] = {"kept": "kept", "quarantine": "quarantined", "excluded": "excluded"}
 """The ledger's count for each role of table in which a row can end."""
-
-
-class FileRef(TypedDict):
-    name: str
-    sha256: str
-    files: NotRequired[dict[str, str]]
-    """Each file's own hash, where the table has several."""
-
-
-def hashes_by_file(delivered: FileRef) -> dict[str, str]:
-    return delivered.get("files") or {delivered["name"]: delivered["sha256"]}
-
-
-class Part(TypedDict):
-    """A file, or one sheet of it."""
-
-    file: str
-    sheet: str | None
-
-
-class PartFacts(Part):
-    rows_read: int
-    header_row: int
-    separator: NotRequired[str | None]
-    encoding: NotRequired[str | None]
-    is_workbook: NotRequired[bool]
-    title_rows: NotRequired[int]
-    absent_columns: NotRequired[list[str]]
-    lacks: NotRequired[list[str]]
-    """Every declared raw column that it does not have, whether or not that is reported."""
-    only_deletions: NotRequired[bool]
-    """It has just the columns that a deletion needs."""
-    is_inner: NotRequired[bool]
-    """It is no sheet, and only tells apart the rows that one line or entry of its file gives."""
-    problem: NotRequired[str]
-    """Why it could not be read. None of its rows was."""
-    remedy: NotRequired[Remedy]
-
-
-Oddity = Literal["total", "footer", "header", "possible_total", "published"]
-
-
-class FileFacts(TypedDict):
-    """Of all of a table's parts together. Where they differ, of the first."""
-
-    file: str | None
-    rows_read: int
-    header_row: int
-    headers: dict[str, str]
-    """By raw column, as the file spells them."""
-    encoding: NotRequired[str | None]
-    separator: NotRequired[str | None]
-    sheet: NotRequired[str]
-    fields: NotRequired[int]
-    row_bytes: NotRequired[int]
-    padded_columns: NotRequired[list[str]]
-    decomposed_columns: NotRequired[list[str]]
-    unknown_columns: NotRequired[list[str]]
-    labels: NotRequired[list[str]]
-    """The unknown columns whose headers cannot be a row of data, and so may be shown."""
-    absent_columns: NotRequired[list[str]]
-    whole_numbers: NotRequired[list[str]]
-    fed: NotRequired[bool]
-    """The source made the rows itself, and there was no file of this shape."""
-    form: NotRequired[str]
-    """The name of the source's form that it came in. Dates are then ISO 8601, and numbers have a decimal point."""
-    notes: NotRequired[list[str]]
-    parts: NotRequired[list[PartFacts]]
-    """Absent where the source made the rows."""
-    error_columns: NotRequired[list[str]]
-    """Those in which a cell may hold a spreadsheet's error."""
-    oddities: NotRequired[dict[Oddity, list[int]]]
-    """Rows that are no records."""
-    public_names: NotRequired[list[str]]
-    """Those of its files and sheets that may be shown: they are plain, or a sender's, or hold many people."""
-    erasures: NotRequired[list[str]]
-    """The decisions to erase somebody that have been applied to it."""
-    erased: NotRequired[list[int]]
-    """The rows that they left blank."""
-    other_sheets: NotRequired[list[PartFacts]]
-    """Sheets with rows that this table did not read."""
 
 
 class MergeCounts(TypedDict, total=False):
@@ -277,22 +197,6 @@ def lacking_by_part(file: FileFacts, declared: Collection[str]) -> list[set[str]
     """For each part, those of the declared raw columns that it does not have."""
     nowhere = set(declared) - file["headers"].keys()
     return [nowhere.union(part.get("lacks", ())) for part in parts_of(file)]
-
-
-def parts_of(file: FileFacts) -> list[PartFacts]:
-    """Facts that list no parts are those of one."""
-    if "parts" in file or not file["file"]:
-        return file.get("parts", [])
-    only = PartFacts(
-        file=file["file"],
-        sheet=file.get("sheet") or None,
-        rows_read=file["rows_read"],
-        header_row=file["header_row"],
-        separator=file.get("separator"),
-        encoding=file.get("encoding"),
-        absent_columns=file.get("absent_columns", []),
-    )
-    return [only]
 
 
 def parts_seen(file: FileFacts) -> list[PartFacts]:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Protocol
 from zipfile import ZipFile, ZipInfo
 
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.progress import Say
 
 if TYPE_CHECKING:

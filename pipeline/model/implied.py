@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pipeline.model.columns import Code, Column, Date, Text
-from pipeline.model.facts import Oddity
+from pipeline.model.file_facts import Oddity
 from pipeline.model.rules import Action, Correct, Exclude, Quarantine, References, RowRule, Rule, Unique, Warn
 from pipeline.sqltext import name
 

@@ -14,7 +14,7 @@ from unicodedata import normalize
 
 from pipeline.errors import UsageError
 from pipeline.messages import some
-from pipeline.model.facts import Part
+from pipeline.model.file_facts import Part
 from pipeline.model.names import loose
 
 MARK_OF_A_COPY = re.compile(r"(?i)(?:(?:^|(?<=/))copy of |(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+(?=(?:\.\w+)*$))")

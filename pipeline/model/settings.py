@@ -4,31 +4,20 @@ from collections.abc import Mapping
 from copy import deepcopy
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, create_model
 
 from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.model.code_lists import codes_in, names_a_file
 from pipeline.model.modes import MODES, LoadMode, Mode
+from pipeline.model.part_settings import PartSettings
 from pipeline.model.places import is_meant
-from pipeline.model.source import CodeList, DateOrder, Parameter, Source
+from pipeline.model.sink_settings import SINK_FORMATS, Dhis2Settings, SinkSettings
+from pipeline.model.source import CodeList, Parameter, Source
+from pipeline.model.strict import Strict, Texts, split_list
 from pipeline.model.tables import Table
-
-
-def _split_list(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    return [item.strip(" \"'") for item in value.strip("[]").split(",") if item.strip()]
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise ValueError("not a known text encoding") from None
-    return name
 
 
 def _known_zone(name: str) -> str:
@@ -39,29 +28,11 @@ def _known_zone(name: str) -> str:
     return name
 
 
-Texts = Annotated[list[str], BeforeValidator(_split_list)]
 Link = Annotated[str, Field(pattern=r"^https?://\S+$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 
-SPELLING = ("date_order", "decimal_mark", "swapped_dates", "two_digit_years_from")
-"""The settings that say how dates and numbers are written."""
 
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-class PartSettings(_Strict):
-    """How a file or sheet is written."""
-
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    date_order: DateOrder | None = None
-    decimal_mark: Literal[".", ","] | None = None
-    swapped_dates: bool | None = None
-    title_rows: int | None = Field(default=None, ge=0)
-
-
-class TableSettings(_Strict):
+class TableSettings(Strict):
     file: str | None = None
     sheet: str | None = None
     parts: dict[str, PartSettings] = {}
@@ -70,30 +41,6 @@ class TableSettings(_Strict):
     aliases: dict[str, Texts] = {}
     senders: Texts = []
     """Those that are expected in every batch."""
-
-
-SINK_FORMATS = ("csv", "parquet", "xlsx", "postgres", "dhis2", "feedback")
-"""Those that every source has. A source adds its own with `exporters`."""
-_UID = "[A-Za-z][A-Za-z0-9]{10}"
-
-
-class SinkSettings(_Strict):
-    to: str
-    """A path, relative to the home; a PostgreSQL or DHIS2 URL; or `env:NAME`, to keep a password out of the file."""
-    format: str | None = None
-    tables: Texts = []
-    identifying: bool = True
-    deidentify: bool = False
-    recipient: str | None = Field(default=None, alias="for")
-    smallest_count: int = Field(default=5, ge=2)
-
-
-class Dhis2Settings(_Strict):
-    data_elements: dict[str, Annotated[str, Field(pattern=rf"^{_UID}(\.{_UID})?$")]] = {}
-    org_units: dict[str, Annotated[str, Field(pattern=f"^{_UID}$")]] = {}
-    attribute_option_combo: str | None = Field(default=None, pattern=f"^{_UID}$")
-    token_variable: str = "DHIS2_TOKEN"
-    batch_size: int = Field(default=1000, ge=1, le=50_000)
 
 
 class Settings(PartSettings):
@@ -194,7 +141,7 @@ def configure(
 
 def _with_files_read(given: object, setting: str, folder: Path) -> object:
     """A list may name files, and have codes of its own beside them."""
-    items = [given] if names_a_file(given) and "," not in str(given) else _split_list(given)
+    items = [given] if names_a_file(given) and "," not in str(given) else split_list(given)
     if not isinstance(items, list | tuple):
         return [*codes_in(folder, given, setting)] if isinstance(given, Path) else given
     return [code for item in items for code in (codes_in(folder, item, setting) if names_a_file(item) else [item])]
@@ -218,7 +165,7 @@ def _explain(source: Source, model: type[Settings], error: ValidationError) -> s
     problem = error.errors()[0]
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
-        parts: dict[str, type[_Strict]] = {"tables": TableSettings, "sinks": SinkSettings, "dhis2": Dhis2Settings}
+        parts: dict[str, type[Strict]] = {"tables": TableSettings, "sinks": SinkSettings, "dhis2": Dhis2Settings}
         fields = (PartSettings if len(path) > 4 else parts[path[0]] if len(path) > 1 else model).model_fields
         known = [field.alias or name for name, field in fields.items()]
         return f"Source '{source.name}' has no setting '{'.'.join(path)}'; {suggest(path[-1], known)}"

@@ -1,13 +1,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from itertools import chain, count
 
 from pipeline.errors import DeclarationError, suggest
+from pipeline.model.added_columns import completed
 from pipeline.model.arguments import check_arguments
-from pipeline.model.columns import Column, Date, Number, Quantity, Timestamp
+from pipeline.model.columns import Column, Date, Number, Timestamp
 from pipeline.model.feedback import Feedback
 from pipeline.model.implied import with_implied
 from pipeline.model.merging import (
@@ -22,6 +22,7 @@ from pipeline.model.merging import (
 from pipeline.model.modes import MERGE, MODES, Mode
 from pipeline.model.names import require_name
 from pipeline.model.rules import Check, Correct, LookAlike, Rule, SamePerson, Unique
+from pipeline.model.wide import Wide
 from pipeline.sqltext import words_in
 
 
@@ -73,6 +74,8 @@ class Table(Relation):
     """Names that its file may have, without extension, besides the table's own. A pattern reads every match."""
     sheets: Sequence[str] = ()
     """Names or patterns of the sheets to read in a workbook. Default: the one whose header fits."""
+    wide: Wide | None = None
+    """Columns of the file that become rows."""
     version: str | None = None
     """In mode merge: the column that orders a record's versions."""
     deleted: str | None = None
@@ -110,7 +113,7 @@ class Table(Relation):
 
     def __post_init__(self) -> None:
         if all(isinstance(column, Column) for column in self.columns):
-            object.__setattr__(self, "columns", _told_apart(_with_days(_with_signs(self.name, self.columns))))
+            object.__setattr__(self, "columns", completed(self.name, self.columns, self.wide))
         super().__post_init__()
         for qualified in filter(None, (self.raw_as, self.kept_as, self.text_as, self.typed_as)):
             layer, _, name = qualified.partition(".")
@@ -268,46 +271,6 @@ class Table(Relation):
         while more := {name for name, words in reads.items() if words & found} - found:
             found |= more
         return found
-
-
-def _with_signs(table: str, declared: Sequence[Column]) -> Sequence[Column]:
-    """Each comparator's column comes last, or else before the first computed column, which may read it."""
-    names = {column.name: column for column in declared}
-    signs = [column.sign_column() for column in declared if isinstance(column, Quantity) and column.comparator]
-    for sign in signs:
-        if names.get(sign.name, sign).sql != sign.sql:
-            raise DeclarationError(f"Table '{table}': comparator='{sign.name}' adds that column; do not declare it.")
-    if not (new := [sign for sign in signs if sign.name not in names]):
-        return declared
-    at = next((at for at, c in enumerate(declared) if c.sql and words_in(c.sql) & {s.name for s in new}), len(declared))
-    return [*declared[:at], *new, *declared[at:]]
-
-
-def _with_days(declared: Sequence[Column]) -> Sequence[Column]:
-    """Likewise for each timestamp's day, unless a declared column has that name."""
-    names = {column.name for column in declared}
-    timestamps = [column for column in declared if isinstance(column, Timestamp) and column.day and not column.sql]
-    if not (new := [day for column in timestamps if (day := column.day_column()).name not in names]):
-        return declared
-    read = {column.name for column in (*timestamps, *new)}
-    at = next((at for at, c in enumerate(declared) if c.sql and words_in(c.sql) & read), len(declared))
-    return [*declared[:at], *new, *declared[at:]]
-
-
-def _told_apart(declared: Sequence[Column]) -> Sequence[Column]:
-    """`cause_other` and `cause/other` are two columns of a file, and need two raw names."""
-    taken = {name for column in declared for name in (column.name, column.plain_header)}
-    raw_names: dict[str, str] = {}
-    columns = []
-    for column in declared:
-        header, raw = re.sub("[ -]", "_", (column.header or column.name).strip().casefold()), column.plain_header
-        if not column.sql and header not in raw_names and raw in raw_names.values():
-            own = [column.name] if all(other.plain_header != column.name for other in declared) else []
-            raw = next(chain(own, (name for n in count(2) if (name := f"{raw}_{n}") not in taken)))
-            taken.add(raw)
-        raw = raw if column.sql else raw_names.setdefault(header, raw)
-        columns.append(column if raw == column.raw_name else replace(column, raw_as=raw))
-    return declared if all(new is old for new, old in zip(columns, declared, strict=True)) else columns
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import dagster as dg
 
 from pipeline.engine.plan import Output, Step
 from pipeline.engine.reading.notes import file_notes, may_be_named
-from pipeline.model.facts import parts_of
+from pipeline.model.file_facts import parts_of
 from pipeline.orchestration.metadata import Links, Metadata
 from pipeline.store.batches import manifest_of
 from pipeline.store.steps import Manifest

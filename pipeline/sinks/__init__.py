@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pipeline.errors import StepError, UsageError
 from pipeline.hashing import digest
-from pipeline.model.settings import Settings, SinkSettings, check_format, resolve
+from pipeline.model.settings import Settings, check_format, resolve
+from pipeline.model.sink_settings import SinkSettings
 from pipeline.model.source import Source
 from pipeline.sinks.base import Exported, Job, Sink
 from pipeline.sinks.formats import sink_for

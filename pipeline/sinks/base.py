@@ -11,7 +11,8 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.errors import UsageError
-from pipeline.model.settings import Settings, SinkSettings
+from pipeline.model.settings import Settings
+from pipeline.model.sink_settings import SinkSettings
 from pipeline.model.source import Source
 from pipeline.sinks.disclosure import disclosure_of
 from pipeline.sinks.selection import Published, Selected

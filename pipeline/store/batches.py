@@ -9,7 +9,8 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from pipeline.errors import UsageError, suggest
-from pipeline.model.facts import FileRef, LedgerLine
+from pipeline.model.facts import LedgerLine
+from pipeline.model.file_facts import FileRef
 from pipeline.model.problems import Problem
 from pipeline.store.files import write_json
 from pipeline.store.home import Home

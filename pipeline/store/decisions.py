@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from pipeline.model.facts import FileRef
+from pipeline.model.file_facts import FileRef
 from pipeline.model.places import number_of as number_of_row
 from pipeline.model.problems import LOSSES, Problem
 from pipeline.store.files import now, write_json

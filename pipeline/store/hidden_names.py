@@ -8,7 +8,8 @@ from functools import lru_cache
 from html import escape
 from pathlib import Path
 
-from pipeline.model.facts import FileFacts, parts_seen
+from pipeline.model.facts import parts_seen
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.plain_names import is_plain
 from pipeline.model.rewording import Value, replacing_words, reworded
 from pipeline.store.batches import Batch

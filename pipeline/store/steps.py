@@ -11,7 +11,8 @@ from typing import Annotated, cast
 
 from pydantic import BeforeValidator
 
-from pipeline.model.facts import CheckFacts, Facts, FileFacts, JudgeFacts
+from pipeline.model.facts import CheckFacts, Facts, JudgeFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.store.files import TEMPORARY, seal, sync, temporary_beside
 from pipeline.store.records import find_record
 

@@ -11,7 +11,7 @@ from pipeline.engine.reading.folders import signature, stem
 from pipeline.engine.reading.parts import has_updates
 from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
-from pipeline.model.facts import FileRef, hashes_by_file
+from pipeline.model.file_facts import FileRef, hashes_by_file
 from pipeline.model.modes import MERGE, MODES
 from pipeline.model.recipes import recipe_of
 from pipeline.model.settings import configure, resolve, variant_chosen

@@ -14,7 +14,7 @@ from pipeline.engine.reading.folders import files_in
 from pipeline.engine.reading.formats import open_sheets
 from pipeline.engine.reading.raw import RawLayer
 from pipeline.errors import HealthpipeError
-from pipeline.model.facts import hashes_by_file
+from pipeline.model.file_facts import hashes_by_file
 from pipeline.model.masking import MANY_PEOPLE
 from pipeline.model.owners import name_columns, owner_of, raw_cells
 from pipeline.model.plain_names import is_plain, known_words, pairs_in, strange_words, vocabulary_of

@@ -18,7 +18,7 @@ from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.judging.values.typed import text_rows, typed_rows
 from pipeline.engine.steps.build import Build
 from pipeline.model.columns import Boolean, Text
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, parquet

@@ -14,8 +14,8 @@ from pipeline.engine.reading.raw import ORIGIN, write_absent
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.hashing import digest
-from pipeline.model.facts import FileFacts
 from pipeline.model.feeds import Delivery
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.model.tables import Table

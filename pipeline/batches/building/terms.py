@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from pipeline.model.settings import SPELLING, Settings, configure
+from pipeline.model.part_settings import SPELLING
+from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, Terms
 from pipeline.store.home import Home

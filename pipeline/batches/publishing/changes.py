@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from typing_extensions import TypedDict
 
 from pipeline.engine.parquet_files import ARROW_TYPES
-from pipeline.model.facts import Part
+from pipeline.model.file_facts import Part
 from pipeline.model.places import ROWS_PER_PART, Parts, part_name, part_of
 from pipeline.model.problems import Problem, note
 from pipeline.store import audit

@@ -14,7 +14,8 @@ from pipeline.engine.steps.build import Build
 from pipeline.engine.task import Task
 from pipeline.model.columns import Integer, Text
 from pipeline.model.damage import Damage
-from pipeline.model.facts import DamageFacts, PartFacts, parts_of
+from pipeline.model.facts import DamageFacts
+from pipeline.model.file_facts import PartFacts, parts_of
 from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART, Parts
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import literal, name, parquet

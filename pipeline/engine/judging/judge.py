@@ -32,7 +32,8 @@ from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.model.columns import Date
-from pipeline.model.facts import FileFacts, LedgerLine, Waiting
+from pipeline.model.facts import LedgerLine, Waiting
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.implied import (
     ALREADY_LOADED,
     ERASED,

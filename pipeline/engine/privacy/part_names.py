@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.model.facts import FileFacts, parts_of
+from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.masking import MANY_PEOPLE
 from pipeline.model.owners import counted_by, name_columns, raw_cells
 from pipeline.model.plain_names import is_plain, pairs_in, strange_words, vocabulary_of

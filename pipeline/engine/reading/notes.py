@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pipeline.messages import text
-from pipeline.model.facts import FileFacts, PartFacts, parts_of
 from pipeline.model.feedback import GUIDE_SHEET
+from pipeline.model.file_facts import FileFacts, PartFacts, parts_of
 from pipeline.model.places import part_name
 from pipeline.model.problems import Problem, note
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from pipeline.engine.reading.chunks import Bytes, Chunk, Header
 from pipeline.errors import DeliveryError
-from pipeline.model.facts import Oddity
+from pipeline.model.file_facts import Oddity
 from pipeline.model.names import loose
 
 ROWS_SUMMED = 100_000

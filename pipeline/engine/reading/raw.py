@@ -17,8 +17,9 @@ from pipeline.engine.reading.oddities import Oddities
 from pipeline.engine.reading.parts import BadPart, Opener, OpenPart, none_is_readable
 from pipeline.engine.reading.traits import Traits
 from pipeline.errors import DeliveryError
-from pipeline.model.facts import FileFacts, Oddity, PartFacts, with_problem
+from pipeline.model.facts import with_problem
 from pipeline.model.feeds import File
+from pipeline.model.file_facts import FileFacts, Oddity, PartFacts
 from pipeline.model.masking import looks_like_a_label
 from pipeline.model.places import ROWS_PER_PART, part_name
 from pipeline.model.settings import Settings

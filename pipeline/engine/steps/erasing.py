@@ -19,7 +19,8 @@ from pipeline.engine.parquet_files import ENCODED_TEXT, parquet_writer
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.hashing import digest
-from pipeline.model.facts import FileFacts, FileRef, hashes_by_file, parts_seen
+from pipeline.model.facts import parts_seen
+from pipeline.model.file_facts import FileFacts, FileRef, hashes_by_file
 from pipeline.model.names import snake_case
 from pipeline.model.owners import Owner, owner_of, raw_cells
 from pipeline.model.rewording import renamed

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pipeline.engine.plan import Plan, Step
 from pipeline.engine.steps.derive import code_of, parameters_of
 from pipeline.hashing import code_digest, digest
+from pipeline.model.part_settings import SPELLING
 from pipeline.model.recipes import recipe_of
 from pipeline.model.rules import LookAlike
-from pipeline.model.settings import SPELLING, Settings
+from pipeline.model.settings import Settings
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import parameters_in
 

@@ -8,8 +8,8 @@ from pipeline.engine.reading.raw import RawLayer, write_absent
 from pipeline.engine.task import Task
 from pipeline.errors import DeliveryError
 from pipeline.hashing import digest
-from pipeline.model.facts import FileFacts, FileRef
 from pipeline.model.feeds import Delivery
+from pipeline.model.file_facts import FileFacts, FileRef
 from pipeline.model.progress import RowCount
 from pipeline.model.tables import Table
 

@@ -19,7 +19,8 @@ from pipeline.engine.reading.parts import has_no_rows
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.messages import some
-from pipeline.model.facts import MERGED, FileFacts, JudgeFacts, PartFacts, hashes_by_file, parts_of, with_problem
+from pipeline.model.facts import MERGED, JudgeFacts, with_problem
+from pipeline.model.file_facts import FileFacts, PartFacts, hashes_by_file, parts_of
 from pipeline.model.places import MARK_OF_A_COPY, ROWS_PER_PART, Parts
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table

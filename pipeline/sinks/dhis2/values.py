@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import records
 from pipeline.errors import UsageError, suggest
-from pipeline.model.settings import Dhis2Settings
+from pipeline.model.sink_settings import Dhis2Settings
 from pipeline.model.source import Indicators
 from pipeline.sinks.selection import Selected
 from pipeline.sqltext import literal, name

@@ -20,8 +20,8 @@ from pipeline.engine.reading.parts import check_header
 from pipeline.engine.reading.raw import RawLayer
 from pipeline.errors import DeliveryError, UsageError
 from pipeline.hashing import digest
-from pipeline.model.facts import FileFacts
 from pipeline.model.feeds import Arrival, Delivery, Feed, File
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.progress import RowCount, Say
 from pipeline.model.source import Source
 from pipeline.sources.signals import EHR_TABLES, loads_folder

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from pipeline.engine.parquet_files import ENCODED_TEXT, GROUP_ROWS, parquet_writer
 from pipeline.engine.reading.raw import raw_schema
-from pipeline.model.facts import FileFacts
 from pipeline.model.feeds import Feed
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.progress import Say
 from pipeline.model.tables import Table
 from pipeline.store.files import now

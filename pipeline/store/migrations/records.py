@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline.model.facts import COUNTS, hashes_by_file
+from pipeline.model.facts import COUNTS
+from pipeline.model.file_facts import hashes_by_file
 from pipeline.model.plain_names import known_words
 from pipeline.model.problems import Severity
 from pipeline.store.files import now

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from pipeline.engine.task import Task
-from pipeline.model.facts import FileFacts, lacking_by_part, parts_of
+from pipeline.model.facts import lacking_by_part
+from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.places import PART_OF_ROW, Parts
 from pipeline.model.rules import Correct, Rule
 from pipeline.model.tables import Table

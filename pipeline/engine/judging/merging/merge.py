@@ -21,7 +21,8 @@ from pipeline.engine.judging.rules.references import joined_on
 from pipeline.engine.judging.rules.row_rules import column_of
 from pipeline.engine.task import Task
 from pipeline.errors import DeliveryError, Remedy
-from pipeline.model.facts import MERGED, FileFacts, LedgerLine, Waiting, parts_of
+from pipeline.model.facts import MERGED, LedgerLine, Waiting
+from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.implied import INVALID, MISSING, UNREADABLE_PART, ParentRemoved
 from pipeline.model.merging import CHILDREN_STAY, UNKNOWN_DELETED, ParentDeleted
 from pipeline.model.places import PART_OF_ROW, Parts, part_name

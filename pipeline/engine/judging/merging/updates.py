@@ -6,7 +6,7 @@ from pipeline.engine.database import blaming
 from pipeline.engine.judging.merging.lookups import Lookups
 from pipeline.engine.judging.merging.merge import MergeJudge
 from pipeline.engine.task import Task
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.merging import UNKNOWN_RECORD, UPDATED_TWICE
 from pipeline.model.names import snake_case
 from pipeline.model.tables import Table

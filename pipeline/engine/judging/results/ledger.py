@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from pipeline.engine.database import one_row
 from pipeline.engine.task import Task
-from pipeline.model.facts import COUNTS, PLACES, Count, LedgerLine, PartFacts, PartLine
+from pipeline.model.facts import COUNTS, PLACES, Count, LedgerLine, PartLine
+from pipeline.model.file_facts import PartFacts
 from pipeline.model.places import PART_OF_ROW, number_of
 from pipeline.model.tables import Table
 from pipeline.sqltext import parquet

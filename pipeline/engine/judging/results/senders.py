@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pipeline.engine.database import blaming
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.task import Task
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, parquet, words_in
 

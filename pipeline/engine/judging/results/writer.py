@@ -16,7 +16,7 @@ from pipeline.engine.judging.rules.reviews import reviews_query
 from pipeline.engine.judging.values.verbatim import Verbatim
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.plan import Role, computed_keys, removed_at
-from pipeline.model.facts import Part, parts_of
+from pipeline.model.file_facts import Part, parts_of
 from pipeline.model.places import ROWS_PER_PART, Parts
 from pipeline.sqltext import literal, name, names
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pipeline.engine.database import blaming, one_row
 from pipeline.engine.task import Task
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.rules import LookUp, References, Rule
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, raw_name

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pipeline.engine.judging.values.typed import NOT_A_VALUE
 from pipeline.engine.task import Task
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, literal, name, parquet, words_in

@@ -9,10 +9,11 @@ from duckdb import DuckDBPyConnection
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.messages import some
 from pipeline.model.columns import Column, Integer
-from pipeline.model.facts import PartFacts
+from pipeline.model.file_facts import PartFacts
 from pipeline.model.names import snake_case
+from pipeline.model.part_settings import PartSettings
 from pipeline.model.places import number_of, part_name
-from pipeline.model.settings import PartSettings, Settings
+from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
 
 # How many times more values must prove one reading than the other, so that a few typos do not decide.

@@ -11,7 +11,8 @@ from pipeline.engine.judging.values.languages import in_ascii, in_english
 from pipeline.engine.judging.values.proofs import Evidence, date_orders, decimal_marks, swapped_dates
 from pipeline.errors import DeliveryError
 from pipeline.model.columns import Column, Date, Integer, Quantity, Text
-from pipeline.model.facts import FileFacts, SpellingFacts, parts_of
+from pipeline.model.facts import SpellingFacts
+from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.places import PART_OF_ROW, Parts
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table

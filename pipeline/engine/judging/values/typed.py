@@ -7,7 +7,7 @@ from pipeline.engine.judging.merging.carrying import carried_value
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.written_days import in_a_row
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Text, Timestamp
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.places import PART_OF_ROW
 from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, fill, literal, name, parquet, raw_name, with_column

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from pipeline.engine.judging.values.typed import is_read_as_it_stands
 from pipeline.engine.sql_structure import has_a_window
-from pipeline.model.facts import FileFacts
+from pipeline.model.file_facts import FileFacts
 from pipeline.model.implied import INVALID
 from pipeline.model.rules import Correct, Rule
 from pipeline.model.tables import Table

@@ -16,8 +16,8 @@ from pipeline.engine.reading.raw import in_groups, raw_schema, raw_writer
 from pipeline.engine.reading.traits import Traits
 from pipeline.errors import DeliveryError
 from pipeline.messages import some
-from pipeline.model.facts import FileFacts, PartFacts
 from pipeline.model.feeds import File
+from pipeline.model.file_facts import FileFacts, PartFacts
 from pipeline.model.places import MARK_OF_A_COPY, ROWS_PER_PART
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings

@@ -1,0 +1,30 @@
+"""The settings that say where published tables go."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from pipeline.model.strict import Strict, Texts
+
+SINK_FORMATS = ("csv", "parquet", "xlsx", "postgres", "dhis2", "feedback")
+"""Those that every source has. A source adds its own with `exporters`."""
+_UID = "[A-Za-z][A-Za-z0-9]{10}"
+
+
+class SinkSettings(Strict):
+    to: str
+    """A path, relative to the home; a PostgreSQL or DHIS2 URL; or `env:NAME`, to keep a password out of the file."""
+    format: str | None = None
+    tables: Texts = []
+    identifying: bool = True
+    deidentify: bool = False
+    recipient: str | None = Field(default=None, alias="for")
+    smallest_count: int = Field(default=5, ge=2)
+
+
+class Dhis2Settings(Strict):
+    data_elements: dict[str, Annotated[str, Field(pattern=rf"^{_UID}(\.{_UID})?$")]] = {}
+    org_units: dict[str, Annotated[str, Field(pattern=f"^{_UID}$")]] = {}
+    attribute_option_combo: str | None = Field(default=None, pattern=f"^{_UID}$")
+    token_variable: str = "DHIS2_TOKEN"
+    batch_size: int = Field(default=1000, ge=1, le=50_000)
