@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from pathlib import Path
 
+_LETTER = r"[\w\x80-\U0010ffff]"  # As DuckDB has it, so with the vowel marks that \w leaves out.
 _TOKEN = re.compile(
-    r"""'(?:[^']|'')*' | --[^\n]*
+    rf"""'(?:[^']|'')*' | --[^\n]*
       | \$(?P<parameter>\w+)
-      | (?<![\w.])raw\.(?:(?P<raw>\w+) | "(?P<quoted_raw>\w+)")
+      | (?<![\w.])raw\.(?:(?P<raw>{_LETTER}+) | "(?P<quoted_raw>{_LETTER}+)")
       | "(?P<quoted>[^"]*)"
-      | (?P<word>\w+)""",
+      | (?P<word>{_LETTER}+)""",
     re.VERBOSE,
 )
 
@@ -46,6 +47,8 @@ def literal(value: object) -> str:
 BLANK = "\0 \t\r\n\u00a0\u200b\u202f\u3000\ufeff"
 """The characters that are trimmed from a cell."""
 BLANKS = literal(BLANK)
+NO_BREAK = "\u00a0\u2007\u202f"
+"""Each is read as a space."""
 
 
 def parquet(*paths: Path, alike: bool = False) -> str:

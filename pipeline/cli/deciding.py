@@ -26,6 +26,7 @@ TableName = Annotated[str, typer.Argument(metavar="TABLE")]
 Row = Annotated[int, typer.Argument(min=1, max=ROWS_PER_PART - 1, help="The row number that findings give.")]
 InFile = Annotated[str, typer.Option("--file", metavar="NAME", help="The row's file, if the table has several.")]
 InSheet = Annotated[str, typer.Option("--sheet", metavar="NAME", help="The row's sheet, if the table has several.")]
+InColumn = Annotated[str, typer.Option("--column", metavar="LETTER", help="Its column, if columns become rows.")]
 Who = Annotated[str, typer.Option("--who", "--by", metavar="NAME", help="Default: your login name.")]
 Why = Annotated[str, typer.Option("--why", "--reason", metavar="TEXT", help="Kept with the decision.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say which rows would enter, leave or change.")]
@@ -102,6 +103,7 @@ def release(
     row: Row,
     file: InFile = "",
     sheet: InSheet = "",
+    column: InColumn = "",
     values: Annotated[list[str] | None, typer.Option("--value", metavar="COLUMN=TEXT", help="May be repeated.")] = None,
     who: Who = "",
     why: Why = "",
@@ -114,9 +116,9 @@ def release(
 
     if any("=" not in pair for pair in values or ()):
         raise UsageError("--value takes COLUMN=TEXT.")
-    new = {column.strip(): text for column, _, text in (pair.partition("=") for pair in values or ())}
+    new = {name.strip(): text for name, _, text in (pair.partition("=") for pair in values or ())}
     with _signed("release", who, why, dry_run) as signature:
-        result = release_row(open_home(home), source, batch, table, RowName(row, file, sheet), new, signature)
+        result = release_row(open_home(home), source, batch, table, RowName(row, file, sheet, column), new, signature)
     _report(result, as_json)
 
 
@@ -127,6 +129,7 @@ def reject(
     row: Row,
     file: InFile = "",
     sheet: InSheet = "",
+    column: InColumn = "",
     rule: Annotated[str | None, typer.Option(help="Default: every rule that corrected the row.")] = None,
     who: Who = "",
     why: Why = "",
@@ -138,7 +141,9 @@ def reject(
     from pipeline.deciding.rows import reject_correction
 
     with _signed("reject", who, why, dry_run) as signature:
-        result = reject_correction(open_home(home), source, batch, table, RowName(row, file, sheet), rule, signature)
+        result = reject_correction(
+            open_home(home), source, batch, table, RowName(row, file, sheet, column), rule, signature
+        )
     _report(result, as_json)
 
 

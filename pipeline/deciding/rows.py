@@ -13,7 +13,7 @@ from pipeline.errors import UsageError, suggest
 from pipeline.model.implied import AMENDED, REPLACED, UNREADABLE_PART, WITHHELD, Malformed
 from pipeline.model.masking import safety_of
 from pipeline.model.modes import MODES
-from pipeline.model.places import RowName, other_row, part_of
+from pipeline.model.places import ROWS_PER_PART, RowName, other_row, part_of
 from pipeline.model.rules import Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sources import find_source
@@ -40,11 +40,11 @@ class _Subject:
         if view.batch.state is State.UNDONE:
             raise UsageError(f"Batch '{view.batch.name}' is undone.")
         parts, named = view.parts(table), self.named
-        if isinstance(named, int) and 0 < part_of(named) <= len(parts.parts):
+        if isinstance(named, int) and named > ROWS_PER_PART and part_of(named) <= len(parts.parts):
             self.row = named
         else:
             self.row = parts.find(RowName(named) if isinstance(named, int) else named, table.name)
-        self.label = parts.label(self.row) if part_of(self.row) else f"{self.row} of {table.name}"
+        self.label = parts.label(self.row) + ("" if part_of(self.row) else f" of {table.name}")
         return table, self.row, view.findings(table, f"row_number = {self.row}")
 
 

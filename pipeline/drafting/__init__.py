@@ -35,7 +35,9 @@ def draft_source(
         raise UsageError(f"There is a source '{name}' already; choose another name.")
     settings = resolve(Source(name, tables=[Table("t", columns=[Text("c")])]), {}, overrides)
     shapes, left_out = shapes_in(name, paths, settings, dictionary)
-    with profile_tables(shapes, settings) as (connection, tables):
+    # The dictionary says which fields have a decimal comma, so the samples need not.
+    sampling = settings.model_copy(update={"decimal_mark": settings.decimal_mark or "."}) if dictionary else settings
+    with profile_tables(shapes, sampling) as (connection, tables):
         _refuse_names_of_people(connection, tables)
         if dictionary:
             apply_dictionary(connection, dictionary, tables, settings)

@@ -12,16 +12,18 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from pipeline.drafting.shapes import Shape
-from pipeline.engine.database import connect_in_memory, records, workspace
+from pipeline.engine.database import connect_in_memory, one_row, records, workspace
 from pipeline.engine.judging.values.spellings import find_spellings, tidy
 from pipeline.engine.judging.values.typed import NOT_A_VALUE, text_rows, typed_rows
 from pipeline.engine.reading.raw import RawLayer
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Quantity, Text, Timestamp
-from pipeline.model.names import loose, snake_case
+from pipeline.model.file_facts import odd_rows
+from pipeline.model.names import loose, name_for, snake_case
 from pipeline.model.rules import Rule
 from pipeline.model.settings import Settings
 from pipeline.model.source import DateOrder
 from pipeline.model.tables import Table
+from pipeline.model.wide import named_in
 from pipeline.sqltext import literal, name, parquet
 
 # Samples hold faults too, so a type need not fit every value.
@@ -48,6 +50,8 @@ class TableProfile:
     rules: list[Rule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     is_from_a_dictionary: bool = False
+    wide: Mapping[str, str] = field(default_factory=dict)
+    consults: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -75,6 +79,8 @@ class TableProfile:
             rules=self.rules,
             files=self.shape.files,
             sheets=self.shape.sheets,
+            wide=self.wide,
+            consults=self.consults,
         )
 
 
@@ -102,33 +108,60 @@ def profile_tables(
 def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settings: Settings) -> TableProfile:
     raw, as_text = (
         scratch / f"{shape.name}.parquet",
-        Table(shape.name, columns=_text_columns(shape), sheets=shape.sheets),
+        _as_text(shape),
     )
     file = RawLayer(raw).write(shape.delivered, as_text, settings)
-    odd = [row for rows in file["oddities"].values() for row in rows]
+    odd = odd_rows(file)
     scan = f"(FROM {parquet(raw)} WHERE _row NOT IN (SELECT unnest({literal([*odd, 0])})))"
     columns, orders_matter = [], []
     for text in as_text.columns:
         counts = _count_kinds(connection, scan, text.raw_name)
         own_name = snake_case((text.header or text.name).rpartition("/")[2])  # Without the survey's groups.
-        kind = _kind(own_name, counts)
+        is_spread, codes = text.name in named_in(as_text.wide), shape.placeholders(text.header or text.name)
+        kind = type(text) if is_spread else Number if codes else _kind(own_name, counts)
+        kind = Integer if codes and counts["integer"] == counts["number"] else kind
         options: dict[str, Any] = {"header": text.header, "optional": text.optional}
         # Reports take a number of seven digits for an id or a phone number, and so does this, if all are that long.
         is_long = 0 < counts["long"] == counts["filled"] and counts["lengths"] <= 2 and not issubclass(kind, Date)
         is_an_id = ID_LIKE.search(own_name) or re.search("amount|cost|income|total|price|population", own_name)
         options["identifying"] = is_identifying(text.name) or bool(is_long and not is_an_id)
         options |= {"comparator": f"{text.name}_comparator"} if counts["bound"] and issubclass(kind, Quantity) else {}
+        options |= _spelled_so(kind, counts) | ({"missing": codes} if codes else {})
+        options |= {"century": 2000} if is_spread and kind is Date and counts["short_year"] else {}
         columns.append(kind(text.name, **options))
         if counts["day_and_month"] and issubclass(kind, Date):
             orders_matter.append(text.name)
-    declared = Table(shape.name, columns=columns)
+    declared = Table(shape.name, columns=columns, wide=as_text.wide)
     texts = text_rows(declared, scan, file)
     spellings = find_spellings(connection, texts, declared, settings, file, {}).columns
     connection.execute(f"CREATE TABLE {name(shape.name)} AS FROM {typed_rows(declared, texts, spellings, {})}")
     orders: set[DateOrder] = {"mdy" if spellings[column].month_first else "dmy" for column in orders_matter}
     # Senders may each have their own order, and one that is declared would be a guess for the next of them.
     orders = orders if len(shape.parts) == 1 or not orders else {"dmy", "mdy"}
-    return TableProfile(shape, file["rows_read"], columns, orders, notes=list(file["notes"]))
+    return TableProfile(shape, file["rows_read"], columns, orders, notes=list(file["notes"]), wide=as_text.wide)
+
+
+def _as_text(shape: Shape) -> Table:
+    """Headers that are years, months or days become rows, since the next file will have one more."""
+    columns, periods = _text_columns(shape), {part.period for part in shape.parts}
+    if len(periods) > 1 or not (period := periods.pop()):
+        return Table(shape.name, columns=columns, sheets=shape.sheets)
+    taken = {column.name for column in columns}
+    period, value = (next(n for n in (each, f"{each}_2", f"{each}_3") if n not in taken) for each in (period, "value"))
+    columns += [(Integer if period.startswith("year") else Date)(period), Text(value)]
+    return Table(shape.name, columns=columns, sheets=shape.sheets, wide={value: f"{{{period}}}"})
+
+
+def _spelled_so(kind: type[Column], counts: Mapping[str, int]) -> dict[str, Any]:
+    """The options without which most of the sample could not be read."""
+    most = counts["filled"] / 2
+    if issubclass(kind, Date):
+        return (
+            {"years": [1800, 2299]} if counts["shifted"] > most else {"months": True} if counts["month"] > most else {}
+        )
+    if issubclass(kind, Quantity):
+        return {"unit": "%"} if counts["percent"] else {}
+    return {"missing": ["NULL"]} if kind is Text and counts["null"] else {}
 
 
 def _text_columns(shape: Shape) -> list[Column]:
@@ -142,7 +175,7 @@ def _text_columns(shape: Shape) -> list[Column]:
                 headers.append(header)
     alike, columns = Counter(map(loose, headers)), dict[str, Column]()
     for header in headers:
-        base = snake_case(header)
+        base = name_for(header)
         column = next(
             each for each in (base, *(f"{base}_{n}" for n in range(2, len(headers) + 2))) if each not in columns
         )
@@ -174,19 +207,28 @@ def _count_kinds(connection: DuckDBPyConnection, scan: str, column: str) -> dict
                     count(coalesce(hp_date(d, false, 2000), hp_date(d, true, 2000))) AS date,
                     count(*) FILTER (hp_is_day_count(t)) AS day_count,
                     count(*) FILTER (regexp_matches(t, '\d:\d\d')
-                                     AND NOT regexp_matches(t, '[T ]0?0:00(:00)?Z?$')) AS time,
+                                     AND NOT regexp_matches(t, '[T ]0?0:00(:00(\.0+)?)? ?(Z|[+-][\d:]+)?$')) AS time,
+                    count(*) FILTER (hp_first_of_month(d) <> d AND regexp_matches(d, '\D.*\d{{4}}|\d{{4}}\D')
+                                     AND hp_date(hp_first_of_month(d), false, 2000) IS NOT NULL) AS month,
+                    count(*) FILTER (regexp_matches(d, '(^|[-/. ])2[12]\d\d([-/. ]|$)')) AS shifted,
+                    count(*) FILTER (NOT regexp_matches(d, '\d{{4}}')) AS short_year,
+                    count(*) FILTER (ends_with(d, '%')) AS percent,
                     count(hp_date_part(t, 1)) AS day_and_month
-             FROM (SELECT {as_number} AS t, {as_date} AS d FROM sampled)""",
+             FROM (SELECT hp_without_unit({as_number}, '%') AS t, {as_date} AS d FROM sampled)""",
     )
-    return counts
+    (nulls,) = one_row(connection, f"SELECT count(*) FROM {scan} WHERE {name(column)} = 'NULL'")
+    return counts | {"null": nulls}
 
 
 def _kind(column: str, counts: Mapping[str, int]) -> type[Column]:
     typical = {kind for kind, count in counts.items() if count and count >= TYPICAL_SHARE * counts["filled"]}
-    if ID_LIKE.search(column) and not column.startswith(("number_of", "no_of")):
+    is_a_date = "date" in typical and "integer" not in typical and not counts["code"]
+    if ID_LIKE.search(column) and not column.startswith(("number_of", "no_of")) and not is_a_date:
         return Code
     is_dated = counts["date"] + counts["day_count"] >= TYPICAL_SHARE * counts["filled"] > 0
     if is_dated and counts["day_count"] and (counts["date"] or re.search("date|dob|born|_on$", column)):
+        return Date
+    if "month" in typical:
         return Date
     if "date" in typical and ("integer" not in typical or re.search("date|dob|born", column)):
         return Timestamp if counts["time"] else Date

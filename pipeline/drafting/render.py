@@ -35,7 +35,8 @@ def render_source(
         lines += [f"# {_on_one_line(note)}" for note in table.notes]
         lines += [f"# The sample has {table.rows:,} rows{parts}{''.join(faults)}.", f"{table.name}_table = Table("]
         lines.append(f"    {_python(table.name)},")
-        options = {"files": table.shape.files, "sheets": table.shape.sheets, "key": table.key}
+        options: dict[str, object] = {"files": table.shape.files, "sheets": table.shape.sheets, "key": table.key}
+        options |= {"wide": table.wide, "consults": table.consults}
         lines += [f"    {key}={_python(value)}," for key, value in options.items() if value]
         lines += ["    columns=[", *(f"        {_call(column)}," for column in table.columns), "    ],", "    rules=["]
         lines += [f"        {_call(rule)},  # hits {hits.get((table.name, rule.id), 0):,}" for rule in table.rules]

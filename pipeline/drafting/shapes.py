@@ -1,14 +1,16 @@
 """Sorts sample files and their sheets into tables, by their headers."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
+from pipeline.engine.judging.values.languages import is_of_a_date
 from pipeline.engine.reading.folders import files_in, stem
 from pipeline.engine.reading.formats import READABLE, open_sheets
 from pipeline.engine.reading.header import Head
+from pipeline.engine.reading.titles import DAY_OR_MONTH, YEAR
 from pipeline.errors import DeliveryError
 from pipeline.model.feeds import File
 from pipeline.model.names import loose, snake_case
@@ -24,6 +26,9 @@ class Sampled:
     file: File
     sheet: str | None
     headers: Sequence[str]
+    period: str = ""
+    """What its other headers are, if they are periods: `year`, `month` or `day`."""
+    placeholders: Mapping[str, list[str]] = field(default_factory=dict)
 
     @property
     def shape(self) -> frozenset[str]:
@@ -48,6 +53,12 @@ class Shape:
         """What the declaration takes from the names of files and sheets."""
         spelled = (text for part in self.parts for text in (part.stem, part.sheet) if text)
         return [*(text for text in spelled if loose(text) == loose(self.name)), self.name, *self.files, *self.sheets]
+
+    def placeholders(self, header: str) -> list[str]:
+        found = (
+            codes for part in self.parts for own, codes in part.placeholders.items() if loose(own) == loose(header)
+        )
+        return next(found, [])
 
     @property
     def delivered(self) -> list[File]:
@@ -110,10 +121,24 @@ def _sampled(file: File, settings: Settings, left_out: list[str]) -> Iterator[Sa
         try:
             if not (head := Head(sheet, None, settings)).is_empty or len(sheets) == 1:
                 header = head.header(part_name(file.name, sheet.sheet if len(sheets) > 1 else None))
-                yield Sampled(file, sheet.sheet, [cell for cell in header.cells if loose(cell)])
+                period, others = _periods_among([cell for cell in header.cells if loose(cell)])
+                yield Sampled(file, sheet.sheet, others, period, {cell: sheet.placeholders(cell) for cell in others})
         except DeliveryError as error:
             left_out.append(str(error))
         sheet.release()
+
+
+def _periods_among(headers: list[str]) -> tuple[str, list[str]]:
+    """What kind of period several of them are, and the others. `Week 12` is none."""
+    years = list(filter(YEAR.fullmatch, headers))
+    dates = [
+        each for each in headers if DAY_OR_MONTH.fullmatch(each) and is_of_a_date(re.findall(r"[^\W\d_]{3,}", each))
+    ]
+    periods = max(years, dates, key=len)
+    if len(periods) < 2 or len(periods) == len(headers):
+        return "", headers
+    is_daily = any(len(re.findall(r"\d+", each)) > 2 and not each.endswith("-01") for each in periods)
+    return "year" if periods is years else "day" if is_daily else "month", [h for h in headers if h not in periods]
 
 
 def _table_name(source: str, group: list[Sampled], parts: list[Sampled]) -> str:

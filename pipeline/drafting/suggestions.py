@@ -13,6 +13,7 @@ from pipeline.drafting.profile import TableProfile
 from pipeline.engine.database import one_row
 from pipeline.model.columns import Code, Column, Date, Integer, Number, Text
 from pipeline.model.rules import Correct, References, Rule, Unique, Warn
+from pipeline.model.wide import named_in
 from pipeline.sqltext import literal, name
 
 NEARLY_ALL = 0.9
@@ -60,7 +61,7 @@ def in_sql(column: Column) -> str:
 
 
 def _suggest_key(db: DuckDBPyConnection, table: TableProfile, tables: Sequence[TableProfile]) -> None:
-    for position, column in enumerate(table.columns):
+    for position, column in enumerate([] if table.wide else table.columns):
         if not isinstance(column, Code) and not (position == 0 and isinstance(column, Text) and not column.identifying):
             continue
         # A table's own id is its key even where the sample repeats it; another table's id never is.
@@ -108,7 +109,7 @@ def _of_column(db: DuckDBPyConnection, table: TableProfile, column: Column) -> I
             yield Warn(_label("future", column), f"{day} > $as_of", says=f"{column.name} is in the future")
     if isinstance(column, Integer | Number) and not column.identifying:
         count, low, high = one_row(db, f"SELECT count(v), quantile_cont(v, 0.1), quantile_cont(v, 0.9) FROM {values}")
-        if count >= ENOUGH_ROWS and high > low:
+        if count >= ENOUGH_ROWS and high > low and column.name not in named_in(table.wide):
             margin = 2 * (high - low)
             least, most = (
                 float(f"{limit:.2g}") for limit in (max(low - margin, 0) if low >= 0 else low - margin, high + margin)

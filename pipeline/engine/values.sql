@@ -53,6 +53,16 @@ CREATE MACRO hp_is_error(t) AS regexp_matches(
 -- How the reader writes a number that a spreadsheet has rounded.
 CREATE MACRO hp_is_rounded(t) AS regexp_matches(t, '^\d\.\d{14}E\+\d\d$');
 
+-- UTF-8 that was once read as Windows-1252, or a character that was lost.
+CREATE MACRO hp_is_garbled(t) AS regexp_matches(
+    t, replace('[ÂÃ]_|â€|(?:[Ä-Û]_){2}|[à-é]__[à-é]_|\x{fffd}', '_', '[\x{80}-\x{bf}€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘•˜™š›œžŸ]')
+);
+
+-- What a spreadsheet makes of 1-4 or 10-14: a date cell, or that cell as it is saved in CSV.
+CREATE MACRO hp_is_made_a_date(t, in_workbook) AS
+    in_workbook AND regexp_matches(t, '^\d{4}-\d\d-\d\d$')
+    OR regexp_matches(t, replace('^(\d\d?-_|_-\d\d)$', '_', '(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)'));
+
 CREATE MACRO hp_sign(t) AS CASE WHEN t >= '<' THEN CASE
     WHEN regexp_matches(t, '^(<=|=<|≤|⩽|≦)') THEN '<='
     WHEN regexp_matches(t, '^(>=|=>|≥|⩾|≧)') THEN '>='
@@ -61,7 +71,7 @@ CREATE MACRO hp_sign(t) AS CASE WHEN t >= '<' THEN CASE
 END END;
 
 CREATE MACRO hp_without_sign(t) AS CASE
-    WHEN t >= '<' THEN regexp_replace(t, '^(<=|=<|>=|=>|[<>≤≥⩽⩾≦≧＜＞])[\s\x{a0}]*', '') ELSE t
+    WHEN t >= '<' THEN regexp_replace(t, '^(<=|=<|>=|=>|[=<>≤≥⩽⩾≦≧＜＞])[\s\x{a0}]*', '') ELSE t
 END;
 
 CREATE MACRO hp_without_unit(t, unit) AS CASE
@@ -77,6 +87,35 @@ CREATE MACRO hp_time_of_day_count(t) AS
 CREATE MACRO hp_is_swappable(t) AS regexp_matches(t, '^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|1[0-2])($|[T ])') AND t[6:7] <> t[9:10];
 
 CREATE MACRO hp_swapped(t) AS CASE WHEN hp_is_swappable(t) THEN t[:5] || t[9:10] || t[5:7] || t[11:] ELSE t END;
+
+CREATE MACRO hp_first_of_month(t) AS CASE
+    WHEN regexp_matches(t, '^\d{4}[-/M]?(0[1-9]|1[0-2])$') THEN t[:4] || '-' || t[-2:] || '-01'
+    WHEN regexp_matches(t, '^\d\d?[-/.]\d{4}$') THEN t[-4:] || '-' || t[:-6] || '-1'
+    WHEN regexp_matches(t, '^\pL+[-/., ]+(\d\d|\d{4})$') THEN '1 ' || t
+    ELSE t
+END;
+
+-- `starts` has the first day of each month of another calendar, as days from 1970, 13 a year from the year `first`.
+CREATE MACRO hp_day_in_calendar(y, m, d, starts, first) AS CASE
+    WHEN m BETWEEN 1 AND 13 AND d BETWEEN 1 AND starts[13 * (y - first) + m + 1] - starts[13 * (y - first) + m]
+    THEN DATE '1970-01-01' + CAST(starts[13 * (y - first) + m] + d - 1 AS INTEGER)
+END;
+
+-- With its date in ISO 8601. One whose year the calendar does not have is left as it is.
+CREATE MACRO hp_gregorian(t, month_first, starts, first) AS list_transform(
+    [regexp_extract(
+        regexp_replace(
+            regexp_replace(t, '^(\d{4})(\d\d)(\d\d)$', '\1-\2-\3'),
+            '^(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4})', if(month_first, '\3-\1-\2', '\3-\2-\1')
+        ),
+        '^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(.*)', ['y', 'm', 'd', 'rest']
+    )],
+    lambda p: CASE
+        WHEN try_cast(p.y AS INTEGER) - first BETWEEN 0 AND len(starts) // 13 - 1
+        THEN hp_day_in_calendar(p.y::INTEGER, p.m::INTEGER, p.d::INTEGER, starts, first)::VARCHAR || p.rest
+        WHEN p.y <> '' OR regexp_matches(t, '\pL{3}') THEN t
+    END
+)[1];
 
 CREATE MACRO hp_word(t) AS lower(strip_accents(t));
 
@@ -96,7 +135,7 @@ CREATE MACRO hp_date_part(t, position) AS try_cast(
     regexp_extract(t, '^(\d{1,2})[-/. ] ?(\d{1,2})[-/. ] ?(\d{4}|\d\d)($|[T ,])', position) AS INTEGER
 );
 
-CREATE MACRO hp_day_text(t) AS regexp_replace(t, '(?i)(T|,? +(at +)?)\d{1,2}:\d\d.*$| +\d{1,2}\.\d\d(\.\d\d)?$', '');
+CREATE MACRO hp_day_text(t) AS regexp_replace(t, '(?i)(T|,? +(at +)?)\d{1,2}:\d\d.*$|(\d{4}):\d\d:\d\d.*$| +\d{1,2}\.\d\d(\.\d\d)?$', '\3');
 
 -- A two-digit year lies in the hundred years that start with `first`.
 CREATE MACRO hp_full_year(d, first) AS CASE
@@ -127,8 +166,8 @@ CREATE MACRO hp_day(t, month_first, century) AS CAST(
 );
 
 CREATE MACRO hp_clock_parts(t) AS regexp_extract(
-    upper(t),
-    '^(?:T|,? +(?:AT +)?)(\d{1,2})[:.](\d\d)(?:[:.](\d\d(?:\.\d+)?))? *(AM|PM)? *(?:Z|UTC|GMT)?(?:([+-])(\d\d):?(\d\d)?)?$',
+    regexp_replace(upper(t), '([AP])\. ?M\.?', '\1M'),
+    '^(?:[T:]|,? +(?:AT +)?)(\d{1,2})[:.](\d\d)(?:[:.](\d\d(?:\.\d+)?))? *(AM|PM)? *(?:Z|UTC|GMT)?(?:([+-])(\d\d?)(?::?(\d\d))?)?$',
     ['hour', 'minute', 'second', 'half', 'sign', 'offset_hour', 'offset_minute']
 );
 
@@ -143,22 +182,33 @@ CREATE MACRO hp_seconds(p) AS CASE
         - if(p.sign = '-', -1, 1) * (3600 * hp_digits(p.offset_hour) + 60 * hp_digits(p.offset_minute))
 END;
 
+-- As 08:00-09:00, which could as well be a time and its offset.
+CREATE MACRO hp_has_slot(t) AS regexp_matches(t, ' \d\d?:\d\d ?[-–] ?\d\d?:\d\d$');
+
+-- Such as EAT or IST. Many stand for several zones.
+CREATE MACRO hp_has_named_zone(t) AS regexp_matches(t, '\d:\d\d(\.\d+)?( ?[AP]M)? [A-Z]{3,5}( \d{4})?$') AND NOT regexp_matches(t, 'UTC|GMT');
+
 CREATE MACRO hp_clock(t) AS CASE
     WHEN t = '' THEN 0
+    WHEN hp_has_slot(t) THEN NULL
     ELSE list_transform([hp_clock_parts(t)], lambda p: hp_seconds(p))[1]
 END;
 
 -- A one-element list names an intermediate value, which a macro would otherwise compute at each use.
 CREATE MACRO hp_moment(t, month_first, century) AS list_transform(
-    [hp_day_text(t)],
-    lambda day_text: {'day': hp_day(day_text, month_first, century), 'seconds': hp_clock(t[length(day_text) + 1:])}
+    list_transform(
+        [regexp_replace(t, '^((?:\pL{3} )?\pL{3} +\d\d?) (\d\d:\S+(?: \pL+)?) (\d{4})$', '\1 \3 \2')],  -- The year after the time.
+        lambda whole: {'day': hp_day_text(whole), 'whole': whole}
+    ),
+    lambda p: {'day': hp_day(p.day, month_first, century), 'seconds': hp_clock(p.whole[length(p.day) + 1:])}
 )[1];
 
 CREATE MACRO hp_date(t, month_first, century) AS CASE
     WHEN hp_is_plain_time(t) THEN CAST(try_cast(t AS TIMESTAMP) AS DATE)
     WHEN NOT month_first AND regexp_matches(t, '^\d\d/\d\d/[12]\d{3}$') THEN CAST(try_strptime(t, '%d/%m/%Y') AS DATE)
     WHEN t IS NOT NULL THEN list_transform(
-        [hp_moment(t, month_first, century)], lambda m: CASE WHEN m.seconds IS NOT NULL THEN m.day END
+        [hp_moment(t, month_first, century)],
+        lambda m: CASE WHEN m.seconds IS NOT NULL OR hp_has_slot(t) OR hp_has_named_zone(t) THEN m.day END
     )[1]
 END;
 
@@ -171,7 +221,7 @@ CREATE MACRO hp_timestamp(t, month_first, century) AS CASE
 END;
 
 CREATE MACRO hp_offset_minutes(t) AS CASE WHEN strlen(t) <= 10 OR ends_with(t, 'Z') THEN 0 ELSE coalesce(list_transform(
-    [regexp_extract(t, '[T ]\d{1,2}[:.]\d\d[^+-]*([+-])(\d\d):?(\d\d)?$', ['sign', 'hours', 'minutes'])],
+    [regexp_extract(t, '[T :]\d{1,2}[:.]\d\d[^+-]*([+-])(\d\d?)(?::?(\d\d))?$', ['sign', 'hours', 'minutes'])],
     lambda p: if(p.sign = '-', -1, 1) * (60 * hp_digits(p.hours) + hp_digits(p.minutes))::BIGINT
 )[1], 0) END;
 
@@ -179,7 +229,7 @@ CREATE MACRO hp_written_day(moment, t) AS CAST(moment + to_minutes(hp_offset_min
 
 -- It was written without a time.
 CREATE MACRO hp_is_a_day(moment, t) AS CASE
-    WHEN epoch_us(moment) % 86400000000 = 0 THEN NOT regexp_matches(t, '[T ]\d{1,2}[:.]\d\d($|[^.]|\.\d\d($|\D))') ELSE false
+    WHEN epoch_us(moment) % 86400000000 = 0 THEN NOT regexp_matches(t, '[T :]\d{1,2}[:.]\d\d($|[^.]|\.\d\d($|\D))') ELSE false
 END;
 
 -- Code lists held in settings. A list maps each code to itself; a map's results are accepted as spellings too.

@@ -1,17 +1,20 @@
 """What a table adds to the columns that it declares."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
 
 from pipeline.errors import DeclarationError
-from pipeline.model.columns import Column, Quantity, Timestamp
-from pipeline.model.wide import Wide
+from pipeline.model.columns import Column, Date, Quantity, Timestamp
+from pipeline.model.wide import check_wide, named_in
 from pipeline.sqltext import words_in
 
 
-def completed(table: str, declared: Sequence[Column], wide: Wide | None) -> Sequence[Column]:
+def completed(table: str, declared: Sequence[Column], wide: Mapping[str, str]) -> Sequence[Column]:
+    check_wide(table, wide, declared)
+    if dated := [c for c in declared if isinstance(c, Date) and c.name in named_in(wide)]:
+        declared = [replace(c, months=True) if isinstance(c, Date) and c in dated else c for c in declared]
     return _told_apart(_with_days(_with_signs(table, declared)))
 
 

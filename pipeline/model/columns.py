@@ -1,6 +1,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import date
 from typing import ClassVar, Literal, get_args
 
 from pipeline.errors import DeclarationError
@@ -8,6 +9,9 @@ from pipeline.model.arguments import check_arguments
 from pipeline.model.names import snake_case
 from pipeline.sqltext import literal, name
 
+Calendar = Literal["gregorian", "thai", "ethiopian", "nepali"]
+BELIEVABLE_YEARS = (1900, 2059)
+"""It ends before the present years of the Nepali calendar."""
 Treatment = Literal["person", "pseudonym", "shift", "year", "age", "count", "keep", "omit"]
 
 
@@ -125,6 +129,8 @@ class Quantity(Column):
     """Reads `>14.0` as 14.0, and adds a column of this name for the sign."""
     unit: str | None = None
     """Reads `12 kg` as 12, if this is kg."""
+    decimal_mark: Literal[".", ","] | None = None
+    """Where it differs from the rest of the file's."""
 
     def sign_column(self) -> Text:
         return Text(
@@ -159,8 +165,24 @@ class Date(Column):
     century: int | None = None
     """Added to a two-digit year, which is invalid otherwise."""
 
+    years: Sequence[int] = BELIEVABLE_YEARS
+    """The first and last that are believed. 1 January 1900 is a placeholder, unless earlier years are believed too."""
+    months: bool = False
+    """Reads a month, such as `2024-03` or `Mar 2024`, as its first day."""
+    calendar: Calendar | None = None
+    """Where it differs from the setting."""
+
     sql_type = "DATE"
-    expected = "a real date with a full year"
+    expected = "a believable date"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.years) != 2 or not 1000 <= self.years[0] <= self.years[1] <= 9999:
+            raise DeclarationError(f"Column '{self.name}': years is the first and the last, such as (1850, 2100).")
+
+    @property
+    def span(self) -> tuple[date, date]:
+        return date(self.years[0], 1, 2 if self.years[0] == 1900 else 1), date(self.years[1], 12, 31)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,7 +193,7 @@ class Timestamp(Date):
     """Adds the column `<name>_day`, with the day as it was written."""
 
     sql_type = "TIMESTAMP"
-    expected = "a real date and time with a full year"
+    expected = "a believable date and time"
 
     def day_column(self) -> Date:
         return Date(

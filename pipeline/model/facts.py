@@ -115,6 +115,9 @@ class SpellingFacts(TypedDict):
     marked: NotRequired[bool]
     iso: NotRequired[bool]
     errors: NotRequired[bool]
+    garbled: NotRequired[bool]
+    made_dates: NotRequired[list[int]]
+    calendars: NotRequired[list[tuple[int, str]]]
 
 
 class Measure(TypedDict):

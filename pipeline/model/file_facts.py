@@ -31,6 +31,8 @@ class PartFacts(Part):
     separator: NotRequired[str | None]
     encoding: NotRequired[str | None]
     is_workbook: NotRequired[bool]
+    is_wide: NotRequired[bool]
+    """Its columns became rows."""
     title_rows: NotRequired[int]
     absent_columns: NotRequired[list[str]]
     lacks: NotRequired[list[str]]
@@ -44,7 +46,20 @@ class PartFacts(Part):
     remedy: NotRequired[Remedy]
 
 
-Oddity = Literal["total", "footer", "header", "possible_total", "published"]
+Oddity = Literal[
+    "total",
+    "footer",
+    "header",
+    "subheader",
+    "no_figures",
+    "likely_total",
+    "struck",
+    "possible_total",
+    "hidden",
+    "published",
+]
+KEPT_ODDITIES = ("possible_total", "hidden")
+"""Those that only warn."""
 
 
 class FileFacts(TypedDict):
@@ -76,6 +91,10 @@ class FileFacts(TypedDict):
     """Absent where the source made the rows."""
     error_columns: NotRequired[list[str]]
     """Those in which a cell may hold a spreadsheet's error."""
+    garbled_columns: NotRequired[list[str]]
+    dated_columns: NotRequired[list[str]]
+    null_columns: NotRequired[list[str]]
+    """Likewise for text in the wrong encoding, a date, and the word NULL."""
     oddities: NotRequired[dict[Oddity, list[int]]]
     """Rows that are no records."""
     public_names: NotRequired[list[str]]
@@ -86,6 +105,11 @@ class FileFacts(TypedDict):
     """The rows that they left blank."""
     other_sheets: NotRequired[list[PartFacts]]
     """Sheets with rows that this table did not read."""
+
+
+def odd_rows(file: FileFacts) -> list[int]:
+    """Those that are not kept, and so say nothing about how the others are written."""
+    return [row for oddity, rows in file.get("oddities", {}).items() if oddity not in KEPT_ODDITIES for row in rows]
 
 
 def parts_of(file: FileFacts) -> list[PartFacts]:

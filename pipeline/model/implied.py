@@ -40,7 +40,7 @@ class Occasional(RowRule):
     """Is looked for only in a column whose spelling has this trait, which spares the other columns a scan."""
 
     action: Action
-    trait: Literal["errors", "day_counts", "swapped", "maybe_swapped"]
+    trait: Literal["errors", "garbled", "day_counts", "swapped", "maybe_swapped"]
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,11 @@ _ODD: list[tuple[Oddity, Action, str]] = [
     ("header", "exclude", "The row repeats the header or the title"),
     ("total", "exclude", "The row is a total of the rows above it"),
     ("footer", "exclude", "The row is a footer below the table"),
+    ("subheader", "exclude", "The row belongs to the header: it holds tags, dashes, units or further labels"),
+    ("no_figures", "exclude", "The row has nothing in the columns that become rows"),
+    ("likely_total", "quarantine", "The row may be a total of the rows above it"),
+    ("struck", "quarantine", "The row has a cell that is struck through"),
+    ("hidden", "warn", "The row is hidden in its sheet, and is kept"),
     ("published", "exclude", "The row came back in a feedback workbook, and is published already"),
     ("possible_total", "warn", "The row is named like a total, but is not the sum of the rows above it, and is kept"),
 ]
@@ -161,6 +166,16 @@ def _column_rules(column: Column, *, corrected: bool) -> Iterator[Rule]:
             says=f"{label} is not a value",
             cause="A formula that failed, or a file saved again by a spreadsheet",
         )
+    if isinstance(column, Text) and not (column.expressions or column.values or column.if_invalid == "ignore"):
+        yield Occasional(
+            "garbled_text",
+            f"hp_is_garbled({name(column.name)})",
+            action="warn",
+            trait="garbled",
+            column=column.name,
+            says=f"{label} has garbled letters, and is kept",
+            cause="The sender's program opened a file in the wrong encoding, and saved it again",
+        )
     if reported:
         expected = column.expected
         if isinstance(column, Text) and column.values:
@@ -182,29 +197,29 @@ def _column_rules(column: Column, *, corrected: bool) -> Iterator[Rule]:
             cause="The field was skipped, or the export dropped it",
         )
     if isinstance(column, Date) and not column.expressions:
-        yield from _date_rules(column.name, label)
+        yield from _date_rules(column, label)
 
 
-def _date_rules(column: str, label: str) -> Iterator[Rule]:
+def _date_rules(column: Column, label: str) -> Iterator[Rule]:
     def rule(trait: Literal["day_counts", "swapped", "maybe_swapped"], when: str, says: str, fix: str) -> Rule:
         return Occasional(
             "converted_date",
-            f"{name(column)} IS NOT NULL AND {when}(raw.{column})",
-            action="warn",
+            f"{name(column.name)} IS NOT NULL AND {when}(raw.{column.name})",
+            action="quarantine" if trait == "maybe_swapped" and column.if_invalid == "quarantine" else "warn",
             trait=trait,
-            column=column,
+            column=column.name,
             says=f"{label} {says}",
             cause="A spreadsheet changed how the date is written",
             fix=fix,
         )
 
     compare = "Compare a few with the sender's records"
-    yield rule("day_counts", "hp_is_day_count", "is a count of days, and was read as Excel's, from 1900", compare)
+    yield rule("day_counts", "hp_is_day_count", "is a count of days, and was read as a spreadsheet's", compare)
     yield rule("swapped", "hp_is_swappable", "had day and month swapped, and they were swapped back", compare)
     yield rule(
         "maybe_swapped",
         "hp_is_swappable",
-        "may have day and month swapped by a spreadsheet, and was read as it stands",
+        "may have day and month swapped by a spreadsheet",
         f"{compare}. The setting swapped_dates then says which it is",
     )
 

@@ -4,15 +4,41 @@ from functools import lru_cache
 
 from pipeline.errors import DeclarationError
 
+SIGNS = {
+    "%": "percent", "‰": "per_mille", "<": "under", ">": "over", "≤": "up_to", "≥": "from", "+": "plus",
+    "\u2212": "minus", "±": "plus_minus", "=": "is", "≠": "not",
+}  # fmt: skip
+"""They tell one header from another, as in `HIV+` or `Cases <5`. Each has a word for a column's name."""
+_SPELT_OUT = {"<=": "≤", "=<": "≤", "⩽": "≤", ">=": "≥", "=>": "≥", "⩾": "≥"}
+_DASH = "[-\u2010-\u2014\u2212]"
+# A dash that joins nothing to what follows it, as in "HIV-", "HIV- men", "Rh (-)" or "HIV-ve".
+_MINUS = re.compile(rf"(?<=[^\W_]){_DASH}(?=[\s/,]|ve\b)|{_DASH}(?=\s*(\)|$))")
+
+
+def _words(text: str, signs: bool) -> list[str]:
+    """Marks are kept, since they are the vowels of Thai and Hindi."""
+    if signs:
+        text = _MINUS.sub("\u2212", re.sub("|".join(_SPELT_OUT), lambda found: _SPELT_OUT[found[0]], text))
+    return "".join(
+        c if unicodedata.category(c)[0] in "LMN" else f" {c} " if signs and c in SIGNS else " " for c in text
+    ).split()
+
 
 @lru_cache(4096)
 def loose(text: str) -> str:
-    """The form in which headers and file names are compared: no case, blanks or punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+    """The form in which headers and file names are compared: no case, blanks or punctuation. `1-4` is not `14`."""
+    words = " ".join(_words(unicodedata.normalize("NFKC", text).casefold(), signs=True))
+    return re.sub(r"(?<!\d) | (?!\d)", "", words)
 
 
+@lru_cache(4096)
 def snake_case(text: str) -> str:
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", text).lower()).strip("_")
+    return "_".join(_words(unicodedata.normalize("NFKC", text).lower(), signs=False))
+
+
+def name_for(header: str) -> str:
+    """In snake case, with its signs as words."""
+    return "_".join(SIGNS.get(word, word) for word in _words(unicodedata.normalize("NFKC", header).lower(), signs=True))
 
 
 def require_name(kind: str, name: str) -> None:

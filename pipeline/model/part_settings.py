@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from pipeline.model.columns import Calendar
 from pipeline.model.source import DateOrder
 from pipeline.model.strict import Strict
 
-SPELLING = ("date_order", "decimal_mark", "swapped_dates", "two_digit_years_from")
+SPELLING = ("date_order", "decimal_mark", "swapped_dates", "two_digit_years_from", "calendar")
 """The settings that say how dates and numbers are written."""
 
 
@@ -26,4 +27,5 @@ class PartSettings(Strict):
     date_order: DateOrder | None = None
     decimal_mark: Literal[".", ","] | None = None
     swapped_dates: bool | None = None
+    calendar: Calendar | None = None
     title_rows: int | None = Field(default=None, ge=0)

@@ -2,6 +2,7 @@
 
 A table can have many parts, each with a row 2. So the lake stores a row's id, which is its number in a table of one
 part, and `part * ROWS_PER_PART + number` otherwise, with parts counted from 1. People and their SQL see the number.
+Where columns of the file become rows, the id has the column too, above the part.
 """
 
 import re
@@ -15,13 +16,22 @@ from unicodedata import normalize
 from pipeline.errors import UsageError
 from pipeline.messages import some
 from pipeline.model.file_facts import Part
-from pipeline.model.names import loose
+from pipeline.model.names import loose, snake_case
 
 MARK_OF_A_COPY = re.compile(r"(?i)(?:(?:^|(?<=/))copy of |(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+(?=(?:\.\w+)*$))")
 """What a browser or a file manager adds to a name."""
 ROWS_PER_PART = 10**10
-PART_OF_ROW = f"(_row // {ROWS_PER_PART})"
+MOST_PARTS = 10**5
+ROWS_PER_COLUMN = MOST_PARTS * ROWS_PER_PART
 AnyPart = TypeVar("AnyPart", bound=Part, covariant=True)
+
+
+def part_in(row: str) -> str:
+    """SQL for the part of a row's id."""
+    return f"({row} // {ROWS_PER_PART} % {MOST_PARTS})"
+
+
+PART_OF_ROW = part_in("_row")
 
 
 def number_of(row: int) -> int:
@@ -29,7 +39,16 @@ def number_of(row: int) -> int:
 
 
 def part_of(row: int) -> int:
-    return row // ROWS_PER_PART
+    return row // ROWS_PER_PART % MOST_PARTS
+
+
+def letters_of(column: int) -> str:
+    """As a spreadsheet heads its columns, from 1."""
+    return letters_of((column - 1) // 26) + chr(ord("A") + (column - 1) % 26) if column else ""
+
+
+def column_number(letters: str) -> int:
+    return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters.upper())))
 
 
 def part_name(file: str | None, sheet: str | None) -> str:
@@ -38,7 +57,10 @@ def part_name(file: str | None, sheet: str | None) -> str:
 
 def row_label(row: int, file: str | None, sheet: str | None) -> str:
     """What follows the word "row" in a sentence. Only among several parts does it name one."""
-    return f"{number_of(row)} of {part_name(file, sheet)}" if part_of(row) else str(row)
+    number = (
+        f"{number_of(row)}, column {letters}" if (letters := letters_of(row // ROWS_PER_COLUMN)) else number_of(row)
+    )
+    return f"{number} of {part_name(file, sheet)}" if part_of(row) else str(number)
 
 
 def own_row(finding: Mapping[str, Any]) -> str:
@@ -63,7 +85,10 @@ def is_meant(given: str, file: str, sheet: str | None) -> bool:
     """Whether a person means this part by a name or a pattern: its path, file name, stem or sheet."""
     base = PurePosixPath(file)
     names = filter(None, (file, base.name, base.stem, sheet, sheet and f"{base.stem} {sheet}"))
-    return any(fits(given, name) if is_pattern(given) else loose(given) == loose(name) for name in names)
+    return any(
+        fits(given, name) if is_pattern(given) else loose(given) in (loose(name), loose(snake_case(name)))
+        for name in names
+    )
 
 
 @dataclass(frozen=True)
@@ -73,6 +98,8 @@ class RowName:
     number: int
     file: str = ""
     sheet: str = ""
+    column: str = ""
+    """In letters, where columns of the file become rows."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +127,11 @@ class Parts(Generic[AnyPart]):
             exact = {n: part for n, part in found.items() if part["sheet"] == named.sheet}
             found = exact or {n: part for n, part in found.items() if loose(part["sheet"] or "") == loose(named.sheet)}
         if len(found) == 1 or not self.parts:
-            return next(iter(found), 0) * ROWS_PER_PART + named.number
+            is_wide = any(part.get("is_wide") for part in found.values())
+            if is_wide != bool(named.column) or not re.fullmatch("[A-Za-z]{0,3}", named.column):
+                advice = "has a row for each column; name that too, as D" if is_wide else "needs no column"
+                raise UsageError(f"Row {named.number} of {table} {advice}.")
+            return column_number(named.column) * ROWS_PER_COLUMN + next(iter(found), 0) * ROWS_PER_PART + named.number
         names = [part_name(part["file"], part["sheet"]) for part in found.values() or self.parts]
         fault = f"has a row {named.number} in several parts" if found else "has no such part"
         raise UsageError(f"The table {table} {fault}; name the file or the sheet, from {some(names, '; ')}.")

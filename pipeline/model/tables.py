@@ -22,7 +22,6 @@ from pipeline.model.merging import (
 from pipeline.model.modes import MERGE, MODES, Mode
 from pipeline.model.names import require_name
 from pipeline.model.rules import Check, Correct, LookAlike, Rule, SamePerson, Unique
-from pipeline.model.wide import Wide
 from pipeline.sqltext import words_in
 
 
@@ -74,8 +73,8 @@ class Table(Relation):
     """Names that its file may have, without extension, besides the table's own. A pattern reads every match."""
     sheets: Sequence[str] = ()
     """Names or patterns of the sheets to read in a workbook. Default: the one whose header fits."""
-    wide: Wide | None = None
-    """Columns of the file that become rows."""
+    wide: Mapping[str, str] = field(default_factory=dict)
+    """For each column of figures, the headers of the file's columns that become its rows, as `"Tested {sex}"`."""
     version: str | None = None
     """In mode merge: the column that orders a record's versions."""
     deleted: str | None = None
@@ -113,6 +112,7 @@ class Table(Relation):
 
     def __post_init__(self) -> None:
         if all(isinstance(column, Column) for column in self.columns):
+            check_arguments(self, f"Table '{self.name}'")
             object.__setattr__(self, "columns", completed(self.name, self.columns, self.wide))
         super().__post_init__()
         for qualified in filter(None, (self.raw_as, self.kept_as, self.text_as, self.typed_as)):

@@ -35,6 +35,7 @@ class OnRow(OnBatch):
     row: int
     file: str = Field(default="", description="The row's file, if the table has several.")
     sheet: str = Field(default="", description="The row's sheet, if the table has several.")
+    column: str = Field(default="", description="The letter of its column, if columns become rows.")
 
 
 class Release(OnRow):
@@ -119,7 +120,7 @@ def _in_words(result: Result) -> str:
 
 
 def _row(given: OnRow) -> RowName:
-    return RowName(given.row, given.file, given.sheet)
+    return RowName(given.row, given.file, given.sheet, given.column)
 
 
 def _values(home: Home, given: Release) -> dict[str, str]:

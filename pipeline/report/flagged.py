@@ -12,7 +12,7 @@ from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.engine.reading.returned import as_compared
 from pipeline.model.feedback import PLACE, PROBLEMS, REFERENCE, STAMP_SHEET
 from pipeline.model.implied import REPLACED
-from pipeline.model.places import other_row, part_of
+from pipeline.model.places import number_of, other_row, part_of
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
 from pipeline.report.template import heading_of
@@ -94,7 +94,7 @@ def lines_of(
             sender = findings[0].get("sender") if findings else None
             faults = (f for f in findings if f["action"] == "quarantine" or table.sender)
             yield Line(
-                parts.label(row) if part_of(row) else row,
+                parts.label(row) if number_of(row) != row else row,
                 cells,
                 ShownRow(table.name, row, sender, delivered, amended),
                 [_in_words(finding, view.batch.name) for finding in findings],

@@ -1,21 +1,22 @@
 """A batch's stored raw tables, standing in for its delivery under a declaration that may have changed since."""
 
 import shutil
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from pipeline.engine.database import write_parquet
 from pipeline.engine.judging.values.typed import raw_rows
 from pipeline.engine.plan import Plan
 from pipeline.engine.reading.chunks import Header
-from pipeline.engine.reading.naming import name_columns
+from pipeline.engine.reading.naming import name_columns, spellings_of
 from pipeline.engine.reading.raw import ORIGIN, write_absent
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.hashing import digest
 from pipeline.model.feeds import Delivery
 from pipeline.model.file_facts import FileFacts
+from pipeline.model.names import loose
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -34,7 +35,7 @@ def fitted(source: Source, settings: Settings, batch: Batch, before: Steps) -> S
             return table
         relaxed = replace(table, columns=[replace(c, required=False, optional=True) for c in table.columns])
         new_names = _new_names(relaxed, settings, read.file)
-        absent = [c for c in table.file_columns if not {c.raw_name, c.plain_header} & {*new_names.values()}]
+        absent = [c for c in table.file_columns if c.raw_name not in new_names.values()]
         if not (needed := [c for c in absent if c.required or not c.optional]):
             return table
         declared = {column.raw_name for column in table.file_columns}
@@ -62,10 +63,17 @@ def _is_from_a_file(file: FileFacts) -> bool:
 
 def _new_names(table: Table, settings: Settings, file: FileFacts) -> dict[str, str]:
     """Each stored column's raw name under today's declaration."""
-    declared = {column.raw_name for column in table.file_columns}
-    if not _is_from_a_file(file) or declared <= file["headers"].keys():
+    declared = {column.raw_name: column.header or column.name for column in table.file_columns}
+    known = {loose(each): raw for raw, options in spellings_of(table, settings).items() for each in options}
+    # A raw name has no signs, so one that was `% positive`'s may be `Positive`'s now. The header then decides.
+    owners = {old: known.get(loose(header), old) for old, header in file["headers"].items()}
+    moved = {
+        old for old, owner in owners.items() if owner != old and loose(declared.get(old, "")) != loose(declared[owner])
+    }
+    moved -= {old for old in moved if owners.get(owners[old]) == owners[old]}
+    if not _is_from_a_file(file) or (declared.keys() <= file["headers"].keys() and not moved & declared.keys()):
         return {old: old for old in file["headers"]}
-    cells = [old if old in declared else header for old, header in file["headers"].items()]
+    cells = [header if old in moved else declared.get(old, header) for old, header in file["headers"].items()]
     header = name_columns(
         str(file["file"]), Header("", file["header_row"], cells, cells), table, settings, file.get("labels", ())
     )
@@ -117,24 +125,20 @@ class StoredRaw:
         declared = {column.raw_name: column for column in table.file_columns}
         columns = [f"{name(old)} AS {name(now)}" for old, now in new.items()]
         columns += [f"NULL::VARCHAR AS {name(c)}" for c in declared if c not in new.values() and file.get("fed")]
-        # Headers that differ only in punctuation share the one column that is stored.
-        old_name = {now: old for old, now in new.items()}
-        sharing = (c for raw, c in declared.items() if raw not in old_name and not c.optional)
-        copies = {c.raw_name: old_name[c.plain_header] for c in sharing if c.plain_header in old_name}
-        columns += [f"{name(old)} AS {name(copy)}" for copy, old in copies.items()]
         query = f"SELECT {', '.join(columns)}, {names(ORIGIN)} FROM {raw_rows(raw, file)} ORDER BY _row"
         write_parquet(task.connection, query, task.target("raw"))
         facts = file.copy()
         facts["headers"] = {new[old]: header for old, header in file["headers"].items()}
-        facts["headers"] |= {copy: file["headers"][old] for copy, old in copies.items()}
-        facts["padded_columns"] = [*_mapped(new, file.get("padded_columns", [])), *copies]
-        facts["decomposed_columns"] = _mapped(new, file.get("decomposed_columns", []))
-        facts["error_columns"] = _mapped(new, file.get("error_columns", []))
+        for trait in (
+            "padded_columns",
+            "decomposed_columns",
+            "error_columns",
+            "garbled_columns",
+            "dated_columns",
+            "null_columns",
+        ):
+            facts[trait] = [new[column] for column in cast(list[str], file.get(trait, []))]
         facts["unknown_columns"] = [
             head for column, head in facts["headers"].items() if head and column not in declared
         ]
         return facts
-
-
-def _mapped(new: Mapping[str, str], columns: list[str]) -> list[str]:
-    return [new[column] for column in columns]

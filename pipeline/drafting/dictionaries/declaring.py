@@ -54,6 +54,11 @@ def declare_columns(table: TableProfile, questions: Sequence[Question]) -> None:
             question.column = table.columns[at] = _column(column_name, question, guessed, options)
         else:
             options |= {"identifying": question.identifying, "about": question.choices[code]}
+            if question.column:  # ODK Central writes 0 for each choice of a question that was skipped.
+                options["if_invalid"] = "ignore"
+                options["parse"] = (
+                    f"CASE WHEN raw.{question.column.name} IS NOT NULL THEN hp_boolean(raw.{column_name}) END"
+                )
             question.options[code] = table.columns[at] = Boolean(column_name, **options)
     # An export may spread one answer over several columns, as it does a geopoint over four.
     starts = tuple(
@@ -72,6 +77,7 @@ def _column(column_name: str, question: Question, guessed: Column, options: dict
     is_personal = guessed.identifying or is_identifying(column_name) or _PERSONAL_LABEL.search(question.label)
     options["identifying"] = question.identifying or bool(is_personal and not is_closed)
     options["about"] = question.label if loose(question.label) != loose(column_name) else ""
+    options |= question.options_of_column
     if question.choices and question.option_headers is None:
         values = question.values
         return Text(column_name, values=list(values) if list(values) == list(values.values()) else values, **options)

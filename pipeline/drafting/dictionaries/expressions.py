@@ -43,6 +43,7 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _OF_TEXTS = {"contains": "contains", "starts-with": "starts_with", "ends-with": "ends_with"}
 _A_NUMBER = r"-?(\d+\.?\d*|\.\d+)"
 _A_DATE = r"\d{4}-\d\d-\d\d( \d\d:\d\d(:\d\d)?)?"
+_A_TIME = r"\d\d?:\d\d(:\d\d)?"
 Kind = Literal["condition", "number", "text", "date", "choice", "ticks", "today"]
 
 
@@ -170,6 +171,8 @@ class Translator:
             return _among_choices(left.sql, left.question, sign, right.constant)
         if (left.kind, right.kind) == ("date", "today") and sign in ("<", "<=") and not self.today:
             return f"{left.enclosed}::DATE {sign} $as_of"  # What was past then is past now.
+        if left.kind == "text" and sign not in ("=", "<>") and re.fullmatch(_A_TIME, right.constant or ""):
+            return f"try_cast({left.sql} AS INTERVAL) {sign} INTERVAL {right.sql}"
         kinds = {left.kind, right.kind}
         is_numeric = "number" in kinds or sign not in ("=", "<>")
         kind: Kind = "date" if kinds & {"date", "today"} else "number" if is_numeric else "text"

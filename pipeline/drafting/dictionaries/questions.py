@@ -27,6 +27,7 @@ class Question:
     relevant: list[str] = field(default_factory=list)
     when_broken: str = "breaks its constraint"
     form: str = ""
+    options_of_column: dict[str, object] = field(default_factory=dict)
 
     column: Column | None = None
     options: dict[str, Column] = field(default_factory=dict)

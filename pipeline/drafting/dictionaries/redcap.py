@@ -20,7 +20,7 @@ from pipeline.model.feeds import File
 from pipeline.model.names import loose, snake_case
 from pipeline.model.rules import Warn
 from pipeline.model.settings import Settings
-from pipeline.sqltext import name
+from pipeline.sqltext import name, raw_name
 
 # How each header starts, as the web page and as the API write it.
 HEADERS = {
@@ -42,6 +42,11 @@ VALIDATIONS: dict[str, type[Column]] = {
     "postalcode": Code, "phone": Code, "ssn": Code, "mrn": Code,
 }  # fmt: skip
 IDENTIFYING = ("email", "phone", "ssn", "mrn", "zipcode", "postalcode")
+# A project has its own codes for "no value", which its dictionary does not list. These are HL7's, which REDCap offers.
+MISSING_CODE = re.compile(
+    r"NI|INV|UNK|NASK|ASKU|NAVU?|MSK|NA|NP|QS|QI|TRC|UNC|DER|[PN]INF|OTH|-9{2,}\d?|-([5-8])\1{2,}"
+)
+NOT_COMPLETED = "[not completed]"
 STATUSES = {"0": "Incomplete", "1": "Unverified", "2": "Complete"}
 # A blank equals nothing, so the rows that are no repeats get a value to be compared by.
 OF_THE_KEY = [
@@ -81,6 +86,8 @@ def _question(field: dict[str, str]) -> Question:
     kind = TYPES.get(type) or next((kind for start, kind in VALIDATIONS.items() if validation.startswith(start)), Text)
     question = Question(field["name"], plain(field["label"]), kind, [field["name"]], form=field["form"])
     question.identifying = field["identifier"].lower()[:1] in ("y", "1") or validation.startswith(IDENTIFYING)
+    if validation.endswith("comma_decimal"):
+        question.options_of_column["decimal_mark"] = ","
     question.required = "true()" if field["required"].lower()[:1] in ("y", "1") else ""
     question.relevant = [field["branching"]] if field["branching"] else []
     if type in ("radio", "dropdown", "checkbox"):
@@ -115,6 +122,17 @@ def _declare(db: DuckDBPyConnection, table: TableProfile, questions: Sequence[Qu
     statuses = [Question(f"{form}_complete", headers=[f"{form}_complete"], choices=STATUSES) for form in forms]
     record = questions[0]
     record.kind, record.required = Code, ""
+    statuses += [
+        Question(each, kind=Timestamp, headers=[each], options_of_column={"missing": [NOT_COMPLETED]})
+        for each in (f"{form}_timestamp" for form in forms)
+        if not any(question.name == each for question in questions)
+    ]
+    codes = _missing_codes(db, table, questions[1:])
+    for question in questions[1:]:
+        if own := [code for code in codes if code not in question.choices]:
+            question.options_of_column["missing"] = own
+    if codes:
+        table.notes.append(f"Taken to be the project's codes for missing data, in every field: {', '.join(codes)}.")
     declare_columns(table, [*questions, *(status for status in statuses if found_in(table, [status]))])
     assert record.column
     for question in (question for question in questions if question.name in logical and question.column):
@@ -133,6 +151,24 @@ def _declare(db: DuckDBPyConnection, table: TableProfile, questions: Sequence[Qu
         )
         form = [each for each in questions[1:] if each.form == question.form]
         declarer.add_rules(question, {each.name: each for each in same_row}, partial(_begun, table, form))
+
+
+def _missing_codes(db: DuckDBPyConnection, table: TableProfile, questions: Sequence[Question]) -> list[str]:
+    """Those that stand where a number, a date or a choice should, or have a checkbox of their own."""
+    found = set[str]()
+    for question in questions:
+        texts = []
+        if question.option_headers:
+            boxes = (table.header_of(column).partition("___") for column in table.columns)
+            texts = [code.upper().replace("_", "-") for field, _, code in boxes if field == question.name]
+        elif (column := table.column(snake_case(question.name))) and (
+            question.choices or question.kind not in (Text, Code)
+        ):
+            query = f"SELECT DISTINCT {raw_name(column.name)} AS t FROM {name(table.name)} WHERE t NOT NULL"
+            texts = [text for (text,) in db.execute(query).fetchall()]
+        chosen = {code.upper() for code in question.choices}
+        found.update(text for text in texts if MISSING_CODE.fullmatch(text) and text not in chosen)
+    return sorted(found)
 
 
 def _begun(table: TableProfile, form: Sequence[Question]) -> str:

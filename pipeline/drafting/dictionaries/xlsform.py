@@ -14,7 +14,8 @@ from pipeline.drafting.dictionaries.questions import Question, plain
 from pipeline.drafting.profile import TableProfile
 from pipeline.errors import DeliveryError
 from pipeline.model.columns import Code, Column, Date, Integer, Number, Text, Timestamp
-from pipeline.model.rules import Quarantine, References
+from pipeline.model.rules import Exclude, Quarantine, References
+from pipeline.sqltext import name
 
 Element = Mapping[str, Any]
 """A question or a group, as pyxform describes it."""
@@ -40,6 +41,8 @@ IDENTIFYING = (
     "audio",
     "video",
 )
+REJECTED = {"ReviewState": "('rejected')", "_validation_status": "('validation_status_not_approved', 'Not Approved')"}
+"""In ODK Central, and in Kobo."""
 # A row's own id, and the column in which a repeat's rows name it: in ODK Central, and two ways in Kobo.
 LINKS = [("KEY", "PARENT_KEY"), ("_uuid", "_submission__uuid"), ("_index", "_parent_index"), ("meta/instanceID", "")]
 
@@ -76,6 +79,8 @@ def apply(db: DuckDBPyConnection, path: Path, tables: Sequence[TableProfile]) ->
             declarer.add_rules(question, {each.name: each for each in level.questions})
     for level in levels:
         _link(level, [each.table for each in levels if each.parent is level and each.table])
+    if root.table:
+        _exclude_rejected(root.table, [level.table for level in levels[1:] if level.table])
 
 
 def _read(group: Element, lists: Element, level: Level, path: list[str], relevant: list[str]) -> Iterator[Level]:
@@ -121,19 +126,38 @@ def _question(element: Element, lists: Element, path: list[str], level: Level) -
     return question
 
 
+def _headed(owner: TableProfile, header: str) -> Column | None:
+    return next((column for column in owner.columns if owner.header_of(column) == header), None)
+
+
+def _exclude_rejected(root: TableProfile, repeats: Sequence[TableProfile]) -> None:
+    """With the rows of their repeats, whose ids in ODK Central start with the submission's."""
+    for header, words in REJECTED.items():
+        says = "A reviewer rejected the submission"
+        if column := _headed(root, header):
+            root.rules.insert(0, Exclude("rejected", f"raw.{column.name} IN {words}", says=says))
+        for repeat in repeats if column else ():
+            if own := _headed(repeat, f"_submission_{header}"):
+                repeat.rules.insert(0, Exclude("rejected", f"raw.{own.name} IN {words}", says=says))
+            elif column and (parent := _headed(repeat, "PARENT_KEY")) and (key := _headed(root, "KEY")):
+                repeat.consults.append(f"raw.{root.name}")
+                rejected = f"FROM {name('raw')}.{root.name} WHERE {name(column.raw_name)} IN {words}"
+                when = (
+                    f"(_batch, split_part({parent.name}, '/', 1)) IN (SELECT _batch, {name(key.raw_name)} {rejected})"
+                )
+                repeat.rules.insert(0, Exclude("rejected", when, says=says))
+
+
 def _link(level: Level, children: Sequence[TableProfile]) -> None:
     if not (table := level.table):
         return
 
-    def headed(owner: TableProfile, header: str) -> Column | None:
-        return next((column for column in owner.columns if owner.header_of(column) == header), None)
-
     # A submission's uuid names no row of a repeat.
-    links = [(own, theirs) for own, theirs in LINKS if headed(table, own) and not (level.parent and own == "_uuid")]
-    usable = [link for link in links if all(headed(child, link[1]) for child in children)] or links
+    links = [(own, theirs) for own, theirs in LINKS if _headed(table, own) and not (level.parent and own == "_uuid")]
+    usable = [link for link in links if all(_headed(child, link[1]) for child in children)] or links
     for own, theirs in usable[:1]:
-        table.key = [table.put(_as_id(headed(table, own))).name]
-        for child, column in ((child, column) for child in children if (column := headed(child, theirs))):
+        table.key = [table.put(_as_id(_headed(table, own))).name]
+        for child, column in ((child, column) for child in children if (column := _headed(child, theirs))):
             says = f"The row of {table.name} that it belongs to is missing"
             child.rules.append(
                 References("no_parent", child.put(_as_id(column)).name, table.name, among="delivered", says=says)

@@ -12,6 +12,7 @@ from pipeline.engine.database import one_row, records, write_parquet
 from pipeline.engine.plan import derived_step
 from pipeline.engine.steps.build import Build
 from pipeline.engine.task import Task
+from pipeline.errors import UsageError
 from pipeline.model.columns import Integer, Text
 from pipeline.model.damage import Damage
 from pipeline.model.facts import DamageFacts
@@ -103,6 +104,8 @@ def _plant(task: Task, build: Build, kind: Damage, seed: int) -> int:
 def _write_copy(task: Task, build: Build, table: Table, number: int, part: PartFacts, target: Path) -> None:
     """Every row keeps its number, so that findings on the copy and on the original can be compared."""
     file = build.finished[f"read.{table.name}"].file
+    if part.get("is_wide"):
+        raise UsageError(f"A drill cannot damage {table.name}, whose columns became rows; drill a file of those rows.")
     columns = list(file["headers"])
     changes: dict[int, dict[int, str]] = {}
     copy_at: dict[int, int] = {}

@@ -33,7 +33,7 @@ from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.model.columns import Date
 from pipeline.model.facts import LedgerLine, Waiting
-from pipeline.model.file_facts import FileFacts
+from pipeline.model.file_facts import FileFacts, odd_rows
 from pipeline.model.implied import (
     ALREADY_LOADED,
     ERASED,
@@ -47,7 +47,7 @@ from pipeline.model.implied import (
     ParentRemoved,
     amended,
 )
-from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART
+from pipeline.model.places import PART_OF_ROW, part_in
 from pipeline.model.rules import Correct, LookAlike, LookUp, References, Review, RowRule, Rule, SamePerson, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, names, parquet
@@ -80,9 +80,8 @@ def _where_it_can_fire(rule: Rule, spellings: Mapping[str, Spelling]) -> Rule:
     if not trait:
         return Rule(rule.id)
     # Quoted, since a bare _row in a rule is the row's number, and not its id.
-    return (
-        rule if trait is True else replace(rule, when=f'{rule.when} AND "_row" // {ROWS_PER_PART} IN {literal(trait)}')
-    )
+    part = part_in('"_row"')
+    return rule if trait is True else replace(rule, when=f"{rule.when} AND {part} IN {literal(trait)}")
 
 
 class Judge:
@@ -104,7 +103,7 @@ class Judge:
         self.look_ups = applying(self.rules, table, file)
         texts = text_rows(table, self.raw, file, self.rulings.new_texts())
         self._texts, self._taken = with_taken(task, self.look_ups, texts, self.rulings.new_texts())
-        odd = [row for oddity, rows in file.get("oddities", {}).items() if oddity != "possible_total" for row in rows]
+        odd = odd_rows(file)
         self.spellings = find_spellings(
             task.connection,
             f"(FROM {texts} WHERE _row NOT IN (SELECT unnest({literal(odd)})))" if odd else texts,

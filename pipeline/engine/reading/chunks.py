@@ -1,16 +1,29 @@
 """The shape in which every file format hands over its rows."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, time
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.model.columns import Column
+from pipeline.sqltext import NO_BREAK
 
 Rows = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The columns of a wide file that give one row for each of its own."""
+
+    texts: dict[str, str]
+    """By raw column, what their headers say."""
+    figures: dict[str, int]
+    """By raw column, the position of its field."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +39,11 @@ class Header:
     absent: list[str] = field(default_factory=list)
     declared: dict[int, Column] = field(default_factory=dict)
     """By position, the first column that reads the field."""
-    copies: dict[str, int] = field(default_factory=dict)
-    """Further raw columns, each with the position of the field that it shares."""
+    amounts: set[int] = field(default_factory=set)
+    """The positions of the numbers that are no part of the key."""
+    spreads: list[Spread] = field(default_factory=list)
+    own_rows: Rows = ()
+    """As they stand in the file. A header may have several."""
     titles: Rows = ()
     only_deletions: bool = False
     lacks: list[str] = field(default_factory=list)
@@ -75,6 +91,34 @@ class Bytes:
         """Whether some value has an accent apart from its letter, as macOS may write it."""
         return bool(len(self.text) and self.text.max() >= 0xCC and (self.text >> 1 == 0xCC >> 1).any())
 
+    def has(self, pattern: bytes) -> bool:
+        """Whether the values, run together, have this pattern of characters outside ASCII."""
+        return self._is_wide and bool(re.search(pattern, self.text.data))
+
+    @cached_property
+    def _is_wide(self) -> bool:
+        return bool(len(self.text) and self.text.max() >= 0x80)
+
+    def may_be_disguised(self) -> bool:
+        is_marked = (self.first == ord("=")) | (self.first == ord("'")) | (self.first == ord("\\"))
+        return bool(is_marked.any()) or self.has(rb"\xc2\xa0|\xe2\x80[\x87\xaf]")
+
+    def may_be_garbled(self) -> bool:
+        return self.has(rb"\xc3[\x82-\xa9][\xc2\xc5\xc6\xcb\xe2]|\xef\xbf\xbd")
+
+    def may_hold_null(self) -> bool:
+        starts = self.starts[(self.first == ord("N")) & (self.last == ord("L"))]
+        return bool((self.text[starts + 1] == ord("U")).any())
+
+    def may_hold_dates(self) -> bool:
+        """Such as 2024-04-01, 1-Apr or Oct-14."""
+        sizes, dash = self.ends - self.starts, ord("-")
+        iso, short = self.starts[sizes == 10], (sizes == 5) | (sizes == 6)
+        return bool(
+            ((self.text[iso + 4] == dash) & (self.text[iso + 7] == dash)).any()
+            or ((self.text[self.ends[short] - 4] == dash) | (self.text[self.starts[short] + 3] == dash)).any()
+        )
+
     def may_hold_errors(self) -> bool:
         """Whether some value could be like #N/A, Err:502 or 1.19908001234567E+15."""
         if (self.first == ord("#")).any():
@@ -83,6 +127,16 @@ class Bytes:
         fourth_last = self.text[ends - 4]
         rounded, office = ends[fourth_last == ord("E")], ends[fourth_last == ord(":")]
         return bool((self.text[rounded - 3] == ord("+")).any() or (self.text[office - 5] == ord("r")).any())
+
+
+def undisguised(cells: pa.Array) -> pa.Array:
+    r"""Without what is the file's way of writing, and no part of the value.
+
+    That is MySQL's \N, the guards in ="007" and '007 that keep a spreadsheet off a number, and no-break spaces.
+    """
+    cells = pc.replace_substring_regex(cells, r"""^="([^"]*)"$|^'([-+]?\d[\d ./-]*)$|^\\N$""", r"\1\2")
+    cells = pc.replace_substring_regex(cells, f"[{NO_BREAK}]", " ")
+    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def as_text(cell: object) -> str:

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from pipeline.engine.reading.chunks import Header, Rows
 from pipeline.engine.reading.formats import Reader, unreadable
-from pipeline.engine.reading.limits import MAX_COLUMNS, MAX_HEADER_ROW
+from pipeline.engine.reading.formats.base import not_read
+from pipeline.engine.reading.limits import MAX_COLUMNS, MAX_HEADER_ROW, MOST_HEADER_ROWS
 from pipeline.engine.reading.naming import name_columns, spellings_of
-from pipeline.engine.reading.titles import titles_among
+from pipeline.engine.reading.titles import is_a_record, labels_in, likeness, titles_among
+from pipeline.engine.reading.wide import headers_read
 from pipeline.errors import DeliveryError
 from pipeline.model.masking import looks_like_a_label
 from pipeline.model.names import loose
@@ -24,21 +27,27 @@ class Head:
         with unreadable(reader.file):
             heads = reader.heads()
         spellings = spellings_of(table, settings) if table else {}
-        known = {loose(spelling) for options in spellings.values() for spelling in options}
+        self._known = {loose(spelling) for options in spellings.values() for spelling in options}
         self.is_empty = not any(cell.strip() for rows in heads.values() for row in rows for cell in row)
-        self.score, self._separator, self._at = 0, next(iter(heads)), 0
+        self.score, self._separator, self._at, self._height = 0, next(iter(heads)), 0, 1
         places = range(1 if reader.header_row is not None else MAX_HEADER_ROW)
         for separator, at in ((separator, at) for separator, rows in heads.items() for at in places[: len(rows)]):
-            cells = heads[separator][at]
-            if table:
-                score = len(known.intersection(map(loose, cells[: MAX_COLUMNS + 1])))
-            else:
-                score = _header_likeness(cells, heads[separator][at + 1 : at + 11])
-            if score > self.score:
-                self.score, self._separator, self._at = score, separator, at
-            if table and score >= len(set(map(loose, (options[0] for options in spellings.values())))) > 1:
+            for height in range(1, MOST_HEADER_ROWS + 1 if reader.header_row is None else 2):
+                rows, below = heads[separator][at : at + height], heads[separator][at + height : at + height + 10]
+                if len(rows) == height and (score := self._score(rows, below)) > self.score:
+                    self.score, self._separator, self._at, self._height = score, separator, at, height
+            if table and self.score >= len({loose(options[0]) for options in spellings.values()}) > 1:
                 break
         self._rows = heads[self._separator]
+
+    def _score(self, rows: Rows, below: Rows) -> int:
+        if any(len(row) > 2 * MAX_COLUMNS for row in rows[1:]):
+            return 0
+        cells = joined([row[: MAX_COLUMNS + 1] for row in rows])
+        if not self._table:
+            return _header_likeness(cells, below) if len(rows) == 1 or _are_one_header(rows, below) else 0
+        known = len(self._known.intersection(map(loose, cells)))
+        return known and known + len(list(headers_read(self._table, cells, strictly=True)))
 
     @property
     def width(self) -> int:
@@ -46,27 +55,34 @@ class Head:
 
     @property
     def cells(self) -> Sequence[str]:
-        return self._rows[self._at] if self.score else ()
+        return joined(self._rows[self._at : self._at + self._height]) if self.score else ()
 
     @property
     def has_rows(self) -> bool:
-        return any(cell.strip() for row in self._rows[self._at + 1 :] for cell in row)
+        return any(cell.strip() for row in self._rows[self._at + self._height :] for cell in row)
 
     def header(self, name: str) -> Header:
         """Raises unless the sheet can be read as the table. `name` is what an error calls it."""
         table, reader = self._table, self.reader
         if self.is_empty:
             raise DeliveryError(f"{name} is empty; it needs at least its header line.")
-        if not self.score and (reader.header_row is None or not table):
+        if self.score <= 1 and len(self.cells) <= 1 and reader.is_fixed_width():
+            raise not_read(reader.file, "text in columns of fixed width")
+        above, below = self._rows[: self._at], self._rows[self._at + self._height :]
+        is_a_guess = not table and reader.header_row is None and self._height == 1
+        if (is_a_guess and is_a_record(self.cells, below[:10])) or (
+            not self.score and (reader.header_row is None or not table)
+        ):
             wanted = ", ".join(column.header or column.name for column in table.file_columns[:4]) if table else ""
             raise DeliveryError(
                 f"{name} has no header in its first {MAX_HEADER_ROW} rows; add the line that names the columns"
                 + (f" ({wanted}, ...)." if wanted else ".")
             )
-        above, below = self._rows[: self._at], self._rows[self._at + 1 :]
-        cells, used = _fit(name, self._rows[self._at], below)
-        row = self._at + 1 if reader.header_row is None else reader.header_row
-        found = Header(self._separator, row, cells, cells[:used])
+        cells, used = _fit(name, self.cells or self._rows[0], below)
+        row = self._at + self._height if reader.header_row is None else reader.header_row
+        found = Header(
+            self._separator, row, cells, cells[:used], own_rows=self._rows[self._at : self._at + self._height]
+        )
         header = name_columns(name, found, table, self._settings, _labels(cells, below, table))
         declared = self._settings.of_part(table, reader.file.name, reader.sheet).title_rows
         return replace(header, titles=titles_among(name, above, header, below, declared or 0))
@@ -80,8 +96,43 @@ def _labels(cells: Sequence[str], below: Rows, table: Table | None) -> set[str]:
     return set(filter(looks_like_a_label, filled))
 
 
+def joined(rows: Rows) -> Sequence[str]:
+    """A header of several rows, as one. A group's label stands for the blank cells to its right, as if merged."""
+    if len(rows) == 1:
+        return rows[0]
+    cells, groups = [], [""] * len(rows)
+    for column in zip_longest(*rows, fillvalue=""):
+        own = [cell.strip() for cell in column]
+        top = next((at for at, cell in enumerate(own) if cell), 0)
+        groups = [*groups[:top], *own[top:]]
+        cells.append(" ".join(dict.fromkeys(filter(None, groups))))
+    return cells
+
+
+def _are_one_header(rows: Rows, below: Rows) -> bool:
+    """Without a table to go by: labels above figures, under groups that span several of them."""
+    *upper, lowest = ([cell.strip() for cell in row] for row in rows)
+    filled = {at: cell for at, cell in enumerate(lowest) if cell}
+    if len(labels_in(lowest, below)) < len(filled) or not likeness(filled, below):
+        return False
+
+    def has_groups(row: Sequence[str]) -> bool:
+        spans = (at and row[at] and row[at + 1 : at + 2] in ([], [""], [row[at]]) for at in range(len(row)))
+        is_spanned = any(does and at + 1 in filled and at in filled for at, does in enumerate(spans))
+        return is_spanned and not any(cell.endswith(":") for cell in row)
+
+    # One label above the whole table, or above columns that need none, is a title.
+    is_needed = len(set(filled.values())) < len(filled) or any(
+        cell and at not in filled for at, cell in enumerate(upper[-1])
+    )
+    is_needed = is_needed or any(cell and cell == lowest[at] for at, cell in enumerate(upper[-1][: len(lowest)]))
+    return is_needed and all(map(has_groups, upper))
+
+
 def _header_likeness(cells: Sequence[str], below: Rows) -> int:
-    labels = {cell for cell in cells if any(map(str.isalpha, cell))}
+    labels = set(labels_in(cells, below))
+    # R and pandas leave the header of their row names blank.
+    labels |= {""} if len(labels) == len(cells) - 1 > 0 and not cells[0].strip() else set()
     widths = Counter(len(row) for row in below if any(row))
     spare = widths.most_common(1)[0][0] - len(cells) if widths else 0
     fits = abs(spare) <= (len(cells) > 2) or (spare > 0 and len(widths) == 1 and len(labels) == len(cells) > 1)

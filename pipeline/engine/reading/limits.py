@@ -2,6 +2,7 @@ MAX_LINE_BYTES = 2**20
 MAX_LINES_PER_ROW = 200
 MAX_COLUMNS = 2_000
 MAX_HEADER_ROW = 100
+MOST_HEADER_ROWS = 3
 MAX_WORKBOOK_BYTES = 2**30
 """Unpacked. A sheet is held in memory while it is read."""
 MAX_SHEET_CELLS = 50_000_000

@@ -7,11 +7,14 @@ from difflib import get_close_matches
 from unicodedata import normalize
 
 from pipeline.engine.reading.chunks import Header
+from pipeline.engine.reading.wide import is_wide, spreads_in
 from pipeline.errors import DeliveryError, Remedy
+from pipeline.model.columns import Quantity
 from pipeline.model.feedback import ADDED_COLUMNS, REFERENCE
 from pipeline.model.names import loose, snake_case
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
+from pipeline.model.wide import named_in
 
 
 def name_columns(file: str, found: Header, table: Table | None, settings: Settings, labels: Collection[str]) -> Header:
@@ -27,14 +30,11 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
         )
     columns = table.file_columns if table else []
     matched = _match(file, cells, spellings, labels)
-    # Two columns whose headers differ only in punctuation share the file's one column, unless one may be absent.
-    by_header = {column.plain_header: matched[column.raw_name] for column in columns if column.raw_name in matched}
-    unmatched = [column for column in columns if column.raw_name not in matched]
-    copies = {
-        c.raw_name: by_header[c.plain_header] for c in unmatched if c.plain_header in by_header and not c.optional
-    }
-    absent = [column for column in unmatched if column.raw_name not in copies]
-    unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values()]
+    spreads = spreads_in(file, cells, table, matched.values()) if table and is_wide(table, matched) else []
+    spread = {at: raw_name for each in spreads for raw_name, at in each.figures.items()}
+    fed = {*matched, *spread.values(), *(raw_name for each in spreads for raw_name in each.texts)}
+    absent = unmatched = [column for column in columns if column.raw_name not in fed]
+    unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values() and at not in spread]
     unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_COLUMNS]
     lacking, only_deletions = [column for column in absent if column.required or not column.optional], False
     if table and settings.load_mode.merges:
@@ -45,15 +45,23 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
     if table and lacking and not only_deletions:
         raise _lacks(file, found.row, table, lacking[0].name, [c for c in unknown if c in labels])
     computed = [column.name for column in (table.columns if table else ()) if column.sql]
+    by_raw_name = {column.raw_name: column for column in reversed(columns)}
+    declared = {
+        at: by_raw_name[raw_name] for at, raw_name in (spread | {at: raw for raw, at in matched.items()}).items()
+    }
+    labels_too = (*table.record_columns, *table.merge_by, table.sender) if table else ()
     return replace(
         found,
         names=_raw_names(cells[: len(found.names)], matched, [*spellings, *computed]),
         unknown=unknown,
         absent=[column.header or column.name for column in absent if column.optional is True],
-        declared={matched[column.raw_name]: column for column in reversed(columns) if column.raw_name in matched},
-        copies=copies,
+        declared=declared,
+        amounts={
+            at for at, column in declared.items() if isinstance(column, Quantity) and column.name not in labels_too
+        },
+        spreads=spreads,
         only_deletions=only_deletions,
-        lacks=sorted({c.raw_name for c in unmatched} - copies.keys()),
+        lacks=sorted({c.raw_name for c in unmatched}),
     )
 
 
@@ -62,7 +70,10 @@ def spellings_of(table: Table, settings: Settings) -> dict[str, list[str]]:
     spellings: dict[str, list[str]] = {}
     own = settings.of(table)
     for column in table.file_columns:
-        options = (*own.aliases.get(column.name, []), column.header or column.name, *column.aliases, column.name)
+        options = [*own.aliases.get(column.name, []), column.header or column.name, *column.aliases]
+        # Its name is a spelling too, unless that is another header: `% positive` without its sign.
+        if loose(column.name) != loose(snake_case(column.header or "")):
+            options.append(column.name)
         spellings.setdefault(column.raw_name, []).extend(_exact(option) for option in options if loose(option))
     return {raw_name: options for raw_name, options in spellings.items() if options}
 
@@ -118,6 +129,9 @@ def _raw_names(cells: list[str], matched: Mapping[str, int], reserved: Sequence[
 
 
 def _lacks(file: str, row: int, table: Table, column: str, unknown: list[str]) -> DeliveryError:
+    if column in (*table.wide, *named_in(table.wide)):
+        like = table.wide.get(column) or next(iter(table.wide.values()))
+        return DeliveryError(f"{file} has no column like {like} in its header on row {row}; add one.")
     header = table.column(column).header or column
     nearest = get_close_matches(loose(header), {loose(cell): cell for cell in unknown}, n=1, cutoff=0.5)
     found = next((cell for cell in unknown if loose(cell) in nearest), None)

@@ -2,11 +2,10 @@
 
 import csv
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from math import isclose
 
 import numpy as np
@@ -14,17 +13,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.engine.reading.chunks import Bytes, Chunk, Header
+from pipeline.engine.reading.limits import MOST_HEADER_ROWS
+from pipeline.engine.reading.titles import is_a_subheader
 from pipeline.errors import DeliveryError
 from pipeline.model.file_facts import Oddity
 from pipeline.model.names import loose
 
 ROWS_SUMMED = 100_000
 """People add totals to tables that they can look at. In a longer part, sums are not worked out."""
-LAST_ROWS = 20
-SMALLEST_UNLABELLED_TOTAL = 10
+FIRST_ROWS = 12
+LAST_ROWS = 100
+SMALLEST_CERTAIN_TOTAL = 10
 LABEL_COLUMNS = 4
 _TOTAL = r"(sub|sous|grand)?[ -]?(totals?|totaux|totales?|totais|totaal|totalt)|sum|somme|suma|soma|gesamt|summe|jumla"
 _LABEL = rf"(?i)^\s*((\S+ ){{0,3}}({_TOTAL})|({_TOTAL})[ :(].{{0,40}})[\s:]*$"
+TOTAL = re.compile(rf"(?i)\b({_TOTAL})\b")
+_NOTE = re.compile(r"[#*(]|([^\W\d_]+ ?){1,3}:( |$)")
 _REMARK = re.compile(r"^[#*(]|[^\W\d_]{2} ?: |(\S+ +){3}\S")
 _WORDS = re.compile(r"[^\W\d_]{2}.*[ :]")
 
@@ -50,6 +54,7 @@ class Oddities:
         self._last: list[tuple[int, Chunk, list[int]]] = []
         self._own = [loose(cell) for cell in header.cells[: len(header.names)]]
         self._titles = [[cell.strip() for cell in title if cell.strip()] for title in header.titles]
+        self._titles += [list(filter(None, map(str.strip, row))) for row in header.own_rows if "".join(row).strip()]
         firsts = {*filter(None, header.cells), *(title[0] for title in self._titles)}
         self._openers = pa.array(
             {form for cell in firsts for form in (cell, cell.lower(), cell.upper(), f"\ufeff{cell}", f'\ufeff"{cell}"')}
@@ -63,6 +68,8 @@ class Oddities:
             self._last = [*self._last[-1:], (first_row, chunk, [int(at) for at in places[-LAST_ROWS:]])]
         if len(self._own) < 2:
             return
+        if first_row == self._header.row + 1:
+            self._find_subheaders([self._row(first_row, chunk, int(at)) for at in places[:FIRST_ROWS]])
         for at in self._candidates(chunk):
             row = self._row(first_row, chunk, at)
             if self._repeats_the_head(row):
@@ -70,18 +77,24 @@ class Oddities:
             elif re.match(_LABEL, row.filled[0]) and all(_figures(c) or c[0] in "#-" for c in row.filled[1:]):
                 self._labelled.append(row)
 
-    def found(self) -> dict[Oddity, list[int]]:
+    def found(self) -> dict[int, Oddity]:
         last = [(first, chunk, at) for first, chunk, places in self._last for at in places][-LAST_ROWS:]
         if len(self._own) > 1 and last:
-            final = self._row(*last[-1])
-            is_sparse = len(final.filled) < len(self._own)
-            self._find_totals([final] if is_sparse and not final.cells[0] and final not in self._labelled else [])
-            if is_sparse:
-                self._find_footers([self._row(*each) for each in last])
-        found: dict[Oddity, list[int]] = defaultdict(list)
-        for number, oddity in sorted(self._found.items()):
-            found[oddity].append(number)
-        return found
+            if len((final := self._row(*last[-1])).filled) < len(self._own) or _NOTE.match(final.filled[0]):
+                rows = [self._row(*each) for each in last]
+                final = rows[-1 - len(remarks := self._remarks(rows))]
+            else:
+                remarks = []
+            self._find_totals([final] if not final.cells[0] and final not in self._labelled else [])
+            self._find_footers(final, remarks)
+        return self._found
+
+    def _find_subheaders(self, first: list[_Row]) -> None:
+        skipped = MOST_HEADER_ROWS if len(first) > 2 * MOST_HEADER_ROWS else 0  # The next may be one too.
+        for at, row in enumerate(first[:MOST_HEADER_ROWS]):
+            if not is_a_subheader(row.cells, [each.cells for each in first[max(at + 1, skipped) :]]):
+                return
+            self._found[row.number] = "subheader"
 
     def _candidates(self, chunk: Chunk) -> Iterator[int]:
         """The rows whose first filled cell could open a header, a title or a total."""
@@ -148,7 +161,7 @@ class Oddities:
             end, figures = row.number - start, enumerate(map(_figures, row.cells[: len(self._own)]))
             return [
                 any(
-                    figure[mark] and isclose(figure[mark], totals[end] - totals[top], rel_tol=1e-3)
+                    (figure[mark] or row in figured) and isclose(figure[mark], totals[end] - totals[top], rel_tol=1e-3)
                     for mark in (0, 1)
                     for totals in (running(at, mark), counted())
                     for top in (0, since)
@@ -166,27 +179,38 @@ class Oddities:
             if is_total or is_formula or len(row.cells) != len(self._own):
                 self._found[row.number], since = "total", row.number - start
             elif len(row.filled) > 1 or len(self._own) > 2:
-                self._found[row.number] = "possible_total"
+                is_a_name = getattr(self._header.declared.get(row.cells.index(row.filled[0])), "identifying", False)
+                self._found[row.number] = "possible_total" if is_a_name else "likely_total"
         for row in figured:
             # Small figures add up by chance, and a row with a blank id is no rarity.
             largest = max(abs(figure[0]) for figure in map(_figures, row.filled) if figure)
-            if largest >= SMALLEST_UNLABELLED_TOTAL and all(sums(row, 0) or [False]) and is_always_filled(0):
-                self._found[row.number] = "total"
+            if largest and all(sums(row, 0) or [False]) and is_always_filled(0):
+                self._found[row.number] = "total" if largest >= SMALLEST_CERTAIN_TOTAL else "likely_total"
 
-    def _find_footers(self, last: list[_Row]) -> None:
-        """Short remarks after the last record. Below a gap or a total, a few words are enough to tell."""
+    def _remarks(self, last: list[_Row]) -> list[_Row]:
+        """The short or worded rows at the end, below one that is neither."""
         most = 1 if len(self._own) < 4 else 2
-        remarks: list[_Row] = []
-        while last and last[-1].number not in self._found and len(last[-1].filled) <= most:
-            if not _WORDS.search(" ".join(last[-1].filled)) and not _REMARK.search(last[-1].filled[0]):
-                break
-            remarks.insert(0, last.pop())
-        if not last or (len(last[-1].filled) <= most and last[-1].number not in self._found):
-            return
-        before, is_below = last[-1].number, self._found.get(last[-1].number) == "total"
+
+        def is_a_remark(row: _Row) -> bool:
+            if row.number in self._found or row in self._labelled:
+                return False
+            if len(row.filled) > most:
+                return bool(_NOTE.match(row.filled[0])) and not any(map(_figures, row.filled[1:]))
+            return bool(_WORDS.search(" ".join(row.filled)) or _REMARK.search(row.filled[0]))
+
+        count = len(list(takewhile(is_a_remark, reversed(last))))
+        before = last[-count - 1] if count < len(last) else None
+        is_a_row = before and (len(before.filled) > most or before.number in self._found or before in self._labelled)
+        return last[len(last) - count :] if is_a_row or (before and not before.cells[0]) else []
+
+    def _find_footers(self, final: _Row, remarks: list[_Row]) -> None:
+        """Below a gap, a total or another footer, a few words are enough to tell."""
+        before, is_below, has_begun = final.number, self._found.get(final.number) == "total", False
         for row in remarks:
-            is_below = is_below or row.number > before + 1 or bool(_REMARK.search(" ".join(row.filled)))
-            if is_below and (len(row.filled) == 1 or row.filled[0].endswith(":") or " " in row.filled[0]):
+            is_short = len(row.filled) <= (1 if len(self._own) < 4 else 2)
+            is_below = is_below or row.number > before + 1 or (is_short and bool(_REMARK.search(" ".join(row.filled))))
+            is_prose = len(row.filled) == 1 or row.filled[0].endswith(":") or " " in row.filled[0]
+            if has_begun := has_begun or (is_below and is_prose):
                 self._found[row.number] = "footer"
             before = row.number
 

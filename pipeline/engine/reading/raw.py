@@ -16,6 +16,7 @@ from pipeline.engine.reading.formats import unreadable
 from pipeline.engine.reading.oddities import Oddities
 from pipeline.engine.reading.parts import BadPart, Opener, OpenPart, none_is_readable
 from pipeline.engine.reading.traits import Traits
+from pipeline.engine.reading.wide import Lengthener
 from pipeline.errors import DeliveryError
 from pipeline.model.facts import with_problem
 from pipeline.model.feeds import File
@@ -62,7 +63,6 @@ class RawLayer:
     _parts: list[PartFacts] = field(default_factory=list)
     _headers: dict[str, str] = field(default_factory=dict)
     _unknown: dict[str, None] = field(default_factory=dict)
-    _notes: dict[str, None] = field(default_factory=dict)
     _oddities: dict[Oddity, list[int]] = field(default_factory=dict)
     _traits: Traits = field(default_factory=Traits)
     _fields: int = 0
@@ -77,7 +77,7 @@ class RawLayer:
         elif isinstance(only := first[0], BadPart):
             raise only.error
         else:
-            with raw_writer(self.target, raw_schema([*only.header.names, *only.header.copies])) as writer:
+            with raw_writer(self.target, raw_schema(list(Lengthener(only.header, 0).headers))) as writer:
                 for rows in self._rows_of(only, 0):
                     writer.write_table(self._inspected(rows))
         return self._facts(files, opener)
@@ -115,9 +115,8 @@ class RawLayer:
     def _rows_of(self, part: OpenPart, number: int) -> Iterator[pa.Table]:
         """What is noted about the part counts only once it has been read to its end."""
         reader, header, offset = part.reader, part.header, number * ROWS_PER_PART
-        headers = dict(zip(header.names, header.cells, strict=False))
-        headers |= {name: header.cells[at] for name, at in header.copies.items()}
-        schema, oddities = raw_schema(list(headers)), Oddities(part_name(reader.file.name, reader.sheet), header)
+        wide, schema = Lengthener(header, reader.left), raw_schema(header.names)
+        headers, oddities = wide.headers, Oddities(part_name(reader.file.name, reader.sheet), header)
         row, count = header.row + 1, 0
         for chunk in _guarded_chunks(part):
             content, size = chunk.has_content(), len(chunk)
@@ -130,19 +129,21 @@ class RawLayer:
                 chunk.malformed,
                 pa.repeat(reader.sheet, size) if reader.sheet else pa.nulls(size, pa.string()),
             ]
-            copies = [chunk.fields[at] for at in header.copies.values()]
-            rows = pa.Table.from_arrays([*chunk.fields, *copies, *origin], schema=schema)
+            rows = pa.Table.from_arrays([*chunk.fields, *origin], schema=schema)
             if len(rows := rows if content is None else rows.filter(content)):
-                yield rows
+                yield (rows := wide.lengthened(rows, raw_schema(list(headers))) if header.spreads else rows)
             row, count = row + size, count + len(rows)
             self.progress(self._rows_read + count)
-        for oddity, numbers in oddities.found().items():
-            self._oddities.setdefault(oddity, []).extend(offset + each for each in numbers)
+        odd = {offset + number: oddity for number, oddity in reader.marked_rows().items()}
+        odd |= dict.fromkeys(wide.without_figures, "no_figures")
+        odd |= {offset + number: oddity for number, oddity in oddities.found().items()}
+        for oddity in sorted(set(odd.values())):
+            ids = sorted(row for row, own in odd.items() if own == oddity and row > offset + header.row)
+            self._oddities.setdefault(oddity, []).extend(wide.made_of(ids) if header.spreads else ids)
         reader.release()
         self._rows_read += count
         self._headers |= {name: cell for name, cell in headers.items() if name not in self._headers}
         self._unknown |= dict.fromkeys(self._headers[name] for name, cell in headers.items() if cell in header.unknown)
-        self._notes |= dict.fromkeys(reader.notes)
         self._fields = self._fields or len(header.cells)
         self._parts.append(
             PartFacts(
@@ -153,6 +154,7 @@ class RawLayer:
                 separator=header.separator or None,
                 encoding=reader.encoding,
                 is_workbook=reader.is_workbook,
+                is_wide=bool(header.spreads),
                 title_rows=len(header.titles),
                 absent_columns=header.absent,
                 lacks=header.lacks,
@@ -183,7 +185,7 @@ class RawLayer:
             "parts": self._parts,
             "oddities": self._oddities,
             "other_sheets": opener.other_sheets,
-            "notes": list(self._notes),
+            "notes": [],
         }
         if unnamed:
             facts["notes"].append(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from pipeline.engine.parquet_files import encoded
-from pipeline.engine.reading.chunks import Bytes
+from pipeline.engine.reading.chunks import Bytes, undisguised
 from pipeline.model.file_facts import FileFacts
 
 _TESTS: dict[str, Callable[[Bytes], bool]] = {
@@ -13,6 +13,9 @@ _TESTS: dict[str, Callable[[Bytes], bool]] = {
     "padded": Bytes.may_be_padded,
     "decomposed": Bytes.may_be_decomposed,
     "errors": Bytes.may_hold_errors,
+    "garbled": Bytes.may_be_garbled,
+    "dated": Bytes.may_hold_dates,
+    "null": Bytes.may_hold_null,
 }
 
 
@@ -30,6 +33,9 @@ class Traits:
         self._row_bytes = max(self._row_bytes, rows.nbytes // max(len(rows), 1))
         rows = encoded(rows)
         for name in columns:
+            if any(Bytes(cells.dictionary).may_be_disguised() for cells in rows[name].chunks):
+                plain = undisguised(rows[name].cast(pa.string())).dictionary_encode()
+                rows = rows.set_column(rows.column_names.index(name), name, plain)
             for cells in (cells for cells in rows[name].chunks if cells.null_count < len(cells)):
                 text = Bytes(cells.dictionary)
                 for trait, test in _TESTS.items():
@@ -43,4 +49,7 @@ class Traits:
             "padded_columns": sorted(self._having["padded"]),
             "decomposed_columns": sorted(self._having["decomposed"]),
             "error_columns": sorted(self._having["errors"]),
+            "garbled_columns": sorted(self._having["garbled"]),
+            "dated_columns": sorted(self._having["dated"]),
+            "null_columns": sorted(self._having["null"]),
         }

@@ -19,7 +19,7 @@ _APPLIED_LATER = ("hold_above",)
 
 def engine_code() -> str:
     """Changes with any code that could make a step's tables come out differently."""
-    libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "charset-normalizer", "splink", "babel", "xlrd")
+    libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "chardet", "splink", "babel", "xlrd")
     return code_digest(("engine", "model", "sqltext.py", "store/stack.py", "store/scans.py"), libraries)
 
 

@@ -43,7 +43,7 @@ def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]
 
 def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[JudgeFacts, list[str]]:
     parts = Parts(parts_of(file)).numbered()
-    if len(parts) > 1:
+    if len(parts) > 1 or table.wide:
         task = replace(task, parameters={**task.parameters, "_row": ROWS_PER_PART})
     delivered = hashes_by_file(raw.files[table.name]) if file["rows_read"] else {}
     loaded = _repeated_parts(task, table, delivered, parts) | _already_loaded(task, table, delivered, parts)

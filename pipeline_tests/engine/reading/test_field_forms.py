@@ -47,9 +47,10 @@ def test_swapped_dates_are_refused_until_a_setting_swaps_them_back(bench):
     assert (bench.column("SELECT day FROM s_clean.t ORDER BY n"), bench.findings()) == (MARCH, [])
 
 
-def test_too_few_dates_to_prove_a_swap_get_a_warning(bench):
+def test_too_few_dates_to_prove_a_swap_are_held_back(bench):
     bench.run(DAYS, write_workbook(bench.root / "t.xlsx", as_another_locale_saves(MARCH[5:7])))
     assert "may have day and month swapped" in messages(bench)[2]
+    assert bench.findings() == [(2, "converted_date", "quarantine")]
 
 
 PEOPLE = source_of(Text("id"), Text("national_id"), Number("kg"), Text("village"))
@@ -125,17 +126,6 @@ def test_the_same_in_an_opendocument_workbook(bench):
     assert "no stored result" in messages(bench)[4]
 
 
-def test_a_cell_formatted_as_a_percentage(bench):
-    book = openpyxl.Workbook()
-    for row in (["id", "a1c"], ["a", 0.075]):
-        book.active.append(row)
-    book.active["B2"].number_format = "0.0%"
-    book.save(path := bench.root / "t.xlsx")
-    assert "7.5% as 0.075" in bench.run(source_of(Code("id"), Number("a1c")), path)["notes"][0]
-    bench.run(source_of(Code("id"), Number("a1c", unit="%")), path)
-    assert bench.column("SELECT a1c FROM s_clean.t") == [7.5]
-
-
 ROWS = "id,clinic,doses\n1,North,5\n2,South,7\n"
 
 
@@ -165,7 +155,7 @@ def test_subtotals_and_a_title_on_each_page(bench):
 def test_a_person_named_total_and_a_sparse_last_row_are_kept(bench):
     assert ledger(bench.run(DOSES, t=ROWS + "Total,North,12\n3,Total,24\n\nA17,,\n")) == {"t": (5, 5, 0, 0)}
     assert bench.findings() == []
-    bench.run(source_of(Text("name"), Integer("age")), t="name,age\nAda,30\nBo,4\nTotal,51\n")
+    bench.run(source_of(Text("name", identifying=True), Integer("age")), t="name,age\nAda,30\nBo,4\nTotal,51\n")
     assert bench.findings() == [(4, "not_a_record", "warn")]
 
 
@@ -208,8 +198,11 @@ def test_headers_that_differ_only_in_punctuation_are_distinct(bench):
     assert bench.sql("FROM own_clean.near")[0][:5] == ("1", "snake bite", 1, 1, 0)
 
 
-def test_two_spellings_of_one_header_still_share_its_column(bench):
-    bench.run(source_of(Text("weight_kg"), Number("kg", header="Weight (kg)")), t="Weight (kg)\n5\n")
+def test_one_column_feeds_two_only_where_both_name_its_header(bench):
+    with pytest.raises(DeliveryError, match="has no column weight_kg"):
+        bench.run(source_of(Text("weight_kg"), Number("kg", header="Weight (kg)")), t="Weight (kg)\n5\n")
+    both = source_of(Text("weight_kg", header="Weight (kg)"), Number("kg", header="Weight (kg)"))
+    bench.run(both, t="Weight (kg)\n5\n")
     assert bench.sql("SELECT weight_kg, kg FROM s_clean.t") == [("5", 5)]
 
 

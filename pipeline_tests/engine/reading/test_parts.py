@@ -250,11 +250,18 @@ def test_stata_and_spss_with_their_labels(bench, kind):
     labels = {"sex": {1: "Male", 2: "Female"}, "age": {99: "Refused"}}
     missing = {"missing_ranges": {"age": [99]}} if kind == "sav" else {}
     getattr(pyreadstat, f"write_{kind}")(frame, bench.root / f"t.{kind}", variable_value_labels=labels, **missing)
-    source = Source("own", tables=[Table("t", columns=[Code("id"), Text("sex"), Integer("age"), Date("day")])])
+    source = Source(
+        "own",
+        tables=[
+            Table(
+                "t", columns=[Code("id"), Text("sex"), Integer("age", missing=[] if missing else ["99"]), Date("day")]
+            )
+        ],
+    )
     bench.run(source, write_zip(bench.root / "t.zip", {f"t.{kind}": (bench.root / f"t.{kind}").read_bytes()}))
     assert bench.sql("SELECT _row, id, sex, age, day FROM own_clean.t") == [
         (1, "007", "Male", 34, date(2026, 2, 1)),
-        (2, "008", "Female", None if missing else 99, None),
+        (2, "008", "Female", None, None),
     ]
 
 

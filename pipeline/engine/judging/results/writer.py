@@ -17,12 +17,12 @@ from pipeline.engine.judging.values.verbatim import Verbatim
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.plan import Role, computed_keys, removed_at
 from pipeline.model.file_facts import Part, parts_of
-from pipeline.model.places import ROWS_PER_PART, Parts
+from pipeline.model.places import ROWS_PER_PART, Parts, part_in
 from pipeline.sqltext import literal, name, names
 
 WHY_INVALID = (files("pipeline.engine.judging") / "why_invalid.sql").read_text(encoding="utf-8")
 MESSAGE = "concat(rules.message, found.why)"
-OTHER_ROW = f"""if(found.other_row < {ROWS_PER_PART}, found.other_row::VARCHAR,
+OTHER_ROW = f"""if({part_in("found.other_row")} = 0, (found.other_row % {ROWS_PER_PART})::VARCHAR,
     concat(found.other_row % {ROWS_PER_PART}, ' of ' || found.other_file, ', sheet ' || found.other_sheet))"""
 
 
@@ -91,8 +91,8 @@ class Writer:
         """With the file and sheet of `_row`, and of `other_row`."""
         return f"""(
             SELECT rows.*, own.file, own.sheet, other.file AS other_file, other.sheet AS other_sheet FROM {rows} rows
-            LEFT JOIN parts own ON own._batch = {literal(self.task.batch)} AND own._part = rows._row // {ROWS_PER_PART}
-            LEFT JOIN parts other ON other._batch = other_batch AND other._part = other_row // {ROWS_PER_PART}
+            LEFT JOIN parts own ON own._batch = {literal(self.task.batch)} AND own._part = {part_in("rows._row")}
+            LEFT JOIN parts other ON other._batch = other_batch AND other._part = {part_in("other_row")}
         )"""
 
     def _as_text(self) -> str:

@@ -11,7 +11,7 @@ from pipeline.engine.task import Task
 from pipeline.model.file_facts import FileFacts
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import BLANKS, literal, name, parquet, words_in
+from pipeline.sqltext import BLANKS, NO_BREAK, literal, name, parquet, words_in
 from pipeline.store.decisions import VERDICTS, Decision, Effect, Match
 
 
@@ -29,6 +29,11 @@ def delivered_text(column: str, present: Collection[str]) -> str:
         if column in (*present, "_line", "_file", "_sheet")
         else "NULL::VARCHAR"
     )
+
+
+def _spaced(text: str) -> str:
+    """Stored decisions and raw tables may have the no-break spaces that reading takes out."""
+    return f"translate({text}, {literal(NO_BREAK)}, {literal(' ' * len(NO_BREAK))})"
 
 
 def naming_cells(table: Table) -> list[str]:
@@ -117,7 +122,7 @@ class Rulings:
         for columns, positions in by_columns.items():
             sought = ", ".join(literal([str(at), *wanted[at][1].match.values()]) for at in positions)
             same = " AND ".join(
-                f"{delivered_text(column, present)} IS NOT DISTINCT FROM _sought[{at}]"
+                f"{_spaced(delivered_text(column, present))} IS NOT DISTINCT FROM {_spaced(f'_sought[{at}]')}"
                 for at, column in enumerate(columns, 2)
             )
             query = f"""SELECT _sought[1]::INTEGER, list(_row ORDER BY _row), count(DISTINCT [{record}]) = 1

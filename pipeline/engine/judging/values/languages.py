@@ -32,6 +32,10 @@ def in_english(words: Iterable[str]) -> dict[str, str]:
     return found
 
 
+def is_of_a_date(words: Iterable[str]) -> bool:
+    return all(any(name.startswith(_plain(word)) for name, _ in _names()[0]) for word in words)
+
+
 @cache
 def _names() -> tuple[set[tuple[str, str]], set[str]]:
     """Each month's names with its short English one, and the names of weekdays."""

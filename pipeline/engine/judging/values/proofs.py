@@ -1,6 +1,6 @@
 """What a column's own values prove, part by part. Each function reads the table `spelled`: its distinct texts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,14 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.messages import some
-from pipeline.model.columns import Column, Integer
+from pipeline.model.columns import Code, Column, Integer, Quantity
 from pipeline.model.file_facts import PartFacts
 from pipeline.model.names import snake_case
 from pipeline.model.part_settings import PartSettings
 from pipeline.model.places import number_of, part_name
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
+from pipeline.sqltext import literal, raw_name
 
 # How many times more values must prove one reading than the other, so that a few typos do not decide.
 CLEAR_MAJORITY = 10
@@ -32,6 +33,7 @@ class Evidence:
     parts: Mapping[int, PartFacts]
     doubts: dict[int, DeliveryError]
     notes: list[str]
+    marks_in_file: Callable[[], Mapping[int, tuple[int, int, int]]]
 
     def by_part(self, figures: str, rows: str = "spelled") -> list[tuple[Any, ...]]:
         return self.db.execute(f"SELECT part, {figures} FROM {rows} GROUP BY part ORDER BY part").fetchall()
@@ -132,26 +134,60 @@ def swapped_dates(evidence: Evidence, *, has_text: bool) -> tuple[tuple[int, ...
     return tuple(swapped), tuple(maybe)
 
 
+def made_dates(evidence: Evidence) -> tuple[int, ...]:
+    """The parts in which a text column has dates among short codes or bands, as a spreadsheet makes of 1-4."""
+    workbooks = [number for number, part in evidence.parts.items() if part.get("is_workbook")]
+    form = r"\d" if isinstance(evidence.column, Code) else r"^\PL*\d\PL*( ?(y|m)\pL*)?$"
+    found = evidence.by_part(
+        rf"""bool_or(is_made), count(*) FILTER (NOT is_made), count(*) FILTER (
+                 NOT is_made AND regexp_matches(t, '{form}')
+                 AND NOT regexp_matches(t, '^\d+[-/. ]\w+[-/. ]\d+|^\d{{4}}$'))""",
+        f"(SELECT *, hp_is_made_a_date(t, list_contains({literal(workbooks)}, part)) AS is_made FROM spelled)",
+    )
+    return tuple(part for part, has_dates, others, codes in found if has_dates and codes and 2 * codes >= others)
+
+
+_MARKED = """(SELECT *, hp_is_either_mark(t) AS either, hp_has_decimal_point(t) AS point,
+                     hp_has_decimal_comma(t) AS comma
+              FROM {} WHERE contains(t, '.') OR contains(t, ','))"""
+_PROOFS = """coalesce(sum(delivered) FILTER (point AND NOT comma), 0),
+             coalesce(sum(delivered) FILTER (point AND NOT comma AND contains(t, ',')), 0),
+             coalesce(sum(delivered) FILTER (comma AND NOT point), 0)"""
+"""The values that prove a decimal point, those of them that no numeric cell can give, and those that prove a comma."""
+
+
+def marks_by_part(db: DuckDBPyConnection, table: Table, rows: str) -> dict[int, tuple[int, int, int]]:
+    """What all of the table's numbers prove together."""
+    columns = (c for c in table.file_columns if isinstance(c, Quantity) and not (c.parse or c.decimal_mark))
+    texts = ", ".join(raw_name(column.name) for column in columns)
+    counted = f"(SELECT *, count(*) AS delivered FROM (SELECT _part, unnest([{texts}]) AS t FROM {rows}) GROUP BY ALL)"
+    found = db.execute(f"SELECT _part, {_PROOFS} FROM {_MARKED.format(counted)} GROUP BY _part").fetchall()
+    return {part: (points, typed_points, commas) for part, points, typed_points, commas in found}
+
+
 def decimal_marks(evidence: Evidence) -> dict[int, str]:
-    """By part. They settle only values such as 1,234, which read both ways.
+    """By part. They settle only values such as 1,234, which read both ways: the column decides, or else its file.
 
     A value that a person typed in later proves nothing about the others.
     """
-    marks = {}
-    is_whole = isinstance(evidence.column, Integer)
-    for part, with_comma, with_point, typed_point, points, commas in evidence.by_part(
-        """min(_row) FILTER (either AND contains(t, ',')), min(_row) FILTER (either AND contains(t, '.')),
-           min(_row) FILTER (either AND contains(t, '.') AND ends_with(t, '0')),
-           coalesce(sum(delivered) FILTER (point AND NOT comma), 0),
-           coalesce(sum(delivered) FILTER (comma AND NOT point), 0)""",
-        """(SELECT *, hp_is_either_mark(t) AS either, hp_has_decimal_point(t) AS point, hp_has_decimal_comma(t) AS comma
-            FROM spelled WHERE contains(t, '.') OR contains(t, ','))""",
+    marks, column = {}, evidence.column
+    assert isinstance(column, Quantity)
+    is_whole = isinstance(column, Integer)
+    for part, with_comma, with_point, typed_point, *proofs in evidence.by_part(
+        f"""min(_row) FILTER (either AND contains(t, ',')), min(_row) FILTER (either AND contains(t, '.')),
+            min(_row) FILTER (either AND contains(t, '.') AND ends_with(t, '0')), {_PROOFS}""",
+        _MARKED.format("spelled"),
     ):
-        separator, mark = evidence.parts[part].get("separator"), evidence.settings_of(part).decimal_mark
+        separator = evidence.parts[part].get("separator")
+        mark = column.decimal_mark or evidence.settings_of(part).decimal_mark
         # A numeric cell arrives with a point, whatever text cells use, and never ends in a zero as 1.000 does.
         is_text = bool(separator or (typed_point and is_whole))
         if not mark and (doubtful := with_comma or (with_point and is_text and (typed_point or with_point))):
-            proven = _winner(points if separator else 0, commas)
+            points, commas = proofs[0 if separator else 1], proofs[2]
+            if not points and not commas:
+                proofs = list(evidence.marks_in_file().get(part, (0, 0, 0)))
+                points, commas = proofs[0 if separator else 1], proofs[2]
+            proven = _winner(points, commas)
             # 1.234 is taken at face value unless something hints at decimal commas; 1,234 never is.
             if proven is None and (with_comma or commas or separator == ";" or is_whole):
                 fault = "the mark in the number could be a decimal or a thousands separator"

@@ -2,13 +2,21 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache, partial
 from typing import Any, cast
 
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import one_row
 from pipeline.engine.judging.values.languages import in_ascii, in_english
-from pipeline.engine.judging.values.proofs import Evidence, date_orders, decimal_marks, swapped_dates
+from pipeline.engine.judging.values.proofs import (
+    Evidence,
+    date_orders,
+    decimal_marks,
+    made_dates,
+    marks_by_part,
+    swapped_dates,
+)
 from pipeline.errors import DeliveryError
 from pipeline.model.columns import Column, Date, Integer, Quantity, Text
 from pipeline.model.facts import SpellingFacts
@@ -41,6 +49,11 @@ class Spelling:
     marked: bool = False
     """Some value has the column's sign or unit."""
     errors: bool = False
+    garbled: bool = False
+    made_dates: tuple[int, ...] = ()
+    """The parts in which a spreadsheet has made dates of some text."""
+    calendars: tuple[tuple[int, str], ...] = ()
+    """The parts that have another than the Gregorian."""
     iso: bool = False
     """A program wrote it, to a standard that allows nothing but ISO 8601."""
 
@@ -63,6 +76,8 @@ class Spelling:
             )
         if self.words:
             text = f"trim(hp_in_english({text}, {literal(dict(self.words))}), ' ,.-')"
+        if isinstance(column, Date) and column.months:
+            text = f"list_transform([{text}], lambda _month: hp_first_of_month(_month))[1]"
         if self.marked and isinstance(column, Quantity):
             text = f"hp_without_sign({text})" if column.comparator else text
             text = f"hp_without_unit({text}, {literal(column.unit)})" if column.unit else text
@@ -101,9 +116,25 @@ def find_spellings(
     """
     found, parts = Spellings(), Parts(parts_of(file)).numbered()
     settings = settings.model_copy(update={"decimal_mark": "."}) if "form" in file else settings
+    part = PART_OF_ROW if len(parts) > 1 else "0"
+    marks_in_file = cache(partial(marks_by_part, db, table, f"(SELECT *, {part} AS _part FROM {rows})"))
+
+    def evidence_of(column: Column) -> Evidence:
+        # Dates and measurements repeat, so their distinct values are far fewer than the rows.
+        db.execute(f"""CREATE OR REPLACE TABLE spelled AS
+            SELECT {raw_name(column.name)} AS t, {part} AS part, count(*) AS n,
+                   count(*) FILTER (_row NOT IN {literal([0, *amended.get(column.name, ())])}) AS delivered,
+                   min(_row) AS _row
+            FROM {rows} WHERE t IS NOT NULL GROUP BY ALL""")
+        return Evidence(db, table, column, settings, parts, found.doubts, found.notes, marks_in_file)
+
     for column in (column for column in table.file_columns if not column.parse):
-        if isinstance(column, Text) and column.raw_name in file.get("error_columns", ()):
-            found.columns[column.name] = Spelling(errors=column.if_invalid != "ignore")
+        if isinstance(column, Text) and column.if_invalid != "ignore":
+            may_be_dated = column.raw_name in file.get("dated_columns", ()) and "form" not in file and not column.values
+            dated = made_dates(evidence_of(column)) if may_be_dated else ()
+            errors, garbled = column.raw_name in file.get("error_columns", ()), file.get("garbled_columns", ())
+            spelling = Spelling(errors=errors or bool(dated), garbled=column.raw_name in garbled, made_dates=dated)
+            found.columns |= {column.name: spelling} if spelling != Spelling() else {}
         if not isinstance(column, Date | Quantity):
             continue
         if column.name not in amended and column.raw_name not in file["headers"]:
@@ -113,15 +144,8 @@ def find_spellings(
         elif column.name not in amended and "form" in file and isinstance(column, Date):
             found.columns[column.name] = Spelling(plain=True, iso=True)
         else:
-            # Dates and measurements repeat, so their distinct values are far fewer than the rows.
-            db.execute(f"""CREATE OR REPLACE TABLE spelled AS
-                SELECT {raw_name(column.name)} AS t, {PART_OF_ROW if len(parts) > 1 else 0} AS part, count(*) AS n,
-                       count(*) FILTER (_row NOT IN {literal([0, *amended.get(column.name, ())])}) AS delivered,
-                       min(_row) AS _row
-                FROM {rows} WHERE t IS NOT NULL GROUP BY ALL""")
             before = Spelling.of(as_before[column.name]) if as_before and column.name in as_before else None
-            evidence = Evidence(db, table, column, settings, parts, found.doubts, found.notes)
-            found.columns[column.name] = _spelling(evidence, before)
+            found.columns[column.name] = _spelling(evidence_of(column), before)
     readable = [number for number, part in parts.items() if "problem" not in part and number not in found.doubts]
     if found.doubts and not readable:
         raise next(iter(found.doubts.values()))
@@ -149,8 +173,11 @@ def _spelling(evidence: Evidence, before: Spelling | None) -> Spelling:
 
 def _of_dates(evidence: Evidence, before: Spelling | None) -> Spelling:
     db = evidence.db
-    is_plain = _all_are(db, "hp_is_plain_time(t)")
-    if not is_plain and _all_are(db, "hp_is_compact_date(t)"):
+    assert isinstance(evidence.column, Date)
+    chosen = ((part, evidence.column.calendar or evidence.settings_of(part).calendar) for part in evidence.parts)
+    calendars = tuple((part, str(calendar)) for part, calendar in chosen if calendar not in (None, "gregorian"))
+    is_plain = not calendars and _all_are(db, "hp_is_plain_time(t)")
+    if not (is_plain or calendars) and _all_are(db, "hp_is_compact_date(t)"):
         return Spelling(plain=True, compact=True)
     spelling = Spelling() if is_plain else tidy(db, evidence.column)
     spelling = replace(spelling, day_counts=not is_plain and not _all_are(db, "NOT hp_is_day_count(t)"))
@@ -167,6 +194,7 @@ def _of_dates(evidence: Evidence, before: Spelling | None) -> Spelling:
         other_order=tuple(part for part, order in orders.items() if order != usual),
         swapped=swapped,
         maybe_swapped=maybe,
+        calendars=calendars,
         first_year=evidence.settings.two_digit_years_from,
     )
 

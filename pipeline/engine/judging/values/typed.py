@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pipeline.engine.judging.merging.carrying import carried_value
+from pipeline.engine.judging.values.calendars import in_gregorian
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.written_days import in_a_row
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Text, Timestamp
@@ -24,6 +25,8 @@ def text_rows(table: Table, scan: str, file: FileFacts, amended: Mapping[str, Ma
     texts = []
     for column in table.file_columns:
         text = delivered_as(column, file)
+        if column.name in table.key and column.raw_name in file.get("null_columns", ()):
+            text = f"nullif({text}, 'NULL')"
         if given := amended.get(column.name):
             text = f"CASE WHEN _row IN {literal(list(given))} THEN nullif({literal(given)}[_row], '') ELSE {text} END"
         texts.append(f"{text} AS {raw_name(column.name)}")
@@ -90,6 +93,7 @@ def delivered_as(column: Column, file: FileFacts) -> str:
     if column.raw_name in file.get("decomposed_columns", ()):
         text = f"nfc_normalize({text})"
     missing = [*column.missing, *(() if isinstance(column, Text) else NOT_A_VALUE)]
+    missing += ["NULL"] if isinstance(column, Code) and column.raw_name in file.get("null_columns", ()) else []
     if not missing:
         return text
     # The length test spares nearly every value the comparisons. DuckDB would make IN a join, which spares none.
@@ -101,6 +105,7 @@ def delivered_as(column: Column, file: FileFacts) -> str:
 def is_read_as_it_stands(column: Column, file: FileFacts) -> bool:
     """Whether each of its values is the raw text, or else is reported as unreadable."""
     is_plain = isinstance(column, Text) and not (column.parse or column.values or column.upper)
+    is_plain = is_plain and column.raw_name not in file.get("null_columns", ())
     return is_plain and column.if_invalid != "ignore" and delivered_as(column, file) == name(column.raw_name)
 
 
@@ -113,10 +118,12 @@ def _parse(column: Column, text: str, spelling: Spelling) -> str:
             ["hp_is_error", "hp_is_rounded"] if spelling.errors else []
         )
         is_faulty = " OR ".join(f"{fault}({text})" for fault in faults)
+        if spelling.made_dates:
+            is_faulty += f" OR {PART_OF_ROW} IN {literal(spelling.made_dates)} AND hp_is_made_a_date({text}, true)"
         return f"CASE WHEN {is_faulty} THEN NULL ELSE {value} END" if faults else value
     if isinstance(column, Boolean):
         return f"hp_boolean({text})"
-    text = spelling.tidied(column, text)
+    text = text if spelling.plain and isinstance(column, Date) else spelling.tidied(column, text)
     if isinstance(column, Date):
         return _date(column, text, spelling)
     if spelling.compact:
@@ -126,18 +133,28 @@ def _parse(column: Column, text: str, spelling: Spelling) -> str:
 
 
 def _date(column: Date, text: str, spelling: Spelling) -> str:
+    first, last = column.span
     if spelling.compact:
-        return f"CAST(hp_date_of_number(try_cast({text} AS INTEGER)) AS {column.sql_type})"
-    if spelling.iso:
-        return f"hp_iso_timestamp({text})" if isinstance(column, Timestamp) else f"hp_iso_date({text})"
+        number = f"try_cast({text} AS INTEGER)"
+        is_believed = f"{number} BETWEEN {first:%Y%m%d} AND {last:%Y%m%d}"
+        return f"CASE WHEN {is_believed} THEN CAST(hp_date_of_number({number}) AS {column.sql_type}) END"
     if spelling.plain:
-        return f"CAST(try_cast({text} AS TIMESTAMP) AS {column.sql_type})"
+        iso = "hp_iso_timestamp" if isinstance(column, Timestamp) else "hp_iso_date"
+        parsed = f"{iso}({text})" if spelling.iso else f"CAST(try_cast({text} AS TIMESTAMP) AS {column.sql_type})"
+        return f"CASE WHEN {text} BETWEEN '{first}' AND '{last}~' THEN {parsed} END"
     if spelling.swapped:
         text = f"if({PART_OF_ROW} IN {literal(spelling.swapped)}, hp_swapped({text}), {text})"
+    written = "_tidied"
+    for calendar in sorted({calendar for _, calendar in spelling.calendars}):
+        parts = literal([part for part, own in spelling.calendars if own == calendar])
+        written = (
+            f"if({PART_OF_ROW} IN {parts}, {in_gregorian(calendar, '_tidied', spelling.month_first_sql)}, {written})"
+        )
     macro = "hp_timestamp" if isinstance(column, Timestamp) else "hp_date"
-    # A macro would work a tidied text out again at each of its many uses, so a list of one names it.
-    t = text if text == raw_name(column.name) else "_tidied"
-    parsed = f"{macro}({t}, {spelling.month_first_sql}, {literal(column.century or spelling.first_year)}::INTEGER)"
+    parsed = f"{macro}(_written, {spelling.month_first_sql}, {literal(column.century or spelling.first_year)}::INTEGER)"
     if spelling.day_counts:
-        parsed = f"if(hp_is_day_count({t}), CAST(hp_time_of_day_count({t}) AS {column.sql_type}), {parsed})"
-    return parsed if t == text else f"list_transform([{text}], lambda {t}: {parsed})[1]"
+        parsed = f"if(hp_is_day_count(_written), CAST(hp_time_of_day_count(_written) AS {column.sql_type}), {parsed})"
+    believed = f"CASE WHEN _read::DATE BETWEEN {literal(first)} AND {literal(last)} THEN _read END"
+    # A macro would work a value out again at each of its many uses, so a list of one names it.
+    values = f"list_transform([{text}], lambda _tidied: {written})" if spelling.calendars else f"[{text}]"
+    return f"list_transform(list_transform({values}, lambda _written: {parsed}), lambda _read: {believed})[1]"

@@ -16,16 +16,19 @@ from pipeline.engine.reading.chunks import Chunk, Header, Rows
 from pipeline.engine.reading.limits import MAX_HELD_BYTES
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.feeds import File
+from pipeline.model.file_facts import Oddity
 
 READERS: list[type["Reader"]] = []
 NOT_READ = {
     rb"%PDF": "a PDF",
     rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*": "an image",
     rb"SQLite format|.{4}Standard (Jet|ACE) DB|.{8}DUCK": "a database",
+    rb"[\x03\x04\x30-\x32\x83\x8b\xf5].[\x01-\x0c][\x01-\x1f].{3}\0.{4}\0\0": "a dBase table (DBF)",
     rb"7z\xbc\xaf|Rar!|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar": "an archive other than a zip",
     rb"ARROW1|RD[XA]\d\n|X\n\0\0\0|Obj\x01": "an Arrow, R or Avro file",
     rb"{\\rtf": "a text document",
-    rb"(\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|html|table|head|meta|style|[a-z]+ xmlns)": "XML or a web page",
+    rb"(\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|!--|html|table|head|meta|style|body|div|span|h\d|p>|[a-z]+ xmlns)"
+    rb"|\xff\xfe(\s\0)*<\0[?!A-Za-z]|MIME-Version:": "XML or a web page",
     rb"(\xef\xbb\xbf)?\s*(\[\s*[\[{\]]|{\s*\n)": "one JSON document, and not JSON Lines",
     rb"MSH\|\^": "HL7 messages",
 }
@@ -55,7 +58,6 @@ class Reader:
 
     def __init__(self, file: File, encoding: str | None) -> None:
         self.file = file
-        self.notes: list[str] = []
 
     @classmethod
     def sheets_of(cls, file: File, encoding: str | None) -> Sequence["Reader"]:
@@ -67,6 +69,22 @@ class Reader:
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
         raise NotImplementedError
+
+    @property
+    def left(self) -> int:
+        """How many empty columns to the left of the table are left out."""
+        return 0
+
+    def marked_rows(self) -> dict[int, Oddity]:
+        """By number, those that are hidden or struck through."""
+        return {}
+
+    def placeholders(self, header: str) -> list[str]:
+        """The codes that the file itself labels as standing for no number, such as 998 for "don't know"."""
+        return []
+
+    def is_fixed_width(self) -> bool:
+        return False
 
     def filled_rows(self) -> int:
         """Of a sheet that is not read."""

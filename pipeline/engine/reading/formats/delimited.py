@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -29,7 +31,7 @@ class Delimited(Reader):
         super().__init__(file, encoding)
         self._given = encoding
         self.encoding = encoding or encoding_of(file, megabytes=2)  # Enough for the header.
-        first = next(blocks(file, self.encoding, 2 * MAX_LINE_BYTES), b"")
+        first = next(blocks(file, self.encoding, 2 * MAX_LINE_BYTES, is_a_guess=not encoding), b"")
         self._head = [line.decode(errors="replace") for line in first.splitlines(True)[: 2 * MAX_HEADER_ROW]]
 
     def heads(self) -> dict[str, Rows]:
@@ -37,6 +39,12 @@ class Delimited(Reader):
         # Splitting by a separator that is absent reads the file as one column, which is worth one try.
         absent = [separator for separator in SEPARATORS if separator not in text]
         return {s: list(csv.reader(self._head, delimiter=s)) for s in SEPARATORS if s not in absent[1:]}
+
+    def is_fixed_width(self) -> bool:
+        lines = [line.rstrip() for line in self._head[:20] if line.strip()]
+        starts = Counter(gap.end() for line in lines for gap in re.finditer(r"(?<=\S)  +", line))
+        ends = Counter(gap.start() for line in lines for gap in re.finditer(r"(?<=\S)(  +|$)", line) if starts)
+        return bool(starts) and max((*starts.values(), *ends.values())) >= max(0.8 * len(lines), 2)
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
         self.encoding = self._given or encoding_of(self.file)
@@ -47,7 +55,7 @@ class Delimited(Reader):
         list(islice(above, header.row))
         to_skip = above.line_num
         waiting: list[bytes] = []
-        for block in blocks(self.file, self.encoding, BLOCK_BYTES):
+        for block in blocks(self.file, self.encoding, BLOCK_BYTES, is_a_guess=not self._given):
             if to_skip:
                 block = _without_first_lines(block, to_skip)
                 to_skip = 0
@@ -65,6 +73,8 @@ def _without_first_lines(block: bytes, count: int) -> bytes:
 
 
 def _parse_whole(block: bytes, header: Header) -> Chunk | None:
+    if b"\\" in block and b'\\"' in block:
+        return None
     names = [str(at) for at in range(len(header.cells))]
     try:
         table = pyarrow.csv.read_csv(
@@ -101,7 +111,7 @@ def _parse_lines(lines: list[bytes], header: Header, *, final: bool) -> tuple[li
             rows.append(lines[at].decode(errors="backslashreplace"))
             at += 1
             continue
-        span = 1
+        span, line = 1, _with_doubled_quotes(line, header) if '\\"' in line else line
         cells = (
             next(csv.reader([line + "\n"], delimiter=header.separator)) if '"' in line else line.split(header.separator)
         )
@@ -115,6 +125,19 @@ def _parse_lines(lines: list[bytes], header: Header, *, final: bool) -> tuple[li
             rows.append(line if "".join(cells).strip() else [])
         at += span or 1
     return rows, []
+
+
+def _with_doubled_quotes(line: str, header: Header) -> str:
+    """MySQL puts a backslash before a quote. A line is read so if it makes a row only that way."""
+
+    def is_a_row(text: str) -> bool:
+        try:
+            return len(next(csv.reader([text], delimiter=header.separator, strict=True))) == len(header.cells)
+        except csv.Error:
+            return False
+
+    doubled = re.sub(r'\\(["\\])', lambda found: '""' if found[1] == '"' else "\\", line)
+    return doubled if not is_a_row(line) and is_a_row(doubled) else line
 
 
 def _spanning_row(lines: list[bytes], header: Header) -> tuple[list[str], int] | None:

@@ -24,6 +24,7 @@ class JsonLines(Reader):
     def __init__(self, file: File, encoding: str | None) -> None:
         super().__init__(file, encoding)
         self.encoding = encoding or encoding_of(file)
+        self._is_a_guess = not encoding
 
     def heads(self) -> dict[str, Rows]:
         """Any line may bring a new key, so all are looked at."""
@@ -50,7 +51,7 @@ class JsonLines(Reader):
             yield chunk_of(map(row, lines), header)
 
     def _lines(self) -> Iterator[list[bytes]]:
-        return (block.splitlines() for block in blocks(self.file, self.encoding, 4 * MAX_LINE_BYTES))
+        return map(bytes.splitlines, blocks(self.file, self.encoding, 4 * MAX_LINE_BYTES, is_a_guess=self._is_a_guess))
 
 
 def _record(line: bytes) -> dict[str, str] | None:

@@ -3,6 +3,7 @@
 A column that is declared a number or a code gets the stored value, and any other gets the value's label.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from pathlib import Path, PurePosixPath
@@ -51,14 +52,27 @@ class Statistical(Reader):
             if len(fields[0]) < size or (start := start + size) == self._about.number_rows:
                 return
 
+    def placeholders(self, header: str) -> list[str]:
+        labels = self._labels.get(header, {})
+        measured = [
+            cell for cell in self._first.get(header, ()) if isinstance(cell, int | float) and cell not in labels
+        ]
+        worded = (
+            _text(code) for code, label in labels.items() if not re.search(r"\d", label) and not isinstance(code, str)
+        )
+        return [code for code in worded if measured and re.fullmatch(r"-\d+|9+\d|8+[89]|77+", code)]
+
     def _field(self, name: str, column: Column | None, cells: list[Any]) -> pa.Array:
-        labels: Mapping[object, str] = self._labels.get(name, {})
+        labels: dict[object, str] = self._labels.get(name, {})
         if isinstance(column, Quantity | Date) or (isinstance(column, Code) and not column.values):
             # What the file itself calls missing, such as 99 for "refused", is no value.
             ranges = self._about.missing_ranges.get(name, ())
             tags = self._about.missing_user_values.get(name, ())
             filled = (cell for cell in set(cells) if cell is not None)
             labels = {cell: "" for cell in filled if cell in tags or any(_within(cell, each) for each in ranges)}
+            if isinstance(column, Quantity):  # With its label it is no number, unless the column calls it missing.
+                codes = (code for code in self.placeholders(name) if code not in column.missing)
+                labels = {int(code): f"{code} ({self._labels[name][int(code)]})" for code in codes} | labels
         return pa.array([labels.get(cell, _text(cell)) or None for cell in cells], pa.string())
 
     def _read(self, start: int, rows: int) -> tuple[dict[str, list[Any]], Any]:

@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain, islice, repeat
@@ -16,11 +17,15 @@ from pipeline.engine.reading.formats.base import Reader, seekable, unreadable
 from pipeline.engine.reading.formats.shown import Shown, inspect
 from pipeline.engine.reading.limits import MAX_COLUMNS, MAX_HEADER_ROW, MAX_SHEET_CELLS
 from pipeline.errors import DeliveryError
-from pipeline.model.columns import Quantity
+from pipeline.model.columns import Date
 from pipeline.model.feeds import File
+from pipeline.model.file_facts import Oddity
 
 ROWS_PER_CHUNK = 50_000
 DIGITS_KEPT = 15
+DAYS_TO_1904 = 1462
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e-?\d+)?")
+_DAY_COUNT = re.compile(r"\d{5}(\.\d+)?")
 
 
 class _Book:
@@ -53,17 +58,15 @@ class Worksheet(Reader):
         return {"": list(islice(self._rows(), 2 * MAX_HEADER_ROW))}
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
-        percent = {at for at, column in header.declared.items() if isinstance(column, Quantity) and column.unit == "%"}
-        for at in sorted({column - self._left for _, column in self._shown.percent} - percent):
-            if isinstance(column := header.declared.get(at), Quantity):
-                self.notes.append(
-                    f"Cells of {column.header or column.name} are formatted as percentages, and were read as "
-                    'fractions: 7.5% as 0.075. To read 7.5, declare the column with unit="%".'
-                )
-        rows = islice(self._rows(percent), header.row, None)
+        dates = [at for at, column in header.declared.items() if isinstance(column, Date)]
+        rows = islice(self._rows(header.amounts, dates if self._shown.counts_from_1904 else ()), header.row, None)
         width = len(header.names)
         while batch := list(islice(rows, ROWS_PER_CHUNK)):
             yield chunk_of((_as_line(row) if "".join(row[width:]).strip() else row for row in batch), header)
+
+    def marked_rows(self) -> dict[int, Oddity]:
+        marks: list[tuple[Oddity, set[int]]] = [("hidden", self._shown.hidden), ("struck", self._shown.struck)]
+        return {row + 1: mark for mark, rows in marks for row in rows}
 
     def filled_rows(self) -> int:
         return sum(any(cell != "" for cell in row) for row in self._values.iter_rows()) if self._values.start else 0
@@ -83,13 +86,12 @@ class Worksheet(Reader):
             return self._book.shown_in(self.sheet)
 
     @property
-    def _left(self) -> int:
-        """Empty columns to the left of the table are left out."""
+    def left(self) -> int:
         start = [self._values.start[1]] if self._values.start else []
         return min(chain(start, (column for _, column in self._shown.texts)), default=0)
 
-    def _rows(self, as_percent: set[int] | None = None) -> Iterator[list[str]]:
-        values, shown, left = self._values, self._shown, self._left
+    def _rows(self, amounts: Collection[int] = (), from_1904: Collection[int] = ()) -> Iterator[list[str]]:
+        values, shown, left = self._values, self._shown, self.left
         if values.start is None or values.end is None:
             return
         bottom, right = (max(cell[axis] for cell in (values.end, *shown.texts)) for axis in (0, 1))
@@ -98,21 +100,25 @@ class Worksheet(Reader):
         texts, scaled, merged = (defaultdict[int, dict[int, object]](dict) for _ in range(3))
         for (row, column), text in shown.texts.items():
             texts[row][column - left] = text
-        for row, column in shown.percent if as_percent else ():
+        for row, column in shown.percent:
             scaled[row][column - left] = True
         for (top, column), (last, _) in chain(values.merged_cell_ranges or [], shown.merged):
-            for row in range(top + 1, min(last, bottom) + 1) if left <= column <= right else ():
-                merged[row][column - left] = True
+            for row in range(top, min(last, bottom) + 1) if left <= column <= right else ():
+                merged[row][column - left] = row > top
         before, after, above = [""] * (values.start[1] - left), [""] * (right - values.end[1]), list[str]()
         stored: Iterator[Sequence[object]] = chain(values.iter_rows(), repeat([""] * values.width))
         for number, cells in zip(range(bottom + 1), stored, strict=False):
             line = [*before, *(cell if type(cell) is str else _cell_text(cell) for cell in cells), *after]
             for at, replacement in texts.get(number, {}).items():
                 line[at] = str(replacement)
-            for at in scaled.get(number, {}).keys() & (as_percent or ()):
-                line[at] = f"{Decimal(line[at]).scaleb(2):f}%" if line[at][-1:].isdigit() else line[at]
-            for at in merged.get(number, ()):
-                line[at] = line[at] or above[at]
+            for at in (at for at in scaled.get(number, ()) if _NUMBER.fullmatch(line[at])):
+                line[at] = f"{Decimal(line[at]).scaleb(2):f}%"
+            for at in (at for at in from_1904 if at < len(line) and _DAY_COUNT.fullmatch(line[at])):
+                line[at] = str(Decimal(line[at]) + DAYS_TO_1904)
+            for at, is_covered in merged.get(number, {}).items():
+                line[at] = line[at] or (above[at] if is_covered else "")
+                # A label holds for each row. An amount would be counted for each, or for just one of its columns.
+                line[at] += " (merged)" if at in amounts and _NUMBER.fullmatch(line[at]) else ""
             yield (above := line)
 
 

@@ -1,4 +1,4 @@
-"""What a workbook shows, and the library that reads its values leaves out: errors, formulas and leading zeros."""
+"""What a workbook shows, and the library for its values leaves out: errors, formulas, formats and hidden rows."""
 
 from collections.abc import Callable
 from io import BytesIO

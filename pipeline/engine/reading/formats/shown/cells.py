@@ -13,6 +13,10 @@ class Shown:
     """In place of the cell's value."""
     percent: set[Cell] = field(default_factory=set)
     merged: list[tuple[Cell, Cell]] = field(default_factory=list)
+    hidden: set[int] = field(default_factory=set)
+    struck: set[int] = field(default_factory=set)
+    """Rows, both."""
+    counts_from_1904: bool = False
 
     def note_number(self, cell: Cell, value: float, number_format: str) -> None:
         if is_percent(number_format):

@@ -10,8 +10,11 @@ from pipeline.engine.reading.formats.shown.cells import UNCALCULATED, Shown, is_
 from pipeline.engine.reading.limits import MAX_SHEET_CELLS
 from pipeline.errors import DeliveryError
 from pipeline.model.feeds import File
+from pipeline.model.places import column_number
 
 _BUILT_IN_FORMATS = {"9": "0%", "10": "0.00%"}
+_TRUE = ("1", "true")
+_HIDDEN = rb""" hidden=["'][1t]"""
 _ERROR = rb""" t=["']e["']"""
 _FORMULA_WITHOUT_RESULT = rb"[/:]f>(?!<(?:\w+:)?v>[^<])|f(?: [^<>]*)?/>(?!<(?:\w+:)?v>[^<])"
 _FORMULA_WITH_ZERO = rb"f>\s*<(?:\w+:)?v>0<"
@@ -27,17 +30,19 @@ def inspect(file: File, archive: ZipFile) -> Callable[[str], Shown]:
         for sheet in book.iterfind(".//{*}sheet")
     }
     # A program that cannot calculate stores 0, and asks the spreadsheet to work the formula out.
-    zero_is_unset = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
-    formats = _formats_that_matter(_xml(archive, "xl/styles.xml"))
-    signs = [_ERROR, _FORMULA_WITHOUT_RESULT, *([_FORMULA_WITH_ZERO] if zero_is_unset else [])]
-    if formats:
-        signs.append(f""" s=["'](?:{"|".join(formats)})["']""".encode())
+    zero_is_unset = any(each.get("fullCalcOnLoad") in _TRUE for each in book.iterfind("{*}calcPr"))
+    from_1904 = any(each.get("date1904") in _TRUE for each in book.iterfind("{*}workbookPr"))
+    formats, struck = _formats_that_matter(styles := _xml(archive, "xl/styles.xml")), _struck_styles(styles)
+    signs = [_ERROR, _HIDDEN, _FORMULA_WITHOUT_RESULT, *([_FORMULA_WITH_ZERO] if zero_is_unset else [])]
+    if formats or struck:
+        signs.append(f""" s=["'](?:{"|".join([*formats, *struck])})["']""".encode())
 
     def shown_in(sheet: str) -> Shown:
         member = members.get(sheet) or ""
+        shown = Shown(counts_from_1904=from_1904)
         if member in archive.namelist() and any(re.search(s, b) for b in _blocks(archive, member) for s in signs):
-            return _parse(archive, member, formats, zero_is_unset=zero_is_unset)
-        return Shown()
+            _parse(archive, member, shown, formats, struck, zero_is_unset=zero_is_unset)
+        return shown
 
     return shown_in
 
@@ -53,15 +58,27 @@ def _formats_that_matter(styles: Element) -> dict[str, str]:
     return {str(at): code for at, code in enumerate(codes) if pads(code) or is_percent(code)}
 
 
-def _parse(archive: ZipFile, member: str, formats: dict[str, str], *, zero_is_unset: bool) -> Shown:
-    shown, row = Shown(), -1
+def _struck_styles(styles: Element) -> set[str]:
+    fonts = enumerate(font.find("{*}strike") for font in styles.iterfind("{*}fonts/{*}font"))
+    struck = {str(at) for at, strike in fonts if strike is not None and strike.get("val", "1") in _TRUE}
+    return {str(at) for at, xf in enumerate(styles.iterfind("{*}cellXfs/{*}xf")) if xf.get("fontId") in struck}
+
+
+def _parse(
+    archive: ZipFile, member: str, shown: Shown, formats: dict[str, str], struck: set[str], *, zero_is_unset: bool
+) -> None:
+    row = -1
     with archive.open(member) as stream:
         for _, element in iterparse(stream):
             if not element.tag.endswith("}row"):
                 continue
             row, column, prefix = int(element.get("r") or row + 2) - 1, -1, element.tag.removesuffix("row")
+            if element.get("hidden") in _TRUE:
+                shown.hidden.add(row)
             for cell in element:
-                column = _column(place.rstrip("0123456789")) - 1 if (place := cell.get("r")) else column + 1
+                if len(cell) and cell.get("s") in struck:
+                    shown.struck.add(row)
+                column = column_number(place.rstrip("0123456789")) - 1 if (place := cell.get("r")) else column + 1
                 kind, value = cell.get("t", "n"), cell.findtext(f"{prefix}v")
                 unset = value is None or (kind == "n" and (not value or (zero_is_unset and value == "0")))
                 if kind == "e":
@@ -71,11 +88,6 @@ def _parse(archive: ZipFile, member: str, formats: dict[str, str], *, zero_is_un
                 elif kind == "n" and value and (number_format := formats.get(cell.get("s", "0"))):
                     shown.note_number((row, column), float(value), number_format)
             element.clear()
-    return shown
-
-
-def _column(letters: str) -> int:
-    return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _refuse_if_vast(file: File, archive: ZipFile, sheet: str) -> None:
@@ -88,7 +100,7 @@ def _refuse_if_vast(file: File, archive: ZipFile, sheet: str) -> None:
     # A sheet that ends by column Z is within the limit, however long.
     if wide := max(in_filled_cells(rb"([A-Z]{2,3})\d+"), key=lambda c: (len(c), c), default=b"").decode():
         rows = max(map(int, in_filled_cells(rb"[A-Z]+(\d{1,10})")), default=0)
-        if rows * _column(wide) > MAX_SHEET_CELLS:
+        if rows * column_number(wide) > MAX_SHEET_CELLS:
             raise DeliveryError(
                 f"{file.name} has a sheet that is filled as far as column {wide} and row {rows:,}, "
                 f"and the limit is {MAX_SHEET_CELLS:,} cells; delete any stray cells, or save it as CSV."
