@@ -160,7 +160,7 @@ def _spelled_so(kind: type[Column], counts: Mapping[str, int]) -> dict[str, Any]
             {"years": [1800, 2299]} if counts["shifted"] > most else {"months": True} if counts["month"] > most else {}
         )
     if issubclass(kind, Quantity):
-        return {"unit": "%"} if counts["percent"] else {}
+        return {"unit": "%"} if counts["percent"] > most else {}
     return {"missing": ["NULL"]} if kind is Text and counts["null"] else {}
 
 

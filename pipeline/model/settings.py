@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, cr
 
 from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.model.code_lists import codes_in, names_a_file
+from pipeline.model.fetch_settings import FetchSettings
 from pipeline.model.modes import MODES, LoadMode, Mode
 from pipeline.model.part_settings import PartSettings
 from pipeline.model.places import is_meant
@@ -65,6 +66,7 @@ class Settings(PartSettings):
     tables: dict[str, TableSettings] = {}
     sinks: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], SinkSettings] = {}
     dhis2: Dhis2Settings = Dhis2Settings()
+    fetch: FetchSettings | None = None
 
     @property
     def parameters(self) -> dict[str, object]:
@@ -166,13 +168,16 @@ def _explain(source: Source, model: type[Settings], error: ValidationError) -> s
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
         parts: dict[str, type[Strict]] = {"tables": TableSettings, "sinks": SinkSettings, "dhis2": Dhis2Settings}
+        parts["fetch"] = FetchSettings
         fields = (PartSettings if len(path) > 4 else parts[path[0]] if len(path) > 1 else model).model_fields
         known = [field.alias or name for name, field in fields.items()]
         return f"Source '{source.name}' has no setting '{'.'.join(path)}'; {suggest(path[-1], known)}"
     if problem["type"] == "missing":
         return f"Setting '{'.'.join(path)}' is needed."
     reason = problem["msg"].removeprefix("Value error, ")
-    given = "that" if path[0] in ("sinks", "alerts") else repr(problem["input"])  # An address may hold a password.
+    given = (
+        "that" if path[0] in ("sinks", "alerts", "fetch") else repr(problem["input"])
+    )  # An address may hold a password.
     return f"Setting '{'.'.join(path)}' cannot be {given}: {reason[0].lower()}{reason[1:]}."
 
 

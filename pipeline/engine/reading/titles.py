@@ -94,7 +94,7 @@ def is_a_record(row: Sequence[str], below: Rows) -> bool:
 def is_a_subheader(row: Sequence[str], below: Rows) -> bool:
     """HXL tags, a line of dashes, or words of its own above every column of figures."""
     cells = {at: cell.strip() for at, cell in enumerate(row) if cell.strip()}
-    if all(re.fullmatch(r"#[a-z]\w*( ?\+\w+)*", cell) for cell in cells.values()):
+    if all(re.fullmatch(r"#[a-z]\S*( +\+\S+)*", cell) for cell in cells.values()):
         return 2 * len(cells) >= len(row)
     if all(re.fullmatch(r"[-=_+:| ]{2,}", cell) for cell in cells.values()):
         return True
