@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 from pipeline.batches.kinds import kind_of
 from pipeline.erasure.plan import Share
 from pipeline.errors import HealthpipeError
+from pipeline.fetching.erased import discard_erased
 from pipeline.model.file_facts import parts_of
 from pipeline.model.masking import MASK
 from pipeline.model.rewording import renamed, replacing_words, reworded
@@ -32,6 +33,7 @@ from pipeline.store import warehouse
 from pipeline.store.batches import Batch, finished_steps, has_raw_tables, list_batches
 from pipeline.store.decisions import decisions_folder, rewrite_decisions
 from pipeline.store.erasures import folded
+from pipeline.store.fetches import fetched_deliveries
 from pipeline.store.files import TEMPORARY, replacing, write_json
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions, read_shown, unused_steps
@@ -205,8 +207,13 @@ def _dagster(sweep: Sweep) -> None:
 
 
 def _deliveries(sweep: Sweep) -> None:
+    """Those that were fetched go, and those that people delivered are listed."""
+    for path in discard_erased(sweep.home, sweep.source, holds_the_locks=True):
+        sweep.out_of_reach.append(f"The fetched delivery at {path}, until its batch has been read or undone.")
+    fetched = fetched_deliveries(sweep.home, sweep.source.name)
     for batch in filter(sweep.held_them, sweep.batches):
-        path = sweep.home.root / batch.path
+        if (path := sweep.home.root / batch.path) in fetched:
+            continue
         if not path.is_relative_to(sweep.home.lake) and not path.is_relative_to(sweep.home.root / "uploads"):
             is_renamed = path.name.startswith("erased-") or MASK in path.name
             where = f"which is named after them, in {path.parent}" if is_renamed else f"at {path}"

@@ -9,6 +9,7 @@ from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.assets import drill_assets, published_asset, table_assets
 from pipeline.orchestration.decisions import decision_jobs
+from pipeline.orchestration.fetching import after_the_fetch, fetch_definitions
 from pipeline.orchestration.keys import graph_of, job_name
 from pipeline.orchestration.metadata import as_markdown
 from pipeline.orchestration.reading import readers
@@ -66,7 +67,8 @@ def _of_problem(name: str, problem: str) -> dg.Definitions:
 def _of_source(home: Home, source: Source, executor: dg.ExecutorDefinition | None = None) -> dg.Definitions:
     settings = resolve(source, home.settings(), {})
     plan = graph_of(home, source, settings)
-    tables = table_assets(plan)
+    raw, *later = table_assets(plan)
+    tables = [after_the_fetch(source, raw) if settings.fetch else raw, *later]
     assets = [*tables, published_asset(plan), *(sink_asset(source, name) for name in settings.sinks)]
     checks = source_checks(home, source, settings)
     selection = dg.AssetSelection.assets(*assets) - dg.AssetSelection.checks(checks)
@@ -76,9 +78,10 @@ def _of_source(home: Home, source: Source, executor: dg.ExecutorDefinition | Non
         assets.append(drill_assets(plan))
         about = "Damages a copy of a batch, and scores the rules. It publishes nothing."
         jobs.append(job(job_name(source, drill=True), [*tables, assets[-1]], description=about))
-    return dg.Definitions(
+    own = dg.Definitions(
         assets=[*assets, checks],
         jobs=jobs,
         sensors=[inbox_sensor(home, source, job_name(source))],
         schedules=[nightly_schedule(home, source, settings, job_name(source))],
     )
+    return dg.Definitions.merge(own, fetch_definitions(home, source, settings, executor)) if settings.fetch else own

@@ -21,6 +21,10 @@ def job_name(source: Source, *, drill: bool = False) -> str:
     return f"{source.name}_drill_job" if drill else f"{source.name}_job"
 
 
+def fetch_job_name(source: Source) -> str:
+    return f"{source.name}_fetch_job"
+
+
 def partitions_name(source: Source) -> str:
     return f"{source.name}_batches"
 
@@ -52,6 +56,10 @@ def owner_key(plan: Plan, table: str) -> dg.AssetKey:
     step = plan.writer[table]
     output = next(output for output in step.outputs if output.name == table)
     return asset_key(plan.source, table if is_asset(output) else step.output("kept").name)
+
+
+def fetch_key(source: Source) -> dg.AssetKey:
+    return dg.AssetKey([source.name, "fetch", "deliveries"])
 
 
 def published_key(source: Source) -> dg.AssetKey:

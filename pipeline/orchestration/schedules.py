@@ -1,3 +1,6 @@
+from collections.abc import Callable
+from typing import Any
+
 import dagster as dg
 
 from pipeline.batches.arrival.pending import due_for_a_run
@@ -20,12 +23,17 @@ def nightly_schedule(home: Home, source: Source, settings: Settings, job: str) -
         requests = [request_for(require_batch(home, source.name, name), name, why) for name, why in reasons.items()]
         return requests or dg.SkipReason("No batch is new, changed or unfinished.")
 
+    about = "Runs every batch that is new, changed or unfinished."
+    return on_schedule(settings, f"{source.name}_nightly", job, about, due)
+
+
+def on_schedule(settings: Settings, name: str, job: str, about: str, due: Callable[..., Any]) -> dg.ScheduleDefinition:
     try:
         return dg.schedule(
             settings.schedule,
-            name=f"{source.name}_nightly",
+            name=name,
             job_name=job,
-            description="Runs every batch that is new, changed or unfinished.",
+            description=about,
             execution_timezone=settings.timezone,
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )(due)

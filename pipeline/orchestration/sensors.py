@@ -6,6 +6,7 @@ from pipeline.batches.arrival.pending import newly_delivered, not_run, register_
 from pipeline.deciding.workbooks import hand_in_the_inbox
 from pipeline.erasure import finish_erasing
 from pipeline.errors import HealthpipeError
+from pipeline.fetching.erased import discard_erased
 from pipeline.model.plain_names import vocabulary_of
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
@@ -15,6 +16,7 @@ from pipeline.orchestration.showing import list_partitions, show_present_state, 
 from pipeline.report.alerts import send_alerts
 from pipeline.report.upgrading import rewrite_reports
 from pipeline.store.batches import list_batches
+from pipeline.store.fetches import fetch_problem
 from pipeline.store.home import Home
 
 
@@ -23,6 +25,7 @@ def catch_up(home: Home, source: Source, instance: dg.DagsterInstance) -> None:
     with suppress(HealthpipeError):  # Any command says why it cannot be finished.
         rewrite_reports(home)
         finish_erasing(home)
+        discard_erased(home, source)
     hand_in_the_inbox(home, source)
     register_inbox(home, source)
     list_partitions(home, source, instance)
@@ -45,6 +48,7 @@ def inbox_sensor(home: Home, source: Source, job: str) -> dg.SensorDefinition:
         requests = [request_for(batch, key, "delivered") for batch, key in newly_delivered(home, source)]
         requests += retries(home, source, context.instance)
         said = [each.masked(vocabulary_of(source)) for each in not_run(home, source)]
+        said += filter(None, [fetch_problem(home, source.name)])
         stamp = stamp_of(home, source, context.instance, said)
         if stamp != context.cursor and not show_present_state(home, source, context.instance):
             stamp = "not shown"

@@ -1,4 +1,7 @@
-"""One message for each held or failed batch and each overdue source. None holds patient data."""
+"""One message for each held or failed batch and each source that is overdue or cannot be fetched.
+
+None holds patient data.
+"""
 
 import logging
 import os
@@ -15,6 +18,7 @@ from pipeline.messages import joined, text
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State
+from pipeline.store.fetches import fetch_problem
 from pipeline.store.files import write_json
 from pipeline.store.freshness import overdue
 from pipeline.store.hidden_names import hiding, masked
@@ -80,9 +84,12 @@ def _situations(home: Home, source: Source, settings: Settings, batches: Iterabl
         why = masked(why, hiding(home, source.name, batch)) if each.needs_a_person else why
         body = f"{joined([*why, each.for_readers])}\n{ui}/runs/{quote(batch.last_run)}"
         yield f"batch {batch.name}", digest(str(each.state), batch.files), title if each.needs_a_person else "", body
+    checks = f"{ui}/assets/{source.name}/audit/published?view=checks"
+    problem = fetch_problem(home, source.name)  # One message, however often it is tried again.
+    yield "fetch", "failed", f"healthpipe: {source.name} cannot be fetched" if problem else "", f"{problem}\n{checks}"
     late = overdue(home, source.name)
     title = text("alert", "overdue", figures={"source": source.name}) if late else ""
-    yield "overdue", digest(late), title, f"{late}\n{ui}/assets/{source.name}/audit/published?view=checks"
+    yield "overdue", digest(late), title, f"{late}\n{checks}"
 
 
 @dataclass

@@ -62,7 +62,7 @@ def decide_date(
             return
     if batch.as_of_given or (old and not is_new_content):
         return
-    said = _date_named(batch.name) or _date_named(stem(Path(batch.path))) or made_on
+    said = date_named(batch.name) or date_named(stem(Path(batch.path))) or made_on
     copies = (edition.as_of for edition in having if edition.batch != batch.name)
     first_seen = date.today().isoformat() if is_new_content else batch.as_of
     batch.as_of = said.isoformat() if said else min(copies, default=first_seen)
@@ -79,7 +79,7 @@ def _contents(files: Mapping[str, FileRef]) -> set[str]:
     return {sha256 for file in files.values() for sha256 in hashes_by_file(file).values()}
 
 
-def _date_named(name: str) -> date | None:
+def date_named(name: str) -> date | None:
     if found := re.fullmatch(r"((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)", name):
         with suppress(ValueError):
             return date(int(found[1]), int(found[3]), int(found[4]))

@@ -1,0 +1,92 @@
+"""Brings a source's deliveries from where they are into its inbox, and makes a batch of each."""
+
+import errno
+import os
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from pipeline.batches.states import current_state
+from pipeline.errors import HealthpipeError, UsageError
+from pipeline.fetching.base import FetchError, Job, from_environment
+from pipeline.fetching.choosing import fetcher_for
+from pipeline.fetching.landing import clear_scratch, finish_landing, land, scratch_of
+from pipeline.model.progress import Say
+from pipeline.model.settings import configure, resolve
+from pipeline.model.source import Source
+from pipeline.store.batches import State, list_batches
+from pipeline.store.fetches import KILLED, Fetched, FetchState, fetched_deliveries, read_state, save_state
+from pipeline.store.files import make_folder, now
+from pipeline.store.home import Home
+from pipeline.store.locks import locked
+
+
+@dataclass
+class Haul:
+    """What one fetch did. The deliveries that came before an error are whole, and stay."""
+
+    deliveries: list[Fetched] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: HealthpipeError | None = None
+
+
+def fetch(home: Home, source: Source, say: Say = lambda message: None, *, everything: bool = False) -> Haul:
+    """With `everything`, it forgets what was fetched before."""
+    if not resolve(source, home.settings(), {}).fetch:
+        raise UsageError(f"Source '{source.name}' has nowhere to fetch from; set `from` under [{source.name}.fetch].")
+    with locked(home.create(), "fetch", source.name, waiting=lambda: say("waiting for another fetch")):
+        state, haul = read_state(home, source.name), Haul()
+        if state.is_running:
+            state.failures, state.error = state.failures + 1, KILLED
+        state.started, state.is_running = now(), True
+        save_state(home, source.name, state)
+        try:
+            _bring(home, source, state, haul, say, everything=everything)
+        except Exception as error:  # A library may raise anything, and its words and its trace may hold a secret.
+            haul.error = _in_own_words(error)
+        finally:
+            clear_scratch(home, source.name)
+        state.failures, state.error = (state.failures + 1, str(haul.error)) if haul.error else (0, "")
+        state.is_running = False
+        save_state(home, source.name, state)
+    return haul
+
+
+def not_yet_run(home: Home, source: Source) -> list[str]:
+    """The fetched batches, oldest first, whose run has not begun, or failed, or was killed."""
+    fetched, unfinished = (
+        fetched_deliveries(home, source.name),
+        (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED),
+    )
+    batches = (batch for batch in list_batches(home, source.name) if home.root / batch.path in fetched)
+    return [batch.name for batch in batches if current_state(home, batch) in unfinished]
+
+
+def _bring(home: Home, source: Source, state: FetchState, haul: Haul, say: Say, *, everything: bool) -> None:
+    with locked(home, "naming", source.name):
+        finish_landing(home, source, state)
+    if everything:
+        state.place = {}
+    clear_scratch(home, source.name)
+    variant, settings = configure(source, home.root, home.settings(), {})
+    assert settings.fetch
+    address, scratch = from_environment(settings.fetch.origin, "from").strip(), scratch_of(home, source.name)
+    job = Job(address, variant, settings, settings.fetch, home.root, make_folder(scratch), say, haul.notes)
+    fetcher = fetcher_for(job)
+    with closing(fetcher.fetch(dict(state.place))) as coming:
+        for brought in coming:
+            if brought.folder:
+                haul.deliveries.append(land(home, source, state, brought, fetcher.where))
+            else:
+                state.place = brought.place
+                save_state(home, source.name, state)
+
+
+def _in_own_words(error: Exception) -> HealthpipeError:
+    """A new error, so that nothing leads from it to a library's."""
+    if isinstance(error, HealthpipeError):
+        return UsageError(str(error)) if error.exit_status == UsageError.exit_status else FetchError(str(error))
+    if isinstance(error, ModuleNotFoundError):
+        return UsageError(f"This needs the package {error.name}; install it, or healthpipe's extra `fetch`.")
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
+        return FetchError(f"It stopped: {os.strerror(error.errno).lower()}.")
+    return FetchError(f"It stopped with a {type(error).__name__}; check the setting 'fetch.from', and the server.")

@@ -1,0 +1,111 @@
+"""What a fetcher is given, and what it gives back."""
+
+import os
+import shutil
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+from pipeline.engine.reading.delivery import names_of
+from pipeline.engine.reading.folders import hash_of, listing
+from pipeline.engine.reading.formats import READABLE
+from pipeline.errors import StepError, UsageError
+from pipeline.hashing import digest
+from pipeline.model.feeds import File
+from pipeline.model.fetch_settings import FROM_THE_ENVIRONMENT, FetchSettings
+from pipeline.model.progress import Say
+from pipeline.model.settings import Settings
+from pipeline.model.source import Source
+from pipeline.model.tables import Table
+from pipeline.store.fetches import Place
+from pipeline.store.files import make_folder
+
+TIMEOUT = 300
+"""Seconds for which a server may be silent."""
+SECONDS_TO_CONNECT = 30
+
+
+class FetchError(StepError):
+    """It never quotes a server or a library, whose words may hold a password or a patient's value."""
+
+
+@dataclass(frozen=True)
+class Job:
+    address: str = field(repr=False)
+    source: Source
+    settings: Settings
+    options: FetchSettings
+    home: Path
+    scratch: Path
+    say: Say
+    notes: list[str] = field(default_factory=list)
+    """For whoever asked. They name no file."""
+
+    def empty_folder(self) -> Path:
+        shutil.rmtree(folder := self.scratch / "delivery", ignore_errors=True)
+        return make_folder(folder)
+
+    def needed(self, setting: str) -> str:
+        if not (given := getattr(self.options, setting)):
+            raise UsageError(f"Setting 'fetch.{setting}' is needed.")
+        return from_environment(given, setting)
+
+    def given(self, setting: str) -> str | None:
+        return self.needed(setting) if getattr(self.options, setting) else None
+
+    def path(self, setting: str) -> Path:
+        if not (path := self.home / Path(self.needed(setting)).expanduser()).is_file():
+            raise UsageError(f"The file that the setting 'fetch.{setting}' names does not exist.")
+        return path
+
+    def file_name(self, table: Table, suffix: str) -> str:
+        """One under which a run finds the table. A reader goes by a file's content more than by its suffix."""
+        name = PurePosixPath(names_of(table, self.settings)[0]).name.replace("*", "_").replace("?", "_")
+        return name if name.lower().endswith(tuple(READABLE)) else name + suffix
+
+    def refuse_appending(self, what: str) -> None:
+        if self.settings.load_mode.is_first_come:
+            raise UsageError(f"{what} comes whole each time, so mode append would repeat its rows; use another mode.")
+
+
+@dataclass(frozen=True)
+class Brought:
+    place: Place
+    """It is stored together with the delivery, or not at all."""
+    folder: Path | None = None
+    """A whole delivery. None, if only the place has moved."""
+    as_of: date | None = None
+    """Default: as for any delivery."""
+
+
+class Fetcher(Protocol):
+    def __init__(self, job: Job) -> None: ...
+
+    @property
+    def where(self) -> str:
+        """For the record, so without a user or a password."""
+
+    def fetch(self, place: Place) -> Generator[Brought, None, None]:
+        """Whatever is new since `place`, which is empty the first time."""
+
+
+def from_environment(given: str, setting: str) -> str:
+    if not given.startswith(FROM_THE_ENVIRONMENT):
+        return given
+    name = given.removeprefix(FROM_THE_ENVIRONMENT)
+    if not (value := os.environ.get(name)):
+        shown = name if name.isidentifier() and name.isupper() else "that it names"  # It may be the secret itself.
+        raise UsageError(f"Setting 'fetch.{setting}' needs the environment variable {shown}, which is not set.")
+    return value
+
+
+def content_of(folder: Path) -> str:
+    return digest([(str(path.relative_to(folder)), hash_of(File.at(path))) for path in listing(folder)])
+
+
+def unless_unchanged(folder: Path, place: Place) -> Iterator[Brought]:
+    """For an export that comes whole each time."""
+    if (content := content_of(folder)) != place.get("content"):
+        yield Brought({"content": content}, folder, date.today())

@@ -1,0 +1,61 @@
+"""Moves a whole delivery into the inbox, and the place with it, so that a kill loses neither."""
+
+import shutil
+from datetime import date
+from itertools import count
+from pathlib import Path
+
+from pipeline.batches.arrival.requests import Request, requested_batch
+from pipeline.fetching.base import Brought
+from pipeline.model.source import Source
+from pipeline.store.batches import find_batch, save_batch
+from pipeline.store.fetches import Fetched, FetchState, note_fetched, save_state
+from pipeline.store.files import now, seal, sync
+from pipeline.store.home import Home
+from pipeline.store.locks import locked
+
+
+def scratch_of(home: Home, source: str) -> Path:
+    """Hidden in the inbox, which may be on another disk than the lake."""
+    return home.inbox(source) / ".fetching"
+
+
+def clear_scratch(home: Home, source: str) -> None:
+    if (scratch := scratch_of(home, source)).exists():
+        shutil.rmtree(scratch)
+
+
+def land(home: Home, source: Source, state: FetchState, brought: Brought, where: str) -> Fetched:
+    assert brought.folder
+    for path in (*brought.folder.rglob("*"), brought.folder):
+        seal(path)
+    with locked(home, "naming", source.name):
+        when, as_of = now(), brought.as_of.isoformat() if brought.as_of else None
+        record = Fetched(_free_name(home, source.name, when), where, when, as_of)
+        state.landing, state.next_place = record, brought.place
+        save_state(home, source.name, state)
+        brought.folder.rename(home.inbox(source.name) / record.delivery)
+        sync(home.inbox(source.name))
+        finish_landing(home, source, state)
+    return record
+
+
+def finish_landing(home: Home, source: Source, state: FetchState) -> None:
+    """Also after a kill, when the inbox shows whether the delivery got there. The caller holds the naming lock."""
+    if not (record := state.landing):
+        return
+    if (path := home.inbox(source.name) / record.delivery).exists():
+        note_fetched(home, source.name, record)
+        if not find_batch(home, source.name, record.delivery):
+            as_of = date.fromisoformat(record.as_of) if record.as_of else None
+            save_batch(home, requested_batch(home, source, Request(record.delivery, path, as_of)))
+        state.place = state.next_place
+    state.landing, state.next_place = None, {}
+    save_state(home, source.name, state)
+
+
+def _free_name(home: Home, source: str, when: str) -> str:
+    """From the time alone, since a remote name could be a person's."""
+    stamp = when[:19].replace("T", "_").replace(":", "")
+    names = (stamp if number == 1 else f"{stamp}-{number}" for number in count(1))
+    return next(n for n in names if not (home.inbox(source) / n).exists() and not find_batch(home, source, n))

@@ -1,0 +1,90 @@
+"""How far each source has fetched, how its last fetch ended, and where each fetched delivery came from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.store.files import write_json
+from pipeline.store.home import Home
+from pipeline.store.locks import is_locked
+from pipeline.store.records import find_record
+
+Place = dict[str, str]
+"""What a fetcher needs to know what is new. It holds hashes and times, and no name or cell."""
+KILLED = "It was killed."
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """The record of one delivery, which is kept even if the delivery is not."""
+
+    delivery: str
+    """Its folder in the inbox."""
+    where: str
+    """Without a user or a password."""
+    when: str
+    as_of: str | None = None
+
+
+@dataclass
+class FetchState:
+    place: Place = field(default_factory=dict)
+    started: str = ""
+    is_running: bool = False
+    failures: int = 0
+    """In a row."""
+    error: str = ""
+    landing: Fetched | None = None
+    next_place: Place = field(default_factory=dict)
+    """It becomes the place once the delivery that is `landing` is in the inbox."""
+
+
+def read_state(home: Home, source: str) -> FetchState:
+    return find_record(_state_file(home, source), FetchState) or FetchState()
+
+
+def save_state(home: Home, source: str, state: FetchState) -> None:
+    write_json(_state_file(home, source), state)
+
+
+def note_fetched(home: Home, source: str, record: Fetched) -> None:
+    write_json(_folder(home, source) / f"{record.delivery}.json", record)
+
+
+def fetched_deliveries(home: Home, source: str) -> dict[Path, Fetched]:
+    """By their place in the inbox, oldest first."""
+    records = (find_record(path, Fetched) for path in _folder(home, source).glob("[!.]*.json"))
+    return {home.inbox(source) / each.delivery: each for each in sorted(filter(None, records), key=lambda r: r.when)}
+
+
+def is_fetching(home: Home, source: str) -> bool:
+    return is_locked(home, "fetch", source)
+
+
+def last_failure(home: Home, source: str) -> FetchState | None:
+    """If the source is still to be fetched, and the last fetch that ended failed or was killed."""
+    own, state = home.settings().get(source), read_state(home, source)
+    if not isinstance(own, dict) or "fetch" not in own:
+        return None
+    # It is read twice, since a fetch may end between the reading and the look at its lock.
+    if state.is_running and not is_fetching(home, source) and read_state(home, source) == state:
+        state.failures, state.error = state.failures + 1, KILLED
+    return state if state.failures else None
+
+
+def fetch_problem(home: Home, source: str) -> str | None:
+    failure = last_failure(home, source)
+    return f"The last fetch of {source} failed. {failure.error}" if failure else None
+
+
+def fetch_problems(home: Home) -> dict[str, str]:
+    """By source. One whose first fetch failed has no batch yet."""
+    return {name: problem for name in home.settings() if name.isidentifier() and (problem := fetch_problem(home, name))}
+
+
+def _folder(home: Home, source: str) -> Path:
+    return home.lake / source / "fetched"
+
+
+def _state_file(home: Home, source: str) -> Path:
+    # Without .json, since an erasure rewords those files, and could change a place.
+    return _folder(home, source) / "state"
