@@ -3,15 +3,16 @@
 A change counts when it is large in itself, beyond sampling noise, and beyond how the earlier batches varied.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import exp, hypot, log, sqrt
 from statistics import median
+from typing import NamedTuple
 
 from pipeline.assessment.earlier import TableFacts
 from pipeline.batches.kinds import Kind
 from pipeline.engine.reading.notes import listed
-from pipeline.model.facts import JudgeFacts
+from pipeline.model.facts import JudgeFacts, Measure
 from pipeline.model.modes import LoadMode
 from pipeline.model.problems import Problem, warning
 
@@ -36,20 +37,47 @@ UNIT_CHANGES = [
 ]
 
 
-def drift_of(now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind: Kind) -> list[Problem]:
+class Rows(NamedTuple):
+    """Those of a batch, or of one sender's period."""
+
+    delivered: int
+    kept: int
+    quarantined: int
+    empty: Mapping[str, int]
+    measures: Mapping[str, Measure]
+
+
+def drift_of(
+    now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind: Kind, *, by_period: bool = False
+) -> list[Problem]:
+    """Where rows are compared `by_period`, only the columns of the files are compared here."""
     if mode.is_partial:
         before = [facts for facts in before if _has_records(facts)] if _has_records(now) else []
     if not before or now.judged["already_loaded_by"]:
         return []
-    found = {
-        "rows": _row_count(now, before, mode) if kind.has_a_usual_size else (),
-        "quarantine": _quarantine_share(now, before),
-        "empty": _empty_shares(now, before),
+    found: dict[str, Iterable[Figures]] = {
+        "rows": _row_count(now, before, mode) if kind.has_a_usual_size and not by_period else (),
         "columns": _columns(now, before[-1], mode),
-        "distribution": _distributions(now, before),
+        **({} if by_period else changes_in(_as_rows(now.judged), [_as_rows(facts.judged) for facts in before])),
     }
     table = now.judged["ledger"]["table"]
-    return [warning(code, table, **figures) for code, each in found.items() for figures in each]
+    return [warning(code, table, **figures) for code in DRIFT for figures in found.get(code, ())]
+
+
+def changes_in(now: Rows, before: Sequence[Rows]) -> dict[str, Iterator[Figures]]:
+    return {
+        "quarantine": _quarantine_share(now, before),
+        "empty": _empty_shares(now, before),
+        "distribution": _distributions(now, before),
+    }
+
+
+def _as_rows(facts: JudgeFacts) -> Rows:
+    line, profile = facts["ledger"], facts["profile"]
+    held = line["quarantined"] - sum(each["rows"] for each in facts.get("waiting", {}).values())
+    return Rows(
+        line["rows_in"], line["kept"] - profile.get("deletions", 0), held, profile["empty"], profile["measures"]
+    )
 
 
 def _has_records(facts: TableFacts) -> bool:
@@ -82,22 +110,15 @@ def _share_change(now: tuple[int, int], before: Sequence[tuple[int, int]], least
     return (share, usual) if abs(share - usual) > max(least, noise, _usual_step(shares), FEWEST_ROWS / now[1]) else None
 
 
-def _quarantine_share(now: TableFacts, before: Sequence[TableFacts]) -> Iterator[Figures]:
-    def held(facts: JudgeFacts) -> tuple[int, int]:
-        waiting = sum(each["rows"] for each in facts.get("waiting", {}).values())
-        return facts["ledger"]["quarantined"] - waiting, facts["ledger"]["rows_in"]
-
-    latest, *earlier = [held(facts.judged) for facts in (now, *before)]
+def _quarantine_share(now: Rows, before: Sequence[Rows]) -> Iterator[Figures]:
+    latest, *earlier = [(rows.quarantined, rows.delivered) for rows in (now, *before)]
     if (change := _share_change(latest, earlier, QUARANTINE_POINTS)) and change[0] > change[1]:
         yield {"share": change[0], "usual": change[1]}
 
 
-def _empty_shares(now: TableFacts, before: Sequence[TableFacts]) -> Iterator[Figures]:
-    for column in now.judged["profile"]["empty"]:
-        having = (f.judged for f in (now, *before) if column in f.judged["profile"]["empty"])
-        latest, *earlier = [
-            (f["profile"]["empty"][column], f["ledger"]["kept"] - f["profile"].get("deletions", 0)) for f in having
-        ]
+def _empty_shares(now: Rows, before: Sequence[Rows]) -> Iterator[Figures]:
+    for column in now.empty:
+        latest, *earlier = [(rows.empty[column], rows.kept) for rows in (now, *before) if column in rows.empty]
         if change := _share_change(latest, earlier, EMPTY_POINTS):
             yield {"column": column, "share": change[0], "usual": change[1]}
 
@@ -113,9 +134,9 @@ def _columns(now: TableFacts, last: TableFacts, mode: LoadMode) -> Iterator[Figu
                 yield {"form": form, "columns": listed(one, names)}
 
 
-def _distributions(now: TableFacts, before: Sequence[TableFacts]) -> Iterator[Figures]:
-    for label, measure in now.judged["profile"]["measures"].items():
-        if not (earlier := [found for f in before if (found := f.judged["profile"]["measures"].get(label))]):
+def _distributions(now: Rows, before: Sequence[Rows]) -> Iterator[Figures]:
+    for label, measure in now.measures.items():
+        if not (earlier := [found for rows in before if (found := rows.measures.get(label))]):
             continue
         series = list(zip(*(each["log_quantiles"] for each in earlier), strict=True))
         deviation = (median(series[2]) - median(series[0])) / 2.56

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pipeline.assessment import Assessment, Assessor
 from pipeline.assessment.drift import drift_of
 from pipeline.assessment.earlier import TableFacts, earlier_facts
+from pipeline.assessment.periods import Reports, is_compared_by_period
 from pipeline.assessment.senders import sender_warnings
 from pipeline.batches.building.holds import failed_check, failed_tests, missing_parts
 from pipeline.batches.kinds import kind_of
@@ -89,6 +90,7 @@ class Findings:
         facts, holds = now.judged, [hold for hold in self.standing.problems if hold.holds and hold.table == table.name]
         is_over = any(hold.code == "threshold" for hold in holds)
         losses = [] if is_over else list(_few_kept(table.name, [facts]))
+        yield from urgent_in(table, facts)
         yield from losses
         for rule in _fired(table, facts):
             actions = facts["rules"][str(rule.rule)]["actions"]
@@ -101,8 +103,12 @@ class Findings:
             yield rule
         if self._is_compared:
             mode, before = MODES[self._batch.mode], earlier_facts(self._assessor, self._batch, table.name)
-            yield from drift_of(now, before, mode, self._kind)
-            yield from sender_warnings(table, now, before, mode)
+            by_period = is_compared_by_period(table, self._batch)
+            yield from drift_of(now, before, mode, self._kind, by_period=by_period)
+            if by_period:
+                yield from Reports(self._assessor, self._batch, table).problems(now)
+            else:
+                yield from sender_warnings(table, now, before, mode)
         yield from (note("note", table.name, words=words) for words in facts.get("notes", ()))
         line = facts["ledger"]
         if rows := line.get("held_back"):
@@ -125,6 +131,15 @@ class Findings:
             for batch, table, rows in self._assessor.let_in_since(self._batch.name):
                 yield note("let_in_since", table, batch=batch, rows=rows)
         yield from unread_sheets([facts.read for facts in tables.values()])
+
+
+def urgent_in(table: Table, facts: JudgeFacts) -> Iterator[Problem]:
+    for rule, found in facts["rules"].items():
+        for part in (part for part in table.parts_of(rule, found["parts"]) if part.urgent):
+            own = (each for each in found["messages"] if each["message"].startswith(part.sentence))
+            if rows := sum(each["rows"] for each in own if each["action"] == part.action):
+                figures = {"rule_says": joined([part.sentence]), "fix": joined([part.next_step])}
+                yield warning("urgent", table.name, rows=rows, **figures)
 
 
 def _fired(table: Table, facts: JudgeFacts) -> Iterator[Problem]:

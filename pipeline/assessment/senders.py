@@ -3,7 +3,7 @@
 These are the WHO data quality review's completeness of reporting, and its outliers by the modified Z-score.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import sqrt
 from statistics import median
 
@@ -26,6 +26,7 @@ SELDOM_NONE = 5
 """A sender with this many rows in a usual batch hardly ever has none by chance."""
 FEW_SENDERS = 50
 UNNAMED = "(no sender)"
+Sent = Mapping[str, tuple[int, int]]
 
 
 def sender_warnings(table: Table, now: TableFacts, before: Sequence[TableFacts], mode: LoadMode) -> list[Problem]:
@@ -35,14 +36,14 @@ def sender_warnings(table: Table, now: TableFacts, before: Sequence[TableFacts],
     if sent is None or now.judged["already_loaded_by"] or (mode.is_partial and not now.read["file"]):
         return []
     history = [facts.judged["senders"] for facts in before if "senders" in facts.judged]
-    names, found = Names(table, [now, *before]), list[Problem]()
+    names, found = Names(table, [sent, *history]), list[Problem]()
     for sender in sorted({*sent, *(sender for each in history for sender in each)} - {""}):
         rows, earlier = sent.get(sender, (0, 0))[0], [each.get(sender, (0, 0))[0] for each in history]
         if not rows and (sender in sent or _is_regular(earlier, mode)):
             usual = round(median([count for count in earlier if count] or [0]))
             form = "says" if usual else "listed"
             found.append(warning("silent", table.name, form=form, sender=names[sender], usual=usual))
-        for usual in _outlier(rows, [count for count in earlier if count], mode) if rows else ():
+        for usual in usual_if_far(rows, [count for count in earlier if count], mode) if rows else ():
             found.append(warning("outlier", table.name, sender=names[sender], rows=rows, usual=usual))
     return sorted(found, key=lambda problem: problem.code != "silent")
 
@@ -62,7 +63,7 @@ def _is_regular(earlier: Sequence[int], mode: LoadMode) -> bool:
     return len(sending) == len(earlier)
 
 
-def _outlier(rows: int, earlier: Sequence[int], mode: LoadMode) -> Iterator[int]:
+def usual_if_far(rows: int, earlier: Sequence[int], mode: LoadMode) -> Iterator[int]:
     """The usual count, if this one is far from it."""
     if len(earlier) < FEWEST_BATCHES:
         return
@@ -83,10 +84,10 @@ def _outlier(rows: int, earlier: Sequence[int], mode: LoadMode) -> Iterator[int]
 class Names:
     """How senders are shown outside the lake. A lone value in a column of free text may be a person's name."""
 
-    def __init__(self, table: Table, batches: Sequence[TableFacts]) -> None:
-        self._safety = safety_of_senders(table)
-        self._known: set[str] = set()
-        for sent in (facts.judged.get("senders", {}) for facts in batches):
+    def __init__(self, table: Table, batches: Iterable[Sent], regular: Iterable[str] = ()) -> None:
+        """The `regular` ones have reported for several periods, as no mistyped name does."""
+        self._safety, self._known = safety_of_senders(table), set(regular)
+        for sent in batches:
             least = 2 if len(sent) <= FEW_SENDERS else MANY_PEOPLE
             # One without rows is there because the settings list it.
             self._known |= {sender for sender, (rows, _) in sent.items() if rows >= least or not rows}

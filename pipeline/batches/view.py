@@ -14,7 +14,7 @@ from pipeline.batches.kinds import Kind, kind_of
 from pipeline.engine.database import Row, blaming, connect_in_memory, records, workspace
 from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.engine.judging.values.spellings import Spelling
-from pipeline.engine.judging.values.typed import raw_rows, text_rows, typed_rows
+from pipeline.engine.judging.values.typed import raw_rows, text_rows, typed_rows, with_report
 from pipeline.engine.steps.build import parameters_of
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.facts import JudgeFacts
@@ -33,6 +33,7 @@ from pipeline.store.home import Home
 from pipeline.store.published import read_shown
 from pipeline.store.scans import Scans, as_seen
 from pipeline.store.stack import Stack
+from pipeline.store.standing import settled_rows
 from pipeline.store.steps import Manifest, table_file
 
 
@@ -137,11 +138,26 @@ class BatchView:
 
     def is_still_out(self, table: Table, row: str) -> str:
         """SQL that is false for a quarantined row which a later batch has let in. `row` is the column with its id."""
+        admitted, stack = f"admitted.{table.name}", self._stack
+        return self._not_among(stack.rows(admitted) if stack and stack.count(admitted) else None, row)
+
+    def is_open(self, table: Table, row: str) -> str:
+        """Likewise, and also for a row that has been replaced or sent again since."""
+        stack = self._stack
+        is_newest = not stack or max(stack.editions, key=lambda e: (e.as_of, e.arrived)).batch == self.batch.name
+        if not stack or (is_newest and stack.editions[-1].batch == self.batch.name):
+            return self.is_still_out(table, row)
+        return self._not_among(settled_rows(stack, table.name), row)
+
+    def _not_among(self, rows: str | None, row: str) -> str:
+        return f"{row} NOT IN (SELECT _row FROM {rows} WHERE _batch = {literal(self.batch.name)})" if rows else "true"
+
+    @property
+    def _stack(self) -> Stack | None:
+        """What readers see, if this is part of it."""
         editions = [edition for edition in read_shown(self.home, self.source.name) if edition.scope == self.batch.scope]
-        stack, admitted = Stack(self.home, self.source.name, editions), f"admitted.{table.name}"
-        if not stack.count(admitted) or all(edition.steps != self.batch.steps for edition in editions):
-            return "true"
-        return f"{row} NOT IN (SELECT _row FROM {stack.rows(admitted)} WHERE _batch = {literal(self.batch.name)})"
+        is_shown = any(edition.steps == self.batch.steps for edition in editions)
+        return Stack(self.home, self.source.name, editions) if is_shown else None
 
     @cached_property
     def parameters(self) -> dict[str, object]:
@@ -163,6 +179,11 @@ class BatchView:
                 spellings[name_tried] = replace(spellings.get(name_tried, Spelling()), plain=False, compact=False)
         texts = text_rows(table, str(self.scan("raw", table)), self.file(table), amended)
         return typed_rows(table, texts, spellings, self.parameters)
+
+    def placed(self, table: Table, typed: str) -> str:
+        """With the sender and period of each row's report, if the table has periods."""
+        self.show_tables(tables_after(self) or own_tables([self]) if table.period else {}, table.sender or "")
+        return with_report(table, typed, self.parameters)
 
     def show_tables(self, scans: Mapping[str, str], sql: str) -> None:
         """Lets a source's own SQL read the tables that it names."""

@@ -154,17 +154,23 @@ def _print_effect(effect: "Hits", verb: str) -> None:
 
 def report(
     source: SourceName,
-    batch: Annotated[str, typer.Argument(metavar="BATCH")],
+    batch: Annotated[str | None, typer.Argument(metavar="[BATCH]")] = None,
     to: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Default: in the home's reports folder.")] = None,
     identifying: Identifying = False,
     home: HomePath = None,
 ) -> None:
-    """Write a batch's report again, and print its path."""
+    """Write the page of a source's quality over time, or one batch's report, and print its path."""
     from pipeline.assessment.findings import assess
     from pipeline.report import viewing_as_reported, write_report
     from pipeline.sources import find_source
     from pipeline.store.batches import require_batch
 
     place = open_home(home)
+    if not batch:
+        if identifying:
+            raise UsageError("The page of a source holds no records to unmask; name a batch with --identifying.")
+        from pipeline.report.quality import write_quality_page
+
+        return print(write_quality_page(place, find_source(place, source), to))
     with viewing_as_reported(place, find_source(place, source), require_batch(place, source, batch)) as view:
         print(write_report(view, assess(place, view.source, view.batch), to, identifying=identifying))

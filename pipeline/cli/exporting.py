@@ -68,7 +68,7 @@ def export(
 def feedback(
     source: SourceName,
     to: Annotated[Path, typer.Option(help="The folder for the workbooks.")],
-    batch: Annotated[str | None, typer.Option(help="Default: the latest delivery.")] = None,
+    batch: Annotated[str | None, typer.Option(help="Only this one. Default: every open finding.")] = None,
     home: HomePath = None,
 ) -> None:
     """Write a workbook for each sender, with its rows to correct."""

@@ -27,6 +27,7 @@ from pipeline.store.home import Home
 from pipeline.store.queries import run_query
 
 BATCH, NIGHT = "demo", "demo-night"
+EARLIER_MONTHS = 4
 
 
 def run_demo(
@@ -68,6 +69,7 @@ def _following(home: Home, name: str, upstream: str, as_of: date, say: Say) -> R
 def _demo_of(
     home: Home, source: Source, sample: Sample, seed: int, as_of: date, remarks: list[str], say: Say
 ) -> RunOutcome:
+    _earlier_months(home, source, sample, seed, as_of, say)
     say("generate a delivery")
     folder = home.root / "samples" / source.name
     shutil.rmtree(folder, ignore_errors=True)
@@ -76,6 +78,17 @@ def _demo_of(
         remarks.append(_plant_defects(source, folder, seed, as_of))
     add_home_files(home, sample)
     return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say, carry_out=launch)
+
+
+def _earlier_months(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> None:
+    """They fill the page of quality over time. Dagster catches up with them, which is quicker than running them."""
+    for months in range(EARLIER_MONTHS, 0, -1) if sample.write_earlier else ():
+        assert sample.write_earlier
+        year, month = divmod(12 * as_of.year + as_of.month - 1 - months, 12)
+        day = date(year, month + 1, 10)
+        shutil.rmtree(folder := home.root / "samples" / f"{source.name}-{day:%Y%m}", ignore_errors=True)
+        sample.write_earlier(make_folder(folder), sample.size, seed, as_of, day)
+        run_delivery(home, source.name, folder, f"{BATCH}-{day:%Y%m}", day, sample.settings, say=say)
 
 
 def _night_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> RunOutcome:

@@ -81,4 +81,6 @@ def _wanted(editions: Sequence[Edition], keep: int) -> set[str]:
 
 def _tables(home: Home, batch: Batch) -> list[Path]:
     unmasked = home.reports(batch.source, batch.name).glob("report-identifying.html")
-    return [*home.batch_folder(batch.source, batch.name).glob("steps/*/*.parquet"), *unmasked]
+    tables = home.batch_folder(batch.source, batch.name).glob("steps/*/*.parquet")
+    # Those of periods are counts, and tell when each report first came.
+    return [*(path for path in tables if not path.name.startswith("periods.")), *unmasked]

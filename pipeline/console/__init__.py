@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pipeline.console import access, deciding, downloads, erasing, pages, signing_in, uploading, work
+from pipeline.console import access, deciding, downloads, erasing, pages, quality, signing_in, uploading, work
 from pipeline.console.access import Need, Refused
 from pipeline.console.guard import Guard
 from pipeline.console.visit import Visit, problem
@@ -29,6 +29,8 @@ ROUTES: list[tuple[str, str, Handler, Need]] = [
     ("POST", "/sign-out", signing_in.sign_out, access.VIEW),
     ("GET", work.ADDRESS, work.progress, access.VIEW),
     ("GET", "/", pages.overview, access.VIEW),
+    ("GET", "/source/{source}", quality.page, access.VIEW),
+    ("POST", "/source/{source}/feedback", quality.feedback, access.ALL_OF_A_SENDER),
     ("GET", "/upload", uploading.form, access.DELIVER),
     ("POST", "/upload", uploading.upload, access.DELIVER),
     ("GET", "/template/{source}", uploading.guide, access.DELIVER),

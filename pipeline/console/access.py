@@ -64,6 +64,11 @@ def sees_feedback(visit: Visit, sender: str) -> bool:
     return sender in account.senders and account.acts_as("uploader") if account.senders else sees_flagged_rows(visit)
 
 
+def sees_all_feedback(account: Account, sender: str) -> bool:
+    """From every batch, whoever uploaded it."""
+    return account.acts_as("uploader") and sender in account.senders if account.senders else account.acts_as("steward")
+
+
 def may_download(visit: Visit, file: str) -> bool:
     return sees_report(visit.account) if file == REPORT else sees_flagged_rows(visit)
 
@@ -97,6 +102,7 @@ VIEW = Need("viewer", allows=lambda visit: not visit["identifying"] or DECIDE_FO
 FILE = Need("viewer", allows=lambda visit: may_download(visit, visit["file"]))
 DELIVER = Need("uploader")
 OWN_SENDER = Need("uploader", allows=lambda visit: sees_feedback(visit, visit["sender"]))
+ALL_OF_A_SENDER = Need("uploader", allows=lambda visit: sees_all_feedback(visit.account, visit["sender"]))
 ERASE = Need("steward", every_sender=True, allows=lambda visit: not visit.account.sources)
 """It reaches into other sources, so it is for a steward without any limit."""
 DECIDE = Need("steward")

@@ -34,15 +34,15 @@ def feedback(visit: Visit) -> Response:
     sender = visit["sender"]
     with feedback_on(visit.home, find_source(visit.home, visit["source"]), visit["batch"]) as found:
         visit.log_look("feedback")
-        return _made(visit, file_names([sender])[sender], lambda path: found.write_one(sender, path))
+        return made(visit, file_names([sender])[sender], lambda path: found.write_one(sender, path))
 
 
 def template(visit: Visit) -> Response:
     source = chosen_variant(visit)
-    return _made(visit, f"{visit['variant'] or source.name}.xlsx", lambda path: write_template(source, path))
+    return made(visit, f"{visit['variant'] or source.name}.xlsx", lambda path: write_template(source, path))
 
 
-def _made(visit: Visit, name: str, write: Callable[[Path], None]) -> Response:
+def made(visit: Visit, name: str, write: Callable[[Path], None]) -> Response:
     """In the home, since it may hold personal data."""
     folder = tempfile.TemporaryDirectory(dir=make_folder(visit.home.root / "uploads"), prefix=".download-")
     write(path := Path(folder.name) / "file.xlsx")

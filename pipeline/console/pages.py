@@ -42,12 +42,14 @@ def overview(visit: Visit) -> Response:
     every = (assessment for source in sources for assessment in assessments_of(visit.home, source))
     batches = sorted(every, key=lambda assessment: assessment.batch.arrived, reverse=True)
     if not is_whole:  # Counts, reasons and file names are about every sender.
-        return visit.page("overview", **_paged(visit, batches), blocked=[], ignored=[], stale=[], open_reviews=0)
+        nothing: dict[str, object] = {"blocked": [], "ignored": [], "stale": [], "open_reviews": 0}
+        return visit.page("overview", sources=sources, **_paged(visit, batches), **nothing)
     is_masked = not access.DECIDE_FOR_ALL.is_met_by(visit.account)
     ignored = (each for each in waiting_in_the_inbox(visit.home) if each.is_ignored and visit.account.sees(each.source))
     return visit.page(
         "overview",
         is_masked=is_masked,
+        sources=sources,
         **_paged(visit, batches),
         blocked=[each for each in batches if each.needs_a_person],
         ignored=[each.masked(()) if is_masked else each.sentence for each in ignored],

@@ -10,8 +10,9 @@ from pipeline.deciding.identities import every_cell, texts_of
 from pipeline.engine.judging.rules.rulings import names_a_record, naming_cells
 from pipeline.engine.reading.returned import Edit
 from pipeline.model.implied import ALREADY_LOADED, REPLACED
+from pipeline.model.periods import REPORT
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name, names
+from pipeline.sqltext import literal, name, names, words_in
 from pipeline.store.batches import Batch, State, find_batch, require_batch
 from pipeline.store.decisions import hashes_of
 from pipeline.store.home import Home
@@ -39,7 +40,7 @@ def batches_to_search(home: Home, issued: Issued) -> list[Batch]:
 
 class Whereabouts:
     def __init__(self, views: Sequence[BatchView], issued: Issued, table: Table) -> None:
-        self._views, self._issued, self._table = [view for view in views if view.is_judged(table)], issued, table
+        self._views, self.issued, self._table = [view for view in views if view.is_judged(table)], issued, table
         home = views[0].home
         self._stack = Stack(
             home, issued.source, [e for e in read_shown(home, issued.source) if e.scope == issued.scope]
@@ -58,8 +59,8 @@ class Whereabouts:
 
     def has_its_rows(self, view: BatchView) -> bool:
         """Whether the workbook's row numbers are this batch's."""
-        own = self._issued.files.get(self._table.name)
-        return view.batch.name == self._issued.batch and hashes_of(view.batch.files).get(self._table.name) == own
+        own = self.issued.files.get(self._table.name)
+        return view.batch.name == self.issued.batch and hashes_of(view.batch.files).get(self._table.name) == own
 
     def _matches(self, view: BatchView, shown: Mapping[int, ShownRow]) -> dict[int, int]:
         """By key where one row has it, and else by every cell."""
@@ -108,18 +109,19 @@ class Whereabouts:
     def landing_on_others(self, view: BatchView, values: Mapping[int, Mapping[str, str]]) -> set[int]:
         """The rows whose corrected key is another record's, or whose corrected group is one of another batch."""
         table, merging = self._table, self._stack.merged.get(self._kept) if view.mode.merges else None
-        groups = merging.by if merging else table.merged_by if view.mode.merges else ()
+        groups = merging.by if merging else table.in_mode(view.batch.mode).merged_by if view.mode.merges else ()
         stored = [
             self._stack.live(self._kept) if view.mode.cumulative or self._stack.merged else None,
             view.scan("kept", table),
         ]
         others, landing = union_of(list(filter(None, stored))), set[int]()
         for columns in dict.fromkeys(filter(None, (tuple(table.key), tuple(groups)))):
-            cells = {column.name for column in table.cells_behind(columns)}
+            behind = {str(table.period), *words_in(table.sender or "")} if columns == REPORT else columns
+            cells = {column.name for column in table.cells_behind(behind)}
             if not (tried := {row: new for row, new in values.items() if not cells.isdisjoint(new)}):
                 continue
             before, after = (
-                f"(SELECT _row, {names(columns)} FROM {rows} WHERE _row IN {literal(list(tried))})"
+                f"(SELECT _row, {names(columns)} FROM {view.placed(table, rows)} WHERE _row IN {literal(list(tried))})"
                 for rows in (view.typed(table), view.typed(table, tried))
             )
             is_key, own = columns == tuple(table.key), literal(view.batch.name)

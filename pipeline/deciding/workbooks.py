@@ -16,7 +16,7 @@ from pipeline.deciding.rows import about_rows_of, by_column, published_since
 from pipeline.deciding.whereabouts import Whereabouts, batches_to_search
 from pipeline.engine.judging.rules.rulings import naming_cells
 from pipeline.engine.reading.folders import files_in
-from pipeline.engine.reading.returned import Edit, as_compared, read_returned, stamp_of
+from pipeline.engine.reading.returned import Edit, as_compared, read_returned, stamps_of
 from pipeline.errors import DeliveryError, HealthpipeError, UsageError
 from pipeline.messages import counted, some
 from pipeline.model.feeds import File
@@ -57,10 +57,10 @@ def hand_in_the_inbox(home: Home, source: Source) -> None:
 class _Workbook:
     def __init__(self, home: Home, source: Source, file: File, signature: Signature) -> None:
         self._home, self._source, self._file, self._signature = home, source, file, signature
-        self._issued = self._find(stamp := stamp_of(file))
+        self._stamped = {stamp: self._find(stamp) for stamp in stamps_of(file)}
         if signature.senders:
             self._require_own_rows()
-        self._returned = read_returned(file, stamp, self._issued)
+        self._returned = read_returned(file, self._stamped)
         self._places: dict[str, str] = {}
         """By decision, its row in the workbook."""
         self._decisions: list[Decision] = []
@@ -71,10 +71,11 @@ class _Workbook:
         """By reference, what came of each row when the workbook was handed in before, and what reversed that."""
 
     def apply(self) -> tuple[Corrections, Result]:
-        batches = batches_to_search(self._home, self._issued)
-        own = next((batch for batch in batches if batch.name == self._issued.batch), None)
+        issued = max(self._stamped.values(), key=lambda each: (bool(self._edits_of(each)), each.as_of, each.arrived))
+        batches = batches_to_search(self._home, issued)
+        own = next((batch for batch in batches if batch.name == issued.batch), None)
         shown = [edition.batch for edition in read_shown(self._home, self._source.name)]
-        name = own.name if own else batches[0].name if batches else shown[-1] if shown else self._issued.batch
+        name = own.name if own else batches[0].name if batches else shown[-1] if shown else issued.batch
         result = decide(self._home, self._source, name, self._signature, self._draft, self._appraise)
         not_taken = [
             *(f"{why}: {some(places)}." for why, places in self._passed_over.items()),
@@ -109,9 +110,9 @@ class _Workbook:
 
     def _require_own_rows(self) -> None:
         """A list that names no senders is its uploader's own."""
-        signature, issued = self._signature, self._issued
+        signature, issued = self._signature, next(iter(self._stamped.values()))
         if any(table.sender for table in self._source.tables):
-            is_own = all(row.sender in signature.senders for row in issued.rows)
+            is_own = all(row.sender in signature.senders for each in self._stamped.values() for row in each.rows)
         else:
             is_own = uploader_of(self._home, require_batch(self._home, issued.source, issued.batch)) == signature.who
         if not is_own:
@@ -119,22 +120,27 @@ class _Workbook:
                 f"The account corrects only for {', '.join(signature.senders)}, and this workbook is another's."
             )
 
+    def _edits_of(self, issued: Issued) -> list[Edit]:
+        own = set(map(id, issued.rows))
+        return [edit for edit in self._returned.edits if id(edit.shown) in own]
+
     def _draft(self, batch: Batch, decisions: Decisions) -> list[Decision]:
-        edits, batches = self._returned.edits, batches_to_search(self._home, self._issued)
         found, by_id = set[str](), {decision.id: decision for decision in decisions.history}
         for each in (decision for decision in decisions.history if decision.workbook_row):
             self._earlier[str(each.workbook_row)].append((each, by_id.get(decisions.reversed_by.get(each.id, ""))))
-        if edits and batches:
+        for issued in self._stamped.values():
+            if not ((edits := self._edits_of(issued)) and (batches := batches_to_search(self._home, issued))):
+                continue
             with viewing(self._home, self._source, batches[0]) as newest:
                 views = [newest, *map(newest.beside, batches[1:])]
                 for table in newest.source.tables:
                     # Nothing is left of an erased row to find it by.
                     own = [edit for edit in edits if edit.shown.table == table.name and edit.shown.delivered]
-                    whereabouts = Whereabouts(views, self._issued, table)
+                    whereabouts = Whereabouts(views, issued, table)
                     for view, rows in whereabouts.of(own):
                         found.update(edit.place for edit in rows.values())
                         self._decisions += self._correct(whereabouts, view, table, rows)
-        if gone := [edit.place for edit in edits if edit.place not in found]:
+        if gone := [edit.place for edit in self._returned.edits if edit.place not in found]:
             self._passed_over["These records have been removed or replaced since, so their edits lapse"] += gone
         return self._decisions
 
@@ -144,7 +150,11 @@ class _Workbook:
         known, findings = identities(view, table, edits), defaultdict[int, list[Finding]](list)
         for finding in view.findings(table, f"row_number IN {literal(list(edits))}"):
             findings[finding["row_number"]].append(finding)
-        cells = {row: self._that_apply(view, known[row], row, edit, findings[row]) for row, edit in edits.items()}
+        issued = whereabouts.issued
+        headers = issued.headers[table.name]
+        cells = {
+            row: self._that_apply(view, known[row], row, edit, findings[row], headers) for row, edit in edits.items()
+        }
         for row in sorted(
             whereabouts.landing_on_others(view, {row: by_column(table, new) for row, new in cells.items()})
         ):
@@ -178,7 +188,7 @@ class _Workbook:
                 rule=reason,
                 effects=effects,
                 # Where a later delivery has the same fault, the row that the workbook showed is corrected too.
-                batches=[self._issued.batch] if view.batch.name != self._issued.batch else [],
+                batches=[issued.batch] if view.batch.name != issued.batch else [],
                 behind=behind if is_new_claim else [],
             )
             self._cells += len(new)
@@ -186,10 +196,16 @@ class _Workbook:
             yield decision
 
     def _that_apply(
-        self, view: BatchView, identity: Identity, row: int, edit: Edit, findings: Sequence[Finding]
+        self,
+        view: BatchView,
+        identity: Identity,
+        row: int,
+        edit: Edit,
+        findings: Sequence[Finding],
+        headers: Mapping[str, str],
     ) -> dict[str, str]:
         """The edited cells in which the record has what the workbook showed, or what was last typed over that."""
-        table, headers, applying = identity.table, self._issued.headers[identity.table.name], {}
+        table, applying = identity.table, {}
         if any(finding.get("sender") != edit.shown.sender for finding in findings if not finding["decision_id"]):
             self._passed_over["These records are another sender's now, so their edits lapse"].append(edit.place)
             return {}

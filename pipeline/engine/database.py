@@ -13,6 +13,7 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from pipeline.errors import StepError
+from pipeline.model.periods import spelt
 from pipeline.model.settings import Settings
 from pipeline.sqltext import literal, name
 from pipeline.store.warehouse import OFFLINE
@@ -22,6 +23,7 @@ Row = dict[str, Any]
 Connect = Callable[[], AbstractContextManager[DuckDBPyConnection]]
 
 MACROS = (files("pipeline.engine") / "values.sql").read_text(encoding="utf-8")
+MACROS += f"CREATE MACRO hp_period(day, type) AS {spelt('day', 'type')};"
 # Turning the cache of files off empties it.
 _AS_NEW = """SET temp_directory = ''; RESET threads; RESET memory_limit;
              SET enable_external_file_cache = false; RESET enable_external_file_cache"""

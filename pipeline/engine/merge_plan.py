@@ -1,11 +1,12 @@
 """The plan of a batch in mode merge: the same steps, and for each table the files that `store.stack` reads."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from pipeline.engine.plan import Field, Output, Plan, Step
 from pipeline.errors import DeclarationError
 from pipeline.model.facts import MERGED
-from pipeline.model.modes import MERGE, MODES, Mode
+from pipeline.model.modes import MERGE, MODES, PERIODS, Mode
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.store.published import Merging
@@ -15,16 +16,23 @@ _DELETED = Field("_deleted", "BOOLEAN", nullable=False)
 
 
 class MergePlan(Plan):
-    def __init__(self, source: Source) -> None:
-        for table in source.tables:
+    def __init__(self, source: Source, mode: Mode) -> None:
+        if MODES[mode].replaces_periods:
+            if not any(table.period for table in source.tables):
+                raise DeclarationError(
+                    f"Mode periods needs a table that says which period a row reports on, and '{source.name}' has "
+                    "none; declare Table(sender=..., period=...)."
+                )
+            source = replace(source, tables=[table.in_mode(mode) for table in source.tables])
+        for table in (table for table in source.tables if not table.is_by_period):
             if not table.merged_by:
                 raise DeclarationError(
-                    f"Table '{table.name}' has no key, identity or merge_by, so mode merge cannot tell which record a "
-                    "row is a version of; declare one."
+                    f"Table '{table.name}' has no key, identity or merge_by, so mode {mode} cannot tell which record "
+                    "a row is a version of; declare one."
                 )
             if column := next((column for column in table.merged_by if not table.column(column).publish), None):
                 raise DeclarationError(f"Table '{table.name}' merges by '{column}', which must be published.")
-        super().__init__(source, MERGE)
+        super().__init__(source, mode)
 
     def _read(self, table: Table) -> Step:
         """A file of deletions may have no other columns."""
@@ -78,4 +86,12 @@ def _history(table: Table, kept: Output) -> Output:
 
 
 def plan_of(source: Source, mode: Mode) -> Plan:
-    return MergePlan(source) if MODES[mode].merges else Plan(source, mode)
+    return MergePlan(source, mode) if MODES[mode].merges else Plan(source, mode)
+
+
+def fullest_plan(source: Source) -> Plan:
+    """The one with the most tables, among the modes in which the source can run."""
+    for mode in (MERGE, PERIODS):
+        with suppress(DeclarationError):
+            return MergePlan(source, mode)
+    return Plan(source, "append")

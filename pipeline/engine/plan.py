@@ -34,6 +34,8 @@ Role = Literal[
     "waiting",
     "senders",
     "sent_by",
+    "periods",
+    "held_back",
     "sought",
 ]
 
@@ -175,8 +177,12 @@ class Plan:
             outputs.append(Output(f"reviews.{table.name}", "reviews", fields))
         if table.sender:
             outputs.append(Output(f"senders.{table.name}", "senders", (), implied=True))
-        if table.sender and not table.keeps_its_sender:
+        if table.sender or table.period:
             outputs.append(Output(f"sent_by.{table.name}", "sent_by", (), implied=True))
+        if table.period:
+            outputs.append(Output(f"periods.{table.name}", "periods", (), implied=True))
+        if self.source.headlines or self.source.indicators:
+            outputs.append(Output(f"held_back.{table.name}", "held_back", (), implied=True))
         if is_cumulative:
             outputs.append(Output(f"sought.{table.name}", "sought", (), implied=True))
         return Step("judge", f"judge.{table.name}", table, reads, outputs)
@@ -216,6 +222,9 @@ def _kept_fields(table: Table) -> list[Field]:
         fields.append(Field(f"{name}_original", "VARCHAR", about=f"{name} as delivered, where it was corrected."))
     if table.corrected_columns:
         fields.append(Field("_corrected_by", "VARCHAR", about="The rules that corrected the row, if any."))
+    if table.period:
+        fields.append(Field("_sender", "VARCHAR", about="Who sent the row, in capitals."))
+        fields.append(Field("_period", "VARCHAR", about="The period that it reports on, as DHIS2 spells it."))
     return [*fields, *_ORIGIN, _SHEET]
 
 

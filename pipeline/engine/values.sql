@@ -240,12 +240,3 @@ CREATE MACRO hp_spellings(codes) AS map_entries(codes) || hp_as_is(map_values(co
 CREATE MACRO hp_lookup(t, entries) AS entries[
     list_position(list_transform(entries, lambda entry: lower(entry.key)), lower(nfc_normalize(t)))
 ].value;
-
--- As DHIS2 writes it. Weeks are ISO's.
-CREATE MACRO hp_period(day, type) AS CASE type
-    WHEN 'weekly' THEN isoyear(day) || 'W' || week(day)
-    WHEN 'monthly' THEN strftime(day, '%Y%m')
-    WHEN 'quarterly' THEN year(day) || 'Q' || quarter(day)
-    WHEN 'yearly' THEN year(day)::VARCHAR
-    ELSE error('a period is weekly, monthly, quarterly or yearly')
-END;

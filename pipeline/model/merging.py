@@ -87,3 +87,13 @@ def merge_rules(rules: Sequence[Rule], key: Sequence[str], needed: Sequence[Colu
             cause="The row was sent after its parent's deletion",
             fix="Ask the sender to delete it too, if it should go",
         )
+
+
+def unplaced(sql: str, column: Column | None, what: str) -> Rule:
+    """In mode periods, for a row that names no period or no sender, unless its column's own rules hold it back."""
+    when, says = f"{sql} IS NULL", f"{(column.header or column.name) if column else 'The row'} does not name {what}"
+    if column and column.required:
+        when += f" AND {name(column.name)} IS NOT NULL"
+    elif column and column.if_invalid == "quarantine" and not column.sql:
+        when += f" AND ({name(column.name)} IS NOT NULL OR raw.{column.name} IS NULL)"
+    return Quarantine(MISSING, when, column=column.name if column else None, says=says, cause="It was mistyped")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Literal
 
-Mode = Literal["snapshot", "append", "merge"]
+Mode = Literal["snapshot", "append", "merge", "periods"]
 
 
 class LoadMode:
@@ -16,6 +16,8 @@ class LoadMode:
     """A delivery may leave out any table."""
     is_first_come = False
     """A published row keeps its unique values, so a row that is released later must wait behind it."""
+    replaces_periods = False
+    """A delivery replaces each sender's period for which it has rows."""
 
     def usual_rows(self, earlier: Sequence[int]) -> int | None:
         """How many rows to expect after batches of these sizes, if that can be told."""
@@ -39,5 +41,12 @@ class Merge(Append):
     merges, is_partial, is_first_come = True, True, False
 
 
+class Periods(Merge):
+    """A merge in which the record is a sender's whole report for a period."""
+
+    replaces_periods = True
+
+
 MERGE: Mode = "merge"
-MODES: dict[str, LoadMode] = {"snapshot": Snapshot(), "append": Append(), MERGE: Merge()}
+PERIODS: Mode = "periods"
+MODES: dict[str, LoadMode] = {"snapshot": Snapshot(), "append": Append(), MERGE: Merge(), PERIODS: Periods()}

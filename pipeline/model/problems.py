@@ -64,11 +64,11 @@ class Problem:
     @property
     def cause(self) -> str:
         """A declared rule has its own."""
-        return str(self.figures.get("cause") or self._text("cause"))
+        return self._advice("cause")
 
     @property
     def fix(self) -> str:
-        return str(self.figures.get("fix") or self._text("fix"))
+        return self._advice("fix")
 
     @property
     def holds(self) -> bool:
@@ -82,6 +82,9 @@ class Problem:
     @property
     def topic(self) -> str:
         return f"{self.code} {self.table}"
+
+    def _advice(self, part: str) -> str:
+        return str(self.figures.get(part) or self._text(f"{self.figures.get('form')}_{part}") or self._text(part))
 
     def _text(self, part: str) -> str:
         return text("problem", self.code, part, {"table": self.table, "rule": self.rule, **self.figures})

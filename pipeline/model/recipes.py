@@ -10,10 +10,10 @@ from pipeline.model.tables import Derived, Relation, Table
 
 CHANGE_NO_ROW: dict[type, set[str]] = {
     Column: {"about", "safe", "identifying_where", "deidentify"},
-    Rule: {"cause", "fix", "asks"},
+    Rule: {"cause", "fix", "asks", "urgent"},
     TableTest: {"run"},  # Its `version` stands for it.
     Relation: {"about"},
-    Table: {"feedback", "origin", "erase_by"},
+    Table: {"feedback", "origin", "erase_by", "sender_names"},
     Derived: {
         "function",
         "rules",

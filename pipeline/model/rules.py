@@ -33,6 +33,8 @@ class Rule:
     """What to do about it."""
     asks: str = ""
     """What a right value is like, for the template's guide."""
+    urgent: bool = False
+    """Somebody may come to harm, so its findings lead the report and the workbook, and raise an alert."""
     stage: str | None = None
     action: Action = field(default="warn", init=False)
 

@@ -41,7 +41,7 @@ class TableSettings(Strict):
     hold_above: Share | None = None
     aliases: dict[str, Texts] = {}
     senders: Texts = []
-    """Those that are expected in every batch."""
+    """Those that are expected in every batch, or for every period."""
 
 
 class Settings(PartSettings):
@@ -49,6 +49,7 @@ class Settings(PartSettings):
     hold_above: Share = 0.10
     hold_if_shrunk_by: Share = 0.5
     due_every_days: float | None = Field(default=None, gt=0, le=36_500)
+    due_after_days: int = Field(default=15, ge=0, le=3_650)
     alerts: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
     ui_url: Link = "http://127.0.0.1:3000"
     console_url: Link = "http://127.0.0.1:3001"

@@ -10,6 +10,7 @@ from pipeline.model.damage import Damage
 from pipeline.model.feeds import Exporter, Form, Intake
 from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import require_name
+from pipeline.model.periods import PeriodType
 from pipeline.model.rules import References, Rule, Warn
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import parameters_in, words_in
@@ -46,6 +47,8 @@ class Sample:
     """The files that the home must have, and the settings to run with, for its deliveries to be read."""
     write_night: Callable[[Path, int, int, date, int], object] | None = None
     """Given the full load's arguments and a night's number, writes what changed on that night."""
+    write_earlier: Callable[[Path, int, int, date, date], object] | None = None
+    """Given the delivery's arguments and an earlier day, writes the snapshot of that day."""
     formats: Mapping[str, Callable[[Path, date], object]] = field(default_factory=dict)
     """By name: rewrites, in another format, a folder that was written for that day."""
     remark: str = ""
@@ -75,7 +78,7 @@ class Indicators:
     period: str = "period"
     org_unit: str | None = None
     """A column with the facility's DHIS2 id, used where settings give none."""
-    period_type: Literal["weekly", "monthly", "quarterly", "yearly"] = "monthly"
+    period_type: PeriodType = "monthly"
     """Where `period` is a date: the length of the period that it lies in."""
 
 

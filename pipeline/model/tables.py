@@ -1,7 +1,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 
 from pipeline.errors import DeclarationError, suggest
@@ -18,11 +18,20 @@ from pipeline.model.merging import (
     Updates,
     merge_rules,
     not_merged,
+    unplaced,
 )
-from pipeline.model.modes import MERGE, MODES, Mode
+from pipeline.model.modes import MERGE, MODES, PERIODS, Mode
 from pipeline.model.names import require_name
+from pipeline.model.periods import REPORT, PeriodType, first_day
 from pipeline.model.rules import Check, Correct, LookAlike, Rule, SamePerson, Unique
+from pipeline.sqltext import name as quoted
 from pipeline.sqltext import words_in
+
+# A facility may send CSV one month and a workbook the next, and a browser may save it as "name (1)".
+SENDERS_BY_PLACE = {
+    "_file": r"regexp_replace(_file, '(?i)( \(\d\d?\)| - copy)*(\.[a-z0-9]{2,8}(\.gz)?)?$', '')",
+    "_sheet": "_sheet",
+}
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,11 @@ class Table(Relation):
     updates: Updates | None = None
     sender: str | None = None
     """Who sent a row: a column, `_file`, `_sheet`, or SQL over the row."""
+    sender_names: str | None = None
+    """A query over `layer.table` names that gives each sender, and the name by which pages show it."""
+    period: str | None = None
+    """The column that says which period a row reports on: a date, or a period as DHIS2 spells it."""
+    period_type: PeriodType = "monthly"
     erase_by: str | None = None
     """The column that names one person for `erase`, where the one declared `person` may be several people's."""
     feedback: Feedback = field(default_factory=Feedback)
@@ -119,7 +133,9 @@ class Table(Relation):
             layer, _, name = qualified.partition(".")
             require_name("layer", layer)
             require_name("table", name)
-        for name in (*self.merge_by, *filter(None, [self.version])):
+        if self.period and self.column(self.period, "period").name in self.identifying:
+            raise DeclarationError(f"The period of '{self.name}' is named in reports, so it cannot be identifying.")
+        for name in (*(() if self.is_by_period else self.merge_by), *filter(None, [self.version])):
             if not self.column(name, "version or merge_by").publish:
                 raise DeclarationError(f"Table '{self.name}' merges by '{name}', which must be published.")
         if (
@@ -150,7 +166,34 @@ class Table(Relation):
                 ):
                     raise DeclarationError(f"Rule {rule.id} compares '{name}', which must be published.")
 
+    def in_mode(self, mode: str) -> "Table":
+        if not (MODES[mode].replaces_periods and self.period) or self.is_by_period:
+            return self
+        rules = [*([not_merged(self.deleted)] if self.deleted else ()), *self.rules]
+        rules.append(unplaced(self.period_start, self.column(self.period), f"a {self.period_type} period"))
+        if self.sender:
+            column = next((column for column in self.columns if column.name == self.sender), None)
+            rules.append(unplaced(self.sender_sql, column, "a sender"))
+        return replace(self, rules=rules, merge_by=REPORT, version=None, deleted=None, updates=None)
+
+    @property
+    def is_by_period(self) -> bool:
+        return bool(self.period) and tuple(self.merge_by) == REPORT
+
+    @property
+    def period_start(self) -> str:
+        """SQL over a typed row. A time is in the period of the day that was written."""
+        return first_day(self.column(self.days.get(str(self.period), str(self.period))), self.period_type)
+
+    @property
+    def sender_sql(self) -> str:
+        sender = self.sender or "NULL"
+        sql = SENDERS_BY_PLACE.get(sender) or (quoted(sender) if self.sender and sender.isidentifier() else sender)
+        return f"nullif(trim(({sql})::VARCHAR), '')"
+
     def all_rules(self, mode: Mode = "snapshot") -> list[Rule]:
+        if (fitted := self.in_mode(mode)) is not self:
+            return fitted.all_rules(mode)
         if not MODES[mode].merges:
             declared = [not_merged(self.deleted), *self.rules] if self.deleted else self.rules
             return with_implied(declared, self.columns, self.key)
@@ -166,8 +209,10 @@ class Table(Relation):
     @cached_property
     def every_rule(self) -> list[Rule]:
         """In whichever mode."""
-        appended = self.all_rules("append")
-        return appended + [rule for rule in self.all_rules(MERGE) if rule not in appended]
+        rules = self.all_rules("append")
+        for mode in (MERGE, PERIODS) if self.period else (MERGE,):
+            rules += [rule for rule in self.all_rules(mode) if rule not in rules]
+        return rules
 
     @cached_property
     def days(self) -> dict[str, str]:

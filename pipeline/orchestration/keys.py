@@ -2,10 +2,10 @@ from contextlib import suppress
 
 import dagster as dg
 
-from pipeline.engine.merge_plan import plan_of
+from pipeline.engine.merge_plan import fullest_plan, plan_of
 from pipeline.engine.plan import Output, Plan
 from pipeline.errors import HealthpipeError
-from pipeline.model.modes import MERGE, MODES
+from pipeline.model.modes import MODES
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.store.batches import list_batches
@@ -34,7 +34,7 @@ def graph_of(home: Home, source: Source, settings: Settings) -> Plan:
     with suppress(HealthpipeError):
         batches = [] if settings.load_mode.merges else list_batches(home, source.name)
         if any(batch.steps and MODES[batch.mode].merges for batch in batches):
-            return plan_of(source, MERGE)
+            return fullest_plan(source)
     return plan_of(source, settings.mode)
 
 

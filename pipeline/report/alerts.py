@@ -1,4 +1,4 @@
-"""One message for each held or failed batch and each overdue source. None holds patient data."""
+"""One message for each held, failed or urgent batch and each overdue source. None holds patient data."""
 
 import logging
 import os
@@ -8,13 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from pipeline.assessment import Assessor
+from pipeline.assessment import Assessment, Assessor
+from pipeline.assessment.actions import batch_address
+from pipeline.assessment.findings import urgent_in
 from pipeline.batches.kinds import kind_of
 from pipeline.hashing import digest
 from pipeline.messages import joined, text
+from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
-from pipeline.store.batches import Batch, State
+from pipeline.store.batches import Batch, State, manifest_of
 from pipeline.store.files import write_json
 from pipeline.store.freshness import overdue
 from pipeline.store.hidden_names import hiding, masked
@@ -80,9 +83,20 @@ def _situations(home: Home, source: Source, settings: Settings, batches: Iterabl
         why = masked(why, hiding(home, source.name, batch)) if each.needs_a_person else why
         body = f"{joined([*why, each.for_readers])}\n{ui}/runs/{quote(batch.last_run)}"
         yield f"batch {batch.name}", digest(str(each.state), batch.files), title if each.needs_a_person else "", body
+        urgent = joined([f"{problem.sentence} {problem.fix}" for problem in _urgent(home, source, each)])
+        title = text("alert", "title_urgent", figures=figures) if urgent else ""
+        link = settings.console_url.rstrip("/") + batch_address(source.name, batch.name)
+        yield f"urgent {batch.name}", digest(batch.files), title, f"{urgent}\n{link}"
     late = overdue(home, source.name)
     title = text("alert", "overdue", figures={"source": source.name}) if late else ""
     yield "overdue", digest(late), title, f"{late}\n{ui}/assets/{source.name}/audit/published?view=checks"
+
+
+def _urgent(home: Home, source: Source, assessment: Assessment) -> Iterator[Problem]:
+    is_current = assessment.readers == "this_run" or assessment.state is State.HELD
+    for table in (table for table in source.tables if is_current and any(rule.urgent for rule in table.rules)):
+        if judged := manifest_of(home, assessment.batch, f"judge.{table.name}"):
+            yield from urgent_in(table, judged.judged)
 
 
 @dataclass

@@ -1,7 +1,9 @@
 """What the batch report says. It is bounded by the number of rules, however many findings there are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from math import sqrt
 from typing import TypedDict, cast
 
 import duckdb
@@ -10,26 +12,23 @@ from pipeline.assessment import Assessment, Assessor
 from pipeline.assessment.actions import batch_address
 from pipeline.assessment.earlier import TableFacts, earlier_facts
 from pipeline.assessment.outcome import CheckOutcome, checks_in
+from pipeline.assessment.periods import Reports, is_compared_by_period
 from pipeline.assessment.senders import Names
-from pipeline.batches.history.differences import types_of
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView, own_tables, tables_after
-from pipeline.engine.database import Row, without_values
 from pipeline.engine.drill.score import SCORE
-from pipeline.engine.privacy.traits import Trait, Traits
 from pipeline.messages import first_of
 from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts, listed_parts
 from pipeline.model.implied import REPLACED
-from pipeline.model.masking import ANYTHING, MASK
 from pipeline.model.rules import LookAlike, OfWholeTable, Rule
 from pipeline.model.tables import Table
 from pipeline.report.feedback import rows_to_correct
+from pipeline.report.headlines import HeadlineReport, headlines_of, masked
 from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
-from pipeline.sqltext import fill, literal
+from pipeline.sqltext import fill
 from pipeline.store.batches import find_batch, finished_steps
 from pipeline.store.files import now
 
-BARS_SHOWN = 40
 SENTENCES_SHOWN = 6
 STAGES = ("raw", "text", "typed", "kept", "derived")
 
@@ -58,14 +57,7 @@ class SenderReport(TypedDict):
     rows_in: int
     flagged: int
     trend: list[tuple[str, float]]
-    """The percentage of its rows that were flagged, by batch."""
-
-
-class HeadlineReport(TypedDict):
-    title: str
-    rows: list[Row]
-    bars: bool
-    problem: str
+    """The percentage of its rows that were flagged, by batch or by period."""
 
 
 class Report(TypedDict):
@@ -129,7 +121,7 @@ def report_of(
         "checks": list(checks_in(first.source, first.manifests)),
         "pairs": [pair for table in first.source.tables for pair in _pairs(views, table, identifying)],
         "drill": _drill(first),
-        "headlines": list(_headlines(views, identifying)),
+        "headlines": list(headlines_of(views, identifying=identifying)),
     }
 
 
@@ -218,18 +210,44 @@ def _next_steps(parts: Sequence[Rule]) -> str:
 
 
 def ranked_senders(view: BatchView, table: Table, only: Collection[str] | None = None) -> list[SenderReport]:
-    earlier = earlier_facts(Assessor(view.home, view.source.name), view.batch, table.name)
+    earlier = earlier_facts(assessor := Assessor(view.home, view.source.name), view.batch, table.name)
     now = TableFacts("now", view.file(table), view.judged(table))
-    names, to_correct, ranked = Names(table, [*earlier, now]), rows_to_correct(view, table), list[SenderReport]()
+    by_period = Reports(assessor, view.batch, table).by_sender() if is_compared_by_period(table, view.batch) else {}
+    regular = (reports[-1]["spelling"] for reports in by_period.values() if len(reports) > 1)
+    names = Names(table, [facts.judged.get("senders", {}) for facts in (*earlier, now)], regular)
+    called, to_correct, ranked = sender_names(view, table), rows_to_correct(view, table), list[SenderReport]()
     for sender, (rows, _) in now.judged.get("senders", {}).items():
         sent = [(facts.batch, *facts.judged.get("senders", {}).get(sender, (0, 0))) for facts in earlier]
         flagged = to_correct[sender]
-        trend = [(batch, round(100 * bad / all, 1)) for batch, all, bad in (*sent, ("now", rows, flagged)) if all]
+        sent.append(("now", rows, flagged))
+        if reports := by_period.get(sender.upper()):
+            sent = [(report["_period"], report["rows_in"], report["flagged"]) for report in reports]
+        trend = [(when, round(100 * bad / all, 1)) for when, all, bad in sent if all]
         if rows and (only is None or sender in only):
-            ranked.append(
-                SenderReport(name=names[sender] if only is None else sender, rows_in=rows, flagged=flagged, trend=trend)
-            )
-    return sorted(ranked, key=lambda each: (-each["flagged"] / each["rows_in"], -each["rows_in"], each["name"]))
+            name = called.get(sender) or (names[sender] if only is None else sender)
+            ranked.append(SenderReport(name=name, rows_in=rows, flagged=flagged, trend=trend))
+    return sorted(
+        ranked, key=lambda each: (-surely_flagged(each["flagged"], each["rows_in"]), -each["rows_in"], each["name"])
+    )
+
+
+def surely_flagged(flagged: int, rows: int) -> float:
+    """The lower end of Wilson's 95% interval for the share, so that one row out of one does not lead a ranking."""
+    z2 = 1.96**2
+    return (flagged + z2 / 2 - sqrt(z2 * (flagged * (rows - flagged) / rows + z2 / 4))) / (rows + z2) if flagged else 0
+
+
+def sender_names(view: BatchView, table: Table) -> dict[str, str]:
+    if not table.sender_names:
+        return {}
+    with suppress(duckdb.Error):  # A held batch may lack the table, and the ids then serve.
+        scans, sql = tables_after(view) or own_tables([view]), table.sender_names
+        view.show_tables(scans, sql)
+        rows = view.rows(fill(sql, view.parameters, raw=False))
+        shown = masked(view, scans, sql, [dict(row) for row in rows]) if rows else []
+        named = ((*row.values(), [*safe.values()][1]) for row, safe in zip(rows, shown, strict=True))
+        return {str(sender): name for sender, name, safe in named if name and name == safe}
+    return {}
 
 
 def _pairs(views: Sequence[BatchView], table: Table, identifying: bool) -> list[Pair]:
@@ -248,57 +266,3 @@ def _drill(view: BatchView) -> ScoreFacts | None:
             scores = (m.facts for m in finished_steps(view.home, batch).values() if m.step == SCORE.name)
             return cast(ScoreFacts | None, next(scores, None))
     return None
-
-
-def _headlines(views: Sequence[BatchView], identifying: bool) -> Iterator[HeadlineReport]:
-    first = views[0]
-    if not first.batch.steps.keys() <= first.manifests.keys() or not first.manifests:
-        return
-    files: Mapping[str, str] = own_tables(views)
-    if first.mode.is_partial:  # A night's changes alone would make no sense as figures.
-        files = tables_after(first) or files
-    traits = Traits(first.source)
-    for headline in first.source.headlines:
-        try:
-            first.show_tables(files, headline.sql)
-            rows = first.rows(f"FROM ({fill(headline.sql, first.parameters, raw=False)}) LIMIT {BARS_SHOWN + 1}")
-        except duckdb.Error as error:
-            yield HeadlineReport(
-                title=headline.title, rows=[], bars=False, problem=f"Its query failed: {without_values(error)}."
-            )
-            continue
-        cut = f"These are the first {BARS_SHOWN}." if len(rows) > BARS_SHOWN else ""
-        if rows and not identifying:
-            rows = _masked(first, files, headline.sql, rows, traits)
-        if rows:
-            yield {"title": headline.title, "rows": rows[:BARS_SHOWN], "bars": headline.bars, "problem": cut}
-
-
-def _masked(view: BatchView, files: Mapping[str, str], sql: str, rows: list[Row], traits: Traits) -> list[Row]:
-    """A label is a delivered value like any other, unless the query spells it out."""
-    types = types_of(view.db, f"({fill(sql, view.parameters, raw=False)})")
-    for column, trait in zip(rows[0], traits.of_query(sql, list(types.values())), strict=True):
-        values = sorted({str(row[column]) for row in rows if row[column] is not None})
-        known, personal = _common_and_personal(view, files, trait, values)
-        known |= {value for value in values if literal(value) in sql}
-        for row in rows:
-            if trait.identifying or str(row[column]) in personal:
-                row[column] = MASK
-            elif isinstance(row[column], str):
-                row[column] = trait.safety.shown(row[column], common=row[column] in known)
-    return rows
-
-
-def _common_and_personal(
-    view: BatchView, files: Mapping[str, str], trait: Trait, values: list[str]
-) -> tuple[set[str], set[str]]:
-    """Of a copy's values: those that many people share, and those that stand in a row where they are identifying."""
-    if not (origin := trait.origin) or origin.table not in files or not values:
-        return set(), set()
-    rows, present = files[origin.table], types_of(view.db, files[origin.table])
-
-    def among(query: str | None) -> set[str]:
-        found = view.rows(f"FROM ({query}) AS found(text) WHERE text IN {literal(values)}") if query else []
-        return {row["text"] for row in found}
-
-    return among(origin.common(rows, present) if trait.form != ANYTHING else None), among(origin.hidden(rows, present))

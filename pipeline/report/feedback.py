@@ -14,12 +14,15 @@ from pipeline.batches.view import BatchView, own_tables, tables_after, viewing
 from pipeline.engine.sql_structure import tables_in
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
+from pipeline.messages import some
 from pipeline.model.feedback import FIRST_SHEET, Feedback
+from pipeline.model.modes import MODES
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.report.flagged import Line, lines_of, write_rows_to_mend
 from pipeline.spreadsheet import new_workbook, write_row
 from pipeline.sqltext import fill, literal, with_column
+from pipeline.store.audit import Finding
 from pipeline.store.batches import State, list_batches, require_batch
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
@@ -29,6 +32,8 @@ from pipeline.store.records import find_record
 NO_SENDER = "No sender"
 WRITTEN = ".feedback.json"
 """Lists the workbooks in a folder, so that one is removed when its sender has nothing left to fix."""
+NOTHING_HERE = "That sender has nothing to fix in this batch."
+URGENT = "Urgent:"
 TO_DO = "Compare the red cell with your own records, and type the right value."
 
 
@@ -46,23 +51,24 @@ def _to_correct(view: BatchView, table: Table) -> str:
     if derived.intersection(tables_in(leave_out)) - set(tables):  # A held batch may have no derived tables.
         leave_out = Feedback().leave_out
     view.show_tables(tables, leave_out)
-    return f"decision_id IS NULL AND ({leave_out}) IS NOT TRUE AND {view.is_still_out(table, 'row_number')}"
+    return f"decision_id IS NULL AND ({leave_out}) IS NOT TRUE AND {view.is_open(table, 'row_number')}"
 
 
 @dataclass
 class SenderWorkbooks:
-    """The workbooks about one delivery."""
-
-    view: BatchView
+    views: Sequence[BatchView]
+    """The batches with open findings, oldest first."""
+    has_every_batch: bool
+    """Only then has a sender without findings here nothing left to fix."""
 
     @cached_property
     def tables(self) -> list[Table]:
-        return [table for table in self.view.source.tables if table.sender]
+        return [table for view in self.views[:1] for table in view.source.tables if table.sender]
 
     @cached_property
     def senders(self) -> dict[str, int]:
         """Those with something to fix, and how many rows."""
-        found = sum((rows_to_correct(self.view, table) for table in self.tables), Counter[str]())
+        found = sum((rows_to_correct(view, table) for view in self.views for table in self.tables), Counter[str]())
         return dict(sorted(found.items()))
 
     def write_all(self, folder: Path) -> dict[str, int]:
@@ -72,40 +78,48 @@ class SenderWorkbooks:
         write_json(folder / WRITTEN, sorted({*before, *names.values()}))
         for sender, name in names.items():
             self._write(sender, lines[sender], folder / name)
-        for stale in set(before) - set(names.values()):
-            (folder / Path(stale).name).unlink(missing_ok=True)
-        write_json(folder / WRITTEN, list(names.values()))
+        if self.has_every_batch:
+            for stale in set(before) - set(names.values()):
+                (folder / Path(stale).name).unlink(missing_ok=True)
+            write_json(folder / WRITTEN, list(names.values()))
         return {name: self.senders[sender] for sender, name in names.items()}
 
     def write_one(self, sender: str, path: Path) -> None:
         if sender not in self.senders:
-            raise UsageError("That sender has nothing to fix in this batch.")
+            raise UsageError("That sender has nothing to fix." if self.has_every_batch else NOTHING_HERE)
         self._write(sender, self._lines(f"coalesce(sender, '') = {literal(sender)}")[sender], path)
 
     def _lines(self, where: str) -> dict[str, dict[str, list[Line]]]:
-        """By sender and table."""
+        """By sender and table, the urgent ones first."""
         found: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
         for table in self.tables:
-            for line in lines_of(self.view, table, f"{where} AND {_to_correct(self.view, table)}"):
+            lines = (
+                line for view in self.views for line in lines_of(view, table, f"{where} AND {_to_correct(view, table)}")
+            )
+            for line in sorted(lines, key=lambda line: not any(_is_urgent(table, each) for each in line.findings)):
+                urgent = [URGENT] if any(_is_urgent(table, finding) for finding in line.findings) else []
                 advice = dict.fromkeys(_to_do(table, f["rule"], f.get("rule_part")) for f in line.findings)
-                found[line.shown.sender or ""][table.name].append(replace(line, problems=[*line.problems, *advice]))
+                problems = [*urgent, *line.problems, *advice]
+                found[line.shown.sender or ""][table.name].append(replace(line, problems=problems))
         return found
 
     def _write(self, sender: str, lines: Mapping[str, Sequence[Line]], path: Path) -> None:
         with new_workbook(path) as book:
             self._write_first_sheet(book, sender, lines)
-            write_rows_to_mend(book, self.view, {t.name: (t, lines[t.name]) for t in self.tables if t.name in lines})
+            write_rows_to_mend(book, {t.name: (t, lines[t.name]) for t in self.tables if t.name in lines})
 
     def _write_first_sheet(self, book: Any, sender: str, lines: Mapping[str, Sequence[Line]]) -> None:
-        batch, sheet = self.view.batch, book.add_worksheet(FIRST_SHEET)
+        sheet = book.add_worksheet(FIRST_SHEET)
         bold, wrapped = book.add_format({"bold": True}), book.add_format({"text_wrap": True, "valign": "top"})
         sheet.set_column(0, 0, 8)
         sheet.set_column(1, 2, 70)
         rows = [line for each in lines.values() for line in each]
         out = sum(not line.inserted for line in rows)
+        having = {line.view for line in rows}
+        deliveries = [f"{view.batch.name} of {view.batch.as_of}" for view in self.views if view in having]
         said = [
             f"For {sender or 'whoever sent the rows that name no sender'}: rows to correct",
-            f"This is about your rows in the delivery {batch.name} of {batch.as_of}.",
+            f"This is about your rows in the {'deliveries' if deliveries[1:] else 'delivery'} {some(deliveries)}.",
             f"Rows with a problem: {len(rows):,}. Of those, {out:,} are missing from the figures until corrected.",
             "The next sheet has just those rows. A red cell is the one to look at, and the second column says why.",
             "Correct the cells, and your own records too. Then send this file back as it is, with all its sheets.",
@@ -116,12 +130,16 @@ class SenderWorkbooks:
             write_row(sheet, at, [sentence], [None if at else book.add_format({"bold": True, "font_size": 14})])
         write_row(sheet, len(said) + 1, ["Rows", "What is wrong", "What to do"], [bold] * 3)
         problems = Counter(
-            (finding["message"], _to_do(table, finding["rule"], finding.get("rule_part")))
+            (
+                f"{URGENT} " * _is_urgent(table, finding) + finding["message"],
+                _to_do(table, finding["rule"], finding.get("rule_part")),
+            )
             for table in self.tables
             for line in lines.get(table.name, ())
             for finding in line.findings
         )
-        for at, (words, count) in enumerate(problems.most_common(), len(said) + 2):
+        in_order = sorted(problems.most_common(), key=lambda each: not each[0][0].startswith(URGENT))
+        for at, (words, count) in enumerate(in_order, len(said) + 2):
             write_row(sheet, at, [count, *words], [wrapped] * 3)
 
 
@@ -129,7 +147,7 @@ class SenderWorkbooks:
 def feedback_on(
     home: Home, source: Source, batch: str | None = None, *, published: bool = False
 ) -> Iterator[SenderWorkbooks]:
-    """By default on the latest delivery, even if it is held, since that is when its senders are needed most."""
+    """By default on all that readers see, and on the latest delivery if that is held, when senders are needed most."""
     if not any(table.sender for table in source.tables):
         raise UsageError(f"No table of source '{source.name}' says who sent a row; declare Table(sender=...).")
 
@@ -142,9 +160,14 @@ def feedback_on(
     if not (chosen := require_batch(home, source.name, batch) if batch else latest):
         raise UsageError(f"Source '{source.name}' has no published or held batch to give feedback on.")
     with viewing(home, source, chosen) as view:
-        if any(table.sender and "senders" not in view.judged(table) for table in view.source.tables):
+        is_alone = batch or (chosen.state is State.HELD and not MODES[chosen.mode].cumulative)
+        others = [] if is_alone else [b for b in shown if b.scope == chosen.scope and b.name != chosen.name]
+        views = sorted([*map(view.beside, others), view], key=lambda each: (each.batch.as_of, each.batch.arrived))
+        tables = [table for table in view.source.tables if table.sender]
+        if any("senders" not in view.judged(table) for table in tables):
             raise UsageError(f"Batch '{chosen.name}' was judged before its senders were declared; run it again.")
-        yield SenderWorkbooks(view)
+        having = [each for each in views if any(each.judged(table)["rules"] for table in tables)]
+        yield SenderWorkbooks(having, has_every_batch=not batch)
 
 
 def file_names(senders: Sequence[str]) -> dict[str, str]:
@@ -168,3 +191,7 @@ def _to_do(table: Table, rule: str, part: str | None) -> str:
         each.fix for each in table.parts_of(rule, [part]) if each.fix and each in table.rules and "`" not in each.fix
     ]
     return f"{own[0].rstrip('.')}." if own else TO_DO
+
+
+def _is_urgent(table: Table, finding: Finding) -> bool:
+    return any(part.urgent for part in table.parts_of(finding["rule"], [finding.get("rule_part")]))

@@ -1,9 +1,9 @@
 """Flagged rows as they were typed, with the cells at fault, and as sheets to mend them in."""
 
 import csv
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -28,6 +28,7 @@ RED = {"bg_color": "#FFC7CE", "font_color": "#9C0006"}
 
 @dataclass(frozen=True)
 class Line:
+    view: BatchView
     row: int | str
     cells: list[str | None]
     """As typed, and as people corrected them."""
@@ -94,6 +95,7 @@ def lines_of(
             sender = findings[0].get("sender") if findings else None
             faults = (f for f in findings if f["action"] == "quarantine" or table.sender)
             yield Line(
+                view,
                 parts.label(row) if number_of(row) != row else row,
                 cells,
                 ShownRow(table.name, row, sender, delivered, amended),
@@ -123,21 +125,41 @@ def _in_words(finding: Finding, batch: str) -> str:
     return f"{words}."
 
 
-def write_rows_to_mend(book: Any, view: BatchView, sheets: Mapping[str, tuple[Table, Sequence[Line]]]) -> None:
-    """Stamped, so that what comes back is known as corrections. `sheets` are by title."""
-    batch, rows = view.batch, [line.shown for _, lines in sheets.values() for line in lines]
-    headers = {table.name: _told_apart(headers_of(view, table)) for table, _ in sheets.values()}
-    issued = Issued(
-        batch.source, batch.name, batch.scope, batch.as_of, batch.arrived, hashes_of(batch.files), headers, rows
-    )
-    stamp = issue(view.home, issued)
-    references = (reference(stamp, at) for at in range(len(rows)))
+def write_rows_to_mend(book: Any, sheets: Mapping[str, tuple[Table, Sequence[Line]]]) -> None:
+    """With a stamp for each batch, so that what comes back is known as corrections. `sheets` are by title."""
+    by_batch: dict[BatchView, list[Line]] = defaultdict(list)
+    for line in (line for _, lines in sheets.values() for line in lines):
+        by_batch[line.view].append(line)
+    headers = {
+        table.name: _told_apart({raw: head for view in by_batch for raw, head in headers_of(view, table).items()})
+        for table, _ in sheets.values()
+    }
+    stamps = {view: _issue(view, headers, lines) for view, lines in by_batch.items()}
+    cited = {id(line): reference(stamps[view], at) for view, own in by_batch.items() for at, line in enumerate(own)}
     for title, (table, lines) in sheets.items():
-        bad = set[int]().union(*(line.bad for line in lines))
-        write_sheets(book, title, headers[table.name], lines, references, bad)
+        columns = list(headers[table.name])
+        places = {view: [columns.index(raw) for raw in headers_of(view, table)] for view in by_batch}
+        laid_out = [
+            replace(
+                line,
+                bad={places[line.view][at] for at in line.bad},
+                place=f"{line.view.batch.name}: {line.place or line.row}" if len(by_batch) > 1 else line.place,
+            )
+            for line in lines
+        ]
+        bad = set[int]().union(*(line.bad for line in laid_out))
+        write_sheets(book, title, headers[table.name], laid_out, (cited[id(line)] for line in lines), bad)
     sheet = book.add_worksheet(STAMP_SHEET)
-    write_row(sheet, 0, [stamp], [None])
+    write_row(sheet, 0, list(stamps.values()), [None] * len(stamps))
     sheet.hide()
+
+
+def _issue(view: BatchView, headers: dict[str, dict[str, str]], lines: Sequence[Line]) -> str:
+    batch, rows = view.batch, [line.shown for line in lines]
+    files = hashes_of(batch.files)
+    return issue(
+        view.home, Issued(batch.source, batch.name, batch.scope, batch.as_of, batch.arrived, files, headers, rows)
+    )
 
 
 def _told_apart(headers: Mapping[str, str]) -> dict[str, str]:

@@ -23,7 +23,9 @@ def points_of(assessment: Assessment, to_a_steward: bool) -> list[Point]:
     leading = [p for p in assessment.problems if p.severity >= Severity.WARNING or p.code in _LEADING_NOTES]
     rules = sorted((p for p in leading if p.code == "rule"), key=lambda rule: -rule.figures["removed"])[:RULES_NAMED]
     alike: dict[tuple[str, str, str], list[Problem]] = defaultdict(list)
-    for problem in sorted(leading, key=lambda problem: (-problem.severity, problem.code == "change")):
+    for problem in sorted(
+        leading, key=lambda problem: (problem.code != "urgent", -problem.severity, problem.code == "change")
+    ):
         if problem.code != "rule" or problem in rules:
             alike[problem.code, problem.cause, problem.fix].append(problem)
     return [

@@ -35,6 +35,6 @@ def write_upload_report(view: BatchView, assessment: Assessment) -> None:
             write_sheets(book, "Sheet1", headers_of(view, table), lines_of(view, table, everything=True))
     elif lines := [line for line in lines_of(view, table) if line.is_to_mend]:
         with new_workbook(view.folder / WORKBOOK) as book:
-            write_rows_to_mend(book, view, {"Sheet1": (table, lines)})
+            write_rows_to_mend(book, {"Sheet1": (table, lines)})
     else:
         (view.folder / WORKBOOK).unlink(missing_ok=True)

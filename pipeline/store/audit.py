@@ -108,6 +108,14 @@ SENDERS = {
     **dict.fromkeys(("rows_in", "kept", "quarantined", "excluded", "warned", "new", "still_open", "fixed"), "BIGINT"),
 }
 
+REPORTING = {
+    **dict.fromkeys(("source", "table_name", "sender", "period"), "VARCHAR"),
+    **dict.fromkeys(("period_start", "due"), "DATE"),
+    "status": "VARCHAR",
+    "first_received": "DATE",
+    **dict.fromkeys(("times_sent", "kept", "quarantined", "open_findings"), "BIGINT"),
+}
+
 LOOKS = {
     "looked_at": "TIMESTAMP",
     **dict.fromkeys(("who", "page", "source", "batch", "table_name", "review_id"), "VARCHAR"),

@@ -12,7 +12,7 @@ from pipeline.store.home import Home
 from pipeline.store.published import OF_ALL_BATCHES, Edition
 from pipeline.store.stack import Stack, union_of
 
-BOOKKEEPING = ("superseded", "admitted", "waiting", "senders", "sent_by", "sought")
+BOOKKEEPING = ("superseded", "admitted", "waiting", "senders", "sent_by", "periods", "held_back", "sought")
 """Roles of the tables with which the engine keeps track, and which nobody else reads."""
 _AUDIT = {"findings": audit.FINDINGS, "reviews": audit.REVIEWS}
 

@@ -30,6 +30,7 @@ from pipeline.store.published import (
     shown,
 )
 from pipeline.store.records import find_record
+from pipeline.store.reporting import reporting_scans
 from pipeline.store.scans import Scans, as_seen
 from pipeline.store.senders import sender_scans
 from pipeline.store.stack import compacted_folder, union_of
@@ -40,8 +41,9 @@ Wanted = Callable[[str, str], bool]
 # Hospitals often cannot download extensions, and nothing here may try to.
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "allow_community_extensions": False}
 FOR_OLDER_CLIENTS = {"storage_compatibility_version": "v1.2.0"}
-VIEWS_VERSION = 3
+VIEWS_VERSION = 4
 """Raised when the file of an unchanged home should be made again."""
+_ACROSS_BATCHES = {"senders": (audit.SENDERS, sender_scans), "reporting": (audit.REPORTING, reporting_scans)}
 
 
 def _everything(schema: str, table: str) -> bool:
@@ -151,18 +153,23 @@ def _create_views(
         create(
             "VIEW", "audit", role, partial(_all_of, shared[role] or [partial(as_seen, f"({_rows([], columns)})", role)])
         )
-    create("VIEW", "audit", "senders", lambda: _senders(home, editions))
+    for table in _ACROSS_BATCHES:
+        create("VIEW", "audit", table, partial(audit_query, home, editions, table))
     create("VIEW", "audit", "changes", lambda: _changes(home))
-    create("TABLE", "audit", "ledger", lambda: _rows(_ledger(editions), audit.LEDGER))
+    create("TABLE", "audit", "ledger", partial(audit_query, home, editions, "ledger"))
     create("TABLE", "audit", "runs", lambda: _rows(logged_runs(home), audit.RUNS))
     create("TABLE", "audit", "looks", lambda: _rows(logged_looks(home), audit.LOOKS))
     create("TABLE", "audit", "decisions", lambda: _rows(decision_rows(home), audit.DECISIONS))
     create("TABLE", "audit", "verdicts", lambda: _rows(verdict_rows(home), audit.VERDICTS))
 
 
-def _senders(home: Home, editions: Mapping[str, list[Edition]]) -> str:
-    scans = (scan for source, published in editions.items() for scan in sender_scans(home, source, published))
-    return f"FROM {union_of([f'({_rows([], audit.SENDERS)})', *scans])}"
+def audit_query(home: Home, editions: Mapping[str, list[Edition]], table: str) -> str:
+    """For `ledger`, `senders` or `reporting`."""
+    if table == "ledger":
+        return _rows(_ledger(editions), audit.LEDGER)
+    columns, scans_of = _ACROSS_BATCHES[table]
+    scans = (scan for source, published in editions.items() for scan in scans_of(home, source, published))
+    return f"FROM {union_of([f'({_rows([], columns)})', *scans])}"
 
 
 def _changes(home: Home) -> str:

@@ -26,7 +26,7 @@ from pipeline.engine.judging.rules.reviews import open_reviews
 from pipeline.engine.judging.rules.row_rules import column_of, columns_of, row_findings, with_row_rules
 from pipeline.engine.judging.rules.rulings import Rulings
 from pipeline.engine.judging.values.spellings import Spelling, find_spellings
-from pipeline.engine.judging.values.typed import delivered_as, raw_rows, text_rows, typed_rows
+from pipeline.engine.judging.values.typed import delivered_as, raw_rows, text_rows, typed_rows, with_report
 from pipeline.engine.judging.values.verbatim import verbatim_columns
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.task import Task
@@ -87,6 +87,7 @@ def _where_it_can_fire(rule: Rule, spellings: Mapping[str, Spelling]) -> Rule:
 class Judge:
     deletions = 0
     """How many of the kept rows are."""
+    reads_a_file_once = True
 
     def __init__(self, task: Task, table: Table, file: FileFacts) -> None:
         """`file` is what the reader noted about the table's file."""
@@ -272,6 +273,7 @@ class Judge:
         """DuckDB would run a rule's subquery in every later scan, needed or not, so only these corrections stay."""
         corrections = [sparing(rule, self.table, self.carried) for rule in fired if isinstance(rule, Correct)]
         rows = with_row_rules(self.typed, self.table, corrections, self.task.parameters, self.rulings.rejected())
+        rows = with_report(self.table, rows, self.task.parameters)
         # Planning the view takes each of some forty queries longer than it takes to copy a small table.
         is_small = self.file["rows_read"] * max(self.file.get("row_bytes", 0), 30 * len(self.table.columns)) < SMALL
         with blaming(f"A column of {self.table.name}"):

@@ -4,13 +4,12 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pipeline.engine.merge_plan import plan_of
+from pipeline.engine.merge_plan import fullest_plan
 from pipeline.engine.plan import Output, Step
 from pipeline.engine.privacy.lineage import Lineage, Query
 from pipeline.engine.sql_structure import tables_in
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
 from pipeline.model.masking import ANYTHING, MANY_PEOPLE, Safety, safety_of, safety_of_senders
-from pipeline.model.modes import MERGE
 from pipeline.model.owners import counted_by
 from pipeline.model.people import id_columns, person_column, with_identifying_references
 from pipeline.model.rules import LookAlike
@@ -102,8 +101,7 @@ _UNKNOWN = _omitted(IDENTIFYING, Trait(identifying=True, form=""))
 class Traits:
     def __init__(self, source: Source) -> None:
         self._source = with_identifying_references(source)
-        can_merge = all(t.merged_by and all(t.column(c).publish for c in t.merged_by) for t in source.tables)
-        self._plan = plan_of(self._source, MERGE if can_merge else "append")
+        self._plan = fullest_plan(self._source)
         self._known: dict[str, dict[str, Trait]] = {}
 
     def of(self, table: str) -> dict[str, Trait]:
@@ -145,6 +143,8 @@ class Traits:
                 else Trait(treatment="shift", is_dated=True)
             )
             known |= {"_change": Trait(), "_version": Trait(), "_valid_from": since, "_valid_to": since}
+            safety = safety_of_senders(subject)
+            known["_sender"] = _omitted(DELIVERY, Trait(safety.identifying, safety.form))
         return {name: known.get(name, trait) for name, trait in traits.items()}
 
     def _delivered(self, table: Table, qualified: str) -> dict[str, Trait]:

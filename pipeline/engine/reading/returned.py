@@ -52,19 +52,21 @@ def _is_ours(sheets: Sequence[Reader]) -> bool:
         return True
     # Without its stamp, it must still not pass for a delivery of whole rows.
     notes = (sheet for sheet in sheets if sheet.sheet == FIRST_SHEET)
-    return any(re.fullmatch(r"(?s)For .*: rows to correct", _first_cell(sheet)) for sheet in notes)
+    return any(re.fullmatch(r"(?s)For .*: rows to correct", _first_row(sheet)[0]) for sheet in notes)
 
 
-def stamp_of(file: File) -> str:
+def stamps_of(file: File) -> list[str]:
+    """One for each batch whose rows it has."""
     sheets = open_sheets(file, None) if file.suffix in _WORKBOOKS else []
     if not _is_ours(sheets):
         raise DeliveryError(f"{file.name} is a delivery, and lies among returned workbooks; hand them in apart.")
-    return next((_first_cell(sheet) for sheet in sheets if sheet.sheet == STAMP_SHEET), "")
+    return next((_first_row(sheet) for sheet in sheets if sheet.sheet == STAMP_SHEET), [""])
 
 
-def _first_cell(sheet: Reader) -> str:
+def _first_row(sheet: Reader) -> list[str]:
     with unreadable(sheet.file):
-        return next((cell.strip() for rows in sheet.heads().values() for row in rows for cell in row if cell), "")
+        rows = ([cell.strip() for cell in row if cell] for rows in sheet.heads().values() for row in rows)
+        return next(filter(None, rows), [""])
 
 
 def as_compared(text: str | None) -> str:
@@ -73,8 +75,9 @@ def as_compared(text: str | None) -> str:
     return re.sub(r"[\s\u200b\ufeff]+", " ", normalize("NFC", plain)).strip()
 
 
-def read_returned(file: File, stamp: str, issued: Issued) -> Returned:
-    found, own = Returned(), {reference(stamp, at): row for at, row in enumerate(issued.rows)}
+def read_returned(file: File, stamped: Mapping[str, Issued]) -> Returned:
+    found, issued = Returned(), next(iter(stamped.values()))  # All have the same headers.
+    own = {reference(stamp, at): row for stamp, each in stamped.items() for at, row in enumerate(each.rows)}
     copies: dict[str, list[Edit]] = defaultdict(list)
     added: list[str] = []
     sheets = [sheet for sheet in open_sheets(file, None) if sheet.sheet not in (FIRST_SHEET, STAMP_SHEET)]
@@ -107,7 +110,9 @@ def read_returned(file: File, stamp: str, issued: Issued) -> Returned:
     if added:
         found.not_taken.append(f"Added or copied rows are not taken: {some(added)}. Send new records in a delivery.")
     if removed := [f"row {at}" for at, cited in _as_written(own) if cited not in copies]:
-        found.not_taken.append(f"Rows were removed, and their records stay as they are: what was {some(removed)}.")
+        # The rows of several batches are interleaved, so their places are not known.
+        which = f"what was {some(removed)}" if len(stamped) == 1 else counted(len(removed), "row")
+        found.not_taken.append(f"Rows were removed, and their records stay as they are: {which}.")
     return found
 
 

@@ -2,12 +2,14 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
+from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import write_parquet
+from pipeline.engine.plan import Plan
 from pipeline.engine.task import Task
 from pipeline.engine.written_days import in_a_query
 from pipeline.errors import DeclarationError, StepError
@@ -20,19 +22,26 @@ def derive(task: Task, derived: Derived) -> None:
     if not (derived.sql or derived.function):
         raise DeclarationError(f"Table '{derived.name}' needs sql= or function=.")
     show_inputs(task)
+    query = derived_query(task.connection, task.plan, derived, {"batch": task.batch, **task.parameters})
+    write_parquet(task.connection, query, task.target("derived"))
+
+
+def derived_query(db: DuckDBPyConnection, plan: Plan, derived: Derived, parameters: Mapping[str, object]) -> str:
+    """The database has the tables that it reads."""
     columns = ", ".join(f"CAST({name(c.name)} AS {c.sql_type}) AS {name(c.name)}" for c in derived.columns)
     if derived.function:
-        task.connection.register("returned", _called(task, derived, derived.function))
-    query = as_query(task, derived.sql or "FROM returned")
-    write_parquet(task.connection, f"SELECT {columns} FROM ({query})", task.target("derived"))
+        db.register("returned", _called(db, derived, derived.function, parameters))
+    return f"SELECT {columns} FROM ({_filled(plan, derived.sql or 'FROM returned', parameters)})"
 
 
 def as_query(task: Task, sql: str) -> str:
-    typed = (
-        (name, table) for table in task.plan.source.tables for name in (task.plan.kept_name(table), table.typed_as)
-    )
+    return _filled(task.plan, sql, {"batch": task.batch, **task.parameters})
+
+
+def _filled(plan: Plan, sql: str, parameters: Mapping[str, object]) -> str:
+    typed = ((name, table) for table in plan.source.tables for name in (plan.kept_name(table), table.typed_as))
     sql = in_a_query(sql, {name: table for name, table in typed if name})
-    return fill(sql, {"batch": task.batch, **task.parameters}, raw=False).strip().removesuffix(";")
+    return fill(sql, parameters, raw=False).strip().removesuffix(";")
 
 
 def show_inputs(task: Task) -> None:
@@ -52,10 +61,13 @@ def show_inputs(task: Task) -> None:
         task.show(qualified, published.scan)
 
 
-def _called(task: Task, derived: Derived, function: Callable[..., object]) -> pd.DataFrame:
-    frames = [task.connection.sql(f"FROM {'.'.join(map(name, table.split('.')))}").df() for table in derived.reads]
+def _called(
+    db: DuckDBPyConnection, derived: Derived, function: Callable[..., object], parameters: Mapping[str, object]
+) -> pd.DataFrame:
+    frames = [db.sql(f"FROM {'.'.join(map(name, table.split('.')))}").df() for table in derived.reads]
+    asked = parameters_of(derived, parameters.keys() - {"batch"})
     try:
-        made = function(*frames, **{each: task.parameters[each] for each in parameters_of(derived, task.parameters)})
+        made = function(*frames, **{each: parameters[each] for each in asked})
     except Exception as error:  # It is the user's own program. Its message may quote a patient's value.
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _file_of(function)]
         where = f", line {own[-1].lineno}," if own else ""

@@ -43,6 +43,8 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
     chosen |= settings.model_dump(include=set(SPELLING), exclude_none=True)
     if any(isinstance(rule, LookAlike) for rule in subject.rules):
         chosen["look_alikes"] = settings.look_alikes and settings.look_alike_threshold
+    if subject.period:
+        chosen["due_after_days"] = settings.due_after_days
     used = _used(parameters, *_expressions(subject))
     return digest(written, recipe_of(subject, without=_APPLIED_LATER), used, chosen, settings.mode)
 
@@ -64,7 +66,8 @@ def shape(plan: Plan) -> str:
     aside = ("header", "aliases", "optional", "identifying", "raw_as")
     tables = {plan.kept_name(table): table for table in plan.source.tables}
     return digest([
-        (name, recipe_of(table.keys), [recipe_of(column, without=aside) for column in table.columns])
+        (name, recipe_of(table.keys), [recipe_of(column, without=aside) for column in table.columns],
+         *([table.period, table.period_type, table.sender] if table.period else ()))
         for name, table in sorted(tables.items())
     ])  # fmt: skip
 

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from pipeline.engine.judging.judge import TYPED, Judge
 from pipeline.engine.judging.merging.merge import MergeJudge
+from pipeline.engine.judging.merging.periods import PeriodJudge
 from pipeline.engine.judging.merging.updates import UpdateJudge, is_an_update
 from pipeline.engine.judging.results import ledger
 from pipeline.engine.judging.results.profile import profile_of
@@ -46,10 +47,9 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
     if len(parts) > 1 or table.wide:
         task = replace(task, parameters={**task.parameters, "_row": ROWS_PER_PART})
     delivered = hashes_by_file(raw.files[table.name]) if file["rows_read"] else {}
-    loaded = _repeated_parts(task, table, delivered, parts) | _already_loaded(task, table, delivered, parts)
-    judge = (Judge if not task.plan.merged else UpdateJudge if is_an_update(table, file) else MergeJudge)(
-        task, table, file
-    )
+    judge = _judge_of(task, table, file)(task, table, file)
+    loaded = _repeated_parts(task, table, delivered, parts)
+    loaded |= _already_loaded(task, table, delivered, parts) if judge.reads_a_file_once else {}
     judge.find(loaded)
     (writer := Writer(judge)).write()
     for number, doubt in judge.spellings.doubts.items():
@@ -80,6 +80,12 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
     if table.sender:
         facts["senders"] = sender_facts(task)
     return facts, imbalances
+
+
+def _judge_of(task: Task, table: Table, file: FileFacts) -> type[Judge]:
+    if not task.plan.merged:
+        return Judge
+    return PeriodJudge if table.is_by_period else UpdateJudge if is_an_update(table, file) else MergeJudge
 
 
 def _repeated_parts(

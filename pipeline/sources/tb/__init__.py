@@ -4,7 +4,7 @@ from pipeline import Damage, Indicators, Parameter, Source
 from pipeline.model.rules import Action
 from pipeline.model.source import Sample
 from pipeline.sources.tb.derived import DERIVED, HEADLINES
-from pipeline.sources.tb.sample import write_register
+from pipeline.sources.tb.sample import write_earlier, write_register
 from pipeline.sources.tb.tables import books, form_issues, register
 
 
@@ -70,6 +70,6 @@ source = Source(
         "period": Parameter("quarterly", "Of the indicators: weekly, monthly, quarterly or yearly"),
     },
     drill=DRILL,
-    sample=Sample(write_register, size=2000, unit="lines"),
+    sample=Sample(write_register, size=2000, unit="lines", write_earlier=write_earlier),
     indicators=Indicators("refinery.tb_indicators", org_unit="org_unit"),
 )

@@ -81,6 +81,7 @@ CHECKS: list[Rule] = [
         says="Rifampicin resistance is detected, and the patient is on the standard regimen",
         cause="A wrong oval, or a patient whose regimen was not changed",
         fix="Check this patient's regimen now",
+        urgent=True,
     ),
     Unique(
         "duplicate-record-check",

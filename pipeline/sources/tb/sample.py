@@ -3,7 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
 from random import Random
@@ -45,6 +45,8 @@ BLANK_LINE = (
     | dict.fromkeys(form.SMEARS, "_")
     | dict.fromkeys([*form.SMEARS.values(), *(g.oval(option) for g in form.GROUPS for option in g.labels)], "false")
 )
+REGISTER = "mat_pip_MW_TB_Register_v1.csv"
+HEADER = [name.replace("smear_result_5", "smea_result_5") for name in BLANK_LINE]
 
 
 @dataclass
@@ -56,6 +58,8 @@ class Line:
     age: float | None = None
     tested_for_resistance: bool = False
     fate: str = "excluded"
+    days: dict[str, date] = field(default_factory=dict)
+    """By box, the day on which it was filled in."""
 
     def mark(self, group: str, option: str) -> None:
         self.boxes[GROUPS[group].oval(option)] = "true"
@@ -68,9 +72,9 @@ def write_register(folder: Path, lines: int, seed: int, as_of: date) -> dict[str
     truth: Counter[str] = Counter(dict.fromkeys([*METRICS, "total_resistant_tests", "quarantined", "excluded"], 0))
     ages = []
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "mat_pip_MW_TB_Register_v1.csv").open("w", encoding="utf-8", newline="") as file:
+    with (folder / REGISTER).open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(name.replace("smear_result_5", "smea_result_5") for name in BLANK_LINE)
+        writer.writerow(HEADER)
         for line in _scans(random, lines, as_of):
             writer.writerow(line.boxes.values())
             truth[line.fate] += 1
@@ -82,6 +86,24 @@ def write_register(folder: Path, lines: int, seed: int, as_of: date) -> dict[str
                 ages += [] if line.age is None else [line.age]
     _write_books(folder, random, 1 + lines // (LINES_PER_PAGE * PAGES_PER_BOOK))
     return {**truth, "total_treated": truth["kept"], "average_age": sum(ages) / max(len(ages), 1)}
+
+
+def write_earlier(folder: Path, lines: int, seed: int, as_of: date, day: date) -> None:
+    """The same register as it had been scanned by an earlier day. Some facilities are behind with their scanning."""
+    write_register(folder, lines, seed, as_of)
+    facilities = 1 + (1 + lines // (LINES_PER_PAGE * PAGES_PER_BOOK)) // 3
+    with (folder / REGISTER).open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(HEADER)
+        for line in _scans(Random(seed), lines, as_of):
+            facility = (int(line.boxes["Page_ID"][1:6]) - 1) % facilities
+            is_behind = Random(f"{seed} {facility} {day}").random() < 0.25
+            scanned = day - timedelta(days=45 if is_behind else 0)
+            if line.days.get("tb_reg_date", date.min) < scanned:
+                blank = {box: BLANK_LINE[box] for box, filled in line.days.items() if filled >= scanned}
+                outcome = (GROUPS["treat_outcome"].oval(option) for option in GROUPS["treat_outcome"].labels)
+                blank |= dict.fromkeys(outcome if "outcome_date" in blank else (), "false")
+                writer.writerow((line.boxes | blank).values())
 
 
 def _scans(random: Random, lines: int, as_of: date) -> Iterator[Line]:
@@ -96,7 +118,9 @@ def _scans(random: Random, lines: int, as_of: date) -> Iterator[Line]:
             if struck_out:
                 line.boxes["discard_page"], line.fate = "true", "excluded"
         if lines >= 2 * LINES_PER_PAGE and random.random() < 0.01:
-            earlier = [Line(r.boxes, fate="excluded" if r.fate == "excluded" else "quarantined") for r in records]
+            earlier = [
+                replace(r, answers={}, fate="excluded" if r.fate == "excluded" else "quarantined") for r in records
+            ]
             records = earlier + records
         yield from records[:lines]
         lines -= len(records)
@@ -119,6 +143,7 @@ def _patient(random: Random, as_of: date, tb_number: str) -> Line:
 
     def write_date(box: str, days_later: int) -> bool:
         if (day := registered + timedelta(days=days_later)) <= as_of:
+            line.days[box] = day
             line.boxes[box] = day.strftime("%d/%m/%y" if random.random() < 0.1 else "%d/%m/%Y")
         return day <= as_of
 

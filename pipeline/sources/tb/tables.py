@@ -23,6 +23,7 @@ register = Table(
     key=["record_identifier"],
     merge_by=["page_id"],
     erase_by="record_identifier",  # Two facilities may give out the same registration number.
+    period="tb_reg_date",
     consults=["intermediary.books_with_locations"],
     sender="""coalesce(
         (SELECT min(facility) FROM intermediary.books_with_locations book WHERE book.book_number = raw.book_number),

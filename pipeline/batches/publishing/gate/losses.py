@@ -10,6 +10,7 @@ from pipeline.engine.database import one_row
 from pipeline.model.facts import lacking_by_part
 from pipeline.model.masking import MANY_PEOPLE, safety_of, safety_of_senders
 from pipeline.model.people import id_columns
+from pipeline.model.periods import REPORT
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
@@ -104,7 +105,7 @@ class _Measure:
 
     def of_groups(self) -> Iterator[Problem]:
         proof, table, merging = self._proof, self._proof.declared, self._proof.merging
-        if not (self._row_by_row and table and merging and list(table.merge_by) == merging.by):
+        if not (self._row_by_row and table and merging and merging.by in (list(table.merge_by), list(REPORT))):
             return
         if self._count < FEWEST_OF_A_GROUP or any(self.of_the_batch()):
             return
@@ -121,8 +122,9 @@ class _Measure:
         """).fetchall()
         if not (over := [each for each in sizes if self._limits.is_too_much(each[1], each[2], FEWEST_OF_A_GROUP)]):
             return
-        groups = [{"lost": lost, "size": size, "name": _group_name(table, values, size)} for values, lost, size in over]
-        yield self._hold("group", by=merging.by, groups=groups[:MOST_STORED])
+        named, form = (_report_name, "period") if tuple(merging.by) == REPORT else (_group_name, "says")
+        groups = [{"lost": lost, "size": size, "name": named(table, values, size)} for values, lost, size in over]
+        yield self._hold("group", form=form, by=merging.by, groups=groups[:MOST_STORED])
 
     def of_senders(self) -> Iterator[Problem]:
         proof, table = self._proof, self._proof.declared
@@ -146,7 +148,7 @@ class _Measure:
         if not among and not side.merging and (counts := side.stack.rows(f"senders.{self._name}")):
             return dict(self._db.execute(f"SELECT sender, sum(kept)::BIGINT FROM {counts} GROUP BY 1").fetchall())
         rows = f"(FROM {rows} SEMI JOIN {among} USING (_batch, _row))" if among else rows
-        query = f"SELECT _sender, count(*) FROM {with_senders(self._proof, side, rows)} GROUP BY 1"
+        query = f"SELECT _sent_by, count(*) FROM {with_senders(self._proof, side, rows)} GROUP BY 1"
         return dict(self._db.execute(query).fetchall())
 
     def of_columns(self) -> Iterator[Problem]:
@@ -179,3 +181,9 @@ def _group_name(table: Table, values: Sequence[str | None], size: int) -> str:
         return safety_of(table, table.column(column), delivered=False).shown(text, common=is_common) or "blank"
 
     return " and ".join(f"{column} {shown(column, text)}" for column, text in zip(table.merge_by, values, strict=True))
+
+
+def _report_name(table: Table, values: Sequence[str | None], size: int) -> str:
+    sender, period = values
+    shown = safety_of_senders(table).shown(sender, common=size >= FEWEST_OF_A_GROUP)
+    return f"sender {shown} and period {period}" if shown else f"period {period}"

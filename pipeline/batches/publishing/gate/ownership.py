@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pipeline.batches.history.differences import Side
 from pipeline.batches.publishing.gate.proof import Proof
 from pipeline.engine.database import one_row
-from pipeline.engine.judging.results.senders import sender_of_kept_row
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.model.implied import ERASED
 from pipeline.model.problems import Problem
@@ -42,10 +41,8 @@ def others_rows_taken(proof: Proof, senders: Sequence[str], delivered: str | Non
         _claimed_by_waiting_rows(proof, own, live),
     ]
     rows = f"(FROM {live} SEMI JOIN {union_of(list(filter(None, taken)))} USING (_batch, _row))"
-    query = (
-        f"SELECT count(*) FROM {with_senders(proof, was, rows)} WHERE (_sender IN {literal(list(senders))}) IS NOT TRUE"
-    )
-    if one_row(proof.db, query)[0]:
+    is_anothers = f"(_sent_by IN {literal(list(senders))}) IS NOT TRUE"
+    if one_row(proof.db, f"SELECT count(*) FROM {with_senders(proof, was, rows)} WHERE {is_anothers}")[0]:
         yield _refusal("taken", proof.table, senders)
 
 
@@ -63,10 +60,10 @@ def _refusal(form: str, table: str, senders: Sequence[str], **figures: object) -
 
 
 def with_senders(proof: Proof, side: Side, rows: str) -> str:
-    """Kept rows with `_sender`, which is empty where that cannot be told."""
+    """Kept rows with `_sent_by`, which is empty where that cannot be told."""
     table = proof.declared
     if table and table.keeps_its_sender:
-        return f"(SELECT *, {sender_of_kept_row(table)} AS _sender FROM {with_column(rows, str(table.sender))})"
+        return f"(SELECT *, {table.sender_sql} AS _sent_by FROM {with_column(rows, str(table.sender))})"
     # An edition without `sent_by` knows the sender only of a row with a finding.
     older = side.rows(
         f"findings.{proof.table}", [e for e in side.stack.editions if f"sent_by.{proof.table}" not in e.tables]
@@ -76,5 +73,5 @@ def with_senders(proof: Proof, side: Side, rows: str) -> str:
         side.stack.rows(f"sent_by.{proof.table}"),
         older and f"(SELECT DISTINCT batch AS _batch, row_number AS _row, sender FROM {with_column(older, 'sender')})",
     ]
-    senders = f"(SELECT _batch, _row, sender AS _sender FROM {union_of(list(filter(None, known)))})"
+    senders = f"(SELECT _batch, _row, sender AS _sent_by FROM {union_of(list(filter(None, known)))})"
     return f"(FROM {rows} LEFT JOIN {senders} USING (_batch, _row))"

@@ -1,6 +1,6 @@
 """A few figures about a judged table, with which later batches are compared."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pipeline.engine.privacy.masker import Masker
 from pipeline.engine.task import Task
@@ -24,18 +24,10 @@ def profile_of(task: Task, table: Table, empty_cells: Mapping[str, int], deletio
     masker = Masker(task.connection, task.plan.source, table, parquet(kept))
     measures: dict[str, Measure] = {}
     for column, by in table.measured.items():
-        label = " || ".join([f"'{column}'", *(f"' of ' || coalesce({name(c)}::VARCHAR, 'blank')" for c in by)])
-        groups = "".join(f"{name(c)}, " for c in by)
-        at = ", ".join(f"min(bin) FILTER (below >= {share} * total) / {STEPS_PER_E}" for share in (0.1, 0.5, 0.9))
-        found = task.connection.execute(f"""
-            SELECT label, any_value(total) AS size, [{at}], any_value(parts) FROM (
-                SELECT {label} AS label, [{", ".join(f"{name(c)}::VARCHAR" for c in by)}] AS parts, bin,
-                       sum(n) OVER (PARTITION BY label ORDER BY bin) AS below,
-                       sum(n) OVER (PARTITION BY label) AS total
-                FROM (SELECT {groups} round(ln({name(column)}) * {STEPS_PER_E}) AS bin, count(*) AS n
-                      FROM {parquet(kept)} WHERE {name(column)} > 0 GROUP BY ALL)
-            ) WHERE total >= {FEWEST_VALUES} GROUP BY label ORDER BY size DESC, label LIMIT {MOST_GROUPS}
-        """).fetchall()
+        label = _label(column, by)
+        found = task.connection.execute(
+            f"FROM {quantiles_of(parquet(kept), column, by)} ORDER BY size DESC, label LIMIT {MOST_GROUPS}"
+        ).fetchall()
         shown = [masker.shown(table.column(c), [row[-1][part] for row in found]) for part, c in enumerate(by)]
         words = _names(task, table, label, masker) if found and table.measure_names else {}
         for position, (label, size, quantiles, _) in enumerate(found):
@@ -43,6 +35,26 @@ def profile_of(task: Task, table: Table, empty_cells: Mapping[str, int], deletio
             masked = f"{words[label]} ({group})" if words.get(label) else f"{column} of {group}" if by else column
             measures[label] = Measure(values=int(size), log_quantiles=quantiles, shown_as=masked)
     return {"empty": empty, "measures": measures, "deletions": deletions}
+
+
+def quantiles_of(rows: str, column: str, by: Sequence[str], within: Sequence[str] = ()) -> str:
+    """For each label, and each value of the columns `within`: `size`, and the quantiles of the logarithm."""
+    groups, outer = ("".join(f"{name(c)}, " for c in columns) for columns in ((*within, *by), within))
+    at = ", ".join(f"min(bin) FILTER (below >= {share} * total) / {STEPS_PER_E}" for share in (0.1, 0.5, 0.9))
+    parts = ", ".join(f"{name(c)}::VARCHAR" for c in by)
+    return f"""(
+        SELECT {outer} label, any_value(total) AS size, [{at}] AS quantiles, any_value(parts) AS parts FROM (
+            SELECT {outer} {_label(column, by)} AS label, [{parts}] AS parts, bin,
+                   sum(n) OVER (PARTITION BY {outer} label ORDER BY bin) AS below,
+                   sum(n) OVER (PARTITION BY {outer} label) AS total
+            FROM (SELECT {groups} round(ln({name(column)}) * {STEPS_PER_E}) AS bin, count(*) AS n
+                  FROM {rows} WHERE {name(column)} > 0 GROUP BY ALL)
+        ) WHERE total >= {FEWEST_VALUES} GROUP BY {outer} label
+    )"""
+
+
+def _label(column: str, by: Sequence[str]) -> str:
+    return " || ".join([f"'{column}'", *(f"' of ' || coalesce({name(c)}::VARCHAR, 'blank')" for c in by)])
 
 
 def _names(task: Task, table: Table, label: str, masker: Masker) -> dict[str, str]:

@@ -6,34 +6,55 @@ from pipeline.engine.database import blaming
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.task import Task
 from pipeline.model.file_facts import FileFacts
-from pipeline.model.tables import Table
+from pipeline.model.modes import MODES
+from pipeline.model.periods import REPORT
+from pipeline.model.rules import Exclude, Rule
+from pipeline.model.tables import SENDERS_BY_PLACE, Table
 from pipeline.sqltext import literal, name, names, parquet, words_in
-
-# A facility may send CSV one month and a workbook the next.
-PLACES = {"_file": r"regexp_replace(_file, '(?i)\.[a-z0-9]{2,8}(\.gz)?$', '')", "_sheet": "_sheet"}
-IS_A_FAULT = "action <> 'exclude' AND decision_id IS NULL"
-
-
-def sender_of_kept_row(table: Table) -> str:
-    """SQL over a row of a table that keeps its sender."""
-    return PLACES.get(str(table.sender)) or f"nullif(trim({name(str(table.sender))}::VARCHAR), '')"
+from pipeline.store.standing import IS_A_FAULT
 
 
 def note_senders(task: Task, table: Table, raw: str) -> None:
     """The table `senders_of`. A row that cannot be split has a sender only if its place names one."""
-    if not table.sender:
+    sql = task.fill(table.sender_sql)
+    if not (table.sender or table.period):
         query = "SELECT NULL::BIGINT AS _row, NULL::VARCHAR AS sender WHERE false"
-    elif table.sender in PLACES:
-        query = f"SELECT _row, {PLACES[table.sender]} AS sender FROM {raw}"
+    elif table.sender in SENDERS_BY_PLACE:
+        query = f"SELECT _row, {sql} AS sender FROM {raw}"
     else:
-        sql = name(table.sender) if table.sender.isidentifier() else task.fill(table.sender)
         # A subquery in it would keep every column in memory.
         read = f"(SELECT COLUMNS(lambda c: c IN {literal(sorted({'_row', *words_in(sql)}))}) FROM judged) judged"
-        query = f"SELECT _row, nullif(trim(({sql})::VARCHAR), '') AS sender FROM {read}"
-        query += f"""; INSERT INTO senders_of
+        query = f"""SELECT _row, {sql} AS sender FROM {read}; INSERT INTO senders_of
             SELECT _row, NULL FROM {raw} ANTI JOIN senders_of USING (_row) WHERE _line IS NOT NULL"""
     with blaming(f"The sender of {table.name}"):
         task.connection.execute(f"CREATE TABLE senders_of AS {query}")
+
+
+def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
+    """A row for each delivered one, from which `store.standing` tells what has been sent again.
+
+    `part_of` has a hash for the row's record, its group, and last its report. `replaces` has those that the mode does.
+    """
+    record, group = table.record_columns, table.merged_by
+    every = [record, group, REPORT if table.period else ()]
+    replaced = [record, group] if MODES[task.plan.mode].merges else [record]
+
+    def hashes(kinds: Sequence[Sequence[str]]) -> str:
+        texts = (" || chr(31) || ".join([literal(names(k)), *(f"{name(c)}::VARCHAR" for c in k)]) for k in kinds if k)
+        return f"[{', '.join(f'md5_number_lower({text})' for text in dict.fromkeys(texts))}]::UBIGINT[]"
+
+    # A line that is struck out says something of its record. A repeated header or file does not.
+    telling = [at for at, rule in enumerate(rules) if isinstance(rule, Exclude) and not table.is_by_period]
+    period = "_period_start" if table.period else "NULL::DATE"
+    return f"""
+        SELECT {literal(task.batch)} AS _batch, _row, sender, coalesce(action, 'keep') AS fate,
+               if(fate <> 'exclude', period_start, NULL) AS period_start,
+               if(fate <> 'exclude' OR rule IN {literal(telling)}, replaces, []) AS replaces, part_of
+        FROM senders_of LEFT JOIN removed USING (_row) LEFT JOIN (
+            SELECT _row, {period} AS period_start, {hashes(every)} AS part_of, {hashes(replaced)} AS replaces
+            FROM judged
+        ) USING (_row) ORDER BY _row
+    """
 
 
 def senders_query(task: Task, table: Table, raw: str, file: FileFacts) -> str:

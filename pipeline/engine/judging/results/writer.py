@@ -10,14 +10,17 @@ import pyarrow as pa
 
 from pipeline.engine.database import write_parquet
 from pipeline.engine.judging.judge import NOT_EXCLUDED, Judge
-from pipeline.engine.judging.results.senders import note_senders, senders_query
+from pipeline.engine.judging.results.periods import periods_query
+from pipeline.engine.judging.results.senders import note_senders, senders_query, sent_by_query
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.judging.rules.reviews import reviews_query
 from pipeline.engine.judging.values.verbatim import Verbatim
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.plan import Role, computed_keys, removed_at
 from pipeline.model.file_facts import Part, parts_of
+from pipeline.model.implied import Decided, Odd, UnreadablePart
 from pipeline.model.places import ROWS_PER_PART, Parts, part_in
+from pipeline.model.rules import Unique
 from pipeline.sqltext import literal, name, names
 
 WHY_INVALID = (files("pipeline.engine.judging") / "why_invalid.sql").read_text(encoding="utf-8")
@@ -30,7 +33,7 @@ class Writer:
     def __init__(self, judge: Judge) -> None:
         self.task, self.table, self.file = judge.task, judge.table, judge.file
         self.raw, self.rulings, self._verbatim = judge.raw, judge.rulings, judge.verbatim
-        self._own_queries = judge.queries()
+        self._own_queries, self._rules = judge.queries(), judge.rules
         self.empty_cells: Mapping[str, int] = {}
 
     def write(self) -> None:
@@ -48,7 +51,9 @@ class Writer:
             "excluded": lambda: self._removed("excluded"),
             "findings": self._findings,
             "senders": lambda: senders_query(self.task, self.table, self.raw, self.file),
-            "sent_by": lambda: f"SELECT {literal(self.task.batch)} AS _batch, * FROM senders_of ORDER BY _row",
+            "sent_by": lambda: sent_by_query(self.task, self.table, self._rules),
+            "periods": lambda: periods_query(self.task, self.table),
+            "held_back": self._held_back,
             "reviews": lambda: reviews_query(self._whose(), self._placed("reviewed")),
         }
         for output in self.task.step.outputs:
@@ -101,6 +106,18 @@ class Writer:
 
     def _as_typed(self) -> str:
         return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"
+
+    def _held_back(self) -> str:
+        """The quarantined rows as they would be kept, but for copies, and those that lack what every kept row has."""
+        fields = [field for field in self.task.step.output("kept").fields if field.name != "_deleted"]
+        filled = " AND ".join(f"{name(field.name)} IS NOT NULL" for field in fields if not field.nullable)
+        no_records = [at for at, r in enumerate(self._rules) if isinstance(r, Unique | Decided | Odd | UnreadablePart)]
+        held = f"""SELECT _row FROM removed WHERE action = 'quarantine' EXCEPT
+                   SELECT _row FROM found JOIN rules USING (rule)
+                   WHERE action = 'quarantine' AND NOT overruled AND rule IN {literal(no_records)}"""
+        is_any = bool(self.task.connection.execute(f"{held} LIMIT 1").fetchall())
+        return f"""SELECT {names(field.name for field in fields)} FROM judged
+                   WHERE {literal(is_any)} AND _row IN ({held}) AND {filled} ORDER BY _row"""
 
     def _removed(self, role: Role) -> str:
         batch = literal(self.task.batch)

@@ -9,6 +9,7 @@ from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.written_days import in_a_row
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Text, Timestamp
 from pipeline.model.file_facts import FileFacts
+from pipeline.model.periods import spelt
 from pipeline.model.places import PART_OF_ROW
 from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, fill, literal, name, parquet, raw_name, with_column
@@ -82,6 +83,15 @@ def typed_rows(
     # A computed column has no text as delivered, so its value stands in.
     texts_too = [f"{name(c.name)}::VARCHAR AS {raw_name(c.name)}" for c in table.columns if c.sql]
     return f"(SELECT *, {', '.join(texts_too)} FROM (SELECT *, {', '.join(computed)} FROM {rows}))"
+
+
+def with_report(table: Table, rows: str, parameters: Mapping[str, object]) -> str:
+    """Typed rows, with the sender and the period of the report that each is in. Letter case makes no other sender."""
+    if not table.period:
+        return rows
+    sender = f"upper({fill(table.sender_sql, parameters)})" if table.sender else "''"
+    placed = f"(SELECT *, {sender} AS _sender, {table.period_start} AS _period_start FROM {rows})"
+    return f"(SELECT *, {spelt('_period_start', literal(table.period_type))} AS _period FROM {placed})"
 
 
 def delivered_as(column: Column, file: FileFacts) -> str:

@@ -1,0 +1,126 @@
+"""Compares each sender's period with its own earlier periods, whichever batches brought them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from pipeline.assessment import Assessor
+from pipeline.assessment.drift import Rows, changes_in
+from pipeline.assessment.earlier import BATCHES_REMEMBERED, TableFacts
+from pipeline.assessment.senders import Names, usual_if_far
+from pipeline.engine.database import Row, connect_in_memory, records
+from pipeline.messages import text
+from pipeline.model.facts import Measure
+from pipeline.model.modes import MODES
+from pipeline.model.periods import length_of
+from pipeline.model.problems import Problem, Severity, warning
+from pipeline.model.tables import Table
+from pipeline.sqltext import literal
+from pipeline.store.batches import Batch, finished_steps
+from pipeline.store.published import edition_of, shown
+from pipeline.store.reporting import grid_of, reports_in
+
+MOST_PROBLEMS = 50
+LATEST_PERIODS = 3
+"""Of a batch with years of history, only the end is news."""
+
+
+def is_compared_by_period(table: Table, batch: Batch) -> bool:
+    """A snapshot has every sender and period, so the one before it is a fair comparison."""
+    return bool(table.period) and MODES[batch.mode].cumulative
+
+
+@dataclass
+class Reports:
+    """The batch among those that were published by its as-of date."""
+
+    assessor: Assessor
+    batch: Batch
+    table: Table
+
+    def __post_init__(self) -> None:
+        home, batch = self.assessor.home, self.batch
+        others = [e for e in self.assessor.editions if e.scope == batch.scope and e.batch != batch.name]
+        earlier = [e for e in others if not e.withdrawn and (e.as_of, e.arrived) < (batch.as_of, batch.arrived)]
+        own = edition_of(home, batch, finished_steps(home, batch))
+        self._since = max((edition.as_of for edition in earlier), default=None)
+        self._grid = grid_of(home, [*earlier, own], self.table.name)
+        self._reports = reports_in(home, [*shown(earlier), own], self.table.name)
+
+    def by_sender(self) -> dict[str, list[Row]]:
+        """For each sender in the batch, its latest periods as they stood then. `is_own` marks the batch's."""
+        own, mode = literal(self.batch.name), MODES[self.batch.mode]
+        total = "arg_max({}, _rank)" if mode.merges else "sum({})::BIGINT"
+        query = f"""
+            WITH reports AS (FROM {self._reports} WHERE period_start IS NOT NULL), last AS (
+                SELECT _sender, max(period_start) AS last FROM reports WHERE batch = {own} GROUP BY 1
+            )
+            SELECT _sender, _period, bool_or(batch = {own}) AS is_own, {total.format("rows_in")} AS total,
+                   (period_start + any_value({length_of("period_type")}))::DATE AS next_start,
+                   arg_max_null(COLUMNS('^(spelling|rows_in|kept|quarantined|flagged|empty|measures)$'), _rank)
+            FROM reports JOIN last USING (_sender) WHERE period_start <= last GROUP BY _sender, _period, period_start
+            QUALIFY row_number() OVER (PARTITION BY _sender ORDER BY period_start DESC)
+                <= {LATEST_PERIODS + BATCHES_REMEMBERED}
+            ORDER BY _sender, period_start"""
+        found = defaultdict(list)
+        for report in self._rows(query) if self._reports else ():
+            found[report["_sender"]].append(report)
+        return found
+
+    def problems(self, now: TableFacts) -> list[Problem]:
+        every = self.by_sender()
+        regular = (reports[-1]["spelling"] for reports in every.values() if len(reports) > 1)
+        names = Names(self.table, [now.judged.get("senders", {})], regular)
+        found = [
+            problem
+            for reports in every.values()
+            for at in range(max(len(reports) - LATEST_PERIODS, 1), len(reports))
+            if reports[at]["is_own"]
+            for problem in self._changes(now, names, reports[at], reports[:at][-BATCHES_REMEMBERED:])
+        ]
+        return [*self._silent(), *found[:MOST_PROBLEMS]]
+
+    def _silent(self) -> Iterator[Problem]:
+        """Each missing report is news once, in the first batch after it fell due."""
+        is_news = f"due >= {literal(self._since)}::DATE" if self._since else "true"
+        query = f"""
+            SELECT sender, period, due, count(first_received) OVER (PARTITION BY _sender) AS reports FROM {self._grid}
+            QUALIFY status = 'missing' AND {is_news} ORDER BY period_start DESC, sender LIMIT {MOST_PROBLEMS}"""
+        missing = self._rows(query) if self._grid else []
+        names = Names(self.table, [], (each["sender"] for each in missing if each["reports"] != 1))
+        for each in missing:
+            sender = self._name(names, each["sender"])
+            yield warning(
+                "silent", self.table.name, form="period", sender=sender, period=each["period"], due=str(each["due"])
+            )
+
+    def _changes(self, now: TableFacts, names: Names, report: Row, before: Sequence[Row]) -> Iterator[Problem]:
+        table, mode = self.table.name, MODES[self.batch.mode]
+        whose = {"sender": self._name(names, report["spelling"]), "period": report["_period"]}
+        # A period that is under way has fewer rows, and mode merge brings only those that changed.
+        is_whole = report["next_start"] <= date.fromisoformat(self.batch.as_of) and mode.replaces_periods == mode.merges
+        for usual in usual_if_far(report["total"], [each["total"] for each in before], mode) if is_whole else ():
+            yield warning("outlier", table, form="period", rows=report["total"], usual=usual, **whose)
+        subject = text("item", "of_a_report", figures={"table": table, **whose}) if self.table.sender else table
+        for code, changes in changes_in(_as_rows(report, now), [_as_rows(each, now) for each in before]).items():
+            for figures in changes:
+                yield Problem(code, table, {**figures, "table": subject}, severity=Severity.WARNING)
+
+    def _name(self, names: Names, sender: str | None) -> str:
+        return names[sender or ""] if self.table.sender else self.table.name
+
+    def _rows(self, query: str) -> list[Row]:
+        with connect_in_memory() as db:
+            return records(db, query)
+
+
+def _as_rows(report: Row, now: TableFacts) -> Rows:
+    """A measure's label is shown as the batch's profile masked it."""
+    known = now.judged["profile"]["measures"]
+    measures = {
+        each["label"]: known[each["label"]] | Measure(values=each["size"], log_quantiles=each["quantiles"])
+        for each in report["measures"] or ()
+        if each["label"] in known
+    }
+    return Rows(report["rows_in"], report["kept"], report["quarantined"], report["empty"] or {}, measures)

@@ -1,0 +1,108 @@
+"""A source's own figures for a page, masked, each with what it would be if the held-back rows were kept."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from math import isclose
+from typing import TypedDict
+
+import duckdb
+
+from pipeline.batches.history.differences import types_of
+from pipeline.batches.view import BatchView, own_tables, tables_after
+from pipeline.engine.database import Row, without_values
+from pipeline.engine.privacy.traits import Trait, Traits
+from pipeline.errors import StepError
+from pipeline.model.masking import ANYTHING, MASK
+from pipeline.model.source import Headline
+from pipeline.report.held_back import WithHeldBack
+from pipeline.sqltext import fill, literal
+
+BARS_SHOWN = 40
+
+
+class HeadlineReport(TypedDict):
+    title: str
+    rows: list[Row]
+    with_held_back: list[Row]
+    """For each row, those of its figures that would be different."""
+    bars: bool
+    problem: str
+
+
+def headlines_of(
+    views: Sequence[BatchView], *, identifying: bool = False, in_all: bool = False
+) -> Iterator[HeadlineReport]:
+    """`in_all` is of all that readers had after the batch, and not only of its own rows."""
+    first = views[0]
+    if not (first.source.headlines and first.manifests and first.batch.steps.keys() <= first.manifests.keys()):
+        return
+    # A night's changes alone would make no sense as figures.
+    after = tables_after(first) if in_all or first.mode.is_partial else None
+    files: Mapping[str, str] = after or own_tables(views)
+    other = WithHeldBack.of(views, files, after)
+    for headline in first.source.headlines:
+        try:
+            first.show_tables(files, headline.sql)
+            rows = first.rows(f"FROM ({fill(headline.sql, first.parameters, raw=False)}) LIMIT {BARS_SHOWN + 1}")
+        except duckdb.Error as error:
+            problem = f"Its query failed: {without_values(error)}."
+            yield HeadlineReport(title=headline.title, rows=[], with_held_back=[], bars=False, problem=problem)
+            continue
+        if not rows:
+            continue
+        cut = f"These are the first {BARS_SHOWN}." if len(rows) > BARS_SHOWN else ""
+        costs = _costs(headline, rows[:BARS_SHOWN], other)
+        if not identifying:
+            rows = masked(first, files, headline.sql, rows)
+        costs = [{c: n for c, n in cost.items() if row[c] != MASK} for cost, row in zip(costs, rows, strict=False)]
+        yield HeadlineReport(
+            title=headline.title, rows=rows[:BARS_SHOWN], with_held_back=costs, bars=headline.bars, problem=cut
+        )
+
+
+def _costs(headline: Headline, rows: Sequence[Row], other: WithHeldBack) -> list[Row]:
+    """A bar is found again by its label."""
+
+    def label(row: Row) -> str:
+        return str(next(iter(row.values()))) if headline.bars else ""
+
+    found: dict[str, Row] = {}
+    with suppress(duckdb.Error, StepError):  # The source's SQL may not cope with rows that its rules refuse.
+        found = {label(row): row for row in reversed(other.rows(headline.sql) or ())}
+    return [differing(row, found.get(label(row), {})) for row in rows]
+
+
+def differing(row: Row, other: Row) -> Row:
+    numbers = {c: n for c, n in other.items() if isinstance(n, int | float | Decimal) and not isinstance(n, bool)}
+    return {c: n for c, n in numbers.items() if row.get(c) is None or not isclose(n, row[c], rel_tol=1e-9)}
+
+
+def masked(view: BatchView, files: Mapping[str, str], sql: str, rows: list[Row]) -> list[Row]:
+    """A label is a delivered value like any other, unless the query spells it out."""
+    types = types_of(view.db, f"({fill(sql, view.parameters, raw=False)})")
+    for column, trait in zip(rows[0], Traits(view.source).of_query(sql, list(types.values())), strict=True):
+        values = sorted({str(row[column]) for row in rows if row[column] is not None})
+        known, personal = _common_and_personal(view, files, trait, values)
+        known |= {value for value in values if literal(value) in sql}
+        for row in rows:
+            if trait.identifying or str(row[column]) in personal:
+                row[column] = MASK
+            elif isinstance(row[column], str):
+                row[column] = trait.safety.shown(row[column], common=row[column] in known)
+    return rows
+
+
+def _common_and_personal(
+    view: BatchView, files: Mapping[str, str], trait: Trait, values: list[str]
+) -> tuple[set[str], set[str]]:
+    """Of a copy's values: those that many people share, and those that stand in a row where they are identifying."""
+    if not (origin := trait.origin) or origin.table not in files or not values:
+        return set(), set()
+    rows, present = files[origin.table], types_of(view.db, files[origin.table])
+
+    def among(query: str | None) -> set[str]:
+        found = view.rows(f"FROM ({query}) AS found(text) WHERE text IN {literal(values)}") if query else []
+        return {row["text"] for row in found}
+
+    return among(origin.common(rows, present) if trait.form != ANYTHING else None), among(origin.hidden(rows, present))

@@ -1,0 +1,109 @@
+"""A source's tables as they would be if the held-back rows that can be read were kept, copies aside."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from duckdb import DuckDBPyConnection
+
+from pipeline.batches.view import BatchView
+from pipeline.engine.database import Row, connect_in_memory, records, workspace
+from pipeline.engine.plan import Plan
+from pipeline.engine.sql_structure import tables_in
+from pipeline.engine.steps.derive import derived_query
+from pipeline.model.tables import Derived, Table
+from pipeline.sqltext import fill, name, names, parquet
+from pipeline.store.files import temporary_beside
+from pipeline.store.foreign import published_table
+from pipeline.store.scans import Scans, as_seen
+from pipeline.store.stack import Stack, same
+from pipeline.store.standing import settled_rows
+
+
+@dataclass
+class WithHeldBack:
+    view: BatchView
+    scans: Mapping[str, str]
+    """The tables as they are."""
+    held: Mapping[str, str]
+    """By kept table that has any, the rows to add."""
+
+    @classmethod
+    def of(cls, views: Sequence[BatchView], scans: Mapping[str, str], together: Scans | None) -> "WithHeldBack":
+        """The `scans` are of these batches alone, or of those `together`."""
+        view, plan, held = views[0], Plan(views[0].source), {}
+        stack = together.stacks.get(view.batch.scope) if together else None
+        for table in view.source.tables:
+            rows, kept = _of_a_stack(stack, table) if stack else _of_batches(views, table), plan.kept_name(table)
+            if rows and kept in scans:
+                held[kept] = _without_copies(table, as_seen(rows, "kept"), scans[kept], stack)
+        return cls(view, scans, held)
+
+    def rows(self, sql: str) -> list[Row] | None:
+        """None if nothing that the query reads has any row held back."""
+        if not any(map(self._differs, tables_in(sql))):
+            return None
+        with self._database() as db:
+            shown: set[str] = set()
+            for table in tables_in(sql):
+                self._show(db, table, shown)
+            return records(db, fill(sql, self.view.parameters, raw=False))
+
+    @contextmanager
+    def _database(self) -> Iterator[DuckDBPyConnection]:
+        with workspace(connect_in_memory, self.view.settings, temporary_beside(self.view.home.lake / "spill")) as db:
+            yield db
+
+    def _derived(self, table: str) -> Derived | None:
+        return next((each for each in self.view.source.derived if f"{each.layer}.{each.name}" == table), None)
+
+    def _differs(self, table: str) -> bool:
+        derived = self._derived(table)
+        return any(map(self._differs, derived.reads)) if derived else table in self.held
+
+    def _show(self, db: DuckDBPyConnection, table: str, shown: set[str]) -> None:
+        if table in shown:
+            return
+        shown.add(table)
+        *schema, short = table.split(".")
+        if len(schema) == 2 and (foreign := published_table(self.view.home, table)):
+            db.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {name(schema[0])}")
+            kind, query = "VIEW", f"FROM {foreign.scan}"
+        elif table not in self.scans:
+            return
+        elif (derived := self._derived(table)) and self._differs(table):
+            for read in derived.reads:
+                self._show(db, read, shown)
+            parameters = {"batch": self.view.batch.name, **self.view.parameters}
+            kind, query = "TABLE", derived_query(db, Plan(self.view.source), derived, parameters)
+        else:
+            more = f" UNION ALL BY NAME FROM {self.held[table]}" if table in self.held else ""
+            kind, query = "VIEW", f"FROM {self.scans[table]}{more}"
+        layer = ".".join(map(name, schema))
+        db.execute(f"CREATE SCHEMA IF NOT EXISTS {layer}; CREATE {kind} {layer}.{name(short)} AS {query}")
+
+
+def _of_batches(views: Sequence[BatchView], table: Table) -> str | None:
+    stored = f"held_back.{table.name}"
+    steps = ((view, view.manifests.get(f"judge.{table.name}")) for view in views)
+    files = [view.files[stored] for view, step in steps if step and stored in step.tables and step.tables[stored].rows]
+    return parquet(*files) if files else None
+
+
+def _of_a_stack(stack: Stack, table: Table) -> str | None:
+    if not stack.count(stored := f"held_back.{table.name}"):
+        return None
+    return f"(FROM {stack.rows(stored)} ANTI JOIN {settled_rows(stack, table.name)} USING (_batch, _row))"
+
+
+def _without_copies(table: Table, held: str, kept: str, stack: Stack | None) -> str:
+    """Nor a newer version of a record or a report of which readers still have an older one."""
+    if table.key and all(table.column(column).publish for column in table.key):
+        once = f"(SELECT DISTINCT ON ({names(table.key)}) * FROM {held} ORDER BY _batch DESC, _row DESC)"
+        return f"(FROM {once} ANTI JOIN {kept} USING ({names(table.key)}))"
+    merging = next((each for each in stack.merged.values() if each.table == table.name), None) if stack else None
+    if not merging:
+        return held
+    return (
+        f"(FROM {held} held ANTI JOIN {kept} kept ON {same(merging.by, 'held', 'kept')} AND held._batch <> kept._batch)"
+    )
