@@ -65,6 +65,11 @@ class Job:
         name = PurePosixPath(names_of(table, self.settings)[0]).name.replace("*", "_").replace("?", "_")
         return name if name.lower().endswith(tuple(READABLE)) else name + suffix
 
+    @property
+    def takes_changes(self) -> bool:
+        """Whether the changed rows are enough. In mode periods they would replace their whole period."""
+        return self.settings.load_mode.merges and not self.settings.load_mode.replaces_periods
+
     def refuse_appending(self, what: str) -> None:
         if self.settings.load_mode.is_first_come:
             raise UsageError(f"{what} comes whole each time, so mode append would repeat its rows; use another mode.")

@@ -232,6 +232,19 @@ def test_a_counter_or_a_group_makes_the_table_come_whole(bench, db, change):
     assert ids_in(brought(bench)) == ["P1", "P2", "P3"]
 
 
+@only("sqlite")
+def test_a_late_row_does_not_replace_its_period(bench, db):
+    set_up(
+        bench,
+        ORIGIN,
+        mode="periods",
+        source=SOURCE.replace("version=", 'period="edited", sender="patient_id", version='),
+    )
+    brought(bench)
+    db.add("P3", "2026-01-20 00:00:00")
+    assert ids_in(brought(bench)) == ["P1", "P2", "P3"]
+
+
 @only("postgresql")
 def test_a_version_that_is_text_there_makes_the_table_come_whole(bench, db):
     db.do("ALTER TABLE people ALTER edited TYPE text")

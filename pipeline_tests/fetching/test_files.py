@@ -1,6 +1,7 @@
 """From a shared folder, from OpenSSH's server and from an S3 server."""
 
 import os
+import pwd
 import time
 from datetime import date
 from types import SimpleNamespace
@@ -194,6 +195,12 @@ def test_a_folder_of_senders_can_be_called_one_delivery(bench, folder):
 def test_the_home_is_not_fetched_into_itself(bench):
     set_up(bench, bench.root)
     assert "holds the home" in refusal(bench)
+
+
+def test_an_sftp_path_may_start_from_the_users_own_folder(bench, sftp, ssh):
+    sftp.put("people.csv", HEADER + ADA)
+    set_up(bench, f"{ssh.url}/~/{os.path.relpath(sftp.root, pwd.getpwuid(os.getuid()).pw_dir)}", **sftp.options)
+    assert names_in(brought(bench)) == [["people.csv"]]
 
 
 @pytest.mark.parametrize(

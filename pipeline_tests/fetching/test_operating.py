@@ -15,6 +15,7 @@ from pipeline.errors import UsageError
 from pipeline.fetching import fetch
 from pipeline.store.fetches import fetch_problem, fetched_deliveries
 from pipeline.store.files import now
+from pipeline_tests.console.site import serving
 from pipeline_tests.fetching.clinic import (
     ADA,
     BO,
@@ -198,6 +199,14 @@ def test_an_unread_delivery_is_listed_by_an_erasure_and_goes_once_it_is_read(ben
     with Dagster(bench, bench.source) as dagster:
         assert dagster.tick().run_requests and not dagster.tick().run_requests
     assert not unread.exists() and weights(bench) == {"P100001": 1, "P100002": 1}
+
+
+def test_the_console_shows_a_failed_fetch_to_those_who_see_the_source(bench):
+    set_up(bench, "absent")
+    refusal(bench)
+    with serving(bench.home) as site:
+        pages = {name: site.ask(site.sign_in(name), "GET", "/").text for name in ("viewer", "elsewhere")}
+    assert [name for name, page in pages.items() if "The last fetch of own failed" in page] == ["viewer"]
 
 
 def fetch_in(dagster):

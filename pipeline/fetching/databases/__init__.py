@@ -89,7 +89,7 @@ class Database:
 
     def _version_column(self, db: Dialect, table: Table, query: str) -> str | None:
         """Only a time will do, since a number may count each record's own versions. A group must come whole."""
-        if not (self.job.settings.load_mode.merges and table.version and table.key) or table.merge_by:
+        if not (self.job.takes_changes and table.version and table.key) or table.merge_by:
             return None
         column = table.column(table.version)
         if not isinstance(column, Date | Timestamp) or column.sql or column.parse:

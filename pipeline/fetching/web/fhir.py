@@ -63,7 +63,7 @@ class FhirExport:
     def fetch(self, place: Place) -> Generator[Brought, None, None]:
         export = digest(self.where, self.job.address.partition("?")[2], self.job.settings.mode)
         place, folder = place if place.get("export") == export else {}, self.job.empty_folder()
-        since = place.get("since") if self.job.settings.load_mode.merges else None
+        since = place.get("since") if self.job.takes_changes else None
         reply = self._client.ask("GET", self.job.address, headers=KICK_OFF, params={"_since": since})
         if reply.status_code != 202 or "Content-Location" not in reply.headers:
             raise self._client.unexpected()
