@@ -109,7 +109,19 @@ def test_every_declaration_and_setting_that_is_shown_loads(bench):
 @pytest.mark.slow
 def test_the_examples_run(bench):
     """In one home, on smaller deliveries. Left out is what needs a server, or a file or batch of the reader's own."""
-    pages = ["labs", "tb", "senders", "ehr", "export", "privacy", "questions", "changes", "guarantees", "merge"]
+    pages = [
+        "labs",
+        "tb",
+        "senders",
+        "periods",
+        "ehr",
+        "export",
+        "privacy",
+        "questions",
+        "changes",
+        "guarantees",
+        "merge",
+    ]
     needs_more = ("://", "indicators.json", "returned/", "drill-", "july")
     for page in (f"{name}.md" for name in pages):
         for words in (words for each, words in commands() if each == page):

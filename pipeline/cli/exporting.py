@@ -25,7 +25,7 @@ def export(
     output: Annotated[
         str | None,
         typer.Option(
-            "--format", help="csv, parquet, xlsx, postgres, dhis2 or the source's own. Default: told from --to."
+            "--format", help="csv, parquet, xlsx, duckdb, postgres, dhis2 or the source's own. Default: told from --to."
         ),
     ] = None,
     identifying: Annotated[bool, typer.Option(help="Include names, addresses and the like.")] = True,

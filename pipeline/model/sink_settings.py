@@ -6,7 +6,7 @@ from pydantic import Field
 
 from pipeline.model.strict import Strict, Texts
 
-SINK_FORMATS = ("csv", "parquet", "xlsx", "postgres", "dhis2", "feedback")
+SINK_FORMATS = ("csv", "parquet", "xlsx", "duckdb", "postgres", "dhis2", "feedback")
 """Those that every source has. A source adds its own with `exporters`."""
 _UID = "[A-Za-z][A-Za-z0-9]{10}"
 
@@ -26,5 +26,7 @@ class Dhis2Settings(Strict):
     data_elements: dict[str, Annotated[str, Field(pattern=rf"^{_UID}(\.{_UID})?$")]] = {}
     org_units: dict[str, Annotated[str, Field(pattern=f"^{_UID}$")]] = {}
     attribute_option_combo: str | None = Field(default=None, pattern=f"^{_UID}$")
+    data_set: str | None = Field(default=None, pattern=f"^{_UID}$")
+    mark_complete: bool = False
     token_variable: str = "DHIS2_TOKEN"
     batch_size: int = Field(default=1000, ge=1, le=50_000)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.added_columns import completed
 from pipeline.model.arguments import check_arguments
-from pipeline.model.columns import Column, Date, Number, Timestamp
+from pipeline.model.columns import Column, Date, Integer, Number, Timestamp
 from pipeline.model.feedback import Feedback
 from pipeline.model.implied import with_implied
 from pipeline.model.merging import (
@@ -112,7 +112,7 @@ class Table(Relation):
     measures: Mapping[str, Sequence[str]] | None = None
     """Number columns whose distribution is watched, each with the columns that say what it measures.
 
-    Default: every number column that is not identifying.
+    Default: every `Number` that is not identifying, and in a table with periods every such `Integer` too.
     """
     hold_above: float | None = None
     stage: str | None = None
@@ -267,7 +267,10 @@ class Table(Relation):
 
     @property
     def measured(self) -> Mapping[str, Sequence[str]]:
-        numbers = (c for c in self.columns if isinstance(c, Number) and c.publish and c.name not in self.identifying)
+        columns = [c for c in self.columns if c.publish and c.name not in self.identifying]
+        naming = (*self.record_columns, self.period, self.sender)
+        counts = [c for c in columns if isinstance(c, Integer) and self.period and c.name not in naming]
+        numbers = (c for c in columns if isinstance(c, Number) or c in counts)
         return {column.name: () for column in numbers} if self.measures is None else self.measures
 
     @property

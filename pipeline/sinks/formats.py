@@ -12,6 +12,7 @@ from pipeline.model.source import Source
 from pipeline.report.feedback import feedback_on
 from pipeline.sinks import files, workbook
 from pipeline.sinks.base import Exported, Job, Sink, counts
+from pipeline.sinks.database_file import DatabaseFile
 from pipeline.sinks.dhis2 import Dhis2
 from pipeline.sinks.manifest import refuse_if_deidentified
 from pipeline.sinks.postgres import Postgres
@@ -60,12 +61,13 @@ SINKS: dict[str, Sink] = {
     "csv": TablesToFiles(partial(files.write, kind="csv")),
     "parquet": TablesToFiles(partial(files.write, kind="parquet")),
     "xlsx": TablesToFiles(workbook.write),
+    "duckdb": DatabaseFile(),
     "postgres": Postgres(),
     "dhis2": Dhis2(),
     "feedback": ToSenders(),
 }
 _BY_SCHEME = {"postgres": "postgres", "postgresql": "postgres", "http": "dhis2", "https": "dhis2"}
-_BY_SUFFIX = {".parquet": "parquet", ".xlsx": "xlsx", ".json": "dhis2"}
+_BY_SUFFIX = {".parquet": "parquet", ".xlsx": "xlsx", ".duckdb": "duckdb", ".json": "dhis2"}
 
 
 def sink_for(source: Source, format: str | None, to: str) -> Sink:

@@ -9,7 +9,7 @@ import pydantic
 from pipeline.engine.reading.folders import is_litter
 from pipeline.errors import UsageError
 
-_FILES = (".csv", ".parquet", ".xlsx")
+_FILES = (".csv", ".parquet", ".xlsx", ".duckdb")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from pipeline.model.masking import ANYTHING, DATE, HAS_A_DATE, LEAST_ID, MASK, N
 from pipeline.sinks.selection import Published, Selected
 from pipeline.sqltext import literal, name
 from pipeline.store.hidden_names import labels_in
+from pipeline.store.stack import union_of
 
 _NAMES_OF_PARTS = ("_file", "_sheet", "file", "sheet", "other_file", "other_sheet", "origin_file")
 
@@ -29,15 +30,40 @@ class Masking:
     def apply(self, db: DuckDBPyConnection, tables: Sequence[Selected], path: Path | None) -> list[Selected]:
         masked = []
         for table in tables:
-            types, traits = table.columns(db), self.traits(table.name)
-            quoting = ("record_key", "other_key") if self.published.roles[table.name] in ("findings", "reviews") else ()
-            safe = [c for c in types if c in traits and not traits[c].identifying and c not in quoting]
-            if columns := [f"{self.cell(db, table.name, c, types)} AS {name(c)}" for c in safe]:
-                masked.append(Selected(table.name, f"SELECT {', '.join(columns)} FROM ({table.query})"))
+            query = self._audit(db, table) if self.published.roles[table.name] == "audit" else self._query(db, table)
+            if query:
+                masked.append(Selected(table.name, query))
                 self.count_masked(db, masked[-1])
             else:
                 self.notes.append(f"{table.name} is left out, since all its columns are identifying.")
         return masked
+
+    def _query(self, db: DuckDBPyConnection, table: Selected) -> str | None:
+        types, traits = table.columns(db), self.traits(table.name)
+        quoting = ("record_key", "other_key") if self.published.roles[table.name] in ("findings", "reviews") else ()
+        safe = [c for c in types if c in traits and not traits[c].identifying and c not in quoting]
+        columns = [f"{self.cell(db, table.name, c, types)} AS {name(c)}" for c in safe]
+        return f"SELECT {', '.join(columns)} FROM ({table.query})" if columns else None
+
+    def _audit(self, db: DuckDBPyConnection, table: Selected) -> str:
+        """Each row is masked as the findings of the table that it is about. The rest of it is counts."""
+        declared = [each for each in self.published.findings if self.traits(each)]
+        if table.name == "audit.findings":
+            parts = [f"({self._query(db, self.published.table(each))})" for each in declared]
+        else:
+            parts = [self._counts(db, table, each) for each in declared]
+        return f"SELECT * FROM {union_of(parts)}" if parts else ""
+
+    def _counts(self, db: DuckDBPyConnection, table: Selected, findings: str) -> str:
+        types, traits = table.columns(db), self.traits(findings)
+        cells = {c: name(c) for c in types if c != "problem"}  # What a reading error says may quote the file.
+        for column in cells.keys() & {"sender", "file", "sheet"}:
+            is_hidden = traits[column].identifying
+            cells[column] = literal(MASK) if is_hidden else self.cell(db, findings, column, types)
+        own = f"table_name = {literal(findings.partition('.')[2])}"
+        return (
+            f"(SELECT {', '.join(f'{sql} AS {name(c)}' for c, sql in cells.items())} FROM ({table.query}) WHERE {own})"
+        )
 
     def finish(self, path: Path | None) -> None:
         pass

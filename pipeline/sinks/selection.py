@@ -12,8 +12,13 @@ from pipeline.errors import UsageError, suggest
 from pipeline.model.source import Source
 from pipeline.sqltext import name
 from pipeline.store.home import Home
-from pipeline.store.published import read_shown
+from pipeline.store.published import read_published, read_shown
 from pipeline.store.scans import Scans
+from pipeline.store.stack import union_of
+from pipeline.store.warehouse import audit_query
+
+AUDIT = ("audit.ledger", "audit.findings", "audit.senders", "audit.reporting")
+"""An export has the source's own rows of these."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Published:
         if not self.editions:
             raise UsageError(f"Nothing of source '{source.name}' is published, so there is nothing to export.")
         self.scans = Scans(home, source.name, self.editions)
-        self.roles = self.scans.roles
+        self.roles = dict.fromkeys(AUDIT, "audit") | self.scans.roles
 
     @property
     def declarations(self) -> list[Source]:
@@ -57,7 +62,16 @@ class Published:
         return [variants.load(self.home.root, scope) for scope in scopes] if variants else [self.source]
 
     def table(self, name: str) -> Selected:
-        return Selected(name, f"SELECT * FROM {self.scans[name]}")
+        if self.roles[name] != "audit":
+            return Selected(name, f"SELECT * FROM {self.scans[name]}")
+        if name == "audit.findings":
+            return Selected(name, f"SELECT * FROM {union_of([self.scans[table] for table in self.findings])}")
+        published = {self.source.name: read_published(self.home, self.source.name)}
+        return Selected(name, f"SELECT * FROM ({audit_query(self.home, published, name.partition('.')[2])})")
+
+    @property
+    def findings(self) -> list[str]:
+        return [table for table, role in self.roles.items() if role == "findings"]
 
     def select(self, patterns: Sequence[str]) -> list[Selected]:
         """Without patterns: the kept and derived tables, and not the rows as they were delivered."""
@@ -65,9 +79,10 @@ class Published:
         chosen = [] if patterns else usual
         for pattern in patterns:
             short = pattern.removeprefix(f"{self.source.name}_") if "." in pattern else f"*.{pattern}"
-            matches = [t for t in (self.scans if "." in pattern else usual) if fnmatchcase(t, short) or t == pattern]
+            among = self.roles if short.startswith("audit.") else self.scans.roles if "." in pattern else usual
+            matches = [table for table in among if fnmatchcase(table, short) or table == pattern]
             if not matches:
-                hint = suggest(pattern, self.scans)
+                hint = suggest(pattern, self.roles)
                 raise UsageError(f"Source '{self.source.name}' has published no table '{pattern}'; {hint}")
             chosen += matches
         return [self.table(table) for table in dict.fromkeys(chosen)]

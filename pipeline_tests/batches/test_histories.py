@@ -28,9 +28,9 @@ SOURCE = """
     kg = Number("kg", parse="try_cast(raw.kg AS DOUBLE) / 10") if {parsed} else Number("kg")
     visits = Table(
         "visits", key={key}, merge_by={merge_by}, version={version!r}, sender={sender!r}, deleted="op = 'D'",
-        files=["*"],
+        files=["*"], period={period!r},
         columns=[Code("id"), Text("ward"), Text("clinic"), Integer("v"), Text("op", publish=False), kg,
-                 Text("note", optional=True)],
+                 Text("note", optional=True), Text("month", sql="if(ward = 'A', '202603', '202604')")],
         rules=[Exclude("struck", "op = 'X'"), Warn("heavy", "kg > 5000", column="kg")],
     )
     source = Source("own", tables=[visits], hold_above=0.6)
@@ -62,7 +62,7 @@ class Line:
 
 
 class History:
-    def __init__(self, bench, chance):
+    def __init__(self, bench, chance, by_period):
         self.bench, self.chance, self.serial = bench, chance, count(1)
         self.key, self.merge_by = chance.choice(
             [(["id"], []), (["id"], []), (["id"], ["ward"]), ([], ["ward"]), ([], [])]
@@ -71,9 +71,11 @@ class History:
             "version": chance.choice([None, None, "v"]),
             "sender": chance.choice(["clinic", "_file", "upper(clinic)"]),
             "parsed": chance.random() < 0.5,
+            "period": "month" if by_period else None,
         }
         self.source = bench.declare(SOURCE.format(key=self.key, merge_by=self.merge_by, **declared))
         self.modes = ["snapshot", "append", *(["merge"] * 3 if self.key or self.merge_by else [])]
+        self.modes += ["periods"] * 9 * by_period
         bench.settings("threads = 1")
         self.sent, self.states, self.workbooks, self.decisions = {}, {}, [], []
         self.rows, self.quarantined, self.revision, self.done = [], [], 0, Counter()
@@ -238,7 +240,7 @@ def live(seeds):
     done = Counter()
     for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
-            history = History(Bench(Path(folder)), Random(seed))
+            history = History(Bench(Path(folder)), Random(seed), by_period=seed % 5 == 4)
             try:
                 for _ in range(STEPS):
                     history.step()

@@ -135,11 +135,16 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page, receive
             "medication_codes",
             "medications",
             "observations",
+            "organizations",
             "patients",
             "procedures",
         ]
         set_aside = sorted(
-            [*tables, *(table for table in tables if table not in ("patients", "medication_codes")), "identity_review"]
+            [
+                *tables,
+                *(table for table in tables if table not in ("patients", "medication_codes", "organizations")),
+                "identity_review",
+            ]
         )
         assert columns[:5] == [tables, tables, set_aside, ["care_gap_a1c"], ["published"]]
     assert [url for url in requested if url.startswith("http") and not url.startswith(address)] == []

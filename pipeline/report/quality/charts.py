@@ -9,9 +9,9 @@ from itertools import pairwise
 from math import ceil
 from typing import Any
 
-RULE_COLOURS = ("#1d5fa8", "#d9822b", "#7a4fa3", "#2a9d8f", "#aab4c2")
+RULE_COLOURS = ("#1d5fa8", "#d9822b", "#7a4fa3", "#d1609b", "#aab4c2")
 STATUS_COLOURS = {"on_time": "#2a7f62", "late": "#e0a526", "missing": "#c8553d"}
-MOST_TICKS = 6
+LETTERS_ACROSS = 44
 _STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "healthpipe", "font.size": 10.5}
 _drawing = threading.Lock()
 """Matplotlib's settings are global, and the console draws in threads."""
@@ -32,9 +32,10 @@ def stacked_shares(days: Sequence[date], labels: Sequence[str], shares: Mapping[
         for colour, own in shares.items():
             axes.bar(places, own, max(0.8 * step, span / 150), bottom=below, color=colour, zorder=2)
             below = [one + other for one, other in zip(below, own, strict=True)]
-        ticks = _spaced(places, span / (MOST_TICKS - 1) * max(map(len, labels)) / 9)
+        ticks = _spaced(places, span * (max(map(len, labels)) + 2) / LETTERS_ACROSS)
         axes.set_xticks([places[at] for at in ticks], [labels[at] for at in ticks])
-        axes.set_xlim(places[-1] - span - max(0.6 * step, span / 12), places[-1] + max(0.6 * step, span / 10))
+        middle, half = (places[0] + places[-1]) / 2, span / 2 + max(0.6 * step, span / 10)
+        axes.set_xlim(middle - half, middle + half)
         axes.set_ylim(0, min(max(ceil(max(below) * 110) / 100, 0.01), 1))
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         axes.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 2):g}%")

@@ -77,11 +77,12 @@ class Section:
         self.reporting_chart = self._reporting_chart() if self.statuses else None
 
     def _problem_chart(self, rules: Sequence[str]) -> str:
-        shares = {colour: [0.0] * len(self.slots) for colour in RULE_COLOURS}
-        for at, slot in enumerate(self.slots):
+        slots = [slot for slot in self.slots if slot.rows or slot.statuses]
+        shares = {colour: [0.0] * len(slots) for colour in RULE_COLOURS}
+        for at, slot in enumerate(slots):
             for rule in rules:
                 shares[self.colours.get(rule, RULE_COLOURS[-1])][at] += slot.flagged[rule] / max(slot.rows, 1)
-        return stacked_shares([slot.day for slot in self.slots], [slot.label for slot in self.slots], shares)
+        return stacked_shares([slot.day for slot in slots], [slot.label for slot in slots], shares)
 
     def _reporting_chart(self) -> str:
         due = [slot for slot in self.slots if slot.statuses]
@@ -227,13 +228,14 @@ def _by_rule(found: Sequence[Row]) -> list[Row]:
     """The urgent ones first, and then by their rows. Each has its commonest sentence."""
     alike = defaultdict(list)
     for each in found:
-        alike[each["table_name"], each["rule"], each["urgent"]].append(each)
+        alike[each["rule"], each["urgent"]].append(each)
     rules = []
-    for (table, rule, urgent), own in sorted(alike.items()):
+    for (rule, urgent), own in sorted(alike.items()):
         sentences = Counter[str]()
         for each in sorted(own, key=lambda each: each["says"]):
             sentences[each["says"]] += each["rows"]
         counts = {count: sum(each[count] for each in own) for count in ("rows", "held_back")}
         says = sentences.most_common(1)[0][0].rstrip(".") + (", and the like" if len(sentences) > 1 else "")
-        rules.append({"table": table, "rule": rule, "urgent": urgent, "says": says, **counts})
+        tables = sorted({each["table_name"] for each in own})
+        rules.append({"tables": tables, "rule": rule, "urgent": urgent, "says": says, **counts})
     return sorted(rules, key=lambda each: (not each["urgent"], -each["rows"]))

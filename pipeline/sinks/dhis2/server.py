@@ -1,20 +1,19 @@
-"""Posts data values to a DHIS2 server, and reads its import summary."""
+"""Posts to a DHIS2 server, and reads its import summary."""
 
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from http.client import HTTPException
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from pydantic import BaseModel, Field
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from pipeline.errors import StepError, UsageError
-from pipeline.sinks.dhis2.values import Value
+from pipeline.sinks.dhis2.conflicts import Summary
 
 TRIES = 5
 FIRST_PAUSE = 1.0
@@ -22,38 +21,6 @@ FIRST_PAUSE = 1.0
 LONGEST_WAIT = 60
 TIMEOUT = 120
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
-
-
-class Conflict(BaseModel):
-    object: str | None = None
-    value: str | None = None
-    indexes: list[int] = []
-
-
-class Summary(BaseModel):
-    """Older versions name the object of a conflict, and newer ones also say which values it hit."""
-
-    status: str = ""
-    description: str | None = None
-    import_count: dict[str, int] = Field(alias="importCount")
-    conflicts: list[Conflict] = []
-
-    def not_rejected(self, sent: Sequence[Value]) -> list[Value]:
-        rejected = {at for conflict in self.conflicts for at in conflict.indexes}
-        return [value for at, value in enumerate(sent) if at not in rejected]
-
-    def surely_taken(self, sent: Sequence[Value]) -> list[Value]:
-        is_all_ignored = self.conflicts and self.import_count.get("ignored", 0) >= len(sent)
-        is_known = self.status != "ERROR" and not is_all_ignored and all(each.indexes for each in self.conflicts)
-        return self.not_rejected(sent) if is_known else []
-
-    def in_words(self, sent: Sequence[Value]) -> Iterator[str]:
-        for conflict in self.conflicts:
-            hit = [sent[at] for at in conflict.indexes if at < len(sent)]
-            hit = hit or [value for value in sent if conflict.object in value.values()]
-            places = [f"{value['dataElement']} of {value['orgUnit']} in {value['period']}" for value in hit]
-            reason = " ".join((conflict.value or "no reason").split()).rstrip(".")[:300]
-            yield f"DHIS2 ignored {', '.join(places) or conflict.object}: {reason}."
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -79,8 +46,8 @@ class Server:
             raise UsageError(f"Put a DHIS2 personal access token in the environment variable {token_variable}.")
         self.address = re.sub(r"(/api(/\d+)?(/dataValueSets)?)?/*$", "", url, count=1)
 
-    def post(self, values: Sequence[Value], *, dry_run: bool) -> Summary:
-        status, body = self._exchange(json.dumps({"dataValues": values}).encode(), dry_run)
+    def post(self, resource: str, content: Mapping[str, object], *, dry_run: bool) -> Summary:
+        status, body = self._exchange(resource, json.dumps(content).encode(), dry_run)
         said = ""
         with suppress(ValueError, AttributeError):
             reply = json.loads(body)
@@ -95,9 +62,9 @@ class Server:
         done = "nothing was imported" if dry_run else "the next export sends what is left"
         raise StepError(f"DHIS2 at {self.address} answered {status} ({said}), and {done}.{hint}")
 
-    def _exchange(self, content: bytes, dry_run: bool) -> tuple[int, bytes]:
+    def _exchange(self, resource: str, content: bytes, dry_run: bool) -> tuple[int, bytes]:
         """Importing the same values twice does no harm, so a request of unknown fate is sent again."""
-        url = f"{self.address}/api/dataValueSets?dryRun={str(dry_run).lower()}&importStrategy=CREATE_AND_UPDATE"
+        url = f"{self.address}/api/{resource}?dryRun={str(dry_run).lower()}&importStrategy=CREATE_AND_UPDATE"
         headers = {"Content-Type": "application/json", "Accept": "application/json"}
         request = Request(url, content, headers | {"Authorization": f"ApiToken {self._token}"})
         retrying = Retrying(

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
@@ -27,6 +28,8 @@ PLACE = ("dataElement", "categoryOptionCombo", "attributeOptionCombo", "period",
 class Figures:
     values: list[Value] = field(default_factory=list)
     unmapped: list[Value] = field(default_factory=list)
+    facilities: dict[str, str] = field(default_factory=dict)
+    """By id."""
 
     def about_the_unmapped(self, receiver: str, where: str) -> str:
         facilities = ", ".join(dict.fromkeys(str(value["facility"] or "(no facility)") for value in self.unmapped))
@@ -58,7 +61,7 @@ def figures_of(db: DuckDBPyConnection, table: Selected, indicators: Indicators, 
                 f"'{other}' and '{facility}' both map to organisation unit {org_unit}, where one "
                 "would overwrite the other; give them one name in the delivery, or two ids."
             )
-        owners[org_unit, period] = facility
+        owners[org_unit, period], figures.facilities[org_unit] = facility, facility or org_unit
         figures.values += [value | {"orgUnit": org_unit} for value in found]
     return figures
 
@@ -92,6 +95,14 @@ def _value(ids: Dhis2Settings, figure: str, period: str, number: float) -> Value
     value: Value = {"dataElement": element, "period": period, "value": f"{number:.4f}".rstrip("0").removesuffix(".")}
     combinations = {"categoryOptionCombo": combination, "attributeOptionCombo": ids.attribute_option_combo}
     return value | {key: uid for key, uid in combinations.items() if uid}
+
+
+def has_ended(period: str, today: date) -> bool:
+    """False for a kind of period that healthpipe does not know."""
+    if not (found := re.fullmatch(r"(\d{4})([WQ]?)(\d{0,2})", period)):
+        return False
+    now = {"W": today.isocalendar()[:2], "Q": (today.year, (today.month + 2) // 3), "": (today.year, today.month)}
+    return (int(found[1]), int(found[3] or 12)) < tuple(now[found[2]])
 
 
 def _key(value: Value) -> str:

@@ -24,6 +24,10 @@ HEADERS = {
     "procedures": "START,STOP,PATIENT,ENCOUNTER,SYSTEM,CODE,DESCRIPTION,BASE_COST,REASONCODE,REASONDESCRIPTION",
 }
 DIABETIC_EVERY = 10
+CLINICS = {
+    str(UUID(int=Random(name).getrandbits(128), version=4)): f"{name} Clinic"
+    for name in ("Hillside", "Lakeview", "Riverside", "Harbour", "Meadow", "Northgate")
+}
 
 Write = Callable[[Iterable[object]], object]
 
@@ -36,6 +40,8 @@ def write_export(folder: Path, patients: int, seed: int, as_of: date) -> None:
             file = files.enter_context((folder / f"{table}.csv").open("w", encoding="utf-8", newline=""))
             write[table] = csv.writer(file, lineterminator="\n").writerow
             write[table](header.split(","))
+        file = files.enter_context((folder / "organizations.csv").open("w", encoding="utf-8", newline=""))
+        csv.writer(file, lineterminator="\n").writerows([("Id", "NAME"), *CLINICS.items()])
         for number in range(patients):
             Life(Random(f"{seed}/{number}"), write, as_of, number).tell()
 
@@ -47,7 +53,8 @@ def _stamp(moment: datetime) -> str:
 class Life:
     def __init__(self, random: Random, write: dict[str, Write], as_of: date, number: int) -> None:
         self.random, self.write, self.number = random, write, number
-        self.id, self.clinic, self.provider, self.payer = (self._uuid() for _ in range(4))
+        self.id, clinic, self.provider, self.payer = (self._uuid() for _ in range(4))
+        self.clinic = list(CLINICS)[UUID(clinic).int % len(CLINICS)]
         self.diabetic = number % DIABETIC_EVERY == 0
         self.born = as_of - timedelta(days=random.randint(30 * 365 if self.diabetic else 400, 92 * 365))
         dies = (as_of - self.born).days > 60 * 365 and random.random() < 0.12

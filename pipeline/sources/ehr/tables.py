@@ -88,7 +88,7 @@ patients = Table(
     key=["patient_id"],
     columns=[
         Code("patient_id", header="Id", required=True, safe=UUID, deidentify="person"),
-        Date("birth_date", header="BIRTHDATE", identifying=True),
+        Date("birth_date", header="BIRTHDATE", identifying=True, years=(1000, 9999)),  # DQ4 judges the year.
         Date("death_date", header="DEATHDATE", identifying=True, deidentify="shift"),
         _personal("ssn"),
         _personal("drivers_license", "DRIVERS"),
@@ -131,6 +131,7 @@ encounters = Table(
     about="One row per visit or stay.",
     key=["patient_id", "encounter_id"],
     sender="organization_id",
+    sender_names="SELECT organization_id, min(name) FROM silver.organizations GROUP BY organization_id",
     columns=[
         Code("encounter_id", header="Id", required=True, safe=UUID),
         Timestamp("started_at", header="START", aliases=["DATE"]),
@@ -295,6 +296,18 @@ medication_codes = Table(
     rules=[repeated_resource()],
 )
 
+organizations = Table(
+    "organizations",
+    about="The names of the organisations at which encounters took place.",
+    optional=True,
+    merge_by=["organization_id"],
+    columns=[
+        Code("organization_id", header="Id", required=True, safe=UUID),
+        Text("name", optional=True, safe=True, deidentify="omit"),
+    ],
+    hold_above=1,  # They only label senders.
+)
+
 IN_EVERY_TABLE = [
     Timestamp("last_updated", optional="unreported", day=False, about="FHIR's meta.lastUpdated."),
     Boolean("deleted", optional="unreported", publish=False, about="Marks the deletion of a record."),
@@ -321,4 +334,5 @@ TABLES = [
     _with_fhir(medications, "started_at"),
     _with_fhir(procedures, "started_at"),
     _with_fhir(medication_codes),
+    _with_fhir(organizations),
 ]

@@ -16,7 +16,8 @@ def test_real_exports_give_the_independently_computed_figures(bench, name):
     outcome = bench.json("run", "ehr", SHARED / "synthea" / name, "--as-of", expected["as_of"])
     assert outcome["status"] == "published"
     counts = {t["table"]: {count: t[count] for count in ("rows_in", "kept", "quarantined")} for t in outcome["tables"]}
-    assert counts == expected["tables"] | {"medication_codes": {"rows_in": 0, "kept": 0, "quarantined": 0}}
+    none = {"rows_in": 0, "kept": 0, "quarantined": 0}
+    assert counts == expected["tables"] | {"medication_codes": none, "organizations": none}
     assert bench.column("SELECT count(*) FROM audit.reviews") == [expected["identity_review_pairs"]]
     query = "SELECT patient_id, last_a1c_value, gap_flag FROM ehr_gold.care_gap_a1c"
     gold = json.loads(bench.cli("sql", query, "--format", "json").stdout)

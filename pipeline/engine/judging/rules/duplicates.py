@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pipeline.engine.task import Task
+from pipeline.model.periods import REPORT
 from pipeline.model.rules import SamePerson, Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name, parquet, raw_name
+from pipeline.sqltext import literal, name, names, parquet, raw_name
 
 # Beyond this, each record is paired with the first alone: a placeholder name must not open n² reviews.
 LARGEST_GROUP_PAIRED_IN_FULL = 10
@@ -24,8 +25,8 @@ def earlier_rows(task: Task, table: Table) -> str:
 
 def kept_rows(table: Table, scan: str | None) -> str:
     """The kept rows of other batches, with any column that has been declared since."""
-    columns = ", ".join(name(column.name) for column in table.columns if column.publish)
-    none = f"SELECT {columns}, _batch, _row FROM judged WHERE false"
+    columns = [*(column.name for column in table.columns if column.publish), *(REPORT if table.period else ())]
+    none = f"SELECT {names(columns)}, _batch, _row FROM judged WHERE false"
     return f"({none} UNION ALL BY NAME FROM {scan})" if scan else f"({none})"
 
 

@@ -31,6 +31,7 @@ class Fhir:
 
     def merged(self, table: Table) -> Table:
         """A record is a resource, and one that turns out to be void takes its earlier versions with it."""
-        own_id = {"patients": "patient_id", "encounters": "encounter_id"}.get(table.name, "resource_id")
+        is_named = table.name in ("patients", "encounters", "organizations")
+        own_id = f"{table.name.removesuffix('s')}_id" if is_named else "resource_id"
         deleted = f"deleted OR {IS_VOID}" if VOID in table.rules else "deleted"
         return replace(table, merge_by=[own_id], version="last_updated", deleted=deleted)

@@ -287,6 +287,8 @@ MEDICATION = Mapped(
     ["coding_in(r.code, rxnorm(), snomed()) AS coding"],
 )
 
+ORGANIZATION = Mapped("organizations", {"name": TEXT}, {"name": "r.name"}, {}, [], id_column="id")
+
 MAPPED = {
     "Patient": PATIENT,
     "Encounter": ENCOUNTER,
@@ -295,6 +297,7 @@ MAPPED = {
     "MedicationRequest": MEDICATION_REQUEST,
     "Procedure": PROCEDURE,
     "Medication": MEDICATION,
+    "Organization": ORGANIZATION,
 }
 
 
