@@ -57,8 +57,8 @@ def indicators_of(view: BatchView, senders: Sequence[str]) -> IndicatorTables | 
         period = f"hp_period({period}, {literal(declared.period_type)})"
     # A figure is a sender's own only where the facility is that sender.
     own = f"{facility}::VARCHAR IN {literal(list(senders))}" if senders else "true"
-    sql = f"""SELECT {names([*place, *figures])}, {period}::VARCHAR AS _period FROM {declared.table}
-              WHERE {own} AND regexp_full_match(_period, '[0-9]{{4}}-?[A-Za-z]{{0,2}}[0-9]{{0,2}}') ORDER BY ALL"""
+    sql = f"""FROM (SELECT {names([*place, *figures])}, {period}::VARCHAR AS _period FROM {declared.table} WHERE {own})
+              WHERE regexp_full_match(_period, '[0-9]{{4}}-?[A-Za-z]{{0,2}}[0-9]{{0,2}}') ORDER BY ALL"""
     view.show_tables(scans, sql)
     rows, other = view.rows(sql), list[Row]()
     with suppress(duckdb.Error, StepError):  # The source's SQL may not cope with rows that its rules refuse.
