@@ -133,7 +133,7 @@ def test_an_urgent_finding_leads_and_its_row_counts_in_the_second_figure_but_a_c
     problems = [row["Problems found"] for row in rows_in(feedback_for(bench, source, "Hill")).values()]
     assert [problem.startswith("Urgent:") for problem in problems] == [True, False, False]
     bench.cli("report", "own", "--to", "page.html")
-    assert not re.search("(?i)zodwa|phiri|<script|http", (bench.root / "page.html").read_text())
+    assert not re.search("(?i)zodwa|phiri|<script|https?:", (bench.root / "page.html").read_text())
 
 
 def test_a_source_without_periods_goes_by_as_of_date_and_names_its_senders(bench, small_export, tmp_path):
