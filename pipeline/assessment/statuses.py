@@ -69,3 +69,8 @@ def status_of_no_batch(entry: NotRun) -> Status:
         why=[entry.sentence],
         stale=None,
     )
+
+
+def status_of_failed_fetch(source: str, problem: str) -> Status:
+    blank = status_of_no_batch(NotRun(source, "", "", is_ignored=False))
+    return {**blank, "status": State.FAILED, "label": "fetch failed", "why": [problem]}

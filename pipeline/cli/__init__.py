@@ -8,7 +8,19 @@ import sys
 
 import typer
 
-from pipeline.cli import asking, authoring, deciding, erasing, exporting, querying, running, serving, upkeep, users
+from pipeline.cli import (
+    asking,
+    authoring,
+    deciding,
+    erasing,
+    exporting,
+    fetching,
+    querying,
+    running,
+    serving,
+    upkeep,
+    users,
+)
 from pipeline.errors import HealthpipeError
 
 app = typer.Typer(
@@ -21,6 +33,7 @@ app = typer.Typer(
 for command in (
     running.demo,
     running.run,
+    fetching.fetch,
     serving.ui,
     serving.console,
     querying.status,

@@ -66,17 +66,25 @@ def sql(
 
 def status(as_json: AsJson = False, home: HomePath = None) -> None:
     """List the batches, their state and open reviews, and whatever in the inbox is not run."""
-    from pipeline.assessment.statuses import assessments_of, batch_statuses, status_of, status_of_no_batch
+    from pipeline.assessment.statuses import (
+        assessments_of,
+        batch_statuses,
+        status_of,
+        status_of_failed_fetch,
+        status_of_no_batch,
+    )
     from pipeline.commands.waiting import waiting_in_the_inbox
+    from pipeline.store.fetches import fetch_problems
     from pipeline.store.freshness import overdue
 
     place = _caught_up(open_home(home))
-    waiting = waiting_in_the_inbox(place)
+    waiting, unfetched = waiting_in_the_inbox(place), fetch_problems(place)
     if as_json:
         shown = (
             unless_in_a_terminal(s, place, s["source"], s["batch"]) if s["why"] else s for s in batch_statuses(place)
         )
-        print(json.dumps([*shown, *map(status_of_no_batch, waiting)]))
+        failed = (status_of_failed_fetch(*each) for each in unfetched.items())
+        print(json.dumps([*shown, *map(status_of_no_batch, waiting), *failed]))
         return
     if assessments := [each for source in place.stored_sources() for each in assessments_of(place, source)]:
         columns = ["source", "batch", "as_of", "status", "readers_see", "rows_in", "quarantined", "open_reviews"]
@@ -89,6 +97,8 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
         print(f"\n{each.batch.source} {each.batch.name}, {each.label}: {plain(joined([*why, each.for_readers]))}")
     for stale in filter(None, (overdue(place, source) for source in place.stored_sources())):
         print(f"\n{plain(stale)}")
+    for problem in unfetched.values():
+        print(f"\n{plain(problem)}")
     for entry in waiting:
         print(f"\n{plain(entry.sentence)}")
 

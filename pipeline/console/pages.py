@@ -29,6 +29,7 @@ from pipeline.report.upload import upload_page
 from pipeline.sources import find_source
 from pipeline.sqltext import literal
 from pipeline.store.decisions import decision_rows
+from pipeline.store.fetches import fetch_problems
 from pipeline.store.freshness import overdue
 from pipeline.store.published import read_published
 from pipeline.store.senders import sender_scans
@@ -52,7 +53,8 @@ def overview(visit: Visit) -> Response:
         sources=sources,
         **_paged(visit, batches),
         blocked=[each for each in batches if each.needs_a_person],
-        ignored=[each.masked(()) if is_masked else each.sentence for each in ignored],
+        ignored=[each.masked(()) if is_masked else each.sentence for each in ignored]
+        + [problem for source, problem in fetch_problems(visit.home).items() if visit.account.sees(source)],
         stale=list(filter(None, (overdue(visit.home, source) for source in sources))),
         open_reviews=sum(each.open_reviews for each in batches),
     )

@@ -26,6 +26,7 @@ from pipeline.orchestration.metadata import Links, Metadata, as_table, in_order,
 from pipeline.orchestration.verdicts import BatchChecks, Colour, Verdict, evidence_of
 from pipeline.store.batches import Batch, State, list_batches
 from pipeline.store.counts import findings_seen
+from pipeline.store.fetches import fetch_problem
 from pipeline.store.freshness import overdue
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, revision_of, shown
@@ -118,6 +119,7 @@ class Present:
         waiting = [each for each in map(self.assessor.of, reversed(self.batches.values())) if each.needs_a_person]
         known = vocabulary_of(self.source)
         ignored = [each.masked(known) for each in not_run(self.home, self.source) if each.is_ignored]
+        ignored[:0] = filter(None, [fetch_problem(self.home, self.source.name)])
         if not waiting and not ignored:
             return Verdict(key, sentence=text("check", "all_clear"))
         sentences, steps = [], Metadata()
