@@ -19,6 +19,7 @@ from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.errors import UsageError
 from pipeline.model.places import RowName
+from pipeline.report.feedback import feedback_on
 from pipeline_tests.kit import AS_OF, Bench, write_files
 from pipeline_tests.workbooks import feedback_for, mend, rows_in
 
@@ -105,10 +106,8 @@ class History:
         self.sent[batch] = (files, mode)
         day = AS_OF + timedelta(len(self.sent) + self.chance.choice([0, 0, 0, -2]))
         outcome = self.bench.run(self.source, write_files(folder, **files), batch=batch, as_of=day, set={"mode": mode})
-        flagged = self.bench.column(
-            "SELECT DISTINCT sender FROM audit.findings WHERE action <> 'exclude' AND decision_id IS NULL ORDER BY 1",
-            batch,
-        )
+        with feedback_on(self.bench.home, self.source, batch) as feedback:
+            flagged = list(feedback.senders)
         if flagged and self.chance.random() < 0.8:
             self.workbooks.append(feedback_for(self.bench, self.source, self.chance.choice(flagged), batch))
         return outcome
