@@ -10,6 +10,7 @@ from pipeline.batches.arrival.requests import Request, owners, requested_batch
 from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Files, Origin, Stored, origin_at, still_delivered
 from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.batches.history.other_rules import other_rules
 from pipeline.batches.history.restating import restated, start_build
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
@@ -162,6 +163,7 @@ class Run:
             self.publication = commit(passage or examine(restated(timeline)))
             compact(self.publication.timeline, self.settings)
         self.publication.note_on(batch)
+        self.notes += filter(None, [other_rules(self.runtime.home, self.declared).sentence])
         if passage and (published := self.publication.timeline.edition(batch.name)):
             batch.steps = published.steps
         return build.holds()

@@ -8,7 +8,19 @@ import sys
 
 import typer
 
-from pipeline.cli import asking, authoring, deciding, erasing, exporting, querying, running, serving, upkeep, users
+from pipeline.cli import (
+    applying,
+    asking,
+    authoring,
+    deciding,
+    erasing,
+    exporting,
+    querying,
+    running,
+    serving,
+    upkeep,
+    users,
+)
 from pipeline.errors import HealthpipeError
 
 app = typer.Typer(
@@ -28,6 +40,7 @@ for command in (
     asking.why,
     querying.files,
     asking.report,
+    applying.apply,
     deciding.review,
     deciding.accept,
     deciding.undo,

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pipeline.cli.applying import try_todays_rules
 from pipeline.cli.display import plain, print_table, progress
 from pipeline.cli.opening import open_home
-from pipeline.cli.options import AsJson, HomePath, Overrides, SourceName, parse_overrides
+from pipeline.cli.options import AsJson, HomePath, Identifying, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
 from pipeline.model.places import part_name
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from pipeline.commands.histogram import Hits
 
 BAR_WIDTH = 40
-Identifying = Annotated[bool, typer.Option("--identifying", help="Show every value as it is, names included.")]
 
 if TYPE_CHECKING:
     from pipeline.commands.tracing import Traced
@@ -99,10 +99,15 @@ def try_rule(
     as_json: AsJson = False,
     home: HomePath = None,
     identifying: Identifying = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if any row or figure would change.")] = False,
 ) -> None:
-    """Show what a rule or a changed limit would do, and change nothing."""
+    """Show what today's rules, one more rule or a changed limit would do, and change nothing."""
     from pipeline.commands import trials
 
+    if not (table or overrides or batch):
+        try_todays_rules(source, home, as_json=as_json, identifying=identifying, strict=strict)
+    if strict:
+        raise UsageError("--strict goes with the source alone.")
     with progress("trying"):
         result = trials.try_rule(
             open_home(home), source, table, condition, parse_overrides(overrides), batch, identifying=identifying

@@ -21,6 +21,7 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting for this batch; may be repeated.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Identifying = Annotated[bool, typer.Option("--identifying", help="Show every value as it is, names included.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 
 

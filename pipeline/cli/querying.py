@@ -67,16 +67,24 @@ def sql(
 def status(as_json: AsJson = False, home: HomePath = None) -> None:
     """List the batches, their state and open reviews, and whatever in the inbox is not run."""
     from pipeline.assessment.statuses import assessments_of, batch_statuses, status_of, status_of_no_batch
+    from pipeline.assessment.todays_rules import under_other_rules
     from pipeline.commands.waiting import waiting_in_the_inbox
     from pipeline.store.freshness import overdue
 
     place = _caught_up(open_home(home))
-    waiting = waiting_in_the_inbox(place)
+    waiting, outdated = waiting_in_the_inbox(place), list(under_other_rules(place, place.stored_sources()))
     if as_json:
         shown = (
             unless_in_a_terminal(s, place, s["source"], s["batch"]) if s["why"] else s for s in batch_statuses(place)
         )
-        print(json.dumps([*shown, *map(status_of_no_batch, waiting)]))
+        said = {(each.source, batch): each.sentence for each in outdated for batch in each.batches}
+        unknown = {each.source: each.sentence for each in outdated if each.error}
+        listed = (*shown, *map(status_of_no_batch, waiting))
+        print(
+            json.dumps(
+                [{**s, "other_rules": said.get((s["source"], s["batch"]), unknown.get(s["source"]))} for s in listed]
+            )
+        )
         return
     if assessments := [each for source in place.stored_sources() for each in assessments_of(place, source)]:
         columns = ["source", "batch", "as_of", "status", "readers_see", "rows_in", "quarantined", "open_reviews"]
@@ -89,8 +97,8 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
         print(f"\n{each.batch.source} {each.batch.name}, {each.label}: {plain(joined([*why, each.for_readers]))}")
     for stale in filter(None, (overdue(place, source) for source in place.stored_sources())):
         print(f"\n{plain(stale)}")
-    for entry in waiting:
-        print(f"\n{plain(entry.sentence)}")
+    for sentence in (*(each.sentence for each in outdated), *(entry.sentence for entry in waiting)):
+        print(f"\n{plain(sentence)}")
 
 
 def files(

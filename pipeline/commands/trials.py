@@ -61,7 +61,7 @@ def try_rule(
 ) -> Trial:
     source = find_source(home, source_name)
     if not condition and not overrides:
-        raise UsageError("Give a table and a condition, or a changed setting with --set.")
+        raise UsageError("Give a table and a condition, a changed setting with --set, or the source alone.")
     batches = _batches(home, source, batch_name, source.scope(overrides))
     with viewing(home, source, batches[-1]) as newest:
         views = [newest.beside(batch) for batch in batches]
@@ -164,7 +164,9 @@ def _rebuilt(source: Source, views: list[BatchView], overrides: Mapping[str, str
             if keep is Keep.NOTHING:
                 batch.mode = mode_today(view.home, source, batch)
             builds.append(BatchBuild(timeline, batch, Stored(), keep))
-            builds[-1].ensure_all()
+            edition = builds[-1].edition
+            # Each batch is judged against the earlier ones as they would be.
+            timeline = timeline.with_edition(edition) if len(views) > 1 else timeline
         yield builds
 
 

@@ -11,6 +11,7 @@ from pipeline.assessment import Assessment
 from pipeline.assessment.actions import arguments_for, batch_address, words_for
 from pipeline.assessment.findings import assess
 from pipeline.assessment.statuses import assessments_of
+from pipeline.assessment.todays_rules import under_other_rules
 from pipeline.batches.view import BatchView
 from pipeline.commands.quarantine import quarantine_page, quarantined_row
 from pipeline.commands.tracing import trace_everywhere
@@ -51,7 +52,10 @@ def overview(visit: Visit) -> Response:
         **_paged(visit, batches),
         blocked=[each for each in batches if each.needs_a_person],
         ignored=[each.masked(()) if is_masked else each.sentence for each in ignored],
-        stale=list(filter(None, (overdue(visit.home, source) for source in sources))),
+        stale=[
+            *filter(None, (overdue(visit.home, source) for source in sources)),
+            *(each.sentence for each in under_other_rules(visit.home, sources) if not each.error),
+        ],
         open_reviews=sum(each.open_reviews for each in batches),
     )
 

@@ -53,20 +53,17 @@ def _leaving(passage: Passage) -> Rows:
 
 
 def _refuse_if_they_would_leave_anyway(before: Timeline, leaving: Rows) -> None:
-    """The declaration or healthpipe has changed since. Applying that is for a run, and not for a decision."""
+    """The declaration or healthpipe has changed since. Applying that is not for a decision."""
     for edition in (edition for name, edition in before.shown.items() if any(name == batch for batch, _ in leaving)):
         anyway: Rows = {}
         with suppress(HealthpipeError):
             anyway = _leaving(examine(before.with_edition(judged_again(before, edition)[0]), before=before.editions))
         for (batch, table), rows in anyway.items():
             if lost := len(rows & leaving.get((batch, table), set())):
-                settings = (word for pair in edition.overrides.items() for word in ("--set", "=".join(pair)))
-                words = ["--batch", batch, *settings, "--home", before.home.root]
-                run = command("run", before.source.name, before.home.root / edition.path, *words)
                 raise UsageError(
                     f"The rules have changed since batch '{batch}' was published, and by today's it loses "
                     f"{counted(lost, 'row')} of {table}, whatever is decided",
-                    Remedy("run_first", value=run),
+                    Remedy("run_first", value=command("apply", before.source.name, "--home", before.home.root)),
                 )
 
 

@@ -13,6 +13,7 @@ from pipeline.assessment import Assessor
 from pipeline.assessment.findings import Findings
 from pipeline.batches.arrival.pending import not_run
 from pipeline.batches.building.holds import missing_parts
+from pipeline.batches.history.other_rules import other_rules
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import configured_for
 from pipeline.engine.merge_plan import plan_of
@@ -31,6 +32,7 @@ from pipeline.store.home import Home
 from pipeline.store.published import Edition, revision_of, shown
 
 BATCHES_NAMED = 10
+TODAYS_RULES = "todays_rules"
 
 
 class Present:
@@ -63,6 +65,8 @@ class Present:
 
     def of_the_source(self) -> Iterator[Verdict]:
         yield self._all_clear()
+        key, other = dg.AssetCheckKey(published_key(self.source), TODAYS_RULES), other_rules(self.home, self.source)
+        yield Verdict(key, Colour.AMBER, other.sentence) if other.sentence else Verdict(key)
         if self.settings.due_every_days:
             key, late = dg.AssetCheckKey(published_key(self.source), FRESH), overdue(self.home, self.source.name)
             yield (

@@ -19,9 +19,11 @@ if TYPE_CHECKING:
 BUILT_IN = ("ehr", "tb", "labs", "beneficiaries", "signals")
 
 
-def find_source(home: Home, name: str, warn: Callable[[str], None] = lambda problem: None) -> Source:
-    """`warn` hears of mistakes in other sources, which do not stop this one."""
-    catalogue = _Catalogue(home)
+def find_source(
+    home: Home, name: str, warn: Callable[[str], None] = lambda problem: None, *, rehearsed: bool = True
+) -> Source:
+    """`warn` hears of mistakes in other sources, which do not stop this one. Unless `rehearsed`, no SQL is tried."""
+    catalogue = _Catalogue(home, rehearsed=rehearsed)
     if name not in catalogue.names and name not in catalogue.problems:
         hint = suggest(name, catalogue.names)
         raise UsageError(" ".join([f"There is no source '{name}'; {hint}", *catalogue.problems.values()]))
@@ -46,8 +48,8 @@ def load_sources(home: Home) -> tuple[list[Source], dict[str, str]]:
 
 
 class _Catalogue:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, home: Home, *, rehearsed: bool = True) -> None:
+        self._home, self._rehearse = home, _rehearse if rehearsed else lambda source: None
         self.problems: dict[str, str] = {}
         self._own: dict[str, tuple[Path, Source]] = {}
         self._additions: list[tuple[Path, AddRules]] = []
@@ -84,10 +86,10 @@ class _Catalogue:
         path, source = self._own.get(name) or (None, self._built_in(name))
         try:
             if path:
-                _rehearse(source := self._with_others(source, waiting))
+                self._rehearse(source := self._with_others(source, waiting))
             for path, addition in self._additions:  # noqa: B007
                 if addition.source == name:
-                    _rehearse(source := self._with_others(addition.applied_to(source), waiting))
+                    self._rehearse(source := self._with_others(addition.applied_to(source), waiting))
         except HealthpipeError as error:
             raise DeclarationError(f"{path}: {error}") from None
         return source

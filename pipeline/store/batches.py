@@ -53,6 +53,8 @@ class Provenance:
     """Each table's file name and hash, which stand in for the delivery once that is gone."""
     made_from: list[str] = field(default_factory=list)
     """The batches of another source whose rows it was given."""
+    foreign: dict[str, str] = field(default_factory=dict)
+    """A hash of each table of another source, as its rules, derived tables and checks read it."""
     steps: dict[str, str] = field(default_factory=dict)
     """Each step's fingerprint."""
     mended: bool = False
@@ -83,8 +85,6 @@ class Batch(Provenance):
     """The program of the user's that makes it, and that alone may change it."""
     senders: list[str] = field(default_factory=list)
     """If its uploader is limited to senders: those whose rows it may bring or take."""
-    foreign: dict[str, str] = field(default_factory=dict)
-    """A hash of each table of another source, as its derived tables and checks read it."""
     known_hashes: dict[str, str] = field(default_factory=dict)
     """By a stamp that any change to the file changes."""
     hidden_names: dict[str, str] = field(default_factory=dict)

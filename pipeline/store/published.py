@@ -82,6 +82,8 @@ class Edition(Provenance):
     """By table, a checksum of the kept rows' numbers."""
     shape: str = ""
     """A hash of the columns and keys that were declared."""
+    rules: dict[str, str] = field(default_factory=dict)
+    """By kind of step, a hash of the declaration and the settings."""
     history: str = ""
     sequel: str = ""
     decisions: list[str] = field(default_factory=list)

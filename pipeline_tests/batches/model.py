@@ -118,6 +118,13 @@ class Model:
         batch.latest, batch.pruned = replace(batch.latest, date_order=date_order, most_kg=self.most_kg), False
         self.publish_if_free(name)
 
+    def apply(self):
+        """Appended batches stay read as they were."""
+        for name, old in self.shown().items():
+            batch, date_order = self.batches[name], old.date_order if self.mode == "append" else self.date_order
+            batch.published = replace(old, date_order=date_order, most_kg=self.most_kg)
+            batch.latest = batch.published if batch.latest == old else batch.latest
+
     def decide(self, decision):
         self.decisions.append(decision)
         for name, batch in self.batches.items():

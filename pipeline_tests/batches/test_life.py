@@ -22,7 +22,9 @@ from hypothesis.stateful import (
 )
 
 from pipeline.batches.arrival.pending import due_for_a_run
+from pipeline.batches.history.other_rules import other_rules
 from pipeline.commands.pruning import prune_source
+from pipeline.commands.rule_changes import apply_rules, try_rules
 from pipeline.commands.verification import verify_home
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
@@ -229,6 +231,21 @@ class Life(RuleBasedStateMachine):
         self.model.date_order, self.model.most_kg = date_order, most_kg
         self.write_settings()
 
+    @precondition(lambda self: self.model.shown())
+    @rule(most_kg=st.sampled_from([100, 1000]))
+    def try_and_apply(self, most_kg):
+        self.change_the_settings(self.model.date_order, most_kg)
+        tried = try_rules(self.home, "own")
+
+        def carry_out():
+            applied = apply_rules(self.home, "own", accept=True)
+            assert applied | {"applied": False, "notes": []} == tried
+            assert sum(each["count"] for each in tried["rows"]) == sum(each["count"] for each in tried["changes"])
+            return applied["changes"]
+
+        self.reported(self.model.apply, carry_out)
+        assert not other_rules(self.home, self.source).sentence
+
     @rule()
     def a_repair_and_then_the_night(self):
         for batch in list_batches(self.home, self.source.name):
@@ -247,6 +264,10 @@ class Life(RuleBasedStateMachine):
         rows = self.bench.sql("SELECT _batch, _row, id, day, kg FROM own_clean.visits") if self.model.shown() else []
         assert {row[:2]: row[2:] for row in rows} == self.model.view()
         assert self.bench.states() == {name: self.model.state(name) for name in self.model.batches}
+        by_another_limit = {
+            name for name, version in self.model.shown().items() if version.most_kg != self.model.most_kg
+        }
+        assert by_another_limit <= set(other_rules(self.home, self.source).batches)
         logged = "SELECT sum(row_count * CASE change WHEN 'entered' THEN 1 WHEN 'left' THEN -1 END) FROM audit.changes"
         assert (self.bench.column(logged)[0] or 0) == len(rows)
 

@@ -161,7 +161,7 @@ def test_rows_that_refer_to_a_row_leave_with_it_and_are_named(bench):
 def test_a_decision_applies_neither_a_changed_limit_nor_a_new_rule_to_other_rows(bench):
     bench.run(bench.declare(FAMILY % ""), **FILES)
     bench.declare(FAMILY % 'Quarantine("new", "kg = 100")')
-    with pytest.raises(UsageError, match=r"rules have changed.*loses 1 row of people.*run that batch again first"):
+    with pytest.raises(UsageError, match=r"rules have changed.*loses 1 row of people.*apply them first"):
         release_row(bench.home, "own", "b1", "people", 3, {}, OFFICER)
     bench.declare(FAMILY % "")
     bench.settings("[own]\nmost = 50")

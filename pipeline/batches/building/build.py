@@ -16,7 +16,7 @@ from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Plan, Step
 from pipeline.engine.steps.build import Build
 from pipeline.engine.steps.erasing import Erasing
-from pipeline.engine.steps.fingerprints import shape
+from pipeline.engine.steps.fingerprints import rules_of, shape
 from pipeline.model.modes import MODES
 from pipeline.model.problems import LOSSES, Problem
 from pipeline.store.batches import Batch, finished_steps
@@ -96,6 +96,7 @@ class BatchBuild(Build):
         return replace(
             edition_of(self.runtime.home, self.batch, steps),
             shape=shape(Plan(self.basis.source)),
+            rules=rules_of(Plan(self.basis.source, self.settings.mode), self.settings),
             merged=self.plan.merged,
             history=history,
             sequel=sequel,

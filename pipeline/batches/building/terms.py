@@ -6,7 +6,7 @@ from enum import Enum
 from pipeline.model.part_settings import SPELLING
 from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
-from pipeline.store.batches import Batch, Terms
+from pipeline.store.batches import Provenance, Terms
 from pipeline.store.home import Home
 
 READING = ("mode", *SPELLING)
@@ -35,7 +35,7 @@ def terms_of(settings: Settings) -> Terms:
     return settings.model_dump(include=names)
 
 
-def basis_of(home: Home, declared: Source, batch: Batch, keep: Keep) -> Basis:
+def basis_of(home: Home, declared: Source, batch: Provenance, keep: Keep) -> Basis:
     source, today = configure(declared, home.root, home.settings(), batch.overrides)
     if keep is Keep.NOTHING:
         return Basis(source, today.model_copy(update={"mode": batch.mode}), terms_of(today), False, [])

@@ -10,6 +10,7 @@ from pipeline.batches.building.origins import Origin, Stored
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.history.differences import comparing
 from pipeline.batches.history.impact import Impact
+from pipeline.batches.history.other_rules import what_stays
 from pipeline.batches.history.timeline import Timeline, stamp_of
 from pipeline.batches.kinds import kind_of
 from pipeline.engine.plan import Plan
@@ -49,11 +50,22 @@ def restated(timeline: Timeline) -> Timeline:
     return timeline
 
 
-def judged_again(timeline: Timeline, edition: Edition, origin: Origin | None = None) -> tuple[Edition, list[Problem]]:
-    """With the settings that it was published with. Also returns what no person could let through."""
+def under_todays_rules(timeline: Timeline, batches: Collection[str]) -> Timeline:
+    """With these batches judged by today's declaration and settings, and the others in agreement with them."""
+    timeline = timeline.with_withdrawals()
+    for chain in list(timeline.chains.values()):
+        if any(edition.batch in batches for edition in chain):
+            timeline = _settled(timeline, [edition.batch for edition in chain], batches, what_stays(chain))
+    return restated(timeline)
+
+
+def judged_again(
+    timeline: Timeline, edition: Edition, origin: Origin | None = None, keep: Keep = Keep.ALL
+) -> tuple[Edition, list[Problem]]:
+    """By default with the settings that it was published with. Also returns what no person could let through."""
     batch = edition.as_batch(require_batch(timeline.home, timeline.source.name, edition.batch))
     timeline.runtime.say(f"judge batch {batch.name} again")
-    build = BatchBuild(timeline, batch, origin or Stored(), Keep.ALL)
+    build = BatchBuild(timeline, batch, origin or Stored(), keep)
     with build.head_start(build.plan.steps.values()):
         build.ensure_all()
     again = replace(
@@ -66,7 +78,8 @@ def judged_again(timeline: Timeline, edition: Edition, origin: Origin | None = N
     return again, [hold for hold in build.faults() if not hold.acceptable]
 
 
-def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str]) -> Timeline:
+def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str], keep: Keep = Keep.ALL) -> Timeline:
+    """Each of the `misfits` is judged again in any case, and `keep` is for that."""
     broken: dict[str, list[Problem]] = {}
     for _ in range(MOST_PASSES):
         before, chain = timeline, list(filter(None, map(timeline.edition, batches)))
@@ -79,7 +92,9 @@ def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str
                 edition, is_affected = _caught_up(timeline, edition, settled, impact)
                 timeline = timeline.with_edition(edition)
                 if is_misfit or is_affected or timeline.is_behind(edition):
-                    edition, broken[edition.batch] = judged_again(timeline, edition)
+                    edition, broken[edition.batch] = judged_again(
+                        timeline, edition, keep=keep if is_misfit else Keep.ALL
+                    )
                     timeline = timeline.with_edition(edition)
         if timeline is before:
             break

@@ -1,10 +1,12 @@
 """Applies `model.masking` to one table's values, asking its rows which texts are common."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 
+from pipeline.engine.plan import Plan
+from pipeline.engine.privacy.traits import Trait
 from pipeline.model.columns import Column
 from pipeline.model.masking import MANY_PEOPLE, MASK, safety_of
 from pipeline.model.owners import counted_by
@@ -54,3 +56,15 @@ class Masker:
         if self.raw_columns is None:
             return f"{name(column.name)}::VARCHAR" if column.publish else None
         return f"trim({name(column.raw_name)})" if not column.sql and column.raw_name in self.raw_columns else None
+
+
+def shown_as(
+    trait: Trait, texts: Sequence[str | None], db: DuckDBPyConnection, plan: Plan, rows_of: Callable[[str], str | None]
+) -> list[str]:
+    """For a column of a query. A copy of a delivered column is shown as that column would be, if `rows_of` has it."""
+    origin = None if trait.identifying else trait.origin
+    for table in (table for table in plan.source.tables if origin and plan.kept_name(table) == origin.table):
+        assert origin
+        if origin.column in (column.name for column in table.columns) and (rows := rows_of(origin.table)):
+            return Masker(db, plan.source, table, rows).shown(table.column(origin.column), texts)
+    return [trait.safety.shown(text) for text in texts]

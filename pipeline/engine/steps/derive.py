@@ -1,17 +1,15 @@
 """Makes a derived table from the tables that it declares, and no others."""
 
-import inspect
 import traceback
-from collections.abc import Callable, Collection
-from pathlib import Path
+from collections.abc import Callable
 
 import pandas as pd
 
 from pipeline.engine.database import write_parquet
+from pipeline.engine.steps.own_code import file_of, parameters_of
 from pipeline.engine.task import Task
 from pipeline.engine.written_days import in_a_query
 from pipeline.errors import DeclarationError, StepError
-from pipeline.hashing import digest
 from pipeline.model.tables import Derived
 from pipeline.sqltext import fill, name
 
@@ -57,13 +55,13 @@ def _called(task: Task, derived: Derived, function: Callable[..., object]) -> pd
     try:
         made = function(*frames, **{each: task.parameters[each] for each in parameters_of(derived, task.parameters)})
     except Exception as error:  # It is the user's own program. Its message may quote a patient's value.
-        own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _file_of(function)]
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file_of(function)]
         where = f", line {own[-1].lineno}," if own else ""
         said = str(error).partition("\n")[0]
         is_about_code = not own or isinstance(error, NameError | ImportError | AttributeError)
         detail = f": {said}" if is_about_code or said.strip("'") in (own[-1].line or "") else ""
         raise StepError(
-            f"The function of {derived.name} in {_file_of(function)}{where} failed with {type(error).__name__}{detail}."
+            f"The function of {derived.name} in {file_of(function)}{where} failed with {type(error).__name__}{detail}."
         ) from None
     if not isinstance(made, pd.DataFrame):
         raise StepError(
@@ -75,24 +73,3 @@ def _called(task: Task, derived: Derived, function: Callable[..., object]) -> pd
             raise StepError(f"The function of {derived.name} returned no column {', '.join(absent)}.")
         made = made.assign(**dict.fromkeys(absent))
     return made[[column.name for column in derived.columns]]
-
-
-def parameters_of(derived: Derived, known: Collection[str]) -> list[str]:
-    """Those that its function asks for by name, after the frames."""
-    asked = list(inspect.signature(derived.function).parameters)[len(derived.reads) :] if derived.function else []
-    return [each for each in asked if each in known]
-
-
-def code_of(function: Callable[..., object]) -> str:
-    """Changes with its file and the modules beside that, any of which it may use."""
-    folder = Path(_file_of(function)).parent
-    while (folder / "__init__.py").exists() and folder.parent.name not in ("site-packages", "src", ""):
-        folder = folder.parent
-    packages = (path for marker in folder.glob("*/__init__.py") for path in marker.parent.rglob("*.py"))
-    files = sorted(path for path in (*folder.glob("*.py"), *packages) if not path.name.startswith("test_"))
-    return digest(getattr(function, "__qualname__", ""), [path.read_text("utf-8", "replace") for path in files])
-
-
-def _file_of(function: Callable[..., object]) -> str:
-    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
-    return code.co_filename if code else ""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from pipeline.engine.plan import Plan, Step
-from pipeline.engine.steps.derive import code_of, parameters_of
+from pipeline.engine.steps.own_code import code_of, parameters_of
 from pipeline.hashing import code_digest, digest
 from pipeline.model.part_settings import SPELLING
 from pipeline.model.recipes import recipe_of
@@ -57,6 +57,12 @@ def whole_recipe(plan: Plan, settings: Settings, parameters: Mapping[str, object
     """Changes whenever a new run of an unchanged delivery could end differently."""
     recipes = [recipe(step, settings, parameters) for step in plan.steps.values()]
     return digest(recipes, list(map(settings.threshold, plan.source.tables)), settings.hold_if_shrunk_by)
+
+
+def rules_of(plan: Plan, settings: Settings) -> dict[str, str]:
+    """By kind of step, a hash of the declaration and settings. It is alike for all batches that are judged alike."""
+    parameters, kinds = settings.parameters | {"as_of": None}, ("judge", "derive", "check")
+    return {kind: digest(sorted(recipe(step, settings, parameters) for step in plan.of_kind(kind))) for kind in kinds}
 
 
 def shape(plan: Plan) -> str:

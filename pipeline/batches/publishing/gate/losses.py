@@ -146,7 +146,7 @@ class _Measure:
         if not among and not side.merging and (counts := side.stack.rows(f"senders.{self._name}")):
             return dict(self._db.execute(f"SELECT sender, sum(kept)::BIGINT FROM {counts} GROUP BY 1").fetchall())
         rows = f"(FROM {rows} SEMI JOIN {among} USING (_batch, _row))" if among else rows
-        query = f"SELECT _sender, count(*) FROM {with_senders(self._proof, side, rows)} GROUP BY 1"
+        query = f"SELECT _sender, count(*) FROM {with_senders(table, side, rows)} GROUP BY 1"
         return dict(self._db.execute(query).fetchall())
 
     def of_columns(self) -> Iterator[Problem]:

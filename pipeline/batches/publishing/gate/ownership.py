@@ -10,6 +10,7 @@ from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.model.implied import ERASED
 from pipeline.model.problems import Problem
 from pipeline.model.source import Source
+from pipeline.model.tables import Table
 from pipeline.sqltext import literal, with_column
 from pipeline.store.home import Home
 from pipeline.store.published import Edition
@@ -42,9 +43,7 @@ def others_rows_taken(proof: Proof, senders: Sequence[str], delivered: str | Non
         _claimed_by_waiting_rows(proof, own, live),
     ]
     rows = f"(FROM {live} SEMI JOIN {union_of(list(filter(None, taken)))} USING (_batch, _row))"
-    query = (
-        f"SELECT count(*) FROM {with_senders(proof, was, rows)} WHERE (_sender IN {literal(list(senders))}) IS NOT TRUE"
-    )
+    query = f"SELECT count(*) FROM {with_senders(proof.declared, was, rows)} WHERE (_sender IN {literal(list(senders))}) IS NOT TRUE"
     if one_row(proof.db, query)[0]:
         yield _refusal("taken", proof.table, senders)
 
@@ -62,18 +61,17 @@ def _refusal(form: str, table: str, senders: Sequence[str], **figures: object) -
     return Problem("others", table, {"form": form, "senders": list(senders), **figures})
 
 
-def with_senders(proof: Proof, side: Side, rows: str) -> str:
+def with_senders(table: Table | None, side: Side, rows: str) -> str:
     """Kept rows with `_sender`, which is empty where that cannot be told."""
-    table = proof.declared
     if table and table.keeps_its_sender:
         return f"(SELECT *, {sender_of_kept_row(table)} AS _sender FROM {with_column(rows, str(table.sender))})"
     # An edition without `sent_by` knows the sender only of a row with a finding.
     older = side.rows(
-        f"findings.{proof.table}", [e for e in side.stack.editions if f"sent_by.{proof.table}" not in e.tables]
+        f"findings.{side.table}", [e for e in side.stack.editions if f"sent_by.{side.table}" not in e.tables]
     )
     known = [
         f"(SELECT *, NULL::VARCHAR AS sender FROM {NO_ROWS})",
-        side.stack.rows(f"sent_by.{proof.table}"),
+        side.stack.rows(f"sent_by.{side.table}"),
         older and f"(SELECT DISTINCT batch AS _batch, row_number AS _row, sender FROM {with_column(older, 'sender')})",
     ]
     senders = f"(SELECT _batch, _row, sender AS _sender FROM {union_of(list(filter(None, known)))})"

@@ -1,0 +1,111 @@
+"""What today's declaration and settings would change for readers, and publishing that."""
+
+import tempfile
+from pathlib import Path
+from typing import TypedDict
+from uuid import uuid4
+
+from pipeline.after_publish import after_a_decision
+from pipeline.batches.applying import offer_todays_rules, publish_todays_rules
+from pipeline.batches.history.differences import comparing
+from pipeline.batches.history.timeline import Timeline
+from pipeline.batches.publishing.changes import Change
+from pipeline.batches.publishing.commit import as_publication, timeline_to_change
+from pipeline.batches.publishing.gate import Passage
+from pipeline.commands.rule_changes.causes import Cause, causes_in
+from pipeline.commands.rule_changes.figures import DerivedFigures, figures_in
+from pipeline.engine.steps.build import Runtime
+from pipeline.errors import Held, StepError, UsageError
+from pipeline.messages import text
+from pipeline.model.progress import Say
+from pipeline.model.settings import configure
+from pipeline.model.source import Source
+from pipeline.sources import find_source
+from pipeline.store.batches import require_batch
+from pipeline.store.hidden_names import hiding, masked
+from pipeline.store.home import Home
+from pipeline.store.locks import locked
+from pipeline.store.published import shown
+from pipeline.store.stack import Stack
+
+
+class Effect(TypedDict):
+    source: str
+    batches: list[str]
+    """Those that are judged again."""
+    changes: list[Change]
+    rows: list[Cause]
+    derived: list[DerivedFigures]
+    holds: list[str]
+    applied: bool
+    notes: list[str]
+
+
+def try_rules(home: Home, source_name: str, say: Say = lambda message: None, *, identifying: bool = False) -> Effect:
+    source = find_source(home, source_name)
+    with tempfile.TemporaryDirectory() as folder:
+        runtime = Runtime(home, str(uuid4()), say=say, scratch=Home(Path(folder)))
+        return _effect(offer_todays_rules(_timeline(runtime, source)), identifying)
+
+
+def apply_rules(
+    home: Home,
+    source_name: str,
+    say: Say = lambda message: None,
+    *,
+    accept: bool = False,
+    expected: Effect | None = None,
+    identifying: bool = False,
+) -> Effect:
+    """`expected` is what a person has agreed to. A run or an edit may have come since."""
+    source, runtime = find_source(home, source_name), Runtime(home, str(uuid4()), say=say)
+    _timeline(runtime, source)
+    with locked(home, "source", source.name, waiting=lambda: say("waiting for another run")):
+        passage = offer_todays_rules(_timeline(runtime, source))
+        effect = _effect(passage, identifying)
+        if expected and effect != expected:
+            raise StepError(text("apply", "overtaken"))
+        if not accept:
+            refuse_if_held(effect)
+        publication = publish_todays_rules(passage)
+    notes, _ = after_a_decision(runtime, source, publication, publication.batches)
+    effect["applied"], effect["notes"] = True, notes
+    return effect
+
+
+def refuse_if_held(effect: Effect) -> None:
+    if effect["holds"]:
+        raise Held(text("apply", "held", figures={"what": " ".join(effect["holds"])}))
+
+
+def _timeline(runtime: Runtime, source: Source) -> Timeline:
+    timeline = timeline_to_change(runtime, source)
+    if not timeline.shown:
+        raise UsageError(text("apply", "nothing_published", figures={"source": source.name}))
+    if driver := require_batch(runtime.home, source.name, list(timeline.shown)[-1]).driver:
+        raise UsageError(text("apply", "by_a_script", figures={"source": source.name, "driver": driver}))
+    return timeline
+
+
+def _effect(passage: Passage, identifying: bool) -> Effect:
+    timeline, home, name = passage.timeline, passage.timeline.home, passage.timeline.source.name
+    effect = Effect(
+        source=name,
+        batches=as_publication(passage).batches,
+        changes=passage.changes,
+        rows=[],
+        derived=[],
+        holds=[hold.sentence for hold in passage.holds],
+        applied=False,
+        notes=[],
+    )
+    with comparing(timeline.runtime, timeline.source) as db:
+        for scope, chain in timeline.chains.items():
+            source = configure(timeline.source, home.root, home.settings(), chain[-1].overrides)[0]
+            was, becomes = (
+                Stack(home, name, [e for e in shown(passage.before) if e.scope == scope]),
+                Stack(home, name, chain),
+            )
+            effect["rows"] += causes_in(db, source, passage.moved, was, becomes, identifying=identifying)
+            effect["derived"] += figures_in(db, source, was, becomes, identifying=identifying)
+    return effect if identifying else masked(effect, hiding(home, name))
