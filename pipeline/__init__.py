@@ -1,5 +1,8 @@
 """healthpipe. The names exported here are the ones a source is declared with."""
 
+from typing import TYPE_CHECKING
+
+from pipeline.errors import UsageError, suggest
 from pipeline.model.columns import Boolean, Code, Date, Integer, Number, Text, Timestamp
 from pipeline.model.damage import Damage
 from pipeline.model.feedback import Feedback
@@ -8,6 +11,7 @@ from pipeline.model.rules import (
     Correct,
     Exclude,
     LookAlike,
+    PanderaCheck,
     Quarantine,
     References,
     Review,
@@ -17,6 +21,9 @@ from pipeline.model.rules import (
 )
 from pipeline.model.source import AddRules, CodeList, Headline, Indicators, Parameter, Source
 from pipeline.model.tables import Derived, Table
+
+if TYPE_CHECKING:
+    from pandera.pandas import DataFrameSchema
 
 __version__ = "0.2.0"
 
@@ -37,6 +44,7 @@ __all__ = [
     "Integer",
     "LookAlike",
     "Number",
+    "PanderaCheck",
     "Parameter",
     "Quarantine",
     "References",
@@ -48,4 +56,16 @@ __all__ = [
     "Timestamp",
     "Unique",
     "Warn",
+    "contract_of",
 ]
+
+
+def contract_of(source: Source, table: str) -> "DataFrameSchema":
+    """The contract of one `layer.table`, as a pandera schema."""
+    from pipeline.engine.plan import Plan  # These are slow to import.
+    from pipeline.engine.steps.contracts import contract_for_frames
+
+    outputs = {output.name: output for step in Plan(source).steps.values() for output in step.outputs if output.fields}
+    if table not in outputs:
+        raise UsageError(f"Source '{source.name}' has no table '{table}'; {suggest(table, outputs)}")
+    return contract_for_frames(outputs[table])

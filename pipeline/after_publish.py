@@ -1,20 +1,24 @@
 """What follows a run or a decision: alerts, reports, the sources that follow this one, and the sinks."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.batches.applying import offer_todays_rules, publish_todays_rules
 from pipeline.batches.arrival.following import followers_of
 from pipeline.batches.arrival.requests import Request
+from pipeline.batches.history.other_rules import other_rules
 from pipeline.batches.history.restating import restated
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change
-from pipeline.batches.publishing.commit import Publication, publish
+from pipeline.batches.publishing.commit import Publication, publish, timeline_to_change
 from pipeline.batches.publishing.gate import examine
 from pipeline.batches.run import Run, open_run
 from pipeline.engine.steps.build import Runtime
-from pipeline.errors import HealthpipeError
+from pipeline.errors import Damaged, HealthpipeError, Held
+from pipeline.messages import joined, text
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings, resolve
 from pipeline.model.source import Source
@@ -29,6 +33,7 @@ from pipeline.store.batches import Batch, State, require_batch
 from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
+from pipeline.store.published import read_shown
 
 
 @contextmanager
@@ -51,6 +56,8 @@ def reported_run(runtime: Runtime, source: Source, request: Request) -> Iterator
     # It finished a decision, and the job's sinks do not run after a batch that is not published.
     if run.publication and run.publication.batches and run.batch.state is not State.PUBLISHED:
         run.notes += after_a_decision(runtime, source, run.publication, [])[0]
+    elif run.publication and run.publication.batches:
+        run.notes += _judge_readers_again(runtime, source)[0]
 
 
 def feed_sink(run: Run, name: str) -> Exported:
@@ -104,6 +111,39 @@ def after_a_decision(
             notes += send_alerts(home, each, _alert_settings(home, each, batch), [batch])
         write_reports(home, each, list(dict.fromkeys([*names, *_came_or_went(published)])))
         notes += _feed_sinks(home, each, published)
+    of_readers = _judge_readers_again(runtime, source) if publication.batches else ([], [])
+    return notes + of_readers[0], changes + of_readers[1]
+
+
+def _judge_readers_again(runtime: Runtime, changed: Source) -> tuple[list[str], list[Change]]:
+    """The sources whose rules read its tables. One whose own rules have changed too waits for a person."""
+    home, notes, changes = runtime.home, list[str](), list[Change]()
+    for name in home.stored_sources():
+        figures: dict[str, object] = {"source": name, "changed": changed.name}
+        with suppress(Damaged):  # `verify` reports that.
+            if not any(t.startswith(f"{changed.name}.") for e in read_shown(home, name) for t in e.foreign):
+                continue
+            try:
+                with locked(home, "source", name):
+                    reader = find_source(home, name)
+                    if not (outdated := other_rules(home, reader)).lists:
+                        continue
+                    if outdated.declared:
+                        raise Held(outdated.sentence)
+                    passage = offer_todays_rules(timeline_to_change(runtime, reader))
+                    if passage.holds:
+                        raise Held(joined([*(hold.sentence for hold in passage.holds), outdated.sentence]))
+                    published = publish_todays_rules(passage)
+                said, further = after_a_decision(runtime, reader, published, published.batches)
+            except HealthpipeError as error:
+                notes.append(text("apply", "not_followed", figures=figures | {"why": str(error)}))
+                continue
+            moves = Counter[str]()
+            for change in (c for c in published.changes if "." not in c["table"]):
+                moves[change["change"]] += change["count"]
+            figures |= {what: moves[what] for what in ("entered", "left")} | {"altered": moves["changed"]}
+            notes += [text("apply", "followed", figures=figures), *said]
+            changes += [*published.changes, *further]
     return notes, changes
 
 

@@ -94,7 +94,7 @@ def test_every_command_that_is_shown_takes_those_arguments():
 def test_every_declaration_and_setting_that_is_shown_loads(bench):
     for page, block in blocks("python"):
         tree = ast.parse(block.replace(", ...)", ")") + (")" if block.rstrip().endswith(",") else ""))
-        if page not in ("signals.md", "own-source.md") and "..." not in block:
+        if page not in ("signals.md", "own-source.md", "relations.md") and "..." not in block:
             exec(block, vars(pipeline).copy())
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
             if function := getattr(pipeline, call.func.id, None) or getattr(pipeline.signals, call.func.id, None):

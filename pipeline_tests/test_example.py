@@ -1,7 +1,8 @@
-"""examples/nutrition, with the commands of docs/own-source.md, on the wheel that this checkout builds."""
+"""The examples, with the commands of the docs. That of nutrition runs on the wheel that this checkout builds."""
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.store.home import Home
 from pipeline_tests.kit import ROOT
 
 pytestmark = pytest.mark.slow
@@ -72,3 +74,22 @@ def test_the_walk_through(tmp_path):
     files = "".join(path.read_text() for path in project.rglob("*.py"))
     assert all(block in files for block in re.findall(r"```python\n(.*?)```", walk, re.DOTALL))
     assert run([sys.executable, "-c", IN_A_TEAMS_PROJECT], **inside).endswith("['Hilltop']\n")
+
+
+def test_the_hospital(bench):
+    bench.root = shutil.copytree(ROOT / "examples" / "hospital", bench.root / "hospital")
+    bench.home, page = Home(bench.root), (ROOT / "docs" / "relations.md").read_text()
+    said = [bench.cli(*shlex.split(line)).stdout for line in re.findall(r"(?m)^healthpipe (.*)", page)]
+    assert re.findall(r"```text\n(.*?)```", page, re.DOTALL) == [said[2]]
+    assert bench.column("SELECT _row FROM wards_quarantine.diagnoses") == [5]
+    assert bench.sql("SELECT hadm_id, days FROM wards_failing.admissions_usual_stay") == [("H2", 120)]
+    *declared, program = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert all(block.strip() in (bench.root / "sources" / "wards.py").read_text() for block in declared)
+    subprocess.run(
+        [sys.executable, "-c", program], cwd=bench.root, env=os.environ | {"PYTHONPATH": "sources"}, check=True
+    )
+
+    bench.settings("[wards]\nmost_days = 90")
+    assert (
+        f"$ healthpipe try wards\n{bench.cli('try', 'wards').stdout}```" in (ROOT / "docs" / "questions.md").read_text()
+    )

@@ -228,13 +228,18 @@ class Run:
         advance(batch, timeline.standing(batch, self.started.holds(), faults))
         if self.error and batch.state not in (State.PUBLISHED, State.UNDONE):
             advance(batch, Failed(faults))
-        elif before and batch.state is State.UNFINISHED and self._was_settled(before):
+        elif before and self._is_partial() and self._was_settled(before):
             # Making only some tables anew settles nothing, so the batch stays as it was.
             self.batch = replace(before, last_run=batch.last_run, delivery_signature=batch.delivery_signature)
 
+    def _is_partial(self) -> bool:
+        is_cut_short = self.batch.state is State.UNDONE and not (self._was_at_the_gate or self.error)
+        return is_cut_short or self.batch.state is State.UNFINISHED
+
     def _was_settled(self, before: Batch) -> bool:
         same_delivery = before.files == self.batch.files and not self.request.path
-        return same_delivery and before.state in (State.PUBLISHED, State.HELD)
+        settled = [State.UNDONE] if self.batch.state is State.UNDONE else [State.PUBLISHED, State.HELD]
+        return same_delivery and before.state in settled
 
 
 def run_entry(runtime: Runtime, batch: Batch, started_at: str, build: BatchBuild | None) -> RunEntry:

@@ -5,6 +5,7 @@ from typing import TypedDict, cast
 
 from pipeline.assessment import Assessment
 from pipeline.batches.view import Amendment, BatchView, own_tables, tables_after
+from pipeline.engine.judging.rules.references import as_one
 from pipeline.engine.plan import Plan
 from pipeline.model.owners import lookup_columns
 from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART, number_of
@@ -172,12 +173,31 @@ class Tracer:
             UNION SELECT _row FROM {view.scan("kept", table)} WHERE {self._matching(table, typed=True) or "false"}
             UNION SELECT row_number FROM {view.scan("findings", table)}
                 WHERE lower(record_key) IN {literal(keys or [""])}
+            {"".join(f" UNION {query}" for query in self._referring(table))}
         )"""
+
+    def _referring(self, table: Table) -> Iterator[str]:
+        """No one column tells the rows that name one of the record's by several."""
+        view = self.view
+        for link in view.source.links(table):
+            if link.naming[1:] and view.is_judged(link.parent):
+                found = self._rows_of(link.parent)
+                keys = f"""SELECT {as_one(map(name, link.parent.key))} FROM {view.scan("kept", link.parent)}
+                           SEMI JOIN {found} USING (_row)
+                           UNION SELECT record_key FROM {view.scan("findings", link.parent)}
+                           WHERE row_number IN (FROM {found})"""
+                columns, present = [table.column(own) for own in link.naming], view.file(table)["headers"]
+                if all(column.publish for column in columns):
+                    values = as_one(map(name, link.naming))
+                    yield f"SELECT _row FROM {view.scan('kept', table)} WHERE {values} IN ({keys})"
+                if all(not column.sql and column.raw_name in present for column in columns):
+                    texts = as_one(f"trim({name(column.raw_name)}, {BLANKS})" for column in columns)
+                    yield f"SELECT _row FROM {view.scan('raw', table)} WHERE {texts} IN ({keys})"
 
     def _learn_key(self, table: Table) -> None:
         (column,) = table.record_columns
         # A row that merely refers to the record is another record.
-        others = {rule.column for rule in table.rules if isinstance(rule, References)} - {column}
+        others = {c for rule in table.rules if isinstance(rule, References) for c in rule.named_columns} - {column}
         known, self.ids = self.ids, {c: values for c, values in self.ids.items() if c not in others}
         keys = self.view.rows(f"""
             WITH matched AS {self._rows_of(table)}

@@ -16,6 +16,7 @@ from pipeline.engine.database import connect_in_memory, one_row, records, worksp
 from pipeline.engine.judging.values.spellings import find_spellings, tidy
 from pipeline.engine.judging.values.typed import NOT_A_VALUE, text_rows, typed_rows
 from pipeline.engine.reading.raw import RawLayer
+from pipeline.messages import some
 from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Quantity, Text, Timestamp
 from pipeline.model.file_facts import odd_rows
 from pipeline.model.names import loose, name_for, snake_case
@@ -28,6 +29,7 @@ from pipeline.sqltext import literal, name, parquet
 
 # Samples hold faults too, so a type need not fit every value.
 TYPICAL_SHARE = 0.7
+SHIFTED_YEARS = [1800, 2299]
 ID_LIKE = re.compile(r"(^|_)(id|[a-z]*code|no|nr|number|key|zip|phone|mrn|ssn|uuid)(_\d+)?$|^(id|code|zip|phone)_")
 NAME_OF_A_THING = re.compile(
     r"(event|form|instrument|field|file|table|facility|hospital|clinic|site|lab|district|region|province|country|drug"
@@ -84,6 +86,10 @@ class TableProfile:
         )
 
 
+def rule_id(*words: str) -> str:
+    return re.sub(r"[^a-z0-9_]", "x", "_".join(words))
+
+
 def is_identifying(column: str) -> bool:
     return bool(IDENTIFYING.search(NAME_OF_A_THING.sub("", column)))
 
@@ -113,7 +119,7 @@ def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settin
     file = RawLayer(raw).write(shape.delivered, as_text, settings)
     odd = odd_rows(file)
     scan = f"(FROM {parquet(raw)} WHERE _row NOT IN (SELECT unnest({literal([*odd, 0])})))"
-    columns, orders_matter = [], []
+    columns, orders_matter, short_years = [], [], []
     for text in as_text.columns:
         counts = _count_kinds(connection, scan, text.raw_name)
         own_name = snake_case((text.header or text.name).rpartition("/")[2])  # Without the survey's groups.
@@ -128,6 +134,10 @@ def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settin
         options |= {"comparator": f"{text.name}_comparator"} if counts["bound"] and issubclass(kind, Quantity) else {}
         options |= _spelled_so(kind, counts) | ({"missing": codes} if codes else {})
         options |= {"century": 2000} if is_spread and kind is Date and counts["short_year"] else {}
+        is_short = counts["short_year"] - counts["day_count"] > counts["filled"] / 2
+        if is_short and issubclass(kind, Date) and not is_spread:
+            short_years.append(text.name)
+            options |= {"years": SHIFTED_YEARS} if (settings.two_digit_years_from or 0) > 2000 else {}
         columns.append(kind(text.name, **options))
         if counts["day_and_month"] and issubclass(kind, Date):
             orders_matter.append(text.name)
@@ -138,7 +148,10 @@ def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settin
     orders: set[DateOrder] = {"mdy" if spellings[column].month_first else "dmy" for column in orders_matter}
     # Senders may each have their own order, and one that is declared would be a guess for the next of them.
     orders = orders if len(shape.parts) == 1 or not orders else {"dmy", "mdy"}
-    return TableProfile(shape, file["rows_read"], columns, orders, notes=list(file["notes"]), wide=as_text.wide)
+    notes = list(file["notes"])
+    if short_years and not settings.two_digit_years_from:
+        notes.append(f"Years have two digits in {some(short_years)}: give century=, or set two_digit_years_from.")
+    return TableProfile(shape, file["rows_read"], columns, orders, notes=notes, wide=as_text.wide)
 
 
 def _as_text(shape: Shape) -> Table:
@@ -157,7 +170,7 @@ def _spelled_so(kind: type[Column], counts: Mapping[str, int]) -> dict[str, Any]
     most = counts["filled"] / 2
     if issubclass(kind, Date):
         return (
-            {"years": [1800, 2299]} if counts["shifted"] > most else {"months": True} if counts["month"] > most else {}
+            {"years": SHIFTED_YEARS} if counts["shifted"] > most else {"months": True} if counts["month"] > most else {}
         )
     if issubclass(kind, Quantity):
         return {"unit": "%"} if counts["percent"] > most else {}

@@ -139,7 +139,7 @@ class Plan:
         return {name: by_name[name] for name in order}
 
     def _check(self, owner: Step, check: Check) -> Step:
-        named = tables_in(check.sql)
+        named = tables_in(check.sql) if check.sql else []
         own = [name for name in named if name in self.writer]
         foreign = [name for name in named if name.count(".") == 2 and name.rpartition(".")[0] not in self.writer]
         output = Output(failing_table(owner.subject, check), "failing", (), implied=True)
@@ -152,10 +152,11 @@ class Plan:
         return Step("read", f"read.{table.name}", table, (), [raw])
 
     def _judge(self, table: Table) -> Step:
-        reads = [self.raw_name(table), *table.consults]
-        for rule in table.rules:
-            if isinstance(rule, References):
-                reads += [self.kept_name(self.source.table(rule.to)), f"findings.{rule.to}", f"quarantine.{rule.to}"]
+        foreign = [name for name in table.consults if name.count(".") == 2]
+        foreign += [rule.to for rule in table.rules if isinstance(rule, References) and rule.is_foreign]
+        reads = [self.raw_name(table), *(name for name in table.consults if name not in foreign)]
+        for parent in (link.parent for link in self.source.links(table)):
+            reads += [self.kept_name(parent), f"findings.{parent.name}", f"quarantine.{parent.name}"]
         reads += dict.fromkeys(self.kept_name(self.source.table(r.to)) for r in table.rules if isinstance(r, LookUp))
         reads = list(dict.fromkeys(reads))
         rules = table.all_rules(self.mode)
@@ -179,7 +180,7 @@ class Plan:
             outputs.append(Output(f"sent_by.{table.name}", "sent_by", (), implied=True))
         if is_cumulative:
             outputs.append(Output(f"sought.{table.name}", "sought", (), implied=True))
-        return Step("judge", f"judge.{table.name}", table, reads, outputs)
+        return Step("judge", f"judge.{table.name}", table, reads, outputs, foreign=list(dict.fromkeys(foreign)))
 
 
 def derived_step(derived: Derived) -> Step:

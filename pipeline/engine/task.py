@@ -7,6 +7,7 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.context import Context
 from pipeline.engine.plan import Plan, Role, Step
+from pipeline.errors import StepError
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.sqltext import fill, name
@@ -61,3 +62,14 @@ class Task:
         *schema, table = map(name, qualified.split("."))
         layer = ".".join(schema)
         self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {layer}; CREATE VIEW {layer}.{table} AS FROM {scan}")
+
+    def show_foreign(self) -> None:
+        """Lets it read the other sources' tables that the step names, as `source.layer.table`."""
+        for qualified in self.step.foreign:
+            source, table = qualified.split(".", 1)
+            if not (published := self.foreign(qualified)):
+                raise StepError(
+                    f"{self.step.subject.name} reads {table} of {source}, which is not published; run that first."
+                )
+            self.connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {name(source)}")
+            self.show(qualified, published.scan)

@@ -35,6 +35,10 @@ def _record_of(row: Row) -> str:
     return "|".join(map(row.value, row.table.record_columns)) or row.text()
 
 
+def _values_of(row: Row, columns: Sequence[str]) -> tuple[str, ...]:
+    return tuple(folded(row.value(column)) for column in columns)
+
+
 class Person:
     def __init__(self, source: Source, scope: str, stored: StoredRows) -> None:
         """`source` is the scope's variant."""
@@ -138,6 +142,7 @@ class Person:
         for table in self._tables:
             self._take_owned(table)
             self._take_referring(table)
+            self._take_referring_by_several(table)
             self._take_by_own_ids(table)
         for table in self._lists:
             self._note_longer_ids(table)
@@ -156,7 +161,7 @@ class Person:
             yield replace(blank, does=does, hashes=sorted(own - {""}), table=table, columns=list(columns))  # type: ignore[arg-type]
 
     def _leads_to_people(self, table: Table) -> bool:
-        parents = (self.source.table(rule.to) for rule in table.rules if isinstance(rule, References))
+        parents = (link.parent for link in self.source.links(table))
         return bool(self._owners[table.name] or table.identifying) or any(map(self._leads_to_people, parents))
 
     def _is_an_id(self, table: Table, column: str) -> bool:
@@ -171,8 +176,21 @@ class Person:
 
     def _is_a_thing(self, table: Table, column: str) -> bool:
         """Such as a facility, which may happen to have one patient."""
-        rules = (rule for rule in table.rules if isinstance(rule, References | LookUp) and rule.column == column)
-        return any(not self._leads_to_people(self.source.table(rule.to)) for rule in rules)
+        if any(isinstance(r, References) and r.is_foreign and column in r.named_columns for r in table.rules):
+            return True
+        parents = (parent for own, parent, *_ in self._by_one_column(table) if own == column)
+        return not all(map(self._leads_to_people, parents))
+
+    def _by_one_column(self, table: Table) -> Iterator[tuple[str, Table, str, LookUp | None]]:
+        """Each column that names a row of another table by itself, with that table and its column."""
+        for link in (link for link in self.source.links(table) if not link.naming[1:]):
+            yield link.naming[0], link.parent, link.parent.key[0], None
+        for rule in (rule for rule in table.rules if isinstance(rule, LookUp)):
+            yield rule.column, self.source.table(rule.to), rule.by, rule
+
+    def _having(self, table: Table, columns: Sequence[str], values: Collection[tuple[str, ...]]) -> list[Row]:
+        rows = self.stored.having(table, columns[-1], {each[-1] for each in values if all(each)})
+        return [row for row in rows if all(own := _values_of(row, columns)) and own in values]
 
     def _owner_id(self, row: Row) -> str:
         return row.value(owner.column) if (owner := self._owners[row.table.name]) else ""
@@ -188,9 +206,14 @@ class Person:
         """The row that names its person: itself, or one that it refers to."""
         if id := self._owner_id(row):
             yield row, id
-        for rule in (rule for rule in row.table.rules if isinstance(rule, References) and not id):
-            parent, value = self.source.table(rule.to), folded(row.value(rule.column))
-            for above in self.stored.having(parent, parent.key[0], [value] if value else []):
+        for link in () if id else self.source.links(row.table):
+            values, key = _values_of(row, link.naming), link.parent.key
+            # By one column, a row is also found by what it was before a correction.
+            if key[1:]:
+                parents = self._having(link.parent, key, [values])
+            else:
+                parents = self.stored.having(link.parent, key[0], list(filter(None, values)))
+            for above in parents:
                 yield from self._owning(above)
 
     def _theirs(self, table: Table) -> list[Row]:
@@ -225,14 +248,14 @@ class Person:
 
     def _take_referring(self, table: Table) -> None:
         owner = self._owners[table.name]
-        for rule in (rule for rule in table.rules if isinstance(rule, References | LookUp)):
-            parent, declared = self.source.table(rule.to), table.column(rule.column)
+        for column, parent, by, look_up in self._by_one_column(table):
+            declared = table.column(column)
             is_delivered = any(declared.raw_name in raw.file["headers"] for raw in self.stored.raw_tables[table.name])
-            if (owner and owner.column == rule.column) or not (declared.sql or is_delivered):
+            if (owner and owner.column == column) or not (declared.sql or is_delivered):
                 continue
-            by, several = (rule.by, rule.among_several) if isinstance(rule, LookUp) else (parent.key[0], False)
+            several = bool(look_up and look_up.among_several)
             values, cells = self._theirs_alone(parent, by, among_several=several), (declared.raw_name,)
-            for row in self.stored.having(table, rule.column, values):
+            for row in self.stored.having(table, column, values):
                 if not self._is_anothers(row):
                     self.rows[row] = None
                 elif owner and not row.typed and not self._is_listed(self._owner_id(row)):  # Their id was mistyped.
@@ -242,15 +265,29 @@ class Person:
                     self._clear(row, declared.raw_name)
             if values and not declared.sql:
                 self._texts["erase_unowned", table.name, cells] |= values
-            if values and owner and isinstance(rule, References) and not declared.sql:
+            if values and owner and not look_up and not declared.sql:
                 self._texts["clear", table.name, cells] |= values
+
+    def _take_referring_by_several(self, table: Table) -> None:
+        """Another person's row keeps those cells, none of which names anybody by itself."""
+        for link in (link for link in self.source.links(table) if link.naming[1:]):
+            key = link.parent.key
+            values = {own for row in self._theirs(link.parent) if all(own := _values_of(row, key))}
+            values -= {_values_of(row, key) for row in self._having(link.parent, key, values) if self._is_anothers(row)}
+            rows = (row for row in self._having(table, link.naming, values) if not self._is_anothers(row))
+            self.rows |= dict.fromkeys(rows)
+            if values and not any(table.column(column).sql for column in link.naming):
+                cells = tuple(table.column(column).raw_name for column in link.naming)
+                texts = (text_of(dict(zip(cells, own, strict=True))) for own in values)
+                self._texts["erase_unowned", table.name, cells].update(texts)
 
     def _take_by_own_ids(self, table: Table) -> None:
         """A deletion may give a record's id and nothing else."""
         owner, key = self._owners[table.name], table.record_columns
         unique = [column for rule in table.rules if isinstance(rule, Unique) for column in rule.columns]
         columns = {column for column in (*key, *unique) if column.endswith("_id") or [column] == [*key]}
-        columns -= {rule.column for rule in table.rules if isinstance(rule, References)} | {owner and owner.column}
+        columns -= {c for rule in table.rules if isinstance(rule, References) for c in rule.named_columns}
+        columns -= {owner and owner.column}
         for column in (column for column in sorted(columns) if not table.column(column).sql):
             if values := self._theirs_alone(table, column):
                 self.rows |= dict.fromkeys(self.stored.having(table, column, values))
@@ -289,7 +326,10 @@ class Person:
         # A code or an amount may equal an id by chance.
         plain = {c.raw_name for c in table.file_columns if c.safe is True or not isinstance(c, Text)}
         references = {
-            table.column(rule.column).raw_name for rule in table.rules if isinstance(rule, References | LookUp)
+            table.column(column).raw_name
+            for rule in table.rules
+            if isinstance(rule, References | LookUp)
+            for column in rule.named_columns
         }
         for row, column in self.stored.mentioning(table, ids, own if len(own) == 1 else ()):
             cell = folded(row.cells[column])

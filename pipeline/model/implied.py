@@ -49,7 +49,7 @@ class ParentRemoved(Rule):
 
     @property
     def named_columns(self) -> list[str]:
-        return [self.reference.column]
+        return self.reference.named_columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,7 +228,7 @@ def _parent_removed(reference: References) -> ParentRemoved:
     return ParentRemoved(
         f"{reference.to}_not_kept",
         reference,
-        says=f"{reference.column} names a row of {reference.to} that was delivered but not kept",
+        says=f"{reference.label} names a row of {reference.to} that was delivered but not kept",
         cause=f"A rule on {reference.to} removed that row",
         fix=f"Mend that row of {reference.to}; these rows are kept and need no change",
     )

@@ -27,7 +27,7 @@ class ParentDeleted(Rule):
 
     @property
     def named_columns(self) -> list[str]:
-        return [self.reference.column]
+        return self.reference.named_columns
 
 
 _DELETION = "deletion"
@@ -79,11 +79,11 @@ def merge_rules(rules: Sequence[Rule], key: Sequence[str], needed: Sequence[Colu
         yield Quarantine(MISSING, f"{name(column.name)} IS NULL", column=column.name, says=says, cause="It was skipped")
     if key and not any(isinstance(r, Unique) and r.action in REMOVING and set(r.columns) == set(key) for r in rules):
         yield duplicate_key(key)
-    for rule in (rule for rule in rules if isinstance(rule, References)):
+    for rule in (rule for rule in rules if isinstance(rule, References) and not rule.is_foreign):
         yield ParentDeleted(
             f"{rule.to}_deleted",
             rule,
-            says=f"{rule.column} names a row of {rule.to} that is deleted",
+            says=f"{rule.label} names a row of {rule.to} that is deleted",
             cause="The row was sent after its parent's deletion",
             fix="Ask the sender to delete it too, if it should go",
         )

@@ -28,10 +28,12 @@ def lookup_columns(source: Source) -> set[str]:
         names.update(table.record_columns, *table.also_unique)
         names.update(c.name for c in table.columns if isinstance(c, Code) and c.name.endswith("_id"))
         for rule in table.rules:
-            if isinstance(rule, References) or (isinstance(rule, Unique) and len(rule.columns) == 1):
+            # One of several columns, such as a site, is an id only where the parent's key makes it one.
+            if isinstance(rule, References | Unique) and len(rule.named_columns) == 1:
                 names.update(rule.named_columns)
             elif isinstance(rule, LookAlike):
                 names.update(rule.ids)
+        names.update(own for link in source.links(table) for own in link.naming)
     return names
 
 
@@ -42,9 +44,9 @@ def owners_of(source: Source, table: Table) -> list[Owner]:
     if declared := [column.name for column in table.columns if column.deidentify == "person"]:
         return [Owner(declared[0])]
     key = list(table.record_columns) if len(table.record_columns) == 1 else []
-    parents = [(rule.column, source.table(rule.to)) for rule in table.rules if isinstance(rule, References)]
-    above = [(column, parent, owner) for column, parent in parents for owner in owners_of(source, parent)]
-    referred = [Owner(column, owner.kind) for column, parent, owner in above if owner.column == parent.key[0]]
+    above = [(link, owner) for link in source.links(table) for owner in owners_of(source, link.parent)]
+    pairs = ((own, theirs, owner) for link, owner in above for own, theirs in link.pairs.items())
+    referred = list(dict.fromkeys(Owner(own, owner.kind) for own, theirs, owner in pairs if owner.column == theirs))
     named = [column.name for column in table.columns if ID_OF_A_PERSON.fullmatch(column.name)]
     # That is what REDCap calls a participant, whose rows it tells apart by event and repeat.
     named += [column for column in table.key[:1] if column in ("record_id", "study_id") and table.key[1:]]

@@ -5,13 +5,14 @@ from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any
 
 from pipeline.model.columns import Column
-from pipeline.model.rules import Rule, TableTest
+from pipeline.model.rules import PanderaCheck, Rule, TableTest
 from pipeline.model.tables import Derived, Relation, Table
 
 CHANGE_NO_ROW: dict[type, set[str]] = {
     Column: {"about", "safe", "identifying_where", "deidentify"},
     Rule: {"cause", "fix", "asks"},
     TableTest: {"run"},  # Its `version` stands for it.
+    PanderaCheck: {"schema"},  # It is hashed apart, with its code.
     Relation: {"about"},
     Table: {"feedback", "origin", "erase_by"},
     Derived: {

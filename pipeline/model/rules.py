@@ -140,28 +140,48 @@ class Correct(RowRule):
 
 @dataclass(frozen=True)
 class References(Rule):
-    """Fires when a column's value is not a key of another table."""
+    """Fires when the value of a column, or of several, is not a key of another table."""
 
-    column: str
+    column: str | Sequence[str]
     to: str
+    """A table of this source, or another source's as `source.layer.table`."""
     _: KW_ONLY
     among: Literal["kept", "delivered"] = "kept"
     """With `delivered`, a quarantined parent does not take its children along: they get a warning."""
     allow_blank: bool = False
     action: Action = "quarantine"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.named_columns or len(set(self.named_columns)) < len(self.named_columns):
+            raise DeclarationError(f"Rule {self.id} needs a column, or a list of different columns.")
+        if self.is_foreign and self.among == "delivered":
+            raise DeclarationError(f"Rule {self.id} sees only what {self.to} has published, so it takes no among=.")
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.to.count(".") == 2
+
+    @property
+    def label(self) -> str:
+        """Its columns, as the subject of a sentence."""
+        return " with ".join(self.named_columns)
+
     @property
     def sentence(self) -> str:
         blank = "" if self.allow_blank else "blank or "
-        return self.says or f"{self.column} is {blank}not among the {self.among} {self.to}"
+        among = f"in {self.to}" if self.is_foreign else f"among the {self.among} {self.to}"
+        return self.says or f"{self.label} is {blank}not {among}"
 
     @property
     def next_step(self) -> str:
+        if self.is_foreign:
+            return self.fix or f"Ask the sender for the right value, or have it added to {self.to}"
         return self.fix or f"If the row of {self.to} is quarantined, mend it. Otherwise ask the sender for it"
 
     @property
     def named_columns(self) -> list[str]:
-        return [self.column]
+        return [self.column] if isinstance(self.column, str) else list(self.column)
 
 
 @dataclass(frozen=True)
@@ -296,3 +316,12 @@ class Check(OfWholeTable):
     @property
     def sentence(self) -> str:
         return self.says or f"The check {self.id} fails"
+
+
+@dataclass(frozen=True)
+class PanderaCheck(Check):
+    """Fails if the table, as readers would see it after this batch, breaks a team's own pandera schema."""
+
+    sql: str = field(default="", init=False)
+    schema: Any
+    """A `DataFrameModel`, a `DataFrameSchema`, a check on the whole frame, or checks by column."""

@@ -8,6 +8,7 @@ from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.model.arguments import check_arguments
 from pipeline.model.damage import Damage
 from pipeline.model.feeds import Exporter, Form, Intake
+from pipeline.model.links import Link, paired
 from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import require_name
 from pipeline.model.rules import References, Rule, Warn
@@ -144,7 +145,7 @@ class Source:
             raise DeclarationError(f"Source '{self.name}' declares no table.")
         for table in self.tables:
             for rule in table.rules:
-                if isinstance(rule, References):
+                if isinstance(rule, References) and not rule.is_foreign:
                     self._check_reference(table, rule)
                 self._check_parameters(f"Rule {rule.id}", *rule.expressions)
             self._check_parameters(
@@ -171,6 +172,28 @@ class Source:
         hint = suggest(name, (table.name for table in self.tables))
         raise UsageError(f"Source '{self.name}' has no table '{name}'; {hint}")
 
+    def link(self, rule: References) -> Link:
+        return Link(rule, parent := self.table(rule.to), paired(rule, parent))
+
+    def links(self, table: Table) -> list[Link]:
+        """Its references to this source's other tables."""
+        return [self.link(rule) for rule in table.rules if isinstance(rule, References) and not rule.is_foreign]
+
+    def referred_to(self, rule: References) -> Table | Derived | None:
+        """The table, whichever source declares it. None if that source is not loaded."""
+        if not rule.is_foreign:
+            return self.table(rule.to)
+        name, qualified = rule.to.split(".", 1)
+        if not (other := self.others.get(name)):
+            return None
+        known: dict[str, Table | Derived] = {t.kept_as or f"{other.kept_layer}.{t.name}": t for t in other.tables}
+        known |= {f"{derived.layer}.{derived.name}": derived for derived in other.derived}
+        if qualified not in known:
+            raise DeclarationError(
+                f"Rule {rule.id} needs a kept or derived table of {name}; {suggest(qualified, known)}"
+            )
+        return known[qualified]
+
     def in_form(self, form: str | None, mode: Mode) -> "Source":
         """As a delivery in that one of its forms is judged."""
         chosen = [each for each in self.forms if each.name == form and MODES[mode].merges]
@@ -183,8 +206,7 @@ class Source:
         parents = {other.name: other for other in self.tables if other is not table}
         if rule.to not in parents:
             raise DeclarationError(f"Rule {rule.id} refers to table '{rule.to}'; {suggest(rule.to, parents)}")
-        if len(parents[rule.to].key) != 1:
-            raise DeclarationError(f"Rule {rule.id} refers to '{rule.to}', which needs a key of one column.")
+        self.link(rule)
 
     def _check_sender(self, table: Table) -> None:
         words = words_in(table.sender or "")

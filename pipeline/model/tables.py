@@ -94,7 +94,7 @@ class Table(Relation):
     optional: bool = False
     """A delivery may lack the file, which gives an empty table."""
     consults: Sequence[str] = ()
-    """Other tables whose kept rows its rules may query, by `layer.table`."""
+    """Other tables whose kept rows its rules may query, by `layer.table`, or another source's `source.layer.table`."""
     measures: Mapping[str, Sequence[str]] | None = None
     """Number columns whose distribution is watched, each with the columns that say what it measures.
 

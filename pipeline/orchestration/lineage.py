@@ -13,8 +13,8 @@ from pipeline.orchestration.keys import asset_key, owner_key
 def upstream_of(plan: Plan, step: Step, output: Output) -> list[dg.AssetKey]:
     if step.kind == "read":
         return [dg.AssetKey([plan.source.follows.source, "audit", "published"])] if plan.source.follows else []
+    foreign = [dg.AssetKey(name.split(".")) for name in step.foreign]
     if isinstance(step.subject, Derived):
-        foreign = (dg.AssetKey(name.split(".")) for name in step.foreign)
         return [*foreign, *(owner_key(plan, name) for name in (*step.reads, *_gate(plan, step.subject)))]
     has_checkpoints = any(each.role in ("text", "typed") for each in step.outputs)
     if output.role in ("quarantine", "history") or (output.role == "excluded" and not has_checkpoints):
@@ -24,7 +24,8 @@ def upstream_of(plan: Plan, step: Step, output: Output) -> list[dg.AssetKey]:
     # A table that its rules look things up in is drawn from that table's raw layer.
     writers = ((name, plan.writer[name]) for name in step.reads[1:] if output.role == "kept")
     consulted = [writer.reads[0] if writer.kind == "judge" else name for name, writer in writers]
-    return [owner_key(plan, name) for name in (*(checkpoints[-1:] or step.reads[:1]), *consulted)]
+    own = [owner_key(plan, name) for name in (*(checkpoints[-1:] or step.reads[:1]), *consulted)]
+    return [*own, *(foreign if output.role == "kept" else ())]
 
 
 def before_publishing(plan: Plan) -> list[dg.AssetKey]:

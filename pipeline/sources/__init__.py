@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.errors import DeclarationError, HealthpipeError, UsageError, suggest
+from pipeline.model.links import paired
+from pipeline.model.rules import References
 from pipeline.model.settings import resolve
 from pipeline.model.source import AddRules, Source
 from pipeline.sources.own_files import OwnFile, own_files
@@ -112,7 +114,11 @@ class _Catalogue:
             others[name] = self.source(name, [*waiting, source.name])
             if table not in (tables := _plan(others[name]).writer):
                 raise DeclarationError(f"It reads {qualified}, and {name} has no such table; {suggest(table, tables)}")
-        return replace(source, others=others) if others else source
+        source = replace(source, others=others) if others else source
+        for rule in (rule for table in source.tables for rule in table.rules if isinstance(rule, References)):
+            if parent := source.referred_to(rule):
+                paired(rule, parent)
+        return source
 
     def _take(self, file: OwnFile, others: Sequence[OwnFile]) -> None:
         path, problem = file.path, file.problem

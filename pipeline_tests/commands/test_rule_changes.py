@@ -6,6 +6,8 @@ from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.commands.rule_changes import apply_rules, try_rules
 from pipeline.commands.trials import try_rule
 from pipeline.commands.verification import verify_home
+from pipeline.deciding.batches import reverse_decision, undo_batch
+from pipeline.deciding.recording import Signature
 from pipeline.errors import Held, StepError, UsageError
 from pipeline_tests.kit import contents, moved
 
@@ -134,3 +136,12 @@ def test_dagster_and_the_console_say_so_too(bench):
         dagster.tick()
         assert "published todays_rules" not in dagster.colours()
         assert "judged by other rules" not in site.ask(cookie, "GET", "/").text
+
+
+def test_making_one_table_of_an_undone_batch_applies_no_changed_limit_when_it_comes_back(bench):
+    source = load(bench)
+    (undo,) = undo_batch(bench.home, "own", "may", Signature("steward")).decisions
+    bench.settings("[own]\nmost = 1000")
+    bench.run_unattended(source, "may", only="read.doses")
+    reverse_decision(bench.home, undo, Signature("steward"))
+    assert ids(bench) == ["d1", "d2", "d3", "d5", "d6", "d7"]

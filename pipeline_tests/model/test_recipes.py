@@ -16,7 +16,9 @@ from pipeline.model.settings import Settings, TableSettings, resolve
 from pipeline.model.tables import Relation
 
 DECLARATIONS = [
-    kind for name in pipeline.__all__ if issubclass(kind := getattr(pipeline, name), Column | Rule | Relation)
+    kind
+    for name in pipeline.__all__
+    if name[0].isupper() and issubclass(kind := getattr(pipeline, name), Column | Rule | Relation)
 ]
 SOURCE = Source(
     "own",

@@ -167,3 +167,26 @@ def test_init_sees_repeated_keys_misspellings_groups_and_unnamed_columns(bench):
     assert bench.sql("SELECT value, new_value FROM audit.findings WHERE action = 'correct'") == [
         ("Port Hopital", "Port Hospital")
     ]
+
+
+def test_init_finds_the_keys_and_references_of_a_relational_export_and_suggests_little(bench):
+    def times(n):
+        return ",".join(f"2020-01-{day + n % 5:02} 10:00" for day in (2, 9, 1, 3))
+
+    folder = write_files(
+        bench.root / "d",
+        patients="row_id,subject_id,dod_ssn\n" + "".join(f"{n},{100 + n},2021-03-1{n % 10}\n" for n in range(20)),
+        admissions="row_id,subject_id,hadm_id,admitted,left,ed_in,ed_out,died\n"
+        + "".join(f"{n},{100 + n % 20},{500 + n},{times(n)},{n % 2}\n" for n in range(24)),
+        diagnoses="row_id,subject_id,hadm_id,seq_num\n"
+        + "".join(f"{n},{100 + n % 24 % 20},{500 + n % 24},{n % 9}\n" for n in range(60))
+        + "60,101,500,1\n",
+    )
+    draft_source(bench.home, "s", [folder], {})
+    tables = {table.name: table for table in find_source(bench.home, "s").tables}
+    assert {name: (*table.key, *(rule.id for rule in table.rules)) for name, table in tables.items()} == {
+        "patients": ("subject_id", "future_dod_ssn"),
+        "admissions": ("hadm_id", "unknown_subject_id", "future_date", "order_admitted_left", "order_ed_in_ed_out"),
+        "diagnoses": ("row_id", "unknown_hadm_id"),
+    }
+    assert ledger(bench.run(find_source(bench.home, "s"), folder))["diagnoses"] == (61, 60, 1, 0)

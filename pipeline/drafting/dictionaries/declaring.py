@@ -11,8 +11,8 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.drafting.dictionaries.expressions import Translator, Untranslatable
 from pipeline.drafting.dictionaries.questions import Question
-from pipeline.drafting.profile import TableProfile, is_identifying
-from pipeline.drafting.suggestions import in_sql, rule_id
+from pipeline.drafting.profile import TableProfile, is_identifying, rule_id
+from pipeline.drafting.suggestions import in_sql
 from pipeline.model.columns import Boolean, Column, Text
 from pipeline.model.names import loose, snake_case
 from pipeline.model.rules import RowRule, Rule, Warn

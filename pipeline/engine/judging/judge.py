@@ -97,8 +97,9 @@ class Judge:
         self.file = file
         self.verbatim: dict[str, str] = {}
         """The kept columns that turned out to be raw ones as they stand, and the name of each there."""
-        for consulted in table.consults:
+        for consulted in (name for name in table.consults if name not in task.step.foreign):
             task.show(consulted, task.as_seen(consulted))
+        task.show_foreign()
         self.rulings = Rulings(task, table, self.raw, file)
         self.look_ups = applying(self.rules, table, file)
         texts = text_rows(table, self.raw, file, self.rulings.new_texts())

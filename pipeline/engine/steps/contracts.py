@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -41,6 +43,21 @@ def contract(output: Output, present: Iterable[str] = (), encoded: Collection[st
         for field in fields.values()
     }
     return pandera.DataFrameSchema(columns, name=output.name, strict=True)
+
+
+def contract_for_frames(output: Output) -> pandera.DataFrameSchema:
+    """For a team's own code, whose frames have pandas' usual types and may lack or add columns of their own."""
+    fields = output.shown_as or output.fields
+    schema = contract(replace(output, fields=[replace(f, optional=f.optional or f.name[0] == "_") for f in fields]))
+    schema.coerce, schema.strict = True, False
+    for key in output.keys:
+        schema.checks.append(pandera.Check(partial(_is_unique, list(key)), error=f"unique ({', '.join(key)})"))
+    return schema
+
+
+def _is_unique(key: list[str], frame: pd.DataFrame) -> "pd.Series[bool]":
+    """A blank equals nothing."""
+    return ~frame.duplicated(key, keep=False) | frame[key].isna().any(axis="columns")
 
 
 def breaches(connection: DuckDBPyConnection, output: Output, path: Path) -> list[str]:

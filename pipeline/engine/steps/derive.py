@@ -40,14 +40,7 @@ def show_inputs(task: Task) -> None:
         if absent := [f"NULL::VARCHAR AS {name(field.name)}" for field in output.fields if field.optional]:
             scan = f"(FROM {scan} UNION ALL BY NAME SELECT {', '.join(absent)} WHERE false)"
         task.show(qualified, scan)
-    for qualified in task.step.foreign:
-        source, table = qualified.split(".", 1)
-        if not (published := task.foreign(qualified)):
-            raise StepError(
-                f"{task.step.subject.name} reads {table} of {source}, which is not published; run that first."
-            )
-        task.connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {name(source)}")
-        task.show(qualified, published.scan)
+    task.show_foreign()
 
 
 def _called(task: Task, derived: Derived, function: Callable[..., object]) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from pipeline.engine.steps.own_code import code_of, parameters_of
 from pipeline.hashing import code_digest, digest
 from pipeline.model.part_settings import SPELLING
 from pipeline.model.recipes import recipe_of
-from pipeline.model.rules import LookAlike
+from pipeline.model.rules import LookAlike, PanderaCheck
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import parameters_in
@@ -26,6 +26,10 @@ def engine_code() -> str:
 def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> str:
     """The part of the declaration and of the settings that this step uses."""
     subject = step.subject
+    if isinstance(step.check, PanderaCheck):
+        from pipeline.engine.steps.own_pandera import recipe_of_schema  # pandera is slow to import.
+
+        return digest(recipe_of(step.check), recipe_of_schema(step.check))
     if step.check:
         return digest(recipe_of(step.check), _used(parameters, step.check.sql.replace("$batch", "")))
     if isinstance(subject, Derived) and subject.function:

@@ -43,7 +43,8 @@ def others_rows_taken(proof: Proof, senders: Sequence[str], delivered: str | Non
         _claimed_by_waiting_rows(proof, own, live),
     ]
     rows = f"(FROM {live} SEMI JOIN {union_of(list(filter(None, taken)))} USING (_batch, _row))"
-    query = f"SELECT count(*) FROM {with_senders(proof.declared, was, rows)} WHERE (_sender IN {literal(list(senders))}) IS NOT TRUE"
+    rows = with_senders(proof.declared, was, rows)
+    query = f"SELECT count(*) FROM {rows} WHERE (_sender IN {literal(list(senders))}) IS NOT TRUE"
     if one_row(proof.db, query)[0]:
         yield _refusal("taken", proof.table, senders)
 

@@ -9,7 +9,7 @@ from pipeline.engine.task import Task
 from pipeline.model.facts import MOST_PARENTS_NOTED, Waiting
 from pipeline.model.rules import REMOVING, References, Rule, Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name
+from pipeline.sqltext import literal, name, names
 from pipeline.store.stack import same
 
 
@@ -19,7 +19,8 @@ class LateRows:
         self._references = {
             position: rule
             for position, rule in enumerate(rules)
-            if isinstance(rule, References) and rule.action == "quarantine" and table.column(rule.column).publish
+            if isinstance(rule, References) and rule.action == "quarantine" and not rule.is_foreign
+            if all(table.column(column).publish for column in rule.named_columns)
         }
         self.references = list(self._references.values())
         self.turned_away = 0
@@ -44,11 +45,11 @@ class LateRows:
             return
         for rule in self.references:
             for alias in aliases_of(self._table, rule):
-                column, known = name(rule.column), known_to(self._task, alias)
+                column, known = name(alias.take[0]), known_to(self._task, alias)
                 self._db.execute(
                     f"UPDATE admitted SET {column} = _taken.{column} FROM {known} WHERE _sought = {column}"
                 )
-            turns = f"(SELECT rowid AS _row, {name(rule.column)}, NULL AS _value FROM admitted)"
+            turns = f"(SELECT rowid AS _row, {names(rule.named_columns)}, NULL AS _value FROM admitted)"
             find_strays(self._task, self._table, rule, "still_stray", turns)
             self._db.execute(f"DELETE FROM admitted WHERE rowid IN (SELECT _row FROM still_stray WHERE {breaks(rule)})")
         self.are_ready = bool(self._db.execute("FROM admitted LIMIT 1").fetchall())

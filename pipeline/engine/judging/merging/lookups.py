@@ -11,6 +11,7 @@ from typing import Literal
 
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.judging.rules.look_ups import aliases_of, sought_by
+from pipeline.engine.judging.rules.references import as_one, names_its_parent
 from pipeline.engine.task import Task
 from pipeline.model.rules import LookAlike, LookUp, References, Rule, SamePerson, Unique
 from pipeline.model.tables import Table
@@ -62,7 +63,7 @@ class Lookups:
             self._add(
                 lookup, f"(FROM judged WHERE {name(rule.column)} IS NOT NULL)", [rule.column] if lookup.columns else []
             )
-        for consulted in table.consults:
+        for consulted in (each for each in table.consults if each not in task.step.foreign):
             step = task.plan.writer[consulted]
             if step.kind == "judge" and step.result.name == consulted:
                 self._add(Lookup("live", step.subject.name), "judged")
@@ -79,24 +80,22 @@ class Lookups:
         records = Lookup("live", table.name, table.merged_by, blanks_match=True)
         self._add(records, "judged")
         considered = ["FROM admitted"]
-        for rule in awaited:
-            (key,), parents = source.table(rule.to).key, own.versions(task.plan.kept_name(source.table(rule.to)))
-            self._add(Lookup("waiting", table.name, [rule.column]), parents, [key])
-            for alias in aliases_of(table, rule):
-                named = f"(SELECT {sought_by(alias)} AS sought FROM {parents})"
-                self._add(Lookup("waiting", table.name, [rule.column]), named, ["sought"])
-            considered.append(
-                f"FROM pool WHERE {name(rule.column)}::VARCHAR IN (SELECT {name(key)}::VARCHAR FROM {parents})"
-            )
+        for link in map(source.link, awaited):
+            parents = own.versions(task.plan.kept_name(link.parent))
+            self._add(waiting := Lookup("waiting", table.name, link.naming), parents, link.parent.key)
+            for alias in aliases_of(table, link.rule):
+                self._add(waiting, f"(SELECT {sought_by(alias)} AS sought FROM {parents})", ["sought"])
+            matches = names_its_parent(table, link, "pool", "parent")
+            considered.append(f"FROM pool SEMI JOIN {parents} AS parent ON {matches}")
         if awaited:
             self._add(Lookup("waiting", table.name, table.merged_by, blanks_match=True), "admitted")
             self._add(records, rows := f"({' UNION ALL BY NAME '.join(considered)})")
             self._of_rules(rows, only_published=True)
         for child in source.tables if has_deletions else ():
-            for rule in (rule for rule in child.rules if isinstance(rule, References) and rule.to == table.name):
-                if child.column(rule.column).publish:
+            for link in (link for link in source.links(child) if link.rule.to == table.name):
+                if all(child.column(column).publish for column in link.naming):
                     deleted = "(FROM judged SEMI JOIN deletions USING (_row))"
-                    self._add(Lookup("live", child.name, [rule.column]), deleted, table.key)
+                    self._add(Lookup("live", child.name, link.naming), deleted, table.key)
 
     def of_everything(self) -> None:
         self._reads_everything = True
@@ -117,10 +116,13 @@ class Lookups:
                 self._add(Lookup("live", table.name, rule.columns if isinstance(rule, Unique) else rule.on), rows)
             elif isinstance(rule, LookAlike) and self._task.settings.look_alikes:
                 self._add(Lookup("live", table.name), rows)
-            elif isinstance(rule, References) and (table.column(rule.column).publish or not only_published):
-                key = self._task.plan.source.table(rule.to).key
-                self._add(Lookup("exists", rule.to, key), rows, [rule.column])
-                self._add(Lookup("removed", rule.to, ["record_key"]), rows, [rule.column])
+        for link in self._task.plan.source.links(table):
+            if not only_published or all(table.column(column).publish for column in link.pairs):
+                # Where more than the key must agree, any change to the parent bears on the row.
+                among: Among = "exists" if link.naming == list(link.pairs) else "live"
+                self._add(Lookup(among, link.rule.to, link.parent.key), rows, link.naming)
+                keys = f"(SELECT {as_one(map(name, link.naming))} AS record_key FROM {rows})"
+                self._add(Lookup("removed", link.rule.to, ["record_key"]), keys)
 
     def _add(self, lookup: Lookup, rows: str, columns: Sequence[str] | None = None) -> None:
         if (query := lookup.hashes(rows, columns)) not in self._queries:

@@ -17,7 +17,7 @@ from pipeline.engine.judging.rules.duplicates import (
     earlier_rows,
     unique_findings,
 )
-from pipeline.engine.judging.rules.references import joined_on
+from pipeline.engine.judging.rules.references import as_delivered, names_its_parent
 from pipeline.engine.judging.rules.row_rules import column_of
 from pipeline.engine.task import Task
 from pipeline.errors import DeliveryError, Remedy
@@ -167,12 +167,13 @@ class MergeJudge(Judge):
                 self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PART_OF_ROW} = {number}")
 
     def _find_deleted_parents(self, position: int, rule: References) -> None:
-        parent = self.task.plan.source.table(rule.to)
-        column, key = joined_on(self.table, rule, parent)
-        gone = f"SELECT {key} FROM {self.task.stack.live(self.task.plan.kept_name(parent))} WHERE _deleted"
-        if parent.deleted and self.file["rows_read"] and self.db.execute(f"{gone} LIMIT 1").fetchall():
-            value = raw_name(rule.column)
-            self._note(f"SELECT _row, {position} AS rule, {value} AS value FROM judged WHERE {column} IN ({gone})")
+        link = self.task.plan.source.link(rule)
+        gone = f"FROM {self.task.stack.live(self.task.plan.kept_name(link.parent))} WHERE _deleted"
+        if link.parent.deleted and self.file["rows_read"] and self.db.execute(f"{gone} LIMIT 1").fetchall():
+            self._note(f"""
+                SELECT _row, {position} AS rule, {as_delivered(rule)} AS value FROM judged AS child
+                SEMI JOIN ({gone}) AS parent ON {names_its_parent(self.table, link, "child", "parent")}
+            """)
 
     def _as_versions(self, rows: str) -> str:
         """In the shape of the kept table. A deletion keeps only what places it."""
@@ -321,13 +322,12 @@ class MergeJudge(Judge):
         )
         referring = [
             f"SELECT _row, {literal(child.name)} AS child FROM placed WHERE {own} AND _is_latest "
-            f"AND {key} IN (SELECT {column} FROM {rows})"
+            f"AND EXISTS (FROM {rows} AS referring WHERE {names_its_parent(child, link, 'referring', 'placed')})"
             for child in self.task.plan.source.tables
-            for rule in child.rules
-            if isinstance(rule, References) and rule.to == self.table.name and child.column(rule.column).publish
+            for link in self.task.plan.source.links(child)
+            if link.rule.to == self.table.name and all(child.column(column).publish for column in link.naming)
             if set(self.table.key) <= set(self.table.merged_by)
             if (rows := self.task.before.current(self.task.plan.kept_name(child)))
-            for column, key in [joined_on(child, rule, self.table)]
         ]
         if referring:
             self._note(f"""

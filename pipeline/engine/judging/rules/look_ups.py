@@ -18,7 +18,9 @@ def applying(rules: Sequence[Rule], table: Table, file: FileFacts) -> dict[int, 
 
 def aliases_of(table: Table, reference: References) -> list[LookUp]:
     """The other ways in which a row may name its parent. One that waits has such a name in the parent's place."""
-    return [r for r in table.rules if isinstance(r, LookUp) and (r.to, *r.take) == (reference.to, reference.column)]
+    return [
+        r for r in table.rules if isinstance(r, LookUp) and (r.to, *r.take) == (reference.to, *reference.named_columns)
+    ]
 
 
 def sought_by(rule: LookUp) -> str:

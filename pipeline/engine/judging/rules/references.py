@@ -1,7 +1,10 @@
 """Rules that look a value up in another table."""
 
+from collections.abc import Iterable
+
 from pipeline.engine.task import Task
 from pipeline.model.implied import ParentRemoved
+from pipeline.model.links import Link, paired
 from pipeline.model.rules import References
 from pipeline.model.tables import Table
 from pipeline.sqltext import name, raw_name
@@ -12,9 +15,10 @@ DISTINCTIVE_LENGTH = 8
 
 def reference_findings(task: Task, table: Table, rule: References | ParentRemoved, position: int) -> str:
     reference = rule.reference if isinstance(rule, ParentRemoved) else rule
-    strays = name(f"strays_{reference.column}_{reference.to}")
+    strays = name(f"strays_{reference.label}_{reference.to}")
     if isinstance(rule, References):
-        find_strays(task, table, rule, strays, f"(SELECT *, {raw_name(rule.column)} AS _value FROM judged)")
+        rows = f"(SELECT *, {as_delivered(rule)} AS _value FROM judged)"
+        (_find_unlisted if rule.is_foreign else find_strays)(task, table, rule, strays, rows)
     condition = "was_delivered" if isinstance(rule, ParentRemoved) else breaks(rule)
     return f"SELECT _row, {position} AS rule, value FROM {strays} WHERE {condition}"
 
@@ -22,30 +26,62 @@ def reference_findings(task: Task, table: Table, rule: References | ParentRemove
 def breaks(rule: References) -> str:
     """Which of the strays the rule fires on."""
     return ("NOT was_delivered" if rule.among == "delivered" else "true") + (
-        " AND id IS NOT NULL" if rule.allow_blank else ""
+        " AND NOT is_blank" if rule.allow_blank else ""
     )
 
 
-def joined_on(table: Table, rule: References, parent: Table) -> tuple[str, str]:
-    """The child's column and the parent's key, in one type."""
-    cast = "::VARCHAR" if table.column(rule.column).sql_type != parent.column(parent.key[0]).sql_type else ""
-    return name(rule.column) + cast, name(parent.key[0]) + cast
+def as_one(columns: Iterable[str]) -> str:
+    """As a finding spells a key of several columns. It is null if any of them is."""
+    return "(" + " || '|' || ".join(f"{column}::VARCHAR" for column in columns) + ")"
+
+
+def as_delivered(rule: References) -> str:
+    return as_one(map(raw_name, rule.named_columns))
+
+
+def names_its_parent(table: Table, link: Link, child: str, parent: str, columns: Iterable[str] = ()) -> str:
+    """A condition on two rows with these aliases: on the parent's key, unless other `columns` are given."""
+    return " AND ".join(
+        _equal(f"{child}.{name(own)}", f"{parent}.{name(link.pairs[own])}", table.column(own).sql_type, theirs.sql_type)
+        for own in columns or link.naming
+        for theirs in [link.parent.column(link.pairs[own])]
+    )
+
+
+def _equal(one: str, other: str, type: str, other_type: str) -> str:
+    return f"{one} = {other}" if type == other_type else f"{one}::VARCHAR = {other}::VARCHAR"
+
+
+def _is_blank(rule: References) -> str:
+    return "(" + " OR ".join(f"{name(column)} IS NULL" for column in rule.named_columns) + ")"
 
 
 def find_strays(task: Task, table: Table, rule: References, strays: str, rows: str) -> None:
     """Those of the rows whose parent is not kept, and whether it was delivered at all. A deleted one counts as kept."""
-    parent = task.plan.source.table(rule.to)
-    column, key = joined_on(table, rule, parent)
+    link = task.plan.source.link(rule)
+    parent, kept = link.parent, task.plan.kept_name(link.parent)
+    live, matches = task.stack.live(kept), names_its_parent(table, link, "child", "parent")
+    # A row that disagrees with a kept parent has no other to hope for.
+    is_no_other = "true"
+    if others := [own for own in link.pairs if own not in link.naming]:
+        is_no_other = f"NOT EXISTS (FROM {live} AS parent WHERE {matches})"
+        is_deleted = "parent._deleted" if kept in task.stack.merged else "false"
+        matches += f" AND ({names_its_parent(table, link, 'child', 'parent', others)} OR {is_deleted})"
+    parts = ", ".join(f"{name(column)}::VARCHAR" for column in link.naming)
+    in_one_line = "EXISTS (FROM lines WHERE list_has_all(fields, parts))" if link.naming[1:] else "false"
     # A malformed line costs that line alone, so an id that stands in one counts as delivered.
     # Where two lines were fused, the second id ends a field.
     task.connection.execute(f"""
         CREATE OR REPLACE TABLE {strays} AS
         WITH stray AS MATERIALIZED (
-            SELECT _row, {column}::VARCHAR AS id, _value AS value FROM {rows}
-            ANTI JOIN (SELECT {key} AS _key FROM {task.stack.live(task.plan.kept_name(parent))}) ON {column} = _key
-        ), fields AS (
-            SELECT trim(unnest(regexp_split_to_array(_line, '[,;|\\t"]'))) AS field
+            SELECT _row, {as_one(map(name, link.naming))} AS id, [{parts}] AS parts, _value AS value,
+                   {_is_blank(rule)} AS is_blank, {is_no_other} AS is_no_other
+            FROM (SELECT child.* FROM {rows} AS child ANTI JOIN {live} AS parent ON {matches}) AS child
+        ), lines AS (
+            SELECT list_transform(regexp_split_to_array(_line, '[,;|\\t"]'), lambda field: trim(field)) AS fields
             FROM {task.stack.rows(f"quarantine.{parent.name}")} WHERE _line IS NOT NULL
+        ), fields AS (
+            SELECT unnest(fields) AS field FROM lines
         ), lengths AS (
             SELECT DISTINCT length(id) AS size FROM stray WHERE length(id) >= {DISTINCTIVE_LENGTH}
         ), delivered AS (
@@ -53,5 +89,23 @@ def find_strays(task: Task, table: Table, rule: References, strays: str, rows: s
             UNION SELECT field FROM fields
             UNION SELECT right(field, size) FROM fields, lengths
         )
-        SELECT *, (id IN (SELECT id FROM delivered)) IS TRUE AS was_delivered FROM stray
+        SELECT _row, value, is_blank,
+               (is_no_other AND NOT is_blank AND (id IN (SELECT id FROM delivered) OR {in_one_line})) IS TRUE
+               AS was_delivered
+        FROM stray
+    """)
+
+
+def _find_unlisted(task: Task, table: Table, rule: References, strays: str, rows: str) -> None:
+    """As `find_strays`, in another source's table. A test's stand-in for that has no key, so names must agree."""
+    other, listed = task.plan.source.referred_to(rule), ".".join(map(name, rule.to.split(".")))
+    pairs = paired(rule, other) if other else {column: column for column in rule.named_columns}
+    types = {column: type for column, type, *_ in task.connection.execute(f"DESCRIBE FROM {listed}").fetchall()}
+    matches = " AND ".join(
+        _equal(f"child.{name(own)}", f"parent.{name(theirs)}", table.column(own).sql_type, types.get(theirs, ""))
+        for own, theirs in pairs.items()
+    )
+    task.connection.execute(f"""
+        CREATE OR REPLACE TABLE {strays} AS SELECT _row, _value AS value, {_is_blank(rule)} AS is_blank
+        FROM {rows} AS child ANTI JOIN {listed} AS parent ON {matches}
     """)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.engine.sql_structure import has_a_window
 from pipeline.engine.written_days import in_a_row
-from pipeline.model.rules import Correct, RowRule, Rule, Unique
+from pipeline.model.rules import Correct, References, RowRule, Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import fill, literal, name, raw_name
 
@@ -67,7 +67,7 @@ def column_of(table: Table, rule: Rule) -> str | None:
 def columns_of(table: Table, rule: Rule) -> list[str]:
     """Those that its findings record: the one it names, or else all that it reads."""
     if rule.named_columns:
-        return rule.named_columns if isinstance(rule, Unique) else rule.named_columns[:1]
+        return rule.named_columns if isinstance(rule, Unique | References) else rule.named_columns[:1]
     return [column.name for column in table.columns if column.name in rule.reads()]
 
 
