@@ -10,11 +10,11 @@ from pipeline.model.tables import Derived, Relation, Table
 
 CHANGE_NO_ROW: dict[type, set[str]] = {
     Column: {"about", "safe", "identifying_where", "deidentify"},
-    Rule: {"cause", "fix", "asks"},
+    Rule: {"cause", "fix", "asks", "urgent"},
     TableTest: {"run"},  # Its `version` stands for it.
     PanderaCheck: {"schema"},  # It is hashed apart, with its code.
     Relation: {"about"},
-    Table: {"feedback", "origin", "erase_by"},
+    Table: {"feedback", "origin", "erase_by", "sender_names"},
     Derived: {
         "function",
         "rules",

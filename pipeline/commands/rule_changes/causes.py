@@ -40,7 +40,7 @@ def causes_in(
                 continue
             db.register("moved", pa.concat_tables(rows))
             for rule, sender, count, keys in db.execute(f"""
-                SELECT rule, _sender, count(*), list_sort(list(DISTINCT _key) FILTER (_key IS NOT NULL))[:{ROWS_LISTED}]
+                SELECT rule, _sent_by, count(*), list_sort(list(DISTINCT _key) FILTER (_key IS NOT NULL))[:{ROWS_LISTED}]
                 FROM moved LEFT JOIN ({_rules(what, old, new)}) USING (_batch, _row)
                 LEFT JOIN ({_senders(table, side)}) USING (_batch, _row) GROUP BY ALL ORDER BY 3 DESC, 1, 2
             """).fetchall():
@@ -58,8 +58,8 @@ def _as_rows(moved: Moved) -> pa.Table:
 def _senders(table: Table, side: Side) -> str:
     rows = side.stack.current(side.kept)
     if not (table.sender and rows):
-        return "SELECT _batch, _row, NULL::VARCHAR AS _sender FROM moved"
-    return f"SELECT _batch, _row, _sender FROM {with_senders(table, side, rows)}"
+        return "SELECT _batch, _row, NULL::VARCHAR AS _sent_by FROM moved"
+    return f"SELECT _batch, _row, _sent_by FROM {with_senders(table, side, rows)}"
 
 
 def _rules(what: str, old: Side, new: Side) -> str:
