@@ -40,7 +40,8 @@ def causes_in(
                 continue
             db.register("moved", pa.concat_tables(rows))
             for rule, sender, count, keys in db.execute(f"""
-                SELECT rule, _sent_by, count(*), list_sort(list(DISTINCT _key) FILTER (_key IS NOT NULL))[:{ROWS_LISTED}]
+                SELECT rule, _sent_by, count(*),
+                       list_sort(list(DISTINCT _key) FILTER (_key IS NOT NULL))[:{ROWS_LISTED}]
                 FROM moved LEFT JOIN ({_rules(what, old, new)}) USING (_batch, _row)
                 LEFT JOIN ({_senders(table, side)}) USING (_batch, _row) GROUP BY ALL ORDER BY 3 DESC, 1, 2
             """).fetchall():
