@@ -9,6 +9,7 @@ import sys
 import typer
 
 from pipeline.cli import (
+    applying,
     asking,
     authoring,
     deciding,
@@ -41,6 +42,7 @@ for command in (
     asking.why,
     querying.files,
     asking.report,
+    applying.apply,
     deciding.review,
     deciding.accept,
     deciding.undo,

@@ -66,29 +66,30 @@ def sql(
 
 def status(as_json: AsJson = False, home: HomePath = None) -> None:
     """List the batches, their state and open reviews, and whatever in the inbox is not run."""
-    from pipeline.assessment.statuses import (
-        assessments_of,
-        batch_statuses,
-        status_of,
-        status_of_failed_fetch,
-        status_of_no_batch,
-    )
+    from pipeline.assessment import statuses
+    from pipeline.assessment.todays_rules import under_other_rules
     from pipeline.commands.waiting import waiting_in_the_inbox
     from pipeline.store.fetches import fetch_problems
     from pipeline.store.freshness import overdue
 
     place = _caught_up(open_home(home))
     waiting, unfetched = waiting_in_the_inbox(place), fetch_problems(place)
+    outdated = list(under_other_rules(place, place.stored_sources()))
     if as_json:
-        shown = (
-            unless_in_a_terminal(s, place, s["source"], s["batch"]) if s["why"] else s for s in batch_statuses(place)
-        )
-        failed = (status_of_failed_fetch(*each) for each in unfetched.items())
-        print(json.dumps([*shown, *map(status_of_no_batch, waiting), *failed]))
+        batches = statuses.batch_statuses(place)
+        listed = [
+            *(unless_in_a_terminal(s, place, s["source"], s["batch"]) if s["why"] else s for s in batches),
+            *map(statuses.status_of_no_batch, waiting),
+            *(statuses.status_of_failed_fetch(*each) for each in unfetched.items()),
+        ]
+        said = {(each.source, batch): each.sentence for each in outdated for batch in each.batches}
+        unknown = {each.source: each.sentence for each in outdated if each.error}
+        other_rules = (said.get((s["source"], s["batch"]), unknown.get(s["source"])) for s in listed)
+        print(json.dumps([{**s, "other_rules": words} for s, words in zip(listed, other_rules, strict=True)]))
         return
-    if assessments := [each for source in place.stored_sources() for each in assessments_of(place, source)]:
+    if assessments := [each for source in place.stored_sources() for each in statuses.assessments_of(place, source)]:
         columns = ["source", "batch", "as_of", "status", "readers_see", "rows_in", "quarantined", "open_reviews"]
-        lines = ({**status_of(each), "status": each.label} for each in assessments)
+        lines = ({**statuses.status_of(each), "status": each.label} for each in assessments)
         print_table([c.replace("_", " ") for c in columns], ([line[column] for column in columns] for line in lines))
     else:
         print(f"No batch has been run in {place.root}. Try: {command('demo', here=True)}")
@@ -97,10 +98,8 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
         print(f"\n{each.batch.source} {each.batch.name}, {each.label}: {plain(joined([*why, each.for_readers]))}")
     for stale in filter(None, (overdue(place, source) for source in place.stored_sources())):
         print(f"\n{plain(stale)}")
-    for problem in unfetched.values():
-        print(f"\n{plain(problem)}")
-    for entry in waiting:
-        print(f"\n{plain(entry.sentence)}")
+    for sentence in (*unfetched.values(), *(each.sentence for each in outdated), *(each.sentence for each in waiting)):
+        print(f"\n{plain(sentence)}")
 
 
 def files(

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.errors import DeclarationError, HealthpipeError, UsageError, suggest
+from pipeline.model.links import paired
+from pipeline.model.rules import References
 from pipeline.model.settings import resolve
 from pipeline.model.source import AddRules, Source
 from pipeline.sources.own_files import OwnFile, own_files
@@ -19,9 +21,11 @@ if TYPE_CHECKING:
 BUILT_IN = ("ehr", "tb", "labs", "beneficiaries", "signals")
 
 
-def find_source(home: Home, name: str, warn: Callable[[str], None] = lambda problem: None) -> Source:
-    """`warn` hears of mistakes in other sources, which do not stop this one."""
-    catalogue = _Catalogue(home)
+def find_source(
+    home: Home, name: str, warn: Callable[[str], None] = lambda problem: None, *, rehearsed: bool = True
+) -> Source:
+    """`warn` hears of mistakes in other sources, which do not stop this one. Unless `rehearsed`, no SQL is tried."""
+    catalogue = _Catalogue(home, rehearsed=rehearsed)
     if name not in catalogue.names and name not in catalogue.problems:
         hint = suggest(name, catalogue.names)
         raise UsageError(" ".join([f"There is no source '{name}'; {hint}", *catalogue.problems.values()]))
@@ -46,8 +50,8 @@ def load_sources(home: Home) -> tuple[list[Source], dict[str, str]]:
 
 
 class _Catalogue:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, home: Home, *, rehearsed: bool = True) -> None:
+        self._home, self._rehearse = home, _rehearse if rehearsed else lambda source: None
         self.problems: dict[str, str] = {}
         self._own: dict[str, tuple[Path, Source]] = {}
         self._additions: list[tuple[Path, AddRules]] = []
@@ -84,10 +88,10 @@ class _Catalogue:
         path, source = self._own.get(name) or (None, self._built_in(name))
         try:
             if path:
-                _rehearse(source := self._with_others(source, waiting))
+                self._rehearse(source := self._with_others(source, waiting))
             for path, addition in self._additions:  # noqa: B007
                 if addition.source == name:
-                    _rehearse(source := self._with_others(addition.applied_to(source), waiting))
+                    self._rehearse(source := self._with_others(addition.applied_to(source), waiting))
         except HealthpipeError as error:
             raise DeclarationError(f"{path}: {error}") from None
         return source
@@ -110,7 +114,11 @@ class _Catalogue:
             others[name] = self.source(name, [*waiting, source.name])
             if table not in (tables := _plan(others[name]).writer):
                 raise DeclarationError(f"It reads {qualified}, and {name} has no such table; {suggest(table, tables)}")
-        return replace(source, others=others) if others else source
+        source = replace(source, others=others) if others else source
+        for rule in (rule for table in source.tables for rule in table.rules if isinstance(rule, References)):
+            if parent := source.referred_to(rule):
+                paired(rule, parent)
+        return source
 
     def _take(self, file: OwnFile, others: Sequence[OwnFile]) -> None:
         path, problem = file.path, file.problem
