@@ -69,7 +69,8 @@ def test_every_file_that_is_named_is_there():
     folders = "deploy|benchmarks|examples|pipeline|pipeline_tests|docs"
     named = {name for page in PAGES for name in re.findall(rf"(?<![\w/.])(?:{folders})/[\w@./-]*\w", page.read_text())}
     named |= {
-        f"pipeline_tests/{name}" for name in re.findall(r"`([\w/]*test_\w+\.py)`", (DOCS / "guarantees.md").read_text())
+        f"pipeline_tests/{name}"
+        for name in re.findall(r"`([\w/]*test_\w+\.py)`", (DOCS / "architecture.md").read_text())
     }
     code = re.findall(r"`([\w/]+/\w+\.(?:py|toml))`", (DOCS / "architecture.md").read_text())
     named |= {name if name.startswith("pipeline") else f"pipeline/{name}" for name in code}
@@ -94,7 +95,7 @@ def test_every_command_that_is_shown_takes_those_arguments():
 def test_every_declaration_and_setting_that_is_shown_loads(bench):
     for page, block in blocks("python"):
         tree = ast.parse(block.replace(", ...)", ")") + (")" if block.rstrip().endswith(",") else ""))
-        if page not in ("signals.md", "own-source.md", "relations.md") and "..." not in block:
+        if page not in ("signals.md", "own-source.md") and "..." not in block:
             exec(block, vars(pipeline).copy())
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
             if function := getattr(pipeline, call.func.id, None) or getattr(pipeline.signals, call.func.id, None):
@@ -122,13 +123,14 @@ def test_the_examples_run(bench):
         "guarantees",
         "merge",
     ]
-    needs_more = ("://", "indicators.json", "returned/", "drill-", "july")
+    needs_more = ("://", "indicators.json", "returned/", "drill-")
     for page in (f"{name}.md" for name in pages):
-        for words in (words for each, words in commands() if each == page):
+        # test_example.py runs the tour, but for its look at a built-in source.
+        for words in (w for each, w in commands() if each == page and (page != "own-source.md" or "ehr" in w)):
             if words[0] == "generate":
                 shutil.rmtree(bench.root / words[2], ignore_errors=True)
                 words = [*words, "--size", "8" if words[1] == "ehr" else "100"]
-            if words[0] == "generate" and page == "merge.md":
+            if words[0] == "generate" and page == "deliveries.md":
                 bench.home = Home(bench.root / "nightly")
                 bench.settings("hold_above = 1")  # In so small a night, one row is over a tenth of a table.
             if not any(mark in word for word in words for mark in needs_more):

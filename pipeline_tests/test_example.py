@@ -65,7 +65,7 @@ def test_the_walk_through(tmp_path):
     inside = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(site), "PATH": path, "HEALTHPIPE_HOME": "."}}
 
     page = (ROOT / "docs" / "own-source.md").read_text()
-    walk = page[page.index("## A whole project") : page.index("## Changing a built-in")]
+    walk = page[page.index("## A whole project") : page.index("## Related tables")]
     commands = [line for block in re.findall(r"```sh\n(.*?)```", walk, re.DOTALL) for line in block.splitlines()]
     said = [run(line, shell=True, **inside) for line in commands if line.startswith(("healthpipe", "pytest", "rm"))]
     assert "3 passed" in said[-1]
@@ -78,7 +78,8 @@ def test_the_walk_through(tmp_path):
 
 def test_the_hospital(bench):
     bench.root = shutil.copytree(ROOT / "examples" / "hospital", bench.root / "hospital")
-    bench.home, page = Home(bench.root), (ROOT / "docs" / "relations.md").read_text()
+    bench.home, whole = Home(bench.root), (ROOT / "docs" / "own-source.md").read_text()
+    page = whole[whole.index("## Related tables") : whole.index("## Change a rule")]
     said = [bench.cli(*shlex.split(line)).stdout for line in re.findall(r"(?m)^healthpipe (.*)", page)]
     assert re.findall(r"```text\n(.*?)```", page, re.DOTALL) == [said[2]]
     assert bench.column("SELECT _row FROM wards_quarantine.diagnoses") == [5]
@@ -90,6 +91,4 @@ def test_the_hospital(bench):
     )
 
     bench.settings("[wards]\nmost_days = 90")
-    assert (
-        f"$ healthpipe try wards\n{bench.cli('try', 'wards').stdout}```" in (ROOT / "docs" / "questions.md").read_text()
-    )
+    assert f"$ healthpipe try wards\n{bench.cli('try', 'wards').stdout}```" in whole

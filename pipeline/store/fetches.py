@@ -56,6 +56,10 @@ def fetched_deliveries(home: Home, source: str) -> dict[Path, Fetched]:
     return {home.inbox(source) / each.delivery: each for each in sorted(filter(None, records), key=lambda r: r.when)}
 
 
+def was_fetched(home: Home, source: str, batch: str) -> bool:
+    return (_folder(home, source) / f"{batch}.json").exists()
+
+
 def is_fetching(home: Home, source: str) -> bool:
     return is_locked(home, "fetch", source)
 

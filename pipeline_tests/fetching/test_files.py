@@ -154,6 +154,13 @@ def test_a_file_that_grows_under_an_old_date_waits(bench, folder, monkeypatch):
     assert names_in(brought(bench)) == [["people.csv", "visits.csv"]]
 
 
+def test_a_file_that_changes_back_is_merged_again(bench, folder):
+    set_up(bench, folder.origin, mode="merge")
+    for kg in (60, 61, 60):
+        folder.put("people.csv", HEADER + ADA.replace(",60,", f",{kg},"))
+        assert len(ran(bench)) == 1 and weights(bench) == {"P100001": kg}
+
+
 def test_mode_merge_takes_only_the_changed_table(bench, folder):
     set_up(bench, folder.origin, mode="merge")
     folder.put("people.csv", HEADER + ADA)

@@ -26,6 +26,7 @@ from pipeline.model.places import MARK_OF_A_COPY, ROWS_PER_PART, Parts
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
 from pipeline.sqltext import parquet
+from pipeline.store.fetches import was_fetched
 
 
 def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]]:
@@ -48,8 +49,10 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         task = replace(task, parameters={**task.parameters, "_row": ROWS_PER_PART})
     delivered = hashes_by_file(raw.files[table.name]) if file["rows_read"] else {}
     judge = _judge_of(task, table, file)(task, table, file)
+    # A file is fetched only when it has changed, so one that equals an older one has changed back.
+    is_news = task.plan.merged and was_fetched(task.before.home, task.plan.source.name, task.batch)
     loaded = _repeated_parts(task, table, delivered, parts)
-    loaded |= _already_loaded(task, table, delivered, parts) if judge.reads_a_file_once else {}
+    loaded |= _already_loaded(task, table, delivered, parts) if judge.reads_a_file_once and not is_news else {}
     judge.find(loaded)
     (writer := Writer(judge)).write()
     for number, doubt in judge.spellings.doubts.items():
