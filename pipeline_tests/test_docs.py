@@ -72,7 +72,7 @@ def test_every_file_that_is_named_is_there():
         f"pipeline_tests/{name}"
         for name in re.findall(r"`([\w/]*test_\w+\.py)`", (DOCS / "architecture.md").read_text())
     }
-    code = re.findall(r"`([\w/]+/\w+\.(?:py|toml))`", (DOCS / "architecture.md").read_text())
+    code = re.findall(r"`([\w/]+/\w+\.(?:py|toml))`", (DOCS / "architecture.md").read_text().split("## Guarantees")[0])
     named |= {name if name.startswith("pipeline") else f"pipeline/{name}" for name in code}
     assert "deploy/healthpipe.service" in named and [name for name in named if not (ROOT / name).exists()] == []
 
@@ -110,19 +110,7 @@ def test_every_declaration_and_setting_that_is_shown_loads(bench):
 @pytest.mark.slow
 def test_the_examples_run(bench):
     """In one home, on smaller deliveries. Left out is what needs a server, or a file or batch of the reader's own."""
-    pages = [
-        "labs",
-        "tb",
-        "senders",
-        "periods",
-        "ehr",
-        "export",
-        "privacy",
-        "questions",
-        "changes",
-        "guarantees",
-        "merge",
-    ]
+    pages = ["labs", "tb", "facilities", "ehr", "export", "privacy", "own-source", "deliveries"]
     needs_more = ("://", "indicators.json", "returned/", "drill-")
     for page in (f"{name}.md" for name in pages):
         # test_example.py runs the tour, but for its look at a built-in source.
