@@ -19,7 +19,7 @@ from pipeline.model.tables import Table
 from pipeline.sqltext import literal
 from pipeline.store.batches import Batch, finished_steps
 from pipeline.store.published import edition_of, shown
-from pipeline.store.reporting import grid_of, reports_in
+from pipeline.store.reporting import LONGEST_GAP, grid_of, reports_in
 
 MOST_PROBLEMS = 50
 LATEST_PERIODS = 3
@@ -79,7 +79,7 @@ class Reports:
             if reports[at]["is_own"]
             for problem in self._changes(now, names, reports[at], reports[:at][-BATCHES_REMEMBERED:])
         ]
-        return [*self._silent(), *found[:MOST_PROBLEMS]]
+        return [*self._silent(), *self._far_off(names), *found[:MOST_PROBLEMS]]
 
     def _silent(self) -> Iterator[Problem]:
         """Each missing report is news once, in the first batch after it fell due."""
@@ -94,6 +94,21 @@ class Reports:
             yield warning(
                 "silent", self.table.name, form="period", sender=sender, period=each["period"], due=str(each["due"])
             )
+
+    def _far_off(self, names: Names) -> Iterator[Problem]:
+        """A mistyped year makes a report of its own, for a period that has not begun or is long before the others."""
+        today = f"{literal(self.batch.as_of)}::DATE"
+        query = f"""
+            WITH reports AS (FROM {self._reports} WHERE period_start IS NOT NULL), gaps AS (
+                SELECT period_start, lead(period_start) OVER (ORDER BY period_start) - period_start AS gap
+                FROM (SELECT DISTINCT period_start FROM reports WHERE period_start <= {today})
+            )
+            SELECT spelling, _period, kept FROM reports WHERE batch = {literal(self.batch.name)} AND kept > 0 AND (
+                period_start > {today} OR period_start <= (SELECT max(period_start) FROM gaps WHERE gap > {LONGEST_GAP})
+            ) ORDER BY ALL LIMIT {MOST_PROBLEMS}"""
+        for each in self._rows(query) if self._reports else ():
+            whose = {"sender": self._name(names, each["spelling"]), "period": each["_period"]}
+            yield warning("outlier", self.table.name, form="far_off", rows=each["kept"], **whose)
 
     def _changes(self, now: TableFacts, names: Names, report: Row, before: Sequence[Row]) -> Iterator[Problem]:
         table, mode = self.table.name, MODES[self.batch.mode]

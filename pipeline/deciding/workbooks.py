@@ -1,6 +1,7 @@
 """A returned workbook: each edited row becomes a release with corrected values, in its sender's name."""
 
 import getpass
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,11 +20,13 @@ from pipeline.engine.reading.folders import files_in
 from pipeline.engine.reading.returned import Edit, as_compared, read_returned, stamps_of
 from pipeline.errors import DeliveryError, HealthpipeError, UsageError
 from pipeline.messages import counted, some
+from pipeline.model.columns import Quantity
 from pipeline.model.feeds import File
+from pipeline.model.places import PART_OF_ROW, part_of
 from pipeline.model.rules import Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal
+from pipeline.sqltext import literal, names
 from pipeline.store.audit import Finding
 from pipeline.store.batches import Batch, require_batch
 from pipeline.store.decisions import Decision, Decisions, Effect, new_id
@@ -218,6 +221,9 @@ class _Workbook:
                 self._passed_over["The source does not read these cells"].append(f"{headers[raw]} in {edit.place}")
             elif as_compared(now) == as_compared(text):
                 self._as_before += 1
+            elif _has_a_doubtful_point(view, table, row, raw, text):
+                why = "The delivery has decimal commas, so a point here could mean thousands; type a comma, or no mark"
+                self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
             elif as_compared(text) in overruled:
                 why = "A steward has reversed these corrections, so they are not made again"
                 self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
@@ -255,6 +261,20 @@ class _Workbook:
                 fate = "excluded" if reason["action"] == "exclude" else "quarantined"
                 place = rows[reason["row_number"]]
                 self._still_out.append(f"W{place[1:]} is {fate}: {reason['message'].rstrip('.')}.")
+
+
+def _has_a_doubtful_point(view: BatchView, table: Table, row: int, raw: str, text: str) -> bool:
+    """A cell that a spreadsheet holds as a number comes back with a point, whatever its sender saw."""
+    numbers = {column.raw_name: column for column in table.file_columns if isinstance(column, Quantity)}
+    if raw not in numbers or not re.fullmatch(r"\D*[1-9]\d{0,2}\.\d{3}\D*", text):
+        return False
+    part = view.parts(table).of(row)
+    if mark := numbers[raw].decimal_mark or view.settings.of_part(table, part["file"], part["sheet"]).decimal_mark:
+        return mark == ","
+    cells = names(column for column in numbers if column in view.file(table)["headers"])
+    query = f"""FROM (SELECT unnest([{cells}]) AS t FROM {view.scan("raw", table)} WHERE {PART_OF_ROW} = {part_of(row)})
+                WHERE hp_has_decimal_comma(trim(t)) AND NOT hp_has_decimal_point(trim(t)) LIMIT 1"""
+    return bool(view.rows(query))
 
 
 def _effects(

@@ -92,6 +92,7 @@ CREATE MACRO hp_first_of_month(t) AS CASE
     WHEN regexp_matches(t, '^\d{4}[-/M]?(0[1-9]|1[0-2])$') THEN t[:4] || '-' || t[-2:] || '-01'
     WHEN regexp_matches(t, '^\d\d?[-/.]\d{4}$') THEN t[-4:] || '-' || t[:-6] || '-1'
     WHEN regexp_matches(t, '^\pL+[-/., ]+(\d\d|\d{4})$') THEN '1 ' || t
+    WHEN regexp_matches(t, '^\d{4}[-/., ]+\pL+$') THEN '1 ' || regexp_extract(t, '\pL+') || ' ' || t[:4]
     ELSE t
 END;
 

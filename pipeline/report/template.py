@@ -20,7 +20,9 @@ class Guide(NamedTuple):
 
 
 def guide_to(table: Table) -> list[Guide]:
-    return [Guide(heading_of(c), "yes" if c.required else "no", _what_to_write(table, c)) for c in _asked(table)]
+    placing = (table.period, table.sender) if table.period else ()
+    needed = {c.name: "yes" if c.required or c.name in placing else "no" for c in table.columns}
+    return [Guide(heading_of(c), needed[c.name], _what_to_write(table, c)) for c in _asked(table)]
 
 
 def write_template(source: Source, path: Path) -> None:

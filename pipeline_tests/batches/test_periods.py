@@ -1,5 +1,6 @@
 """Mode periods and audit.reporting. The cases are those of the docs."""
 
+import re
 from collections import Counter
 from datetime import date, timedelta
 from itertools import chain
@@ -13,10 +14,11 @@ from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.errors import DeclarationError, UsageError
 from pipeline.model.places import RowName
+from pipeline.report.quality import write_quality_page
 from pipeline.store.batches import require_batch
 from pipeline_tests.kit import Bench
 from pipeline_tests.sinks.test_files import run_export
-from pipeline_tests.workbooks import mend, rows_in
+from pipeline_tests.workbooks import feedback_for, mend, rows_in
 
 pytestmark = pytest.mark.usefixtures("tables_only")
 
@@ -78,7 +80,7 @@ def test_a_stray_row_that_would_wipe_a_month_is_held_and_so_is_a_correction_that
     outcome = feed.send("05-10", report("NSW", 4, 4, 5), ["NSW,2026-03-30,6"])
     assert outcome["status"] == "held" and "rows with sender NSW and period 202603" in outcome["why"][0]
     feed.send("05-11", report("NSW", 4, 4, 5), ["NSW,30 Marsh,6"])
-    with pytest.raises(UsageError, match="2 of the 3 rows with sender NSW and period 202603"):
+    with pytest.raises(UsageError, match="3 of the 3 rows with sender NSW and period 202603"):
         release_row(feed.bench.home, "own", "b3", "beds", RowName(4), {"day": "2026-03-30"}, Signature())
     assert feed.beds() == {"NSW3": [1, 2, 3], "NSW4": [4, 5]}
 
@@ -100,6 +102,37 @@ def test_an_older_month_that_arrives_later_changes_nothing(feed):
     feed.send("05-10", report("NSW", 4, 8, "x"))
     assert feed.beds() == {"NSW4": [1, 2]}
     assert feed.grid("status", "first_received", "open_findings")["NSW 202604"] == ("on_time", date(2026, 5, 10), 0)
+
+
+def test_a_whole_report_is_held_where_a_stray_row_of_a_later_date_would_stand_for_it(feed):
+    feed.send("05-10", report("NSW", 4, 1, 2), ["NSW,2026-03-09,3"])
+    outcome = feed.send("04-10", report("NSW", 3, 4, 5, 6, 7))
+    assert outcome["status"] == "held" and "would not get 3 of the 4 rows with sender NSW" in outcome["why"][0]
+
+
+def test_a_day_that_is_withdrawn_is_not_reported_as_changed_into_another(feed):
+    feed.send("05-10", report("NSW", 4, 1, 2, 3))
+    feed.send("05-11", report("NSW", 4, 1, 9), ["NSW,2026-04-20,3"])
+    changes = "SELECT change, batch, row_number FROM audit.changes WHERE revision = 2 ORDER BY 1"
+    assert feed.bench.sql(changes) == [("changed", "b2", 3), ("entered", "b2", 4), ("left", "b1", 4)]
+
+
+def test_a_mistyped_year_is_named_and_stays_off_the_page(feed):
+    feed.send("05-10", report("NSW", 4, 1, 2), ["NSW,2016-04-03,3", "NSW,2027-04-04,4"])
+    assert [sentence[:26] for sentence in feed.warnings()] == [
+        "NSW sent 1 row for 201604,",
+        "NSW sent 1 row for 202704,",
+    ]
+    assert "2016" not in re.sub(r'"data:.*?"', "", write_quality_page(feed.bench.home, feed.source).read_text())
+
+
+def test_a_correction_with_a_point_is_not_read_as_thousands_in_a_file_with_decimal_commas(bench):
+    source = bench.declare(SOURCE.replace("Integer", "Number"))
+    bench.run(source, x="state;day;beds\nNSW;2026-04-01;267,2\nNSW;2026-04-02;x")
+    workbook = feedback_for(bench, source, "NSW")
+    assert "could mean thousands" in bench.hand_in(source, mend(workbook, {2: {"beds": 66.125}}))["not_taken"][0]
+    bench.hand_in(source, mend(workbook, {2: {"beds": "66,125"}}))
+    assert bench.column("SELECT beds FROM own_clean.beds ORDER BY day") == [267.2, 66.125]
 
 
 def test_a_report_in_two_files_stays_whole_when_only_one_is_corrected(feed):

@@ -14,7 +14,7 @@ UPDATE found SET why = CASE
          AND hp_number_text(value, '.') IS NULL
         THEN ': it has a unit that the column does not declare with unit='
     WHEN reads IN ('DATE', 'TIMESTAMP') AND regexp_matches(value, '^\d{4}$') THEN ': it could be a year or a count of days'
-    WHEN reads IN ('DATE', 'TIMESTAMP') AND regexp_matches(value, '^\d\d?[-/. ]+(\d\d?|\pL+)[-/. ]+\d\d($|[T ,])')
+    WHEN reads IN ('DATE', 'TIMESTAMP') AND regexp_matches(value, '^\d\d?[-/. ]+(\d\d?|\pL+)[-/. ]+\d\d($|[T ,])|^\pL{3,9}[-/ ]\d\d$')
         THEN ': the year has two digits, and the setting two_digit_years_from says how to read those'
     WHEN reads = 'TIMESTAMP' AND hp_has_slot(value) THEN ': it could be a span of time, or a time and its offset'
     WHEN reads = 'TIMESTAMP' AND hp_has_named_zone(value)
@@ -26,7 +26,7 @@ UPDATE found SET why = CASE
         THEN ': the year is probably of the Thai calendar, which the setting calendar reads'
     WHEN regexp_matches(value, '(^|\D)20[6-9]\d(\D|$)')
         THEN ': the year is far ahead; the setting calendar reads the Nepali one, and years= widens what the column believes'
-    WHEN regexp_matches(value, '^\d{4}[-/M]?(0[1-9]|1[0-2])$|^\pL+[-/., ]+\d{4}$')
+    WHEN regexp_matches(value, '^\d{4}[-/M]?(0[1-9]|1[0-2])$|^\pL+[-/., ]+\d{4}$|^\d{4}[-/., ]+\pL+$')
         THEN ': it is a month, which only a column with months=True reads'
     WHEN regexp_matches(value, '^\d{4}-?W\d') THEN ': it is a week'
     WHEN regexp_matches(value, '(^|[-/. ])(1[0-8]\d\d|2[1-9]\d\d|[3-9]\d{3})([-/. T]|$)')

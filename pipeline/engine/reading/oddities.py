@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, takewhile
@@ -25,6 +25,7 @@ FIRST_ROWS = 12
 LAST_ROWS = 100
 SMALLEST_CERTAIN_TOTAL = 10
 LABEL_COLUMNS = 4
+FEWEST_SUMMED = 3
 _TOTAL = r"(sub|sous|grand)?[ -]?(totals?|totaux|totales?|totais|totaal|totalt)|sum|somme|suma|soma|gesamt|summe|jumla"
 _LABEL = rf"(?i)^\s*((\S+ ){{0,3}}({_TOTAL})|({_TOTAL})[ :(].{{0,40}})[\s:]*$"
 TOTAL = re.compile(rf"(?i)\b({_TOTAL})\b")
@@ -86,6 +87,9 @@ class Oddities:
             else:
                 remarks = []
             self._find_totals([final] if not final.cells[0] and final not in self._labelled else [])
+            above = [self._row(*each) for each in last[-len(remarks) - 1 - FEWEST_SUMMED : -len(remarks) - 1]]
+            if final.number not in self._found and self._adds_up(final, above):
+                self._found[final.number] = "likely_total"
             self._find_footers(final, remarks)
         return self._found
 
@@ -186,6 +190,27 @@ class Oddities:
             largest = max(abs(figure[0]) for figure in map(_figures, row.filled) if figure)
             if largest and all(sums(row, 0) or [False]) and is_always_filled(0):
                 self._found[row.number] = "total" if largest >= SMALLEST_CERTAIN_TOTAL else "likely_total"
+
+    def _adds_up(self, final: _Row, above: list[_Row]) -> bool:
+        """A total may have any label, in any language. Two of its figures are exact sums, or the only one is."""
+        if len(above) < FEWEST_SUMMED or not self._kept or any(len(r.cells) != len(final.cells) for r in above):
+            return False
+        start, figures = self._header.row + 1, {at: f for at, cell in enumerate(final.cells) if (f := _figures(cell))}
+
+        def total(cells: Iterable[str | None], mark: int) -> float:
+            return sum((_figures(cell or "") or (0, 0))[mark] for cell in cells)
+
+        def is_a_sum(at: int, mark: int) -> bool:
+            figure, near = figures[at][mark], [row.cells[at] for row in above]
+            # The nearest rows rule out nearly every record, which spares adding up the whole column.
+            if figure < SMALLEST_CERTAIN_TOTAL or not 0 < total(near, mark) <= figure + 1e-6:
+                return False
+            cells = enumerate((cell for chunk in self._kept or () for cell in chunk.fields[at].to_pylist()), start)
+            own = [cell for number, cell in cells if number < final.number and number not in self._found]
+            return isclose(total(own, mark), figure) and sum(bool(total([cell], mark)) for cell in own) >= FEWEST_SUMMED
+
+        sums = sum(is_a_sum(at, 0) or is_a_sum(at, 1) for at in figures if at < len(self._own))
+        return sums >= 2 or sums == len(figures) == 1
 
     def _remarks(self, last: list[_Row]) -> list[_Row]:
         """The short or worded rows at the end, below one that is neither."""

@@ -15,7 +15,7 @@ ROWS_COMPARED = 50
 YEAR = re.compile(r"(19|20)\d\d")
 DAY_OR_MONTH = re.compile(
     r"(19|20)\d\d([-/M]?\d\d|[-/]\d\d?[-/]\d\d?)|(\d\d?[-/.]){1,2}(19|20)\d\d|\d\d?/\d\d?/\d\d"
-    r"|[^\W\d_]{3,9}\.?[-/ ](19|20)?\d\d"
+    r"|[^\W\d_]{3,9}\.?[-/ ](19|20)?\d\d|(19|20)\d\d[-/ ][^\W\d_]{3,9}"
 )
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 

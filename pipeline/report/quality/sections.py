@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import pairwise
 
 from pipeline.assessment.senders import Names, Sent
 from pipeline.batches.view import BatchView
@@ -13,7 +14,7 @@ from pipeline.report.batch_report import sender_names, surely_flagged
 from pipeline.report.quality.charts import RULE_COLOURS, STATUS_COLOURS, stacked_shares
 from pipeline.sqltext import fill, literal, with_column
 from pipeline.store.published import Edition, shown
-from pipeline.store.reporting import reporting_of
+from pipeline.store.reporting import LONGEST_GAP, reporting_of
 from pipeline.store.scans import Scans
 from pipeline.store.stack import Stack, union_of
 from pipeline.store.standing import IS_A_FAULT, findings_of, open_findings
@@ -120,6 +121,9 @@ class _Gathering:
                    dense_rank() OVER (ORDER BY period_start DESC) AS age
             FROM {union_of(list(map(str, scans)))} WHERE period_start <= {literal(self._today)} AND {self._own(table)}
             QUALIFY age <= {PERIODS_SHOWN} ORDER BY period_start""")
+        gaps = pairwise(sorted({report["period_start"] for report in reports}))
+        began = max((later for earlier, later in gaps if (later - earlier).days > LONGEST_GAP), default=date.min)
+        reports = [report for report in reports if report["period_start"] >= began]
         sizes = {r["sender"]: (r["kept"] + r["quarantined"], 0) for r in reports if r["kept"] + r["quarantined"]}
         name = self._naming(table, sizes, [r["sender"] for r in reports if r["sent"] != 1])
         slots, senders = dict[date, Slot](), dict[str, Sender]()

@@ -171,6 +171,20 @@ def test_what_may_be_a_total_is_held_back(bench, total):
     assert ledger(bench.run(source, t=text)) == {"t": (3, 2, 1, 0)}
 
 
+@pytest.mark.parametrize(("last", "held"), [("Jumlah,2026,28,0.5,58", 1), ("Sabah,2026,28,0.5,57", 0)])
+def test_a_last_row_of_exact_sums_may_be_a_total_whatever_its_label(bench, last, held):
+    source = source_of(Text("area"), Integer("year"), Integer("cases"), Number("rate"), Integer("tests"))
+    text = f"area,year,cases,rate,tests\nA,2026,10,0.5,20\nB,2026,11,0.4,24\nC,2026,7,0.5,14\n{last}\n"
+    assert ledger(bench.run(source, t=text)) == {"t": (4, 4 - held, held, 0)}
+
+
+def test_a_row_of_years_above_a_row_of_months_gives_months(bench):
+    table = Table("t", columns=[Text("area"), Date("month"), Integer("cases")], wide={"cases": "{month}"})
+    bench.run(Source("s", tables=[table]), t="area,2020,,2021\n,Nov,Dec,Jan\nHill,1,2,3\nLake,4,5,6\n")
+    months = bench.column("SELECT month FROM s_clean.t WHERE area = 'Hill' ORDER BY cases")
+    assert months == [date(2020, 11, 1), date(2020, 12, 1), date(2021, 1, 1)]
+
+
 DAY = source_of(Code("id"), Date("day"))
 
 

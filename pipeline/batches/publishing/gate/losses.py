@@ -39,7 +39,8 @@ class Limits:
 def losses_in(proof: Proof, limits: Limits) -> Iterator[Problem]:
     """Only the largest measure that is over its limit, since the smaller ones repeat it."""
     measure = _Measure(proof, limits)
-    found = (measure.of_groups, measure.of_the_batch, measure.of_restated, measure.of_the_table, measure.of_senders)
+    found = [measure.of_groups, measure.of_the_batch, measure.of_restated, measure.of_the_table, measure.of_senders]
+    found.append(measure.of_outdone)
     yield from next(filter(None, (list(each()) for each in found)), None) or measure.of_columns()
 
 
@@ -125,6 +126,22 @@ class _Measure:
         named, form = (_report_name, "period") if tuple(merging.by) == REPORT else (_group_name, "says")
         groups = [{"lost": lost, "size": size, "name": named(table, values, size)} for values, lost, size in over]
         yield self._hold("group", form=form, by=merging.by, groups=groups[:MOST_STORED])
+
+    def of_outdone(self) -> Iterator[Problem]:
+        """A stray row must not stand for a whole report just because the report's as-of date is older."""
+        proof, table, own = self._proof, self._proof.declared, self._own
+        is_stale = own and any(line.get("stale") for line in own.ledger if line["table"] == self._name)
+        if not (is_stale and table and proof.merging and tuple(proof.merging.by) == REPORT):
+            return
+        sent, current = proof.becomes.rows(proof.becomes.kept, [own]), proof.becomes.stack.current(proof.becomes.kept)
+        sizes = self._db.execute(f"""
+            SELECT [_sender, _period], size - seen, size
+            FROM (SELECT _sender, _period, count(*) AS size FROM {sent} GROUP BY ALL)
+            JOIN (SELECT _sender, _period, count(*) AS seen FROM {current} GROUP BY ALL) USING (_sender, _period)
+            ORDER BY 2 DESC, 1""").fetchall()
+        over = [each for each in sizes if self._limits.is_too_much(each[1], each[2], FEWEST_OF_A_GROUP)]
+        if groups := [{"lost": lost, "size": size, "name": _report_name(table, by, size)} for by, lost, size in over]:
+            yield self._hold("group", form="outdone", by=proof.merging.by, groups=groups[:MOST_STORED])
 
     def of_senders(self) -> Iterator[Problem]:
         proof, table = self._proof, self._proof.declared

@@ -32,20 +32,20 @@ def pair_rows(db: DuckDBPyConnection, same_files: Sequence[str], *, has_key: boo
     pair("_batch, _row", f"_batch IN {literal(['', *same_files])} AND (_key IS NULL OR NOT {literal(has_key)})")
     if by_group:
         _pair_the_most_alike(db)
-    pair(*(["_group"] if by_group else ["_among, _key", "_key IS NOT NULL"]))
+    pair(*(["_kin"] if by_group else ["_among, _key", "_key IS NOT NULL"]))
 
 
 def _pair_the_most_alike(db: DuckDBPyConnection) -> None:
-    """Two rows are one record if each is the other's nearest in their group."""
+    """Two rows are one record if each is the other's nearest among their kin: their group, or their day in it."""
     old, new = (
-        f"(SELECT *, count(*) OVER (PARTITION BY _group) AS size FROM {rows})" for rows in (_FREE_GONE, _FREE_CAME)
+        f"(SELECT *, count(*) OVER (PARTITION BY _kin) AS size FROM {rows})" for rows in (_FREE_GONE, _FREE_CAME)
     )
     most = int(MOST_COMPARISONS**0.5)
     db.execute(f"""
         INSERT INTO pairs SELECT old, new FROM (
             SELECT old._id AS old, new._id AS new,
                    len(list_filter(list_zip(old._cells, new._cells), lambda cells: cells[1] = cells[2])) AS alike
-            FROM (FROM {old} WHERE size <= {most}) old JOIN (FROM {new} WHERE size <= {most}) new USING (_group)
+            FROM (FROM {old} WHERE size <= {most}) old JOIN (FROM {new} WHERE size <= {most}) new USING (_kin)
         ) QUALIFY row_number() OVER (PARTITION BY old ORDER BY alike DESC, new) = 1
               AND row_number() OVER (PARTITION BY new ORDER BY alike DESC, old) = 1
     """)

@@ -8,6 +8,7 @@ from pipeline.batches.history.differences import Pair, Side, comparable, find_to
 from pipeline.batches.publishing.changes import Moved, Reason, What, by_part
 from pipeline.batches.publishing.gate.pairing import pair_rows
 from pipeline.engine.database import one_row
+from pipeline.model.periods import REPORT
 from pipeline.model.problems import Problem
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name
@@ -17,8 +18,8 @@ from pipeline.store.stack import NO_ROWS
 
 _DAMAGED = (duckdb.IOException, duckdb.InvalidInputException)
 _NOTHING = """(SELECT NULL::BIGINT AS _id, NULL::VARCHAR AS _batch, NULL::BIGINT AS _row, false AS _deleted,
-    '' AS _among, NULL::VARCHAR AS _key, []::VARCHAR[] AS _group, 0::UBIGINT AS _content, []::UBIGINT[] AS _cells
-    WHERE false)"""
+    '' AS _among, NULL::VARCHAR AS _key, []::VARCHAR[] AS _group, 0::UBIGINT AS _content,
+    []::VARCHAR[] AS _kin, []::UBIGINT[] AS _cells WHERE false)"""
 
 
 class Proof:
@@ -110,6 +111,8 @@ class Proof:
         naming = naming if set(naming) <= set(columns) else ()
         has_key = bool(naming and self.declared and self.declared.key)
         by_group = bool(merging and not merging.within and not has_key)
+        # In a report with a row for each day, one day's row is no version of another's.
+        day = [str(self.declared.period)] if self.declared and merging and tuple(merging.by) == REPORT else []
 
         def texts(chosen: Sequence[str], own: dict[str, str]) -> str:
             return ", ".join(f"{name(column) if column in own else 'NULL'}::VARCHAR" for column in chosen)
@@ -122,6 +125,7 @@ class Proof:
                        {"''" if merging else "_batch"} AS _among,
                        {f"nullif(concat_ws('|', {texts(key, own)}), '')" if key else "NULL::VARCHAR"} AS _key,
                        [{texts(merging.by if merging else (), own)}]::VARCHAR[] AS _group, {hashed(values)} AS _content,
+                       [{texts([*(merging.by if merging else ()), *day], own)}]::VARCHAR[] AS _kin,
                        [{", ".join(f"hash({value})" for value in values if by_group)}]::UBIGINT[] AS _cells
                 FROM {rows} SEMI JOIN (FROM touched WHERE _side IN (0, {side})) USING (_batch, _row)
                 WHERE _batch NOT IN {literal(["", *whole])}"""

@@ -108,9 +108,10 @@ class Writer:
         return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"
 
     def _held_back(self) -> str:
-        """The quarantined rows as they would be kept, but for copies, and those that lack what every kept row has."""
+        """The quarantined rows as they would be kept, but for copies and those without a period or required value."""
         fields = [field for field in self.task.step.output("kept").fields if field.name != "_deleted"]
-        filled = " AND ".join(f"{name(field.name)} IS NOT NULL" for field in fields if not field.nullable)
+        needed = (field.name for field in fields if not field.nullable or field.name == "_period")
+        filled = " AND ".join(f"{name(column)} IS NOT NULL" for column in needed)
         no_records = [at for at, r in enumerate(self._rules) if isinstance(r, Unique | Decided | Odd | UnreadablePart)]
         held = f"""SELECT _row FROM removed WHERE action = 'quarantine' EXCEPT
                    SELECT _row FROM found JOIN rules USING (rule)
