@@ -249,3 +249,14 @@ def test_any_history_gives_each_report_as_it_was_last_sent(tmp_path, seed):
         assert received == {
             f"{s} 20260{m}": (times[s, m], first[s, m], beds.count("x")) for (s, m), beds in latest.items()
         }
+
+
+def test_a_tightened_rule_is_applied_to_every_period_as_try_said(feed):
+    feed.send("04-10", report("NSW", 3, 1, 2, 90))
+    feed.send("05-10", report("NSW", 4, 3, 4, 80), report("VIC", 4, 5))
+    feed.send("05-11", report("NSW", 3, 6, 7, 70))
+    feed.bench.declare(SOURCE.replace("files=", 'rules=[Quarantine("many", "beds > 50")], files='))
+    assert re.search(r"beds +left +many +NSW +2\n", feed.bench.cli("try", "own").stdout)
+    feed.bench.cli("apply", "own", "--yes")
+    assert feed.beds() == {"NSW3": [6, 7], "NSW4": [3, 4], "VIC4": [5]}
+    assert {cell: n for cell, n in feed.grid("quarantined").items() if n} == {"NSW 202603": 1, "NSW 202604": 1}

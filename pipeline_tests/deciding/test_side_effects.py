@@ -115,7 +115,7 @@ def test_somebody_else_with_the_id_replaces_nobody_and_is_not_displaced(office):
 def test_an_invalid_copy_cannot_be_the_one_that_is_kept(office):
     office.upload("a.csv", person("Ann", "1111"))
     office.upload("b.csv", person("Anne", "1111", "never"))
-    with pytest.raises(UsageError, match="cannot be the one that is kept: dob is not a real date"):
+    with pytest.raises(UsageError, match="cannot be the one that is kept: dob is not a believable date"):
         keep(office, "b:2")
     assert office.registry() == ["Ann"]
 

@@ -26,6 +26,7 @@ SOURCE = Source(
         Table(
             "t",
             key=["id"],
+            period="born",
             columns=[Text("id"), Text("first"), Text("last"), pipeline.Date("born"), Number("kg")],
             rules=[pipeline.LookAlike("alike", "first", "last", "born")],
         )
@@ -38,6 +39,8 @@ SETTINGS = {
     "decimal_mark": ",",
     "swapped_dates": False,
     "title_rows": 0,
+    "calendar": "thai",
+    "due_after_days": 5,
     "two_digit_years_from": 1930,
     "mode": "append",
     "hold_above": 0.5,
@@ -55,7 +58,7 @@ OF_A_TABLE = {
 }
 SETTINGS_THAT_CHANGE_NO_ROW = {
     *("due_every_days", "alerts", "ui_url", "console_url", "keep_superseded", "schedule", "timezone", "follow"),
-    *("built_in_sources", "settle_seconds", "memory_limit", "threads", "sinks", "dhis2"),
+    *("built_in_sources", "settle_seconds", "memory_limit", "threads", "sinks", "dhis2", "fetch"),
 }
 
 

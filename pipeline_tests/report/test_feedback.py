@@ -38,7 +38,7 @@ def test_each_sender_gets_only_its_flagged_rows_with_the_cells_marked(bench):
     assert "Hill" in first["A1"].value and "Rows with a problem: 2. Of those, 1 " in first["A3"].value
     assert [row[2:6] for row in rows.values][1:] == [("1", "Hill", "never", None), ("2", "Hill", None, "900")]
     assert [cell.coordinate for row in rows for cell in row if cell.fill.fgColor.rgb == "FFFFC7CE"] == ["E2", "F3"]
-    assert "day is not a real date" in rows["B2"].value and "type the right value" in rows["B2"].value
+    assert "day is not a believable date" in rows["B2"].value and "type the right value" in rows["B2"].value
 
 
 def test_a_sender_with_nothing_left_loses_its_workbook(bench):

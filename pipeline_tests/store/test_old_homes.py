@@ -143,7 +143,7 @@ def test_merged_nights_and_returned_workbooks_open_with_the_same_tables_and_keep
         return json.loads(json.dumps(bench.everything(), default=str))
 
     unpack(bench, "format-2")
-    stored = json.loads((bench.home.root / "tables.json").read_text())
+    stored = json.loads((bench.home.root / "tables.json").read_text()) | {"audit.reporting": []}
     assert (tables(), faults(bench)) == (stored, [])
     assert (bench.home.create().format, tables()) == (3, stored)
     assert bench.sql("SELECT count(*) > 0, count(reason) FROM audit.changes") == [(True, 0)]

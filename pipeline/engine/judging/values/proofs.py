@@ -156,10 +156,12 @@ _PROOFS = """coalesce(sum(delivered) FILTER (point AND NOT comma), 0),
 """The values that prove a decimal point, those of them that no numeric cell can give, and those that prove a comma."""
 
 
-def marks_by_part(db: DuckDBPyConnection, table: Table, rows: str) -> dict[int, tuple[int, int, int]]:
-    """What all of the table's numbers prove together."""
+def marks_by_part(
+    db: DuckDBPyConnection, table: Table, rows: str, typed_in: Mapping[str, str]
+) -> dict[int, tuple[int, int, int]]:
+    """What all of the table's numbers prove together. `typed_in` has, by column, SQL for the rows that do not count."""
     columns = (c for c in table.file_columns if isinstance(c, Quantity) and not (c.parse or c.decimal_mark))
-    texts = ", ".join(raw_name(column.name) for column in columns)
+    texts = ", ".join(f"if(_row IN {typed_in.get(c.name, '[0]')}, NULL, {raw_name(c.name)})" for c in columns)
     counted = f"(SELECT *, count(*) AS delivered FROM (SELECT _part, unnest([{texts}]) AS t FROM {rows}) GROUP BY ALL)"
     found = db.execute(f"SELECT _part, {_PROOFS} FROM {_MARKED.format(counted)} GROUP BY _part").fetchall()
     return {part: (points, typed_points, commas) for part, points, typed_points, commas in found}

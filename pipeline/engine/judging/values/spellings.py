@@ -117,7 +117,9 @@ def find_spellings(
     found, parts = Spellings(), Parts(parts_of(file)).numbered()
     settings = settings.model_copy(update={"decimal_mark": "."}) if "form" in file else settings
     part = PART_OF_ROW if len(parts) > 1 else "0"
-    marks_in_file = cache(partial(marks_by_part, db, table, f"(SELECT *, {part} AS _part FROM {rows})"))
+    # What a person typed in later proves nothing about the file.
+    typed_in = {column: literal([0, *own]) for column, own in amended.items()}
+    marks_in_file = cache(partial(marks_by_part, db, table, f"(SELECT *, {part} AS _part FROM {rows})", typed_in))
 
     def evidence_of(column: Column) -> Evidence:
         # Dates and measurements repeat, so their distinct values are far fewer than the rows.
