@@ -71,6 +71,7 @@ def by_hand(rules, lines):
 
 
 def check(tmp_path_factory, rules, lines):
+    lines = [*lines, ("p", "0", "0")]  # Or the last line could happen to look like a total.
     rules = {f"r{position}": rule for position, rule in enumerate(rules)}
     columns = [Code("parent"), Integer("a"), Integer("b")]
     table = Table("rows", columns=columns, rules=[declared(id, *rule) for id, rule in rules.items()])

@@ -20,7 +20,12 @@ from pipeline_tests.sources.tb.test_form import register
 pytestmark = pytest.mark.slow
 
 SOURCE = Source(
-    "s", tables=[Table("t", columns=[Text("name", identifying=True), Text("note"), Date("day"), Integer("n")])]
+    "s",
+    tables=[
+        Table(
+            "t", columns=[Text("name", identifying=True), Text("note"), Date("day", years=(1850, 2050)), Integer("n")]
+        )
+    ],
 )
 FILE = "name,note,day,n\nAda,=1+1,2026-01-02,1234567890123456\n007,-5,1880-01-01,-2\n"
 
