@@ -60,7 +60,7 @@ def find_form(source: Source, settings: Settings, path: Path) -> tuple[Form, lis
         for form in source.forms:
             claimed = {file.name for file in form.own_files(present)}
             files, others = ([f for f in present if (f.name in claimed) == own] for own in (True, False))
-            if _assign(source, settings, others, path):
+            if any(not source.table(table).optional for table in _assign(source, settings, others, path)):
                 return None
             if files and list_files is files_in:
                 return form, files, [file.name for file in others]

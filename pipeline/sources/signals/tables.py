@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from pipeline import Code, Date, Derived, Exclude, Integer, Number, Quarantine, Table, Text, Unique, Warn
 from pipeline.model.columns import Column
@@ -29,7 +30,8 @@ def signal_table(code: CodeFolder, name: str, *, tested: bool = True) -> Table:
     signals = [signal for signal in code.signals.values() if signal.table == name]
     demographic = name == "demographics"
     held = sorted({column for signal in signals for column in signal.channels.values()})
-    kinds: dict[str, Callable[..., Column]] = {"time": Date, "date": Date, "value": Number, "category": Text}
+    day = partial(Date, years=(1000, 9999))  # The rule impossible_date judges the year.
+    kinds: dict[str, Callable[..., Column]] = {"time": day, "date": day, "value": Number, "category": Text}
     singletons = [signal.name for signal in signals if "singleton" in signal.classes]
     columns = [
         Text("signal", required=True, safe="|".join(map(re.escape, code.signals))),

@@ -35,7 +35,7 @@ def test_the_generator_is_seeded_and_makes_no_defects(bench, small_export):
     write_export(bench.root / "other", 20, 2, AS_OF)
     for file in small_export.iterdir():
         assert file.read_bytes() == (bench.root / "same" / file.name).read_bytes()
-        assert file.read_bytes() != (bench.root / "other" / file.name).read_bytes()
+        assert file.stem == "organizations" or file.read_bytes() != (bench.root / "other" / file.name).read_bytes()
     bench.run(source, small_export)
     assert bench.findings() == []
     assert bench.column("SELECT count(*) FROM ehr_gold.care_gap_a1c") != [0]

@@ -81,7 +81,7 @@ def test_a_bulk_export_gzipped_or_zipped(bench):
     )
     for path in (folder, zipped):
         outcome = bench.run(source, path)
-        assert [line["kept"] for line in outcome["tables"]] == [13, 1215, 555, 0, 1745, 2056, 0]
+        assert [line["kept"] for line in outcome["tables"]] == [13, 1215, 555, 0, 1745, 2056, 0, 0]
         assert "Immunization 161" in outcome["notes"][0]
 
 

@@ -135,4 +135,5 @@ _TYPES: dict[str, tuple[str, Callable[[Row], Element]]] = {
     "observations": ("Observation", _observation),
     "medications": ("MedicationRequest", _request),
     "procedures": ("Procedure", _procedure),
+    "organizations": ("Organization", lambda row: {"name": row["NAME"]}),
 }
