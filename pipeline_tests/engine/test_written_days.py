@@ -22,7 +22,11 @@ def test_a_timestamp_is_in_utc_with_its_written_day_beside_it():
 def test_rules_computed_columns_and_derived_tables_get_that_day():
     table = Table(
         "t",
-        columns=[*VISITS.columns[:2], Text("month", sql="strftime(seen, '%Y-%m-%d')")],
+        columns=[
+            Timestamp("seen"),
+            Timestamp("left_at", years=(1900, 2099)),
+            Text("month", sql="strftime(seen, '%Y-%m-%d')"),
+        ],
         rules=[
             Warn("future", "seen > $as_of"),
             Warn("backwards", "left_at < seen"),

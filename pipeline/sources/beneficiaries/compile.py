@@ -8,7 +8,7 @@ import duckdb
 
 from pipeline import Boolean, Code, Date, Integer, LookAlike, Number, Quarantine, Table, Text, Unique
 from pipeline.errors import DeclarationError, suggest
-from pipeline.model.columns import Column
+from pipeline.model.columns import BELIEVABLE_YEARS, Column
 from pipeline.model.merging import Updates
 from pipeline.model.names import loose, snake_case
 from pipeline.model.rules import Rule
@@ -103,7 +103,8 @@ def _column(column: str, field: Property, required: bool) -> Column:
         "identifying": field.is_unique or not (field.enum or field.type == "boolean"),
     }
     if field.type == "date" or field.format == "date":
-        return Date(column, **options)
+        # The rule future_birth tells an officer more than a limit on years would.
+        return Date(column, years=(BELIEVABLE_YEARS[0], 9999) if column == "dob" else BELIEVABLE_YEARS, **options)
     if field.type != "string":
         kinds: dict[str, type[Column]] = {"integer": Integer, "boolean": Boolean}
         return kinds.get(field.type, Number)(column, **options)
