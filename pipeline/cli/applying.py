@@ -28,8 +28,11 @@ def try_todays_rules(source: str, home: Path | None, *, as_json: bool, identifyi
         print(json.dumps(effect))
     else:
         _print(effect)
-        print(text("apply", "only_tried", figures=effect) if effect["batches"] else text("other_rules", "none"))
-    raise typer.Exit(1 if effect["holds"] or (strict and (effect["changes"] or effect["derived"])) else 0)
+        next_step = "only_tried_held" if effect["holds"] else "only_tried"
+        print(text("apply", next_step, figures=effect) if effect["batches"] else text("other_rules", "none"))
+    raise typer.Exit(
+        1 if effect["holds"] or (strict and (effect["changes"] or effect["derived"] or effect["checks"])) else 0
+    )
 
 
 def apply(
@@ -91,5 +94,7 @@ def _print(effect: "Effect") -> None:
         print()
     if not (effect["changes"] or effect["derived"]):
         print(text("apply", "no_change", tense))
+    for check in effect["checks"]:
+        print(text("apply", "check", tense, check))
     for hold in effect["holds"]:
         print(plain(text("apply", "hold", tense, {"what": hold})))

@@ -49,7 +49,17 @@ def fetch(
         )
     else:
         said = [f"Fetched batch {each.delivery} from {each.where}." for each in haul.deliveries]
-        for sentence in [*(said or ([] if haul.error else [f"Nothing new for {source}."])), *haul.notes]:
+        for sentence in [
+            *(
+                said
+                or (
+                    []
+                    if haul.error
+                    else [f"Nothing new for {source}. To fetch what came before as well, add --everything."]
+                )
+            ),
+            *haul.notes,
+        ]:
             print(plain(sentence))
         for outcome in outcomes:
             print_outcome(outcome)

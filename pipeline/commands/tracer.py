@@ -163,7 +163,7 @@ class Tracer:
         return " OR ".join(f"{text.replace('{}', name(held))} IN {literal(sorted(values))}" for held, values in sought)
 
     def _rows_of(self, table: Table) -> str:
-        view, keys = self.view, sorted(set().union(*(self.ids[c] for c in table.record_columns)))
+        view, keys = self.view, sorted(set().union(*(self.ids.get(c, ()) for c in table.record_columns)))
         in_a_line = (
             f"contains(lower(_line), {literal(self.key.lower())})" if len(self.key) >= SHORTEST_SOUGHT_IN_A_LINE else ""
         )

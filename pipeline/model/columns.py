@@ -179,6 +179,11 @@ class Date(Column):
         super().__post_init__()
         if len(self.years) != 2 or not 1000 <= self.years[0] <= self.years[1] <= 9999:
             raise DeclarationError(f"Column '{self.name}': years is the first and the last, such as (1850, 2100).")
+        if self.century and not self.years[0] - 99 <= self.century <= self.years[1]:
+            raise DeclarationError(
+                f"Column '{self.name}': century={self.century} gives no year from {self.years[0]} to {self.years[1]}; "
+                "write it as 2000, or widen years=."
+            )
 
     @property
     def span(self) -> tuple[date, date]:

@@ -145,3 +145,12 @@ def test_making_one_table_of_an_undone_batch_applies_no_changed_limit_when_it_co
     bench.run_unattended(source, "may", only="read.doses")
     reverse_decision(bench.home, undo, Signature("steward"))
     assert ids(bench) == ["d1", "d2", "d3", "d5", "d6", "d7"]
+
+
+def test_a_check_that_only_warns_is_previewed_too(bench):
+    check = 'Check("usual", "FROM clean.doses WHERE mg > %d"),'
+    bench.run(bench.declare(SOURCE % (1, check % 95, "snapshot")), doses=MAY)
+    bench.declare(SOURCE % (1, check % 50, "snapshot"))
+    assert (
+        "failing.doses_usual would fail for 2 rows, against 0" in bench.cli("try", "own", "--strict", expect=1).stdout
+    )

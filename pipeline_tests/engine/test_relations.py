@@ -103,6 +103,21 @@ def test_why_pseudonyms_and_erasure_follow_it(bench):
     assert bench.column("SELECT id FROM own_raw.doses ORDER BY _row") == [None, "d2", "d3", None, None]
 
 
+def test_why_follows_a_patient_through_stays_that_are_keyed_by_the_patient_too(bench):
+    source = bench.declare("""
+        people = Table("people", key=["subject_id"], columns=[Code("subject_id")])
+        stays = Table("stays", key=["subject_id", "stay_id"], columns=[Code("subject_id"), Code("stay_id")],
+            rules=[References("known", "subject_id", "people")])
+        codes = Table("codes", key=["id"], columns=[Code("id"), Code("subject_id"), Code("stay_id")],
+            rules=[References("stay", ["subject_id", "stay_id"], "stays")])
+        source = Source("own", tables=[people, stays, codes])
+    """)
+    files = {"stays": "subject_id,stay_id\nP1,H1\nP2,H1", "codes": "id,subject_id,stay_id\nc1,P2,H1\nc2,P1,H1"}
+    bench.run(source, people="subject_id\nP1\nP2", **files)
+    (batch,) = trace_record(bench.home, "own", "P1")["batches"]
+    assert [[row["row"] for row in table["rows"]] for table in batch["tables"]] == [[2], [2], [3]]
+
+
 CODES = """
     icd = Table("icd", key=["code"], columns=[Code("code", safe=True), Text("title", optional=True)])
     source = Source("codes", tables=[icd])

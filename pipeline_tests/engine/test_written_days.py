@@ -6,6 +6,7 @@ import pytest
 
 from pipeline import Correct, Date, Derived, Source, Table, Text, Timestamp, Warn, testing
 from pipeline.engine.written_days import in_a_query
+from pipeline.errors import DeclarationError
 from pipeline_tests.kit import AS_OF
 
 VISITS = Table("t", columns=[Timestamp("seen"), Timestamp("left_at")])
@@ -17,6 +18,11 @@ def test_a_timestamp_is_in_utc_with_its_written_day_beside_it():
     kept = testing.run(Source("own", tables=[VISITS]), t="seen\n" + "\n".join(written)).kept("t")
     assert [row["seen_day"] for row in kept] == [AS_OF] * 5
     assert [row["seen"] for row in kept[:2]] == [datetime(2026, 7, 2, 1, 30), datetime(2026, 6, 30, 20)]
+
+
+def test_a_century_that_gives_no_believable_year_is_refused():
+    with pytest.raises(DeclarationError, match="widen years="):
+        Date("born", century=2100)
 
 
 def test_rules_computed_columns_and_derived_tables_get_that_day():

@@ -271,7 +271,7 @@ def test_a_whole_table_is_not_appended(bench, db):
 
 def test_a_missing_sqlite_file_is_not_made(bench):
     set_up(bench, "sqlite:///absent.db")
-    assert "cannot be reached" in refusal(bench) and not (bench.home.root / "absent.db").exists()
+    assert "does not exist" in refusal(bench) and not (bench.home.root / "absent.db").exists()
 
 
 def test_sql_server_is_given_sql_of_its_own(bench):

@@ -54,7 +54,7 @@ def test_the_command_brings_and_runs_what_is_new(bench):
     (record,), (outcome,) = done["fetched"], done["runs"]
     assert record["where"] == url and before < record["when"] < now() and weights(bench) == ALL
     assert (outcome["batch"], outcome["status"]) == (record["delivery"], "published")
-    assert bench.cli("fetch", "own").stdout == "Nothing new for own.\n"
+    assert bench.cli("fetch", "own").stdout.startswith("Nothing new for own.")
     assert "Fetched batch" in bench.cli("fetch", "own", "--everything", "--no-run").stdout
     assert sorted(bench.states().values()) == ["new", "published"]
 
@@ -243,7 +243,7 @@ def test_a_failure_turns_the_source_red_alerts_once_and_is_tried_again(bench, re
             return len(dagster.definitions.resolve_sensor_def("own_fetch_again").evaluate_tick(context).run_requests)
 
         for _ in range(2):
-            assert "cannot be reached" in failure_of(fetch_in(dagster)).error.message
+            assert "does not exist" in failure_of(fetch_in(dagster)).error.message
             assert dagster.colours() == {"published all_clear": "red"}
             dagster.tick()
         assert [message["title"] for message in receiver.messages] == ["healthpipe: own cannot be fetched"]

@@ -1,6 +1,7 @@
 """What today's declaration and settings would change for readers, and publishing that."""
 
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import TypedDict
 from uuid import uuid4
@@ -29,6 +30,13 @@ from pipeline.store.published import shown
 from pipeline.store.stack import Stack
 
 
+class FailingRows(TypedDict):
+    check: str
+    """The name of the table with its rows."""
+    before: int
+    after: int
+
+
 class Effect(TypedDict):
     source: str
     batches: list[str]
@@ -36,6 +44,8 @@ class Effect(TypedDict):
     changes: list[Change]
     rows: list[Cause]
     derived: list[DerivedFigures]
+    checks: list[FailingRows]
+    """Those on whole tables for which the number differs."""
     holds: list[str]
     applied: bool
     notes: list[str]
@@ -95,6 +105,7 @@ def _effect(passage: Passage, identifying: bool) -> Effect:
         changes=passage.changes,
         rows=[],
         derived=[],
+        checks=[],
         holds=[hold.sentence for hold in passage.holds],
         applied=False,
         notes=[],
@@ -108,4 +119,14 @@ def _effect(passage: Passage, identifying: bool) -> Effect:
             )
             effect["rows"] += causes_in(db, source, passage.moved, was, becomes, identifying=identifying)
             effect["derived"] += figures_in(db, source, was, becomes, identifying=identifying)
+            before, after = _failing(was), _failing(becomes)
+            changed = (check for check in sorted({*before, *after}) if before[check] != after[check])
+            effect["checks"] += [FailingRows(check=c, before=before[c], after=after[c]) for c in changed]
     return effect if identifying else masked(effect, hiding(home, name))
+
+
+def _failing(stack: Stack) -> Counter[str]:
+    tables = (
+        (last, name) for last in stack.editions[-1:] for name, table in last.tables.items() if table.role == "failing"
+    )
+    return Counter({name: last.contents.get(name, (0, ""))[0] for last, name in tables})

@@ -15,7 +15,7 @@ UPDATE found SET why = CASE
         THEN ': it has a unit that the column does not declare with unit='
     WHEN reads IN ('DATE', 'TIMESTAMP') AND regexp_matches(value, '^\d{4}$') THEN ': it could be a year or a count of days'
     WHEN reads IN ('DATE', 'TIMESTAMP') AND regexp_matches(value, '^\d\d?[-/. ]+(\d\d?|\pL+)[-/. ]+\d\d($|[T ,])|^\pL{3,9}[-/ ]\d\d$')
-        THEN ': the year has two digits, and the setting two_digit_years_from says how to read those'
+        THEN ': the year has two digits, and neither the setting two_digit_years_from nor century= puts it among the column''s years='
     WHEN reads = 'TIMESTAMP' AND hp_has_slot(value) THEN ': it could be a span of time, or a time and its offset'
     WHEN reads = 'TIMESTAMP' AND hp_has_named_zone(value)
         THEN ': the name of its time zone could mean several; write the offset, as +03:00'

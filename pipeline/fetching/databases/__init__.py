@@ -16,6 +16,7 @@ from pipeline.fetching.base import Brought, FetchError, Job
 from pipeline.fetching.databases.dialects import Dialect, MySql, Sqlite, SqlServer
 from pipeline.fetching.databases.postgres import Postgres
 from pipeline.hashing import digest
+from pipeline.messages import counted
 from pipeline.model.columns import Date, Timestamp
 from pipeline.model.names import loose
 from pipeline.model.progress import RowCount
@@ -108,7 +109,7 @@ class Database:
         with pq.ParquetWriter(target, schema, use_dictionary=False, write_statistics=False) as writer:
             for block in blocks:
                 writer.write_table(pa.Table.from_arrays(block, schema=schema))
-                self.job.say(RowCount(f"fetch {table.name}: {(rows := rows + len(block[0])):,} rows"))
+                self.job.say(RowCount(f"fetch {table.name}: {counted(rows := rows + len(block[0]), 'row')}"))
         with connect_in_memory() as duck:
             (total,) = one_row(duck, f"SELECT sum(hash(hash(*COLUMNS(*)))) FROM {parquet(target)}")
         return rows, digest(names, rows, total)

@@ -185,6 +185,8 @@ class Sqlite(Dialect):
 
     def engine(self) -> sa.Engine:
         path = (self.job.home / Path(self.url.database or "").expanduser()).resolve()
+        if not path.is_file():
+            raise FetchError("The SQLite file does not exist; its path starts from the home.")
 
         def connect() -> sqlite3.Connection:
             connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, timeout=60)
