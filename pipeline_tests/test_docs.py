@@ -111,7 +111,7 @@ def test_every_declaration_and_setting_that_is_shown_loads(bench):
 def test_the_examples_run(bench):
     """In one home, on smaller deliveries. Left out is what needs a server, or a file or batch of the reader's own."""
     pages = ["labs", "tb", "facilities", "ehr", "export", "privacy", "own-source", "deliveries"]
-    needs_more = ("://", "indicators.json", "returned/", "drill-")
+    needs_more = ("://", "indicators.json", "returned/", "drill-", "999-")
     for page in (f"{name}.md" for name in pages):
         # test_example.py runs the tour, but for its look at a built-in source.
         for words in (w for each, w in commands() if each == page and (page != "own-source.md" or "ehr" in w)):

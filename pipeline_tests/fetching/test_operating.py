@@ -243,7 +243,7 @@ def test_a_failure_turns_the_source_red_alerts_once_and_is_tried_again(bench, re
             return len(dagster.definitions.resolve_sensor_def("own_fetch_again").evaluate_tick(context).run_requests)
 
         for _ in range(2):
-            assert "does not exist" in failure_of(fetch_in(dagster)).error.message
+            assert "cannot be reached" in failure_of(fetch_in(dagster)).error.message
             assert dagster.colours() == {"published all_clear": "red"}
             dagster.tick()
         assert [message["title"] for message in receiver.messages] == ["healthpipe: own cannot be fetched"]

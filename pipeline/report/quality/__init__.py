@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+
+from markupsafe import Markup
 
 from pipeline.assessment import Assessment
 from pipeline.assessment.statuses import assessments_of
@@ -28,6 +31,11 @@ class Quality:
     sections: Sequence[Section] = ()
     headlines: Sequence[HeadlineReport] = ()
     indicators: IndicatorTables | None = None
+
+    @cached_property
+    def drawn(self) -> Markup:
+        """Once, since a grid may have thousands of cells."""
+        return Markup(render("quality_figures.html", quality=self))
 
 
 @dataclass(frozen=True)

@@ -44,10 +44,6 @@ class Sender:
     flagged: int = 0
     reports: dict[date, Row] = field(default_factory=dict)
 
-    @property
-    def is_behind(self) -> bool:
-        return bool(self.having("missing"))
-
     def having(self, status: str) -> int:
         return sum(report["status"] == status for report in self.reports.values())
 
@@ -72,6 +68,7 @@ class Section:
         self.colours = dict(zip(named, RULE_COLOURS[:-1], strict=False))
         self.has_other_rules = len(named) > len(self.colours)
         self.grid = sorted(self.senders, key=lambda s: (-s.having("missing"), -s.having("late"), s.name))
+        self.behind = [sender for sender in self.grid if sender.having("missing")]
         flagged = (sender for sender in self.senders if sender.flagged)
         self.ranking = sorted(flagged, key=lambda s: (-surely_flagged(s.flagged, s.rows), s.name))
         self.problem_chart = self._problem_chart(named) if totals else None
