@@ -13,15 +13,23 @@ _SPELT_OUT = {"<=": "≤", "=<": "≤", "⩽": "≤", ">=": "≥", "=>": "≥", 
 _DASH = "[-\u2010-\u2014\u2212]"
 # A dash that joins nothing to what follows it, as in "HIV-", "HIV- men", "Rh (-)" or "HIV-ve".
 _MINUS = re.compile(rf"(?<=[^\W_]){_DASH}(?=[\s/,]|ve\b)|{_DASH}(?=\s*(\)|$))")
+_TWO_SIGNS = re.compile("|".join(_SPELT_OUT))
+
+
+class _Spacing(dict[int, str]):
+    """For `translate`: puts blanks between words. Marks are kept, since they are the vowels of Thai and Hindi."""
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, chr(code) if unicodedata.category(chr(code))[0] in "LMN" else " ")
+
+
+_WITHOUT_SIGNS, _WITH_SIGNS = _Spacing(), _Spacing({ord(sign): f" {sign} " for sign in SIGNS})
 
 
 def _words(text: str, signs: bool) -> list[str]:
-    """Marks are kept, since they are the vowels of Thai and Hindi."""
     if signs:
-        text = _MINUS.sub("\u2212", re.sub("|".join(_SPELT_OUT), lambda found: _SPELT_OUT[found[0]], text))
-    return "".join(
-        c if unicodedata.category(c)[0] in "LMN" else f" {c} " if signs and c in SIGNS else " " for c in text
-    ).split()
+        text = _MINUS.sub("\u2212", _TWO_SIGNS.sub(lambda found: _SPELT_OUT[found[0]], text))
+    return text.translate(_WITH_SIGNS if signs else _WITHOUT_SIGNS).split()
 
 
 @lru_cache(4096)

@@ -197,17 +197,24 @@ class Oddities:
             return False
         start, figures = self._header.row + 1, {at: f for at, cell in enumerate(final.cells) if (f := _figures(cell))}
 
-        def total(cells: Iterable[str | None], mark: int) -> float:
-            return sum((_figures(cell or "") or (0, 0))[mark] for cell in cells)
+        def column(at: int) -> Iterator[str]:
+            cells = enumerate((cell for chunk in self._kept or () for cell in chunk.fields[at].to_pylist()), start)
+            return (cell or "" for number, cell in cells if number < final.number and number not in self._found)
+
+        def terms(cells: Iterable[str], mark: int, most: float) -> list[float]:
+            """None once they exceed the figure, which for an ordinary record is after a few rows."""
+            found, total = [], 0.0
+            for term in filter(None, ((_figures(cell) or (0, 0))[mark] for cell in cells)):
+                if (total := total + term) > most + 1e-6:
+                    return []
+                found.append(term)
+            return found
 
         def is_a_sum(at: int, mark: int) -> bool:
-            figure, near = figures[at][mark], [row.cells[at] for row in above]
-            # The nearest rows rule out nearly every record, which spares adding up the whole column.
-            if figure < SMALLEST_CERTAIN_TOTAL or not 0 < total(near, mark) <= figure + 1e-6:
+            figure = figures[at][mark]
+            if figure < SMALLEST_CERTAIN_TOTAL or not terms((row.cells[at] for row in above), mark, figure):
                 return False
-            cells = enumerate((cell for chunk in self._kept or () for cell in chunk.fields[at].to_pylist()), start)
-            own = [cell for number, cell in cells if number < final.number and number not in self._found]
-            return isclose(total(own, mark), figure) and sum(bool(total([cell], mark)) for cell in own) >= FEWEST_SUMMED
+            return len(added := terms(column(at), mark, figure)) >= FEWEST_SUMMED and isclose(sum(added), figure)
 
         sums = sum(is_a_sum(at, 0) or is_a_sum(at, 1) for at in figures if at < len(self._own))
         return sums >= 2 or sums == len(figures) == 1
