@@ -49,17 +49,9 @@ def fetch(
         )
     else:
         said = [f"Fetched batch {each.delivery} from {each.where}." for each in haul.deliveries]
-        for sentence in [
-            *(
-                said
-                or (
-                    []
-                    if haul.error
-                    else [f"Nothing new for {source}. To fetch what came before as well, add --everything."]
-                )
-            ),
-            *haul.notes,
-        ]:
+        if not (said or haul.error):
+            said = [f"Nothing new for {source}. To fetch what came before as well, add --everything."]
+        for sentence in [*said, *haul.notes]:
             print(plain(sentence))
         for outcome in outcomes:
             print_outcome(outcome)

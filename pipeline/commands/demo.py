@@ -82,8 +82,9 @@ def _demo_of(
 
 def _earlier_months(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> None:
     """They fill the page of quality over time. Dagster catches up with them, which is quicker than running them."""
-    for months in range(EARLIER_MONTHS, 0, -1) if sample.write_earlier else ():
-        assert sample.write_earlier
+    if not sample.write_earlier:
+        return
+    for months in range(EARLIER_MONTHS, 0, -1):
         year, month = divmod(12 * as_of.year + as_of.month - 1 - months, 12)
         day = date(year, month + 1, 10)
         shutil.rmtree(folder := home.root / "samples" / f"{source.name}-{day:%Y%m}", ignore_errors=True)

@@ -31,8 +31,12 @@ def report_file(visit: Visit) -> Response:
 
 
 def feedback(visit: Visit) -> Response:
+    return senders_workbook(visit, visit["batch"])
+
+
+def senders_workbook(visit: Visit, batch: str | None = None) -> Response:
     sender = visit["sender"]
-    with feedback_on(visit.home, find_source(visit.home, visit["source"]), visit["batch"]) as found:
+    with feedback_on(visit.home, find_source(visit.home, visit["source"]), batch) as found:
         visit.log_look("feedback")
         return made(visit, file_names([sender])[sender], lambda path: found.write_one(sender, path))
 

@@ -3,10 +3,9 @@
 from starlette.responses import Response
 
 from pipeline.console import access
-from pipeline.console.downloads import made
+from pipeline.console.downloads import senders_workbook
 from pipeline.console.visit import Visit
 from pipeline.hashing import digest
-from pipeline.report.feedback import feedback_on, file_names
 from pipeline.report.quality import Quality, Waiting, quality_of, waiting_in
 from pipeline.sources import find_source
 from pipeline.store.published import read_editions, revision_of
@@ -36,7 +35,4 @@ def page(visit: Visit) -> Response:
 
 
 def feedback(visit: Visit) -> Response:
-    sender = visit["sender"]
-    with feedback_on(visit.home, find_source(visit.home, visit["source"])) as found:
-        visit.log_look("feedback")
-        return made(visit, file_names([sender])[sender], lambda path: found.write_one(sender, path))
+    return senders_workbook(visit)

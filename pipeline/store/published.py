@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pipeline.hashing import digest
 from pipeline.model.facts import LedgerLine, PartLine
 from pipeline.model.modes import MODES
+from pipeline.model.periods import REPORT
 from pipeline.model.problems import Problem
 from pipeline.store.batches import Batch, Provenance
 from pipeline.store.files import write_json
@@ -58,6 +59,10 @@ class Merging:
     """The table of typed rows, kept or not, if there is one; and that with the table of their text."""
     key: list[str] | None = None
     """The columns that name a record, if any do. With None, the history has only whole groups."""
+
+    @property
+    def is_by_period(self) -> bool:
+        return tuple(self.by) == REPORT
 
     @property
     def within(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.model.periods import REPORT
 from pipeline.sqltext import literal, parquet
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, shown
@@ -22,7 +21,7 @@ def sender_scans(home: Home, source: str, published: Sequence[Edition]) -> Itera
             series.setdefault((name, edition.scope), []).append(edition)
     for (name, scope), editions in series.items():
         stack, table = Stack(home, source, [e for e in shown(published) if e.scope == scope]), name.partition(".")[2]
-        if any((merging.table, tuple(merging.by)) == (table, REPORT) for merging in stack.merged.values()):
+        if any(merging.table == table and merging.is_by_period for merging in stack.merged.values()):
             yield _by_period(stack, table)
             editions = [edition for edition in editions if edition.batch not in current]
         if editions:

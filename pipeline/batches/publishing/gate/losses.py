@@ -123,7 +123,7 @@ class _Measure:
         """).fetchall()
         if not (over := [each for each in sizes if self._limits.is_too_much(each[1], each[2], FEWEST_OF_A_GROUP)]):
             return
-        named, form = (_report_name, "period") if tuple(merging.by) == REPORT else (_group_name, "says")
+        named, form = (_report_name, "period") if merging.is_by_period else (_group_name, "says")
         groups = [{"lost": lost, "size": size, "name": named(table, values, size)} for values, lost, size in over]
         yield self._hold("group", form=form, by=merging.by, groups=groups[:MOST_STORED])
 
@@ -131,7 +131,7 @@ class _Measure:
         """A stray row must not stand for a whole report just because the report's as-of date is older."""
         proof, table, own = self._proof, self._proof.declared, self._own
         is_stale = own and any(line.get("stale") for line in own.ledger if line["table"] == self._name)
-        if not (is_stale and table and proof.merging and tuple(proof.merging.by) == REPORT):
+        if not (is_stale and table and proof.merging and proof.merging.is_by_period):
             return
         sent, current = proof.becomes.rows(proof.becomes.kept, [own]), proof.becomes.stack.current(proof.becomes.kept)
         sizes = self._db.execute(f"""

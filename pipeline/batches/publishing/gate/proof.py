@@ -8,7 +8,6 @@ from pipeline.batches.history.differences import Pair, Side, comparable, find_to
 from pipeline.batches.publishing.changes import Moved, Reason, What, by_part
 from pipeline.batches.publishing.gate.pairing import pair_rows
 from pipeline.engine.database import one_row
-from pipeline.model.periods import REPORT
 from pipeline.model.problems import Problem
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name
@@ -112,7 +111,7 @@ class Proof:
         has_key = bool(naming and self.declared and self.declared.key)
         by_group = bool(merging and not merging.within and not has_key)
         # In a report with a row for each day, one day's row is no version of another's.
-        day = [str(self.declared.period)] if self.declared and merging and tuple(merging.by) == REPORT else []
+        day = [str(self.declared.period)] if self.declared and merging and merging.is_by_period else []
 
         def texts(chosen: Sequence[str], own: dict[str, str]) -> str:
             return ", ".join(f"{name(column) if column in own else 'NULL'}::VARCHAR" for column in chosen)
