@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.model.columns import Column
 from pipeline.model.implied import MISSING, NOT_A_RECORD, duplicate_key
-from pipeline.model.rules import REMOVING, Exclude, Quarantine, References, Rule, Unique
+from pipeline.model.rules import REMOVING, Exclude, Quarantine, References, Rule, Unique, Warn
 from pipeline.sqltext import name
 
 
@@ -30,6 +30,7 @@ class ParentDeleted(Rule):
         return self.reference.named_columns
 
 
+FUTURE_VERSION = "future_version"
 _DELETION = "deletion"
 UNKNOWN_DELETED = Rule(
     _DELETION,
@@ -87,6 +88,28 @@ def merge_rules(rules: Sequence[Rule], key: Sequence[str], needed: Sequence[Colu
             cause="The row was sent after its parent's deletion",
             fix="Ask the sender to delete it too, if it should go",
         )
+
+
+def future_version(column: Column) -> list[Rule]:
+    """A version from the future would outrank every correction. The next day may be only another time zone's."""
+    day, label = f"{name(column.name)}::DATE", column.header or column.name
+    is_given = f"raw.{column.name} IS NOT NULL"
+    return [
+        Quarantine(
+            FUTURE_VERSION,
+            f"{is_given} AND {day} > $as_of + 1",
+            column=column.name,
+            says=f"{label} is after the as-of date, and would make every later correction stale",
+            cause="The year was mistyped, the sender's clock is wrong, or the batch has too early an as-of date",
+        ),
+        Warn(
+            FUTURE_VERSION,
+            f"{is_given} AND {day} = $as_of + 1",
+            column=column.name,
+            says=f"{label} is on the day after the as-of date, and the row is kept",
+            cause="The export ran past midnight, or its times are of another zone",
+        ),
+    ]
 
 
 def unplaced(sql: str, column: Column | None, what: str) -> Rule:

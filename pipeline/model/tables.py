@@ -7,7 +7,7 @@ from functools import cached_property
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.added_columns import completed
 from pipeline.model.arguments import check_arguments
-from pipeline.model.columns import Column, Date, Integer, Number, Timestamp
+from pipeline.model.columns import Column, Date, Integer, Number, Quantity, Timestamp
 from pipeline.model.feedback import Feedback
 from pipeline.model.implied import with_implied
 from pipeline.model.merging import (
@@ -16,6 +16,7 @@ from pipeline.model.merging import (
     UNKNOWN_RECORD,
     UPDATED_TWICE,
     Updates,
+    future_version,
     merge_rules,
     not_merged,
     unplaced,
@@ -138,6 +139,11 @@ class Table(Relation):
         for name in (*(() if self.is_by_period else self.merge_by), *filter(None, [self.version])):
             if not self.column(name, "version or merge_by").publish:
                 raise DeclarationError(f"Table '{self.name}' merges by '{name}', which must be published.")
+        if self.version and not isinstance(self.column(self.version), Date | Quantity):
+            raise DeclarationError(
+                f"The version of '{self.name}' is '{self.version}', which as text would put 10 before 9; "
+                "declare it an Integer, a Date or a Timestamp, or compute one from it with sql=."
+            )
         if (
             re.fullmatch(r"[a-z]\w*", self.sender or "")
             and self.column(str(self.sender), "sender").name in self.identifying
@@ -200,6 +206,8 @@ class Table(Relation):
         rules = with_implied(self.rules, self.columns, self.key)
         needed = [self.column(name) for name in (*self.key, *filter(None, [self.version]))]
         rules += merge_rules(rules, self.key, needed)
+        if self.version and isinstance(version := self.column(self.version), Date):
+            rules += future_version(version)
         if self.deleted:
             rules += [UNKNOWN_DELETED, CHILDREN_STAY]
         if self.updates:

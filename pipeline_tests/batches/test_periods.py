@@ -168,7 +168,7 @@ def test_who_is_expected_and_when_a_period_is_due(feed):
 )
 def test_a_column_may_hold_periods_of_the_declared_length(bench, type, written, period, due):
     feed = Feed(bench, SOURCE.replace('Date("day")', 'Text("day")').replace("files=", f"period_type={type!r}, files="))
-    feed.send("05-01", [f"NSW,{written},1", "NSW,2025W53,2", "NSW,202613,3"])
+    feed.send("05-01", [f"NSW,{written},1", "NSW,2025W53,2", "NSW,202654,3"])
     assert bench.sql("SELECT period, due, kept FROM audit.reporting WHERE times_sent > 0") == [(period, due, 1)]
     assert bench.column("SELECT count(*) FROM own_quarantine.beds") == [2]
 

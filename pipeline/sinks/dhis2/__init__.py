@@ -11,7 +11,7 @@ from pipeline.model.sink_settings import Dhis2Settings
 from pipeline.sinks.base import Exported, Job
 from pipeline.sinks.dhis2.conflicts import Refusals
 from pipeline.sinks.dhis2.server import Server
-from pipeline.sinks.dhis2.values import Figures, Memory, Value, figures_of, has_ended
+from pipeline.sinks.dhis2.values import Figures, Memory, Value, ended_among, figures_of
 from pipeline.store.files import write_text
 from pipeline.store.locks import locked
 from pipeline.store.published import read_shown
@@ -103,7 +103,8 @@ def _mark_complete(
         {"dataElement": str(ids.data_set), "orgUnit": unit, "period": period, "value": "complete", **combination}
         for unit, period in dict.fromkeys((value["orgUnit"], value["period"]) for value in figures.values)
     ]
-    ready = [r for r in reports if (r["orgUnit"], r["period"]) not in lacking and has_ended(str(r["period"]), today)]
+    ended = ended_among({str(report["period"]) for report in reports}, today)
+    ready = [r for r in reports if (r["orgUnit"], r["period"]) not in lacking and r["period"] in ended]
     changes, refusals = (
         [*marks.deletions(reports, [str(ids.data_set)]), *marks.unconfirmed(ready)],
         Refusals(figures.facilities),

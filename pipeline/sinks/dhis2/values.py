@@ -8,11 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
+from typing import get_args
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.engine.database import records
+from pipeline.engine.database import connect_in_memory, records
 from pipeline.errors import UsageError, suggest
+from pipeline.model.columns import Text
+from pipeline.model.periods import WEEKS, PeriodType, first_day, length_of, spelt
 from pipeline.model.sink_settings import Dhis2Settings
 from pipeline.model.source import Indicators
 from pipeline.sinks.selection import Selected
@@ -45,6 +48,9 @@ def figures_of(db: DuckDBPyConnection, table: Selected, indicators: Indicators, 
     period = name(indicators.period)
     if columns[indicators.period] in ("DATE", "TIMESTAMP"):
         period = f"hp_period({period}, {literal(indicators.period_type)})"
+    elif indicators.period_type in WEEKS:  # DHIS2 would take 202403 for March, and 2024W3 for a week from Monday.
+        start = first_day(Text(indicators.period), indicators.period_type)
+        period = f"hp_period({start}, {literal(indicators.period_type)})"
     org_units = {facility.casefold(): uid for facility, uid in ids.org_units.items()}
     figures, owners = Figures(), dict[tuple[str, str], str]()
     for row in records(db, f"SELECT *, {period}::VARCHAR AS _period FROM ({table.query}) ORDER BY ALL"):
@@ -97,12 +103,16 @@ def _value(ids: Dhis2Settings, figure: str, period: str, number: float) -> Value
     return value | {key: uid for key, uid in combinations.items() if uid}
 
 
-def has_ended(period: str, today: date) -> bool:
-    """False for a kind of period that healthpipe does not know."""
-    if not (found := re.fullmatch(r"(\d{4})([WQ]?)(\d{0,2})", period)):
-        return False
-    now = {"W": today.isocalendar()[:2], "Q": (today.year, (today.month + 2) // 3), "": (today.year, today.month)}
-    return (int(found[1]), int(found[3] or 12)) < tuple(now[found[2]])
+def ended_among(periods: Collection[str], today: date) -> set[str]:
+    """The periods that are over. One of a kind that healthpipe does not know never is."""
+    queries = [
+        f"""SELECT period FROM (SELECT period, {first_day(Text("period"), type)} AS start FROM periods)
+            WHERE {spelt("start", literal(type))} = period AND start + {length_of(literal(type))} <= {literal(today)}"""
+        for type in get_args(PeriodType)
+    ]
+    with connect_in_memory() as db:
+        db.execute(f"CREATE TABLE periods AS SELECT unnest({literal(list(periods))}::VARCHAR[]) AS period")
+        return {period for query in queries for (period,) in db.execute(query).fetchall()}
 
 
 def _key(value: Value) -> str:

@@ -46,8 +46,14 @@ IS_DIABETES = f"""(
     OR {_in_any_coding(_IS_LISTED_CODING)}
 ) IS TRUE"""
 HAS_BEGUN = "coalesce(start_date <= $as_of, true)"
-IS_OVER = """(
-    $as_of - end_date > $gap_days OR (clinical_status = 'resolved' AND coalesce(end_date <= $as_of, true))
+# One that ended at an age had ended by the next birthday.
+_ENDED = """coalesce(end_date, CASE WHEN end_age BETWEEN 0 AND 150 THEN (
+    (SELECT min(birth_date) FROM silver.patients AS born WHERE born.patient_id = conditions.patient_id)
+    + to_years(floor(end_age)::INTEGER + 1)
+)::DATE - 1 END)"""
+IS_OVER = f"""(
+    $as_of - {_ENDED} > $gap_days OR (clinical_status = 'resolved' AND coalesce(end_date <= $as_of, true))
+    OR (ends_in_words AND coalesce(clinical_status, 'inactive') = 'inactive')
 ) IS TRUE"""
 IS_ALIVE = "NOT coalesce(death_date <= $as_of, deceased, false)"
 

@@ -182,6 +182,8 @@ conditions = Table(
             safe=_one_of("active recurrence relapse inactive remission resolved unknown"),
         ),
         Number("onset_age", optional="unreported", if_invalid="warn", deidentify="age", about="In FHIR, in years."),
+        Number("end_age", optional="unreported", if_invalid="warn", deidentify="age", about="In FHIR, in years."),
+        Boolean("ends_in_words", optional="unreported", about="In FHIR, a text says that it ended, and no date."),
         *OF_A_VISIT,
     ],
     measures={},

@@ -187,6 +187,35 @@ def test_a_diagnosis_that_has_ended_and_a_result_without_a_value(bench):
     assert bench.findings() == [(11, "DQ3", "warn")]
 
 
+def test_every_form_of_a_conditions_end(bench):
+    """Each patient was born on 1 January 1960, and so was 56 in 2016 and 65 in 2025."""
+
+    def years(value):
+        return {"value": value, "unit": "years", "code": "a"}
+
+    remission = coded(("http://terminology.hl7.org/CodeSystem/condition-clinical", "remission"))
+    over = {
+        "age": {"abatementAge": years(56)},
+        "months": {"abatementAge": {"value": 672, "code": "mo"}},
+        "range": {"abatementRange": {"low": years(55), "high": years(57)}},
+        "period": {"abatementPeriod": {"start": "2021-03-01"}},
+        "text-year": {"abatementString": "2021"},
+        "words": {"abatementString": "after surgery"},
+    }
+    listed = {
+        "age-65": {"abatementAge": years(65)},
+        "onset-range": {"onsetDateTime": None, "onsetRange": {"low": years(40), "high": years(45)}},
+        "range-65": {"abatementRange": {"low": years(55), "high": years(65)}},
+        "text-day": {"abatementString": "2026-01-05"},
+        "words-remission": {"abatementString": "after surgery", "clinicalStatus": remission},
+    }
+    cases = over | listed
+    run(bench, *map(patient, cases), *(diabetes(id, **more) for id, more in cases.items()))
+    began = dict(bench.sql("SELECT patient_id, year(first_diagnosis_date) FROM ehr_gold.care_gap_a1c"))
+    assert began == dict.fromkeys(listed, 2020) | {"onset-range": 2000}
+    assert bench.column("SELECT count(*) FROM ehr_silver.conditions") == [len(cases)]
+
+
 def test_codes_that_no_list_has_are_counted_and_a_list_of_ones_own_adds_them(bench):
     def local(code, display):
         return {"coding": [{"system": LOCAL, "code": code, "display": display}]}

@@ -7,10 +7,11 @@ from pipeline.batches.history.differences import Side, types_of
 from pipeline.batches.publishing.gate.ownership import with_senders
 from pipeline.batches.publishing.gate.proof import Proof
 from pipeline.engine.database import one_row
+from pipeline.model.columns import Date
 from pipeline.model.facts import lacking_by_part
 from pipeline.model.masking import MANY_PEOPLE, safety_of, safety_of_senders
 from pipeline.model.people import id_columns
-from pipeline.model.periods import REPORT
+from pipeline.model.periods import REPORT, WEEKS
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
@@ -39,8 +40,8 @@ class Limits:
 def losses_in(proof: Proof, limits: Limits) -> Iterator[Problem]:
     """Only the largest measure that is over its limit, since the smaller ones repeat it."""
     measure = _Measure(proof, limits)
-    found = [measure.of_groups, measure.of_the_batch, measure.of_restated, measure.of_the_table, measure.of_senders]
-    found.append(measure.of_outdone)
+    found = [measure.of_other_days, measure.of_groups, measure.of_the_batch, measure.of_restated]
+    found += [measure.of_the_table, measure.of_senders, measure.of_outdone]
     yield from next(filter(None, (list(each()) for each in found)), None) or measure.of_columns()
 
 
@@ -103,6 +104,28 @@ class _Measure:
                 yield self._hold(
                     "restated", batch=batch, lost=lost, before=before, share=lost / before if before else 1
                 )
+
+    def of_other_days(self) -> Iterator[Problem]:
+        """A report that shares no day with the one that it replaces is no new version of it, however few are lost."""
+        proof, table, own = self._proof, self._proof.declared, self._own
+        if not (self._row_by_row and table and table.period and own and proof.merging and proof.merging.is_by_period):
+            return
+        day = table.column(table.days.get(table.period, table.period))
+        old, new = (side.stack.current(side.kept) for side in (proof.was, proof.becomes))
+        if not isinstance(day, Date) or not all(day.name in types_of(self._db, rows) for rows in (old, new)):
+            return
+
+        def reports(rows: str | None, batches: str) -> str:
+            return f"""(SELECT [_sender, _period] AS report, count(*) AS size, list(DISTINCT {name(day.name)}) AS days
+                        FROM {rows} WHERE {batches} AND report IN (SELECT _group FROM gone) GROUP BY ALL)"""
+
+        apart = self._db.execute(f"""
+            SELECT report, old.size FROM {reports(old, f"_batch <> {literal(own.batch)}")} AS old
+            JOIN {reports(new, f"_batch = {literal(own.batch)}")} AS new USING (report)
+            WHERE NOT list_has_any(old.days, new.days) ORDER BY old.size DESC, report""").fetchall()
+        if groups := [{"lost": size, "size": size, "name": _report_name(table, by, size)} for by, size in apart]:
+            form = "other_week" if table.period_type in WEEKS else "other_days"
+            yield self._hold("group", form=form, by=proof.merging.by, groups=groups[:MOST_STORED])
 
     def of_groups(self) -> Iterator[Problem]:
         proof, table, merging = self._proof, self._proof.declared, self._proof.merging

@@ -24,7 +24,7 @@ from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.facts import MERGED, LedgerLine, Waiting
 from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.implied import INVALID, MISSING, UNREADABLE_PART, ParentRemoved
-from pipeline.model.merging import CHILDREN_STAY, UNKNOWN_DELETED, ParentDeleted
+from pipeline.model.merging import CHILDREN_STAY, FUTURE_VERSION, UNKNOWN_DELETED, ParentDeleted
 from pipeline.model.places import PART_OF_ROW, Parts, part_name
 from pipeline.model.rules import Correct, Exclude, References, RowRule, Unique
 from pipeline.model.tables import Table
@@ -148,7 +148,7 @@ class MergeJudge(Judge):
         if isinstance(rule, Correct):
             return not rule.set.keys().isdisjoint(needed)
         if isinstance(rule, RowRule):
-            return rule.id in (INVALID, MISSING) and column_of(self.table, rule) in needed
+            return rule.id in (INVALID, MISSING, FUTURE_VERSION) and column_of(self.table, rule) in needed
         return not (isinstance(rule, References | ParentRemoved | ParentDeleted))
 
     def _doubt_parts_that_lack_columns(self) -> None:

@@ -124,6 +124,7 @@ CREATE MACRO result_in(o, number) AS {
 };
 
 CREATE MACRO is_partial(t) AS CASE WHEN strlen(t) < 8 THEN regexp_matches(t, '^\d{4}(-(0[1-9]|1[0-2]))?$') ELSE false END;
+CREATE MACRO date_in(words) AS nullif(regexp_extract(trim(words), '^(19|20)\d\d(-\d\d){0,2}$'), '');
 CREATE MACRO whole_date(t) AS CASE WHEN is_partial(t) THEN left(t || '-01-01', 10) ELSE t END;
 
 -- An end covers its whole year, month or day, and so is not before a start within that.

@@ -137,7 +137,8 @@ def _dates_of(mapped: Mapped) -> tuple[dict[str, str], str]:
     if not mapped.dates:
         return {}, "NULL"
     column, own = next(iter(mapped.dates.items()))
-    others = {**({"onsetAge": "r.onsetAge.value"} if "onsetAge" in mapped.elements else {}), **mapped.stand_ins}
+    age = {"onsetAge": mapped.columns["onset_age"]} if "onset_age" in mapped.columns else {}
+    others = {**age, **mapped.stand_ins}
     cases = "".join(f" WHEN {sql} IS NOT NULL THEN '{element}'" for element, sql in others.items())
     first = f"coalesce({', '.join([own, *mapped.stand_ins.values()])})"
     return {**mapped.dates, column: first}, f"CASE WHEN {own} IS NOT NULL THEN NULL{cases} ELSE 'nothing' END"

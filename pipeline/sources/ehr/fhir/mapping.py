@@ -23,6 +23,7 @@ REFERENCE, PERIOD = _texts("reference"), _texts("start end")
 LINK: Shape = {"reference": TEXT, "identifier": _texts("system value")}
 AMOUNT: Shape = {"value": NUMBER, **_texts("comparator unit system code")}
 BOUND: Shape = {"value": NUMBER, "unit": TEXT}
+AGES: Shape = {"low": AMOUNT, "high": AMOUNT}
 RESULT: dict[str, Shape] = {
     "code": CONCEPT,
     "valueQuantity": AMOUNT,
@@ -175,12 +176,15 @@ CONDITION = Mapped(
         "encounter": LINK,
         "clinicalStatus": CODES,
         "onsetAge": AMOUNT,
+        "abatementAge": AMOUNT,
+        "onsetRange": AGES,
+        "abatementRange": AGES,
         "extension": [_texts("url valueDateTime")],
         "code": CONCEPT,
         "verificationStatus": CODES,
         "onsetPeriod": PERIOD,
         "abatementPeriod": PERIOD,
-        **_texts("onsetDateTime recordedDate abatementDateTime"),
+        **_texts("onsetDateTime onsetString recordedDate abatementDateTime abatementString"),
     },
     {
         **OF_AN_EVENT,
@@ -190,11 +194,15 @@ CONDITION = Mapped(
         "icd10_code": "list_filter(r.code.coding, lambda each: is_icd10(each.system))[1].code",
         "codings": "codings_of(r.code)",
         "clinical_status": "coding_in(r.clinicalStatus, clinical(), clinical()).code",
-        "onset_age": "round(years_of(r.onsetAge), 2)::VARCHAR",
+        "onset_age": "round(years_of(coalesce(r.onsetAge, r.onsetRange.low, r.onsetRange.high)), 2)::VARCHAR",
+        "end_age": "round(years_of(coalesce(r.abatementAge, r.abatementRange.high, r.abatementRange.low)), 2)::VARCHAR",
+        "ends_in_words": "if(r.abatementString IS NOT NULL AND date_in(r.abatementString) IS NULL, 'true', NULL)",
     },
     {
-        "start": "coalesce(r.onsetDateTime, r.onsetPeriod.start, r.recordedDate)",
-        "stop": "coalesce(r.abatementDateTime, r.abatementPeriod.end)",
+        "start": "coalesce(r.onsetDateTime, r.onsetPeriod.start, date_in(r.onsetString), r.recordedDate)",
+        "stop": """coalesce(
+            r.abatementDateTime, r.abatementPeriod.end, r.abatementPeriod.start, date_in(r.abatementString)
+        )""",
     },
     ["coding_in(r.code, snomed(), icd10()) AS coding"],
     stand_ins={"assertedDate": "extended(r.extension, '/condition-assertedDate').valueDateTime"},
