@@ -24,13 +24,13 @@ def init(
     from pipeline.drafting import draft_source
 
     with progress(f"drafting {name}"):
-        path = draft_source(open_home(home), name, files, parse_overrides(overrides), dictionary)
-    print(text := path.read_text(encoding="utf-8"))
-    if untranslated := text.count("\n# Not translated: "):
-        print(f"{untranslated} of the dictionary's rules are not translated. The draft lists them above their table.")
+        draft = draft_source(open_home(home), name, files, parse_overrides(overrides), dictionary)
+    print(*draft.summary, sep="\n")
     delivery = files[0] if len(files) == 1 else files[0].parent
     words = ["run", name, str(delivery), *(["--home", str(home)] if home else [])]
-    print(f"Wrote {path}, and a first test beside it. Read it, edit it, and then:\n  {command(*words, here=True)}")
+    print(
+        f"Wrote {draft.path}, and a first test beside it. Read it, edit it, and then:\n  {command(*words, here=True)}"
+    )
 
 
 def sources(home: HomePath = None) -> None:

@@ -1,23 +1,27 @@
 """Drafts a source's declaration from sample files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
 from pipeline.drafting.dictionaries import apply_dictionary
 from pipeline.drafting.profile import TableProfile, date_order_of, profile_tables
-from pipeline.drafting.render import render_source, render_test
+from pipeline.drafting.render import on_one_line, render_source, render_test
 from pipeline.drafting.shapes import shapes_in
 from pipeline.drafting.suggestions import suggest_rules
 from pipeline.engine.privacy.part_names import has_a_name_from
 from pipeline.engine.steps.rehearsal import scratch_build
 from pipeline.errors import UsageError
+from pipeline.messages import counted, joined
 from pipeline.model.columns import Text
+from pipeline.model.facts import JudgeFacts
 from pipeline.model.feeds import Delivery
 from pipeline.model.names import require_name
 from pipeline.model.owners import name_columns
-from pipeline.model.settings import resolve
+from pipeline.model.places import row_label
+from pipeline.model.settings import Settings, resolve
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sources import BUILT_IN
@@ -25,10 +29,19 @@ from pipeline.sqltext import name as quoted
 from pipeline.store.files import write_text
 from pipeline.store.home import Home
 
+UNTRANSLATED = "Not translated: "
+
+
+@dataclass(frozen=True)
+class Draft:
+    path: Path
+    summary: list[str]
+    """Lines that say what the draft makes of the samples."""
+
 
 def draft_source(
     home: Home, name: str, paths: Sequence[Path], overrides: Mapping[str, str], dictionary: Path | None = None
-) -> Path:
+) -> Draft:
     require_name("source", name)
     target = home.root / "sources" / f"{name}.py"
     if name in BUILT_IN or target.exists() or target.with_suffix("").exists():
@@ -42,11 +55,13 @@ def draft_source(
         if dictionary:
             apply_dictionary(connection, dictionary, tables, settings)
         suggest_rules(connection, tables)
-    text = render_source(name, tables, _count_hits(name, tables, overrides), left_out)
-    write_text(target, text.rstrip())
+    judged = _run(name, tables, overrides)
+    hits = {(table, rule): found["rows"] for table in judged for rule, found in judged[table]["rules"].items()}
+    write_text(target, render_source(name, tables, hits, left_out).rstrip())
     if not (test := target.with_name(f"test_{name}.py")).exists():
         write_text(test, render_test(name, tables[0]).rstrip())
-    return target
+    summary = [f"Left out: {on_one_line(sentence)}" for sentence in left_out]
+    return Draft(target, summary + [line for table in tables for line in _summary(table, judged[table.name], settings)])
 
 
 def _refuse_names_of_people(db: DuckDBPyConnection, tables: Sequence[TableProfile]) -> None:
@@ -61,14 +76,27 @@ def _refuse_names_of_people(db: DuckDBPyConnection, tables: Sequence[TableProfil
                 )
 
 
-def _count_hits(name: str, tables: Sequence[TableProfile], overrides: Mapping[str, str]) -> dict[tuple[str, str], int]:
+def _run(name: str, tables: Sequence[TableProfile], overrides: Mapping[str, str]) -> dict[str, JudgeFacts]:
     """The draft is run on the samples, so its counts are the engine's own."""
     source = Source(name, tables=[table.declaration() for table in tables], date_order=date_order_of(tables))
-    hits = {}
-    with scratch_build(
-        source, Delivery({table.name: table.shape.delivered for table in tables}, []), overrides
-    ) as build:
-        for step in build.plan.of_kind("judge"):
-            for rule, found in build.ensure(step).judged["rules"].items():
-                hits[step.subject.name, rule] = found["rows"]
-    return hits
+    delivery = Delivery({table.name: table.shape.delivered for table in tables}, [])
+    with scratch_build(source, delivery, overrides) as build:
+        return {step.subject.name: build.ensure(step).judged for step in build.plan.of_kind("judge")}
+
+
+def _summary(table: TableProfile, judged: JudgeFacts, settings: Settings) -> Iterator[str]:
+    line = judged["ledger"]
+    yield f"{table.name}: {line['kept']:,} of {counted(line['rows_in'], 'row')} would be kept."
+    for rule, found in judged["rules"].items():
+        for action, fate in (("quarantine", "quarantined"), ("exclude", "excluded"), ("warn", "with a warning")):
+            if count := found["actions"].get(action):
+                samples = (each for each in found["samples"] if each["action"] == action)
+                rows = dict.fromkeys(row_label(each["row"], each["file"], each.get("sheet")) for each in samples)
+                reasons = [each["message"] for each in found["messages"] if each["action"] == action]
+                where = f" (row {'; '.join(list(rows)[:3])}{'; ...' if count > 3 else ''})" if rows else ""
+                yield on_one_line(f"- {count:,} {fate} by {rule}{where}: {joined(reasons, 2)}")
+    if line["quarantined"] > settings.threshold(table.declaration()) * line["rows_in"]:
+        yield "- That many quarantined rows would hold the batch."
+    yield from (f"- {on_one_line(note)}" for note in table.notes if not note.startswith(UNTRANSLATED))
+    if count := sum(note.startswith(UNTRANSLATED) for note in table.notes):
+        yield f"- {count} of the dictionary's rules are not translated. The draft lists them above the table."

@@ -1,36 +1,33 @@
-"""Reads sample files, and works out each column's type."""
+"""Reads each sample into a typed table, about which rules can then be suggested."""
 
 import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.drafting.shapes import Shape
-from pipeline.engine.database import connect_in_memory, one_row, records, workspace
-from pipeline.engine.judging.values.spellings import find_spellings, tidy
-from pipeline.engine.judging.values.typed import NOT_A_VALUE, text_rows, typed_rows
+from pipeline.drafting.kinds import TYPICAL_SHARE, Counts, count_kinds, typed_as
+from pipeline.drafting.shapes import UNNAMED, Shape
+from pipeline.engine.database import connect_in_memory, one_row, workspace
+from pipeline.engine.judging.values.spellings import Spelling, find_spellings
+from pipeline.engine.judging.values.typed import text_rows, typed_rows
+from pipeline.engine.reading.oddities import ONLY_TOTAL
 from pipeline.engine.reading.raw import RawLayer
-from pipeline.messages import some
-from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Quantity, Text, Timestamp
+from pipeline.model.columns import Column, Date, Integer, Quantity, Text
 from pipeline.model.file_facts import odd_rows
-from pipeline.model.names import loose, name_for, snake_case
+from pipeline.model.names import loose, name_for
+from pipeline.model.places import ROWS_PER_COLUMN
 from pipeline.model.rules import Rule
 from pipeline.model.settings import Settings
 from pipeline.model.source import DateOrder
 from pipeline.model.tables import Table
 from pipeline.model.wide import named_in
-from pipeline.sqltext import literal, name, parquet
+from pipeline.sqltext import literal, name, parquet, raw_name
 
-# Samples hold faults too, so a type need not fit every value.
-TYPICAL_SHARE = 0.7
-SHIFTED_YEARS = [1800, 2299]
-ID_LIKE = re.compile(r"(^|_)(id|[a-z]*code|no|nr|number|key|zip|phone|mrn|ssn|uuid)(_\d+)?$|^(id|code|zip|phone)_")
 NAME_OF_A_THING = re.compile(
     r"(event|form|instrument|field|file|table|facility|hospital|clinic|site|lab|district|region|province|country|drug"
     r"|test|vaccine|program(me)?|organi[sz]ation)_?name"
@@ -39,6 +36,8 @@ IDENTIFYING = re.compile(
     r"name|^first$|^last$|birth|(^|_)(dob|born|nin|cpr|mrn|ssn|zip|lat|lon)($|_)|address|street|postcode|phone|mobile"
     r"|mail|national|passport|licen[cs]e|latitude|longitude|gps|geo_?(point|location)|survey_identifier|device_?id"
     r"|(death|died|deceased)_?(date|dt|on|at|time)|date_?(of_?)?death|(^|_)(dod|tel|fax|photo|signature)($|_)"
+    r"|post(al)?_?code|zip_?code|(^|_)(postal|plz|cep)($|_)|medical_?record"
+    r"|(^|_)(record|rec|chart|file|folder|hospital|patient|nhs)_?(no|nr|num|number)($|_)"
 )
 
 
@@ -47,10 +46,12 @@ class TableProfile:
     shape: Shape
     rows: int
     columns: list[Column]
-    date_orders: set[DateOrder]
+    date_orders: set[DateOrder] = field(default_factory=set)
     key: list[str] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    offers: list[str] = field(default_factory=list)
+    """Arguments of the table that stand in a comment, for a person to decide on."""
     is_from_a_dictionary: bool = False
     wide: Mapping[str, str] = field(default_factory=dict)
     consults: list[str] = field(default_factory=list)
@@ -111,47 +112,84 @@ def profile_tables(
         yield connection, [_profile(connection, shape, Path(scratch), settings) for shape in shapes]
 
 
-def _profile(connection: DuckDBPyConnection, shape: Shape, scratch: Path, settings: Settings) -> TableProfile:
-    raw, as_text = (
-        scratch / f"{shape.name}.parquet",
-        _as_text(shape),
-    )
+def _profile(db: DuckDBPyConnection, shape: Shape, scratch: Path, settings: Settings) -> TableProfile:
+    raw, as_text = scratch / f"{shape.name}.parquet", _as_text(shape)
     file = RawLayer(raw).write(shape.delivered, as_text, settings)
-    odd = odd_rows(file)
-    scan = f"(FROM {parquet(raw)} WHERE _row NOT IN (SELECT unnest({literal([*odd, 0])})))"
-    columns, orders_matter, short_years = [], [], []
+    scan = f"(FROM {parquet(raw)} WHERE _row NOT IN (SELECT unnest({literal([*odd_rows(file), 0])})))"
+    counts = count_kinds(db, scan, as_text.columns)
+    table = TableProfile(shape, file["rows_read"], [], notes=list(file["notes"]), wide=as_text.wide)
     for text in as_text.columns:
-        counts = _count_kinds(connection, scan, text.raw_name)
-        own_name = snake_case((text.header or text.name).rpartition("/")[2])  # Without the survey's groups.
-        is_spread, codes = text.name in named_in(as_text.wide), shape.placeholders(text.header or text.name)
-        kind = type(text) if is_spread else Number if codes else _kind(own_name, counts)
-        kind = Integer if codes and counts["integer"] == counts["number"] else kind
-        options: dict[str, Any] = {"header": text.header, "optional": text.optional}
-        # Reports take a number of seven digits for an id or a phone number, and so does this, if all are that long.
-        is_long = 0 < counts["long"] == counts["filled"] and counts["lengths"] <= 2 and not issubclass(kind, Date)
-        is_an_id = ID_LIKE.search(own_name) or re.search("amount|cost|income|total|price|population", own_name)
-        options["identifying"] = is_identifying(text.name) or bool(is_long and not is_an_id)
-        options |= {"comparator": f"{text.name}_comparator"} if counts["bound"] and issubclass(kind, Quantity) else {}
-        options |= _spelled_so(kind, counts) | ({"missing": codes} if codes else {})
-        options |= {"century": 2000} if is_spread and kind is Date and counts["short_year"] else {}
-        is_short = counts["short_year"] - counts["day_count"] > counts["filled"] / 2
-        if is_short and issubclass(kind, Date) and not is_spread:
-            short_years.append(text.name)
-            options |= {"years": SHIFTED_YEARS} if (settings.two_digit_years_from or 0) > 2000 else {}
-        columns.append(kind(text.name, **options))
-        if counts["day_and_month"] and issubclass(kind, Date):
-            orders_matter.append(text.name)
-    declared = Table(shape.name, columns=columns, wide=as_text.wide)
-    texts = text_rows(declared, scan, file)
-    spellings = find_spellings(connection, texts, declared, settings, file, {}).columns
-    connection.execute(f"CREATE TABLE {name(shape.name)} AS FROM {typed_rows(declared, texts, spellings, {})}")
-    orders: set[DateOrder] = {"mdy" if spellings[column].month_first else "dmy" for column in orders_matter}
+        _add_column(table, text, counts[text.name], settings)
+
+    def read() -> Mapping[str, Spelling]:
+        declared = table.declaration()
+        texts = text_rows(declared, scan, file)
+        spellings = find_spellings(db, texts, declared, settings, file, {}).columns
+        db.execute(f"CREATE OR REPLACE TABLE {name(shape.name)} AS FROM {typed_rows(declared, texts, spellings, {})}")
+        return spellings
+
+    spellings = read()
+    if unread := _unread_values(db, table):
+        for column, count in unread:
+            _keep_as_text(table, column, count, counts[column.name])
+        spellings = read()
+    _leave_out_totals(db, table)
+    dated = (c.name for c in table.columns if isinstance(c, Date) and counts[c.name]["day_and_month"])
+    orders: set[DateOrder] = {"mdy" if spellings[column].month_first else "dmy" for column in dated}
     # Senders may each have their own order, and one that is declared would be a guess for the next of them.
-    orders = orders if len(shape.parts) == 1 or not orders else {"dmy", "mdy"}
-    notes = list(file["notes"])
-    if short_years and not settings.two_digit_years_from:
-        notes.append(f"Years have two digits in {some(short_years)}: give century=, or set two_digit_years_from.")
-    return TableProfile(shape, file["rows_read"], columns, orders, notes=notes, wide=as_text.wide)
+    table.date_orders = orders if len(shape.parts) == 1 or not orders else {"dmy", "mdy"}
+    return table
+
+
+def _add_column(table: TableProfile, text: Column, counts: Counts, settings: Settings) -> None:
+    if text.name in named_in(table.wide):
+        table.columns.append(replace(text, century=2000) if isinstance(text, Date) and counts["short_year"] else text)
+        return
+    if re.fullmatch(UNNAMED.format(r"\d+"), text.name):
+        if not counts["cells"]:
+            return
+        table.notes.append(f"{text.name} is a column without a header; see whether the others are shifted.")
+    text = replace(text, identifying=is_identifying(text.name))
+    table.columns.append(typed_as(text, counts, table.shape.placeholders(text.header or text.name), settings))
+
+
+def _unread_values(db: DuckDBPyConnection, table: TableProfile) -> list[tuple[Column, int]]:
+    """How many values each column's type cannot read. A spreadsheet's error is no value under any type."""
+    typed = [c for c in table.columns if not isinstance(c, Text) and c.name not in named_in(table.wide)]
+    # The sample was read as text, and so has labels in place of such codes.
+    typed = [column for column in typed if not table.shape.placeholders(table.header_of(column))]
+    counts = (f", count(*) FILTER ({name(c.name)} IS NULL AND NOT hp_is_error({raw_name(c.name)}))" for c in typed)
+    _, *unread = one_row(db, f"SELECT count(*){''.join(counts)} FROM {name(table.name)}")
+    return [(column, count) for column, count in zip(typed, unread, strict=True) if count]
+
+
+def _keep_as_text(table: TableProfile, column: Column, unread: int, counts: Counts) -> None:
+    """Where the type reads most values, a second column has those, and each of the others is a warning."""
+    text = Text(column.name, header=column.header, optional=column.optional, identifying=column.identifying)
+    typed = f"{column.name}_{'date' if isinstance(column, Date) else 'number'}"
+    if unread <= (1 - TYPICAL_SHARE) * counts["filled"] and not table.column(typed):
+        header, about = table.header_of(column), f"{column.name}, where it can be read."
+        second = replace(column, name=typed, header=header, if_invalid="warn", about=about)
+        table.columns.insert(table.columns.index(column) + 1, second)
+        text = replace(text, header=header)
+    elif isinstance(column, Date) and counts["short_year"] >= unread:
+        table.notes.append(f"{column.name} is Text, since its years have two digits; make it a Date with century=.")
+    table.put(text)
+
+
+def _leave_out_totals(db: DuckDBPyConnection, table: TableProfile) -> None:
+    """Where columns become rows, their total would stand on each of those rows."""
+    for figures in table.wide:
+        for column in [c for c in table.columns if c.name not in (figures, *named_in(table.wide))]:
+            is_total = bool(ONLY_TOTAL.fullmatch(table.header_of(column)))
+            if isinstance(column, Quantity) and isinstance(table.column(figures), Quantity) and not is_total:
+                rows = f"""SELECT any_value({name(column.name)}) AS own, sum({name(figures)}) AS total, count(*) AS n
+                           FROM {name(table.name)} GROUP BY _row % {ROWS_PER_COLUMN}"""
+                query = f"SELECT bool_and(abs(own - total) < 1e-6) AND count(own) FILTER (n > 1) > 1 FROM ({rows})"
+                (is_total,) = one_row(db, query)
+            if is_total:
+                table.columns.remove(column)
+                table.notes.append(f"{table.header_of(column)} adds up the other columns, and stays in the raw layer.")
 
 
 def _as_text(shape: Shape) -> Table:
@@ -163,18 +201,6 @@ def _as_text(shape: Shape) -> Table:
     period, value = (next(n for n in (each, f"{each}_2", f"{each}_3") if n not in taken) for each in (period, "value"))
     columns += [(Integer if period.startswith("year") else Date)(period), Text(value)]
     return Table(shape.name, columns=columns, sheets=shape.sheets, wide={value: f"{{{period}}}"})
-
-
-def _spelled_so(kind: type[Column], counts: Mapping[str, int]) -> dict[str, Any]:
-    """The options without which most of the sample could not be read."""
-    most = counts["filled"] / 2
-    if issubclass(kind, Date):
-        return (
-            {"years": SHIFTED_YEARS} if counts["shifted"] > most else {"months": True} if counts["month"] > most else {}
-        )
-    if issubclass(kind, Quantity):
-        return {"unit": "%"} if counts["percent"] > most else {}
-    return {"missing": ["NULL"]} if kind is Text and counts["null"] else {}
 
 
 def _text_columns(shape: Shape) -> list[Column]:
@@ -196,55 +222,3 @@ def _text_columns(shape: Shape) -> list[Column]:
         optional = any(loose(header) not in part.shape for part in shape.parts)
         columns[column] = Text(column, header=None if is_plain else header, optional=optional)
     return list(columns.values())
-
-
-def _count_kinds(connection: DuckDBPyConnection, scan: str, column: str) -> dict[str, int]:
-    connection.execute(f"""CREATE OR REPLACE TABLE sampled AS
-        FROM (SELECT trim({name(column)}) AS t FROM {scan} LIMIT 50000)
-        WHERE t <> '' AND t NOT IN {literal(NOT_A_VALUE)} AND NOT hp_is_error(t)""")
-
-    def tidied(kind: Column) -> str:
-        connection.execute("CREATE OR REPLACE TABLE spelled AS SELECT DISTINCT t FROM sampled")
-        return tidy(connection, kind).tidied(kind, "sampled.t")
-
-    as_number, as_date = tidied(Number(column)), tidied(Date(column))
-    (counts,) = records(
-        connection,
-        rf"""SELECT count(*) AS filled,
-                    count(*) FILTER (regexp_matches(t, '^0\d+$|^\d{{12,}}$') OR hp_lost_digits(t)) AS code,
-                    count(*) FILTER (hp_boolean(t) IS NOT NULL AND NOT regexp_matches(t, '\d')) AS boolean,
-                    count(*) FILTER (regexp_matches(t, '^[+-]?\d+$')) AS integer,
-                    count(hp_number_text(hp_without_sign(t), '.')) AS number,
-                    count(*) FILTER (regexp_matches(t, '^\+?\d{{7,}}$')) AS long, count(DISTINCT length(t)) AS lengths,
-                    count(hp_sign(t)) AS bound,
-                    count(coalesce(hp_date(d, false, 2000), hp_date(d, true, 2000))) AS date,
-                    count(*) FILTER (hp_is_day_count(t)) AS day_count,
-                    count(*) FILTER (regexp_matches(t, '\d:\d\d')
-                                     AND NOT regexp_matches(t, '[T ]0?0:00(:00(\.0+)?)? ?(Z|[+-][\d:]+)?$')) AS time,
-                    count(*) FILTER (hp_first_of_month(d) <> d AND regexp_matches(d, '\D.*\d{{4}}|\d{{4}}\D')
-                                     AND hp_date(hp_first_of_month(d), false, 2000) IS NOT NULL) AS month,
-                    count(*) FILTER (regexp_matches(d, '(^|[-/. ])2[12]\d\d([-/. ]|$)')) AS shifted,
-                    count(*) FILTER (NOT regexp_matches(d, '\d{{4}}')) AS short_year,
-                    count(*) FILTER (ends_with(d, '%')) AS percent,
-                    count(hp_date_part(t, 1)) AS day_and_month
-             FROM (SELECT hp_without_unit({as_number}, '%') AS t, {as_date} AS d FROM sampled)""",
-    )
-    (nulls,) = one_row(connection, f"SELECT count(*) FROM {scan} WHERE {name(column)} = 'NULL'")
-    return counts | {"null": nulls}
-
-
-def _kind(column: str, counts: Mapping[str, int]) -> type[Column]:
-    typical = {kind for kind, count in counts.items() if count and count >= TYPICAL_SHARE * counts["filled"]}
-    is_a_date = "date" in typical and "integer" not in typical and not counts["code"]
-    if ID_LIKE.search(column) and not column.startswith(("number_of", "no_of")) and not is_a_date:
-        return Code
-    is_dated = counts["date"] + counts["day_count"] >= TYPICAL_SHARE * counts["filled"] > 0
-    if is_dated and counts["day_count"] and (counts["date"] or re.search("date|dob|born|_on$", column)):
-        return Date
-    if "month" in typical:
-        return Date
-    if "date" in typical and ("integer" not in typical or re.search("date|dob|born", column)):
-        return Timestamp if counts["time"] else Date
-    if "number" in typical:
-        return Code if counts["code"] else Integer if counts["integer"] == counts["number"] else Number
-    return Boolean if counts["boolean"] == counts["filled"] > 0 else Text

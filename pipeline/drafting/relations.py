@@ -1,4 +1,4 @@
-"""Likely keys, and references between the tables."""
+"""Keys and references. One is drafted only where the names agree and it holds on every row of the sample."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,16 +8,13 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.drafting.profile import TableProfile, rule_id
 from pipeline.engine.database import one_row
-from pipeline.model.columns import Code, Column, Text
+from pipeline.messages import counted
+from pipeline.model.columns import Code, Text
 from pipeline.model.rules import References, Unique
-from pipeline.sqltext import name, names
+from pipeline.sqltext import name
 
-NEARLY_ALL = 0.9
-KEY_SHARE = 0.75
-"""Of a key's values that are distinct, in a sample with blanks and repeats."""
-MOST = 0.6
-ROW_COUNTER = re.compile(r"(row|line)_?(id|no|nr|number)")
-"""It numbers the rows of one file, and nothing refers to it."""
+OWN_ID = ("id", "uuid", "row_id")
+"""Any table's own id may have one of these names, so sharing one links no tables."""
 
 
 def suggest_relations(db: DuckDBPyConnection, tables: Sequence[TableProfile]) -> None:
@@ -25,88 +22,66 @@ def suggest_relations(db: DuckDBPyConnection, tables: Sequence[TableProfile]) ->
         _suggest_key(db, table, tables)
     for table in tables:
         table.rules += _references(db, table, tables)
-    for table, rules in [(table, _joined(db, table, tables)) for table in tables]:
-        table.rules = [*(rule for rule in table.rules if not isinstance(rule, References)), *rules]
+
+
+def _is_named_after(column: str, table: TableProfile) -> bool:
+    """As `child`, `child_id` and `child_code` are after `children`, and not after `child_visits`."""
+    thing = re.sub(r"_?(id|uuid|code|key|no|number)$", "", column)
+    return table.name in (thing, f"{thing}s", f"{thing}es", f"{thing}ren", f"{thing[:-1]}ies")
 
 
 def _suggest_key(db: DuckDBPyConnection, table: TableProfile, tables: Sequence[TableProfile]) -> None:
-    def named_after(column: Column) -> TableProfile | None:
-        return next((other for other in tables if other.name.startswith(column.name.removesuffix("_id"))), None)
-
-    def turn(column: Column) -> tuple[bool, bool]:
-        is_own = column.name.endswith("_id") and named_after(column) is table
-        return bool(ROW_COUNTER.fullmatch(column.name)), not is_own
-
-    first = [column for column in table.columns[:1] if isinstance(column, Text) and not column.identifying]
-    for column in sorted(
-        (c for c in table.columns if not table.wide and (isinstance(c, Code) or c in first)), key=turn
-    ):
-        # A table's own id is its key even where the sample repeats it; another table's id never is.
-        owner, share = named_after(column), _share_distinct(db, table, column.name)
-        is_anothers = owner or any(_lists_it(db, other, table, column.name) for other in tables if other is not table)
-        if share >= 0.3 if owner is table else share >= KEY_SHARE and not is_anothers:
-            table.key = [table.put(replace(column, required=True)).name]
-            table.rules += [Unique(rule_id("repeated", column.name), table.key)] if share < 1 else []
+    codes = [column for column in table.columns if isinstance(column, Code) and not table.wide]
+    free = [column for column in codes if not any(_is_named_after(column.name, other) for other in tables)]
+    own = [column for column in codes if _is_named_after(column.name, table)]
+    own += [column for column in free if column.name not in OWN_ID and _is_referred_to(db, table, column.name, tables)]
+    own += [column for own_id in OWN_ID for column in free if column.name == own_id]
+    if own and _is_unique(db, table, own[0].name):
+        table.key = [table.put(replace(own[0], required=True)).name]
+    elif own:
+        table.rules.append(Unique(rule_id("repeated", own[0].name), [own[0].name], action="warn"))
+    # Values that happen to differ in a sample are no evidence, so these are only offered.
+    for count in () if own else range(1, min(len(codes), 3) + 1):
+        if _is_unique(db, table, *(key := [column.name for column in codes[:count]])):
+            table.offers.append(f"key={key},".replace("'", '"'))
             return
 
 
-def _share_distinct(db: DuckDBPyConnection, table: TableProfile, column: str) -> float:
-    query = f"SELECT count(DISTINCT {name(column)}) / greatest(count(*), 1) FROM {name(table.name)}"
-    return float(one_row(db, query)[0])
+def _is_unique(db: DuckDBPyConnection, table: TableProfile, *columns: str) -> bool:
+    filled = " AND ".join(f"{name(column)} IS NOT NULL" for column in columns)
+    distinct = f"count(DISTINCT [{', '.join(map(name, columns))}]) FILTER ({filled})"
+    return bool(one_row(db, f"SELECT {distinct} = count(*) AND count(*) > 0 FROM {name(table.name)}")[0])
 
 
-def _lists_it(db: DuckDBPyConnection, other: TableProfile, table: TableProfile, column: str) -> bool:
-    """Whether the other table has the column's values too, and repeats them less."""
-    if column == "id" or ROW_COUNTER.fullmatch(column) or not isinstance(other.column(column), Text):
-        return False
-    filled, found = _found(db, table, [column], other, [column])
-    return found >= MOST * filled and _share_distinct(db, other, column) > _share_distinct(db, table, column)
+def _is_referred_to(db: DuckDBPyConnection, table: TableProfile, column: str, tables: Sequence[TableProfile]) -> bool:
+    """Whether it lists each value once, and all that other tables have under that name, one of which repeats them."""
+    others = [other for other in tables if other is not table and isinstance(other.column(column), Text)]
+    return (
+        any(not _is_unique(db, other, column) for other in others)
+        and _is_unique(db, table, column)
+        and not any(_strays(db, other, column, table, column) for other in others)
+    )
 
 
-def _found(
-    db: DuckDBPyConnection, table: TableProfile, columns: Sequence[str], parent: TableProfile, theirs: Sequence[str]
-) -> tuple[int, int]:
-    """How many rows have these columns filled, and how many of those match a row of the parent."""
-    rows = f"(FROM (SELECT {names(columns)} FROM {name(table.name)}) WHERE COLUMNS(*) IS NOT NULL) AS own"
-    equal = " AND ".join(f"own.{name(a)} = parent.{name(b)}" for a, b in zip(columns, theirs, strict=True))
-    found = f"SELECT count(*) FROM {rows} SEMI JOIN {name(parent.name)} AS parent ON {equal}"
-    filled, matching = one_row(db, f"SELECT (SELECT count(*) FROM {rows}), ({found})")
-    return filled, matching
+def _strays(db: DuckDBPyConnection, table: TableProfile, column: str, parent: TableProfile, key: str) -> int:
+    """How many rows have a value that the parent lacks."""
+    rows = f"{name(table.name)} AS child ANTI JOIN {name(parent.name)} AS parent"
+    own = f"child.{name(column)}"
+    return int(one_row(db, f"SELECT count({own}) FROM {rows} ON {own} = parent.{name(key)}")[0])
 
 
 def _references(db: DuckDBPyConnection, table: TableProfile, tables: Sequence[TableProfile]) -> Iterator[References]:
-    for column in (c.name for c in table.columns if isinstance(c, Text) and c.name not in table.key):
-        for parent in (t for t in tables if t is not table and t.key and not ROW_COUNTER.fullmatch(t.key[0])):
-            # Small whole numbers match any table's ids, so the name must point there too.
-            if column != parent.key[0] and not parent.name.startswith(column.split("_")[0]):
-                continue
-            filled, found = _found(db, table, [column], parent, parent.key)
-            if found and found >= MOST * filled and not _leads_to(parent, table, tables):
-                blanks_are_usual = filled < NEARLY_ALL * table.rows
-                yield References(rule_id("unknown", column), column, to=parent.name, allow_blank=blanks_are_usual)
-                break
-
-
-def _references_of(table: TableProfile) -> list[References]:
-    return [rule for rule in table.rules if isinstance(rule, References)]
+    for column in (c.name for c in table.columns if isinstance(c, Text) and c.name not in (*table.key, *OWN_ID)):
+        parents = (t for t in tables if t.key and (_is_named_after(column, t) or t.key == [column]))
+        if not (parent := next((each for each in parents if not _leads_to(each, table, tables)), None)):
+            continue
+        filled, rows = one_row(db, f"SELECT count({name(column)}), count(*) FROM {name(table.name)}")
+        if strays := _strays(db, table, column, parent, parent.key[0]):
+            table.notes.append(f"{column} may refer to {parent.name}, but names none in {counted(strays, 'row')}.")
+        elif filled:
+            yield References(rule_id("unknown", column), column, parent.name, allow_blank=filled < rows, action="warn")
 
 
 def _leads_to(table: TableProfile, target: TableProfile, tables: Sequence[TableProfile]) -> bool:
-    parents = {rule.to for rule in _references_of(table)}
+    parents = {rule.to for rule in table.rules if isinstance(rule, References)}
     return table is target or any(_leads_to(other, target, tables) for other in tables if other.name in parents)
-
-
-def _joined(db: DuckDBPyConnection, table: TableProfile, tables: Sequence[TableProfile]) -> list[References]:
-    """Where a row names a stay and its patient, one rule on both also finds the stay of another patient."""
-    rules = _references_of(table)
-    for rule in (rule for rule in _references_of(table) if not rule.allow_blank):
-        parent = next(each for each in tables if each.name == rule.to)
-        shared = [each for each in rules if each in _references_of(parent) and not each.allow_blank]
-        columns = [column for each in (*shared, rule) for column in each.named_columns]
-        if shared and rule in rules and rule.named_columns == parent.key:
-            filled, found = _found(db, table, columns, parent, columns)
-            if found >= NEARLY_ALL * filled:
-                rules = [
-                    replace(each, column=columns) if each == rule else each for each in rules if each not in shared
-                ]
-    return rules

@@ -10,34 +10,26 @@ from pipeline.model.recipes import default_of
 from pipeline.model.rules import Rule
 
 LINE_WIDTH = 120
-IMPLIED = {
-    "malformed_row": "cannot be split",
-    "not_a_record": "are totals, footers or headers",
-    "unreadable_part": "are in parts that cannot be read without a setting",
-    "invalid_value": "have an unreadable value",
-    "missing_value": "lack the key",
-    "duplicate_key": "repeat the key",
-}
 
 
 def render_source(
     name: str, tables: Sequence[TableProfile], hits: Mapping[tuple[str, str], int], left_out: Sequence[str]
 ) -> str:
     used = {type(part).__name__ for table in tables for part in (*table.columns, *table.rules)}
-    lines = ["# Drafted from samples. Change Warn to Quarantine to hold rows back, and mark identifying columns."]
-    lines += [f"# Left out: {_on_one_line(sentence)}" for sentence in left_out]
+    lines = [
+        "# Drafted from samples. Guessed rules only warn. Make the right ones quarantine; mark identifying columns."
+    ]
+    lines += [f"# Left out: {on_one_line(sentence)}" for sentence in left_out]
     lines += [f"from pipeline import {', '.join(sorted(used | {'Source', 'Table'}))}", ""]
     for table in tables:
-        faults = [
-            f"; {hits[table.name, rule]:,} {what}" for rule, what in IMPLIED.items() if (table.name, rule) in hits
-        ]
         parts = f" in {len(table.shape.parts):,} parts" if len(table.shape.parts) > 1 else ""
-        lines += [f"# {_on_one_line(note)}" for note in table.notes]
-        lines += [f"# The sample has {table.rows:,} rows{parts}{''.join(faults)}.", f"{table.name}_table = Table("]
+        lines += [f"# {on_one_line(note)}" for note in table.notes]
+        lines += [f"# The sample has {table.rows:,} rows{parts}.", f"{table.name}_table = Table("]
         lines.append(f"    {_python(table.name)},")
         options: dict[str, object] = {"files": table.shape.files, "sheets": table.shape.sheets, "key": table.key}
         options |= {"wide": table.wide, "consults": table.consults}
         lines += [f"    {key}={_python(value)}," for key, value in options.items() if value]
+        lines += [f"    # {offer}" for offer in table.offers]
         lines += ["    columns=[", *(f"        {_call(column)}," for column in table.columns), "    ],", "    rules=["]
         lines += [f"        {_call(rule)},  # hits {hits.get((table.name, rule.id), 0):,}" for rule in table.rules]
         lines += ["    ],", ")", ""]
@@ -55,7 +47,7 @@ def _call(part: Column | Rule) -> str:
     return f"{type(part).__name__}(" + "".join(f"\n            {argument}," for argument in arguments) + "\n        )"
 
 
-def _on_one_line(text: str) -> str:
+def on_one_line(text: str) -> str:
     return " ".join("".join(each if each.isprintable() else " " for each in text).split())
 
 

@@ -19,6 +19,9 @@ from pipeline.model.settings import Settings
 
 MOSTLY = 0.75
 """A part with this share of its columns in common joins a table that has several parts already."""
+UNNAMED = "column_{}"
+_YEAR, _PART = r"(?:19|20)\d\d", r"[-_. ]?[WQ]?\d\d?"
+_DATE = re.compile(rf"(?i)(?<!\d)(?:{_YEAR}(?:{_PART})*|(?:\d\d?[-_. ]?){{1,2}}{_YEAR})(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,8 @@ def _sampled(file: File, settings: Settings, left_out: list[str]) -> Iterator[Sa
         try:
             if not (head := Head(sheet, None, settings)).is_empty or len(sheets) == 1:
                 header = head.header(part_name(file.name, sheet.sheet if len(sheets) > 1 else None))
-                period, others = _periods_among([cell for cell in header.cells if loose(cell)])
+                cells = [cell or UNNAMED.format(at) for at, cell in enumerate(header.cells[: len(header.names)], 1)]
+                period, others = _periods_among([cell for cell in cells if loose(cell)])
                 yield Sampled(file, sheet.sheet, others, period, {cell: sheet.placeholders(cell) for cell in others})
         except DeliveryError as error:
             left_out.append(str(error))
@@ -147,9 +151,19 @@ def _table_name(source: str, group: list[Sampled], parts: list[Sampled]) -> str:
     if shares_its_file and len(sheets) == 1:
         label = sheets.pop()
     else:
-        label = stems.pop() if len(stems) == 1 else _common_start(stems).rstrip("0123456789_- ") or source
+        undated = {_with_any_date(each).replace("*", " ").strip("_- .") for each in stems}
+        label = (undated.pop() if len(undated) == 1 else _common_start(stems).rstrip("0123456789_- ")) or source
     name = re.sub(r"[^a-z0-9_]", "", snake_case(label))
     return name if name[:1].isalpha() else f"table_{name}".rstrip("_")
+
+
+def _with_any_date(stem: str) -> str:
+    """A pattern with * where a file's name has its date, since the next file will have another."""
+    if not _DATE.search(stem):
+        return stem
+    marked = re.sub(r"[^\W\d_]{3,}", lambda word: "*" if is_of_a_date([word[0]]) else word[0], _DATE.sub("*", stem))
+    marked = re.sub(r"(?i)(?<![a-z])v\d+$", "*", marked)  # Its version changes too.
+    return re.sub(r"\*[-_. *]*\*", "*", marked)
 
 
 def _common_start(names: set[str]) -> str:
@@ -162,6 +176,9 @@ def _file_names(group: list[Sampled], parts: list[Sampled], *, is_all: bool) -> 
     """A pattern where one fits, so that the next delivery may have more senders."""
     own = {part.file.name: part for part in group}
     others = [part for part in parts if part.file.name not in own]
+    dated = {_with_any_date(part.stem) for part in own.values()}
+    if len(dated) == 1 and "*" in (pattern := dated.pop()) and not any(fits(pattern, each.stem) for each in others):
+        return [f"*{group[0].file.suffix}" if pattern == "*" and not is_all else pattern]
     if len(own) == 1:
         return [group[0].file.name if any(other.stem == group[0].stem for other in others) else group[0].stem]
     stems, suffixes = {part.stem for part in own.values()}, {part.file.suffix for part in own.values()}

@@ -1,4 +1,4 @@
-"""Likely rules. One that rests on the sample's shape alone only warns."""
+"""Likely rules. They rest on the sample alone, and so only warn."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,28 +9,34 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from pipeline.drafting.profile import TableProfile, rule_id
-from pipeline.drafting.relations import MOST, NEARLY_ALL, suggest_relations
+from pipeline.drafting.relations import suggest_relations
 from pipeline.engine.database import one_row
 from pipeline.model.columns import Column, Date, Integer, Number, Text
-from pipeline.model.rules import Correct, Rule, Warn
+from pipeline.model.rules import Rule, Warn
 from pipeline.model.wide import named_in
-from pipeline.sqltext import literal, name
+from pipeline.sqltext import name
 
-MOST_CATEGORIES = 200
+NEARLY_ALL = 0.9
+MOST = 0.6
 ENOUGH_ROWS = 10
 FEWEST_VALUES = 4
 """A number with fewer is a flag or a grade."""
 MOST_UNUSUAL = 0.02
 NO_MEASURE = re.compile(r"id$|(^|_)(seq|rank|line|num)(_|$)")
 LOOKS_AHEAD = re.compile("expir|due|next|until|planned|scheduled")
+PLACE = re.compile(
+    r"(^|_)(facility|clinic|hospital|site|org_?unit|district|distrito|county|state|province|region|area|location|place"
+    r"|jurisdiction|country)(_?name)?$"
+)
 
 
 def suggest_rules(db: DuckDBPyConnection, tables: Sequence[TableProfile]) -> None:
     tables = [table for table in tables if not table.is_from_a_dictionary]
     suggest_relations(db, tables)
     for table in tables:
-        table.rules = [*_spellings(db, table), *table.rules, *_future_dates(db, table), *_date_orders(db, table)]
+        table.rules += [*_future_dates(db, table), *_date_orders(db, table)]
         table.rules += (rule for column in table.columns for rule in _unusual(db, table, column))
+        table.offers += _reporting(db, table)
 
 
 def _label(prefix: str, *columns: Column) -> str:
@@ -52,26 +58,21 @@ def in_sql(column: Column) -> str:
     )
 
 
-def _spellings(db: DuckDBPyConnection, table: TableProfile) -> Iterator[Rule]:
-    """A rare spelling that is one slip from a common one. Digits and single letters tell things apart, as in Ward B."""
-    for column in (column for column in table.columns if type(column) is Text and not column.identifying):
-        near = db.execute(rf"""
-            WITH counted AS (
-                SELECT {name(column.name)} AS t, count(*) AS n,
-                       regexp_extract_all(lower(t), '\d+|[+-]|\b(?:\w|[ivx]+)\b') AS marks
-                FROM {name(table.name)} WHERE t IS NOT NULL GROUP BY t QUALIFY count(*) OVER () <= {MOST_CATEGORIES}
-            )
-            SELECT rare.t, arg_max(usual.t, (usual.n, usual.t)) FROM counted rare, counted usual
-            WHERE usual.n >= greatest(3, 2 * rare.n) AND rare.marks = usual.marks AND length(usual.t) < 80
-              AND damerau_levenshtein(lower(rare.t), lower(usual.t))
-                  <= (length(usual.t) >= 6)::INT + (length(usual.t) >= 16)::INT
-            GROUP BY rare.t ORDER BY rare.t
-        """).fetchall()
-        if near:
-            written, cases = in_sql(column), " ".join(f"WHEN {literal(a)} THEN {literal(b)}" for a, b in near)
-            when = f"{written} IN ({', '.join(literal(rare) for rare, _ in near)})"
-            change = {column.name: f"CASE {written} {cases} END"}
-            yield Correct(_label("spelling", column), when, set=change, says=f"{column.name} is misspelt")
+def _reporting(db: DuckDBPyConnection, table: TableProfile) -> Iterator[str]:
+    """A table with a place and a date may be that place's report for a period."""
+    shown = [column for column in table.columns if not column.identifying]
+    sender = next((c for c in shown if isinstance(c, Text) and PLACE.search(c.name)), None)
+    period = next((c for c in shown if isinstance(c, Date) or (isinstance(c, Integer) and c.name == "year")), None)
+    if not (sender and period):
+        return
+    period_type = "monthly" if isinstance(period, Date) else "yearly"
+    if isinstance(period, Date):
+        days = f"(SELECT DISTINCT {name(period.name)}::DATE AS _day FROM {name(table.name)} WHERE _day IS NOT NULL)"
+        count, weekdays = one_row(db, f"SELECT count(*), list(DISTINCT dayname(_day)) FROM {days}")
+        if count > 2 and len(weekdays) == 1:  # CDC names a week by its Saturday.
+            period_type = "weekly_sunday" if weekdays[0] in ("Saturday", "Sunday") else "weekly"
+    yield f'sender="{sender.name}", period="{period.name}", period_type="{period_type}",'
+    yield 'With those, give the Source mode="periods", and each report replaces only that sender\'s period.'
 
 
 def _future_dates(db: DuckDBPyConnection, table: TableProfile) -> Iterator[Rule]:

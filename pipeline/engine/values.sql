@@ -53,9 +53,9 @@ CREATE MACRO hp_is_error(t) AS regexp_matches(
 -- How the reader writes a number that a spreadsheet has rounded.
 CREATE MACRO hp_is_rounded(t) AS regexp_matches(t, '^\d\.\d{14}E\+\d\d$');
 
--- UTF-8 that was once read as Windows-1252, or a character that was lost.
+-- UTF-8 or another alphabet that was once read as Windows-1252, or a character that was lost.
 CREATE MACRO hp_is_garbled(t) AS regexp_matches(
-    t, replace('[ÂÃ]_|â€|(?:[Ä-Û]_){2}|[à-é]__[à-é]_|\x{fffd}', '_', '[\x{80}-\x{bf}€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘•˜™š›œžŸ]')
+    t, replace('[ÂÃ]_|â€|(?:[Ä-Û]_){2}|[à-é]__[à-é]_|[¡-ÿ]{4}|\x{fffd}', '_', '[\x{80}-\x{bf}€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘•˜™š›œžŸ]')
 );
 
 -- What a spreadsheet makes of 1-4 or 10-14: a date cell, or that cell as it is saved in CSV.

@@ -40,7 +40,10 @@ class Template:
         names = _PLACE.findall(self.text)
         is_bare = bool(_PLACE.fullmatch(self.text.strip()))
         found = self._patterns[strictly or is_bare].fullmatch(" ".join(header.split()))
-        return dict(zip(names, map(str.strip, found.groups()), strict=True)) if found else None
+        if not found:
+            return None
+        texts = zip(names, map(str.strip, found.groups()), strict=True)
+        return {name: _month_first(text) if isinstance(self.columns[name], Date) else text for name, text in texts}
 
     @cached_property
     def _patterns(self) -> dict[bool, re.Pattern[str]]:
@@ -52,6 +55,11 @@ class Template:
             )
 
         return {strictly: re.compile(pattern(strictly), re.IGNORECASE) for strictly in (True, False)}
+
+
+def _month_first(text: str) -> str:
+    """`2023/Fev` as `Fev 2023`, since a month's name in another language is looked for before its year."""
+    return re.sub(r"^(\d{4})\W+([^\W\d]+)\.?$", r"\2 \1", text)
 
 
 def _between(words: str) -> str:

@@ -18,7 +18,7 @@ FOUND = "SELECT table_name, row_number, rule FROM audit.findings ORDER BY ALL"
 
 
 def drafted(bench, data, dictionary):
-    draft = draft_source(bench.home, "own", [data], {}, dictionary).read_text()
+    draft = draft_source(bench.home, "own", [data], {}, dictionary).path.read_text()
     return draft, bench.run(find_source(bench.home, "own"), data, set={"hold_above": 1})
 
 

@@ -91,7 +91,7 @@ def test_a_built_in_source_takes_a_rule_and_never_runs_without_it(bench, small_e
         find_source(bench.home, "ehr")
 
 
-def test_init_drafts_types_keys_references_and_counts(bench):
+def test_init_drafts_types_warnings_and_counts(bench):
     children = "".join(f"C{n};Kid {n};{13 + n % 15}/01/2020;0{2100 + n}\n" for n in range(20))
     visits = "".join(
         f"C{n % 21};2024-01-01 09:30;2024-01-{1 if n else 0:02} 10:00;{10 + n % 5},5;yes\n" for n in range(40)
@@ -102,25 +102,23 @@ def test_init_drafts_types_keys_references_and_counts(bench):
         children=f"Children, 2024\nChild ID;Name;Date of birth;Area\n{children}C3;Kid 3;13/01/2020;02100\n",
         visits=f'child_id;start;end;"Weight ""kg""";Fed?\n{visits}',
     )
-    draft = draft_source(bench.home, "clinic", [folder], {}).read_text()
+    draft = draft_source(bench.home, "clinic", [folder], {}).path.read_text()
     for expected in (
         r'Text\("name", identifying=True\)',
         r'Date\("date_of_birth", identifying=True\)',
         r'Code\("area"\)',
-        r'Timestamp\("end"\)',
+        r'Text\("end", header="end"\),\s+Timestamp\("end_date", header="end", if_invalid="warn"',
         r'Boolean\("fed"\)',
-        r'Unique\("repeated_child_id", \["child_id"\]\),  # hits 1\n',
-        r'References\("unknown_child_id", "child_id", "children"\),  # hits 1\n',
+        r'Unique\("repeated_child_id", \["child_id"\], action="warn"\),  # hits 1\n',
         r'Warn\("unusual_weight_kg", .*# hits 1\n',
-        r'Warn\("order_start_end", .*# hits 1\n',
-        "41 rows; 1 have an unreadable value",
+        r'Warn\("order_start_end_date", .*# hits 1\n',
         'date_order="dmy"',
     ):
         assert re.search(expected, draft), draft
     assert "Kid" not in draft
     assert ledger(bench.run(find_source(bench.home, "clinic"), folder)) == {
-        "children": (21, 20, 1, 0),
-        "visits": (41, 39, 2, 0),
+        "children": (21, 21, 0, 0),
+        "visits": (41, 41, 0, 0),
     }
 
 
@@ -128,7 +126,7 @@ def test_init_does_not_guess_the_order_of_day_and_month(bench):
     folder = write_files(bench.root / "d", t="seen,n\n01/02/2020,1\n")
     with pytest.raises(DeliveryError, match="set date_order"):
         draft_source(bench.home, "s", [folder], {})
-    assert 'date_order="mdy"' in draft_source(bench.home, "s", [folder], {"date_order": "mdy"}).read_text()
+    assert 'date_order="mdy"' in draft_source(bench.home, "s", [folder], {"date_order": "mdy"}).path.read_text()
 
 
 def test_a_source_may_import_its_neighbours_or_be_a_package(bench):
@@ -156,17 +154,20 @@ def test_a_source_may_import_its_neighbours_or_be_a_package(bench):
     assert "codes.py, line 1" in load_sources(bench.home)[1]["good"]
 
 
-def test_init_sees_repeated_keys_misspellings_groups_and_unnamed_columns(bench):
+def test_init_sees_repeated_keys_groups_and_unnamed_columns(bench):
     places = ["Port Hospital"] * 5 + ["Port Hopital", "Ward A", "Ward A", "Ward A", "Ward B"]
     rows = "".join(f"C{min(n, 7)},{place},{20 + n},visit_1,x\n" for n, place in enumerate(places))
     folder = write_files(bench.root / "d", cases=f"case_id,hospital,grp_id/age,redcap_event_name\n{rows}")
-    draft = draft_source(bench.home, "s", [folder], {}).read_text()
-    for expected in ('key=["case_id"]', 'Integer("grp_id_age"', 'Text("redcap_event_name")', "without a header"):
+    draft = draft_source(bench.home, "s", [folder], {}).path.read_text()
+    for expected in (
+        'Unique("repeated_case_id"',
+        'Integer("grp_id_age"',
+        'Text("redcap_event_name")',
+        "without a header",
+    ):
         assert expected in draft, draft
-    bench.run(find_source(bench.home, "s"), folder, set={"hold_above": 1})
-    assert bench.sql("SELECT value, new_value FROM audit.findings WHERE action = 'correct'") == [
-        ("Port Hopital", "Port Hospital")
-    ]
+    bench.run(find_source(bench.home, "s"), folder)
+    assert bench.sql("SELECT hospital, column_5 FROM s_clean.cases ORDER BY _row") == [(place, "x") for place in places]
 
 
 def test_init_finds_the_keys_and_references_of_a_relational_export_and_suggests_little(bench):
@@ -187,6 +188,6 @@ def test_init_finds_the_keys_and_references_of_a_relational_export_and_suggests_
     assert {name: (*table.key, *(rule.id for rule in table.rules)) for name, table in tables.items()} == {
         "patients": ("subject_id", "future_dod_ssn"),
         "admissions": ("hadm_id", "unknown_subject_id", "future_date", "order_admitted_left", "order_ed_in_ed_out"),
-        "diagnoses": ("row_id", "unknown_hadm_id"),
+        "diagnoses": ("row_id", "unknown_subject_id", "unknown_hadm_id"),
     }
-    assert ledger(bench.run(find_source(bench.home, "s"), folder))["diagnoses"] == (61, 60, 1, 0)
+    assert ledger(bench.run(find_source(bench.home, "s"), folder))["diagnoses"] == (61, 61, 0, 0)

@@ -32,6 +32,7 @@ def _headers(question: Question) -> list[str]:
 
 def declare_columns(table: TableProfile, questions: Sequence[Question]) -> None:
     """A column that no question accounts for stays as it was guessed."""
+    table.columns = [column for column in table.columns if column.if_invalid != "warn"]  # Second readings of a header.
     wanted: list[tuple[Question, str | None, list[str]]] = [(each, None, each.headers) for each in questions]
     wanted += [(each, code, headers) for each in questions for code, headers in (each.option_headers or {}).items()]
     free, places = {table.header_of(c): at for at, c in enumerate(table.columns)}, dict[int, int]()

@@ -104,7 +104,7 @@ class Bytes:
         return bool(is_marked.any()) or self.has(rb"\xc2\xa0|\xe2\x80[\x87\xaf]")
 
     def may_be_garbled(self) -> bool:
-        return self.has(rb"\xc3[\x82-\xa9][\xc2\xc5\xc6\xcb\xe2]|\xef\xbf\xbd")
+        return self.has(rb"\xc3[\x82-\xa9][\xc2\xc5\xc6\xcb\xe2]|(?:[\xc2\xc3][\x80-\xbf]){4}|\xef\xbf\xbd")
 
     def may_hold_null(self) -> bool:
         starts = self.starts[(self.first == ord("N")) & (self.last == ord("L"))]

@@ -1,16 +1,17 @@
 """Finds the header among a sheet's first rows."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
 from pipeline.engine.reading.chunks import Header, Rows
 from pipeline.engine.reading.formats import Reader, unreadable
 from pipeline.engine.reading.formats.base import not_read
 from pipeline.engine.reading.limits import MAX_COLUMNS, MAX_HEADER_ROW, MOST_HEADER_ROWS
 from pipeline.engine.reading.naming import name_columns, spellings_of
-from pipeline.engine.reading.titles import is_a_record, labels_in, likeness, titles_among
+from pipeline.engine.reading.titles import is_a_record, is_a_rule, labels_in, likeness, titles_among
 from pipeline.engine.reading.wide import headers_read
 from pipeline.errors import DeliveryError
 from pipeline.model.masking import looks_like_a_label
@@ -45,7 +46,8 @@ class Head:
             return 0
         cells = joined([row[: MAX_COLUMNS + 1] for row in rows])
         if not self._table:
-            return _header_likeness(cells, below) if len(rows) == 1 or _are_one_header(rows, below) else 0
+            may_be_better = len(cells) > self.score and (len(rows) == 1 or _are_one_header(rows, below))
+            return _header_likeness(cells, below) if may_be_better else 0
         known = len(self._known.intersection(map(loose, cells)))
         return known and known + len(list(headers_read(self._table, cells, strictly=True)))
 
@@ -69,14 +71,19 @@ class Head:
         if self.score <= 1 and len(self.cells) <= 1 and reader.is_fixed_width():
             raise not_read(reader.file, "text in columns of fixed width")
         above, below = self._rows[: self._at], self._rows[self._at + self._height :]
-        is_a_guess = not table and reader.header_row is None and self._height == 1
-        if (is_a_guess and is_a_record(self.cells, below[:10])) or (
+        is_found_by_shape = not table and reader.header_row is None and self._height == 1
+        if (is_found_by_shape and is_a_record(self.cells, below[:10])) or (
             not self.score and (reader.header_row is None or not table)
         ):
             wanted = ", ".join(column.header or column.name for column in table.file_columns[:4]) if table else ""
             raise DeliveryError(
                 f"{name} has no header in its first {MAX_HEADER_ROW} rows; add the line that names the columns"
                 + (f" ({wanted}, ...)." if wanted else ".")
+            )
+        if self._separator and self.cells and all(re.fullmatch("'.+'", cell.strip()) for cell in self.cells):
+            raise DeliveryError(
+                f"{name} has its cells in single quotes, which would become part of each value; "
+                "open it with ' as the text qualifier and save it again, or export it with double quotes."
             )
         cells, used = _fit(name, self.cells or self._rows[0], below)
         row = self._at + self._height if reader.header_row is None else reader.header_row
@@ -133,7 +140,7 @@ def _header_likeness(cells: Sequence[str], below: Rows) -> int:
     labels = set(labels_in(cells, below))
     # R and pandas leave the header of their row names blank.
     labels |= {""} if len(labels) == len(cells) - 1 > 0 and not cells[0].strip() else set()
-    widths = Counter(len(row) for row in below if any(row))
+    widths = Counter(len(row) for row in takewhile(lambda row: not is_a_rule(row), below) if any(row))
     spare = widths.most_common(1)[0][0] - len(cells) if widths else 0
     fits = abs(spare) <= (len(cells) > 2) or (spare > 0 and len(widths) == 1 and len(labels) == len(cells) > 1)
     return len(labels) if fits else 0

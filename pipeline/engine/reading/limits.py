@@ -13,3 +13,5 @@ MAX_ZIP_BYTES = 20 * 2**30
 MAX_ZIP_DEPTH = 3
 MAX_HELD_BYTES = 2**30
 """Of a zip's member that cannot be streamed, and so is held in memory."""
+MAX_DETECTED_BYTES = 32 * 2**20
+"""A file's encoding is told from this much of it, which is held in memory."""

@@ -29,6 +29,9 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
             "itself, with all of its sheets and without other files."
         )
     columns = table.file_columns if table else []
+    # A column without a header can be declared by its place.
+    places = {f"column_{at + 1}" for at in range(len(found.names))} & (spellings.keys() - set(map(snake_case, cells)))
+    cells = [cell or (place if (place := f"column_{at + 1}") in places else "") for at, cell in enumerate(cells)]
     matched = _match(file, cells, spellings, labels)
     spreads = spreads_in(file, cells, table, matched.values()) if table and is_wide(table, matched) else []
     spread = {at: raw_name for each in spreads for raw_name, at in each.figures.items()}
@@ -52,6 +55,7 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
     labels_too = (*table.record_columns, *table.merge_by, table.sender) if table else ()
     return replace(
         found,
+        cells=cells,
         names=_raw_names(cells[: len(found.names)], matched, [*spellings, *computed]),
         unknown=unknown,
         absent=[column.header or column.name for column in absent if column.optional is True],

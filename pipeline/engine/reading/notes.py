@@ -31,8 +31,9 @@ def file_notes(table: str, file: FileFacts) -> Iterator[Problem]:
             lacking[tuple(absent)].append(named(part))
     for absent_together, names in list(lacking.items())[:GROUPS_NAMED]:
         yield note("absent_columns", table, parts=names, columns=list(absent_together))
-    if names := [part["file"] for part in parts if part.get("encoding") == "cp1252"]:
-        yield note("windows_1252", table, files=names)
+    for encoding in sorted({name for part in parts if (name := part.get("encoding")) and not name.startswith("utf")}):
+        files_in_it = [part["file"] for part in parts if part.get("encoding") == encoding]
+        yield note("encoding", table, files=files_in_it, encoding=encoding.replace("cp125", "Windows-125"))
     if titled := [{"rows": part["title_rows"], "name": named(part)} for part in parts if part.get("title_rows")]:
         yield note("titles", table, parts=titled)
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from pipeline.engine.reading.chunks import Bytes, Chunk, Header
 from pipeline.engine.reading.limits import MOST_HEADER_ROWS
-from pipeline.engine.reading.titles import is_a_subheader
+from pipeline.engine.reading.titles import is_a_rule, is_a_subheader
 from pipeline.errors import DeliveryError
 from pipeline.model.file_facts import Oddity
 from pipeline.model.names import loose
@@ -29,6 +29,8 @@ FEWEST_SUMMED = 3
 _TOTAL = r"(sub|sous|grand)?[ -]?(totals?|totaux|totales?|totais|totaal|totalt)|sum|somme|suma|soma|gesamt|summe|jumla"
 _LABEL = rf"(?i)^\s*((\S+ ){{0,3}}({_TOTAL})|({_TOTAL})[ :(].{{0,40}})[\s:]*$"
 TOTAL = re.compile(rf"(?i)\b({_TOTAL})\b")
+ONLY_TOTAL = re.compile(rf"(?i)\W*({_TOTAL})( g[eé](n[eé])?ral)?\W*")
+"""Unlike `Total cholesterol`, such a label can name nothing else."""
 _NOTE = re.compile(r"[#*(]|([^\W\d_]+ ?){1,3}:( |$)")
 _REMARK = re.compile(r"^[#*(]|[^\W\d_]{2} ?: |(\S+ +){3}\S")
 _WORDS = re.compile(r"[^\W\d_]{2}.*[ :]")
@@ -152,7 +154,7 @@ class Oddities:
             return [0, *accumulate((_figures(cell) or (0, 0))[mark] if cell else 0 for cell in column(at))]
 
         @cache
-        def counted() -> list[int]:
+        def counted() -> list[float]:
             rows = zip(*map(column, range(min(len(self._own), LABEL_COLUMNS))), strict=True)
             return [0, *accumulate(map(any, rows))]
 
@@ -160,35 +162,41 @@ class Oddities:
         def is_always_filled(at: int) -> bool:
             return sum(map(bool, column(at))) >= max(0.9 * counted()[-1], 2)
 
-        def sums(row: _Row, since: int) -> list[bool]:
-            """Whether each of its figures is the sum or count of the rows above, or of those since the last total."""
+        def sums(row: _Row, since: int, *, or_counts: bool) -> dict[int, float]:
+            """By place, its figures that are the sum of the rows above, or of those since the last total."""
             end, figures = row.number - start, enumerate(map(_figures, row.cells[: len(self._own)]))
-            return [
-                any(
-                    (figure[mark] or row in figured) and isclose(figure[mark], totals[end] - totals[top], rel_tol=1e-3)
-                    for mark in (0, 1)
-                    for totals in (running(at, mark), counted())
-                    for top in (0, since)
-                    if counted()[end] - counted()[top] >= (1 if row in self._labelled[:1] or since else 2)
-                )
+            return {
+                at: figure[mark]
                 for at, figure in figures
                 if figure and kept
-            ]
+                for mark in (0, 1)
+                for totals in ([running(at, mark), counted()] if or_counts else [running(at, mark)])
+                for top in (0, since)
+                if counted()[end] - counted()[top] >= (1 if row in self._labelled[:1] or since else 2)
+                and (figure[mark] or row in figured)
+                and isclose(figure[mark], totals[end] - totals[top], rel_tol=1e-3)
+            }
 
         since = 0
         for row in self._labelled:
             blank = (at for at, cell in enumerate(row.cells[: len(self._own)]) if not cell)
-            is_total = any(sums(row, since)) or (len(row.filled) > 1 and any(map(is_always_filled, blank)))
-            is_formula = any(cell.startswith("#") for cell in row.filled)
-            if is_total or is_formula or len(row.cells) != len(self._own):
+            has_gaps = len(row.filled) > 1 and any(map(is_always_filled, blank))
+            is_bare = bool(ONLY_TOTAL.fullmatch(row.filled[0]))
+            added = sums(row, since, or_counts=is_bare or has_gaps)
+            if is_bare:
+                is_total = bool(added) or has_gaps or any(cell.startswith("#") for cell in row.filled)
+            else:  # One small figure among several is a sum by chance.
+                is_total = bool(added) and (
+                    len(added) == len(row.filled) - 1 or max(added.values()) >= SMALLEST_CERTAIN_TOTAL
+                )
+            if is_total or len(row.cells) != len(self._own):
                 self._found[row.number], since = "total", row.number - start
             elif len(row.filled) > 1 or len(self._own) > 2:
-                is_a_name = getattr(self._header.declared.get(row.cells.index(row.filled[0])), "identifying", False)
-                self._found[row.number] = "possible_total" if is_a_name else "likely_total"
+                self._found[row.number] = "likely_total" if is_bare and not kept else "possible_total"
         for row in figured:
             # Small figures add up by chance, and a row with a blank id is no rarity.
             largest = max(abs(figure[0]) for figure in map(_figures, row.filled) if figure)
-            if largest and all(sums(row, 0) or [False]) and is_always_filled(0):
+            if largest and len(sums(row, 0, or_counts=True)) == len(row.filled) and is_always_filled(0):
                 self._found[row.number] = "total" if largest >= SMALLEST_CERTAIN_TOTAL else "likely_total"
 
     def _adds_up(self, final: _Row, above: list[_Row]) -> bool:
@@ -230,7 +238,9 @@ class Oddities:
                 return bool(_NOTE.match(row.filled[0])) and not any(map(_figures, row.filled[1:]))
             return bool(_WORDS.search(" ".join(row.filled)) or _REMARK.search(row.filled[0]))
 
-        count = len(list(takewhile(is_a_remark, reversed(last))))
+        lone = list(takewhile(lambda row: len(row.filled) == 1, reversed(last)))
+        below_a_rule = max((at for at, row in enumerate(lone, 1) if is_a_rule(row.cells)), default=0)
+        count = max(len(list(takewhile(is_a_remark, reversed(last)))), below_a_rule)
         before = last[-count - 1] if count < len(last) else None
         is_a_row = before and (len(before.filled) > most or before.number in self._found or before in self._labelled)
         return last[len(last) - count :] if is_a_row or (before and not before.cells[0]) else []
@@ -241,6 +251,7 @@ class Oddities:
         for row in remarks:
             is_short = len(row.filled) <= (1 if len(self._own) < 4 else 2)
             is_below = is_below or row.number > before + 1 or (is_short and bool(_REMARK.search(" ".join(row.filled))))
+            is_below = is_below or is_a_rule(row.cells)
             is_prose = len(row.filled) == 1 or row.filled[0].endswith(":") or " " in row.filled[0]
             if has_begun := has_begun or (is_below and is_prose):
                 self._found[row.number] = "footer"

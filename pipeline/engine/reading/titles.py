@@ -91,6 +91,11 @@ def is_a_record(row: Sequence[str], below: Rows) -> bool:
     return bool(figures) and 2 * len(figures) >= sum(_kind(row[at].strip()) != "mixed" for at in alike)
 
 
+def is_a_rule(row: Sequence[str]) -> bool:
+    """Whether the row is one cell of dashes, as CDC WONDER draws between a table and its notes."""
+    return bool(row and re.fullmatch(r"-{3,}", row[0]) and not any(row[1:]))
+
+
 def is_a_subheader(row: Sequence[str], below: Rows) -> bool:
     """HXL tags, a line of dashes, or words of its own above every column of figures."""
     cells = {at: cell.strip() for at, cell in enumerate(row) if cell.strip()}

@@ -276,7 +276,7 @@ def test_sas_transport(bench):
 
 def test_init_makes_one_table_of_like_parts_and_one_for_each_other_sheet(bench):
     write_zip(bench.root / "all.zip", mixed(bench) | {"sites.jsonl": '{"site": "a", "beds": 4}\n', "x.pdf": "%PDF"})
-    assert "# Left out: x.pdf" in bench.cli("init", "own", bench.root / "all.zip").stdout
+    assert "Left out: x.pdf" in bench.cli("init", "own", bench.root / "all.zip").stdout
     write_zip(bench.root / "next.zip", mixed(bench) | {"sites.jsonl": '{"site": "a", "beds": 4}\n'})
     assert ledger(bench.json("run", "own", bench.root / "next.zip")) == {"own": (5, 5, 0, 0), "sites": (1, 1, 0, 0)}
     assert bench.sql("SELECT id, day, kg FROM own_clean.own ORDER BY id") == ALL

@@ -29,9 +29,8 @@ class Delimited(Reader):
 
     def __init__(self, file: File, encoding: str | None) -> None:
         super().__init__(file, encoding)
-        self._given = encoding
-        self.encoding = encoding or encoding_of(file, megabytes=2)  # Enough for the header.
-        first = next(blocks(file, self.encoding, 2 * MAX_LINE_BYTES, is_a_guess=not encoding), b"")
+        self.encoding = encoding or encoding_of(file)
+        first = next(blocks(file, self.encoding, 2 * MAX_LINE_BYTES), b"")
         self._head = [line.decode(errors="replace") for line in first.splitlines(True)[: 2 * MAX_HEADER_ROW]]
 
     def heads(self) -> dict[str, Rows]:
@@ -47,7 +46,6 @@ class Delimited(Reader):
         return bool(starts) and max((*starts.values(), *ends.values())) >= max(0.8 * len(lines), 2)
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
-        self.encoding = self._given or encoding_of(self.file)
         return one_ahead(self._chunks(header)) if self.file.size > MAX_LINE_BYTES else self._chunks(header)
 
     def _chunks(self, header: Header) -> Iterator[Chunk]:
@@ -55,7 +53,7 @@ class Delimited(Reader):
         list(islice(above, header.row))
         to_skip = above.line_num
         waiting: list[bytes] = []
-        for block in blocks(self.file, self.encoding, BLOCK_BYTES, is_a_guess=not self._given):
+        for block in blocks(self.file, self.encoding, BLOCK_BYTES):
             if to_skip:
                 block = _without_first_lines(block, to_skip)
                 to_skip = 0

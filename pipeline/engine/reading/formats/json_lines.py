@@ -24,7 +24,6 @@ class JsonLines(Reader):
     def __init__(self, file: File, encoding: str | None) -> None:
         super().__init__(file, encoding)
         self.encoding = encoding or encoding_of(file)
-        self._is_a_guess = not encoding
 
     def heads(self) -> dict[str, Rows]:
         """Any line may bring a new key, so all are looked at."""
@@ -51,7 +50,7 @@ class JsonLines(Reader):
             yield chunk_of(map(row, lines), header)
 
     def _lines(self) -> Iterator[list[bytes]]:
-        return map(bytes.splitlines, blocks(self.file, self.encoding, 4 * MAX_LINE_BYTES, is_a_guess=self._is_a_guess))
+        return map(bytes.splitlines, blocks(self.file, self.encoding, 4 * MAX_LINE_BYTES))
 
 
 def _record(line: bytes) -> dict[str, str] | None:
