@@ -10,6 +10,7 @@ from pipeline import Table, Text
 from pipeline.assessment.earlier import BATCHES_REMEMBERED
 from pipeline.assessment.senders import sender_warnings
 from pipeline.model.modes import MODES
+from pipeline.store.sender_names import SenderNames
 
 TABLE = Table("visits", sender="facility", columns=[Text("facility", safe=True)])
 SIZES, HISTORIES, MONTHS, FACILITIES = (3, 30, 300, 3_000), 200, 12, 20
@@ -30,7 +31,10 @@ def warnings(counts, history):
         )
 
     found = sender_warnings(
-        TABLE, facts(counts), [facts(each) for each in history[-BATCHES_REMEMBERED:]], MODES["append"]
+        SenderNames(None, TABLE, []),
+        facts(counts),
+        [facts(each) for each in history[-BATCHES_REMEMBERED:]],
+        MODES["append"],
     )
     return [warning["sentence"] for warning in found]
 

@@ -23,6 +23,7 @@ from pipeline.model.source import Source
 from pipeline.model.tables import Relation, Table
 from pipeline.store.batches import Batch, manifest_of
 from pipeline.store.home import Home
+from pipeline.store.sender_names import SenderNames
 
 MUCH_HELD_BACK = 0.1
 MUCH_SET_ASIDE = 0.5
@@ -108,7 +109,8 @@ class Findings:
             if by_period:
                 yield from Reports(self._assessor, self._batch, table).problems(now)
             else:
-                yield from sender_warnings(table, now, before, mode)
+                names = SenderNames(self._assessor.home, table, self._assessor.editions, facts)
+                yield from sender_warnings(names, now, before, mode)
         yield from (note("note", table.name, words=words) for words in facts.get("notes", ()))
         line = facts["ledger"]
         if rows := line.get("held_back"):

@@ -8,7 +8,7 @@ from datetime import date
 from pipeline.assessment import Assessor
 from pipeline.assessment.drift import Rows, changes_in
 from pipeline.assessment.earlier import BATCHES_REMEMBERED, TableFacts
-from pipeline.assessment.senders import Names, usual_if_far
+from pipeline.assessment.senders import usual_if_far
 from pipeline.engine.database import Row, connect_in_memory, records
 from pipeline.messages import text
 from pipeline.model.facts import Measure
@@ -20,6 +20,7 @@ from pipeline.sqltext import literal
 from pipeline.store.batches import Batch, finished_steps
 from pipeline.store.published import edition_of, shown
 from pipeline.store.reporting import LONGEST_GAP, grid_of, reports_in
+from pipeline.store.sender_names import SenderNames
 
 MOST_PROBLEMS = 50
 LATEST_PERIODS = 3
@@ -70,8 +71,7 @@ class Reports:
 
     def problems(self, now: TableFacts) -> list[Problem]:
         every = self.by_sender()
-        regular = (reports[-1]["spelling"] for reports in every.values() if len(reports) > 1)
-        names = Names(self.table, [now.judged.get("senders", {})], regular)
+        names = SenderNames(self.assessor.home, self.table, self.assessor.editions, now.judged)
         found = [
             problem
             for reports in every.values()
@@ -79,23 +79,21 @@ class Reports:
             if reports[at]["is_own"]
             for problem in self._changes(now, names, reports[at], reports[:at][-BATCHES_REMEMBERED:])
         ]
-        return [*self._silent(), *self._far_off(names), *found[:MOST_PROBLEMS]]
+        return [*self._silent(names), *self._far_off(names), *found[:MOST_PROBLEMS]]
 
-    def _silent(self) -> Iterator[Problem]:
+    def _silent(self, names: SenderNames) -> Iterator[Problem]:
         """Each missing report is news once, in the first batch after it fell due."""
         is_news = f"due >= {literal(self._since)}::DATE" if self._since else "true"
         query = f"""
-            SELECT sender, period, due, count(first_received) OVER (PARTITION BY _sender) AS reports FROM {self._grid}
-            QUALIFY status = 'missing' AND {is_news} ORDER BY period_start DESC, sender LIMIT {MOST_PROBLEMS}"""
-        missing = self._rows(query) if self._grid else []
-        names = Names(self.table, [], (each["sender"] for each in missing if each["reports"] != 1))
-        for each in missing:
+            SELECT sender, period, due FROM {self._grid}
+            WHERE status = 'missing' AND {is_news} ORDER BY period_start DESC, sender LIMIT {MOST_PROBLEMS}"""
+        for each in self._rows(query) if self._grid else ():
             sender = self._name(names, each["sender"])
             yield warning(
                 "silent", self.table.name, form="period", sender=sender, period=each["period"], due=str(each["due"])
             )
 
-    def _far_off(self, names: Names) -> Iterator[Problem]:
+    def _far_off(self, names: SenderNames) -> Iterator[Problem]:
         """A mistyped year makes a report of its own, for a period that has not begun or is long before the others."""
         today = f"{literal(self.batch.as_of)}::DATE"
         query = f"""
@@ -110,7 +108,7 @@ class Reports:
             whose = {"sender": self._name(names, each["spelling"]), "period": each["_period"]}
             yield warning("outlier", self.table.name, form="far_off", rows=each["kept"], **whose)
 
-    def _changes(self, now: TableFacts, names: Names, report: Row, before: Sequence[Row]) -> Iterator[Problem]:
+    def _changes(self, now: TableFacts, names: SenderNames, report: Row, before: Sequence[Row]) -> Iterator[Problem]:
         table, mode = self.table.name, MODES[self.batch.mode]
         whose = {"sender": self._name(names, report["spelling"]), "period": report["_period"]}
         # A period that is under way has fewer rows, and mode merge brings only those that changed.
@@ -122,8 +120,8 @@ class Reports:
             for figures in changes:
                 yield Problem(code, table, {**figures, "table": subject}, severity=Severity.WARNING)
 
-    def _name(self, names: Names, sender: str | None) -> str:
-        return names[sender or ""] if self.table.sender else self.table.name
+    def _name(self, names: SenderNames, sender: str | None) -> str:
+        return names[sender] if self.table.sender else self.table.name
 
     def _rows(self, query: str) -> list[Row]:
         with connect_in_memory() as db:

@@ -3,15 +3,14 @@
 These are the WHO data quality review's completeness of reporting, and its outliers by the modified Z-score.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from math import sqrt
 from statistics import median
 
 from pipeline.assessment.earlier import TableFacts
-from pipeline.model.masking import MANY_PEOPLE, MASK, safety_of_senders, shape_of
 from pipeline.model.modes import LoadMode
 from pipeline.model.problems import Problem, warning
-from pipeline.model.tables import Table
+from pipeline.store.sender_names import SenderNames
 from pipeline.store.senders import BATCHES_EXPECTED
 
 OF_SENDERS = ("silent", "outlier")
@@ -24,19 +23,16 @@ CHANCE = 4.5
 FEWEST_BATCHES = 3
 SELDOM_NONE = 5
 """A sender with this many rows in a usual batch hardly ever has none by chance."""
-FEW_SENDERS = 50
-UNNAMED = "(no sender)"
-Sent = Mapping[str, tuple[int, int]]
 
 
-def sender_warnings(table: Table, now: TableFacts, before: Sequence[TableFacts], mode: LoadMode) -> list[Problem]:
+def sender_warnings(names: SenderNames, now: TableFacts, before: Sequence[TableFacts], mode: LoadMode) -> list[Problem]:
     if mode.is_partial:
         before = [facts for facts in before if facts.read["file"]]
     sent = now.judged.get("senders")
     if sent is None or now.judged["already_loaded_by"] or (mode.is_partial and not now.read["file"]):
         return []
     history = [facts.judged["senders"] for facts in before if "senders" in facts.judged]
-    names, found = Names(table, [sent, *history]), list[Problem]()
+    table, found = names.table, list[Problem]()
     for sender in sorted({*sent, *(sender for each in history for sender in each)} - {""}):
         rows, earlier = sent.get(sender, (0, 0))[0], [each.get(sender, (0, 0))[0] for each in history]
         if not rows and (sender in sent or _is_regular(earlier, mode)):
@@ -79,21 +75,3 @@ def usual_if_far(rows: int, earlier: Sequence[int], mode: LoadMode) -> Iterator[
     )
     if all(is_far):
         yield round(guides[0])
-
-
-class Names:
-    """How senders are shown outside the lake. A lone value in a column of free text may be a person's name."""
-
-    def __init__(self, table: Table, batches: Iterable[Sent], regular: Iterable[str] = ()) -> None:
-        """The `regular` ones have reported for several periods, as no mistyped name does."""
-        self._safety, self._known = safety_of_senders(table), set(regular)
-        for sent in batches:
-            least = 2 if len(sent) <= FEW_SENDERS else MANY_PEOPLE
-            # One without rows is there because the settings list it.
-            self._known |= {sender for sender, (rows, _) in sent.items() if rows >= least or not rows}
-
-    def __getitem__(self, sender: str) -> str:
-        if not sender or self._safety.identifying:
-            return MASK if sender else UNNAMED
-        is_safe = sender in self._known or self._safety.vouches_for(sender)
-        return sender[:80] if is_safe else f"A sender of {shape_of(sender)}"

@@ -25,14 +25,16 @@ if TYPE_CHECKING:
 
 def why(
     source: Annotated[str, typer.Argument(metavar="[SOURCE]", help="Default: every source.")],
-    key: Annotated[str | None, typer.Argument(metavar="KEY", help="Any of the record's ids.")] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="ID", help="Any of its ids, or COLUMN=ID.")] = None,
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
     """Follow one record through every batch, and say where it stopped."""
     from pipeline.commands.tracing import trace_everywhere, trace_record
 
-    place = open_home(home)
+    place, key = open_home(home), " ".join(words) if words else None
+    if "=" in source:
+        source, key = " ".join([source, *(words or ())]), None
     if key is None and source in place.stored_sources():
         raise UsageError("Give one of the record's ids after the source.")
     found = (
@@ -49,6 +51,8 @@ def why(
 
 
 def _print_trace(traced: "Traced") -> None:
+    if traced["batches"]:
+        print(plain(f"Found {traced['found'][0]}. {traced['searched']}"))
     for row in traced["derived"]:
         print(f"\nIts row in {row['table']}:")
         print_table(["column", "value"], map(list, row["values"].items()))

@@ -9,39 +9,44 @@ import typer
 from pipeline.cli.deciding import Who
 from pipeline.cli.display import plain, print_changes, print_table, progress
 from pipeline.cli.opening import open_home
-from pipeline.cli.options import AsJson, HomePath, SourceName
+from pipeline.cli.options import AsJson, HomePath, Identifying, SourceName, ids_in
 from pipeline.errors import UsageError
 from pipeline.messages import counted
+from pipeline.model.masking import MASK
 
 if TYPE_CHECKING:
-    from pipeline.erasure import Receipt
+    from pipeline.erasure import Preview, Receipt
+    from pipeline.people.person import Record
 
 
 def erase(
     source: SourceName,
-    id: Annotated[str, typer.Argument(metavar="ID", help="Any id that `why` takes, or COLUMN=ID.")],
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="ID...", help="One of their ids, or COLUMN=ID. Then any look-alikes that are theirs."),
+    ],
     why: Annotated[str, typer.Option("--why", metavar="TEXT", help="Kept in the receipt.")] = "",
     who: Who = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be erased.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     as_json: AsJson = False,
     home: HomePath = None,
+    identifying: Identifying = False,
 ) -> None:
     """Erase one person for good, and keep them out."""
     from pipeline import erasure
 
-    place = open_home(home)
+    place, ids = open_home(home), ids_in(words)
     if not dry_run and not why.strip():
         raise UsageError("Say why with --why; the receipt keeps it.")
     if dry_run or not yes:
-        found, names = erasure.look_for(place, source, id)
+        found = erasure.look_for(place, source, *ids)
         if as_json and dry_run:
-            print(json.dumps(vars(found)))
+            print(json.dumps(vars(found.receipt)))
             return
         if not as_json:
             # A terminal is read by the person who asked. Anything else may be a log.
-            print(plain(f"Found {' or '.join(names) if names and sys.stdout.isatty() else 'one person'}.") + "\n")
-            _print_rows(found)
+            _print_preview(found, identifying=identifying or sys.stdout.isatty())
         if dry_run:
             print("\nA dry run: nobody is erased.")
             return
@@ -51,17 +56,34 @@ def erase(
             print("Nobody is erased.", file=sys.stderr)
             raise typer.Exit(1)
     with progress("erase") as say:
-        receipt = erasure.erase(place, source, id, who, why, say)
+        receipt = erasure.erase(place, source, ids, who, why, say)
     if as_json:
         print(json.dumps(vars(receipt)))
         return
     print(plain(f"Erased by {receipt.who} on {receipt.when[:10]}, as decision {receipt.erasure}: {receipt.why}") + "\n")
     _print_rows(receipt)
+    if receipt.look_alikes:
+        print(plain(f"Not erased, since they only look like this person: {'; '.join(receipt.look_alikes)}."))
     print_changes(receipt.changes)
     print("\nOut of reach, and yours to clear:")
     for sentence in receipt.out_of_reach:
         print(f"  {plain(sentence)}")
     print(f"\nReceipt: {place.root / 'erasures' / receipt.erasure}.json")
+
+
+def _print_preview(found: "Preview", *, identifying: bool) -> None:
+    def print_records(records: list["Record"]) -> None:
+        details = ((each.id, each.name, each.born) for each in records)
+        rows = ([id, *(text if identifying or not text else MASK for text in rest)] for id, *rest in details)
+        print_table(["id", "name", "born"], rows)
+
+    print("Found one person:")
+    print_records(found.records)
+    if found.look_alikes:
+        print("\nThese only look like them, and stay. To erase one too, add its id to the command:")
+        print_records(found.look_alikes)
+    print()
+    _print_rows(found.receipt)
 
 
 def _print_rows(receipt: "Receipt") -> None:

@@ -37,3 +37,14 @@ def parse_overrides(pairs: list[str] | None) -> dict[str, str]:
         if "=" not in pair:
             raise UsageError(f"--set takes KEY=VALUE, not '{pair}'.")
     return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs or ())}
+
+
+def ids_in(words: list[str]) -> list[str]:
+    """`clinic=Hill patient_id=7` is one id, though the shell splits it. A column that comes again starts the next."""
+    ids: list[dict[str, str]] = []
+    for word in words:
+        column = word.partition("=")[0] if "=" in word and " " not in word.partition("=")[0] else ""
+        if not (ids and column and "" not in ids[-1] and column not in ids[-1]):
+            ids.append({})
+        ids[-1][column] = word
+    return [" ".join(parts.values()) for parts in ids]

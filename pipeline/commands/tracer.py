@@ -1,24 +1,33 @@
-"""Follows one record, by any of its ids, through one batch."""
+"""Says what one batch did with the rows of a person, or of a record."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TypedDict, cast
 
 from pipeline.assessment import Assessment
 from pipeline.batches.view import Amendment, BatchView, own_tables, tables_after
-from pipeline.engine.judging.rules.references import as_one
 from pipeline.engine.plan import Plan
-from pipeline.model.owners import lookup_columns
-from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART, number_of
-from pipeline.model.rules import References
+from pipeline.engine.privacy.traits import Traits
+from pipeline.model.places import ROWS_PER_PART, number_of, part_of
 from pipeline.model.tables import Derived, Table
-from pipeline.sqltext import BLANKS, fill, literal, name, parquet
+from pipeline.people.raw_tables import Row
+from pipeline.sqltext import fill, literal, name, parquet
 from pipeline.store.batches import State
 from pipeline.store.decisions import Decision
+from pipeline.store.erasures import folded
 
 ROWS_LISTED = 10
-SHORTEST_SOUGHT_IN_A_LINE = 6
-Ids = dict[str, set[str]]
-"""By column, the values that name the record."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Who or what is traced."""
+
+    rows: Sequence[Row]
+    keys: Sequence[Mapping[str, str]]
+    """Each of its keys, as values by id space. The last is the id itself."""
+    traits: Traits
 
 
 class RowFinding(TypedDict):
@@ -85,23 +94,16 @@ class InBatch(TypedDict):
 
 
 class Tracer:
-    def __init__(
-        self, view: BatchView, key: str, decisions: list[Decision], keys: Mapping[str, list[str]] | None = None
-    ) -> None:
-        """`keys` are those that the id is already known to lead to."""
-        self.view, self.key, self.decisions = view, key, decisions
-        self.plan = Plan(view.source)
-        self.tables = [table for table in view.source.tables if view.is_judged(table)]
-        self.ids: Ids = {column: {key.lower()} for column in lookup_columns(view.source)}
-        self.keys = dict(keys or {})
-        for column, values in self.keys.items():
-            self.ids.setdefault(column, set()).update(map(str.lower, values))
+    def __init__(self, view: BatchView, subject: Subject, decisions: Sequence[Decision]) -> None:
+        self.view, self.plan, self._subject, self._decisions = view, Plan(view.source), subject, decisions
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return [row for row in self._subject.rows if row.among.path in self.view.files.values()]
 
     def result(self, assessment: Assessment) -> InBatch | None:
-        # An id such as a passport number leads to the record's key, which other tables refer to.
-        for table in (table for table in self.tables if len(table.record_columns) == 1):
-            self._learn_key(table)
-        delivered = [found for table in self.tables for found in self._in_table(table)]
+        tables = (table for table in self.view.source.tables if self.view.is_judged(table))
+        delivered = [found for table in tables for found in self._in_table(table)]
         if not delivered:
             return None
         kept = [found["kept_table"] for found in delivered if found["kept"]]
@@ -111,7 +113,7 @@ class Tracer:
         stops = stops if delivered[0]["kept_table"] not in kept else []
         further, left_out = self.in_derived_tables()
         stopped_at, because = (*stops, *left_out, (None, None))[0]
-        decided = list(self._decisions(delivered))
+        decided = list(self._decided(delivered))
         return {
             "batch": self.view.batch.name,
             "as_of": self.view.batch.as_of,
@@ -130,90 +132,46 @@ class Tracer:
         reached, stops = [], []
         for derived in self.view.source.derived:
             qualified = f"{derived.layer}.{derived.name}"
-            if qualified in self.view.files and (match := self._matching(derived, typed=True)):
+            if qualified in self.view.files and (match := self._matching(derived)):
                 if self.view.rows(f"FROM {parquet(self.view.files[qualified])} WHERE {match} LIMIT 1"):
                     reached.append(qualified)
-                elif not derived.partial and (reason := self._left_out(derived)):
-                    stops.append((qualified, reason))
+                elif not derived.partial:
+                    stops.append((qualified, self._left_out(derived)))
         return reached, stops
 
     def derived_rows(self) -> Iterator[DerivedRow]:
         """From the derived tables that have one row for each record."""
-        for derived in (each for each in self.view.source.derived if len(each.key) == 1):
-            qualified, keys = f"{derived.layer}.{derived.name}", self.keys.get(derived.key[0])
-            if not keys or qualified not in self.view.files:
+        for derived in (each for each in self.view.source.derived if each.key):
+            qualified = f"{derived.layer}.{derived.name}"
+            if qualified not in self.view.files or not (match := self._matching(derived, by_its_key=True)):
                 continue
-            means = fill(derived.explains or "NULL", self.view.parameters | {"key": keys[0]}, raw=False)
-            self.view.show_tables(tables_after(self.view) or own_tables([self.view]), means)
-            for row in self.view.rows(f"""
-                SELECT COLUMNS(*)::VARCHAR, ({means}) AS _means FROM {parquet(self.view.files[qualified])}
-                WHERE {name(derived.key[0])}::VARCHAR = {literal(keys[0])} LIMIT 1
-            """):
-                yield DerivedRow(table=qualified, means=row.pop("_means"), values=row)
+            rows = f"FROM {parquet(self.view.files[qualified])} WHERE {match} ORDER BY ALL LIMIT 1"
+            for (key,) in self.view.db.execute(f"SELECT {name(derived.key[-1])}::VARCHAR {rows}").fetchall():
+                means = fill(derived.explains or "NULL", self.view.parameters | {"key": key}, raw=False)
+                self.view.show_tables(tables_after(self.view) or own_tables([self.view]), means)
+                for row in self.view.rows(f"SELECT COLUMNS(*)::VARCHAR, ({means}) AS _means {rows}"):
+                    yield DerivedRow(table=qualified, means=row.pop("_means"), values=row)
 
-    def _matching(self, table: Table | Derived, *, typed: bool) -> str:
-        if typed:
-            columns = {column.name: column.name for column in table.columns if column.publish}
-        else:
-            assert isinstance(table, Table)
-            present = self.view.file(table)["headers"]
-            columns = {c.name: c.raw_name for c in table.file_columns if c.raw_name in present}
-        text = "lower({}::VARCHAR)" if typed else f"lower(trim({{}}, {BLANKS}))"
-        sought = ((held, self.ids[column]) for column, held in columns.items() if column in self.ids)
-        return " OR ".join(f"{text.replace('{}', name(held))} IN {literal(sorted(values))}" for held, values in sought)
-
-    def _rows_of(self, table: Table) -> str:
-        view, keys = self.view, sorted(set().union(*(self.ids.get(c, ()) for c in table.record_columns)))
-        in_a_line = (
-            f"contains(lower(_line), {literal(self.key.lower())})" if len(self.key) >= SHORTEST_SOUGHT_IN_A_LINE else ""
-        )
-        delivered = " OR ".join(filter(None, (self._matching(table, typed=False), in_a_line))) or "false"
-        return f"""(
-            SELECT _row FROM {view.scan("raw", table)} WHERE {delivered}
-            UNION SELECT _row FROM {view.scan("kept", table)} WHERE {self._matching(table, typed=True) or "false"}
-            UNION SELECT row_number FROM {view.scan("findings", table)}
-                WHERE lower(record_key) IN {literal(keys or [""])}
-            {"".join(f" UNION {query}" for query in self._referring(table))}
-        )"""
-
-    def _referring(self, table: Table) -> Iterator[str]:
-        """No one column tells the rows that name one of the record's by several."""
-        view = self.view
-        for link in view.source.links(table):
-            if link.naming[1:] and view.is_judged(link.parent):
-                found = self._rows_of(link.parent)
-                keys = f"""SELECT {as_one(map(name, link.parent.key))} FROM {view.scan("kept", link.parent)}
-                           SEMI JOIN {found} USING (_row)
-                           UNION SELECT record_key FROM {view.scan("findings", link.parent)}
-                           WHERE row_number IN (FROM {found})"""
-                columns, present = [table.column(own) for own in link.naming], view.file(table)["headers"]
-                if all(column.publish for column in columns):
-                    values = as_one(map(name, link.naming))
-                    yield f"SELECT _row FROM {view.scan('kept', table)} WHERE {values} IN ({keys})"
-                if all(not column.sql and column.raw_name in present for column in columns):
-                    texts = as_one(f"trim({name(column.raw_name)}, {BLANKS})" for column in columns)
-                    yield f"SELECT _row FROM {view.scan('raw', table)} WHERE {texts} IN ({keys})"
-
-    def _learn_key(self, table: Table) -> None:
-        (column,) = table.record_columns
-        # A row that merely refers to the record is another record.
-        others = {c for rule in table.rules if isinstance(rule, References) for c in rule.named_columns} - {column}
-        known, self.ids = self.ids, {c: values for c, values in self.ids.items() if c not in others}
-        keys = self.view.rows(f"""
-            WITH matched AS {self._rows_of(table)}
-            SELECT {name(column)}::VARCHAR AS key FROM {self.view.scan("kept", table)} SEMI JOIN matched USING (_row)
-            UNION SELECT record_key FROM {self.view.scan("findings", table)} JOIN matched ON _row = row_number
-            LIMIT {ROWS_LISTED}""")
-        self.ids = known
-        self.ids[column] |= {row["key"].lower() for row in keys if row["key"]}
-        self.keys.setdefault(column, []).extend(row["key"] for row in keys if row["key"])
+    def _matching(self, derived: Derived, *, by_its_key: bool = False) -> str:
+        """A condition for its rows. Empty if the table has no columns for its whole key."""
+        traits, spaces = self._subject.traits.of(f"{derived.layer}.{derived.name}"), self.view.source.people.spaces
+        columns = derived.key if by_its_key else [column.name for column in derived.columns]
+        space_of = {column: traits[column].space or spaces.named(column) for column in columns}
+        conditions = []
+        for key in self._subject.keys:
+            held_in = [[column for column in columns if space_of[column] == space] for space in key]
+            if all(held_in) and not (by_its_key and len(columns) > len(key)):
+                lists = (", ".join(f"lower({name(column)}::VARCHAR)" for column in each) for each in held_in)
+                each = (f"{literal(folded(value))} IN ({own})" for value, own in zip(key.values(), lists, strict=True))
+                conditions.append(" AND ".join(each))
+        return " OR ".join(conditions)
 
     def _in_table(self, table: Table) -> Iterator[InTable]:
         """One for each part that has the record."""
-        db = self.view.db
-        db.execute(f"CREATE OR REPLACE TABLE anywhere AS FROM {self._rows_of(table)}")
-        for (part,) in db.execute(f"SELECT DISTINCT {PART_OF_ROW} FROM anywhere ORDER BY 1").fetchall():
-            db.execute(f"CREATE OR REPLACE TABLE matched AS FROM anywhere WHERE {PART_OF_ROW} = {part}")
+        numbers = sorted(row.number for row in self._rows if row.table.name == table.name)
+        for part in dict.fromkeys(map(part_of, numbers)):
+            own = literal([number for number in numbers if part_of(number) == part])
+            self.view.db.execute(f"CREATE OR REPLACE TABLE matched AS SELECT unnest({own})::BIGINT AS _row")
             yield self._in_part(table, part)
 
     def _in_part(self, table: Table, part: int) -> InTable:
@@ -254,24 +212,23 @@ class Tracer:
             "corrections": [each | {"row": number_of(each["row"])} for each in amended],
         }
 
-    def _left_out(self, derived: Derived) -> str | None:
-        """None if the id is of another kind of record than the table holds."""
-        keys = [key for column in derived.columns for key in self.keys.get(column.name, ())]
-        if not keys:
-            return None
+    def _left_out(self, derived: Derived) -> str:
+        *_, key = self._subject.keys[0].values()
         files = tables_after(self.view) or own_tables([self.view])
         for sentence, condition in derived.left_out.items():
             self.view.show_tables(files, condition)
-            if self.view.rows(f"SELECT 1 WHERE {fill(condition, self.view.parameters | {'key': keys[0]}, raw=False)}"):
+            if self.view.rows(f"SELECT 1 WHERE {fill(condition, self.view.parameters | {'key': key}, raw=False)}"):
                 return sentence
         return "that table's query leaves it out" + (f" ({derived.about.rstrip('.')})" if derived.about else "")
 
-    def _decisions(self, delivered: list[InTable]) -> Iterator[Decided]:
+    def _decided(self, delivered: list[InTable]) -> Iterator[Decided]:
         named = {finding["decision"] for found in delivered for row in found["rows"] for finding in row["findings"]}
-        values = set().union(*self.ids.values())
-        for decision in self.decisions:
+        records = {(row.table.name, "|".join(row.values(row.table.record_columns))) for row in self._subject.rows}
+        for decision in self._decisions:
             on_batch = decision.batch == self.view.batch.name and decision.kind in ("accept", "undo")
-            on_record = values & {key.lower() for key in (decision.record_key, decision.other_key) if key}
+            on_record = records & {
+                (decision.table, folded(key)) for key in (decision.record_key, decision.other_key) if key
+            }
             if on_batch or on_record or decision.id in named:
                 yield Decided(
                     id=decision.id, kind=decision.kind, who=decision.who, when=decision.when, why=decision.why

@@ -1,22 +1,22 @@
 """Follows one record, by any of its ids, through every batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypedDict
 
-from pipeline.assessment import Assessor
-from pipeline.batches.kinds import kind_of
+from pipeline.assessment import Assessment, Assessor
 from pipeline.batches.view import viewing
 from pipeline.commands.record_versions import Version, deletion_among, versions_of
-from pipeline.commands.tracer import DerivedRow, InBatch, Tracer
+from pipeline.commands.tracer import DerivedRow, InBatch, Subject, Tracer
+from pipeline.engine.privacy.traits import Traits
 from pipeline.errors import UsageError
 from pipeline.messages import joined
-from pipeline.model.owners import lookup_columns
 from pipeline.model.places import ROWS_PER_PART
+from pipeline.people.person import label_of
+from pipeline.people.search import Hit, Search
+from pipeline.people.stored_rows import open_lake
 from pipeline.sources import find_source
-from pipeline.store.batches import Batch, State, list_batches, require_batch
-from pipeline.store.decisions import read_decisions
-from pipeline.store.erasures import Erasures
+from pipeline.store.batches import Batch, State, require_batch
 from pipeline.store.home import Home
 from pipeline.store.stack import Stack
 
@@ -26,6 +26,9 @@ class Traced(TypedDict):
     answer: str
     published: bool
     """Readers see it in every table that it could reach."""
+    found: list[str]
+    """Who or what the id leads to, each written so that it names one. Of several, none is traced."""
+    searched: str
     batches: list[InBatch]
     versions: list[Version]
     """In mode merge, oldest first."""
@@ -38,52 +41,89 @@ def trace_everywhere(home: Home, sources: Sequence[str], key: str) -> list[Trace
     if not sources:
         raise UsageError("Nothing has been delivered yet, so there is nothing to search.")
     every = [trace_record(home, source, key) for source in sources]
-    return [traced for traced in every if traced["batches"]] or every
+    return [traced for traced in every if traced["found"]] or every
 
 
 def trace_record(home: Home, source_name: str, key: str) -> Traced:
-    source, key = find_source(home, source_name), key.strip()
-    if not key:
-        raise UsageError("Give one of the record's ids.")
-    assessor = Assessor(home, source.name)
-    current = assessor.shown
-    decided = read_decisions(home, source.name)
-    decisions = decided.in_force
-    batches = [batch for batch in list_batches(home, source.name) if kind_of(source, batch).is_real]
-    searched, traces, columns = [batch for batch in batches if not batch.pruned], [], set[str]()
-    keys: dict[str, list[str]] = {}
-    derived: list[DerivedRow] = []
-    for batch in searched:
-        versions = [assessor.of(batch)]
-        if versions[0].readers == "earlier_run":
-            as_seen = replace(current[batch.name].as_batch(batch), state=State.PUBLISHED, problems=[])
-            versions = [assessor.of(as_seen), *(versions if as_seen.steps != batch.steps else ())]
-        for version in versions:
-            with viewing(home, source, version.batch) as view:
-                columns |= lookup_columns(view.source)
-                tracer, seen = Tracer(view, key, decisions), version.readers == "this_run"
-                if trace := tracer.result(version):
-                    traces.append(trace)
-                    derived = list(tracer.derived_rows()) if seen else derived
-                    keys = {c: [*keys.get(c, ()), *tracer.keys.get(c, ())] for c in (*keys, *tracer.keys)}
-    published = any(trace["readers_see"] and not trace["stopped_at"] for trace in traces)
-    answer = _answer(traces, searched, assessor) if traces else _not_found(key, searched, columns)
-    if not traces and Erasures(home, decided.erasures).has(key):
-        answer = "Erased: this id was that of a person who has been erased, and it is kept out."
+    source = find_source(home, source_name)
+    with open_lake(home, source) as lake:
+        search, batches = Search(lake, source, key), lake.batches(source)
+        subjects = _subjects(search)
     traced = Traced(
-        source=source.name, answer=answer, published=published, batches=traces, versions=[], derived=derived
+        source=source.name,
+        answer=f"Not found. {search.searched}",
+        published=False,
+        found=list(subjects),
+        searched=search.searched,
+        batches=[],
+        versions=[],
+        derived=[],
     )
+    if len(subjects) > 1:
+        traced["answer"] = f"That id is not one person's or record's alone. Name one: {'; or '.join(subjects)}."
+    elif subjects:
+        _trace(traced, search, *subjects.values())
+    elif search.was_erased:
+        traced["answer"] = "Erased: this id was that of a person who has been erased, and it is kept out."
+    if pruned := sum(batch.pruned for batch in batches):
+        traced["answer"] += f" {pruned} pruned batches could not be searched."
+    return traced
+
+
+def _subjects(search: Search) -> dict[str, Subject]:
+    """The people whose id it is, or else the records that have it, by the id that names each alone."""
+    found = {}
+    if any(hit.place.names_a_person for hit in search.hits):
+        for person, *elsewhere in search.people:
+            rows = [row for each in (person, *elsewhere) for row in each.gather().rows]
+            keys = [dict(zip(person.people.spaces, key, strict=True)) for key in person.keys_as_written()]
+            found[person.records()[0].id] = Subject(rows, keys, Traits(person.stored.source))
+        return found
+    by_space: dict[str, list[Hit]] = {}
+    for hit in search.hits:
+        by_space.setdefault(hit.place.stored.people.spaces.of(hit.row.table, hit.place.column), []).append(hit)
+    for space, hits in by_space.items():
+        place, row = hits[0].place, hits[0].row
+        value = search.id if place.column == "_line" else row.value(place.column)
+        label = value if place.column == "_line" else label_of(place.table, [place.column], [value])
+        found[label] = Subject([hit.row for hit in hits], [{space: value}], Traits(place.stored.source))
+    return found
+
+
+def _trace(traced: Traced, search: Search, subject: Subject) -> None:
+    home, source, decisions = search.lake.home, search.source, search.decisions.in_force
+    assessor, having = Assessor(home, source.name), {row.among.batch for row in subject.rows}
+    batches = [batch for batch in search.lake.batches(source) if batch.name in having and not batch.pruned]
+    for run in (run for batch in batches for run in _runs_of(assessor, batch)):
+        with viewing(home, source, run.batch) as view:
+            if trace := (tracer := Tracer(view, subject, decisions)).result(run):
+                traced["batches"].append(trace)
+                traced["derived"] = list(tracer.derived_rows()) if trace["readers_see"] else traced["derived"]
+    if not (traces := traced["batches"]):
+        traced["answer"] = "Not in what readers see: no run that has it was judged to its end."
+        return
+    traced["published"] = any(trace["readers_see"] and not trace["stopped_at"] for trace in traces)
+    traced["answer"] = _answer(traces, batches, assessor)
     if seen_in := [trace for trace in traces if trace["readers_see"]]:
-        scope = current[seen_in[-1]["batch"]].scope
-        stack = Stack(home, source.name, [edition for edition in current.values() if edition.scope == scope])
+        scope = assessor.shown[seen_in[-1]["batch"]].scope
+        stack = Stack(home, source.name, [edition for edition in assessor.shown.values() if edition.scope == scope])
         if stack.merged:
             last = stack.editions[-1]
             with viewing(home, source, last.as_batch(require_batch(home, source.name, last.batch))) as view:
-                _answer_by_versions(traced, Tracer(view, key, decisions, keys), stack)
+                _answer_by_versions(traced, Tracer(view, subject, decisions), stack)
     traced["answer"] += "".join(f" {row['means']}." for row in traced["derived"] if row["means"])
-    if pruned := len(batches) - len(searched):
-        traced["answer"] += f" {pruned} pruned batches could not be searched."
-    return traced
+
+
+def _runs_of(assessor: Assessor, batch: Batch) -> Iterator[Assessment]:
+    """The run that readers see, and the latest if that is another."""
+    latest = assessor.of(batch)
+    if latest.readers != "earlier_run":
+        yield latest
+        return
+    as_seen = replace(assessor.shown[batch.name].as_batch(batch), state=State.PUBLISHED, problems=[])
+    yield assessor.of(as_seen)
+    if as_seen.steps != batch.steps:
+        yield latest
 
 
 def _answer_by_versions(traced: Traced, now: Tracer, stack: Stack) -> None:
@@ -114,14 +154,6 @@ def _answer_by_versions(traced: Traced, now: Tracer, stack: Stack) -> None:
             traced["answer"] += f" Its row in batch {batch} waited for its parent, and has been let in."
         elif line.get("held_back") and order[batch] > order[versions[-1]["batch"]]:
             traced["answer"] += f" A newer version is held back in batch {batch}: {each['reason']}."
-
-
-def _not_found(key: str, searched: list[Batch], columns: set[str]) -> str:
-    where = f" as {', '.join(sorted(columns))}" if columns else ""
-    lacking = f"no batch has this id{where} ({len(searched):,} searched)."
-    if any(letter.isdigit() for letter in key):
-        return f"Never delivered: {lacking}"
-    return f"Not found. Names are not searched, only ids, and {lacking}"
 
 
 def _answer(traces: list[InBatch], searched: list[Batch], assessor: Assessor) -> str:

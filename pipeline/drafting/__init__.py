@@ -19,7 +19,7 @@ from pipeline.model.columns import Text
 from pipeline.model.facts import JudgeFacts
 from pipeline.model.feeds import Delivery
 from pipeline.model.names import require_name
-from pipeline.model.owners import name_columns
+from pipeline.model.people import name_columns
 from pipeline.model.places import row_label
 from pipeline.model.settings import Settings, resolve
 from pipeline.model.source import Source

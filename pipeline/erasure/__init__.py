@@ -6,9 +6,10 @@ The mechanism is one decision, by which the raw layer leaves their rows blank. E
 
 import getpass
 import resource
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
 from uuid import uuid4
 
 from pipeline.batches.history.rebuilding import Rebuilt, rebuilt
@@ -17,46 +18,49 @@ from pipeline.batches.publishing.changes import Change
 from pipeline.batches.publishing.commit import commit, timeline_to_change
 from pipeline.batches.publishing.gate import Passage, examine
 from pipeline.batches.run import keep_up_to_date
-from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.engine.steps.build import Runtime
 from pipeline.erasure import places
-from pipeline.erasure.plan import RowsOf, Search, Share
-from pipeline.errors import HealthpipeError, StepError, UsageError
+from pipeline.erasure.choosing import chosen, refuse_doubts
+from pipeline.erasure.plan import Plan, RowsOf, Share
+from pipeline.erasure.proof import prove_that_others_stay, prove_that_they_go
+from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.masking import MASK
 from pipeline.model.places import number_of
 from pipeline.model.progress import Say
 from pipeline.model.rewording import replacing_words, reworded
-from pipeline.model.settings import resolve
 from pipeline.model.source import Source
+from pipeline.people.person import Person, Record
+from pipeline.people.stored_rows import Lake, StoredRows, open_lake
 from pipeline.sources import find_source, load_sources
-from pipeline.store.batches import finished_steps, list_batches, save_batch
+from pipeline.store.batches import list_batches, save_batch
 from pipeline.store.decisions import Decision, Decisions, new_id, read_decisions, record_decisions
-from pipeline.store.erasures import folded
-from pipeline.store.files import TEMPORARY, now, temporary_beside, write_json
+from pipeline.store.files import TEMPORARY, now, write_json
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked, locked
 from pipeline.store.records import read_record
 
-__all__ = ["Receipt", "erase", "finish_erasing", "look_for"]
+__all__ = ["Preview", "Receipt", "erase", "finish_erasing", "look_for"]
 
 ALWAYS_OUT_OF_REACH = "Backups of the home or of a sink, and whatever was downloaded, sent on or copied from a query."
 
 
 @dataclass
 class Receipt:
-    """It names nobody."""
+    """It says nothing of who the person was."""
 
     source: str
     rows: list[RowsOf]
     cells: int
     """Of other people's rows, which named the person and are emptied."""
     notes: list[str]
+    look_alikes: list[str] = field(default_factory=list)
+    """The ids of the records that may be the same person, and are not erased."""
     erasure: str = ""
     who: str = ""
     when: str = ""
     why: str = ""
     changes: list[Change] = field(default_factory=list)
-    """For readers, besides the person's rows leaving."""
+    """For readers, besides the person's delivered rows leaving."""
     out_of_reach: list[str] = field(default_factory=list)
     dry_run: bool = False
 
@@ -69,33 +73,49 @@ class _Journal:
     """Those that are named after the person, each as the receipt gives it."""
 
 
-def look_for(home: Home, source_name: str, id: str) -> tuple[Receipt, list[str]]:
-    """What would be erased, and the names in it. Nothing is written."""
-    with _searches(home, _affected(home, source_name), id) as searches:
-        return replace(_receipt(searches), dry_run=True), searches[0].who
+@dataclass
+class Preview:
+    """What would be erased, for whoever must recognise the person."""
+
+    receipt: Receipt
+    records: list[Record]
+    look_alikes: list[Record]
 
 
-def erase(home: Home, source_name: str, id: str, who: str, why: str, say: Say = lambda message: None) -> Receipt:
+def look_for(home: Home, source_name: str, *ids: str) -> Preview:
+    with _plans(home, source_name, ids) as plans:
+        records = [record for person in plans[0].found for record in person.records()]
+        return Preview(replace(_receipt(plans), dry_run=True), records, _look_alikes(plans))
+
+
+def erase(
+    home: Home, source_name: str, id: str | Sequence[str], who: str, why: str, say: Say = lambda message: None
+) -> Receipt:
+    """Any ids after the first name records that look like the person, and are theirs too."""
     if not why.strip():
         raise UsageError("Say why the person is erased; the receipt keeps it.")
-    sources, runtime = _affected(home, source_name), Runtime(home, str(uuid4()), say=say)
+    ids, runtime = [id] if isinstance(id, str) else id, Runtime(home, str(uuid4()), say=say)
     with locked(home, "erasure", waiting=lambda: say("waiting for another erasure")):
         _finish(runtime)
-        with _holding(home, sources, say):
+        with _holding(home, _affected(home, _with_their_lists(find_source(home, source_name))), say):
             say("find the person")
-            with _searches(home, sources, id) as searches:
-                why = searches[0].without_the_person(why.replace(id.strip(), MASK) if len(id) > 3 else why)
+            with _plans(home, source_name, ids) as plans:
+                for text in (each.strip() for each in ids if len(each.strip()) > 3):
+                    why = why.replace(text, MASK)
+                for plan in plans:
+                    why = plan.without_the_person(why)
                 decision = Decision("erase", source_name, "", who.strip() or getpass.getuser(), why)
-                shares = [each.share(replace(decision, id=new_id())) for each in searches if each.found]
-                receipt = replace(_receipt(searches), erasure=shares[0].decision.id, who=decision.who, why=why)
-                batches = {name: shown for each in searches for name, shown in each.batches_named_after_them().items()}
-            shares += _of_readers(home, sources, shares)
+                shares = [plan.share(replace(decision, id=new_id())) for plan in plans]
+                receipt = replace(_receipt(plans), erasure=shares[0].decision.id, who=decision.who, why=why)
+                batches = {name: shown for plan in plans for name, shown in plan.batches_named_after_them().items()}
+            # The other sources' tables may have been made from anything of the first's.
+            shares = [replace(share, words=shares[0].words | share.words) for share in shares]
             try:
-                first = _prepared(runtime, sources[0], shares[0])
+                proved = [_proved(runtime, plan.source, share) for plan, share in zip(plans, shares, strict=True)]
             except HealthpipeError as error:
                 raise UsageError(f"Nobody was erased. {error.what}", error.remedy) from None
             write_json(home.journal, journal := _Journal(receipt, shares, batches))
-            return _carry_out(runtime, journal, first)
+            return _carry_out(runtime, journal, proved[0])
 
 
 def finish_erasing(home: Home, say: Say = lambda message: None) -> Receipt | None:
@@ -115,50 +135,71 @@ def _finish(runtime: Runtime) -> Receipt | None:
         return _carry_out(runtime, journal)
 
 
-def _affected(home: Home, source_name: str) -> list[Source]:
-    """The source, and then those that are made from it or read its tables."""
-    sources, stored = [find_source(home, source_name)], home.stored_sources()
+def _with_their_lists(source: Source) -> list[str]:
+    """The sources that list the people whose rows this one has, and then itself."""
+    return list(dict.fromkeys([*(p.source for p in source.people.lists if p.source != source.name), source.name]))
+
+
+def _affected(home: Home, names: Sequence[str]) -> list[Source]:
+    """These sources, and then those that are made from them or read their tables. Each follows what it reads."""
+    affected, stored = list(names), home.stored_sources()
     following = {each.name: each.follows.source for each in load_sources(home)[0] if each.follows}
-    for upstream in sources:
-        for other in (other for other in stored if all(other != each.name for each in sources)):
-            if following.get(other) == upstream.name or upstream.name in _read_by(home, other):
-                sources.append(find_source(home, other))
-    return sources
+    reads = {name: _read_by(home, name) | {following.get(name, "")} for name in {*stored, *names}}
+    for upstream in affected:
+        affected += [other for other in stored if other not in affected and upstream in reads[other]]
+    in_order = TopologicalSorter({name: reads[name].intersection(affected) for name in affected}).static_order()
+    return [find_source(home, name) for name in in_order]
 
 
 def _read_by(home: Home, source: str) -> set[str]:
     return {table.partition(".")[0] for batch in list_batches(home, source) for table in batch.foreign}
 
 
-def _of_readers(home: Home, sources: Sequence[Source], shares: Sequence[Share]) -> list[Share]:
-    """They were delivered nothing of the person, but their derived tables may have read something."""
-    first, done = shares[0], {share.decision.source for share in shares}
-    readers = (each.name for each in sources if each.name not in done and _read_by(home, each.name))
-    bare = replace(first.decision, marks=[], key_check="")
-    return [Share(replace(bare, source=name, id=new_id()), words=first.words) for name in readers]
-
-
 @contextmanager
-def _searches(home: Home, sources: Sequence[Source], id: str) -> Iterator[list[Search]]:
-    if not id.strip():
-        raise UsageError("Give one of the person's ids.")
-    settings, spill = resolve(sources[0], home.settings(), {}), temporary_beside(home.lake / "spill")
-    with blaming("Finding the person"), workspace(connect_in_memory, settings, spill) as db:
-        (first := Search(home, sources[0], db)).by_id(id.strip())
-        if not first.found:
-            raise UsageError(f"No batch of {sources[0].name} has a person with that id. Names are not searched.")
-        followers = [
-            Search(home, each, db) for each in sources if each.follows and each.follows.source == first.source.name
-        ]
-        for follower in followers:
-            follower.by_upstream_ids(first.ids or {folded(id)})
-        yield [first, *followers]
+def _plans(home: Home, source_name: str, ids: Sequence[str]) -> Iterator[list[Plan]]:
+    """One for the source that lists the person, and then one for each source that could hold something of theirs."""
+    with open_lake(home, source := find_source(home, source_name)) as lake:
+        found = chosen(lake, source, ids)
+        people, keys = found[0].people, {key for person in found for key in person.keys}
+        if keys and people.source != source_name:
+            source = find_source(home, people.source)
+            verdicts = read_decisions(home, source.name).in_force
+            found = [Person(stored, people, verdicts).join(keys) for stored in lake.variants(source)]
+        plans = list[Plan]()
+        for each in _affected(home, [source.name]):
+            plans.append(Plan(lake, each, _found_downstream(lake, each, plans) if plans else found))
+        yield plans
 
 
-def _receipt(searches: Sequence[Search]) -> Receipt:
-    notes = [note for search in searches for note in search.notes()]
-    rows = [count for search in searches for count in search.counts()]
-    return Receipt(searches[0].source.name, rows, sum(search.cells() for search in searches), notes)
+def _found_downstream(lake: Lake, source: Source, upstream: Sequence[Plan]) -> list[Person]:
+    """The person in a source that refers to their list, or that is made from the source that has it."""
+    keys = {key for person in upstream[0].found for key in person.keys}
+    listed_in, found = {person.people for person in upstream[0].found}, []
+    for stored in lake.variants(source):
+        if people := next((each for each in stored.people.lists if each in listed_in), None):
+            refuse_doubts(stored.source)
+            found.append(Person(stored, people).join(keys))
+        for plan in (plan for plan in upstream if source.follows and source.follows.source == plan.source.name):
+            found.append(_known_upstream_as(stored, plan.ids))
+    return found
+
+
+def _known_upstream_as(stored: StoredRows, ids: Collection[str]) -> Person:
+    columns = stored.source.follows.ids if stored.source.follows else ()
+    keys = [(id,) for id in ids]
+    rows = (row for table in stored.source.tables for column in columns for row in stored.having(table, [column], keys))
+    theirs = [row for row in rows if next(filter(None, row.values(columns))) in ids]
+    return Person(stored, stored.people.lists[0]).join((key for row in theirs for _, key in stored.whose(row)), theirs)
+
+
+def _look_alikes(plans: Sequence[Plan]) -> list[Record]:
+    return [record for person in plans[0].found for record in person.look_alikes()]
+
+
+def _receipt(plans: Sequence[Plan]) -> Receipt:
+    notes = list(dict.fromkeys(note for plan in plans for note in plan.notes()))
+    rows, cells = [count for plan in plans for count in plan.counts()], sum(plan.cells() for plan in plans)
+    return Receipt(plans[0].source.name, rows, cells, notes, [record.id for record in _look_alikes(plans)])
 
 
 @contextmanager
@@ -179,17 +220,14 @@ def _prepared(runtime: Runtime, source: Source, share: Share) -> tuple[Timeline,
     before, new = timeline_to_change(runtime, source), {each.id: each for each in (*share.decisions, share.decision)}
     history = ({each.id: each for each in before.decisions.history} | new).values()
     made = rebuilt(replace(before, decisions=Decisions(history)))
-    _prove(made, share)
+    prove_that_they_go(made, share)
     return before, made, examine(made.timeline)
 
 
-def _prove(made: Rebuilt, share: Share) -> None:
-    """The search and the marks find the person's rows in two different ways, and must agree."""
-    for record in made.records:
-        for read in (step for step in finished_steps(made.timeline.home, record).values() if step.kind == "read"):
-            table = read.step.removeprefix("read.")
-            if missed := set(share.numbers.get(f"{record.name}/{table}", ())).difference(read.file.get("erased", ())):
-                raise StepError(f"Row {number_of(min(missed))} of {table} in batch '{record.name}' would have stayed.")
+def _proved(runtime: Runtime, source: Source, share: Share) -> tuple[Timeline, Rebuilt, Passage]:
+    before, made, passage = _prepared(runtime, source, share)
+    prove_that_others_stay(passage, share)
+    return before, made, passage
 
 
 def _carry_out(runtime: Runtime, journal: _Journal, first: tuple[Timeline, Rebuilt, Passage] | None = None) -> Receipt:
@@ -220,6 +258,6 @@ def _carry_out(runtime: Runtime, journal: _Journal, first: tuple[Timeline, Rebui
 
 
 def _is_their_leaving(change: Change, share: Share) -> bool:
-    """The receipt lists what else happens. A derived table's rows have no numbers."""
-    theirs = set(map(number_of, share.numbers.get(f"{change['batch']}/{change['table']}", ())))
-    return change["change"] == "left" and not change["whole"] and theirs.issuperset(change["rows"])
+    """The receipt lists what else happens, in derived tables too. Their rows have no numbers."""
+    theirs = set(map(number_of, share.published.get(f"{change['batch']}/{change['table']}", ())))
+    return change["change"] == "left" and bool(change["rows"]) and theirs.issuperset(change["rows"])

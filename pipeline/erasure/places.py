@@ -159,6 +159,15 @@ def _uploads(sweep: Sweep) -> None:
     _remove(each for each in folder.glob("[!.]*") if not any(path.is_relative_to(each) for path in paths))
 
 
+def _receipts(sweep: Sweep) -> None:
+    """That of somebody else may list the person as a record that looked like them."""
+    for path in (sweep.home.root / "erasures").glob("*.json"):
+        receipt = json.loads(path.read_bytes())
+        listed = receipt.get("look_alikes", []) if receipt["source"] == sweep.source.name else []
+        if set(listed) & set(sweep.share.labels):
+            write_json(path, receipt | {"look_alikes": [id for id in listed if id not in sweep.share.labels]})
+
+
 def _warehouse(sweep: Sweep) -> None:
     warehouse.rebuild(sweep.home)
 
@@ -223,6 +232,7 @@ def _deliveries(sweep: Sweep) -> None:
 IN_THE_LAKE = (_decisions, _workbooks, _changes, _records, _earlier_steps, _leftovers, _files_of_the_source)
 OUTSIDE: dict[str, Callable[[Sweep], None]] = {
     "uploads": _uploads,
+    "erasures": _receipts,
     "warehouse.duckdb": _warehouse,
     "reports": _reports,
     "exports": _exports,
@@ -230,7 +240,7 @@ OUTSIDE: dict[str, Callable[[Sweep], None]] = {
     "inbox": _deliveries,
 }
 """By the name that each has in the home."""
-HOLD_NO_DELIVERED_VALUE = ("healthpipe.toml", "sources", "programmes", "signals", "keys", "accounts", "erasures")
+HOLD_NO_DELIVERED_VALUE = ("healthpipe.toml", "sources", "programmes", "signals", "keys", "accounts")
 
 
 def unknown_in(home: Home) -> Iterator[Path]:

@@ -2,32 +2,28 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from duckdb import DuckDBPyConnection
 from typing_extensions import TypedDict
 
 from pipeline.batches.arrival.following import is_a_batch
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.view import configured_for
-from pipeline.erasure.person import Person, names_in
-from pipeline.erasure.stored_rows import StoredRows, raw_tables_of
+from pipeline.erasure.marks import Marks
 from pipeline.errors import UsageError
-from pipeline.messages import some
 from pipeline.model.facts import parts_seen
 from pipeline.model.masking import MASK
-from pipeline.model.owners import lookup_columns
+from pipeline.model.people import name_columns
 from pipeline.model.plain_names import is_plain, pairs_in
 from pipeline.model.rewording import replacing_words
 from pipeline.model.source import Source
-from pipeline.store.batches import list_batches
+from pipeline.people.person import Person
+from pipeline.people.raw_tables import Row
+from pipeline.people.stored_rows import AMONG_SEVERAL, Lake
 from pipeline.store.decisions import Decision, Effect, Mark, read_decisions
 from pipeline.store.erasures import Cells, Erasures, folded
-from pipeline.store.home import Home
-from pipeline.store.published import read_editions
 from pipeline.store.workbooks import all_issued
 
 
@@ -59,6 +55,13 @@ class Share:
     """Their ids, and the names of their files, each with what takes its place."""
     cleared: list[tuple[str, str]] = field(default_factory=list)
     """The raw column and the text of each cell that is emptied."""
+    labels: list[str] = field(default_factory=list)
+    """Their ids as an earlier receipt may list them, among the records that looked like somebody else."""
+    published: dict[str, list[int]] = field(default_factory=dict)
+    naming_them: dict[str, list[int]] = field(default_factory=dict)
+    """By `batch/table`, the numbers of the published rows that are theirs, and of those that name them."""
+    records_naming_them: dict[str, list[str]] = field(default_factory=dict)
+    """By table, the keys of the latter."""
 
     def rewording(self) -> Callable[[str], str]:
         """For text that is only read by people."""
@@ -66,71 +69,39 @@ class Share:
         return lambda text: ids(names(text))
 
 
-class Search:
-    """For one person, in every variant of one source."""
+class Plan:
+    """One source's rows of one person, in every variant."""
 
-    def __init__(self, home: Home, source: Source, db: DuckDBPyConnection) -> None:
-        self.home, self.source, self.decisions = home, source, read_decisions(home, source.name)
-        self._batches = [batch for batch in list_batches(home, source.name) if kind_of(source, batch).is_real]
+    def __init__(self, lake: Lake, source: Source, found: Sequence[Person]) -> None:
+        self.home, self.source, self.decisions = lake.home, source, read_decisions(lake.home, source.name)
+        self._batches, self._variants = lake.batches(source), lake.variants(source)
         if scripted := next((batch for batch in self._batches if not kind_of(source, batch).can_be_rebuilt), None):
             raise UsageError(
                 f"This home is the work folder of {scripted.driver}, which alone can make its tables. Take the person "
                 "out of that program's input, delete the work folder, and run it again."
             )
-        editions, self._scopes = {edition.batch: edition for edition in read_editions(home, source.name)}, []
-        for scope, batch in {batch.scope: batch for batch in self._batches if batch.steps}.items():
-            own = (each for each in self._batches if each.scope == scope)
-            stored = StoredRows(db, (raw for each in own for raw in raw_tables_of(home, each, editions.get(each.name))))
-            self._scopes.append(Person(configured_for(home, source, batch)[0], scope, stored))
-
-    @property
-    def found(self) -> list[Person]:
-        return [person for person in self._scopes if person.rows]
-
-    @property
-    def ids(self) -> set[str]:
-        return {id for person in self.found for id in person.ids}
-
-    @property
-    def who(self) -> list[str]:
-        return sorted({name for person in self.found for name in person.full_names})
-
-    def by_id(self, given: str) -> None:
-        """It may be written as `column=id`."""
-        column, _, id = given.partition("=")
-        if not (id and any(column in lookup_columns(person.source) for person in self._scopes)):
-            column, id = "", given
-        # An erased person's number must not go on to find somebody else's visit.
-        is_erased = Erasures(self.home, self.decisions.erasures).has(id)
-        for person in self._scopes:
-            person.start_from(person.named_by(id, column, own_only=is_erased and not column))
-        if is_erased and not self.found:
-            raise UsageError(f"That person has been erased already; the receipts are in {self.home.root / 'erasures'}.")
-        self._gather()
-        if len(self.found) > 1 and not set.intersection(*(person.names for person in self.found)):
-            raise UsageError(f"That id leads to {len(self.found)} people. Give one's own id: {some(sorted(self.ids))}.")
-        # Somebody may be in two programmes.
-        names, ids = set[frozenset[str]]().union(*(p.names for p in self.found)), [p.other_ids for p in self.found]
-        for person in (person for person in self._scopes if not person.rows):
-            rows = (row for column, value in set().union(*ids) for row in person.named_by(value, column))
-            person.start_from([row for row in rows if names_in(row) in names])
-            person.gather([])
-
-    def by_upstream_ids(self, ids: Collection[str]) -> None:
-        for person in self._scopes:
-            person.start_from(person.known_upstream_as(ids), may_be_several=True)
-        self._gather()
+        self.found, self._marks = found, [Marks(person.gather()) for person in found]
+        self._rows = [row for person in found for row in person.rows]
+        self._mentions = [each for marks in self._marks for each in marks.cleared]
+        self._typed_in = [each for marks in self._marks for each in marks.typed_in]
+        self._distinctive_ids = {id for marks in self._marks for id in marks.distinctive_ids}
+        self.ids = {key[-1] for person in found for key in person.keys}
 
     def counts(self) -> list[RowsOf]:
         """A batch that was read more than once counts once."""
-        counted, most = Counter(row.among for person in self.found for row in person.rows), Counter[tuple[str, str]]()
+        counted, most = Counter(row.among for row in self._rows), Counter[tuple[str, str]]()
         for raw, rows in counted.items():
             most[raw.batch, raw.table] = max(most[raw.batch, raw.table], rows)
         order = [(batch.name, table.name) for batch in self._batches for table in self.source.tables]
         return [RowsOf(source=self.source.name, batch=b, table=t, rows=most[b, t]) for b, t in order if most[b, t]]
 
     def notes(self) -> Iterator[str]:
-        yield from (note for person in self.found for note in person.notes)
+        for row, cell in self._mentions:
+            if cell in (column.raw_name for column in row.table.cells_behind(row.table.record_columns)):
+                yield f"Another record of {row.table.name} gets a new id, since that is made from an emptied cell."
+        for stored in self._variants:
+            for table in (t for t in stored.source.tables if t.identifying and not stored.people.reached_from(t)):
+                yield f"Not erased: any row of {table.name}, since nothing says whose its rows are."
         if named := len(self.batches_named_after_them()):
             yield f"Not erased: the name of {named:,} of the batches, which looks like theirs, and cannot be changed."
 
@@ -140,7 +111,7 @@ class Search:
         return {name: shown for name, shown in masked.items() if shown != name}
 
     def cells(self) -> int:
-        return sum(row.among.is_current for person in self.found for row, _ in person.cleared)
+        return sum(row.among.is_current for row, _ in self._mentions)
 
     def without_the_person(self, text: str) -> str:
         return self._masking(text)
@@ -148,49 +119,44 @@ class Search:
     @cached_property
     def _masking(self) -> Callable[[str], str]:
         """A short number is more likely something else."""
-        words = {word for person in self.found for word in (*person.ids, *person.distinctive_ids, *person.details)}
-        words = {word for word in words | self._name_words if len(word) > 3 or not word.isdigit()}
-        return replacing_words(dict.fromkeys(words, MASK))
+        cells = ((row, row.table.column(column).raw_name) for row in self._rows for column in row.table.identifying)
+        details = {text for row, cell in cells if len(text := folded(row.cells.get(cell))) > 3}
+        words = {*self.ids, *self._distinctive_ids, *details, *self._name_words}
+        return replacing_words({word: MASK for word in words if len(word) > 3 or not word.isdigit()})
 
     def share(self, decision: Decision) -> Share:
         erasures, names = Erasures(self.home, self.decisions.erasures), self._others_by_part()
-        marks = [*(m for person in self.found for m in person.marks()), Mark("rename", self._in_names_of_files(names))]
+        marks = [*(mark for own in self._marks for mark in own), Mark("rename", self._in_names_of_files(names))]
         marks = [replace(mark, hashes=sorted(map(erasures.hashed, mark.hashes))) for mark in marks if mark.hashes]
         decision = replace(decision, source=self.source.name, marks=marks, key_check=erasures.key_check)
-        renames = Erasures(self.home, [decision]).renames(names)
-        ids = (id for person in self.found for id in person.distinctive_ids)
         # A batch's name is its folder's, and cannot change.
-        words = {id: MASK for id in ids if not any(id in batch.name.lower() for batch in self._batches)}
-        keys, is_theirs = self._keys(), self._recogniser()
-        issued = all_issued(self.home, self.source.name).items()
+        words = {id: MASK for id in self._distinctive_ids if not any(id in b.name.lower() for b in self._batches)}
+        keys, is_theirs = _keys_of(self._rows), self._recogniser()
         shown = {
-            stamp: [at for at, row in enumerate(each.rows) if is_theirs(row.table, row.delivered)]
-            for stamp, each in issued
+            stamp: [at for at, row in enumerate(issued.rows) if is_theirs(row.table, row.delivered)]
+            for stamp, issued in all_issued(self.home, self.source.name).items()
         }
-        numbers = defaultdict(list)
-        for row in (row for person in self.found for row in person.rows if row.among.is_current):
-            numbers[f"{row.among.batch}/{row.table.name}"].append(int(row.cells["_row"] or 0))
+        naming_them = [row for row, _ in (*self._mentions, *self._typed_in)]
         return Share(
             decision,
-            self.counts(),
-            dict(numbers),
-            self.cells(),
-            list(self._decisions_without_them(keys, is_theirs, replacing_words(words))),
-            {stamp: rows for stamp, rows in shown.items() if rows},
-            {table: sorted(own) for table, own in keys.items()},
-            words,
-            renames,
-            sorted(self._cleared),
+            rows=self.counts(),
+            numbers=_numbers_of(row for row in self._rows if row.among.is_current),
+            cells=self.cells(),
+            decisions=list(self._decisions_without_them(keys, is_theirs, replacing_words(words))),
+            workbook_rows={stamp: rows for stamp, rows in shown.items() if rows},
+            keys=keys,
+            words=words,
+            renames=Erasures(self.home, [decision]).renames(names),
+            cleared=sorted(self._cleared),
+            labels=[record.id for person in self.found for record in person.records() if person.keys],
+            published=_numbers_of(row for row in self._rows if row.among.is_published),
+            naming_them=_numbers_of(row for row in naming_them if row.among.is_published),
+            records_naming_them=_keys_of(naming_them),
         )
-
-    def _gather(self) -> None:
-        for person in self.found:
-            person.gather([each for each in self.decisions.in_force if each.kind == "same"])
 
     @cached_property
     def _names(self) -> set[frozenset[str]]:
-        """Like what follows, it is for once the search has ended."""
-        return {names for person in self.found for names in person.names}
+        return {row.name_words for row in self._rows if row.name_words}
 
     @cached_property
     def _name_words(self) -> set[str]:
@@ -198,20 +164,19 @@ class Search:
 
     @cached_property
     def _cleared(self) -> set[tuple[str, str]]:
-        return {(raw, folded(row.cells.get(raw))) for person in self.found for row, raw in person.cleared}
+        return {(cell, folded(row.cells.get(cell))) for row, cell in self._mentions}
 
     def _others_by_part(self) -> Counter[str]:
         """For each name of a file or sheet, how many rows of other people it has."""
         others = Counter(dict.fromkeys((name for batch in self._batches for name in batch.hidden_names), 0))
         for batch in (batch for batch in self._batches if not is_a_batch(self.home, batch.path)):
             others.setdefault(PurePosixPath(batch.path).name, 1)  # One word of a folder's name is not enough.
-        for person in self._scopes:
-            for raw in (raw for tables in person.stored.raw_tables.values() for raw in tables):
-                is_of_people = any(row.among.table == raw.table for row in person.rows)
-                for part in parts_seen(raw.file):
-                    names = filter(None, (part["file"], part["sheet"]))
-                    others.update(dict.fromkeys(names, part["rows_read"] * is_of_people))
-            others.subtract(filter(None, (row.cells.get(at) for row in person.rows for at in ("_file", "_sheet"))))
+        their_tables = {row.table.name for row in self._rows}
+        for raw in (raw for stored in self._variants for tables in stored.raw_tables.values() for raw in tables):
+            for part in parts_seen(raw.file):
+                names = filter(None, (part["file"], part["sheet"]))
+                others.update(dict.fromkeys(names, part["rows_read"] * (raw.table in their_tables)))
+        others.subtract(filter(None, (row.cells.get(at) for row in self._rows for at in ("_file", "_sheet"))))
         return others
 
     def _in_names_of_files(self, others: Counter[str]) -> list[str]:
@@ -220,40 +185,28 @@ class Search:
         alone = {name: PurePosixPath(name).stem for name, rows in others.items() if rows <= 0}
         whole = (n for n, stem in alone.items() if folded(stem) in ids or (by_name(n) != n and not is_plain(n, ())))
         # Where rows are made from their file's name, a namesake's must keep it.
-        is_data = any(table.reads_its_place for person in self.found for table in person.source.tables)
-        pairs = (pair for name in self.who if not is_data for pair in pairs_in(name, adjacent=False))
-        return [*map(folded, whole), *pairs, *(id for person in self.found for id in person.distinctive_ids)]
-
-    def _keys(self) -> dict[str, set[str]]:
-        keys = defaultdict[str, set[str]](set)
-        for row in (row for person in self.found for row in person.rows):
-            table = row.table
-            own_ids = ([column] for column in row.typed if column == "resource_id")
-            for columns in (table.record_columns, table.merged_by, *own_ids):
-                keys[table.name] |= {"|".join(filter(None, map(row.value, columns))), row.key or ""} - {""}
-        return keys
+        is_data = any(table.reads_its_place for stored in self._variants for table in stored.source.tables)
+        full_names = {row.full_name for row in self._rows if not is_data}
+        pairs = (pair for name in sorted(full_names) for pair in pairs_in(name, adjacent=False))
+        return [*map(folded, whole), *pairs, *self._distinctive_ids]
 
     def _recogniser(self) -> Callable[[str | None, Cells], bool]:
         """Whether these cells, which may be only some, are those of one of their rows."""
-        rows = [row for person in self.found for row in person.rows]
         known: dict[object, set[tuple[str, ...]]] = {}
 
         def is_theirs(table: str | None, cells: Cells) -> bool:
             columns = tuple(column for column in cells if column not in ("_file", "_sheet") or len(cells) == 1)
             if (table, columns) not in known:
-                own = (row for row in rows if row.table.name == table)
+                own = (row for row in self._rows if row.table.name == table)
                 known[table, columns] = {tuple(folded(row.cells.get(column)) for column in columns) for row in own}
             return any(values := tuple(folded(cells[column]) for column in columns)) and values in known[table, columns]
 
         return is_theirs
 
     def _decisions_without_them(
-        self, keys: dict[str, set[str]], is_theirs: Callable[[str | None, Cells], bool], reword: Callable[[str], str]
+        self, keys: dict[str, list[str]], is_theirs: Callable[[str | None, Cells], bool], reword: Callable[[str], str]
     ) -> Iterator[Decision]:
-        cells = ((row, raw) for person in self.found for row, raw in person.cleared)
-        referring = {
-            (c.name, folded(row.value(c.name))) for row, raw in cells for c in row.table.columns if c.raw_name == raw
-        }
+        referring = {(column, folded(row.amended[column])) for row, column in self._typed_in}
         about_them: set[str | None] = set()
 
         def without_mentions(effect: Effect) -> Effect:
@@ -280,8 +233,33 @@ class Search:
 
     def _has_a_name_of_theirs_alone(self, text: str) -> bool:
         words = self._name_words.intersection(re.findall(r"\w{4,}", folded(text)))
-        return any(person.is_only_theirs(word) for person in self.found for word in words)
+        return any(_is_only_theirs(person, word) for person in self.found for word in words)
 
     def _names_them(self, text: str) -> bool:
         words: Sequence[str] = re.findall(r"\w+", folded(text))
         return any(len(names.intersection(words)) >= min(len(names), 2) for names in self._names)
+
+
+def _is_only_theirs(person: Person, name: str) -> bool:
+    columns = ((table, column) for table in person.stored.source.tables for column in name_columns(table))
+    rows = (row for each in columns for row in person.stored.matching(*each, [name], AMONG_SEVERAL))
+    return not any(map(person.is_anothers, rows))
+
+
+def _numbers_of(rows: Iterable[Row]) -> dict[str, list[int]]:
+    numbers = defaultdict(list)
+    for row in rows:
+        numbers[f"{row.among.batch}/{row.table.name}"].append(row.number)
+    return dict(numbers)
+
+
+def _keys_of(rows: Iterable[Row]) -> dict[str, list[str]]:
+    """By table, each way in which findings and the record of changes name these rows."""
+    keys = defaultdict[str, set[str]](set)
+    for row in rows:
+        own_ids = ([column] for column in row.typed if column == "resource_id")
+        for columns in (row.table.record_columns, row.table.merged_by, *own_ids):
+            declared = [column.name for column in row.table.columns]
+            values = map(row.value, columns) if set(columns) <= set(declared) else ()
+            keys[row.table.name] |= {"|".join(filter(None, values)), row.key or ""} - {""}
+    return {table: sorted(own) for table, own in keys.items()}

@@ -155,6 +155,10 @@ class JudgeFacts(TypedDict):
     notes: NotRequired[list[str]]
     senders: NotRequired[dict[str, tuple[int, int]]]
     """Each one's rows, and how many of them are flagged. Under "", those that name none."""
+    named_senders: NotRequired[list[str]]
+    """Those that may be named in a masked place, since the settings list them or ten people have rows of theirs."""
+    names_nobody: NotRequired[bool]
+    """Nothing in the table names a person, so its rows count as people."""
     waiting: NotRequired[dict[str, Waiting]]
     """By the parent's table."""
     could_not_replace: NotRequired[dict[str, int]]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pipeline.model.columns import Boolean, Column, Date, Text
-from pipeline.model.people import id_columns
+from pipeline.model.ids import is_id
 from pipeline.model.tables import Table
 from pipeline.sqltext import words_in
 
@@ -57,9 +57,8 @@ def safety_of(table: Table, column: Column, *, delivered: bool) -> Safety:
     readers = [column]
     if delivered and not column.sql:
         readers = [each for each in table.file_columns if each.raw_name == column.raw_name]
-    ids = id_columns(table)
     # What a source says of a value that it parses, it does not say of the text.
-    forms = (f for c in readers for f in _forms(c, is_id=c.name in ids, trusting=not (delivered and c.parse)))
+    forms = (f for c in readers for f in _forms(c, is_an_id=is_id(table, c), trusting=not (delivered and c.parse)))
     return Safety(any(each.name in table.identifying for each in readers), "|".join(f"(?:{form})" for form in forms))
 
 
@@ -83,11 +82,11 @@ def looks_like_a_label(header: str) -> bool:
     return len(header) <= LONGEST_VALUE and header.lstrip("_#%")[:1].isalpha() and not re.search(r"\d{3}|@", header)
 
 
-def _forms(column: Column, *, is_id: bool, trusting: bool) -> Iterator[str]:
+def _forms(column: Column, *, is_an_id: bool, trusting: bool) -> Iterator[str]:
     """Its readable values, and near misses of them."""
     if isinstance(column.safe, str):
         yield column.safe
-    if is_id and column.safe is not True:
+    if is_an_id and column.safe is not True:
         return
     if not isinstance(column, Text):
         yield DATE if isinstance(column, Date) else _BOOLEAN if isinstance(column, Boolean) else NUMBER

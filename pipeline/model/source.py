@@ -1,6 +1,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,7 @@ from pipeline.model.feeds import Exporter, Form, Intake
 from pipeline.model.links import Link, paired
 from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import require_name
+from pipeline.model.people import People
 from pipeline.model.periods import PeriodType
 from pipeline.model.rules import References, Rule, Warn
 from pipeline.model.tables import Derived, Table
@@ -138,6 +140,8 @@ class Source:
     """Formats of its own. Each is a sink by default."""
     forget: Callable[[Path], None] | None = None
     """Takes whoever has been erased out of the files that it keeps in the home, besides its batches."""
+    joined_by: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a list of people, the columns in which the sender gives the keys of the same person's other records."""
 
     def __post_init__(self) -> None:
         require_name("source", self.name)
@@ -167,6 +171,10 @@ class Source:
             self._check_parameters(f"Check {check.id}", check.sql.replace("$batch", ""))
         for headline in self.headlines:
             self._check_parameters(f"Headline '{headline.title}'", headline.sql)
+
+    @cached_property
+    def people(self) -> People:
+        return People(self)
 
     def table(self, name: str) -> Table:
         for table in self.tables:

@@ -13,7 +13,6 @@ from pipeline.assessment.actions import batch_address
 from pipeline.assessment.earlier import TableFacts, earlier_facts
 from pipeline.assessment.outcome import CheckOutcome, checks_in
 from pipeline.assessment.periods import Reports, is_compared_by_period
-from pipeline.assessment.senders import Names
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.drill.score import SCORE
@@ -28,6 +27,7 @@ from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
 from pipeline.sqltext import fill
 from pipeline.store.batches import find_batch, finished_steps
 from pipeline.store.files import now
+from pipeline.store.sender_names import SenderNames
 
 SENTENCES_SHOWN = 6
 STAGES = ("raw", "text", "typed", "kept", "derived")
@@ -213,8 +213,7 @@ def ranked_senders(view: BatchView, table: Table, only: Collection[str] | None =
     earlier = earlier_facts(assessor := Assessor(view.home, view.source.name), view.batch, table.name)
     now = TableFacts("now", view.file(table), view.judged(table))
     by_period = Reports(assessor, view.batch, table).by_sender() if is_compared_by_period(table, view.batch) else {}
-    regular = (reports[-1]["spelling"] for reports in by_period.values() if len(reports) > 1)
-    names = Names(table, [facts.judged.get("senders", {}) for facts in (*earlier, now)], regular)
+    names = SenderNames(view.home, table, assessor.editions, now.judged)
     called, to_correct, ranked = sender_names(view, table), rows_to_correct(view, table), list[SenderReport]()
     for sender, (rows, _) in now.judged.get("senders", {}).items():
         sent = [(facts.batch, *facts.judged.get("senders", {}).get(sender, (0, 0))) for facts in earlier]

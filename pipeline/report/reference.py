@@ -1,6 +1,7 @@
 """A source's tables, rules and parameters as Markdown, straight from its declaration."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from pipeline.engine.plan import Plan
 from pipeline.engine.privacy.traits import Trait, Traits
 from pipeline.model.columns import Column
 from pipeline.model.implied import Decided
+from pipeline.model.people import DECLARE_THE_PERSON
 from pipeline.model.rules import OfWholeTable, Rule
 from pipeline.model.source import Source
 from pipeline.model.tables import Relation
@@ -25,6 +27,8 @@ def _sections(source: Source) -> Iterator[str]:
     yield (
         f"Written by `healthpipe describe {source.name}`. A bold column is never empty, and † marks an identifying one."
     )
+    yield "## People"
+    yield "\n".join(f"- {line}" for line in _people(source))
     for table in source.tables:
         yield from _relation(source, plan.kept_name(table), table, traits)
         yield _table(("Rule", "Action", "Finding", "Usual cause"), _rules(table.all_rules(source.mode)))
@@ -36,6 +40,32 @@ def _sections(source: Source) -> Iterator[str]:
         yield "## Parameters"
         rows = ((f"`{name}`", _value(each.default), each.about) for name, each in source.parameters.items())
         yield _table(("Setting", "Default", "Meaning"), rows)
+
+
+def _people(source: Source) -> Iterator[str]:
+    """Who the people are, by which ids they are found, and how each table leads to them."""
+    model = source.people
+    for people in model.lists:
+        tables = [table for table in source.tables if model.reached_from(table) == people]
+        listed_in = people.table if people.source == source.name else people.name
+        others = dict.fromkeys(column for table in tables for column in model.other_ids(table))
+        also = f" They are also found by {_quoted(others)}." if others else ""
+        yield f"A person is one {_quoted(people.key, ' with ')} of `{listed_in}`.{also}"
+        by_way = defaultdict(list)
+        for table in (table for table in tables if table.name != listed_in):
+            owner, ways = model.owner(table), model.ways_to_its_person(table)
+            through = (f"{_quoted(way.columns, ' with ')}, through `{way.parent.name}`" for way in ways)
+            by_way[_quoted(owner.columns, " with ") if owner else " or ".join(through)].append(table.name)
+        yield from (f"A row of {_quoted(names)} is theirs by its {way}." for way, names in by_way.items())
+    if nobodys := [table.name for table in source.tables if not model.reached_from(table)]:
+        yield f"Nothing leads from {_quoted(nobodys)} to a person."
+    if not model.lists:
+        yield f"For `erase`, {DECLARE_THE_PERSON}."
+    yield from (f"`erase` refuses. {doubt}" for doubt in model.doubts)
+
+
+def _quoted(names: Iterable[str], between: str = ", ") -> str:
+    return between.join(f"`{name}`" for name in names)
 
 
 def _relation(source: Source, name: str, relation: Relation, traits: Traits) -> Iterator[str]:

@@ -37,20 +37,36 @@ class Effect:
     values: dict[str, str] = field(default_factory=dict)
 
 
+Does = Literal[
+    "person", "part_of_a_key", "erase", "erase_unowned", "spare", "placeless", "clear", "in_a_line", "rename"
+]
+
+
 @dataclass(frozen=True)
 class Mark:
-    """How something of an erased person's is known again, without saying what it was."""
+    """How something of an erased person's is known again, without saying what it was.
 
-    does: Literal["person", "erase", "erase_unowned", "clear", "in_a_line", "rename"]
-    """`person` holds their ids, for whichever column says whose a row is. `erase` and `erase_unowned` hold other cells
-    of their rows; the second applies only to rows that name no person. `clear` empties a cell of somebody else's row.
+    - `person` holds their keys, and `part_of_a_key` the last column of a key of several, which alone erases nothing.
+    - `erase` holds other cells of their rows. `erase_unowned` does too, for rows that lead to no other person.
+    - `spare` holds rows that came with their key by mistake, and `placeless` those that replaced no other person's.
+    - `clear` empties the last of its cells in somebody else's row.
+    - `in_a_line` and `rename` hold ids and names to look for in lines that cannot be split, and in names of files.
     """
+
+    does: Does
     hashes: list[str]
     table: str = ""
-    """For `person`, the kind of people."""
+    """For `person`, the column with the id."""
     columns: list[str] = field(default_factory=list)
-    """Raw ones. None stands for the whole row."""
+    """Raw ones, where none stands for the whole row. For `person`, the list's key."""
     scope: str = ""
+    people: str = ""
+    """For `person`, the list of people, as `source.table`."""
+
+    @property
+    def key(self) -> list[str]:
+        """For `person`, the columns whose values are hashed."""
+        return self.columns or [self.table]
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,16 @@
 import hmac
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 from unicodedata import normalize
 
 from pipeline.errors import StepError
 from pipeline.model.plain_names import pairs_in
+from pipeline.model.source import Source
 from pipeline.sqltext import BLANK
-from pipeline.store.decisions import Decision, Mark
+from pipeline.store.decisions import Decision, Mark, read_decisions
 from pipeline.store.home import Home
 from pipeline.store.keys import secret_in
 
@@ -22,6 +23,11 @@ RESTORE = "restore it from a backup, since without it erased people cannot be ke
 def folded(text: str | None) -> str:
     """An id is the same in any letter case, and with blanks around it."""
     return normalize("NFC", text or "").strip(BLANK).lower()
+
+
+def key_text(values: Sequence[str | None]) -> str:
+    """What is hashed of a person's key."""
+    return "\x1f".join(map(folded, values))
 
 
 def text_of(cells: Cells) -> str:
@@ -46,9 +52,10 @@ class Erasures:
     def hashes(self, does: str) -> set[str]:
         return {hashed for mark in self.marks(does) for hashed in mark.hashes}
 
-    def has(self, id: str) -> bool:
-        """Whether it was one of an erased person's own ids."""
-        return bool(self.decisions) and self.hashed(folded(id)) in self.hashes("person") | self.hashes("in_a_line")
+    def has(self, key: Sequence[str]) -> bool:
+        """Whether it was an erased person's key, the id in that key, or a distinctive id of theirs."""
+        known = self.hashes("person") | self.hashes("part_of_a_key") | self.hashes("in_a_line")
+        return bool(known) and self.hashed(key_text(key)) in known
 
     def hashed(self, text: str) -> str:
         return _hashed(self._key, text)
@@ -81,6 +88,22 @@ class Erasures:
         if checks - {_hashed(key := secret_in(self.home, path, RESTORE), "")}:
             raise StepError(f"{path} is not the key with which people were erased; {RESTORE}.")
         return key
+
+
+def erasures_upstream(home: Home, source: Source) -> list[Decision]:
+    """Those of the people whom it refers to in other sources. They stay out of it, whenever it was declared."""
+    found, lists = [], [people for people in source.people.lists if people.source != source.name]
+    for other in source.others.values() if lists else ():
+        for decision in (*read_decisions(home, other.name).erasures, *erasures_upstream(home, other)):
+            marks = [
+                replace(mark, scope="", people=people.name)
+                for mark in decision.marks
+                if mark.does == "person"
+                for people in other.people.lists_meant(mark.people, mark.key)
+                if people in lists
+            ]
+            found += [replace(decision, marks=marks)] if marks else []
+    return found
 
 
 def _hashed(key: bytes, text: str) -> str:

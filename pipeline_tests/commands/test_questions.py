@@ -49,7 +49,7 @@ def test_each_kind_of_answer(why):
         "visit1": "Not in silver.encounters, because row 2 was quarantined by DQ5",
         "visit2": "Published: batch b1 took it to bronze.encounters, silver.encounters",
         "stray": "Not in silver.observations, because row 3 was quarantined by DQ2",
-        "nobody' OR '1": "Never delivered",
+        "nobody' OR '1": "Not found. Searched patient_id, ssn, drivers_license, passport, identifiers",
     }
     assert {key: why(key)["answer"][: len(start)] for key, start in answers.items()} == answers
     touched = [

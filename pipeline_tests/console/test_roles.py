@@ -140,7 +140,7 @@ def test_a_team_from_an_empty_home(bench, page):
         user.click("Look up")
         page.get_by_label("Any of its ids").fill("Grace Banda")
         page.get_by_label("Any of its ids").press("Enter")
-        user.sees("Not found. Names are not searched")
+        user.sees("Not found. Searched")
     assert set(bench.column("SELECT who FROM audit.decisions")) == {"steward", "uploader"}  # Hers is the workbook.
 
 

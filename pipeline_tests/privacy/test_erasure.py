@@ -184,12 +184,16 @@ def test_short_and_shared_ids_take_nobody_else_along(bench):
         "visits": "visit_id,who,kg\n1,2,50\n2,1,2\n3,2,5,1\n4,1,2,2\n",
     }
     bench.run(source, **files)
-    for id, why in {"2": "write it as", "N8": "leads to 3 people", "f2": "No batch"}.items():
+    for id, why in {"2": "people.id=2; or staff_id=2", "N8": "leads to 2 people", "f2": "No batch"}.items():
         with pytest.raises(UsageError, match=why):
             look_for(bench.home, "own", id)
-    assert look_for(bench.home, "own", "1")[1] == ["Ada"]
-    receipt = erase(bench.home, "own", "id=2", "Grace", "asked")
-    assert "1 more of people with the same nin and another name" in receipt.notes[0]
+    assert [record.name for record in look_for(bench.home, "own", "1").records] == ["Ada"]
+    # Cy is quarantined for having Bo's number, and would be published unseen.
+    with pytest.raises(UsageError, match=r"Nobody was erased\. Row 4 of people .* would be published in their place"):
+        erase(bench.home, "own", "id=2", "Grace", "asked")
+    assert bench.column("SELECT name FROM own_raw.people") == ["Ada", "Bo", "Cy", "Bo"]
+    release_row(bench.home, "own", "b1", "people", 4, {"nin": "N9"}, BY)
+    erase(bench.home, "own", "id=2", "Grace", "asked")
     for batch in ("b1", "b2"):
         assert bench.sql("SELECT name, born::VARCHAR FROM own_clean.people") == [("Ada", "1990-01-02"), ("Cy", None)]
         assert bench.sql("SELECT _row, visit_id FROM own_raw.visits") == [(2, None), (3, "2"), (4, None), (5, None)]

@@ -17,6 +17,9 @@ held. It also holds two uploads of beneficiaries, whose shared id is an open rev
 
 `format-2-ehr` is that commit's too: `ehr` as FHIR, merged. `n0` has the patients p and q, p's diabetes and a request
 with its Medication, and `n1` has p's A1c of 7.
+
+`format-3-erased` was written by commit ae80892. It erased one person, whose values start with Zq, from the batch
+`first` of each of `own`, `reg` and `sites`. Its inbox has those deliveries.
 """
 
 import json
@@ -228,3 +231,16 @@ def test_a_person_is_erased_from_an_older_home(bench, name):
     assert set(others) <= set(bench.column(kept)) <= {*others, *copies}
     assert files_with(id, bench.home.lake, bench.home.root / "decisions") == {}
     bench.cli("verify")
+
+
+@pytest.mark.usefixtures("tables_only")
+def test_people_who_were_erased_in_format_3_stay_out(bench):
+    unpack(bench, "format-3-erased")
+    shutil.move(bench.home.root / "inbox", sent := bench.root / "sent")
+    with (sent / "own/first/people.csv").open("a") as people:
+        people.write("4711.0,Zqbo\n")
+    for name in ("own", "reg", "sites"):
+        assert bench.run(find_source(bench.home, name), sent / name / "first", batch="again")["status"] == "published"
+    tables = ("own_clean.people", "own_clean.staff", "reg_clean.lines", "sites_clean.cases")
+    assert [bench.column(f"SELECT name FROM {table}") for table in tables] == [["Ada"], ["Nurse"], ["Di"], ["Flo"]]
+    assert files_with("zq(bo|result|cy|ed)", bench.home.root) == {}

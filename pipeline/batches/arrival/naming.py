@@ -16,7 +16,7 @@ from pipeline.engine.reading.raw import RawLayer
 from pipeline.errors import HealthpipeError
 from pipeline.model.file_facts import hashes_by_file
 from pipeline.model.masking import MANY_PEOPLE
-from pipeline.model.owners import name_columns, owner_of, raw_cells
+from pipeline.model.people import name_columns, raw_cells
 from pipeline.model.plain_names import is_plain, known_words, pairs_in, strange_words, vocabulary_of
 from pipeline.model.rewording import renamed, replacing_words
 from pipeline.model.settings import Settings, configure
@@ -64,8 +64,8 @@ def _people_in(source: Source, settings: Settings, path: Path) -> tuple[set[str]
     """Their ids, and their names."""
     people, full_names = set[str](), set[str]()
     for table, rows in _raw_rows(source, settings, path):
-        owner, names = owner_of(source, table), [table.column(column).raw_name for column in name_columns(table)]
-        cells = raw_cells(table, [owner.column]) if owner else names
+        owner, names = source.people.owner(table), [table.column(column).raw_name for column in name_columns(table)]
+        cells = raw_cells(table, owner.columns) if owner else names
         people |= {" ".join(str(row.get(cell) or "").strip() for cell in cells) for row in rows} - {""}
         full_names |= {" ".join(str(row.get(cell) or "") for cell in names) for row in rows}
     return people, full_names
@@ -81,8 +81,8 @@ def _raw_rows(source: Source, settings: Settings, path: Path) -> Iterator[tuple[
                 splitter.write(table, raw, "", datetime.min, lambda message: None)
             else:
                 RawLayer(raw).write(files[table.name], table, settings)
-            owner = owner_of(source, table)
-            wanted = raw_cells(table, [*name_columns(table), *([owner.column] if owner else [])])
+            owner = source.people.owner(table)
+            wanted = raw_cells(table, [*name_columns(table), *(owner.columns if owner else ())])
             rows = pq.ParquetFile(raw).read([column for column in wanted if column in pq.read_schema(raw).names])
             yield table, rows.group_by(rows.column_names).aggregate([]).to_pylist() if rows.num_columns else []
 

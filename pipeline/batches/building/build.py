@@ -20,7 +20,7 @@ from pipeline.engine.steps.fingerprints import rules_of, shape
 from pipeline.model.modes import MODES
 from pipeline.model.problems import LOSSES, Problem
 from pipeline.store.batches import Batch, finished_steps
-from pipeline.store.erasures import Erasures
+from pipeline.store.erasures import Erasures, erasures_upstream
 from pipeline.store.published import Edition, Replacement, edition_of, read_editions
 from pipeline.store.steps import Steps
 
@@ -37,7 +37,7 @@ class BatchBuild(Build):
         before = self.published.stored_steps(home) if self.published and is_published else finished_steps(home, batch)
         plan = plan_of(origin.fit(self.basis.source, settings, batch, before), settings.mode)
         raw = origin.raw_tables(home, plan, settings, batch, before)
-        if erasures := timeline.decisions.erasures:
+        if erasures := [*timeline.decisions.erasures, *erasures_upstream(home, plan.source)]:
             raw = Erasing(raw, Erasures(home, erasures), before)
         origin.set_date(home, batch, raw)
         batch.mended = batch.mended and raw.files == batch.files

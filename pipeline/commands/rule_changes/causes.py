@@ -9,10 +9,10 @@ from duckdb import DuckDBPyConnection
 from pipeline.batches.history.differences import Side
 from pipeline.batches.publishing.changes import ROWS_LISTED, Moved, What
 from pipeline.batches.publishing.gate.ownership import with_senders
-from pipeline.model.masking import safety_of_senders
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal
+from pipeline.store.sender_names import SenderNames
 from pipeline.store.stack import Stack
 
 _NO_FINDINGS = "(SELECT '' AS batch, 0 AS row_number, '' AS rule, '' AS action, false AS is_reason, '' AS new_value)"
@@ -34,6 +34,7 @@ def causes_in(
 ) -> Iterator[Cause]:
     for table in source.tables:
         old, new = Side(was, table.name), Side(becomes, table.name)
+        names = SenderNames(was.home, table, [*was.editions, *becomes.editions])
         for what, side in (("left", old), ("entered", new), ("changed", new)):
             own = [m for m in moved if (m.table, m.what) == (table.name, what) and m.batch in side.by_batch]
             if not (rows := [_as_rows(each) for each in own if each.rows is not None]):
@@ -45,7 +46,7 @@ def causes_in(
                 FROM moved LEFT JOIN ({_rules(what, old, new)}) USING (_batch, _row)
                 LEFT JOIN ({_senders(table, side)}) USING (_batch, _row) GROUP BY ALL ORDER BY 3 DESC, 1, 2
             """).fetchall():
-                sender = sender if identifying else safety_of_senders(table).shown(sender, common=True) or None
+                sender = sender if identifying or not sender else names[sender]
                 cause = Cause(table=table.name, change=own[0].what, rule=rule, sender=sender, count=count)
                 if identifying:
                     cause["records"] = keys or []

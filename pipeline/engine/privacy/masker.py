@@ -9,7 +9,6 @@ from pipeline.engine.plan import Plan
 from pipeline.engine.privacy.traits import Trait
 from pipeline.model.columns import Column
 from pipeline.model.masking import MANY_PEOPLE, MASK, safety_of
-from pipeline.model.owners import counted_by
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, with_columns_as
@@ -35,7 +34,7 @@ class Masker:
         ]
 
     def _common(self, column: Column, texts: list[str]) -> set[str]:
-        person = counted_by(self.source, self.table)
+        person = self.source.people.counted_by(self.table)
         if person == column.name:
             return set()
         who = self._text(self.table.column(person)) if person else None

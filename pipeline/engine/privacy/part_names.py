@@ -6,7 +6,7 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.masking import MANY_PEOPLE
-from pipeline.model.owners import counted_by, name_columns, raw_cells
+from pipeline.model.people import name_columns, raw_cells
 from pipeline.model.plain_names import is_plain, pairs_in, strange_words, vocabulary_of
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
@@ -15,7 +15,7 @@ from pipeline.sqltext import literal, name, names
 
 def public_names(db: DuckDBPyConnection, source: Source, table: Table, file: FileFacts, raw: str) -> list[str]:
     """Besides the plain ones. A name that many people's rows share names none of them."""
-    known, person, public = vocabulary_of(source), counted_by(source, table), list[str]()
+    known, person, public = vocabulary_of(source), source.people.counted_by(table), list[str]()
     cells = (
         [cell for cell in raw_cells(table, [person]) if cell in (*file["headers"], "_file", "_sheet")] if person else []
     )

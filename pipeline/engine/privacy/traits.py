@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pipeline.engine.merge_plan import fullest_plan
 from pipeline.engine.plan import Output, Step
 from pipeline.engine.privacy.lineage import Lineage, Query
+from pipeline.engine.privacy.references import with_identifying_references
 from pipeline.engine.sql_structure import tables_in
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
+from pipeline.model.ids import is_id
 from pipeline.model.masking import ANYTHING, MANY_PEOPLE, Safety, safety_of, safety_of_senders
-from pipeline.model.owners import counted_by
-from pipeline.model.people import id_columns, person_column, with_identifying_references
-from pipeline.model.rules import LookAlike
+from pipeline.model.people import birth_columns, dated_record
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import name as quoted
@@ -23,7 +23,6 @@ IDENTIFYING = "it is identifying"
 FREE_TEXT = "it is free text, unless it is declared safe"
 DELIVERY = "it leads back to the delivery"
 DATED = "it is worked out from a true date, and could give the offset away"
-_BIRTH = "(^|_)(birth(_?da(te|y))?|dob|born(_on)?)$"
 SYSTEM_TIME = "it dates the export or the sender's system, and would give the offset away"
 _OF_THE_SYSTEM = re.compile(
     r"(^|_)(last_)?(updated?|modified|edited|changed|created|export(ed)?|extract(ed|ion)?|loaded|sync(ed)?|migrated"
@@ -84,6 +83,8 @@ class Trait:
     """The columns of free text, in its own table, with which it is hidden."""
     may_be_an_id: bool = False
     """It is a number that was made from free text, here or in a table before."""
+    space: str = ""
+    """For an id, its id space."""
 
     @property
     def safety(self) -> Safety:
@@ -100,7 +101,7 @@ _UNKNOWN = _omitted(IDENTIFYING, Trait(identifying=True, form=""))
 
 class Traits:
     def __init__(self, source: Source) -> None:
-        self._source = with_identifying_references(source)
+        self._source, self._people = with_identifying_references(source), source.people
         self._plan = fullest_plan(self._source)
         self._known: dict[str, dict[str, Trait]] = {}
 
@@ -151,7 +152,7 @@ class Traits:
         def stored(name: str) -> str:
             return name if table.column(name).sql else table.column(name).raw_name
 
-        person, stored_as = counted_by(self._source, table), {c.name: stored(c.name) for c in table.columns}
+        person, stored_as = self._people.counted_by(table), {c.name: stored(c.name) for c in table.columns}
         traits = dict.fromkeys(("_line", "_amended"), _omitted(IDENTIFYING, Trait(identifying=True)))
         for column in table.columns:
             safety, name = safety_of(table, column, delivered=True), stored(column.name)
@@ -161,10 +162,10 @@ class Traits:
         return traits
 
     def _typed(self, table: Table, qualified: str, *, kept: bool) -> dict[str, Trait]:
-        person, ids = person_column(self._source, table), id_columns(table)
-        births = [rule.birth_date for rule in table.rules if isinstance(rule, LookAlike)]
+        person = self._people.person_column(table) if self._people.reached_from(table) else dated_record(table)
+        ids, births = {column.name for column in table.columns if is_id(table, column)}, birth_columns(table)
         traits: dict[str, Trait] = {}
-        people, stored_as = counted_by(self._source, table), {column.name: column.name for column in table.columns}
+        people, stored_as = self._people.counted_by(table), {column.name: column.name for column in table.columns}
         for column in table.columns:
             is_open = isinstance(column, Integer | Number | Date) or not _is_closed(column)
             free = [each.name for each in table.made_from(column) if not _is_closed(each) and each.name not in ids]
@@ -185,7 +186,8 @@ class Traits:
                 # Joins need the ids of kept rows, whatever their form.
                 form = AN_ID if kept and trait.form != ANYTHING else trait.form
                 trait = replace(trait, form=form, treatment="person" if column.name == person else "pseudonym")
-            elif isinstance(column, Date) and (column.name in births or re.search(_BIRTH, column.name)):
+                trait = replace(trait, space=self._people.spaces.of(table, column.name))
+            elif column.name in births:
                 trait = replace(trait, treatment="year")
             elif isinstance(column, Date) and _OF_THE_SYSTEM.search(column.name):
                 trait = _omitted(SYSTEM_TIME, trait)
@@ -253,7 +255,15 @@ class Traits:
             trait = _omitted("a mean or share can give a small count away", trait)
         else:
             trait = _by_content(column, trait, inputs)
-        return _as_declared(column, trait)
+        trait = _as_declared(column, trait)
+        return replace(trait, space=self._space_of(column, inputs)) if trait.treatment in IDS else trait
+
+    def _space_of(self, column: Column, inputs: Sequence[Trait]) -> str:
+        """An id in a derived table is in the space of the ids that it is made from."""
+        if len(spaces := {each.space for each in inputs} - {""}) == 1:
+            return spaces.pop()
+        main = self._people.main_space if column.deidentify == "person" else None
+        return main or self._people.spaces.named(column.name)
 
 
 def _is_closed(column: Column) -> bool:

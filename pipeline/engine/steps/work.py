@@ -10,7 +10,7 @@ from pipeline.engine.judging.merging.periods import PeriodJudge
 from pipeline.engine.judging.merging.updates import UpdateJudge, is_an_update
 from pipeline.engine.judging.results import ledger
 from pipeline.engine.judging.results.profile import profile_of
-from pipeline.engine.judging.results.senders import sender_facts
+from pipeline.engine.judging.results.senders import named_senders, sender_facts
 from pipeline.engine.judging.results.summary import summarise
 from pipeline.engine.judging.results.writer import Writer
 from pipeline.engine.judging.values.typed import with_raw_extras
@@ -82,6 +82,8 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         facts["waiting"] = waiting
     if table.sender:
         facts["senders"] = sender_facts(task)
+        facts["named_senders"] = named_senders(task, table)
+        facts["names_nobody"] = not task.plan.source.people.counted_by(table)
     return facts, imbalances
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from datetime import date
 from itertools import pairwise
 
-from pipeline.assessment.senders import Names, Sent
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
 from pipeline.model.tables import Table
@@ -16,6 +15,7 @@ from pipeline.sqltext import fill, literal, with_column
 from pipeline.store.published import Edition, shown
 from pipeline.store.reporting import LONGEST_GAP, reporting_of
 from pipeline.store.scans import Scans
+from pipeline.store.sender_names import SenderNames
 from pipeline.store.stack import Stack, union_of
 from pipeline.store.standing import IS_A_FAULT, findings_of, open_findings
 
@@ -114,15 +114,14 @@ class _Gathering:
         if not (table.period and all(scans)):
             return None
         reports = self._view.rows(f"""
-            SELECT *, upper(coalesce(sender, '')) AS whose, count(first_received) OVER (PARTITION BY sender) AS sent,
+            SELECT *, upper(coalesce(sender, '')) AS whose,
                    dense_rank() OVER (ORDER BY period_start DESC) AS age
             FROM {union_of(list(map(str, scans)))} WHERE period_start <= {literal(self._today)} AND {self._own(table)}
             QUALIFY age <= {PERIODS_SHOWN} ORDER BY period_start""")
         gaps = pairwise(sorted({report["period_start"] for report in reports}))
         began = max((later for earlier, later in gaps if (later - earlier).days > LONGEST_GAP), default=date.min)
         reports = [report for report in reports if report["period_start"] >= began]
-        sizes = {r["sender"]: (r["kept"] + r["quarantined"], 0) for r in reports if r["kept"] + r["quarantined"]}
-        name = self._naming(table, sizes, [r["sender"] for r in reports if r["sent"] != 1])
+        name = self._naming(table)
         slots, senders = dict[date, Slot](), dict[str, Sender]()
         for report in reports:
             day, rows = report["period_start"], report["kept"] + report["quarantined"]
@@ -182,7 +181,7 @@ class _Gathering:
         sizes = self._view.db.execute(f"""
             SELECT upper(coalesce(sender, '')), min(sender), sum(kept + quarantined)::BIGINT
             FROM {union_of(counts)} WHERE {self._own(table)} GROUP BY 1""").fetchall()
-        name, flagged = self._naming(table, {sender: (rows, 0) for _, sender, rows in sizes if rows}), Counter[str]()
+        name, flagged = self._naming(table), Counter[str]()
         for each in found:
             flagged[each["whose"]] += each["rows"]
         return [Sender(name(sender), rows, flagged[whose]) for whose, sender, rows in sizes if rows]
@@ -215,9 +214,10 @@ class _Gathering:
         listed = literal(list(self._senders))
         return f"upper(sender) IN (SELECT upper(unnest({listed})))" if table.period else f"sender IN {listed}"
 
-    def _naming(self, table: Table, sizes: Sent, regular: Sequence[str] = ()) -> Callable[[str | None], str]:
-        names, called = Names(table, [sizes], [*regular, *self._senders]), sender_names(self._view, table)
-        return lambda sender: called.get(sender or "") or names[sender or ""]
+    def _naming(self, table: Table) -> Callable[[str | None], str]:
+        """An account that is limited to some senders knows their names."""
+        names, called = SenderNames(self._view.home, table, self._published), sender_names(self._view, table)
+        return lambda sender: called.get(sender or "") or (sender if sender and self._senders else names[sender])
 
 
 def _having(found: Sequence[Row], tables: Sequence[Table]) -> list[str]:

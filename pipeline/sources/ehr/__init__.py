@@ -39,4 +39,5 @@ source = Source(
         formats={"fhir": as_bulk_export},
     ),
     forms=[Fhir()],
+    joined_by={"patients": ["replaced_by", "replaces"]},
 )

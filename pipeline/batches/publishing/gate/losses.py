@@ -9,14 +9,15 @@ from pipeline.batches.publishing.gate.proof import Proof
 from pipeline.engine.database import one_row
 from pipeline.model.columns import Date
 from pipeline.model.facts import lacking_by_part
-from pipeline.model.masking import MANY_PEOPLE, safety_of, safety_of_senders
-from pipeline.model.people import id_columns
+from pipeline.model.ids import is_id
+from pipeline.model.masking import MANY_PEOPLE, safety_of
 from pipeline.model.periods import REPORT, WEEKS
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name
 from pipeline.store.published import Edition
+from pipeline.store.sender_names import SenderNames
 
 FEWEST_OF_A_GROUP = 2
 FEWEST_OF_A_SENDER = 10
@@ -123,7 +124,7 @@ class _Measure:
             SELECT report, old.size FROM {reports(old, f"_batch <> {literal(own.batch)}")} AS old
             JOIN {reports(new, f"_batch = {literal(own.batch)}")} AS new USING (report)
             WHERE NOT list_has_any(old.days, new.days) ORDER BY old.size DESC, report""").fetchall()
-        if groups := [{"lost": size, "size": size, "name": _report_name(table, by, size)} for by, size in apart]:
+        if groups := [{"lost": size, "size": size, "name": self._report_name(table, by, size)} for by, size in apart]:
             form = "other_week" if table.period_type in WEEKS else "other_days"
             yield self._hold("group", form=form, by=proof.merging.by, groups=groups[:MOST_STORED])
 
@@ -146,7 +147,7 @@ class _Measure:
         """).fetchall()
         if not (over := [each for each in sizes if self._limits.is_too_much(each[1], each[2], FEWEST_OF_A_GROUP)]):
             return
-        named, form = (_report_name, "period") if merging.is_by_period else (_group_name, "says")
+        named, form = (self._report_name, "period") if merging.is_by_period else (_group_name, "says")
         groups = [{"lost": lost, "size": size, "name": named(table, values, size)} for values, lost, size in over]
         yield self._hold("group", form=form, by=merging.by, groups=groups[:MOST_STORED])
 
@@ -163,7 +164,9 @@ class _Measure:
             JOIN (SELECT _sender, _period, count(*) AS seen FROM {current} GROUP BY ALL) USING (_sender, _period)
             ORDER BY 2 DESC, 1""").fetchall()
         over = [each for each in sizes if self._limits.is_too_much(each[1], each[2], FEWEST_OF_A_GROUP)]
-        if groups := [{"lost": lost, "size": size, "name": _report_name(table, by, size)} for by, lost, size in over]:
+        if groups := [
+            {"lost": lost, "size": size, "name": self._report_name(table, by, size)} for by, lost, size in over
+        ]:
             yield self._hold("group", form="outdone", by=proof.merging.by, groups=groups[:MOST_STORED])
 
     def of_senders(self) -> Iterator[Problem]:
@@ -178,9 +181,18 @@ class _Measure:
         else:
             lost = self._by_sender(table, proof.was, among=self._lost)
         over = [s for s, rows in lost.items() if s and self._limits.is_too_much(rows, before[s], FEWEST_OF_A_SENDER)]
-        names = {sender: safety_of_senders(table).shown(sender, common=True) for sender in sorted(over)}
+        names = {sender: self._sender_name(table, sender) for sender in sorted(over)}
         if named := [{"lost": lost[sender], "size": before[sender], "name": name} for sender, name in names.items()]:
             yield self._hold("sender", senders=named[:MOST_STORED])
+
+    def _sender_name(self, table: Table, sender: str) -> str:
+        was, becomes = self._proof.was.stack, self._proof.becomes.stack
+        return SenderNames(was.home, table, [*was.editions, *becomes.editions])[sender]
+
+    def _report_name(self, table: Table, values: Sequence[str | None], size: int) -> str:
+        sender, period = values
+        shown = sender and self._sender_name(table, sender).removeprefix("a sender ")
+        return f"sender {shown} and period {period}" if shown else f"period {period}"
 
     def _by_sender(self, table: Table, side: Side, among: str | None = None) -> dict[str, int]:
         if not (rows := side.stack.current(side.kept)):
@@ -217,13 +229,7 @@ class _Measure:
 
 def _group_name(table: Table, values: Sequence[str | None], size: int) -> str:
     def shown(column: str, text: str | None) -> str:
-        is_common = size >= MANY_PEOPLE and column not in id_columns(table)
+        is_common = size >= MANY_PEOPLE and not is_id(table, table.column(column))
         return safety_of(table, table.column(column), delivered=False).shown(text, common=is_common) or "blank"
 
     return " and ".join(f"{column} {shown(column, text)}" for column, text in zip(table.merge_by, values, strict=True))
-
-
-def _report_name(table: Table, values: Sequence[str | None], size: int) -> str:
-    sender, period = values
-    shown = safety_of_senders(table).shown(sender, common=size >= FEWEST_OF_A_GROUP)
-    return f"sender {shown} and period {period}" if shown else f"period {period}"

@@ -23,7 +23,7 @@ from pipeline.engine.task import Task
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.facts import MERGED, LedgerLine, Waiting
 from pipeline.model.file_facts import FileFacts, parts_of
-from pipeline.model.implied import INVALID, MISSING, UNREADABLE_PART, ParentRemoved
+from pipeline.model.implied import ALREADY_LOADED, ERASED, INVALID, MISSING, UNREADABLE_PART, ParentRemoved
 from pipeline.model.merging import CHILDREN_STAY, FUTURE_VERSION, UNKNOWN_DELETED, ParentDeleted
 from pipeline.model.places import PART_OF_ROW, Parts, part_name
 from pipeline.model.rules import Correct, Exclude, References, RowRule, Unique
@@ -296,20 +296,28 @@ class MergeJudge(Judge):
         self._held_back = self.versions.held_back(QUARANTINED)
         return entering, standing
 
+    def _striking_rules(self) -> list[int]:
+        """The positions of the rules whose rows say that their record is gone."""
+        return [at for at, rule in enumerate(self.rules) if isinstance(rule, Exclude)]
+
     def _empty_groups(self) -> None:
-        """A group that comes again with every row excluded, such as a page that is struck out, has no rows now."""
-        declared = [at for at, rule in enumerate(self.rules) if isinstance(rule, Exclude)]
-        has_any = declared and self.db.execute(f"FROM removed WHERE rule IN {literal(declared)} LIMIT 1").fetchall()
+        """A group that comes again with every row struck out or erased, as a page may, has no rows now."""
+        struck, erased = literal(self._striking_rules() or [-1]), self.rules.index(ERASED)
+        has_any = self.file.get("erased") or (
+            self._striking_rules() and self.db.execute(f"FROM removed WHERE rule IN {struck} LIMIT 1").fetchall()
+        )
         if not has_any or list(self.table.merged_by) == list(self.table.key):
             return
         by, fields = names(self.table.merged_by), [f.name for f in self.task.step.output("kept").fields[:-1]]
-        filled = " AND ".join(
-            f"{name(c)} IS NOT NULL" for c in (self.table.merged_by[0], *filter(None, [self.table.version]))
-        )
+        placing = self.table.merged_by if self.table.is_by_period else self.table.merged_by[:1]
+        filled = " AND ".join(f"{name(c)} IS NOT NULL" for c in (*placing, *filter(None, [self.table.version])))
+        repeated = f"SELECT _row FROM found WHERE rule = {self.rules.index(ALREADY_LOADED)}"
+        is_erased = f"rule = {erased} AND _row NOT IN ({repeated})"
         # Where its records have keys, the quarantined ones are spared, and need not hold up the others.
-        is_out = "rule IS NOT NULL" if self.merging.within else f"rule IN {literal(declared)} IS TRUE"
-        last = f"""SELECT max(_row) FILTER (rule IN {literal(declared)}) FROM judged LEFT JOIN removed USING (_row)
-                   WHERE {filled} GROUP BY {by} HAVING bool_and({is_out})"""
+        is_out = "rule IS NOT NULL" if self.merging.within else f"rule IN {struck} IS TRUE"
+        last = f"""SELECT max(_row) FILTER (rule IN {struck} OR {is_erased})
+                   FROM judged LEFT JOIN removed USING (_row) WHERE {filled} GROUP BY {by}
+                   HAVING bool_and({is_out}) OR (bool_and(rule IS NOT NULL) AND bool_or({is_erased}))"""
         rows = f"(SELECT *, true AS _deleted FROM judged WHERE _row IN ({last}))"
         self.late.are_ready |= bool(
             one_row(self.db, f"INSERT INTO admitted BY NAME FROM {self._blanked(rows, fields)}")[0]

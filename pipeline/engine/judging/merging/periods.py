@@ -10,5 +10,6 @@ class PeriodJudge(MergeJudge):
     def _keep_what_the_file_lacks(self) -> None:
         """Nothing of the earlier report stays."""
 
-    def _empty_groups(self) -> None:
+    def _striking_rules(self) -> list[int]:
         """An excluded row is no report, so its date must not empty a period."""
+        return []

@@ -6,6 +6,8 @@ from pipeline.engine.database import blaming
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.task import Task
 from pipeline.model.file_facts import FileFacts
+from pipeline.model.implied import ERASED
+from pipeline.model.masking import ANYTHING, MANY_PEOPLE, safety_of_senders
 from pipeline.model.modes import MODES
 from pipeline.model.periods import REPORT
 from pipeline.model.rules import Exclude, Rule
@@ -45,11 +47,13 @@ def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
 
     # A line that is struck out says something of its record. A repeated header or file does not.
     telling = [at for at, rule in enumerate(rules) if isinstance(rule, Exclude) and not table.is_by_period]
+    # An erased row that has kept its place was sent all the same.
+    erased = rules.index(ERASED)
     period = "_period_start" if table.period else "NULL::DATE"
     return f"""
         SELECT {literal(task.batch)} AS _batch, _row, sender, coalesce(action, 'keep') AS fate,
-               if(fate <> 'exclude', period_start, NULL) AS period_start,
-               if(fate <> 'exclude' OR rule IN {literal(telling)}, replaces, []) AS replaces, part_of
+               if(fate <> 'exclude' OR rule = {erased}, period_start, NULL) AS period_start,
+               if(fate <> 'exclude' OR rule IN {literal([*telling, erased])}, replaces, []) AS replaces, part_of
         FROM senders_of LEFT JOIN removed USING (_row) LEFT JOIN (
             SELECT _row, {period} AS period_start, {hashes(every)} AS part_of, {hashes(replaced)} AS replaces
             FROM judged
@@ -102,3 +106,13 @@ def senders_query(task: Task, table: Table, raw: str, file: FileFacts) -> str:
 def sender_facts(task: Task) -> dict[str, tuple[int, int]]:
     query = f"SELECT coalesce(sender, ''), rows_in, flagged FROM {parquet(task.target('senders'))}"
     return {sender: (rows, flagged) for sender, rows, flagged in task.connection.execute(query).fetchall()}
+
+
+def named_senders(task: Task, table: Table) -> list[str]:
+    listed, person = task.settings.of(table).senders, task.plan.source.people.counted_by(table)
+    if ANYTHING in safety_of_senders(table).form or person == table.sender:
+        return list(listed)
+    people = f"DISTINCT {name(person)}" if person else "*"
+    query = f"""SELECT min(sender) FROM senders_of JOIN judged USING (_row) WHERE sender IS NOT NULL
+                GROUP BY upper(sender) HAVING count({people}) >= {MANY_PEOPLE}"""
+    return sorted({*listed, *(sender for (sender,) in task.connection.execute(query).fetchall())})

@@ -68,7 +68,7 @@ def typed_rows(
     def value(column: Column) -> str:
         if column.parse:
             return f"CAST(({fill(column.parse, parameters)}) AS {column.sql_type})"
-        return _parse(column, raw_name(column.name), spellings.get(column.name, Spelling()))
+        return read_as(column, raw_name(column.name), spellings.get(column.name, Spelling()))
 
     parsed = [named(column, value(column)) for column in table.file_columns]
     parsed += [f"NULL::VARCHAR AS {name(column + '_original')}" for column in table.corrected_columns]
@@ -119,7 +119,7 @@ def is_read_as_it_stands(column: Column, file: FileFacts) -> bool:
     return is_plain and column.if_invalid != "ignore" and delivered_as(column, file) == name(column.raw_name)
 
 
-def _parse(column: Column, text: str, spelling: Spelling) -> str:
+def read_as(column: Column, text: str, spelling: Spelling) -> str:
     if isinstance(column, Text):
         if column.values:
             return f"{literal(column.spellings)}[lower({text})]"

@@ -1,0 +1,1 @@
+"""Finds a person's rows among everything that is stored, for `why` and `erase` alike."""
