@@ -53,20 +53,20 @@ _LOOKS = {
     "shifted": r"(.*[-/. ])?2[12]\d\d([-/. ].*)?",
     "short_year": rf"\D*(\d\d?\D+){{1,2}}\d\d([ T]\d\d?:.*)?|{_MONTH}\W+\d\d",
 }
-_MIDNIGHT = r"[T ]0?0:00(:00(\.0+)?)? ?(Z|[+-][\d:]+)?$"
+_TIME, _MIDNIGHT = r"\d:\d\d|^\d{5}[.,]|\d \d\d?\.\d\d", r"[T ]0?0:00(:00(\.0+)?)? ?(Z|[+-][\d:]+)?$"
+_IN_SQL = {
+    "filled": "true",
+    "day_count": "hp_is_day_count(t)",
+    "day_and_month": "hp_date_part(t, 1) IS NOT NULL",
+    "time": f"regexp_matches(t, '{_TIME}') AND NOT regexp_matches(t, '{_MIDNIGHT}')",
+}
 
 
-def count_kinds(db: DuckDBPyConnection, scan: str, columns: Sequence[Column]) -> Mapping[str, Counts]:
+def count_kinds(db: DuckDBPyConnection, scan: str, columns: Sequence[Column]) -> dict[str, Counts]:
     """One query for the whole table, since planning a query costs more than running it on a sample."""
     texts = ", ".join(f"trim({name(column.raw_name)}, {BLANKS})" for column in columns)
-    looks = {look: f"regexp_full_match(t, {literal(pattern)})" for look, pattern in _LOOKS.items()}
-    looks |= {"day_count": "hp_is_day_count(t)", "day_and_month": "hp_date_part(t, 1) IS NOT NULL", "filled": "true"}
-    looks["time"] = (
-        rf"regexp_matches(t, '\d:\d\d|^\d{{5}}[.,]|\d \d\d?\.\d\d') AND NOT regexp_matches(t, '{_MIDNIGHT}')"
-    )
-    sums = "".join(
-        f"coalesce(sum(n) FILTER (is_a_value AND {sql}), 0) AS {name(look)}, " for look, sql in looks.items()
-    )
+    looks = {look: f"regexp_full_match(t, {literal(pattern)})" for look, pattern in _LOOKS.items()} | _IN_SQL
+    sums = "".join(f'coalesce(sum(n) FILTER (is_a_value AND {sql}), 0) AS "{look}", ' for look, sql in looks.items())
     found = records(
         db,
         rf"""WITH cells AS (
@@ -96,6 +96,7 @@ def typed_as(text: Column, counts: Counts, placeholders: list[str], settings: Se
     """
     own_name = snake_case((text.header or text.name).rpartition("/")[2])  # Without the survey's groups.
     filled, missing = counts["filled"], placeholders or counts["no_values"] or ()
+    is_an_amount = AMOUNT_LIKE.search(own_name)
 
     def as_a(kind: type[Column], **options: Any) -> Column:
         return kind(text.name, header=text.header, optional=text.optional, identifying=text.identifying, **options)
@@ -105,24 +106,18 @@ def typed_as(text: Column, counts: Counts, placeholders: list[str], settings: Se
 
     if ID_LIKE.match(own_name) and not is_typical(counts["date"]):
         return as_a(Code)
-    dates = counts["date"] + (
-        counts["compact"] + counts["day_count"] if counts["date"] or DATE_LIKE.search(own_name) else 0
-    )
-    if counts["compact"] == filled and not AMOUNT_LIKE.search(own_name):
-        dates = filled
-    if is_typical(dates):
-        is_shifted = counts["shifted"] > filled / 2 or (
-            counts["short_year"] and (settings.two_digit_years_from or 0) > 2000
-        )
-        years = {"years": SHIFTED_YEARS} if is_shifted else {}
+    as_numbers = counts["compact"] + counts["day_count"] if counts["date"] or DATE_LIKE.search(own_name) else 0
+    if is_typical(counts["date"] + as_numbers) or (0 < counts["compact"] == filled and not is_an_amount):
+        is_late = counts["short_year"] and (settings.two_digit_years_from or 0) > 2000
+        years = {"years": SHIFTED_YEARS} if is_late or counts["shifted"] > filled / 2 else {}
         return as_a(Timestamp if counts["time"] else Date, missing=missing, **years)
     if is_typical(counts["month"]):
         return as_a(Date, missing=missing, months=True)
     # Reports take a number of seven digits for an id or a phone number, and so does this, if all are that long.
-    if 0 < counts["long"] == filled and counts["spread"] <= 1 and not AMOUNT_LIKE.search(own_name):
+    if 0 < counts["long"] == filled and counts["spread"] <= 1 and not is_an_amount:
         text = replace(text, identifying=True)
     if is_typical(counts["number"]) or placeholders:
-        # As numbers, 007 would lose its zeros, 345.10 and 345.1 would be one, and so would 5% and 5.
+        # As numbers, 007 would lose its zeros, and 345.10 and 345.1 would be one.
         if counts["code"] or counts["merged"] or CODE_LIKE.search(own_name):
             return as_a(Code if counts["number"] == filled else Text)
         unit = "%" if counts["percent"] == counts["number"] > 0 else None

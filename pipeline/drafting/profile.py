@@ -132,6 +132,7 @@ def _profile(db: DuckDBPyConnection, shape: Shape, scratch: Path, settings: Sett
     if unread := _unread_values(db, table):
         for column, count in unread:
             _keep_as_text(table, column, count, counts[column.name])
+            counts.setdefault(_second_name(column), counts[column.name])
         spellings = read()
     _leave_out_totals(db, table)
     dated = (c.name for c in table.columns if isinstance(c, Date) and counts[c.name]["day_and_month"])
@@ -145,7 +146,7 @@ def _add_column(table: TableProfile, text: Column, counts: Counts, settings: Set
     if text.name in named_in(table.wide):
         table.columns.append(replace(text, century=2000) if isinstance(text, Date) and counts["short_year"] else text)
         return
-    if re.fullmatch(UNNAMED.format(r"\d+"), text.name):
+    if re.fullmatch(UNNAMED.format(r"\d+"), table.header_of(text)):
         if not counts["cells"]:
             return
         table.notes.append(f"{text.name} is a column without a header; see whether the others are shifted.")
@@ -163,13 +164,16 @@ def _unread_values(db: DuckDBPyConnection, table: TableProfile) -> list[tuple[Co
     return [(column, count) for column, count in zip(typed, unread, strict=True) if count]
 
 
+def _second_name(column: Column) -> str:
+    return f"{column.name}_{'date' if isinstance(column, Date) else 'number'}"
+
+
 def _keep_as_text(table: TableProfile, column: Column, unread: int, counts: Counts) -> None:
     """Where the type reads most values, a second column has those, and each of the others is a warning."""
     text = Text(column.name, header=column.header, optional=column.optional, identifying=column.identifying)
-    typed = f"{column.name}_{'date' if isinstance(column, Date) else 'number'}"
-    if unread <= (1 - TYPICAL_SHARE) * counts["filled"] and not table.column(typed):
+    if unread <= (1 - TYPICAL_SHARE) * counts["filled"] and not table.column(_second_name(column)):
         header, about = table.header_of(column), f"{column.name}, where it can be read."
-        second = replace(column, name=typed, header=header, if_invalid="warn", about=about)
+        second = replace(column, name=_second_name(column), header=header, if_invalid="warn", about=about)
         table.columns.insert(table.columns.index(column) + 1, second)
         text = replace(text, header=header)
     elif isinstance(column, Date) and counts["short_year"] >= unread:

@@ -74,6 +74,18 @@ def test_only_a_word_for_no_value_is_blanked(bench):
     assert kept(bench, folder, "a, b, load") == [(1.5, None, "40"), (None, 2, "Not detected"), (2, 3, "Not detected")]
 
 
+def test_a_column_with_a_slip_is_there_as_written_and_as_read(bench):
+    rows = "".join(f"{day}/01/2024,{day},2\n" for day in (13, 14, 15)) + "32/01/2024,5,few\n"
+    source = as_drafted(bench, write_files(bench.root / "d", t=f"Seen on,2021,2022\n{rows}"))
+    assert source.date_order == "dmy"
+    assert bench.sql(
+        "SELECT seen_on, seen_on_date, value, value_number FROM s_clean.t WHERE year = 2022 ORDER BY _row"
+    )[2:] == [
+        ("15/01/2024", date(2024, 1, 15), "2", 2),
+        ("32/01/2024", None, "few", None),
+    ]
+
+
 def test_a_column_of_sums_is_left_out_whatever_its_label(bench):
     folder = write_files(bench.root / "d", t="area,beds,2021,2022,Jumlah\nHill,9,10,20,30\nLake,9,4,5,9\n")
     assert [c.name for c in as_drafted(bench, folder).tables[0].columns] == ["area", "beds", "year", "value"]
