@@ -12,6 +12,7 @@ from pipeline.model.feedback import Feedback
 from pipeline.model.implied import with_implied
 from pipeline.model.merging import (
     CHILDREN_STAY,
+    FUTURE_VERSION,
     UNKNOWN_DELETED,
     UNKNOWN_RECORD,
     UPDATED_TWICE,
@@ -267,6 +268,8 @@ class Table(Relation):
     def parts_of(self, rule_id: str, parts: Collection[str | None] = ()) -> list[Rule]:
         """The parts of a rule that a finding or summary names, or all of them if it names none that is declared."""
         rules = [rule for rule in self.every_rule if rule.id == rule_id]
+        if rule_id == FUTURE_VERSION and not rules:  # A form, such as FHIR, chose the version.
+            rules = [rule for column in self.columns if isinstance(column, Date) for rule in future_version(column)]
         return [rule for rule in rules if rule.part in parts] or rules
 
     @property

@@ -229,7 +229,7 @@ def test_in_mode_merge_a_record_is_a_resource(bench):
 
     pressure = a1c("bp", valueQuantity=None, component=[{"valueInteger": 120}, {"valueInteger": 80}])
     visit = of("Encounter", "e", period={"start": "2026-01-01"})
-    night(0, patient("p"), diabetes("p"), visit, pressure, a1c("a", **at(1)), a1c("b", **at(1)), a1c("c", **at(9)))
+    night(0, patient("p"), diabetes("p"), visit, pressure, a1c("a", **at(1)), a1c("b", **at(1)), a1c("c", **at(2)))
     outcome = night(
         1,
         patient("p"),
@@ -244,10 +244,14 @@ def test_in_mode_merge_a_record_is_a_resource(bench):
     night(
         3,
         deleting("Observation/a", **at(2)),
-        a1c("c", 6, **at(10)),
+        a1c("c", 6, **at(4)),
+        a1c("d", 5, **at(10)),
         diabetes("p", verificationStatus=coded((LOCAL, "refuted"))),
     )
     assert (seen(), bench.sql(GOLD)) == ([("a", 8), ("bp", 90), ("c", 6)], [])
+    assert bench.sql("SELECT rule, action FROM audit.findings WHERE is_reason AND action = 'quarantine'") == [
+        ("future_version", "quarantine")
+    ]
     undo_batch(bench.home, "ehr", "n1", Signature())
     assert seen() == [("bp", 80), ("bp", 120), ("c", 6)]
     with pytest.raises(DeliveryError, match="came as FHIR and this one as tables"):
