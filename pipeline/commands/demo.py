@@ -1,4 +1,4 @@
-"""Generated deliveries for every source that has a generator. They run through Dagster, so that its UI has runs."""
+"""Generated deliveries for every source that has a generator."""
 
 import re
 import shutil
@@ -8,10 +8,11 @@ from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
+from pipeline.after_publish import run_to_the_end
 from pipeline.assessment.outcome import RunOutcome
 from pipeline.batches.arrival.requests import Request
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.run import open_run
+from pipeline.batches.run import Run, open_run
 from pipeline.commands.deliveries import add_home_files, run_delivery
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
@@ -45,10 +46,12 @@ def run_demo(
                 "give the demo a folder of its own with --home."
             )
     for source, sample in samples:
+        # One runs through Dagster, so that its UI has a run. It catches up with the others, which is far quicker.
+        carry_out = launch if source is samples[0][0] else run_to_the_end
         if source.follows:
             yield source.name, partial(_following, home, source.name, source.follows.source, as_of)
         else:
-            yield source.name, partial(_demo_of, home, source, sample, seed, as_of, remarks)
+            yield source.name, partial(_demo_of, home, source, sample, seed, as_of, remarks, carry_out)
         if sample.write_night:
             yield source.name, partial(_night_of, home, source, sample, seed, as_of)
         if sample.remark:
@@ -63,11 +66,18 @@ def show_in_dagster(home: Home) -> None:
 
 
 def _following(home: Home, name: str, upstream: str, as_of: date, say: Say) -> RunOutcome:
-    return run_delivery(home, name, Path(upstream), BATCH, as_of, say=say, carry_out=launch)
+    return run_delivery(home, name, Path(upstream), BATCH, as_of, say=say)
 
 
 def _demo_of(
-    home: Home, source: Source, sample: Sample, seed: int, as_of: date, remarks: list[str], say: Say
+    home: Home,
+    source: Source,
+    sample: Sample,
+    seed: int,
+    as_of: date,
+    remarks: list[str],
+    carry_out: Callable[[Run], None],
+    say: Say,
 ) -> RunOutcome:
     _earlier_months(home, source, sample, seed, as_of, say)
     say("generate a delivery")
@@ -77,11 +87,11 @@ def _demo_of(
     if sample.flawless and source.drill:
         remarks.append(_plant_defects(source, folder, seed, as_of))
     add_home_files(home, sample)
-    return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say, carry_out=launch)
+    return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say, carry_out=carry_out)
 
 
 def _earlier_months(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> None:
-    """They fill the page of quality over time. Dagster catches up with them, which is quicker than running them."""
+    """They fill the page of quality over time."""
     if not sample.write_earlier:
         return
     for months in range(EARLIER_MONTHS, 0, -1):
@@ -96,9 +106,7 @@ def _night_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date
     assert sample.write_night
     shutil.rmtree(folder := home.root / "samples" / f"{source.name}-night", ignore_errors=True)
     sample.write_night(folder, sample.size, seed, as_of, 1)
-    return run_delivery(
-        home, source.name, folder, NIGHT, as_of + timedelta(1), {"mode": "merge"}, say=say, carry_out=launch
-    )
+    return run_delivery(home, source.name, folder, NIGHT, as_of + timedelta(1), {"mode": "merge"}, say=say)
 
 
 def _plant_defects(source: Source, folder: Path, seed: int, as_of: date) -> str:
