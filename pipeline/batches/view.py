@@ -15,6 +15,7 @@ from pipeline.engine.database import Row, blaming, connect_in_memory, records, w
 from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.judging.values.typed import raw_rows, text_rows, typed_rows, with_report
+from pipeline.engine.privacy.traits import Traits
 from pipeline.engine.steps.build import parameters_of
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.facts import JudgeFacts
@@ -158,6 +159,10 @@ class BatchView:
         editions = [edition for edition in read_shown(self.home, self.source.name) if edition.scope == self.batch.scope]
         is_shown = any(edition.steps == self.batch.steps for edition in editions)
         return Stack(self.home, self.source.name, editions) if is_shown else None
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(self.source)
 
     @cached_property
     def parameters(self) -> dict[str, object]:

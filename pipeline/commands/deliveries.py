@@ -48,7 +48,7 @@ class DrillOutcome(ScoreFacts):
 
 def run_delivery(
     home: Home,
-    source_name: str,
+    source: Source | str,
     path: Path,
     batch: str | None = None,
     as_of: date | None = None,
@@ -61,7 +61,7 @@ def run_delivery(
     carry_out: Callable[[Run], None] = run_to_the_end,
 ) -> RunOutcome:
     """Or hands in a returned workbook. `who` has uploaded it, and is limited to `senders`."""
-    source = find_source(home, source_name, say)
+    source = find_source(home, source, say) if isinstance(source, str) else source
     path = path_meant(home, source, path)
     if is_returned(path):
         return _handed_in(home, source, path, Signature(who, say=say, senders=senders))

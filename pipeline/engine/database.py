@@ -24,9 +24,9 @@ Connect = Callable[[], AbstractContextManager[DuckDBPyConnection]]
 
 MACROS = (files("pipeline.engine") / "values.sql").read_text(encoding="utf-8")
 MACROS += f"CREATE MACRO hp_period(day, type) AS {spelt('day', 'type')};"
-# Turning the cache of files off empties it.
-_AS_NEW = """SET temp_directory = ''; RESET threads; RESET memory_limit;
-             SET enable_external_file_cache = false; RESET enable_external_file_cache"""
+# The search for common subexpressions takes time with the square of the columns.
+_SET_UP = f"SET GLOBAL TimeZone = 'UTC'; SET disabled_optimizers = 'common_subexpressions'; {MACROS}"
+_AS_NEW = "SET temp_directory = ''; RESET memory_limit"
 
 
 _idle: SimpleQueue[DuckDBPyConnection] = SimpleQueue()
@@ -49,11 +49,11 @@ def connect_in_memory() -> Iterator[DuckDBPyConnection]:
     try:
         engine = _idle.get_nowait()
     except Empty:
-        engine = duckdb.connect(config=OFFLINE).execute(MACROS)
+        engine = duckdb.connect(config=OFFLINE).execute(_SET_UP)
     with ExitStack() as unfit:
         unfit.callback(engine.close)
         with engine.cursor() as connection:
-            connection.execute("ATTACH ':memory:' AS _work; USE _work; SET search_path = '_work.main,memory.main'")
+            connection.execute("ATTACH ':memory:' AS _work; SET search_path = '_work.main,memory.main'")
             yield connection
         with suppress(duckdb.Error):  # One that has spilled to disk cannot be given another folder.
             attached = "SELECT database_name FROM duckdb_databases() WHERE NOT internal AND database_name <> 'memory'"
@@ -70,7 +70,7 @@ def with_macros(connect: Connect) -> Connect:
     def connected() -> Iterator[DuckDBPyConnection]:
         # Entered twice: Dagster's resource leaves its connection open after an exception.
         with connect() as connection, connection:
-            yield connection.execute(MACROS)
+            yield connection.execute(_SET_UP)
 
     return connected
 
@@ -79,13 +79,14 @@ def with_macros(connect: Connect) -> Connect:
 def workspace(connect: Connect, settings: Settings, spill: Path) -> Iterator[DuckDBPyConnection]:
     with connect() as connection:
         connection.execute(
-            f"""SET TimeZone = 'UTC'; SET enable_progress_bar = false;
-                SET memory_limit = {literal(settings.memory_limit)};
+            f"""SET enable_progress_bar = false; SET memory_limit = {literal(settings.memory_limit)};
                 SET temp_directory = {literal(spill)};"""
         )
         if settings.threads:
             connection.execute(f"SET threads = {settings.threads}")
         yield connection
+        if settings.threads:
+            connection.execute("RESET threads")
 
 
 def one_row(connection: DuckDBPyConnection, query: str) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.engine.ahead import one_ahead
+from pipeline.sqltext import parquet
 
 ARROW_TYPES = {
     "VARCHAR": pa.string(),
@@ -19,6 +20,7 @@ ARROW_TYPES = {
     "DATE": pa.date32(),
     "TIMESTAMP": pa.timestamp("us"),
 }
+SQL_TYPES = {arrow: sql for sql, arrow in ARROW_TYPES.items()}
 ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 GROUP_BYTES = 2**25
 GROUP_ROWS = 245_760
@@ -37,6 +39,13 @@ def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
         write_batch_size=8192,
         store_schema=False,
     )
+
+
+def sql_types(db: duckdb.DuckDBPyConnection, path: Path, schema: pa.Schema) -> dict[str, str]:
+    """A file's columns as DuckDB names their types. It is asked only about those that no declaration can have."""
+    if all(type in SQL_TYPES for type in schema.types):
+        return {field.name: SQL_TYPES[field.type] for field in schema}
+    return dict(column[:2] for column in db.execute(f"DESCRIBE FROM {parquet(path)}").fetchall())
 
 
 def encoded(rows: pa.Table) -> pa.Table:

@@ -12,7 +12,8 @@ _WORDS = {str: "text", bool: "True or False", int: "a whole number", float: "a n
 
 def check_arguments(declared: Any, owner: str) -> None:
     for field in fields(declared):
-        if not _fits(value := getattr(declared, field.name), field.type):
+        value = getattr(declared, field.name)
+        if value is not field.default and not _fits(value, field.type):
             example = (
                 f", as in {field.name}=[{value!r}]"
                 if get_origin(field.type) is Sequence and isinstance(value, str)
@@ -24,6 +25,8 @@ def check_arguments(declared: Any, owner: str) -> None:
 
 
 def _fits(value: object, kind: Any) -> bool:
+    if type(value) is kind:
+        return True
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         return any(_fits(value, part) for part in parts)

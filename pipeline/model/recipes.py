@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
 from pipeline.model.columns import Column
 from pipeline.model.rules import PanderaCheck, Rule, TableTest
@@ -29,21 +30,23 @@ CHANGE_NO_ROW: dict[type, set[str]] = {
 
 def recipe_of(declared: object, without: Collection[str] = ()) -> object:
     """As plain values. A field that has its default is left out, so adding one changes no stored hash."""
+    if declared is MISSING or isinstance(declared, str | int | float | None):
+        return declared
     if is_dataclass(declared):
-        idle = {*without}.union(*(names for kind, names in CHANGE_NO_ROW.items() if isinstance(declared, kind)))
-        given = {f.name: recipe_of(getattr(declared, f.name)) for f in fields(declared) if f.name not in idle}
-        defaults = {f.name: recipe_of(default_of(f)) for f in fields(declared) if f.name not in idle}
-        return [
-            type(declared).__name__,
-            sorted((name, value) for name, value in given.items() if value != defaults[name]),
-        ]
+        defaults = _defaults_of(cast(Any, type(declared)))
+        given = ((name, recipe_of(getattr(declared, name))) for name in defaults if name not in without)
+        return [type(declared).__name__, sorted((name, value) for name, value in given if value != defaults[name])]
     if isinstance(declared, Mapping):
         return [(key, recipe_of(value)) for key, value in declared.items()]
     if isinstance(declared, list | tuple):
         return [recipe_of(each) for each in declared]
-    if declared is MISSING or isinstance(declared, str | int | float | None):
-        return declared
     raise TypeError(f"A {type(declared).__name__} has no recipe.")
+
+
+@cache
+def _defaults_of(kind: type) -> dict[str, object]:
+    idle = set[str]().union(*(names for base, names in CHANGE_NO_ROW.items() if issubclass(kind, base)))
+    return {each.name: recipe_of(default_of(each)) for each in fields(kind) if each.name not in idle}
 
 
 def default_of(field: Field[Any]) -> object:

@@ -162,6 +162,12 @@ def _rules(views: Sequence[BatchView], assessor: Assessor, table: Table, identif
         else Counter()
     )
     fired = (rule_id for _, facts in judged for rule_id in facts["rules"])
+    quarantined: dict[str, list[RemovedRow]] = {}
+    for view, facts in judged:
+        held_by = [
+            rule for rule, each in facts["rules"].items() if each["held"] and rule not in (REPLACED.id, *quarantined)
+        ]
+        quarantined |= Samples(view, table, identifying=identifying).removed_by(held_by)
     for rule_id in dict.fromkeys([*(rule.id for rule in declared), *fired]) if judged else ():
         found = [(view, facts["rules"][rule_id]) for view, facts in judged if rule_id in facts["rules"]]
         parts = table.parts_of(rule_id, [part for _, each in found for part in each["parts"]])
@@ -171,8 +177,7 @@ def _rules(views: Sequence[BatchView], assessor: Assessor, table: Table, identif
             messages[message["message"]] += message["rows"]
             holding.update({message["message"]: message["rows"]} if message["action"] == "quarantine" else {})
         rows = sum(each["rows"] for _, each in found)
-        removing = [view for view, each in found if each["held"] and rule_id != REPLACED.id]
-        held = sum(each["held"] for _, each in found) - let_in[rule_id] if removing else 0
+        held = sum(each["held"] for _, each in found) - let_in[rule_id] if rule_id in quarantined else 0
         correcting = [view for view, each in found if "correct" in each["actions"]]
         trend = [(f.batch, f.judged["rules"][rule_id]["rows"] if rule_id in f.judged["rules"] else 0) for f in earlier]
         yield {
@@ -189,9 +194,7 @@ def _rules(views: Sequence[BatchView], assessor: Assessor, table: Table, identif
             "held_for": [message for message, _ in holding.most_common()] or [parts[0].sentence],
             "held_fix": _next_steps([rule for rule in parts if rule.action == "quarantine"]),
             "trend": [*trend, ("now", rows)],
-            "quarantined": [
-                r for v in removing[:1] for r in Samples(v, table, identifying=identifying).removed_by(rule_id)
-            ],
+            "quarantined": quarantined.get(rule_id, []),
             "corrections": [
                 r for v in correcting[:1] for r in Samples(v, table, identifying=identifying).corrected_by(rule_id)
             ],

@@ -11,7 +11,7 @@ import duckdb
 from pipeline.batches.history.differences import types_of
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
-from pipeline.engine.privacy.traits import Trait, Traits
+from pipeline.engine.privacy.traits import Trait
 from pipeline.errors import StepError
 from pipeline.model.masking import ANYTHING, MASK
 from pipeline.model.source import Headline
@@ -81,7 +81,7 @@ def differing(row: Row, other: Row) -> Row:
 def masked(view: BatchView, files: Mapping[str, str], sql: str, rows: list[Row]) -> list[Row]:
     """A label is a delivered value like any other, unless the query spells it out."""
     types = types_of(view.db, f"({fill(sql, view.parameters, raw=False)})")
-    for column, trait in zip(rows[0], Traits(view.source).of_query(sql, list(types.values())), strict=True):
+    for column, trait in zip(rows[0], view.traits.of_query(sql, list(types.values())), strict=True):
         values = sorted({str(row[column]) for row in rows if row[column] is not None})
         known, personal = _common_and_personal(view, files, trait, values)
         known |= {value for value in values if literal(value) in sql}

@@ -12,7 +12,6 @@ from pipeline.assessment.outcome import outcome_of
 from pipeline.batches.publishing.changes import in_words
 from pipeline.batches.run import Run
 from pipeline.batches.view import BatchView
-from pipeline.engine.privacy.traits import Traits
 from pipeline.model.masking import MASK
 from pipeline.report.templating import render
 from pipeline.store.files import now, write_text
@@ -46,7 +45,7 @@ def write_figures(view: BatchView, assessment: Assessment) -> None:
 
     for derived in view.source.derived:
         if derived.as_json and (path := view.files.get(f"{derived.layer}.{derived.name}")):
-            traits = Traits(view.source).of(f"{derived.layer}.{derived.name}")
+            traits = view.traits.of(f"{derived.layer}.{derived.name}")
             figures = MASK if any(trait.identifying for trait in traits.values()) else _nested(path)
             write_text(folder / derived.as_json, json.dumps(figures, indent=2, default=str))
         elif derived.as_json:  # An earlier run's figures must not pass for this one's.

@@ -12,7 +12,7 @@ from pipeline.model.masking import LONGEST_VALUE, MASK
 from pipeline.model.places import number_of, part_name
 from pipeline.model.rules import RowRule, Unique
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name, words_in
+from pipeline.sqltext import literal, name, names, words_in
 from pipeline.store.audit import Finding
 from pipeline.store.batches import find_batch
 
@@ -60,38 +60,45 @@ class Samples:
     def __init__(self, view: BatchView, table: Table, *, identifying: bool) -> None:
         self.view, self.table, self._identifying = view, table, identifying
 
-    def removed_by(self, rule_id: str) -> list[RemovedRow]:
-        found = self._first(
-            f"rule = {literal(rule_id)} AND is_reason AND {self.view.is_still_out(self.table, 'row_number')}"
-        )
-        columns = self._columns(self._read_by(rule_id), only=not self._identifying or len(self.table.columns) > 40)
-        rows = self._cells(self.view, columns, [finding["row_number"] for finding in found])
-        return [
-            RemovedRow(
-                **self._place(finding),
-                reason=finding["message"],
-                cells={
-                    column.header or column.name: rows[finding["row_number"]][column.name].shown for column in columns
-                },
-            )
-            for finding in found
-        ]
+    def removed_by(self, rule_ids: Sequence[str]) -> dict[str, list[RemovedRow]]:
+        """By rule. The cells of all of them are read together, and each column is masked once."""
+        is_out = f"is_reason AND {self.view.is_still_out(self.table, 'row_number')}"
+        found = {rule_id: self._first(f"rule = {literal(rule_id)} AND {is_out}") for rule_id in rule_ids}
+        only = not self._identifying or len(self.table.columns) > 40
+        columns = {rule_id: self._columns(self._read_by(rule_id), only=only) for rule_id in rule_ids}
+        every = {column.name: column for own in columns.values() for column in own}
+        rows = self._cells(self.view, list(every.values()), [f["row_number"] for own in found.values() for f in own])
+        return {
+            rule_id: [
+                RemovedRow(
+                    **self._place(finding),
+                    reason=finding["message"],
+                    cells={c.header or c.name: rows[finding["row_number"]][c.name].shown for c in columns[rule_id]},
+                )
+                for finding in found[rule_id]
+            ]
+            for rule_id in rule_ids
+        }
 
     def corrected_by(self, rule_id: str) -> list[CorrectedCell]:
         columns = {column.name: column for column in self.table.columns}
         recorded = (rule.value or "" for rule in self.table.parts_of(rule_id) if isinstance(rule, RowRule))
         quotes_a_person = not self._identifying and any(words_in(sql) & self.table.identifying for sql in recorded)
+        found = self._first(f"rule = {literal(rule_id)} AND action = 'correct'")
+        shown: dict[tuple[str | None, str | None], str] = {}
+        for column in {finding["column_name"] for finding in found}:
+            texts = [text for f in found if f["column_name"] == column for text in (f["value"], f["new_value"])]
+            safe = self._shown(self.view, columns.get(column or ""), [text or "" for text in texts])
+            shown |= {(column, text): each for text, each in zip(texts, safe, strict=True)}
         return [
             CorrectedCell(
                 **self._place(finding),
                 reason=finding["message"],
                 column=finding["column_name"],
-                before=MASK
-                if quotes_a_person
-                else self._one(columns.get(finding["column_name"] or ""), finding["value"]),
-                after=self._one(columns.get(finding["column_name"] or ""), finding["new_value"]),
+                before=MASK if quotes_a_person else shown[finding["column_name"], finding["value"]],
+                after=shown[finding["column_name"], finding["new_value"]],
             )
-            for finding in self._first(f"rule = {literal(rule_id)} AND action = 'correct'")
+            for finding in found
         ]
 
     def pairs(self, fired: Iterable[str]) -> list[Pair]:
@@ -157,7 +164,7 @@ class Samples:
 
     def _cells(self, view: BatchView, columns: Sequence[Column], rows: Sequence[int]) -> dict[int, dict[str, _Cell]]:
         present = view.file(self.table)["headers"]
-        selected = ", ".join(["_row", *(name(c.raw_name) for c in columns if c.raw_name in present)])
+        selected = names(dict.fromkeys(["_row", *(c.raw_name for c in columns if c.raw_name in present)]))
         query = f"SELECT {selected} FROM {view.scan('raw', self.table)} WHERE _row IN ({', '.join(map(str, rows))})"
         found = view.rows(query) if rows else []
         cells: dict[int, dict[str, _Cell]] = {row["_row"]: {} for row in found}

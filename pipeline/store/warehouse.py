@@ -132,9 +132,13 @@ def _create_views(
     wanted: Wanted,
     stored_as: Callable[[str], str] = str,
 ) -> None:
+    schemas: set[str] = set()
+
     def create(kind: str, schema: str, table: str, query: Callable[[], str]) -> None:
         if wanted(schema, table):
-            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {name(schema)}")
+            if schema not in schemas:
+                schemas.add(schema)
+                connection.execute(f"CREATE SCHEMA IF NOT EXISTS {name(schema)}")
             connection.execute(
                 f"CREATE {kind} {name(schema)}.{name(table)} AS {stored_as(query()) if kind == 'VIEW' else query()}"
             )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import UnionType
 
+import numpy as np
 import pyarrow as pa
 
 from pipeline.engine.database import blaming
@@ -55,7 +56,7 @@ from pipeline.sqltext import literal, names, parquet
 WORKING_TABLES = """
     CREATE TABLE found (
         _row BIGINT, rule INTEGER, value VARCHAR, new_value VARCHAR, other_batch VARCHAR, other_row BIGINT,
-        topic VARCHAR, decision VARCHAR, overruled BOOLEAN DEFAULT false, why VARCHAR
+        topic VARCHAR, decision VARCHAR, overruled BOOLEAN DEFAULT false
     );
     CREATE TABLE pairs (
         _row BIGINT, rule INTEGER, record_key VARCHAR, other_key VARCHAR, other_batch VARCHAR,
@@ -117,6 +118,8 @@ class Judge:
         )
         self.carried: Sequence[str] = ()
         """The columns in which rows keep their stored values."""
+        self._is_small = file["rows_read"] * max(file.get("row_bytes", 0), 30 * len(table.columns)) < SMALL
+        """Its rows are kept in memory, since planning how to type them takes each query longer than a copy does."""
         self._type_rows()
 
     def _type_rows(self) -> None:
@@ -124,16 +127,16 @@ class Judge:
         self.typed = typed_rows(table, self._texts, spellings, task.parameters, self.carried)
         # Typing is repeated by each query over the rows, which is cheaper than a copy unless dates need parsing.
         is_joined = self.carried or self._taken
-        if is_joined or any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items()):
-            ordered = f"FROM {self.typed} ORDER BY _row" if is_joined else f"FROM {self.typed}"
-            with blaming(f"A column of {table.name}"):
-                stream_to_parquet(
-                    task.connection,
-                    ordered,
-                    copy := task.folder / f"{len(self.carried)}{TYPED}",
-                    20 * len(table.columns),
-                )
-            self.typed = parquet(copy)
+        ordered = f"FROM {self.typed} ORDER BY _row" if is_joined else f"FROM {self.typed}"
+        parses_dates = any(not s.plain and isinstance(table.column(c), Date) for c, s in spellings.items())
+        with blaming(f"A computed column of {table.name}"):
+            if self._is_small:
+                task.connection.execute(f"CREATE OR REPLACE TABLE typed_rows AS {ordered}")
+                self.typed = "(FROM typed_rows)"
+            elif is_joined or parses_dates:
+                copy = task.folder / f"{len(self.carried)}{TYPED}"
+                stream_to_parquet(task.connection, ordered, copy, 20 * len(table.columns))
+                self.typed = parquet(copy)
 
     def find(self, already_loaded: Mapping[int, str]) -> None:
         """Fills the tables `found` and `pairs`. `already_loaded` holds, by part, the batch that has it."""
@@ -157,9 +160,10 @@ class Judge:
         if doubts := list(self.spellings.doubts):
             position = self.rules.index(UNREADABLE_PART)
             self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PART_OF_ROW} IN {literal(doubts)}")
+        mended = [0, *(ruling.row for ruling in self.rulings.all if ruling.effect.does == "amend")]
         self._note(f"""
             SELECT _row, {self.rules.index(MALFORMED)} AS rule FROM {self.raw}
-            ANTI JOIN (FROM ruled WHERE does = 'amend') USING (_row) WHERE _line IS NOT NULL
+            WHERE _line IS NOT NULL AND NOT list_contains({literal(mended)}, _row)
         """)
         self._find_references()
         if self.rulings.all:
@@ -176,10 +180,11 @@ class Judge:
                 FROM unnest({literal(list(replaced))}) AS replaced(_row)
             """)
         entering, standing = self._settle()
-        self.task.connection.execute(
-            f"CREATE VIEW entering AS FROM {entering}; CREATE VIEW standing AS FROM {standing}"
-        )
-        self._find_across_rows(SamePerson | LookAlike | Review)
+        if any(isinstance(rule, SamePerson | LookAlike | Review) for rule in self.rules):
+            self.task.connection.execute(
+                f"CREATE VIEW entering AS FROM {entering}; CREATE VIEW standing AS FROM {standing}"
+            )
+            self._find_across_rows(SamePerson | LookAlike | Review)
         if any(rule.opens_reviews for rule in self.rules):
             open_reviews(self.task, self.table, accepted=self.rulings.accepted)
         if erased:
@@ -187,7 +192,18 @@ class Judge:
             self.task.connection.execute(
                 f"DELETE FROM found WHERE rule <> {at} AND _row IN (SELECT _row FROM found WHERE rule = {at})"
             )
-        # An excluded row is not data, and a correction or review is of no use to a row that is not kept.
+        self._drop_needless_findings()
+
+    def fired(self) -> list[Rule]:
+        """The rules that have found something so far."""
+        found = self.task.connection.execute("SELECT rule FROM found").fetchnumpy()["rule"]
+        return [self.rules[position] for position in np.unique(found)]
+
+    def _drop_needless_findings(self) -> None:
+        """An excluded row is not data, and a correction or review is of no use to a row that is not kept."""
+        actions = {rule.action for rule in self.fired()}
+        if "exclude" not in actions and ("quarantine" not in actions or actions.isdisjoint(("correct", "review"))):
+            return
         self.task.connection.execute("""
             DELETE FROM found WHERE rowid IN (
                 SELECT found.rowid FROM found JOIN rules USING (rule) LEFT JOIN removed USING (_row)
@@ -198,7 +214,7 @@ class Judge:
             )
         """)
 
-    def queries(self) -> dict[str, Callable[[], str]]:
+    def queries(self) -> dict[str, Callable[[], str | None]]:
         """By role, for the tables whose rows depend on the mode. The writer takes the removed rows out of `kept`."""
         columns = names(field.name for field in self.task.step.output("kept").fields)
         return {"kept": lambda: f"SELECT {columns} FROM judged", "sought": lambda: self._lookups().query()}
@@ -243,13 +259,13 @@ class Judge:
                 "column_name": ", ".join(columns_of(self.table, rule)) or None,
                 "message": rule.sentence,
                 "rule_part": rule.part,
-                "reads": self._type_read_by(rule),
+                "reads": self.type_read_by(rule),
             }
             for position, rule in enumerate(self.rules)
         ]
         self.task.connection.register("rules", pa.Table.from_pylist(described, pa.schema({"rule": pa.int32()} | text)))
 
-    def _type_read_by(self, rule: Rule) -> str | None:
+    def type_read_by(self, rule: Rule) -> str | None:
         """Where a finding is that a value is unreadable, its message goes on to say why."""
         column = column_of(self.table, rule) if rule.id == INVALID else None
         return self.table.column(column).sql_type if column else None
@@ -267,18 +283,16 @@ class Judge:
                 if isinstance(rule, RowRule):
                     self._apply_row_rules(position + 1, f"Rule {rule.id} on {self.table.name}")
             raise
-        fired = self.task.connection.execute("SELECT DISTINCT rule FROM found ORDER BY rule").fetchall()
-        self._view_judged([self.rules[position] for (position,) in fired])
+        self._view_judged(self.fired())
 
     def _view_judged(self, fired: Sequence[Rule]) -> None:
         """DuckDB would run a rule's subquery in every later scan, needed or not, so only these corrections stay."""
         corrections = [sparing(rule, self.table, self.carried) for rule in fired if isinstance(rule, Correct)]
         rows = with_row_rules(self.typed, self.table, corrections, self.task.parameters, self.rulings.rejected())
         rows = with_report(self.table, rows, self.task.parameters)
-        # Planning the view takes each of some forty queries longer than it takes to copy a small table.
-        is_small = self.file["rows_read"] * max(self.file.get("row_bytes", 0), 30 * len(self.table.columns)) < SMALL
+        is_copied = self._is_small and rows != "(FROM typed_rows)"
         with blaming(f"A column of {self.table.name}"):
-            self.task.connection.execute(f"CREATE {'TABLE' if is_small else 'VIEW'} judged AS FROM {rows}")
+            self.task.connection.execute(f"CREATE {'TABLE' if is_copied else 'VIEW'} judged AS FROM {rows}")
         changed = [*self.rulings.amendments(), *self.carried, *self._taken]
         self.verbatim = verbatim_columns(self.table, self.file, fired, changed)
 
@@ -287,9 +301,11 @@ class Judge:
         with blaming(what):
             applied = [sparing(rule, self.table, self.carried) for rule in rules]
             rows = with_row_rules(self.typed, self.table, applied, self.task.parameters, self.rulings.rejected())
-            self.task.connection.execute(f"CREATE OR REPLACE VIEW flagged AS FROM {rows}")
-            if findings := row_findings(self.table, rules, self.task.parameters):
+            self._flagged = rows
+            if findings := row_findings(rows, self.table, rules, self.task.parameters):
                 self._note(findings)
+            else:
+                self.task.connection.execute(f"DESCRIBE FROM {rows}")
 
     def _apply_rulings(self) -> None:
         """A rule that a person overruled leaves a warning, which names the decision."""
@@ -336,6 +352,6 @@ class Judge:
                 pairs = look_alike_pairs(task, table, rule, position)
             case Review():
                 pairs = f"""SELECT _row, {position} AS rule, {record_key(table)} AS record_key
-                            FROM flagged SEMI JOIN entering USING (_row) WHERE _hit_{position}"""
+                            FROM {self._flagged} SEMI JOIN entering USING (_row) WHERE _hit_{position}"""
         if pairs:
             task.connection.execute(f"INSERT INTO pairs BY NAME {pairs}")

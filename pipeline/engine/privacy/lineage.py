@@ -1,7 +1,7 @@
 """Which columns of which tables a query's columns are made from."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import sqlglot
@@ -9,7 +9,9 @@ from sqlglot import exp
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, build_scope
 
+from pipeline.hashing import code_digest, digest
 from pipeline.sqltext import fill, parameters_in
+from pipeline.store.remembered import remembered
 
 _AS_OF = "$as_of"
 _TODAY = (exp.CurrentDate, exp.CurrentTimestamp)
@@ -34,7 +36,7 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 @dataclass
 class Lineage:
-    inputs: set[tuple[str, str]] = field(default_factory=set)
+    inputs: list[tuple[str, str]] = field(default_factory=list)
     """Each is a `layer.table` and a column. What is merely counted, joined on or filtered by is left out."""
     is_copy: bool = True
     """Each of its values is a value of an input."""
@@ -44,14 +46,31 @@ class Lineage:
     """It is made from a count or a sum."""
 
 
+def lineages(sql: str, tables: Mapping[str, Iterable[str]], columns: Sequence[str | int]) -> list[Lineage]:
+    """Of these columns of a query, by name or position. `tables` holds the columns of each that it may read."""
+    readable = {table: list(names) for table, names in tables.items()}
+    code = code_digest(("engine/privacy/lineage.py", "sqltext.py"), ("sqlglot",))
+    key = digest(code, sql, readable, list(columns))
+    return remembered(key, list[Lineage], lambda: list(map(_Query(sql, readable).lineage, columns)))
+
+
+def by_name(column: str, tables: Mapping[str, Iterable[str]]) -> Lineage:
+    """For code that cannot be read: a column is its namesakes, or else is made from everything."""
+    namesakes = [(table, column) for table, columns in tables.items() if column in columns]
+    return Lineage(namesakes) if namesakes else _everything(tables)
+
+
+def _everything(tables: Mapping[str, Iterable[str]]) -> Lineage:
+    return Lineage([(table, column) for table, columns in tables.items() for column in columns], is_copy=False)
+
+
 class _Untraceable(Exception):
     pass
 
 
-class Query:
-    def __init__(self, sql: str, tables: Mapping[str, Iterable[str]]) -> None:
-        """`tables` holds the columns of each `layer.table` that it may read."""
-        self._tables = {table: list(columns) for table, columns in tables.items()}
+class _Query:
+    def __init__(self, sql: str, tables: Mapping[str, list[str]]) -> None:
+        self._tables = tables
         schema: dict[str, dict[str, object]] = {}
         # sqlglot wants names of one length, so `source.layer.table` goes by `source__layer.table`.
         self._known_as = {table.replace(".", "__", table.count(".") - 1): table for table in self._tables}
@@ -66,21 +85,13 @@ class Query:
             self._root = None
 
     def lineage(self, column: str | int) -> Lineage:
-        """By name or position. A column that cannot be traced is taken to be made from everything."""
+        """A column that cannot be traced is taken to be made from everything."""
         found = Lineage()
         try:
             self._column(self._root, column, found, ())
         except (_Untraceable, IndexError):
-            return self._everything()
+            return _everything(self._tables)
         return found
-
-    def by_name(self, column: str) -> Lineage:
-        """For code that cannot be read: a column is its namesakes, or else is made from everything."""
-        namesakes = {(table, column) for table, columns in self._tables.items() if column in columns}
-        return Lineage(namesakes) if namesakes else self._everything()
-
-    def _everything(self) -> Lineage:
-        return Lineage({(table, c) for table, columns in self._tables.items() for c in columns}, is_copy=False)
 
     def _column(self, scope: Scope | None, column: str | int, found: Lineage, path: tuple[Scope, ...]) -> None:
         if scope is None or scope in path or not isinstance(query := scope.expression, exp.Select | exp.SetOperation):
@@ -135,7 +146,7 @@ class Query:
         if not isinstance(source, exp.Table):
             self._column(source, column.name, found, path)
         elif column.name in self._tables.get(table := self._known_as.get(f"{source.db}.{source.name}", ""), ()):
-            found.inputs.add((table, column.name))
+            found.inputs.append((table, column.name))
         else:
             raise _Untraceable
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pipeline.engine.merge_plan import fullest_plan
 from pipeline.engine.plan import Output, Step
-from pipeline.engine.privacy.lineage import Lineage, Query
+from pipeline.engine.privacy.lineage import Lineage, by_name, lineages
 from pipeline.engine.privacy.references import with_identifying_references
 from pipeline.engine.sql_structure import tables_in
 from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
@@ -117,14 +117,15 @@ class Traits:
     def of_query(self, sql: str, types: Sequence[str]) -> list[Trait]:
         """For each column of a check's or a headline's query, given their SQL types."""
         named = [table for table in tables_in(sql) if self.of(table)]
-        query, kinds = Query(sql, {table: self.of(table) for table in named}), {"DATE": Date, "BOOLEAN": Boolean}
+        traced = lineages(sql, {table: self.of(table) for table in named}, range(len(types)))
+        kinds = {"DATE": Date, "BOOLEAN": Boolean}
         columns = (
             Number if re.match(r"U?[A-Z]*INT(EGER)?$|DOUBLE|FLOAT|DECIMAL", t) else kinds.get(t, Text) for t in types
         )
-        return [self._made(kind("any"), query.lineage(at)) for at, kind in enumerate(columns)]
+        return [self._made(kind("any"), lineage) for kind, lineage in zip(columns, traced, strict=True)]
 
     def _inputs(self, lineage: Lineage) -> list[Trait]:
-        return [self.of(table)[column] for table, column in sorted(lineage.inputs)]
+        return [self.of(table)[column] for table, column in sorted(set(lineage.inputs))]
 
     def _of(self, step: Step, output: Output) -> dict[str, Trait]:
         if step.check:
@@ -218,9 +219,9 @@ class Traits:
         return plain | {"record_key": key, "other_key": key, "value": quoting, "new_value": quoting, "sender": sender}
 
     def _derived(self, derived: Derived, qualified: str) -> dict[str, Trait]:
-        query = Query(derived.sql, {table: self.of(table) for table in derived.reads})
-        lineage = query.by_name if derived.function else query.lineage
-        traits = {c.name: self._made(c, lineage(c.name)) for c in derived.columns}
+        tables, names = {table: self.of(table) for table in derived.reads}, [c.name for c in derived.columns]
+        traced = [by_name(name, tables) for name in names] if derived.function else lineages(derived.sql, tables, names)
+        traits = {c.name: self._made(c, lineage) for c, lineage in zip(derived.columns, traced, strict=True)}
         person = next((name for name, trait in traits.items() if trait.treatment == "person"), None)
         return {
             name: replace(t, origin=t.origin or SourceColumn(qualified, name, person)) for name, t in traits.items()

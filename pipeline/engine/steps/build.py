@@ -14,9 +14,11 @@ import pyarrow.parquet as pq
 
 from pipeline.engine.context import Context
 from pipeline.engine.database import Connect, blaming, connect_in_memory, workspace
+from pipeline.engine.parquet_files import sql_types
 from pipeline.engine.plan import Output, Plan, Step
-from pipeline.engine.steps import work
+from pipeline.engine.steps import undelivered, work
 from pipeline.engine.steps.checks import run_check
+from pipeline.engine.steps.contracts import breaches
 from pipeline.engine.steps.derive import derive
 from pipeline.engine.steps.fingerprints import engine_code, masking, recipe
 from pipeline.engine.steps.raw_tables import RawTables
@@ -26,7 +28,6 @@ from pipeline.model.facts import Facts
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Derived
-from pipeline.sqltext import parquet
 from pipeline.store import steps as stored
 from pipeline.store.batches import Batch
 from pipeline.store.files import now, temporary_beside
@@ -53,6 +54,8 @@ class Runtime:
     """Where new steps go, for work that must leave the home as it is."""
     stand_ins: Mapping[str, Foreign] = field(default_factory=dict)
     """For other sources' tables, where there is no home to have them."""
+    is_a_rehearsal: bool = False
+    """Tables without rows are judged in full, so that all of their SQL is tried."""
 
 
 def parameters_of(settings: Settings, batch: Batch) -> dict[str, object]:
@@ -258,19 +261,20 @@ class Build:
             return None, []
         if task.step.kind == "read":
             return work.read(task, subject, self.raw)
-        return work.judge(task, subject, self.finished[f"read.{subject.name}"].file, self.raw)
+        file = self.finished[f"read.{subject.name}"].file
+        if undelivered.is_idle(task, subject, file) and not self.runtime.is_a_rehearsal:
+            return undelivered.write(task, subject, file)
+        return work.judge(task, subject, file, self.raw)
 
 
 def _inspect(task: Task, output: Output) -> tuple[str, StoredTable]:
-    from pipeline.engine.steps import contracts  # pandera is slow to import, and a run may have nothing to make.
-
     path = task.target(output.role)
-    with task.connection.cursor() as db:
+    with task.connection.cursor() as db, pq.ParquetFile(path) as file:
         return output.name, StoredTable(
             role=output.role,
-            rows=pq.read_metadata(path).num_rows,
+            rows=file.metadata.num_rows,
             bytes=path.stat().st_size,
             sha256=stored.sha256_of(path),
-            columns={column[0]: column[1] for column in db.execute(f"DESCRIBE FROM {parquet(path)}").fetchall()},
-            breaches=contracts.breaches(db, output, path) if output.fields else [],
+            columns=sql_types(db, path, file.schema_arrow),
+            breaches=breaches(db, output, path) if output.fields else [],
         )

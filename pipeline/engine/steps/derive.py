@@ -3,7 +3,6 @@
 import traceback
 from collections.abc import Callable, Mapping
 
-import pandas as pd
 from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import write_parquet
@@ -54,7 +53,9 @@ def show_inputs(task: Task) -> None:
 
 def _called(
     db: DuckDBPyConnection, derived: Derived, function: Callable[..., object], parameters: Mapping[str, object]
-) -> pd.DataFrame:
+) -> object:
+    import pandas as pd  # It is slow to import.
+
     frames = [db.sql(f"FROM {'.'.join(map(name, table.split('.')))}").df() for table in derived.reads]
     asked = parameters_of(derived, parameters.keys() - {"batch"})
     try:

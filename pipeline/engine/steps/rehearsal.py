@@ -20,8 +20,9 @@ from pipeline.store.batches import Batch
 from pipeline.store.files import now
 from pipeline.store.foreign import Foreign
 from pipeline.store.home import Home
+from pipeline.store.remembered import remembered
 
-_rehearsed: set[str] = set()
+ANY_DAY = date(2026, 1, 1)
 
 
 @contextmanager
@@ -35,16 +36,13 @@ def scratch_build(
 
 
 def rehearse(source: Source) -> None:
-    """Every step on empty tables, which raises for any SQL that cannot be bound."""
-    if (
-        declared := digest(source, [table.rules for table in source.derived])
-    ) not in _rehearsed:  # The console loads the source for every page.
-        # A function need not cope with empty tables, so a query without rows stands in for it.
-        derived = [replace(t, function=None, sql=_no_rows(t.columns)) if t.function else t for t in source.derived]
-        with scratch_build(replace(source, derived=derived), Delivery({}, []), {}) as build:
-            build.runtime = replace(build.runtime, stand_ins=dict(_empty_tables(build)))
-            build.ensure_all()
-        _rehearsed.add(declared)
+    """Every step on empty tables, which raises for any SQL that cannot be bound. What has passed is not tried again."""
+    # A function need not cope with empty tables, so a query without rows stands in for it.
+    derived = [replace(t, function=None, sql=_no_rows(t.columns)) if t.function else t for t in source.derived]
+    with scratch_build(replace(source, derived=derived), Delivery({}, []), {}, ANY_DAY) as build:
+        stand_ins = dict(_empty_tables(build))
+        build.runtime = replace(build.runtime, stand_ins=stand_ins, is_a_rehearsal=True)
+        remembered(digest(build.fingerprints, stand_ins), bool, lambda: bool(build.ensure_all()))
 
 
 def _no_rows(columns: Sequence[Column]) -> str:

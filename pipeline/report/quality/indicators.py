@@ -10,7 +10,6 @@ import duckdb
 from pipeline.batches.history.differences import types_of
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
-from pipeline.engine.privacy.traits import Traits
 from pipeline.errors import StepError
 from pipeline.report.headlines import differing, masked
 from pipeline.report.held_back import WithHeldBack
@@ -46,7 +45,7 @@ def indicators_of(view: BatchView, senders: Sequence[str]) -> IndicatorTables | 
     )
     if not declared or declared.table not in scans.roles:
         return None
-    types, traits = types_of(view.db, scans[declared.table]), Traits(view.source).of(declared.table)
+    types, traits = types_of(view.db, scans[declared.table]), view.traits.of(declared.table)
     place = [column for column in (declared.facility, declared.org_unit) if column]
     numbers = (c for c, type in types.items() if type in ("BIGINT", "DOUBLE") and c not in (*place, declared.period))
     figures = [c for c in numbers if c in traits and not (traits[c].identifying or traits[c].may_be_an_id)]

@@ -23,25 +23,30 @@ class LateRows:
             if all(table.column(column).publish for column in rule.named_columns)
         }
         self.references = list(self._references.values())
-        self.turned_away = 0
+        self.turned_away = self.count = 0
+        self.has_a_pool = False
+        """Earlier batches had such rows, and those that still wait are in the table `pool`."""
         self.are_ready = False
         """Some of them can enter now."""
 
     def note_who_waits(self) -> None:
         """The table `waiting`: this batch's rows whose only fault is a parent that has not come."""
-        self._db.execute(f"""
+        query = f"""
             CREATE OR REPLACE TABLE waiting AS SELECT _row FROM found JOIN rules USING (rule)
             WHERE action IN {literal(REMOVING)} AND NOT overruled GROUP BY _row
             HAVING bool_and(rule IN {literal([-1, *self._references])} AND value IS NOT NULL)
-        """)
+        """
+        (self.count,) = one_row(self._db, query)
 
     def gather(self, no_rows: str) -> None:
         """The table `admitted`: the earlier batches' waiting rows whose parents are all here now."""
-        earlier = self._task.before.waiting(self._table.name)
-        rows = f"(FROM {no_rows} UNION ALL BY NAME FROM {earlier})" if earlier else no_rows
+        if not self._task.before.count(f"waiting.{self._table.name}"):
+            self._db.execute(f"CREATE TABLE admitted AS FROM {no_rows}")
+            return
+        rows = f"(FROM {no_rows} UNION ALL BY NAME FROM {self._task.before.waiting(self._table.name)})"
         in_turn = f"SELECT * EXCLUDE (_rank, _as_of) FROM {rows} JOIN ranks USING (_batch) ORDER BY _rank, _row"
-        self._db.execute(f"CREATE TABLE pool AS {in_turn}; CREATE TABLE admitted AS FROM pool")
-        if not self._db.execute("FROM pool LIMIT 1").fetchall():
+        self.has_a_pool = True
+        if not one_row(self._db, f"CREATE TABLE pool AS {in_turn}; CREATE TABLE admitted AS FROM pool")[0]:
             return
         for rule in self.references:
             for alias in aliases_of(self._table, rule):
@@ -75,7 +80,7 @@ class LateRows:
 
     def summary(self) -> dict[str, Waiting]:
         """A row that lacks several parents counts for the first."""
-        if not self._references:
+        if not self.count:
             return {}
         parents = {position: rule.to for position, rule in self._references.items()}
         found = self._db.execute(f"""
@@ -86,7 +91,6 @@ class LateRows:
         """).fetchall()
         return {parent: Waiting(rows=rows, parents=hashes) for parent, rows, hashes in found}
 
-    def who_waits(self, own: str) -> str:
+    def who_waits(self, own: str) -> str | None:
         """`own` is this batch's rows, in the shape of the kept table."""
-        has_any = self._db.execute("FROM waiting LIMIT 1").fetchall()
-        return f"FROM {own} SEMI JOIN waiting USING (_row) ORDER BY _row" if has_any else "FROM pool WHERE false"
+        return f"FROM {own} SEMI JOIN waiting USING (_row) ORDER BY _row" if self.count else None

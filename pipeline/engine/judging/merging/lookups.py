@@ -5,10 +5,11 @@ Whatever reads the earlier batches while judging must be listed here.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from typing import Literal
 
+from pipeline.engine.judging.merging.late_rows import LateRows
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.judging.rules.look_ups import aliases_of, sought_by
 from pipeline.engine.judging.rules.references import as_one, names_its_parent
@@ -38,16 +39,47 @@ class Lookup:
     def text(self) -> str:
         return json.dumps(astuple(self))
 
-    def hashes(self, rows: str, columns: Sequence[str] | None = None) -> str:
-        """A query for these rows' values. Letter case and blanks are ignored, which can only find more."""
+    def texts(self, rows: str, columns: Sequence[str] | None = None) -> str:
+        """A query for these rows' values, each as one text."""
         listed = names(dict.fromkeys(columns := self.columns if columns is None else columns)) or "1"
-        texts = (rf"regexp_replace(lower(nfc_normalize({name(c)}::VARCHAR)), '[\s\pZ]', '', 'g')" for c in columns)
+        texts = (f"{name(column)}::VARCHAR" for column in columns)
         parts = ["''", *(f"coalesce({text}, '')" if self.blanks_match else text for text in texts)]
-        return f"""SELECT {literal(self.text)} AS lookup, md5_number_lower({" || chr(31) || ".join(parts)}) AS value
-                   FROM (SELECT DISTINCT {listed} FROM {rows}) WHERE value IS NOT NULL"""
+        return f"""SELECT {literal(self.text)} AS lookup, {" || chr(31) || ".join(parts)} AS text
+                   FROM (SELECT DISTINCT {listed} FROM {rows})"""
+
+    def hashes(self, rows: str, columns: Sequence[str] | None = None) -> str:
+        return _hashed(self.texts(rows, columns))
+
+
+def _hashed(texts: str) -> str:
+    """Letter case and blanks are ignored, which can only find more."""
+    folded = r"regexp_replace(lower(nfc_normalize(text)), '[\s\pZ]', '', 'g')"
+    return f"SELECT lookup, md5_number_lower({folded}) AS value FROM ({texts}) WHERE text IS NOT NULL"
 
 
 EVERYTHING = Lookup("everything")
+
+
+def _own_versions(task: Task, table: Table) -> str:
+    return Stack(task.stack.home, task.stack.source, task.stack.editions[-1:]).versions(task.plan.kept_name(table))
+
+
+def of_new_parents(task: Task, table: Table, awaited: Sequence[References]) -> Iterator[str]:
+    """This batch's parents look for the rows that wait for them, even if it has no rows of that table."""
+    for link in map(task.plan.source.link, awaited):
+        parents, waiting = _own_versions(task, link.parent), Lookup("waiting", table.name, link.naming)
+        yield waiting.texts(parents, link.parent.key)
+        for alias in aliases_of(table, link.rule):
+            yield waiting.texts(f"(SELECT {sought_by(alias)} AS sought FROM {parents})", ["sought"])
+
+
+def sought_query(task: Task, table: Table, texts: Sequence[str], *, reads_everything: bool = False) -> str:
+    # A first load is large, and seldom has a batch put before it.
+    if reads_everything or not task.around.earlier or task.around.releases:
+        texts = [EVERYTHING.texts("(SELECT 1)")]
+    rows = _hashed(" UNION ALL ".join(texts or [EVERYTHING.texts("(SELECT 1 WHERE false)")]))
+    whose = f"{literal(task.batch)} AS _batch, {literal(table.name)} AS _table"
+    return f"SELECT DISTINCT {whose}, * FROM ({rows}) ORDER BY ALL"
 
 
 class Lookups:
@@ -73,21 +105,18 @@ class Lookups:
             records = f"(SELECT md5_number_lower({record_key(table, delivered=True)}) AS record FROM judged)"
             self._add(Lookup("marks", table.name, ["record"]), records)
 
-    def of_versions(self, awaited: Sequence[References], *, has_deletions: bool) -> None:
+    def of_versions(self, late: LateRows, *, has_deletions: bool) -> None:
         """What mode merge adds: each record's versions, the rows that wait, and the children of what is deleted."""
         task, table = self._task, self._table
-        own, source = Stack(task.stack.home, task.stack.source, task.stack.editions[-1:]), task.plan.source
+        source = task.plan.source
         records = Lookup("live", table.name, table.merged_by, blanks_match=True)
         self._add(records, "judged")
-        considered = ["FROM admitted"]
-        for link in map(source.link, awaited):
-            parents = own.versions(task.plan.kept_name(link.parent))
-            self._add(waiting := Lookup("waiting", table.name, link.naming), parents, link.parent.key)
-            for alias in aliases_of(table, link.rule):
-                self._add(waiting, f"(SELECT {sought_by(alias)} AS sought FROM {parents})", ["sought"])
-            matches = names_its_parent(table, link, "pool", "parent")
-            considered.append(f"FROM pool SEMI JOIN {parents} AS parent ON {matches}")
-        if awaited:
+        self._queries += of_new_parents(task, table, late.references)
+        if late.references and (late.has_a_pool or late.are_ready):
+            considered = ["FROM admitted"]
+            for link in map(source.link, late.references if late.has_a_pool else ()):
+                matches = names_its_parent(table, link, "pool", "parent")
+                considered.append(f"FROM pool SEMI JOIN {_own_versions(task, link.parent)} AS parent ON {matches}")
             self._add(Lookup("waiting", table.name, table.merged_by, blanks_match=True), "admitted")
             self._add(records, rows := f"({' UNION ALL BY NAME '.join(considered)})")
             self._of_rules(rows, only_published=True)
@@ -101,13 +130,7 @@ class Lookups:
         self._reads_everything = True
 
     def query(self) -> str:
-        around = self._task.around
-        # A first load is large, and seldom has a batch put before it.
-        is_everything = self._reads_everything or not around.earlier or around.releases
-        queries = [EVERYTHING.hashes("(SELECT 1)")] if is_everything else self._queries
-        rows = " UNION ".join([EVERYTHING.hashes("(SELECT 1 WHERE false)"), *queries])
-        whose = f"{literal(self._task.batch)} AS _batch, {literal(self._table.name)} AS _table"
-        return f"SELECT {whose}, * FROM ({rows}) ORDER BY ALL"
+        return sought_query(self._task, self._table, self._queries, reads_everything=self._reads_everything)
 
     def _of_rules(self, rows: str, *, only_published: bool = False) -> None:
         table = self._table
@@ -125,5 +148,5 @@ class Lookups:
                 self._add(Lookup("removed", link.rule.to, ["record_key"]), keys)
 
     def _add(self, lookup: Lookup, rows: str, columns: Sequence[str] | None = None) -> None:
-        if (query := lookup.hashes(rows, columns)) not in self._queries:
+        if (query := lookup.texts(rows, columns)) not in self._queries:
             self._queries.append(query)

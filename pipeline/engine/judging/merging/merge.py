@@ -26,13 +26,25 @@ from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.implied import ALREADY_LOADED, ERASED, INVALID, MISSING, UNREADABLE_PART, ParentRemoved
 from pipeline.model.merging import CHILDREN_STAY, FUTURE_VERSION, UNKNOWN_DELETED, ParentDeleted
 from pipeline.model.places import PART_OF_ROW, Parts, part_name
-from pipeline.model.rules import Correct, Exclude, References, RowRule, Unique
+from pipeline.model.rules import Correct, Exclude, References, RowRule, Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, parquet, raw_name
 from pipeline.store.stack import same
 
 IS_DELETION = "_row IN (FROM deletions)"
 QUARANTINED = "(FROM judged SEMI JOIN (FROM removed WHERE action = 'quarantine') USING (_row))"
+
+
+def refuse_another_form(task: Task, table: Table, file: FileFacts) -> None:
+    for last in task.around.earlier[-1:] if task.plan.source.forms else ():
+        read = last.manifest_of(task.before.home, f"read.{table.name}")
+        before, now = (each.get("form", "tables") for each in (read.file if read else file, file))
+        # A table that was not delivered then says nothing about the form.
+        if before != now and read and (read.file["file"] or "form" in read.file):
+            raise DeliveryError(
+                f"Batch {last.batch} came as {before} and this one as {now}, so their records cannot be matched",
+                Remedy("full_load", value=str(now)),
+            )
 
 
 class MergeJudge(Judge):
@@ -43,21 +55,10 @@ class MergeJudge(Judge):
         self.versions = Versions(task, self.merging)
         self.late = LateRows(task, table, self.rules)
         self._has_deletions, self._held_back = False, 0
-        self._refuse_another_form()
+        refuse_another_form(task, table, file)
         self._keep_what_the_file_lacks()
         if table.may_be_undated:
             self.typed = self._dated(self.typed, str(table.version))
-
-    def _refuse_another_form(self) -> None:
-        for last in self.task.around.earlier[-1:] if self.task.plan.source.forms else ():
-            read = last.manifest_of(self.task.before.home, f"read.{self.table.name}")
-            before, now = (file.get("form", "tables") for file in (read.file if read else self.file, self.file))
-            # A table that was not delivered then says nothing about the form.
-            if before != now and read and (read.file["file"] or "form" in read.file):
-                raise DeliveryError(
-                    f"Batch {last.batch} came as {before} and this one as {now}, so their records cannot be matched",
-                    Remedy("full_load", value=str(now)),
-                )
 
     def _keep_what_the_file_lacks(self) -> None:
         with blaming(f"Merging {self.table.name}"):
@@ -83,7 +84,7 @@ class MergeJudge(Judge):
         filled = self.task.fill(f"CAST(greatest($as_of, {newest}) AS {self.table.column(version).sql_type})")
         return f"(SELECT own.* REPLACE (if({is_undated}, {filled}, {time}) AS {time}) FROM {rows})"
 
-    def queries(self) -> dict[str, Callable[[], str]]:
+    def queries(self) -> dict[str, Callable[[], str | None]]:
         def history() -> str:
             rows = " UNION ALL ".join(
                 f"SELECT _batch, _row FROM {parquet(self.task.target(role))}" for role in ("kept", "admitted")
@@ -94,7 +95,7 @@ class MergeJudge(Judge):
         return {
             **super().queries(),
             "kept": lambda: f"FROM {self._as_versions('judged')}",
-            "admitted": lambda: "FROM admitted",
+            "admitted": lambda: "FROM admitted" if self.late.are_ready else None,
             "waiting": lambda: self.late.who_waits(self._as_versions("judged")),
             "superseded": lambda: f"FROM {SUPERSEDED}",
             "history": history,
@@ -102,25 +103,30 @@ class MergeJudge(Judge):
 
     def _lookups(self) -> Lookups:
         lookups = super()._lookups()
-        lookups.of_versions(self.late.references, has_deletions=self._has_deletions)
+        lookups.of_versions(self.late, has_deletions=self._has_deletions)
         if self.late.turned_away:
             lookups.of_everything()
         return lookups
 
     def complete(self, line: LedgerLine) -> None:
-        kept, own = parquet(self.task.target("admitted")), literal(self.task.batch)
-        counts = self.db.execute(f"""
-            SELECT {PART_OF_ROW}, _outcome, count(*)
-            FROM {parquet(self.task.target("history"))} ANTI JOIN {kept} USING (_batch, _row) GROUP BY ALL
+        outcomes = self.db.execute(f"""
+            SELECT if(_is_admitted, _batch, NULL), {PART_OF_ROW}, _outcome, count(*)
+            FROM {parquet(self.task.target("history"))}
+            LEFT JOIN (SELECT _batch, _row, true AS _is_admitted FROM {parquet(self.task.target("admitted"))})
+            USING (_batch, _row) GROUP BY ALL ORDER BY ALL
         """).fetchall()
+        counts = [count for admitted_from, *count in outcomes if not admitted_from]
         by_part = Counter({(part, outcome): rows for part, outcome, rows in counts})
         for outcome in MERGED:
             line[outcome] = sum(rows for _, each, rows in counts if each == outcome)
             for number, part in Parts(line["parts"]).numbered().items():
                 part[outcome] = by_part[number, outcome]
-        (self.deletions,) = one_row(self.db, "SELECT count(*) FROM deletions ANTI JOIN removed USING (_row)")
-        query = f"SELECT _batch, count(*) FROM {kept} WHERE _batch <> {own} GROUP BY 1 ORDER BY 1"
-        line["let_in_from"] = dict(self.db.execute(query).fetchall())
+        if self._has_deletions:
+            (self.deletions,) = one_row(self.db, "SELECT count(*) FROM deletions ANTI JOIN removed USING (_row)")
+        let_in: Counter[str] = Counter()
+        for batch, *_, rows in (each for each in outcomes if each[0] not in (None, self.task.batch)):
+            let_in[batch] += rows
+        line["let_in_from"] = dict(let_in)
         line["let_in"], line["held_back"] = sum(line["let_in_from"].values()), self._held_back
         if self.late.turned_away:
             line["turned_away"] = self.late.turned_away
@@ -131,8 +137,8 @@ class MergeJudge(Judge):
     def _find_references(self) -> None:
         with blaming(f"The condition `deleted` of {self.table.name}"):
             condition = self.task.fill(self.table.deleted or "false")
-            self.db.execute(f"CREATE TABLE deletions AS SELECT _row FROM judged WHERE ({condition}) IS TRUE")
-        self._has_deletions = bool(self.db.execute("FROM deletions LIMIT 1").fetchall())
+            deletions = f"CREATE TABLE deletions AS SELECT _row FROM judged WHERE ({condition}) IS TRUE"
+            self._has_deletions = bool(one_row(self.db, deletions)[0])
         self.verbatim = {} if self._has_deletions else self.verbatim  # A deletion's other columns are blanked.
         self._doubt_parts_that_lack_columns()
         super()._find_references()
@@ -140,11 +146,12 @@ class MergeJudge(Judge):
             if isinstance(rule, ParentDeleted):
                 self._find_deleted_parents(position, rule.reference)
         # A deletion needs only its key and version.
-        spared = [at for at, rule in enumerate(self.rules) if not self._judges_deletions(at)]
-        self.db.execute(f"DELETE FROM found WHERE rule IN {literal(spared)} AND {IS_DELETION}")
+        if self._has_deletions:
+            needed = self.table.deletion_columns
+            spared = [at for at, rule in enumerate(self.rules) if not self._judges_deletions(rule, needed)]
+            self.db.execute(f"DELETE FROM found WHERE list_contains({literal(spared)}, rule) AND {IS_DELETION}")
 
-    def _judges_deletions(self, position: int) -> bool:
-        rule, needed = self.rules[position], self.table.deletion_columns
+    def _judges_deletions(self, rule: Rule, needed: list[str]) -> bool:
         if isinstance(rule, Correct):
             return not rule.set.keys().isdisjoint(needed)
         if isinstance(rule, RowRule):
@@ -223,10 +230,12 @@ class MergeJudge(Judge):
     def _find_copies(self) -> None:
         uniques = {at: rule for at, rule in enumerate(self.rules) if isinstance(rule, Unique)}
         self.late.note_who_waits()
-        for position in (at for at, rule in uniques.items() if self._is_within_a_record(rule)):
+        within = [at for at, rule in uniques.items() if self._is_within_a_record(rule)]
+        for position in within:
             with blaming(f"Rule {uniques[position].id} on {self.table.name}"):
                 self._find_with(position)
-        self.late.note_who_waits()
+        if within and self.late.count:
+            self.late.note_who_waits()
         self._look_up_records()
         across = {at: r for at, r in uniques.items() if self._may_clash_across_records(r)}
         # Holding back a record's newest version puts its older one back in the contest.
@@ -293,7 +302,8 @@ class MergeJudge(Judge):
             self._place()
         if self._has_deletions:
             self._warn_of_deletions()
-        self._held_back = self.versions.held_back(QUARANTINED)
+        if any(rule.action == "quarantine" for rule in self.fired()):
+            self._held_back = self.versions.held_back(QUARANTINED)
         return entering, standing
 
     def _striking_rules(self) -> list[int]:

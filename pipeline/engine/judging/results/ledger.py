@@ -2,19 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any, cast
+from pathlib import Path
+from typing import cast
+
+import pyarrow.parquet as pq
 
 from pipeline.engine.database import one_row
 from pipeline.engine.task import Task
-from pipeline.model.facts import COUNTS, PLACES, Count, LedgerLine, PartLine
+from pipeline.model.facts import COUNTS, PLACES, LedgerLine, PartLine
 from pipeline.model.file_facts import PartFacts
 from pipeline.model.places import PART_OF_ROW, number_of
 from pipeline.model.tables import Table
-from pipeline.sqltext import parquet
+from pipeline.sqltext import literal, parquet
+
+FLAGS = dict(zip(("correct", "warn", "review"), COUNTS[4:], strict=True))
 
 
 def check_raw(task: Task, rows_read: int) -> list[str]:
-    (written,) = one_row(task.connection, f"SELECT count(*) FROM {parquet(task.target('raw'))}")
+    written = pq.read_metadata(task.target("raw")).num_rows
     if written == rows_read:
         return []
     return [f"the file has {rows_read:,} rows and the raw layer {written:,}"]
@@ -22,31 +27,27 @@ def check_raw(task: Task, rows_read: int) -> list[str]:
 
 def count_ledger(task: Task, table: Table, parts: Mapping[int, PartFacts]) -> tuple[LedgerLine, str, list[str]]:
     """The ledger's line for a table, a checksum of its kept rows, and the ways in which it does not add up."""
-    raw = parquet(task.inputs[task.plan.raw_name(table)])
-    findings = parquet(task.target("findings"))
-    places = {PLACES[o.role]: parquet(task.target(o.role)) for o in task.step.outputs if o.role in PLACES}
-
-    counts: dict[int, Counter[Count]] = defaultdict(Counter)
-
-    def by_part(figures: str, rows: str) -> list[tuple[Any, ...]]:
-        query = f"SELECT {PART_OF_ROW if len(parts) > 1 else 0} AS part, {figures} FROM {rows} GROUP BY ALL"
-        return task.connection.execute(query).fetchall()
-
-    def tally(count: Count, scan: str) -> tuple[int, int]:
-        # Equal counts would miss one row lost and another doubled; equal sums of hashes do not.
-        found = by_part("count(*), coalesce(sum(hash(_row)), 0)", scan)
-        for part, rows, _ in found:
-            counts[part][count] = rows
-        return sum(each[1] for each in found), sum(each[2] for each in found)
-
-    rows_in, checksum = tally("rows_in", raw)
-    tallies = {place: tally(place, scan) for place, scan in places.items()}
-    for part, *figures in by_part(
-        ", ".join(f"count(*) FILTER ('{action}' IN actions)" for action in ("correct", "warn", "review")),
-        f"""(SELECT row_number AS _row, list(action) AS actions FROM {findings}
-             GROUP BY row_number HAVING NOT bool_or(is_reason))""",
-    ):
-        counts[part].update(dict(zip(COUNTS[4:], figures, strict=True)))
+    paths: dict[str, Path] = {PLACES[o.role]: task.target(o.role) for o in task.step.outputs if o.role in PLACES}
+    paths |= {"rows_in": task.inputs[task.plan.raw_name(table)], "reasons": task.target("findings")}
+    scans = {what: _named_rows(what, parquet(path)) for what, path in paths.items()}
+    part = PART_OF_ROW if len(parts) > 1 else 0
+    # Equal counts would miss one row lost and another doubled; equal sums of hashes do not.
+    figures = f"{part}, count(*), sum(hash(_row)), sum(if(_rule IS NULL, 0, hash(_row, _rule)))"
+    filled = [what for what, path in paths.items() if pq.read_metadata(path).num_rows]
+    tallies = [f"SELECT '{what}', {figures} FROM {scans[what]} GROUP BY ALL" for what in filled]
+    if "reasons" in filled:
+        tallies.append(f"""
+            SELECT {literal(FLAGS)}[action], {part}, count(*), 0, 0
+            FROM (SELECT DISTINCT row_number AS _row, action FROM {parquet(paths["reasons"])})
+            ANTI JOIN {scans["reasons"]} USING (_row) WHERE list_contains({literal(list(FLAGS))}, action) GROUP BY ALL
+        """)
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    of_rows, of_reasons = Counter[str](), Counter[str]()
+    found = task.connection.execute(" UNION ALL ".join(tallies)).fetchall() if tallies else []
+    for what, number, rows, hashed_rows, hashed_reasons in (each for each in found if each[2]):
+        counts[number][what] = rows
+        of_rows[what] += hashed_rows
+        of_reasons[what] += hashed_reasons
     totals = {count: sum(each[count] for each in counts.values()) for count in COUNTS}
     line = cast(LedgerLine, {"table": table.name, **totals, "open_reviews": _open_reviews(task)})
     line["parts"] = [
@@ -57,16 +58,24 @@ def count_ledger(task: Task, table: Table, parts: Mapping[int, PartFacts]) -> tu
         for number, part in parts.items()
     ]
 
-    imbalances = []
-    if tuple(map(sum, zip(*tallies.values(), strict=True))) != (rows_in, checksum):
-        placed = " UNION ALL ".join(f"SELECT _row FROM {scan}" for scan in places.values())
-        delivered = f"SELECT _row FROM {raw}"
+    imbalances, places = [], [place for place in PLACES.values() if place in paths]
+    if (sum(totals[p] for p in places), sum(of_rows[p] for p in places)) != (totals["rows_in"], of_rows["rows_in"]):
+        placed = " UNION ALL ".join(f"SELECT _row FROM {scans[place]}" for place in places)
+        delivered = f"SELECT _row FROM {scans['rows_in']}"
         imbalances += _rows(task, f"{delivered} EXCEPT ALL ({placed})", "in no table")
         imbalances += _rows(task, f"({placed}) EXCEPT ALL {delivered}", "written twice or never delivered")
-    removed = " UNION ALL ".join(f"SELECT _row, _rule FROM {s}" for place, s in places.items() if place != "kept")
-    reasons = f"SELECT row_number AS _row, rule FROM {findings} WHERE is_reason"
-    mismatched = f"(({removed}) EXCEPT ALL {reasons}) UNION ({reasons} EXCEPT ALL ({removed}))"
-    return line, str(tallies["kept"][1]), imbalances + _rows(task, mismatched, "whose place and reason disagree")
+    if imbalances or sum(of_reasons[place] for place in places) != of_reasons["reasons"]:
+        removed = " UNION ALL ".join(f"FROM {scans[place]}" for place in places if place != "kept")
+        mismatched = f"(({removed}) EXCEPT ALL {scans['reasons']}) UNION ({scans['reasons']} EXCEPT ALL ({removed}))"
+        imbalances += _rows(task, mismatched, "whose place and reason disagree")
+    return line, str(of_rows["kept"]), imbalances
+
+
+def _named_rows(what: str, scan: str) -> str:
+    """Each row's id, and the rule that removed it."""
+    if what == "reasons":
+        return f"(SELECT row_number AS _row, rule AS _rule FROM {scan} WHERE is_reason)"
+    return f"(SELECT _row, {'NULL' if what in ('rows_in', 'kept') else '_rule'} AS _rule FROM {scan})"
 
 
 def _open_reviews(task: Task) -> int:

@@ -19,9 +19,7 @@ from pipeline.store.standing import IS_A_FAULT
 def note_senders(task: Task, table: Table, raw: str) -> None:
     """The table `senders_of`. A row that cannot be split has a sender only if its place names one."""
     sql = task.fill(table.sender_sql)
-    if not (table.sender or table.period):
-        query = "SELECT NULL::BIGINT AS _row, NULL::VARCHAR AS sender WHERE false"
-    elif table.sender in SENDERS_BY_PLACE:
+    if table.sender in SENDERS_BY_PLACE:
         query = f"SELECT _row, {sql} AS sender FROM {raw}"
     else:
         # A subquery in it would keep every column in memory.

@@ -37,8 +37,8 @@ def with_row_rules(
     return f"(SELECT *, {', '.join(flags)} FROM {rows})" if flags else rows
 
 
-def row_findings(table: Table, rules: Sequence[Rule], parameters: Mapping[str, object]) -> str | None:
-    """A query over the view `flagged`, in the shape of the table `found`."""
+def row_findings(rows: str, table: Table, rules: Sequence[Rule], parameters: Mapping[str, object]) -> str | None:
+    """A query over rows that have their flags, in the shape of the table `found`."""
     flagged = {position: rule for position, rule in enumerate(rules) if isinstance(rule, RowRule)}
     if not flagged:
         return None
@@ -54,7 +54,7 @@ def row_findings(table: Table, rules: Sequence[Rule], parameters: Mapping[str, o
     return f"""
         SELECT _row, finding.* FROM (
             SELECT _row, unnest(list_filter([{", ".join(findings)}], lambda f: f IS NOT NULL)) AS finding
-            FROM flagged WHERE {" OR ".join(f"_hit_{position}" for position in flagged)}
+            FROM {rows} WHERE {" OR ".join(f"_hit_{position}" for position in flagged)}
         )"""
 
 

@@ -1,9 +1,9 @@
 """Decides, for a whole column at once, how its dates and numbers are written. Each part has its own way."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any, TypeGuard, cast
 
 from duckdb import DuckDBPyConnection
 
@@ -25,6 +25,9 @@ from pipeline.model.places import PART_OF_ROW, Parts
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, raw_name
+
+# Wider than letters and digits, whose classes take longer to compile than the query takes to run.
+_MAY_NAME_A_MONTH = r"regexp_matches(t, '[^\x00-@]{3}.*[\d\x{80}-\x{ffff}]{2}')"
 
 
 @dataclass(frozen=True)
@@ -122,47 +125,97 @@ def find_spellings(
     marks_in_file = cache(partial(marks_by_part, db, table, f"(SELECT *, {part} AS _part FROM {rows})", typed_in))
 
     def evidence_of(column: Column) -> Evidence:
-        # Dates and measurements repeat, so their distinct values are far fewer than the rows.
-        db.execute(f"""CREATE OR REPLACE TABLE spelled AS
-            SELECT {raw_name(column.name)} AS t, {part} AS part, count(*) AS n,
-                   count(*) FILTER (_row NOT IN {literal([0, *amended.get(column.name, ())])}) AS delivered,
-                   min(_row) AS _row
-            FROM {rows} WHERE t IS NOT NULL GROUP BY ALL""")
         return Evidence(db, table, column, settings, parts, found.doubts, found.notes, marks_in_file)
 
-    for column in (column for column in table.file_columns if not column.parse):
-        if isinstance(column, Text) and column.if_invalid != "ignore":
-            may_be_dated = column.raw_name in file.get("dated_columns", ()) and "form" not in file and not column.values
-            dated = made_dates(evidence_of(column)) if may_be_dated else ()
+    columns = [column for column in table.file_columns if not column.parse]
+    known = {c.name: _known(c, file, is_amended=c.name in amended) for c in columns if isinstance(c, Date | Quantity)}
+    dated = () if "form" in file else file.get("dated_columns", ())
+    unsure = [
+        c
+        for c in columns
+        if not known.get(c.name, True) or (_is_checked_text(c) and c.raw_name in dated and not c.values)
+    ]
+    surveys = _survey(db, rows, part, unsure, amended)
+    for column in columns:
+        survey, spelling = surveys.get(column.name), known.get(column.name)
+        if _is_checked_text(column):
+            made = made_dates(survey.loaded(evidence_of(column))) if survey else ()
             errors, garbled = column.raw_name in file.get("error_columns", ()), file.get("garbled_columns", ())
-            spelling = Spelling(errors=errors or bool(dated), garbled=column.raw_name in garbled, made_dates=dated)
-            found.columns |= {column.name: spelling} if spelling != Spelling() else {}
-        if not isinstance(column, Date | Quantity):
-            continue
-        if column.name not in amended and column.raw_name not in file["headers"]:
-            found.columns[column.name] = Spelling(plain=True)
-        elif column.name not in amended and column.raw_name in file.get("whole_numbers", ()):
-            found.columns[column.name] = Spelling(plain=True, compact=True)
-        elif column.name not in amended and "form" in file and isinstance(column, Date):
-            found.columns[column.name] = Spelling(plain=True, iso=True)
-        else:
+            spelling = Spelling(errors=errors or bool(made), garbled=column.raw_name in garbled, made_dates=made)
+            spelling = spelling if spelling != Spelling() else None
+        elif survey:
             before = Spelling.of(as_before[column.name]) if as_before and column.name in as_before else None
-            found.columns[column.name] = _spelling(evidence_of(column), before)
+            spelling = (_of_dates if isinstance(column, Date) else _of_numbers)(evidence_of(column), survey, before)
+        if spelling:
+            found.columns[column.name] = spelling
     readable = [number for number, part in parts.items() if "problem" not in part and number not in found.doubts]
     if found.doubts and not readable:
         raise next(iter(found.doubts.values()))
     return found
 
 
-def _spelling(evidence: Evidence, before: Spelling | None) -> Spelling:
-    db, column = evidence.db, evidence.column
-    if isinstance(column, Integer) and _all_are(db, "regexp_full_match(t, '-?[0-9]+')"):
-        return Spelling(plain=True, compact=True)
-    if isinstance(column, Date):
-        return _of_dates(evidence, None if before and before.plain else before)
-    if _all_are(db, "hp_is_plain_number(t)"):
+def _is_checked_text(column: Column) -> TypeGuard[Text]:
+    return isinstance(column, Text) and column.if_invalid != "ignore"
+
+
+def _known(column: Column, file: FileFacts, *, is_amended: bool) -> Spelling | None:
+    """What the reader's notes settle, without a look at the rows."""
+    if is_amended:
+        return None
+    if column.raw_name not in file["headers"]:
         return Spelling(plain=True)
-    spelling = tidy(db, column)
+    if column.raw_name in file.get("whole_numbers", ()):
+        return Spelling(plain=True, compact=True)
+    return Spelling(plain=True, iso=True) if "form" in file and isinstance(column, Date) else None
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What holds for all of one column's texts. One that has none is plain in every way."""
+
+    position: int
+    is_plain: bool = True
+    is_compact: bool = True
+
+    def loaded(self, evidence: Evidence) -> Evidence:
+        """Fills the table `spelled`, for a column that needs a closer look."""
+        evidence.db.execute(f"CREATE OR REPLACE TABLE spelled AS FROM surveyed WHERE position = {self.position}")
+        return evidence
+
+
+def _survey(
+    db: DuckDBPyConnection, rows: str, part: str, columns: Sequence[Column], amended: Mapping[str, Collection[int]]
+) -> dict[str, _Survey]:
+    """One pass for all the columns. Dates and measurements repeat, so distinct texts are far fewer than rows."""
+    if not columns:
+        return {}
+    texts = ", ".join(raw_name(column.name) for column in columns)
+    cells = f"SELECT _row, unnest(range({len(columns)})) AS position, unnest([{texts}]) AS t FROM {rows}"
+    typed_in = [[at, row] for at, column in enumerate(columns) for row in amended.get(column.name, ())]
+    delivered = f"count(*) FILTER (NOT list_contains({literal(typed_in)}, [position, _row]))" if typed_in else "n"
+    is_a_date = (
+        f"list_contains({literal([-1, *(at for at, c in enumerate(columns) if isinstance(c, Date))])}, position)"
+    )
+    found = db.execute(f"""
+        CREATE OR REPLACE TABLE surveyed AS
+        SELECT position, t, {part} AS part, count(*) AS n, {delivered} AS delivered, min(_row) AS _row
+        FROM ({cells}) WHERE t IS NOT NULL GROUP BY position, t, part;
+
+        SELECT position, bool_and(if({is_a_date}, hp_is_plain_time(t), hp_is_plain_number(t))),
+               bool_and(if({is_a_date}, hp_is_compact_date(t), regexp_full_match(t, '-?[0-9]+')))
+        FROM surveyed GROUP BY position
+    """).fetchall()
+    surveys = {column.name: _Survey(at) for at, column in enumerate(columns)}
+    return surveys | {columns[each[0]].name: _Survey(*each) for each in found}
+
+
+def _of_numbers(evidence: Evidence, survey: _Survey, before: Spelling | None) -> Spelling:
+    db, column = evidence.db, evidence.column
+    if isinstance(column, Integer) and survey.is_compact:
+        return Spelling(plain=True, compact=True)
+    if survey.is_plain:
+        return Spelling(plain=True)
+    spelling = tidy(survey.loaded(evidence).db, column)
     if before:
         spelling = replace(spelling, decimal_marks=before.decimal_marks, part_marks=before.part_marks)
     elif marks := decimal_marks(evidence):
@@ -173,14 +226,16 @@ def _spelling(evidence: Evidence, before: Spelling | None) -> Spelling:
     return replace(spelling, plain=_all_are(db, f"{cast} IS NOT DISTINCT FROM {parsed}"))
 
 
-def _of_dates(evidence: Evidence, before: Spelling | None) -> Spelling:
-    db = evidence.db
+def _of_dates(evidence: Evidence, survey: _Survey, before: Spelling | None) -> Spelling:
+    db, before = evidence.db, None if before and before.plain else before
     assert isinstance(evidence.column, Date)
     chosen = ((part, evidence.column.calendar or evidence.settings_of(part).calendar) for part in evidence.parts)
     calendars = tuple((part, str(calendar)) for part, calendar in chosen if calendar not in (None, "gregorian"))
-    is_plain = not calendars and _all_are(db, "hp_is_plain_time(t)")
-    if not (is_plain or calendars) and _all_are(db, "hp_is_compact_date(t)"):
+    is_plain = not calendars and survey.is_plain
+    if not (is_plain or calendars) and survey.is_compact:
         return Spelling(plain=True, compact=True)
+    if not is_plain or any(evidence.settings_of(part).swapped_dates for part in evidence.parts):
+        survey.loaded(evidence)
     spelling = Spelling() if is_plain else tidy(db, evidence.column)
     spelling = replace(spelling, day_counts=not is_plain and not _all_are(db, "NOT hp_is_day_count(t)"))
     if before:
@@ -215,7 +270,7 @@ def tidy(db: DuckDBPyConnection, column: Column) -> Spelling:
     characters = distinct(r"regexp_extract_all(t, '[^\x00-\x7f\pL]')", "strlen(t) <> length(t)")
     spelling = Spelling(digits="".join(filter(in_ascii, characters)))
     if isinstance(column, Date):
-        words = distinct(r"regexp_extract_all(hp_word(t), '\pL+')", r"regexp_matches(t, '\pL{3}.*\pN{2}')")
+        words = distinct(r"regexp_extract_all(hp_word(t), '\pL+')", _MAY_NAME_A_MONTH)
         spelling = replace(spelling, words=tuple(in_english(words).items()))
     elif isinstance(column, Quantity) and (column.comparator or column.unit):
         bare, text = (each.tidied(column, "t") for each in (replace(spelling, marked=True), spelling))

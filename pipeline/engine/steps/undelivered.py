@@ -1,0 +1,54 @@
+"""A table that was not delivered has no rows to judge, so its empty files are written from the plan."""
+
+from pipeline.engine.database import write_parquet
+from pipeline.engine.judging.merging.late_rows import LateRows
+from pipeline.engine.judging.merging.lookups import of_new_parents, sought_query
+from pipeline.engine.judging.merging.merge import refuse_another_form
+from pipeline.engine.judging.results.ledger import count_ledger
+from pipeline.engine.judging.results.profile import profile_of
+from pipeline.engine.judging.results.writer import write_no_rows
+from pipeline.engine.task import Task
+from pipeline.model.facts import MERGED, JudgeFacts
+from pipeline.model.file_facts import FileFacts, parts_of
+from pipeline.model.places import Parts
+from pipeline.model.rules import TableTest
+from pipeline.model.tables import Table
+
+
+def is_idle(task: Task, table: Table, file: FileFacts) -> bool:
+    """Without rows there is still work if senders are silent, earlier rows wait, or a test is to be run."""
+    has_tests = any(isinstance(rule, TableTest) for rule in table.rules)
+    has_work = table.sender or table.period or has_tests or task.before.count(f"waiting.{table.name}")
+    return not (file["file"] or file["rows_read"] or has_work or task.step.foreign)
+
+
+def write(task: Task, table: Table, file: FileFacts) -> tuple[JudgeFacts, list[str]]:
+    awaited = []
+    if task.plan.merged:
+        refuse_another_form(task, table, file)
+        awaited = LateRows(task, table, table.rules).references
+    for output in task.step.outputs:
+        if output.role == "sought":
+            query = sought_query(task, table, list(of_new_parents(task, table, awaited)))
+            write_parquet(task.connection, query, task.target("sought"))
+        else:
+            write_no_rows(task, output)
+    line, kept_rows, imbalances = count_ledger(task, table, Parts(parts_of(file)).numbered())
+    if task.plan.merged:
+        for outcome in MERGED:
+            line[outcome] = 0
+            for part in line["parts"]:
+                part[outcome] = 0
+        line["let_in_from"], line["let_in"], line["held_back"] = {}, 0, 0
+    facts = JudgeFacts(
+        ledger=line,
+        rules={},
+        already_loaded_by=None,
+        spellings={},
+        tests={},
+        profile=profile_of(task, table, {}, 0),
+        kept_rows=kept_rows,
+        could_not_replace={},
+        notes=[],
+    )
+    return facts, imbalances
