@@ -33,6 +33,13 @@ def _no_outside_home(monkeypatch, tmp_path):
     monkeypatch.setenv("HEALTHPIPE_HOME", str(tmp_path / "home"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_outside_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def _shared():
     if not SHARED.is_dir():

@@ -11,7 +11,8 @@ PROCESSES = multiprocessing.get_context("forkserver")
 SLOW_TO_IMPORT = [
     "pipeline.cli",
     "pipeline.commands.deliveries",
-    "pipeline.engine.steps.contracts",
+    "pandera.pandas",
+    "pandera.backends.pandas.builtin_checks",
     "pipeline.orchestration.launch",
     "pipeline.commands.tracing",
     "pipeline.commands.repair",

@@ -17,7 +17,7 @@ from uuid import uuid4
 
 import pytest
 
-from pipeline.after_publish import reported_run
+from pipeline.after_publish import reported_run, run_to_the_end
 from pipeline.assessment.statuses import batch_statuses
 from pipeline.batches.arrival.requests import Request, requested_batch
 from pipeline.commands.deliveries import run_delivery, run_outcome
@@ -63,19 +63,26 @@ def write_files(folder, **files):
 
 
 class Bench:
-    """A home, with the engine run on it directly. `cli` is a real process."""
+    """A home, with commands run on it in this process. `cli` is a real process."""
 
     def __init__(self, root):
         self.root = root
         self.home = Home(root / "home")
 
     def run(self, source, path=None, /, batch="b1", as_of=AS_OF, set=None, force=False, **files):
-        path = path or write_files(self.root / "deliveries" / batch, **files)
-        request = Request(batch, path, as_of, {key: str(value) for key, value in (set or {}).items()}, force)
-        with reported_run(Runtime(self.home, str(uuid4())), source, request) as run:
-            run.publish()
-        made = sorted(run.build.finished.keys() - run.build.reused)
-        return run_outcome(run) | {"steps_run": made}
+        """As `healthpipe run` does it, but that a failed step raises its error."""
+        path, runs = path or write_files(self.root / "deliveries" / batch, **files), []
+
+        def carry_out(run):
+            runs.append(run)
+            run_to_the_end(run)
+
+        overrides = {key: str(value) for key, value in (set or {}).items()}
+        outcome = run_delivery(self.home, source, path, batch, as_of, overrides, force=force, carry_out=carry_out)
+        (run,) = runs
+        if run.error:
+            raise run.error
+        return outcome | {"steps_run": sorted(run.build.finished.keys() - run.build.reused)}
 
     def run_unattended(self, source, batch, only=None, as_it_stands=False):
         """As the UI, a sensor or a schedule runs it. With `only`, just that step is materialised."""

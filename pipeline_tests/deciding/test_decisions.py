@@ -154,7 +154,7 @@ def test_undo_shows_the_snapshot_before_and_outlives_runs(bench, own):
     bench.run(own, visits="id,name,kg\n1,Ann,60\n")
     bench.run(own, batch="b2", visits="id,name,kg\n1,Ann,70\n")
     undone = undo_batch(bench.home, "own", "b2", ME)
-    assert bench.run(own, batch="b2", force=True)["status"] == "undone"
+    assert bench.run_unattended(own, "b2")["status"] == "undone"
     assert (kept(bench), list(due_for_a_run(bench.home, own))) == ({"1": 60}, [])
     assert reverse_decision(bench.home, undone.decisions[0], ME).status == "published"
     assert kept(bench) == {"1": 70}

@@ -11,6 +11,7 @@ from pipeline.engine.judging.values.verbatim import Verbatim
 from pipeline.engine.plan import Field, Output
 from pipeline.engine.reading.formats import delimited
 from pipeline.engine.steps.contracts import breaches
+from pipeline.store.steps import read_manifest
 
 
 @pytest.mark.parametrize("mode", ["snapshot", "merge"])
@@ -65,6 +66,25 @@ def test_rows_far_apart_do_not_need_the_groups_between_them(tmp_path):
         rows = verbatim.added(pa.table({"_row": [99_999, 3]}))
         assert pa.total_allocated_bytes() - before < 2_000_000  # The column holds 10 MB.
     assert rows["kept"].to_pylist() == [f"{99_999:0100}", f"{3:0100}"]
+
+
+def test_a_contract_is_checked_on_a_table_without_rows(tmp_path):
+    fields = [Field("id", "VARCHAR"), Field("kg", "DOUBLE"), Field("note", "VARCHAR", optional=True)]
+    pq.write_table(pa.schema({"kg": pa.string(), "more": pa.string()}).empty_table(), path := tmp_path / "t.parquet")
+    wrong = ["id is missing", "kg is VARCHAR, and not DOUBLE"]
+    assert breaches(duckdb.connect(), Output("clean.people", "kept", fields), path) == [*wrong, "more is not declared"]
+    assert breaches(duckdb.connect(), Output("raw.people", "raw", fields), path) == wrong
+
+
+def test_findings_that_are_summed_in_pieces_count_each_row_once(bench, monkeypatch):
+    monkeypatch.setattr("pipeline.engine.judging.results.summary.FINDINGS_AT_ONCE", 4)
+    source = Source("s", hold_above=1, tables=[Table("t", columns=[Integer(name) for name in "abc"])])
+    outcome = bench.run(source, t="a,b,c\n" + "x,y,z\n" * 12 + "1,2,3\n1,y,3\n")
+    assert [(rule["rule"], rule["rows"]) for rule in outcome["rules"] if rule["rows"]] == [("invalid_value", 13)]
+    (manifest,) = bench.home.lake.glob("s/batches/b1/steps/judge.t@*")
+    facts = read_manifest(manifest).judged["rules"]["invalid_value"]
+    assert [each["rows"] for each in facts["messages"]] == [13, 12, 12]
+    assert [sample["row"] for sample in facts["samples"]] == list(range(2, 12))
 
 
 def test_a_contract_is_checked_to_the_last_row(tmp_path):
