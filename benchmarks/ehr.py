@@ -1,41 +1,23 @@
 """Times `healthpipe run ehr` beside a bare DuckDB script, dbt-duckdb and pandas, at 1.24 and 12.4 million rows."""
 
 import argparse
-import compileall
 import re
-import shutil
-import subprocess
 import sys
 import tempfile
-from datetime import date
 from pathlib import Path
 
+import dbt_same_job
 from cloning import AS_OF, REAL_EXPORT, clone, small_export
 from dbt_project import install_dbt, write_project
-from measure import HEALTHPIPE, compare, measure
+from measure import HEALTHPIPE, RELEASED, compare, emptied, measure, python_in, released
 
 HERE = Path(__file__).parent
 THROUGH_DAGSTER = HERE / "through_dagster.py"
 COPIES = 59
-RELEASED = "b888353"
 
 
 def run(export: Path, home: Path, *more: object) -> list[object]:
     return [*HEALTHPIPE, "run", "ehr", export, "--as-of", AS_OF, "--home", home, *more]
-
-
-def emptied(folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    return folder
-
-
-def released(work: Path) -> list[object]:
-    """The command of the released commit, with today's libraries."""
-    (folder := work / "released").mkdir()
-    archive = subprocess.check_output(["git", "-C", HERE.parent, "archive", RELEASED, "pipeline"])
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    compileall.compile_dir(folder, quiet=1)
-    return ["env", f"PYTHONPATH={folder}", sys.executable, "-P", "-m", "pipeline"]
 
 
 def beside_the_peers(export: Path, dbt: Path, old: list[object], options: argparse.Namespace) -> None:
@@ -44,36 +26,19 @@ def beside_the_peers(export: Path, dbt: Path, old: list[object], options: argpar
     def run_old(home: Path) -> list[object]:
         return [*old, *run(export, home)[len(HEALTHPIPE) :]]
 
-    def with_dagsters_own_log(home: Path) -> Path:
-        """As its inbox and UI ran a job. Its command line had a quicker event log of its own."""
-        (folder := home / "dagster").mkdir(parents=True)
-        (folder / "dagster.yaml").write_text(f"storage: {{sqlite: {{base_dir: '{folder}'}}}}")
-        return home
-
     cases = {
         "Bare DuckDB script": lambda n: [sys.executable, HERE / "bare_duckdb.py", export, emptied(out), AS_OF],
         "dbt-duckdb": lambda n: [dbt, *write_project(emptied(out), export, AS_OF)],
+        "dbt-duckdb, doing our job": lambda n: [dbt, *dbt_same_job.write_project(emptied(out), export, AS_OF)],
         "pandas with pandera": lambda n: [sys.executable, HERE / "pandas_pandera.py", export, emptied(out), AS_OF],
         "healthpipe, in a new home": lambda n: run(export, emptied(home)),
         "healthpipe, again and unchanged": lambda n: run(export, home),
         "healthpipe, through Dagster": lambda n: [sys.executable, THROUGH_DAGSTER, "ehr", export, AS_OF, emptied(home)],
         f"{RELEASED}, in a new home": lambda n: run_old(emptied(old_home)),
-        f"{RELEASED}, with Dagster's own log": lambda n: run_old(with_dagsters_own_log(emptied(old_home))),
         "healthpipe, on one core": lambda n: ["taskset", "-c", 0, *run(export, emptied(home), "--set", "threads=1")],
         "healthpipe, with `memory_limit=400MB`": lambda n: run(export, emptied(home), "--set", "memory_limit=400MB"),
     }
     compare({name: case for name, case in cases.items() if re.search(options.cases, name)}, options.repeats)
-
-
-def small_delivery(work: Path, old: list[object], repeats: int) -> None:
-    measure([*HEALTHPIPE, "generate", "labs", labs := work / "labs", "--size", 20, "--home", home := work / "home"])
-    words = ["run", "labs", labs, "--as-of", date.today(), "--home"]
-    cases = {
-        f"170 rows: {RELEASED}": lambda n: [*old, *words, emptied(home)],
-        "170 rows: healthpipe": lambda n: [*HEALTHPIPE, *words, emptied(home)],
-        "170 rows: through Dagster": lambda n: [sys.executable, THROUGH_DAGSTER, "labs", labs, words[4], emptied(home)],
-    }
-    compare(cases, repeats)
 
 
 def appends(small: Path, exports: dict[str, Path], repeats: int) -> None:
@@ -102,9 +67,7 @@ def main() -> None:
         work = Path(folder)
         dbt, export = install_dbt(options.dbt_environment or work / "dbt"), small_export(options.export, work)
         exports = {f"{scale}x": work / f"{scale}x" / "export" for scale in options.scales}
-        old = released(work)
-        if re.search(options.cases, "170 rows"):
-            small_delivery(work, old, options.repeats)
+        old = [*python_in(released(work)), "-m", "pipeline"]
         for scale, large in zip(options.scales, exports.values(), strict=True):
             print(f"\n{scale}x: {clone(export, large, range(COPIES * scale)):,} rows\n")
             beside_the_peers(large, dbt, old, options)

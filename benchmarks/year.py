@@ -1,4 +1,4 @@
-"""Mode merge on a small feed: night 365 beside night 10."""
+"""Mode merge on a small feed: night 365 beside night 10, and `why` and `status` after each."""
 
 import argparse
 import shutil
@@ -70,6 +70,10 @@ def main() -> None:
             measure(next_night(home))
         cases = {"Night 10": lambda n: next_night(young), f"Night {options.nights}": lambda n: next_night(old)}
         compare(cases, options.repeats)
+        for words in (["why", "feed", "v1-" + str(Random(1).sample(range(PEOPLE), CHANGES)[0])], ["status"]):
+            homes = {f"`{words[0]}` after 10 nights": young, f"`{words[0]}` after {options.nights}": old}
+            asking = [*HEALTHPIPE, *words, "--home"]
+            compare({name: lambda n, h=home, a=asking: [*a, h.root] for name, home in homes.items()}, options.repeats)
 
 
 if __name__ == "__main__":
