@@ -40,25 +40,25 @@ def headlines_of(
     # A night's changes alone would make no sense as figures.
     after = tables_after(first) if in_all or first.mode.is_partial else None
     files: Mapping[str, str] = after or own_tables(views)
-    other = WithHeldBack.of(views, files, after)
-    for headline in first.source.headlines:
-        try:
-            first.show_tables(files, headline.sql)
-            rows = first.rows(f"FROM ({fill(headline.sql, first.parameters, raw=False)}) LIMIT {BARS_SHOWN + 1}")
-        except duckdb.Error as error:
-            problem = f"Its query failed: {without_values(error)}."
-            yield HeadlineReport(title=headline.title, rows=[], with_held_back=[], bars=False, problem=problem)
-            continue
-        if not rows:
-            continue
-        cut = f"These are the first {BARS_SHOWN}." if len(rows) > BARS_SHOWN else ""
-        costs = _costs(headline, rows[:BARS_SHOWN], other)
-        if not identifying:
-            rows = masked(first, files, headline.sql, rows)
-        costs = [{c: n for c, n in cost.items() if row[c] != MASK} for cost, row in zip(costs, rows, strict=False)]
-        yield HeadlineReport(
-            title=headline.title, rows=rows[:BARS_SHOWN], with_held_back=costs, bars=headline.bars, problem=cut
-        )
+    with WithHeldBack.of(views, files, after) as other:
+        for headline in first.source.headlines:
+            try:
+                first.show_tables(files, headline.sql)
+                rows = first.rows(f"FROM ({fill(headline.sql, first.parameters, raw=False)}) LIMIT {BARS_SHOWN + 1}")
+            except duckdb.Error as error:
+                problem = f"Its query failed: {without_values(error)}."
+                yield HeadlineReport(title=headline.title, rows=[], with_held_back=[], bars=False, problem=problem)
+                continue
+            if not rows:
+                continue
+            cut = f"These are the first {BARS_SHOWN}." if len(rows) > BARS_SHOWN else ""
+            costs = _costs(headline, rows[:BARS_SHOWN], other)
+            if not identifying:
+                rows = masked(first, files, headline.sql, rows)
+            costs = [{c: n for c, n in cost.items() if row[c] != MASK} for cost, row in zip(costs, rows, strict=False)]
+            yield HeadlineReport(
+                title=headline.title, rows=rows[:BARS_SHOWN], with_held_back=costs, bars=headline.bars, problem=cut
+            )
 
 
 def _costs(headline: Headline, rows: Sequence[Row], other: WithHeldBack) -> list[Row]:

@@ -1,8 +1,8 @@
 """A source's tables as they would be if the held-back rows that can be read were kept, copies aside."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
 
 from duckdb import DuckDBPyConnection
 
@@ -20,13 +20,11 @@ from pipeline.store.stack import Stack, same
 from pipeline.store.standing import settled_rows
 
 
-@dataclass
-class WithHeldBack:
-    view: BatchView
-    scans: Mapping[str, str]
-    """The tables as they are."""
-    held: Mapping[str, str]
-    """By kept table that has any, the rows to add."""
+class WithHeldBack(ExitStack):
+    def __init__(self, view: BatchView, scans: Mapping[str, str], held: Mapping[str, str]) -> None:
+        """`scans` are the tables as they are. `held` has, by kept table that has any, the rows to add."""
+        super().__init__()
+        self.view, self.scans, self.held, self._shown = view, scans, held, set[str]()
 
     @classmethod
     def of(cls, views: Sequence[BatchView], scans: Mapping[str, str], together: Scans | None) -> "WithHeldBack":
@@ -43,16 +41,15 @@ class WithHeldBack:
         """None if nothing that the query reads has any row held back."""
         if not any(map(self._differs, tables_in(sql))):
             return None
-        with self._database() as db:
-            shown: set[str] = set()
-            for table in tables_in(sql):
-                self._show(db, table, shown)
-            return records(db, fill(sql, self.view.parameters, raw=False))
+        for table in tables_in(sql):
+            self._show(table)
+        return records(self._db, fill(sql, self.view.parameters, raw=False))
 
-    @contextmanager
-    def _database(self) -> Iterator[DuckDBPyConnection]:
-        with workspace(connect_in_memory, self.view.settings, temporary_beside(self.view.home.lake / "spill")) as db:
-            yield db
+    @cached_property
+    def _db(self) -> DuckDBPyConnection:
+        """Several queries share it, so a derived table is made once."""
+        spill = temporary_beside(self.view.home.lake / "spill")
+        return self.enter_context(workspace(connect_in_memory, self.view.settings, spill))
 
     def _derived(self, table: str) -> Derived | None:
         return next((each for each in self.view.source.derived if f"{each.layer}.{each.name}" == table), None)
@@ -61,11 +58,11 @@ class WithHeldBack:
         derived = self._derived(table)
         return any(map(self._differs, derived.reads)) if derived else table in self.held
 
-    def _show(self, db: DuckDBPyConnection, table: str, shown: set[str]) -> None:
-        if table in shown:
+    def _show(self, table: str) -> None:
+        if table in self._shown:
             return
-        shown.add(table)
-        *schema, short = table.split(".")
+        self._shown.add(table)
+        db, (*schema, short) = self._db, table.split(".")
         if len(schema) == 2 and (foreign := published_table(self.view.home, table)):
             db.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {name(schema[0])}")
             kind, query = "VIEW", f"FROM {foreign.scan}"
@@ -73,7 +70,7 @@ class WithHeldBack:
             return
         elif (derived := self._derived(table)) and self._differs(table):
             for read in derived.reads:
-                self._show(db, read, shown)
+                self._show(read)
             parameters = {"batch": self.view.batch.name, **self.view.parameters}
             kind, query = "TABLE", derived_query(db, Plan(self.view.source), derived, parameters)
         else:

@@ -60,8 +60,9 @@ def indicators_of(view: BatchView, senders: Sequence[str]) -> IndicatorTables | 
               WHERE regexp_full_match(_period, '[0-9]{{4}}-?[A-Za-z]{{0,2}}[0-9]{{0,2}}') ORDER BY ALL"""
     view.show_tables(scans, sql)
     rows, other = view.rows(sql), list[Row]()
-    with suppress(duckdb.Error, StepError):  # The source's SQL may not cope with rows that its rules refuse.
-        other = WithHeldBack.of([view], scans, scans).rows(sql) or []
+    # The source's SQL may not cope with rows that its rules refuse.
+    with suppress(duckdb.Error, StepError), WithHeldBack.of([view], scans, scans) as with_held_back:
+        other = with_held_back.rows(sql) or []
     found: dict[tuple[object, ...], tuple[dict[str, Row], dict[str, Row]]] = {}
     for side, each in enumerate((rows, other)):
         for row in each:
