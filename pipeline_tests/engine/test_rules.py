@@ -75,12 +75,12 @@ def test_a_mistyped_column_in_a_test_is_refused():
         run(source_with(), t=[{"idd": "a"}])
 
 
-def test_a_correction_can_rescue_an_unreadable_value(bench):
+def test_a_correction_can_rescue_an_unreadable_value():
     source = source_with(
         Correct("words", "raw.n = 'one'", set={"n": "1"}), Correct("none", "n = 999", set={"n": "NULL"})
     )
-    bench.run(source, t="id,n\na,one\nb,two\nc,999\n")
-    assert bench.sql("SELECT id, n, n_original FROM s_clean.t ORDER BY 1") == [("a", 1, "one"), ("c", None, "999")]
+    kept = run(source, t="id,n\na,one\nb,two\nc,999\n").kept("t")
+    assert [(row["id"], row["n"], row["n_original"]) for row in kept] == [("a", 1, "one"), ("c", None, "999")]
 
 
 @pytest.mark.parametrize(
@@ -94,27 +94,25 @@ def test_a_correction_can_rescue_an_unreadable_value(bench):
         ({"ignore_case": True}, [3, 6, 7]),
     ],
 )
-def test_uniqueness_is_judged_after_the_row_rules(bench, options, kept):
+def test_uniqueness_is_judged_after_the_row_rules(options, kept):
     source = source_with(Unique("once", ["id"], **options), Quarantine("negative", "n < 0"))
-    bench.run(source, t="id,n\na,-1\na,1\na,2\nA,3\n,4\n,5\n")
-    assert bench.column("SELECT _row FROM s_clean.t ORDER BY 1") == kept
+    result = run(source, t="id,n\na,-1\na,1\na,2\nA,3\n,4\n,5\n")
+    assert [row["_row"] for row in result.kept("t")] == kept
 
 
-def test_a_key_is_unique_without_a_rule(bench):
-    bench.run(source_with(key=["id"]), t="id,n\na,1\na,2\n")
-    assert bench.sql("SELECT _rule, _reason FROM s_quarantine.t") == [
-        ("duplicate_key", "Another row has the same id (see row 2)")
-    ]
+def test_a_key_is_unique_without_a_rule():
+    (copy,) = run(source_with(key=["id"]), t="id,n\na,1\na,2\n").quarantined("t")
+    assert (copy["_rule"], copy["_reason"]) == ("duplicate_key", "Another row has the same id (see row 2)")
 
 
 @pytest.mark.parametrize(
     ("options", "removed"), [({}, [3, 4, 5]), ({"among": "delivered"}, [4, 5]), ({"allow_blank": True}, [3, 4])]
 )
-def test_references(bench, options, removed):
+def test_references(options, removed):
     parent = Table("p", key=["id"], columns=[Text("id"), Integer("n")])
     child = Table("c", columns=[Text("p"), Text("x")], rules=[References("ref", "p", to="p", **options)])
-    bench.run(Source("s", tables=[child, parent], hold_above=1), p="id,n\na,1\nb,bad\n", c="p,x\na,1\nb,1\nz,1\n,1\n")
-    assert bench.column("SELECT _row FROM s_quarantine.c") == removed
+    result = run(Source("s", tables=[child, parent]), p="id,n\na,1\nb,bad\n", c="p,x\na,1\nb,1\nz,1\n,1\n")
+    assert [row["_row"] for row in result.quarantined("c")] == removed
 
 
 def test_a_placeholder_name_opens_a_linear_number_of_reviews(bench):
