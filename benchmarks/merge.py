@@ -56,6 +56,11 @@ def queries(homes: dict[str, Path]) -> None:
         compare({f"`sql`, {name}: {which}": lambda n, h=home, w=words: [*w, h] for which, home in homes.items()}, 7)
 
 
+def load_and_night(export: Path) -> None:
+    home, night = export.with_name("home"), write_night(export, 1)
+    compare({"The full load": lambda n: run(export, home), "A night": lambda n: run(night, home, 1)}, 1)
+
+
 def one_night(export: Path, dbt: Path, repeats: int) -> None:
     home, project, snapshot = (export.with_name(name) for name in ("home", "dbt", "snapshot"))
     nights = [write_night(export, night) for night in range(1, 11)]
@@ -87,13 +92,17 @@ def main() -> None:
     parser.add_argument("--scale", type=int, default=10, help="10 is 12.4 million rows.")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--dbt-environment", type=Path, help="Default: a temporary one is installed.")
+    parser.add_argument("--once", action="store_true", help="Only one load and one night.")
     parser.add_argument("--keep", type=Path, help="Work in this new folder, and leave it.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = options.keep or Path(folder)
         small = small_export(options.export, work)
         print(f"\n{clone(small, export := work / 'night' / 'export', range(COPIES * options.scale)):,} rows")
-        one_night(export, install_dbt(options.dbt_environment or work / "dbt"), options.repeats)
+        if options.once:
+            load_and_night(export)
+        else:
+            one_night(export, install_dbt(options.dbt_environment or work / "dbt"), options.repeats)
 
 
 if __name__ == "__main__":
