@@ -24,7 +24,7 @@ def test_a_held_or_failed_batch_sends_one_message_without_patient_data(bench, re
     bench.run(source, batch="bad", people="name,born\nAda,1970-13-45")
     bench.run(source, bench.root / "deliveries" / "bad", batch="bad")
     with pytest.raises(DeliveryError):
-        bench.run(source, batch="broken", people="Ada Lovelace,1970-01-01")
+        bench.run(source, batch="broken", people="name,born\nAda Lovelace,01/02/1970")
     assert [message["title"] for message in receiver.messages] == [
         "healthpipe: own batch bad is held",
         "healthpipe: own batch broken is failed",
