@@ -155,7 +155,7 @@ def demo(seed: Seed = 0, home: HomePath = None) -> None:
     from pipeline.commands.demo import run_demo, show_in_dagster
 
     place, outcomes, remarks = open_home(home), list["RunOutcome"](), list[str]()
-    print("Generating and running a made-up delivery for each source. This takes about a minute.\n", flush=True)
+    print("Generating and running a made-up delivery for each source. This takes a minute or two.\n", flush=True)
     for name, start in run_demo(place, seed, DEMO_AS_OF, remarks):
         with progress(name, logged=False) as say:
             outcomes.append(start(say))
