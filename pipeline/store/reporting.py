@@ -55,7 +55,7 @@ def grid_of(home: Home, editions: Sequence[Edition], table: str) -> str | None:
             ) WHERE coalesce(gap > {LONGEST_GAP}, true)
         ), senders AS (
             SELECT _sender, arg_max(spelling, (_rank, spelling)) AS sender, min(since) AS since FROM (
-                SELECT _sender, spelling, _rank, if(period_start >= began, period_start, NULL) AS since
+                SELECT _sender, spelling, _rank, CASE WHEN period_start >= began THEN period_start END AS since
                 FROM received, began
                 UNION ALL SELECT upper(spelling), spelling, {len(editions)}, began
                 FROM (SELECT unnest(listed) AS spelling FROM terms), began

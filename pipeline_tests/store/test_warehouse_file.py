@@ -1,8 +1,10 @@
+import re
 import shutil
 
 import duckdb
 
 from pipeline_tests.batches.test_merge import Clinic
+from pipeline_tests.batches.test_periods import Feed, report
 
 
 def test_older_clients_can_open_it_and_a_copy_reads_its_own_lake(bench):
@@ -18,3 +20,13 @@ def test_older_clients_can_open_it_and_a_copy_reads_its_own_lake(bench):
     shutil.rmtree(bench.home.root)
     with duckdb.connect(copy / "warehouse.duckdb", read_only=True) as db:
         assert db.sql("SELECT town FROM own_history.people ORDER BY _version").fetchall() == [("Hill",), ("Lake",)]
+
+
+def test_no_view_stores_a_function_that_older_clients_lack(bench):
+    """DuckDB 1.5 has if() only as syntax, and cannot run a view that stores it as a call."""
+    feed = Feed(bench)
+    feed.send("04-05", report("North", 3, 10))
+    with duckdb.connect(bench.home.warehouse, read_only=True) as db:
+        views = dict(db.sql("SELECT view_name, sql FROM duckdb_views() WHERE NOT internal").fetchall())
+    assert "period_start" in views["reporting"]
+    assert [view for view, sql in views.items() if re.search(r'(?i)\bif"?\(', sql)] == []
