@@ -1,4 +1,4 @@
-"""Fetches rows from a PostgreSQL server that it starts, against psql's COPY of them to a file."""
+"""Fetches a night that changes 1% of a table in PostgreSQL, against psql's COPY of the whole table to a file."""
 
 import argparse
 import statistics
@@ -6,9 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import count
 from pathlib import Path
 
-from measure import HEALTHPIPE, compare
+from measure import HEALTHPIPE, compare, measure
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from pipeline.fetching import fetch
@@ -30,35 +31,43 @@ source = Source("clinic", tables=[Table("visits", key=["visit_id"], version="edi
     Integer("visit_id"), Code("patient_id"), Timestamp("edited"), Date("day"), Text("ward"), Number("kg"),
     Number("cost"), Boolean("urgent"), Code("code"), Text("note")])])
 """
-
-
-def new_home(folder: Path, url: str, mode: str) -> Path:
-    home = Path(tempfile.mkdtemp(dir=folder))
-    (home / "sources").mkdir()
-    (home / "sources" / "clinic.py").write_text(SOURCE)
-    (home / "healthpipe.toml").write_text(f'[clinic]\nmode = "{mode}"\n[clinic.fetch]\nfrom = "{url}"\n')
-    return home
+NIGHT = """
+    DELETE FROM visits WHERE visit_id % 1000 = {night};
+    UPDATE visits SET kg = kg + 1, edited = edited + interval '1 s' WHERE visit_id % 125 = 50 + {night};
+    INSERT INTO visits (visit_id) SELECT -1000 * n - {night} FROM generate_series(1, {rows} / 1000) n
+"""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with postgresql() as url, tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        subprocess.run(["psql", url, "-qc", TABLE.format(rows=options.rows), "-c", "VACUUM ANALYZE"], check=True)
+        folder, nights = Path(scratch), count()
+
+        def do(*statements: str) -> None:
+            subprocess.run(["psql", url, *(f"-qc{each}" for each in statements), "-cVACUUM ANALYZE", "-q"], check=True)
+
+        def change() -> None:
+            do(NIGHT.format(night=next(nights), rows=options.rows))
+
+        def night(_: int) -> list[object]:
+            change()
+            return [*command, "--no-run"]
+
+        do(TABLE.format(rows=options.rows), "ALTER TABLE visits ADD PRIMARY KEY (visit_id)")
+        (folder / "home" / "sources").mkdir(parents=True)
+        (folder / "home" / "sources" / "clinic.py").write_text(SOURCE)
+        (folder / "home" / "healthpipe.toml").write_text(f'[clinic]\nmode = "merge"\n[clinic.fetch]\nfrom = "{url}"\n')
+        command = [*HEALTHPIPE, "fetch", "clinic", "--home", folder / "home"]
         copy = ["psql", url, "-qc", f"\\copy visits TO '{folder / 'visits.csv'}' CSV HEADER"]
+        measure(command)
+        compare({"`COPY` to a file, by psql": lambda _: copy, "A night's `fetch --no-run`": night}, options.repeats)
 
-        def command(mode: str) -> list[object]:
-            return [*HEALTHPIPE, "fetch", "clinic", "--no-run", "--home", new_home(folder, url, mode)]
-
-        cases = {f"`fetch --no-run`, {mode}": lambda _, mode=mode: command(mode) for mode in ("snapshot", "merge")}
-        compare({"`COPY` to a file, by psql": lambda _: copy, **cases}, options.repeats)
-
-        ratios = []
+        ratios, source = [], find_source(home := Home(folder / "home"), "clinic")
         for _ in range(options.repeats + 1):
-            source = find_source(home := Home(new_home(folder, url, "snapshot")), "clinic")
+            change()
             started = time.perf_counter()
             subprocess.run(copy, check=True)
             copied = time.perf_counter()

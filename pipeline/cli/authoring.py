@@ -10,24 +10,36 @@ from pipeline.cli.display import print_table, progress
 from pipeline.cli.opening import open_home
 from pipeline.cli.options import HomePath, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
+from pipeline.model.environment import FROM_THE_ENVIRONMENT
 from pipeline.shell import command
 
 
 def init(
     name: Annotated[str, typer.Argument(help="The new source's name.")],
-    files: Annotated[list[Path], typer.Argument(help="Sample files, or their folder or zip.")],
+    samples: Annotated[list[str], typer.Argument(help="Files, their folder or zip, or a database's URL or env:NAME.")],
     dictionary: Annotated[Path | None, typer.Option(help="A REDCap data dictionary or an XLSForm.")] = None,
+    tables: Annotated[str, typer.Option(help="A database's tables, with commas between. Default: all.")] = "",
     overrides: Overrides = None,
     home: HomePath = None,
 ) -> None:
-    """Draft a source of your own from sample files."""
+    """Draft a source of your own from sample files, or from a database."""
     from pipeline.drafting import draft_source
+    from pipeline.fetching import draft_fetched_source
 
+    is_a_database = any("://" in each or each.startswith(FROM_THE_ENVIRONMENT) for each in samples)
+    if is_a_database and (samples[1:] or dictionary):
+        raise UsageError("Give one database, without files or a dictionary.")
+    if tables and not is_a_database:
+        raise UsageError("--tables is for a database; of files, give just those to draft.")
+    files, given = list(map(Path, samples)), parse_overrides(overrides)
     with progress(f"drafting {name}"):
-        draft = draft_source(open_home(home), name, files, parse_overrides(overrides), dictionary)
+        if is_a_database:
+            draft, words = draft_fetched_source(open_home(home), name, samples[0], tables, given), ["fetch", name]
+        else:
+            draft = draft_source(open_home(home), name, files, given, dictionary)
+            words = ["run", name, str(files[0] if len(files) == 1 else files[0].parent)]
     print(*draft.summary, sep="\n")
-    delivery = files[0] if len(files) == 1 else files[0].parent
-    words = ["run", name, str(delivery), *(["--home", str(home)] if home else [])]
+    words += ["--home", str(home)] if home else []
     print(
         f"Wrote {draft.path}, and a first test beside it. Read it, edit it, and then:\n  {command(*words, here=True)}"
     )

@@ -30,6 +30,7 @@ from pipeline.store.files import write_text
 from pipeline.store.home import Home
 
 UNTRANSLATED = "Not translated: "
+HEADING = "Drafted from samples. Guessed rules only warn. Make the right ones quarantine; mark identifying columns."
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,7 @@ class Draft:
 def draft_source(
     home: Home, name: str, paths: Sequence[Path], overrides: Mapping[str, str], dictionary: Path | None = None
 ) -> Draft:
-    require_name("source", name)
-    target = home.root / "sources" / f"{name}.py"
-    if name in BUILT_IN or target.exists() or target.with_suffix("").exists():
-        raise UsageError(f"There is a source '{name}' already; choose another name.")
-    settings = resolve(Source(name, tables=[Table("t", columns=[Text("c")])]), {}, overrides)
+    target, settings = place_for(home, name), settings_given(name, overrides)
     shapes, left_out = shapes_in(name, paths, settings, dictionary)
     # The dictionary says which fields have a decimal comma, so the samples need not.
     sampling = settings.model_copy(update={"decimal_mark": settings.decimal_mark or "."}) if dictionary else settings
@@ -57,11 +54,27 @@ def draft_source(
         suggest_rules(connection, tables)
     judged = _run(name, tables, overrides)
     hits = {(table, rule): found["rows"] for table in judged for rule, found in judged[table]["rules"].items()}
-    write_text(target, render_source(name, tables, hits, left_out).rstrip())
-    if not (test := target.with_name(f"test_{name}.py")).exists():
-        write_text(test, render_test(name, tables[0]).rstrip())
+    write_draft(target, render_source(name, tables, HEADING, hits, left_out), tables[0])
     summary = [f"Left out: {on_one_line(sentence)}" for sentence in left_out]
     return Draft(target, summary + [line for table in tables for line in _summary(table, judged[table.name], settings)])
+
+
+def place_for(home: Home, name: str) -> Path:
+    require_name("source", name)
+    target = home.root / "sources" / f"{name}.py"
+    if name in BUILT_IN or target.exists() or target.with_suffix("").exists():
+        raise UsageError(f"There is a source '{name}' already; choose another name.")
+    return target
+
+
+def settings_given(name: str, overrides: Mapping[str, str]) -> Settings:
+    return resolve(Source(name, tables=[Table("t", columns=[Text("c")])]), {}, overrides)
+
+
+def write_draft(target: Path, declaration: str, tested: TableProfile) -> None:
+    write_text(target, declaration.rstrip())
+    if not (test := target.with_name(f"test_{target.name}")).exists():
+        write_text(test, render_test(target.stem, tested).rstrip())
 
 
 def _refuse_names_of_people(db: DuckDBPyConnection, tables: Sequence[TableProfile]) -> None:

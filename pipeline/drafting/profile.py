@@ -44,10 +44,13 @@ IDENTIFYING = re.compile(
 @dataclass
 class TableProfile:
     shape: Shape
-    rows: int
+    rows: int | None
+    """In the sample, if there is one."""
     columns: list[Column]
     date_orders: set[DateOrder] = field(default_factory=set)
     key: list[str] = field(default_factory=list)
+    identity: list[str] = field(default_factory=list)
+    version: str | None = None
     rules: list[Rule] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     offers: list[str] = field(default_factory=list)
@@ -79,6 +82,8 @@ class TableProfile:
             self.name,
             columns=self.columns,
             key=self.key,
+            identity=self.identity,
+            version=self.version,
             rules=self.rules,
             files=self.shape.files,
             sheets=self.shape.sheets,
@@ -198,7 +203,7 @@ def _leave_out_totals(db: DuckDBPyConnection, table: TableProfile) -> None:
 
 def _as_text(shape: Shape) -> Table:
     """Headers that are years, months or days become rows, since the next file will have one more."""
-    columns, periods = _text_columns(shape), {part.period for part in shape.parts}
+    columns, periods = text_columns(shape), {part.period for part in shape.parts}
     if len(periods) > 1 or not (period := periods.pop()):
         return Table(shape.name, columns=columns, sheets=shape.sheets)
     taken = {column.name for column in columns}
@@ -207,7 +212,7 @@ def _as_text(shape: Shape) -> Table:
     return Table(shape.name, columns=columns, sheets=shape.sheets, wide={value: f"{{{period}}}"})
 
 
-def _text_columns(shape: Shape) -> list[Column]:
+def text_columns(shape: Shape) -> list[Column]:
     """Every part's columns. Headers that differ only in punctuation are one column, unless a part has both."""
     headers: list[str] = []
     for part in shape.parts:

@@ -73,7 +73,7 @@ def _strays(db: DuckDBPyConnection, table: TableProfile, column: str, parent: Ta
 def _references(db: DuckDBPyConnection, table: TableProfile, tables: Sequence[TableProfile]) -> Iterator[References]:
     for column in (c.name for c in table.columns if isinstance(c, Text) and c.name not in (*table.key, *OWN_ID)):
         parents = (t for t in tables if t.key and (_is_named_after(column, t) or t.key == [column]))
-        if not (parent := next((each for each in parents if not _leads_to(each, table, tables)), None)):
+        if not (parent := next((each for each in parents if not leads_to(each, table, tables)), None)):
             continue
         filled, rows = one_row(db, f"SELECT count({name(column)}), count(*) FROM {name(table.name)}")
         if strays := _strays(db, table, column, parent, parent.key[0]):
@@ -82,6 +82,6 @@ def _references(db: DuckDBPyConnection, table: TableProfile, tables: Sequence[Ta
             yield References(rule_id("unknown", column), column, parent.name, allow_blank=filled < rows, action="warn")
 
 
-def _leads_to(table: TableProfile, target: TableProfile, tables: Sequence[TableProfile]) -> bool:
+def leads_to(table: TableProfile, target: TableProfile, tables: Sequence[TableProfile]) -> bool:
     parents = {rule.to for rule in table.rules if isinstance(rule, References)}
-    return table is target or any(_leads_to(other, target, tables) for other in tables if other.name in parents)
+    return table is target or any(leads_to(other, target, tables) for other in tables if other.name in parents)

@@ -6,6 +6,7 @@ from dataclasses import MISSING, fields
 
 from pipeline.drafting.profile import TableProfile, date_order_of
 from pipeline.model.columns import Column, Text
+from pipeline.model.modes import Mode
 from pipeline.model.recipes import default_of
 from pipeline.model.rules import Rule
 
@@ -13,29 +14,35 @@ LINE_WIDTH = 120
 
 
 def render_source(
-    name: str, tables: Sequence[TableProfile], hits: Mapping[tuple[str, str], int], left_out: Sequence[str]
+    name: str,
+    tables: Sequence[TableProfile],
+    heading: str,
+    hits: Mapping[tuple[str, str], int] | None = None,
+    left_out: Sequence[str] = (),
+    mode: Mode | None = None,
 ) -> str:
     used = {type(part).__name__ for table in tables for part in (*table.columns, *table.rules)}
-    lines = [
-        "# Drafted from samples. Guessed rules only warn. Make the right ones quarantine; mark identifying columns."
-    ]
-    lines += [f"# Left out: {on_one_line(sentence)}" for sentence in left_out]
+    lines = [f"# {heading}", *(f"# Left out: {on_one_line(sentence)}" for sentence in left_out)]
     lines += [f"from pipeline import {', '.join(sorted(used | {'Source', 'Table'}))}", ""]
     for table in tables:
         parts = f" in {len(table.shape.parts):,} parts" if len(table.shape.parts) > 1 else ""
         lines += [f"# {on_one_line(note)}" for note in table.notes]
-        lines += [f"# The sample has {table.rows:,} rows{parts}.", f"{table.name}_table = Table("]
-        lines.append(f"    {_python(table.name)},")
+        lines += [] if table.rows is None else [f"# The sample has {table.rows:,} rows{parts}."]
+        lines += [f"{table.name}_table = Table(", f"    {_python(table.name)},"]
         options: dict[str, object] = {"files": table.shape.files, "sheets": table.shape.sheets, "key": table.key}
+        options |= {"identity": table.identity, "version": table.version}
         options |= {"wide": table.wide, "consults": table.consults}
         lines += [f"    {key}={_python(value)}," for key, value in options.items() if value]
         lines += [f"    # {offer}" for offer in table.offers]
         lines += ["    columns=[", *(f"        {_call(column)}," for column in table.columns), "    ],", "    rules=["]
-        lines += [f"        {_call(rule)},  # hits {hits.get((table.name, rule.id), 0):,}" for rule in table.rules]
+        for rule in table.rules:
+            fired = "" if hits is None else f"  # hits {hits.get((table.name, rule.id), 0):,}"
+            lines.append(f"        {_call(rule)},{fired}")
         lines += ["    ],", ")", ""]
-    order = f", date_order={_python(order)}" if (order := date_order_of(tables)) else ""
+    given = {"date_order": date_order_of(tables), "mode": mode}
+    more = "".join(f", {key}={_python(value)}" for key, value in given.items() if value)
     listed = ", ".join(f"{table.name}_table" for table in tables)
-    return "\n".join([*lines, f"source = Source({_python(name)}, tables=[{listed}]{order})", ""])
+    return "\n".join([*lines, f"source = Source({_python(name)}, tables=[{listed}]{more})", ""])
 
 
 def _call(part: Column | Rule) -> str:

@@ -153,6 +153,10 @@ def _table_name(source: str, group: list[Sampled], parts: list[Sampled]) -> str:
     else:
         undated = {_with_any_date(each).replace("*", " ").strip("_- .") for each in stems}
         label = (undated.pop() if len(undated) == 1 else _common_start(stems).rstrip("0123456789_- ")) or source
+    return as_a_name(label)
+
+
+def as_a_name(label: str) -> str:
     name = re.sub(r"[^a-z0-9_]", "", snake_case(label))
     return name if name[:1].isalpha() else f"table_{name}".rstrip("_")
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pipeline.engine.plan import Field, Output, Plan, Step
 from pipeline.errors import DeclarationError
+from pipeline.model.columns import Date
 from pipeline.model.facts import MERGED
 from pipeline.model.modes import MERGE, MODES, PERIODS, Mode
 from pipeline.model.source import Source
@@ -46,7 +47,9 @@ class MergePlan(Plan):
             c.name for c in table.columns if c.publish and not (c.name == table.version and table.may_be_undated)
         ]
         by, key = list(table.merged_by), [name for name in table.record_columns if table.column(name).publish]
-        self.merged.append(Merging(table.name, kept.name, by, table.version, content, table.typed_as, checkpoints, key))
+        merging = Merging(table.name, kept.name, by, table.version, content, table.typed_as, checkpoints, key)
+        is_timed = bool(table.version and isinstance(table.column(table.version), Date))
+        self.merged.append(replace(merging, version_is_a_time=is_timed))
         # Two versions of one record share its keys.
         keys = [[*key, *table.merged_by, *filter(None, [table.version])] for key in kept.keys]
         versions = replace(kept, fields=[*kept.fields, _DELETED], keys=[list(dict.fromkeys(key)) for key in keys])

@@ -168,8 +168,8 @@ CREATE MACRO hp_day(t, month_first, century) AS CAST(
 
 CREATE MACRO hp_clock_parts(t) AS regexp_extract(
     regexp_replace(upper(t), '([AP])\. ?M\.?', '\1M'),
-    '^(?:[T:]|,? +(?:AT +)?)(\d{1,2})[:.](\d\d)(?:[:.](\d\d(?:\.\d+)?))? *(AM|PM)? *(?:Z|UTC|GMT)?(?:([+-])(\d\d?)(?::?(\d\d))?)?$',
-    ['hour', 'minute', 'second', 'half', 'sign', 'offset_hour', 'offset_minute']
+    '^(?:[T:]|,? +(?:AT +)?)(\d{1,2})[:.](\d\d)(?:[:.](\d\d(?:\.\d+)?))? *(AM|PM)? *(?:Z|UTC|GMT)?(?:([+-])(\d\d?)(?::?(\d\d)(?::([0-5]\d))?)?)?$',
+    ['hour', 'minute', 'second', 'half', 'sign', 'offset_hour', 'offset_minute', 'offset_second']
 );
 
 CREATE MACRO hp_digits(t) AS coalesce(try_cast(t AS DOUBLE), 0);
@@ -180,11 +180,15 @@ CREATE MACRO hp_seconds(p) AS CASE
          AND hp_digits(p.offset_hour) <= 14 AND hp_digits(p.offset_minute) < 60
     THEN 3600 * if(p.half = '', hp_digits(p.hour), hp_digits(p.hour) % 12 + if(p.half = 'PM', 12, 0))
         + 60 * hp_digits(p.minute) + hp_digits(p.second)
-        - if(p.sign = '-', -1, 1) * (3600 * hp_digits(p.offset_hour) + 60 * hp_digits(p.offset_minute))
+        - if(p.sign = '-', -1, 1) * (3600 * hp_digits(p.offset_hour) + 60 * hp_digits(p.offset_minute) + hp_digits(p.offset_second))
 END;
 
 -- As 08:00-09:00, which could as well be a time and its offset.
 CREATE MACRO hp_has_slot(t) AS regexp_matches(t, ' \d\d?:\d\d ?[-–] ?\d\d?:\d\d$');
+
+-- An offset has seconds only where clocks kept local mean time, which ended in 1972. Later, that is a span of time.
+CREATE MACRO hp_is_too_late_for_seconds(t) AS
+    regexp_matches(t, ':\d\d(\.\d+)? *[-+]\d\d?:?\d\d:\d\d$') AND NOT regexp_matches(t, '^(1[0-8]\d\d|19[0-6]\d|197[0-2])-');
 
 -- Such as EAT or IST. Many stand for several zones.
 CREATE MACRO hp_has_named_zone(t) AS regexp_matches(t, '\d:\d\d(\.\d+)?( ?[AP]M)? [A-Z]{3,5}( \d{4})?$') AND NOT regexp_matches(t, 'UTC|GMT');
@@ -201,7 +205,10 @@ CREATE MACRO hp_moment(t, month_first, century) AS list_transform(
         [regexp_replace(t, '^((?:\pL{3} )?\pL{3} +\d\d?) (\d\d:\S+(?: \pL+)?) (\d{4})$', '\1 \3 \2')],  -- The year after the time.
         lambda whole: {'day': hp_day_text(whole), 'whole': whole}
     ),
-    lambda p: {'day': hp_day(p.day, month_first, century), 'seconds': hp_clock(p.whole[length(p.day) + 1:])}
+    lambda p: {
+        'day': hp_day(p.day, month_first, century),
+        'seconds': CASE WHEN NOT hp_is_too_late_for_seconds(p.whole) THEN hp_clock(p.whole[length(p.day) + 1:]) END
+    }
 )[1];
 
 CREATE MACRO hp_date(t, month_first, century) AS CASE
@@ -221,12 +228,12 @@ CREATE MACRO hp_timestamp(t, month_first, century) AS CASE
     )[1]
 END;
 
-CREATE MACRO hp_offset_minutes(t) AS CASE WHEN strlen(t) <= 10 OR ends_with(t, 'Z') THEN 0 ELSE coalesce(list_transform(
-    [regexp_extract(t, '[T :]\d{1,2}[:.]\d\d[^+-]*([+-])(\d\d?)(?::?(\d\d))?$', ['sign', 'hours', 'minutes'])],
-    lambda p: if(p.sign = '-', -1, 1) * (60 * hp_digits(p.hours) + hp_digits(p.minutes))::BIGINT
+CREATE MACRO hp_offset_seconds(t) AS CASE WHEN strlen(t) <= 10 OR ends_with(t, 'Z') THEN 0 ELSE coalesce(list_transform(
+    [regexp_extract(t, '[T :]\d{1,2}[:.]\d\d[^+-]*([+-])(\d\d?)(?::?(\d\d)(?::(\d\d))?)?$', ['sign', 'hours', 'minutes', 'seconds'])],
+    lambda p: if(p.sign = '-', -1, 1) * (3600 * hp_digits(p.hours) + 60 * hp_digits(p.minutes) + hp_digits(p.seconds))::BIGINT
 )[1], 0) END;
 
-CREATE MACRO hp_written_day(moment, t) AS CAST(moment + to_minutes(hp_offset_minutes(t)) AS DATE);
+CREATE MACRO hp_written_day(moment, t) AS CAST(moment + to_seconds(hp_offset_seconds(t)) AS DATE);
 
 -- It was written without a time.
 CREATE MACRO hp_is_a_day(moment, t) AS CASE

@@ -2,22 +2,36 @@
 
 import errno
 import os
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pipeline.batches.states import current_state
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.fetching.base import FetchError, Job, from_environment
+from pipeline.fetching.base import FetchError, Job
 from pipeline.fetching.choosing import fetcher_for
 from pipeline.fetching.landing import clear_scratch, finish_landing, land, scratch_of
+from pipeline.model.environment import from_environment
 from pipeline.model.progress import Say
 from pipeline.model.settings import configure, resolve
 from pipeline.model.source import Source
 from pipeline.store.batches import State, list_batches
-from pipeline.store.fetches import KILLED, Fetched, FetchState, fetched_deliveries, read_state, save_state
+from pipeline.store.fetches import (
+    KILLED,
+    Fetched,
+    FetchState,
+    fetched_deliveries,
+    forget_unused_hashes,
+    read_state,
+    save_state,
+)
 from pipeline.store.files import make_folder, now
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
+
+if TYPE_CHECKING:
+    from pipeline.drafting import Draft
 
 
 @dataclass
@@ -48,7 +62,18 @@ def fetch(home: Home, source: Source, say: Say = lambda message: None, *, everyt
         state.failures, state.error = (state.failures + 1, str(haul.error)) if haul.error else (0, "")
         state.is_running = False
         save_state(home, source.name, state)
+        forget_unused_hashes(home, source.name, state)
     return haul
+
+
+def draft_fetched_source(home: Home, name: str, origin: str, tables: str, overrides: Mapping[str, str]) -> "Draft":
+    """From the database at `origin`. `tables` has commas between the names, and is empty for all."""
+    try:
+        from pipeline.fetching.databases.starting import draft_from_database
+
+        return draft_from_database(home, name, origin, [t.strip() for t in tables.split(",") if t.strip()], overrides)
+    except Exception as error:  # As in a fetch, a library's words may hold a secret.
+        raise _in_own_words(error) from None
 
 
 def not_yet_run(home: Home, source: Source) -> list[str]:
@@ -69,7 +94,8 @@ def _bring(home: Home, source: Source, state: FetchState, haul: Haul, say: Say, 
     clear_scratch(home, source.name)
     variant, settings = configure(source, home.root, home.settings(), {})
     assert settings.fetch
-    address, scratch = from_environment(settings.fetch.origin, "from").strip(), scratch_of(home, source.name)
+    address = from_environment(settings.fetch.origin, "Setting 'fetch.from'").strip()
+    scratch = scratch_of(home, source.name)
     job = Job(address, variant, settings, settings.fetch, home.root, make_folder(scratch), say, haul.notes)
     fetcher = fetcher_for(job)
     with closing(fetcher.fetch(dict(state.place))) as coming:

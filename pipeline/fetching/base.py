@@ -1,8 +1,7 @@
 """What a fetcher is given, and what it gives back."""
 
-import os
 import shutil
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path, PurePosixPath
@@ -13,18 +12,15 @@ from pipeline.engine.reading.folders import hash_of, listing
 from pipeline.engine.reading.formats import READABLE
 from pipeline.errors import StepError, UsageError
 from pipeline.hashing import digest
+from pipeline.model.environment import from_environment
 from pipeline.model.feeds import File
-from pipeline.model.fetch_settings import FROM_THE_ENVIRONMENT, FetchSettings
+from pipeline.model.fetch_settings import FetchSettings
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.store.fetches import Place
+from pipeline.store.fetches import Counts, Place
 from pipeline.store.files import make_folder
-
-TIMEOUT = 300
-"""Seconds for which a server may be silent."""
-SECONDS_TO_CONNECT = 30
 
 
 class FetchError(StepError):
@@ -50,7 +46,7 @@ class Job:
     def needed(self, setting: str) -> str:
         if not (given := getattr(self.options, setting)):
             raise UsageError(f"Setting 'fetch.{setting}' is needed.")
-        return from_environment(given, setting)
+        return from_environment(given, f"Setting 'fetch.{setting}'")
 
     def given(self, setting: str) -> str | None:
         return self.needed(setting) if getattr(self.options, setting) else None
@@ -83,6 +79,8 @@ class Brought:
     """A whole delivery. None, if only the place has moved."""
     as_of: date | None = None
     """Default: as for any delivery."""
+    counts: dict[str, Counts] | None = None
+    """By table, if the origin was compared with what was fetched before."""
 
 
 class Fetcher(Protocol):
@@ -96,21 +94,5 @@ class Fetcher(Protocol):
         """Whatever is new since `place`, which is empty the first time."""
 
 
-def from_environment(given: str, setting: str) -> str:
-    if not given.startswith(FROM_THE_ENVIRONMENT):
-        return given
-    name = given.removeprefix(FROM_THE_ENVIRONMENT)
-    if not (value := os.environ.get(name)):
-        shown = name if name.isidentifier() and name.isupper() else "that it names"  # It may be the secret itself.
-        raise UsageError(f"Setting 'fetch.{setting}' needs the environment variable {shown}, which is not set.")
-    return value
-
-
 def content_of(folder: Path) -> str:
     return digest([(str(path.relative_to(folder)), hash_of(File.at(path))) for path in listing(folder)])
-
-
-def unless_unchanged(folder: Path, place: Place) -> Iterator[Brought]:
-    """For an export that comes whole each time."""
-    if (content := content_of(folder)) != place.get("content"):
-        yield Brought({"content": content}, folder, date.today())

@@ -169,14 +169,17 @@ class Files:
 
         def add(path: str, name: str, info: Mapping[str, Any]) -> None:
             if info["type"] == "link" or info.get("islink"):
-                info = remote.info(path)
+                try:
+                    info = remote.info(path)
+                except FileNotFoundError:  # The link leads nowhere, so there is nothing to fetch.
+                    return
             if info["type"] == "file":
-                found[name] = _described(path, info)
+                found[name] = described(path, info)
             elif name.count("/") > DEEPEST:
                 raise FetchError(f"The folders there are over {DEEPEST} deep, or a link leads in a circle.")
             for entry in remote.ls(path, detail=True) if info["type"] == "directory" else ():
                 own = entry["name"].rpartition("/")[2]
-                if own and not own.startswith(".") and not is_litter(PurePosixPath(own)) and entry["name"] != path:
+                if is_visible(own) and entry["name"] != path:
                     add(f"{path.rstrip('/')}/{own}", f"{name}/{own}".lstrip("/"), entry)
 
         top = f"{self.root.rstrip('/')}/{name}" if name else self.root
@@ -186,7 +189,11 @@ class Files:
         return found
 
 
-def _described(path: str, info: Mapping[str, Any]) -> Remote:
+def is_visible(name: str) -> bool:
+    return bool(name) and not name.startswith(".") and not is_litter(PurePosixPath(name))
+
+
+def described(path: str, info: Mapping[str, Any]) -> Remote:
     modified = info.get("mtime", info.get("LastModified"))
     seconds = modified.timestamp() if isinstance(modified, datetime) else float(modified)
     return Remote(path, info["size"], seconds, digest(info["size"], seconds, info.get("ETag"), info.get("created")))

@@ -31,7 +31,7 @@ def land(home: Home, source: Source, state: FetchState, brought: Brought, where:
         seal(path)
     with locked(home, "naming", source.name):
         when, as_of = now(), brought.as_of.isoformat() if brought.as_of else None
-        record = Fetched(_free_name(home, source.name, when), where, when, as_of)
+        record = Fetched(_free_name(home, source.name, when), where, when, as_of, brought.counts)
         state.landing, state.next_place = record, brought.place
         save_state(home, source.name, state)
         brought.folder.rename(home.inbox(source.name) / record.delivery)

@@ -3,15 +3,18 @@
 import logging
 import posixpath
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import paramiko
 from fsspec import AbstractFileSystem
 from fsspec.implementations.sftp import SFTPFileSystem
+from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
-from pipeline.fetching.base import SECONDS_TO_CONNECT, TIMEOUT, FetchError, Job
+from pipeline.fetching.base import FetchError, Job
 from pipeline.fetching.files import Files
+from pipeline.store.web import SECONDS_TO_CONNECT, TIMEOUT
 
 # It logs whole traces, which name remote files.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -41,6 +44,18 @@ class _OverOwnClient(SFTPFileSystem):  # type: ignore[misc]
         return path  # It is no URL, and a name may have # or ? in it.
 
 
+def _trust(client: paramiko.SSHClient, known_hosts: Path) -> None:
+    """paramiko's own reading fails at a line that has a marker, such as @cert-authority."""
+    lines = [line.split() for line in known_hosts.read_text(errors="replace").splitlines()]
+    revoked = {words[3] for words in lines if words[3:] and words[0] == "@revoked"}
+    for words in lines:
+        if words[2:] and not words[0].startswith(("@", "#")) and words[2] not in revoked:
+            with suppress(InvalidHostKey, paramiko.SSHException):
+                entry = HostKeyEntry.from_line(" ".join(words))
+                for host in entry.hostnames if entry else ():
+                    client.get_host_keys().add(host, entry.key.get_name(), entry.key)
+
+
 class Sftp(Files):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -55,7 +70,7 @@ class Sftp(Files):
         password = job.given("password") or unquote(url.password or "") or None
         key_file = str(job.path("key_file")) if job.options.key_file else None
         with closing(paramiko.SSHClient()) as client:
-            client.load_system_host_keys(str(job.path("known_hosts")))
+            _trust(client, job.path("known_hosts"))
             client.set_missing_host_key_policy(_RefuseUnknown())
             try:
                 client.connect(

@@ -4,9 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from pipeline.model.environment import FROM_THE_ENVIRONMENT
 from pipeline.model.strict import Strict
-
-FROM_THE_ENVIRONMENT = "env:"
 
 
 def _names_a_variable(text: str) -> str:
@@ -35,8 +34,11 @@ class FetchSettings(Strict):
     in_schema: str | None = Field(default=None, alias="schema")
     queries: dict[str, str] = {}
     """By table."""
-    overlap_minutes: int = Field(default=60, ge=0, le=10**7)
+    archived: list[str] = []
+    """The tables whose owner moves old rows elsewhere, so that a row which is gone there stays here."""
 
+    overlap_minutes: int = Field(default=60, ge=0, le=10**7)
+    """For FHIR."""
     key_id: str | None = None
     scope: str = "system/*.read"
     records_at_once: int = Field(default=200, ge=1)

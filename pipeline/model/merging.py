@@ -30,6 +30,8 @@ class ParentDeleted(Rule):
         return self.reference.named_columns
 
 
+GONE = "healthpipe_gone"
+"""The column that a fetch adds to a table that it has compared. It is filled in the deletion of a record."""
 FUTURE_VERSION = "future_version"
 _DELETION = "deletion"
 UNKNOWN_DELETED = Rule(

@@ -1,7 +1,6 @@
 """One message for each held, failed or urgent batch, overdue source and failed fetch. None holds patient data."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from pipeline.assessment.findings import urgent_in
 from pipeline.batches.kinds import kind_of
 from pipeline.hashing import digest
 from pipeline.messages import joined, text
+from pipeline.model.environment import looked_up
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
@@ -122,7 +122,7 @@ class _Round:
         logging.getLogger("apprise").disabled = True
         sender, address = apprise.Apprise(), self.address
         with _loading:
-            is_known = sender.add(os.environ.get(address[4:], "") if address.startswith("env:") else address)
+            is_known = sender.add(looked_up(address))
         if not is_known:
             self.problem = "it is not an Apprise URL."
         for topic, (title, body) in self.messages.items() if is_known else ():

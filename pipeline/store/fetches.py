@@ -3,14 +3,26 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.store.files import write_json
+from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
+
+from pipeline.store.files import write_json, write_text
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked
 from pipeline.store.records import find_record
 
 Place = dict[str, str]
-"""What a fetcher needs to know what is new. It holds hashes and times, and no name or cell."""
+"""What a fetcher needs to know what is new. It holds hashes, times and the URLs of jobs, and no name or cell."""
 KILLED = "It was killed."
+
+
+class Counts(TypedDict):
+    """What comparing one table with its origin found."""
+
+    rows: int
+    archived: int
+    """How many more rows the origin once had, which are kept here."""
+    is_whole: bool
+    """The delivery has all the rows, and not only those that differ."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,8 @@ class Fetched:
     """Without a user or a password."""
     when: str
     as_of: str | None = None
+    counts: dict[str, Counts] | None = None
+    """By table. None unless the origin was compared with what was fetched before."""
 
 
 @dataclass
@@ -48,6 +62,28 @@ def save_state(home: Home, source: str, state: FetchState) -> None:
 
 def note_fetched(home: Home, source: str, record: Fetched) -> None:
     write_json(_folder(home, source) / f"{record.delivery}.json", record)
+    if record.counts is not None:  # Every view asks, and listing a folder is quicker than reading its records.
+        write_text(_folder(home, source) / "compared" / record.delivery, "")
+
+
+def compared_batches(home: Home, source: str) -> set[str]:
+    return {path.name for path in (_folder(home, source) / "compared").glob("[!.]*")}
+
+
+def counts_of(home: Home, source: str, batch: str) -> dict[str, Counts]:
+    record = find_record(_folder(home, source) / f"{batch}.json", Fetched)
+    return (record.counts if record else None) or {}
+
+
+def hashes_file(home: Home, source: str, name: str) -> Path:
+    """It has a hash of each record of one table, as it was last fetched. The place has its name."""
+    return _folder(home, source) / "hashes" / name
+
+
+def forget_unused_hashes(home: Home, source: str, state: FetchState) -> None:
+    for path in (_folder(home, source) / "hashes").glob("*"):
+        if path.name not in (*state.place.values(), *state.next_place.values()):
+            path.unlink()
 
 
 def fetched_deliveries(home: Home, source: str) -> dict[Path, Fetched]:

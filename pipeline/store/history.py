@@ -14,10 +14,15 @@ def history_of(stack: Stack, kept: str, among: str | None = None) -> str:
         versions = _among(_with_absences(stack, merging, versions), among, merging.record)
     unit = [*merging.record, *filter(None, [merging.version]), "_batch"]
     since = name(merging.version) if merging.version else "_as_of"
-    window = f"WINDOW record AS (PARTITION BY {names(merging.record)} ORDER BY {since} NULLS FIRST, _rank, _last)"
+    order, valid_from = f"{since} NULLS FIRST, _rank, _last", since
+    if merging.version and stack.follows_its_origin:  # There a deletion has no version, and a row need not.
+        latest = f"max({since}) OVER record"
+        valid_from = f"coalesce({since}, {f'greatest(_as_of, {latest})' if merging.version_is_a_time else latest})"
+        order = f"_rank, {order}"
+    window = f"WINDOW record AS (PARTITION BY {names(merging.record)} ORDER BY {order})"
     content = f"hash({names(merging.content)}, _deleted)"
     if merging.within:
-        content = f"if(_deleted, 0, {content})"
+        content = f"CASE WHEN _deleted THEN 0 ELSE {content} END"
     placed = "_valid_from, _valid_to, _version"
     # Rows without a key cannot be followed, so a group that shrinks has one deletion for each row that it lacks.
     shrunk = f"""UNION ALL BY NAME SELECT {names(dict.fromkeys(unit))}, _file, _sheet, _last AS _row,
@@ -31,15 +36,15 @@ def history_of(stack: Stack, kept: str, among: str | None = None) -> str:
                    sum({content}) AS _content{places}
             FROM versions GROUP BY ALL
         ), changes AS (
-            FROM units JOIN {ranked(stack.editions)} USING (_batch) {window}
+            SELECT *, {valid_from} AS _valid_from FROM units JOIN {ranked(stack.editions)} USING (_batch) {window}
             QUALIFY _content IS DISTINCT FROM lag(_content) OVER record
         ), timed AS (
-            SELECT *, {since} AS _valid_from, lead({since}) OVER record AS _valid_to,
+            SELECT *, lead(_valid_from) OVER record AS _valid_to,
                    row_number() OVER record AS _version,
                    CASE WHEN _deleted THEN 'delete' WHEN NOT lag(_deleted) OVER record THEN 'update'
                         ELSE 'insert' END AS _change,
-                   if(_change = 'update' AND _batch IN {_replacing(stack, merging)}, lag(_size) OVER record - _size, 0)
-                       AS _fewer
+                   CASE WHEN _change = 'update' AND _batch IN {_replacing(stack, merging)}
+                        THEN lag(_size) OVER record - _size ELSE 0 END AS _fewer
             FROM changes {window}
         )
         SELECT versions.* EXCLUDE (_deleted), _change, {placed}
@@ -63,9 +68,10 @@ def _with_absences(stack: Stack, merging: Merging, versions: str) -> str:
     version = name(merging.version) if merging.version else "0"
     dated = [column for column in [merging.version] if column and column not in merging.record]
     sparing = ["", *(e.batch for e in stack.editions for m in e.merged if m.kept == merging.kept and m.within)]
+    first = "_rank, " if stack.follows_its_origin else ""
     return f"""(
         WITH every AS (
-            SELECT *, ({version} IS NOT NULL, {version}, _rank) AS _turn
+            SELECT *, ({first}{version} IS NOT NULL, {version}, _rank) AS _turn
             FROM {versions} JOIN {ranked(stack.editions)} USING (_batch)
         ), records AS (
             SELECT {by}, {within}, min(_turn) AS _first, list(_turn) AS _turns

@@ -59,6 +59,7 @@ class Merging:
     """The table of typed rows, kept or not, if there is one; and that with the table of their text."""
     key: list[str] | None = None
     """The columns that name a record, if any do. With None, the history has only whole groups."""
+    version_is_a_time: bool = field(default=False, compare=False)
 
     @property
     def is_by_period(self) -> bool:

@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pipeline.sqltext import literal, name, names, parquet
+from pipeline.store.fetches import compared_batches
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, Merging
 
@@ -47,6 +48,11 @@ class Stack:
     def merged(self) -> dict[str, Merging]:
         """By the name of the kept table."""
         return {merging.kept: merging for edition in self.editions for merging in edition.merged}
+
+    @cached_property
+    def follows_its_origin(self) -> bool:
+        """A fetch has compared the tables with their origin. A later batch then wins, whatever its versions say."""
+        return not compared_batches(self.home, self.source).isdisjoint(edition.batch for edition in self.editions)
 
     def rows(self, table: str, start: int = 0) -> str | None:
         """Every batch's rows of a `layer.table`. Files without rows are left out, but for one that has the columns."""
@@ -99,7 +105,9 @@ class Stack:
         rows = self.rows(f"superseded.{merging.table}") or NO_ROWS
         if not merging.typed:
             return rows
-        order = f"({name(merging.version)}, _rank)" if merging.version else "_rank"
+        order = "_rank"
+        if merging.version:
+            order = ("(_rank, {})" if self.follows_its_origin else "({}, _rank)").format(name(merging.version))
         # A batch of mended rows replaces single records, where the others replace whole groups.
         ways: dict[str, list[str]] = {}
         for edition, own in ((e, each) for e in self.editions for each in e.merged if each.kept == merging.kept):

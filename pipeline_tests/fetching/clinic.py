@@ -4,6 +4,8 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from pipeline.fetching import fetch, not_yet_run
 from pipeline.sources import find_source
 from pipeline_tests.kit import contents
@@ -17,6 +19,11 @@ SOURCE = """
 """
 HEADER = "patient_id,name,kg,edited\n"
 ADA, BO = "P100001,Ada Phiri,60,2026-01-01 10:00:00\n", "P100002,Bo Tembo,70,2026-01-02 10:00:00\n"
+ORIGIN = "env:CLINIC_DB"
+
+
+def only(*kinds):
+    return pytest.mark.parametrize("db", kinds, indirect=True)
 
 
 def set_up(bench, origin, *, mode="snapshot", source=SOURCE, name="own", general="settle_seconds = 0", **options):

@@ -1,6 +1,7 @@
 """Stand-ins on loopback for servers that cannot be started here. Each follows its original's documentation."""
 
 import csv
+import hashlib
 import io
 import json
 import threading
@@ -48,6 +49,7 @@ class Redcap(StandIn):
     def __init__(self, export):
         super().__init__()
         self.rows = list(csv.DictReader(io.StringIO(export)))
+        self.hashes_ids = False
 
     def answer(self, page):
         form = request.form
@@ -59,6 +61,8 @@ class Redcap(StandIn):
         ids, fields = ([v for k, v in form.items() if k.startswith(f"{each}[")] for each in ("records", "fields"))
         if not (rows := [row for row in self.rows if not ids or row["record_id"] in ids]):
             return "\n"
+        if self.hashes_ids:
+            rows = [row | {"record_id": hashlib.md5(row["record_id"].encode()).hexdigest()} for row in rows]
         of_surveys = () if form.get("exportSurveyFields") == "true" else ("redcap_survey_identifier", "visit_timestamp")
         names = fields or [name for name in rows[0] if name not in of_surveys]
         csv.writer(text := io.StringIO()).writerows([names, *([row[name] for name in names] for row in rows)])

@@ -8,64 +8,16 @@ import pytest
 import sqlalchemy as sa
 import sqlglot
 
+from pipeline.engine.database import connect_in_memory, one_row
 from pipeline.fetching import fetch
 from pipeline.fetching.databases.dialects import SqlServer
+from pipeline.model.fetch_settings import FetchSettings
 from pipeline.store.fetches import fetched_deliveries
 from pipeline_tests.fetching import servers
-from pipeline_tests.fetching.clinic import SOURCE, brought, files_with, in_sqlite, ran, refusal, set_up, weights
+from pipeline_tests.fetching.clinic import ORIGIN, SOURCE, brought, files_with, only, ran, refusal, set_up, weights
 from pipeline_tests.kit import free_port, ledger
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
-DRIVERS = {"postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql", "sqlite": "sqlite"}
-ORIGIN = "env:CLINIC_DB"
-
-
-@pytest.fixture(scope="module")
-def postgresql():
-    with servers.postgresql() as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
-def mysql():
-    with servers.mariadb() as url:
-        yield url
-
-
-@pytest.fixture
-def sqlite(bench):
-    return in_sqlite(bench, "PRAGMA journal_mode = WAL")
-
-
-@pytest.fixture(params=DRIVERS)
-def db(request, monkeypatch):
-    kind, url = request.param, request.getfixturevalue(request.param)
-    monkeypatch.setenv("CLINIC_DB", url)
-    engine = sa.create_engine(sa.make_url(url).set(drivername=DRIVERS[kind]), poolclass=sa.NullPool)
-
-    def do(*statements, **values):
-        with engine.begin() as connection:
-            results = [connection.execute(sa.text(statement), values) for statement in statements]
-            return results[-1].all() if results[-1].returns_rows else None
-
-    def add(id, edited, kg="1"):
-        do("INSERT INTO people VALUES (:id, 'Somebody', :kg, :edited)", id=id, kg=kg, edited=edited)
-
-    time = "datetime" if kind == "mysql" else "timestamp"
-    do(
-        "DROP TABLE IF EXISTS people",
-        "DROP TABLE IF EXISTS visits",
-        f"CREATE TABLE people (patient_id varchar(20), name text, kg varchar(20), edited {time})",
-        "CREATE TABLE visits (visit_id varchar(20), patient_id varchar(20))",
-        "INSERT INTO visits VALUES ('v1', 'P1')",
-    )
-    add("P1", "2026-01-01 10:00:00", "60")
-    add("P2", "2026-01-02 10:00:00", "70")
-    return SimpleNamespace(kind=kind, url=url, do=do, add=add, engine=engine)
-
-
-def only(*kinds):
-    return pytest.mark.parametrize("db", kinds, indirect=True)
 
 
 def ids_in(folders):
@@ -100,31 +52,23 @@ def test_a_query_is_sent_as_it_is_written(bench, db):
     assert brought(bench) == []
 
 
-def test_only_what_changed_comes_with_what_committed_late(bench, db):
+def test_only_what_differs_comes_whatever_its_version(bench, db):
     set_up(bench, ORIGIN, mode="merge")
-    ran(bench)
-    assert brought(bench) == []
-    db.add("P3", "2026-01-02 09:30:00")  # Older than the newest that was seen, and within the hour.
-    (folder,) = brought(bench)
-    assert ids_in([folder]) == ["P2", "P3"] and not (folder / "visits.parquet").exists()
-    assert brought(bench) == []
-    db.do("UPDATE people SET kg = '61', edited = '2026-02-01 00:00:00' WHERE patient_id = 'P1'")
-    ran(bench)
-    assert weights(bench) == {"P1": 61, "P2": 70, "P3": 1}
-    assert brought(bench) == []
-    db.add("P4", "2026-02-01 00:00:00")
-    assert ids_in(brought(bench)) == ["P1", "P4"]
-
-
-def test_a_version_in_the_future_or_none_hides_no_change(bench, db):
-    db.add("P8", "2099-01-01 00:00:00")
-    set_up(bench, ORIGIN, mode="merge", overlap_minutes=0)
+    db.add("P8", "2050-01-01 00:00:00")
     brought(bench)
-    db.add("P3", "2026-03-01 00:00:00")
-    db.add("P9", {"postgresql": "-infinity", "mysql": "0000-00-00", "sqlite": "last week"}[db.kind])
-    db.add("P0", None)
-    assert ids_in(brought(bench)) == ["P0", "P2", "P3", "P8", "P9"]
     assert brought(bench) == []
+    db.add("P3", "2020-01-02 09:30:00")
+    db.add("P0", None)
+    (folder,) = brought(bench)
+    assert ids_in([folder]) == ["P0", "P3"] and not (folder / "visits.parquet").exists()
+    db.do("UPDATE people SET kg = '61' WHERE patient_id = 'P1'", "DELETE FROM people WHERE patient_id = 'P2'")
+    (folder,) = brought(bench)
+    rows = pq.read_table(folder / "people.parquet", columns=["patient_id", "kg", "healthpipe_gone"]).to_pylist()
+    assert [tuple(row.values()) for row in rows] == [("P2", None, "true"), ("P1", "61", None)]
+    assert brought(bench) == [] and len(list(bench.home.lake.glob("own/fetched/hashes/*"))) == 2
+    for path in bench.home.lake.glob("own/fetched/hashes/*"):
+        path.write_text("damaged")
+    assert ids_in(brought(bench)) == ["P0", "P1", "P3", "P8"]
 
 
 def test_all_tables_are_as_of_one_moment(bench, db):
@@ -222,11 +166,8 @@ def test_a_schema_and_a_name_with_signs_stay_names(bench, db):
 
 
 @only("sqlite")
-@pytest.mark.parametrize(
-    "change", [('Timestamp("edited")', 'Integer("edited")'), ("version=", 'merge_by=["name"], version=')]
-)
-def test_a_counter_or_a_group_makes_the_table_come_whole(bench, db, change):
-    set_up(bench, ORIGIN, mode="merge", source=SOURCE.replace(*change))
+def test_a_group_makes_the_table_come_whole(bench, db):
+    set_up(bench, ORIGIN, mode="merge", source=SOURCE.replace("version=", 'merge_by=["name"], version='))
     brought(bench)
     db.add("P3", "2026-05-01 00:00:00")
     assert ids_in(brought(bench)) == ["P1", "P2", "P3"]
@@ -245,13 +186,68 @@ def test_a_late_row_does_not_replace_its_period(bench, db):
     assert ids_in(brought(bench)) == ["P1", "P2", "P3"]
 
 
+@only("mysql")
+def test_mysql_gives_its_values_as_it_shows_them(bench, db):
+    db.do(
+        "DROP TABLE people",
+        """CREATE TABLE people (patient_id binary(16), stamp timestamp NULL, edited datetime, bits bit(8),
+           kg decimal(4, 1), code int(5) zerofill, span time)""",
+        "SET time_zone = '+03:00'",
+        "SET GLOBAL time_zone = '+03:00'",
+    )
+    set_up(bench, ORIGIN, mode="merge")
+    time = "2026-04-01 01:30:00"
+    try:
+        for key in ("00ff" * 8, "41" * 16):  # The second comes by its hash.
+            db.do(f"INSERT INTO people VALUES (x'{key}', '{time}', '{time}', 49, 250.0, 42, '838:59:59')")
+            (row,) = pq.read_table(brought(bench)[0] / "people.parquet").to_pylist()
+            assert list(row.values()) == [key, time, time, "49", "250.0", "00042", "838:59:59", None]
+    finally:
+        db.do("SET GLOBAL time_zone = 'SYSTEM'")
+
+
 @only("postgresql")
-def test_a_version_that_is_text_there_makes_the_table_come_whole(bench, db):
-    db.do("ALTER TABLE people ALTER edited TYPE text")
+@pytest.mark.parametrize("is_old", [False, True])
+def test_postgresql_sees_a_change_of_sign_or_of_json_by_either_hash(bench, db, monkeypatch, is_old):
+    monkeypatch.setattr("pipeline.fetching.databases.postgres.Postgres._is_before_14", is_old)
+    db.do(
+        "DROP TABLE people",
+        "CREATE TABLE people AS SELECT n AS patient_id, '{}'::json AS name, 5.0 AS kg FROM generate_series(1, 3) n",
+    )
     set_up(bench, ORIGIN, mode="merge")
     brought(bench)
-    db.add("P3", "1 May 2026")
-    assert ids_in(brought(bench)) == ["P1", "P2", "P3"]
+    db.do("UPDATE people SET kg = -kg WHERE patient_id = 1", "UPDATE people SET name = '[]' WHERE patient_id = 3")
+    assert ids_in(brought(bench)) == ["1", "3"]
+
+
+@only("postgresql")
+def test_a_foreign_table_comes_and_an_offset_may_have_seconds(bench, db):
+    url = sa.make_url(db.url)
+    db.do(
+        "CREATE EXTENSION postgres_fdw",
+        "CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw "
+        f"OPTIONS (host '127.0.0.1', port '{url.port}', dbname 'postgres')",
+        f"CREATE USER MAPPING FOR test SERVER here OPTIONS (user 'test', password '{url.password}')",
+        "ALTER TABLE visits RENAME TO obs",
+        "CREATE FOREIGN TABLE visits (visit_id text, patient_id text) SERVER here OPTIONS (table_name 'obs')",
+        "ALTER TABLE people ALTER edited TYPE timestamptz",
+        "UPDATE people SET edited = '1960-01-01 00:44:30+00' WHERE patient_id = 'P1'",
+        "ALTER ROLE test SET TimeZone = 'Africa/Monrovia'",
+    )
+    set_up(bench, ORIGIN)
+    try:
+        assert ledger(*ran(bench)) == {"people": (2, 2, 0, 0), "visits": (1, 1, 0, 0)}
+    finally:
+        db.do("DROP EXTENSION postgres_fdw CASCADE", "ALTER ROLE test RESET TimeZone")
+    assert bench.column("SELECT edited FROM own_raw.people WHERE kg = '60'") == ["1960-01-01 00:00:00-00:44:30"]
+    assert bench.sql("SELECT edited::VARCHAR, edited_day::VARCHAR FROM own_clean.people WHERE kg = 60") == [
+        ("1960-01-01 00:44:30", "1960-01-01")
+    ]
+
+
+def test_a_span_of_time_is_not_taken_for_an_offset_with_seconds():
+    with connect_in_memory() as db:
+        assert one_row(db, "SELECT hp_timestamp('2026-03-01 08:00:00-09:30:00', false, NULL::INTEGER)") == (None,)
 
 
 @only("sqlite")
@@ -276,7 +272,20 @@ def test_a_missing_sqlite_file_is_not_made(bench):
 
 def test_sql_server_is_given_sql_of_its_own(bench):
     url = f"mssql://test:{servers.PASSWORD}@127.0.0.1:{free_port()}/clinic"
-    server = SqlServer(SimpleNamespace(address=url, given=lambda setting: None))
-    query = server.changed_since("SELECT * FROM people", "last ]edit", "2026-01-01T10:00:00")
-    assert {column.name for column in sqlglot.parse_one(query, "tsql").find_all(sqlglot.exp.Column)} == {"last ]edit"}
+    server, column = SqlServer(url, FetchSettings(**{"from": url}), bench.root), "last ]edit"
+    query = server.only("SELECT * FROM people", server.row_hash("", [column]), [1])
+    assert {each.name for each in sqlglot.parse_one(query, "tsql").find_all(sqlglot.exp.Column)} == {column}
     assert server.engine().dialect.driver == "pymssql" and servers.PASSWORD not in server.where
+
+
+def test_a_real_of_sql_server_is_not_widened(bench):
+    """SQLite stands in, and gives the double that pymssql makes of the REAL 36.6."""
+    server = SqlServer("mssql://127.0.0.1/clinic", FetchSettings(**{"from": "x"}), bench.root)
+    with sa.create_engine("sqlite://").connect() as stand_in:
+
+        def answer(query, **options):
+            return stand_in.exec_driver_sql("SELECT 1" if "describe_first_result_set" in query else query)
+
+        server.db = SimpleNamespace(exec_driver_sql=answer)
+        (block,) = server.rows("SELECT 36.599998474121094 AS a_real, 1234567.125 AS a_float").blocks
+    assert [column.to_pylist() for column in block] == [["36.6"], ["1234567.125"]]

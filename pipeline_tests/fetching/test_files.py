@@ -135,6 +135,48 @@ def test_a_file_that_was_just_written_waits(bench, remote):
     assert len(brought(bench)) == 1
 
 
+@pytest.mark.parametrize("remote", ["folder", "sftp"], indirect=True)
+def test_a_link_that_leads_nowhere_stops_no_other_file(bench, remote):
+    set_up(bench, remote.origin, **remote.options)
+    remote.put("people.csv", HEADER + ADA)
+    (remote.root / "latest").symlink_to("absent")
+    assert names_in(brought(bench)) == [["people.csv"]]
+
+
+def test_s3_needs_no_right_outside_the_prefix_which_may_be_empty(bench, bucket, monkeypatch):
+    """HEAD is refused as well, since on MinIO its time is not the listing's."""
+    from s3fs import S3FileSystem
+
+    set_up(bench, f"{bucket.origin}/in", mode="merge")
+    haul = fetch(bench.home, bench.source)
+    assert (haul.error, haul.notes) == (None, ["No file is under that prefix."])
+    for name in ("in/march.csv", "in/march.csv2/people.csv", "inside/people.csv"):
+        bucket.put(name, HEADER + ADA)
+    call = S3FileSystem._call_s3
+
+    async def limited(store, method, *given, **named):
+        if method == "head_object" or not named.get("Prefix", named.get("Key", "")).startswith("drop/in/"):
+            raise PermissionError
+        return await call(store, method, *given, **named)
+
+    monkeypatch.setattr(S3FileSystem, "_call_s3", limited)
+    assert sorted(names_in(brought(bench))) == [["march.csv"], ["people.csv"]]
+    monkeypatch.setattr(S3FileSystem, "_call_s3", call)
+    set_up(bench, "s3://absent/in")
+    assert "does not exist" in refusal(bench)
+
+
+def test_known_hosts_may_have_markers_and_a_revoked_key_is_refused(bench, sftp, ssh):
+    key, known = (ssh.keys / "host.pub").read_text(), bench.root / "known"
+    known.write_text(f"@cert-authority *.example.org {key}{(ssh.keys / 'host.known').read_text()}")
+    sftp.put("people.csv", HEADER + ADA)
+    set_up(bench, sftp.origin, **sftp.options | {"known_hosts": known})
+    assert len(brought(bench)) == 1
+    known.write_text(f"{known.read_text()}@revoked * {key}")
+    assert "is not in the file of known hosts" in refusal(bench)
+
+
+@pytest.mark.parametrize("remote", ["folder", "sftp"], indirect=True)
 def test_a_missing_folder_is_a_failure_and_not_an_empty_night(bench, remote):
     set_up(bench, f"{remote.origin}/absent", **remote.options)
     assert "does not exist" in refusal(bench)

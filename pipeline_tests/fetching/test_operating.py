@@ -133,7 +133,7 @@ def test_the_function_in_the_manual_works(bench):
 @pytest.mark.parametrize(
     "module, function, is_there",
     [
-        ("fetching.databases", "one_row", False),
+        ("fetching.databases.changes", "write_rows", False),
         ("fetching.landing", "save_state", False),
         ("fetching.landing", "sync", True),
         ("fetching.landing", "save_batch", True),

@@ -1,7 +1,11 @@
 """From stand-ins for REDCap, ODK Central and a FHIR server."""
 
+import csv
+import io
 import json
 import shutil
+from datetime import datetime, timedelta
+from urllib.parse import parse_qs
 
 import jwt
 import pytest
@@ -11,8 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from pipeline.drafting import draft_source
 from pipeline.erasure import erase
 from pipeline.fetching.erased import discard_erased
-from pipeline.fetching.web.client import TRIES
 from pipeline.store.home import Home
+from pipeline.store.web import TRIES
 from pipeline_tests.fetching.clinic import brought, files_with, ran, refusal, set_up
 from pipeline_tests.fetching.servers import PASSWORD
 from pipeline_tests.fetching.stand_ins import BulkServer, Central, Redcap
@@ -29,7 +33,7 @@ RECORDS = 'record_id,redcap_survey_identifier,sex\n1,Zqmary,"a\nb"\n2,,m\n3,,f\n
 
 @pytest.fixture(autouse=True)
 def _quickly(monkeypatch):
-    monkeypatch.setattr("pipeline.fetching.web.client.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("pipeline.store.web.FIRST_PAUSE", 0.001)
     monkeypatch.setenv("THE_SECRET", PASSWORD)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 
@@ -80,6 +84,21 @@ def test_a_bad_page_of_redcap_fails_the_whole_fetch(bench, redcap, reply, says):
     assert len(brought(bench)) == 1
 
 
+def test_a_token_that_is_given_hashed_ids_gets_its_records_at_once(bench, redcap):
+    redcap.hashes_ids = True
+    (folder,) = brought(bench)
+    assert (folder / "study.csv").read_text().splitlines()[-1] == "eccbc87e4b5ce2fe28308fd9f2a7baf3,f"
+
+
+def test_a_record_that_an_export_omits_is_deleted(bench, redcap):
+    set_up(bench, f"{redcap.url}/api", mode="merge", source=STUDY, token=SECRET)
+    ran(bench)
+    del redcap.rows[1]
+    (outcome,) = ran(bench)
+    assert bench.sql("SELECT record_id, sex FROM own_clean.study ORDER BY 1") == [("1", "a\nb"), ("3", "f")]
+    assert outcome["notes"] == ["The origin has 2 rows of study. Here: 2 published, 0 quarantined, 0 excluded."]
+
+
 def test_an_empty_project_is_nothing_new_unless_it_had_records(bench, redcap):
     rows, redcap.rows = redcap.rows, []
     assert brought(bench) == []
@@ -97,7 +116,7 @@ def test_a_wrong_token_and_a_server_that_stays_down_are_told_apart(bench, redcap
 
 
 def test_no_secret_travels_without_encryption(bench, redcap, monkeypatch):
-    monkeypatch.setattr("pipeline.fetching.web.client.LOOPBACK", ())
+    monkeypatch.setattr("pipeline.store.web.LOOPBACK", ())
     assert "use https" in refusal(bench) and redcap.asked == []
 
 
@@ -124,7 +143,7 @@ def test_odk_central_gives_the_export_that_was_drafted_from(bench, central):
     assert {table: counts[0] for table, counts in ledger(outcome).items()} == {
         name.removesuffix(".csv").replace("-", "_"): content.count(b"\n") - 1 for name, content in central.files.items()
     }
-    assert "?attachments=false&groupPaths=true&splitSelectMultiples=true" in central.asked[-2]
+    assert "?attachments=false&groupPaths=true&splitSelectMultiples=true&deletedFields=true" in central.asked[-2]
     assert central.asked[-1].startswith("DELETE /v1/sessions/current")
     assert brought(bench) == [] and files_with(bench, PASSWORD) == files_with(bench, "zq-session") == []
 
@@ -136,6 +155,21 @@ def test_odk_central_refuses_a_cut_zip_and_an_encrypted_form(bench, central):
     assert "encrypted" in refusal(bench)
 
 
+def test_a_submission_may_go_and_take_a_choices_column_with_it(bench, central):
+    options = {"name": "s", "mode": "merge", "general": "hold_above = 1", "user": "me@example.org", "password": SECRET}
+    set_up(bench, form := f"{central.url}/v1/projects/3/forms/hh", **options)
+    ran(bench)
+    before = bench.sql("SELECT key, symptoms_cough FROM s_clean.hh ORDER BY 1")
+    header, _, *rows = csv.reader(io.StringIO(central.files["hh.csv"].decode()))
+    at, text = header.index("hh-symptoms/cough"), io.StringIO()
+    csv.writer(text).writerows(row[:at] + row[at + 1 :] for row in (header, *rows))
+    central.files["hh.csv"] = text.getvalue()
+    ran(bench)
+    assert bench.sql("SELECT key, symptoms_cough FROM s_clean.hh ORDER BY 1") == before[1:] != []
+    set_up(bench, f"{form}/draft", **options)
+    assert "names a draft" in refusal(bench)
+
+
 def test_a_form_without_submissions_makes_no_batch(bench, central):
     central.files = {name: content.splitlines(True)[0] for name, content in central.files.items()}
     assert brought(bench) == []
@@ -144,6 +178,11 @@ def test_a_form_without_submissions_makes_no_batch(bench, central):
 def patient(id, updated="2026-02-01T00:00:00Z", family="Phiri"):
     about = {"gender": "female", "birthDate": "1970-01-01", "name": [{"family": family, "given": ["Ada"]}]}
     return {"resourceType": "Patient", "id": id, "meta": {"lastUpdated": updated}} | about
+
+
+def is_an_hour_before(since, time):
+    """And as long again as the export took."""
+    return timedelta(hours=1) < datetime.fromisoformat(time) - datetime.fromisoformat(since) < timedelta(minutes=65)
 
 
 def outcome_of(severity):
@@ -163,12 +202,12 @@ def test_later_nights_of_fhir_ask_since_the_last_and_carry_out_deletions(bench, 
     (first,) = ran(bench)
     assert fhir.since is None and first["as_of"] == "2026-03-01" and fhir.asked[-1].startswith("DELETE /status")
     fhir.output, fhir.time = [], "2026-03-02T02:00:00Z"
-    assert brought(bench) == [] and fhir.since == "2026-03-01T02:00:00.123+01:00"
+    assert brought(bench) == [] and is_an_hour_before(fhir.since, "2026-03-01T02:00:00.123+01:00")
     deletion = {"request": {"method": "DELETE", "url": "Patient/p2"}}
     fhir.deleted = [{"resourceType": "Bundle", "type": "transaction", "entry": [deletion]}]
     fhir.output, fhir.time = [patient("p4", "2026-03-03T00:00:00Z")], "2026-03-03T02:00:00Z"
     ran(bench)
-    assert fhir.since == "2026-03-02T02:00:00Z"
+    assert is_an_hour_before(fhir.since, "2026-03-02T02:00:00Z")
     assert bench.column("SELECT patient_id FROM ehr_silver.patients ORDER BY 1") == ["p1", "p3", "p4"]
     assert files_with(bench, PASSWORD) == files_with(bench, "zq-signed") == []
 
@@ -182,7 +221,7 @@ def test_an_export_with_errors_is_kept_and_held_and_its_time_is_asked_for_again(
     fhir.error = [outcome_of("warning")]
     brought(bench)
     assert fhir.since is None
-    assert brought(bench) == [] and fhir.since == fhir.time
+    assert brought(bench) == [] and is_an_hour_before(fhir.since, fhir.time)
 
 
 @pytest.mark.parametrize(
@@ -199,6 +238,48 @@ def test_a_failed_export_leaves_nothing_and_loses_no_place(bench, fhir, faults, 
     fhir.faults = list(faults)
     assert says in refusal(bench)
     assert len(brought(bench)) == 1 and fhir.since is None
+
+
+@pytest.mark.parametrize("page, status, times", [("GET /status", 503, TRIES), ("GET /files", 401, 1)])
+def test_an_export_outlives_an_outage_and_the_next_fetch_resumes_it(bench, fhir, page, status, times):
+    fhir.faults = [(page, ("", status))] * times
+    assert f"HTTP {status}" in refusal(bench) and not any("DELETE" in each for each in fhir.asked)
+    assert len(brought(bench)) == 1 and sum("$export" in each for each in fhir.asked) == 1
+
+
+def test_an_export_that_has_expired_meanwhile_is_begun_again(bench, fhir):
+    fhir.faults = [*[("GET /status", ("", 503))] * TRIES, ("GET /status", ("", 404))]
+    refusal(bench)
+    assert len(brought(bench)) == 1 and sum("$export" in each for each in fhir.asked) == 2
+
+
+def test_everything_deletes_the_resources_that_the_export_omits(bench, fhir):
+    ran(bench)
+    fhir.output, fhir.time = fhir.output[:2], "2026-03-02T02:00:00Z"
+    brought(bench, everything=True)
+    fhir.output = []
+    ran(bench)
+    assert bench.column("SELECT patient_id FROM ehr_silver.patients ORDER BY 1") == ["p1", "p2"]
+
+
+def with_key(bench, fhir, key):
+    (bench.root / "key").write_text(jwt.algorithms.ECAlgorithm.to_jwk(key))
+    fhir.public_key = key.public_key()
+    set_up(bench, fhir.origin, name="ehr", user="client-1", key_file=bench.root / "key", key_id="k1")
+
+
+def test_a_refused_token_is_replaced_and_no_assertion_is_sent_twice(bench, fhir):
+    with_key(bench, fhir, ec.generate_private_key(ec.SECP384R1()))
+    lasting = {"access_token": PASSWORD, "expires_in": 3600}
+    fhir.faults = [("POST /token", ("", 503)), *[("POST /token", lasting)] * 2, ("GET /status", ("", 401))]
+    assert len(brought(bench)) == 1
+    signed = [parse_qs(each)["client_assertion"][0] for each in fhir.asked if "POST /token" in each]
+    assert len({jwt.decode(each, options={"verify_signature": False})["jti"] for each in signed}) == len(signed) == 3
+
+
+def test_a_key_on_another_curve_is_named_as_the_cause(bench, fhir):
+    with_key(bench, fhir, ec.generate_private_key(ec.SECP256R1()))
+    assert "on the curve P-384" in refusal(bench) and fhir.asked == []
 
 
 def test_a_snapshot_of_fhir_is_asked_for_whole(bench, fhir):

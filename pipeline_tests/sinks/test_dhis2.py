@@ -9,7 +9,7 @@ import pytest
 from pipeline.deciding.batches import undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.errors import StepError, UsageError
-from pipeline.sinks.dhis2 import server as client
+from pipeline.sinks.dhis2.server import Server
 from pipeline_tests.kit import write_files
 from pipeline_tests.orchestration.operator import Dagster
 from pipeline_tests.sinks.test_files import run_export
@@ -36,6 +36,11 @@ IDS = f"""
 
 
 class Dhis2(BaseHTTPRequestHandler):
+    def do_GET(self):
+        is_known = self.headers["Authorization"] == "ApiToken d2pat_secret"
+        assert self.path == "/api/system/info"
+        self.reply(*(200, {"calendar": self.server.calendar}) if is_known else (401, {}))
+
     def do_POST(self):
         state, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.headers["Authorization"] != "ApiToken d2pat_secret":
@@ -103,12 +108,12 @@ class Dhis2(BaseHTTPRequestHandler):
 @pytest.fixture
 def dhis2(monkeypatch):
     monkeypatch.setenv("DHIS2_TOKEN", "d2pat_secret")
-    monkeypatch.setattr(client, "TRIES", 3)
-    monkeypatch.setattr(client, "FIRST_PAUSE", 0)
+    monkeypatch.setattr("pipeline.store.web.TRIES", 3)
+    monkeypatch.setattr("pipeline.store.web.FIRST_PAUSE", 0)
     with HTTPServer(("127.0.0.1", 0), Dhis2) as server:
         server.values, server.requests, server.outages, server.unknown, server.version = {}, [], [], [], "2.42"
         server.unassigned, server.locked, server.in_two_sets, server.complete = [], [], False, {}
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url, server.calendar = f"http://127.0.0.1:{server.server_port}", "iso8601"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -195,7 +200,7 @@ def test_a_conflict_fails_the_sinks_check_and_is_sent_again(bench, own, dhis2, v
 def test_a_token_is_needed_and_never_shown_or_sent_in_the_clear(bench, own, dhis2, monkeypatch):
     bench.run(own, cases=cases("Hill"))
     with pytest.raises(UsageError, match="must start with https"):
-        client.Server("http://dhis2.example.org", "DHIS2_TOKEN")
+        Server("http://dhis2.example.org", "DHIS2_TOKEN")
     monkeypatch.setenv("DHIS2_TOKEN", "d2pat_wrong")
     with pytest.raises(StepError, match=r"401.*nothing was imported") as error:
         run_export(bench, own, to=dhis2.url)
@@ -203,6 +208,15 @@ def test_a_token_is_needed_and_never_shown_or_sent_in_the_clear(bench, own, dhis
     monkeypatch.delenv("DHIS2_TOKEN")
     with pytest.raises(UsageError, match="environment variable DHIS2_TOKEN"):
         run_export(bench, own, to=dhis2.url)
+
+
+@pytest.mark.parametrize("calendar, says", [("nepali", "uses the nepali calendar"), (None, "names no calendar")])
+def test_a_server_with_another_calendar_is_sent_nothing(bench, own, dhis2, calendar, says):
+    bench.run(own, cases=cases("Hill"))
+    dhis2.calendar = calendar
+    with pytest.raises(StepError, match=says):
+        run_export(bench, own, to=dhis2.url)
+    assert dhis2.requests == []
 
 
 YEAR = "facility,day\n" + "".join(f"{f},2025-{m:02}-03\n" for f in ("Hill", "Lake", "Ford") for m in range(1, 13))

@@ -57,9 +57,10 @@ def declare_columns(table: TableProfile, questions: Sequence[Question]) -> None:
             options |= {"identifying": question.identifying, "about": question.choices[code]}
             if question.column:  # ODK Central writes 0 for each choice of a question that was skipped.
                 options["if_invalid"] = "ignore"
-                options["parse"] = (
-                    f"CASE WHEN raw.{question.column.name} IS NOT NULL THEN hp_boolean(raw.{column_name}) END"
-                )
+                options["optional"] = "unreported"  # It exports the column only while some submission has the choice.
+                answer = f"raw.{question.column.name}"
+                is_ticked = f"coalesce(hp_boolean(raw.{column_name}), {literal(code)} IN string_split({answer}, ' '))"
+                options["parse"] = f"CASE WHEN {answer} IS NOT NULL THEN {is_ticked} END"
             question.options[code] = table.columns[at] = Boolean(column_name, **options)
     # An export may spread one answer over several columns, as it does a geopoint over four.
     starts = tuple(

@@ -11,6 +11,7 @@ from pipeline.engine.reading.wide import is_wide, spreads_in
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.columns import Quantity
 from pipeline.model.feedback import ADDED_COLUMNS, REFERENCE
+from pipeline.model.merging import GONE
 from pipeline.model.names import loose, snake_case
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
@@ -38,7 +39,7 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
     fed = {*matched, *spread.values(), *(raw_name for each in spreads for raw_name in each.texts)}
     absent = unmatched = [column for column in columns if column.raw_name not in fed]
     unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values() and at not in spread]
-    unknown = [cell for cell in unknown if snake_case(cell) not in ADDED_COLUMNS]
+    unknown = [cell for cell in unknown if snake_case(cell) not in (*ADDED_COLUMNS, GONE)]
     lacking, only_deletions = [column for column in absent if column.required or not column.optional], False
     if table and settings.load_mode.merges:
         unknown = [cell for cell in unknown if not (table.updates and loose(cell) == loose(table.updates.header))]

@@ -22,6 +22,7 @@ from pipeline.model.facts import with_problem
 from pipeline.model.feeds import File
 from pipeline.model.file_facts import FileFacts, Oddity, PartFacts
 from pipeline.model.masking import looks_like_a_label
+from pipeline.model.merging import GONE
 from pipeline.model.places import ROWS_PER_PART, part_name
 from pipeline.model.settings import Settings
 from pipeline.model.tables import Table
@@ -65,6 +66,7 @@ class RawLayer:
     _unknown: dict[str, None] = field(default_factory=dict)
     _oddities: dict[Oddity, list[int]] = field(default_factory=dict)
     _traits: Traits = field(default_factory=Traits)
+    _database_numbers: list[str] | None = None
     _fields: int = 0
     _rows_read: int = 0
 
@@ -80,6 +82,8 @@ class RawLayer:
             with raw_writer(self.target, raw_schema(list(Lengthener(only.header, 0).headers))) as writer:
                 for rows in self._rows_of(only, 0):
                     writer.write_table(self._inspected(rows))
+            if (numbers := only.reader.database_numbers) is not None:
+                self._database_numbers = [name for name, cell in self._headers.items() if cell in numbers]
         return self._facts(files, opener)
 
     def _write_many(self, parts: Iterator[OpenPart | BadPart]) -> None:
@@ -120,7 +124,8 @@ class RawLayer:
         row, count = header.row + 1, 0
         for chunk in _guarded_chunks(part):
             content, size = chunk.has_content(), len(chunk)
-            oddities.watch(row, chunk, content)
+            if reader.database_numbers is None and GONE not in header.names:  # No program's table has a footer.
+                oddities.watch(row, chunk, content)
             origin = [
                 pa.repeat(self.batch, size),
                 pa.repeat(reader.file.name, size),
@@ -187,6 +192,8 @@ class RawLayer:
             "other_sheets": opener.other_sheets,
             "notes": [],
         }
+        if self._database_numbers is not None:  # Its header cannot be a row of data.
+            facts["labels"] = list(self._unknown)
         if unnamed:
             facts["notes"].append(
                 f"{facts['file']} has values in {len(unnamed):,} columns without a header, from column {unnamed[0]}. "

@@ -1,31 +1,42 @@
 """How each kind of database gives one read-only view of itself, and its rows as text."""
 
+import hashlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import date, datetime
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
 from pipeline.errors import UsageError
-from pipeline.fetching.base import FetchError, Job
+from pipeline.fetching.base import FetchError
+from pipeline.model.environment import from_environment
+from pipeline.model.fetch_settings import FetchSettings
 
 Block = Sequence[pa.Array | pa.ChunkedArray]
 """Some rows, as a column of text each."""
 ROWS_AT_ONCE = 2_000
 BLOCK_BYTES = 8 * 2**20
-EARLIEST_YEAR = 1900
-"""A version before it, such as 0000-00-00, is no time."""
+AsText = Callable[[Any], str | None]
 
 NO_SUCH_NAME = "names a table or a column that is not there"
 NOT_ALLOWED = "may not be read by this user"
 NOT_SQL = "has a query that is not valid SQL"
 WRITES = "has a query that would change the database"
+
+
+@dataclass(frozen=True)
+class Rows:
+    names: list[str]
+    blocks: Iterator[Block]
+    numbers: set[str]
+    """The columns that are numbers in the database. It is complete once the blocks have been read."""
 
 
 class Dialect:
@@ -34,18 +45,22 @@ class Dialect:
     opening: ClassVar[tuple[str, ...]] = ()
     reasons: ClassVar[dict[object, str]] = {}
     """By the database's code for an error."""
+    most_sought: ClassVar[int] = 100_000
+    """How many rows one query may ask for by their hashes."""
     db: sa.Connection
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, address: str, options: FetchSettings, home: Path) -> None:
+        self.schema, self.home = options.in_schema, home
         try:
-            url = sa.make_url(job.address)
+            url = sa.make_url(address)
         except (sa.exc.ArgumentError, ValueError):
             raise UsageError("Setting 'fetch.from' is no database URL; write a password's signs as in %40.") from None
         self.where = sa.URL.create(
             url.get_backend_name(), None, None, url.host, url.port, url.database
         ).render_as_string()
-        url = url.set(username=job.given("user"), password=job.given("password"))
+        user = from_environment(options.user or "", "Setting 'fetch.user'")
+        password = from_environment(options.password or "", "Setting 'fetch.password'")
+        url = url.set(username=user or None, password=password or None)
         self.url = url if "+" in url.drivername else url.set(drivername=self.driver)
 
     def engine(self) -> sa.Engine:
@@ -82,11 +97,15 @@ class Dialect:
 
     @cached_property
     def tables(self) -> list[str]:
-        inspector, schema = sa.inspect(self.db), self.job.options.in_schema
-        names = [*inspector.get_table_names(schema), *inspector.get_view_names(schema)]
+        """With the views."""
+        inspector = sa.inspect(self.db)
+        names = [*self.own_tables(), *inspector.get_view_names(self.schema)]
         with suppress(NotImplementedError):
-            names += inspector.get_materialized_view_names(schema)
+            names += inspector.get_materialized_view_names(self.schema)
         return names
+
+    def own_tables(self) -> list[str]:
+        return sa.inspect(self.db).get_table_names(self.schema)
 
     def quoted(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -95,74 +114,126 @@ class Dialect:
         with self.db.exec_driver_sql(f"SELECT * FROM {inner(query)} WHERE 1 = 0") as result:
             return list(result.keys())
 
-    def newest(self, query: str, version: str) -> date | None:
-        """None, unless the column is of a type for times. A time in the future would hide every change before it."""
-        column = self.quoted(version)
-        if not self.holds_times(query, column):
-            return None
-        latest = f"SELECT max({column}) FROM {inner(query)} WHERE {column} <= CURRENT_TIMESTAMP"
-        found = self.db.exec_driver_sql(f"{latest} AND {column} >= '{EARLIEST_YEAR}-01-01'").scalar()
-        return found if isinstance(found, date) else None
+    def row_hash(self, query: str, columns: Sequence[str]) -> str:
+        """SQL for a BIGINT that changes with any value in a row of the query."""
+        raise NotImplementedError
 
-    def holds_times(self, query: str, column: str) -> bool:
-        return isinstance(self.db.exec_driver_sql(f"SELECT max({column}) FROM {inner(query)}").scalar(), date)
+    def only(self, query: str, row_hash: str, hashes: Sequence[int]) -> str:
+        return f"SELECT * FROM {inner(query)} WHERE {self.is_among(row_hash, hashes) if hashes else '1 = 0'}"
 
-    def changed_since(self, query: str, version: str | None, since: str) -> str:
-        """With the rows whose version is empty or no time, since nothing says when those changed."""
-        if not version or not since:
-            return query
-        return f"SELECT * FROM {inner(query)} WHERE {self.is_recent(self.quoted(version), since)}"
+    def narrowed(self, query: str, column: str, numbers: Sequence[int]) -> str:
+        """It may leave out the rows that have none of the numbers in that column, so that they need not be hashed."""
+        return query
 
-    def is_recent(self, column: str, since: str) -> str:
-        return f"{column} >= '{since}' OR {column} IS NULL OR {column} < '{EARLIEST_YEAR}-01-01'"
+    def is_among(self, sql: str, numbers: Sequence[int]) -> str:
+        return f"{sql} IN ({', '.join(map(str, numbers))})"
 
-    def rows(self, query: str) -> tuple[list[str], Iterator[Block]]:
-        result = self.db.exec_driver_sql(query, execution_options={"stream_results": True})
-        return (list(result.keys()), _blocks(result)) if result.returns_rows else ([], iter(()))
+    def rows(self, query: str) -> Rows:
+        return self._rows(self._streamed(query), {})
+
+    def _streamed(self, query: str) -> sa.CursorResult[Any]:
+        return self.db.exec_driver_sql(query, execution_options={"stream_results": True})
+
+    def _rows(self, result: sa.CursorResult[Any], writers: dict[int, AsText]) -> Rows:
+        """`writers` are by position, for the columns whose values are not written in the usual way."""
+        names, numbers = list(result.keys()) if result.returns_rows else [], set[str]()
+        return Rows(names, _blocks(result, writers, numbers) if names else iter(()), numbers)
 
 
 def inner(query: str) -> str:
     return f"(\n{query}\n) fetched"  # On lines of its own, since it may end in a comment.
 
 
-def _blocks(result: sa.CursorResult[Any]) -> Iterator[Block]:
+def _blocks(result: sa.CursorResult[Any], writers: dict[int, AsText], numbers: set[str]) -> Iterator[Block]:
     held, size = list[list[pa.Array]](), 0
+    kinds = {name: set[type]() for name in result.keys()}  # noqa: SIM118
     while rows := result.fetchmany(ROWS_AT_ONCE):
-        held.append([pa.array(list(map(_text, column)), pa.string()) for column in zip(*rows, strict=True)])
+        held.append([])
+        for at, (name, values) in enumerate(zip(result.keys(), zip(*rows, strict=True), strict=True)):
+            kinds[name].update(map(type, values))
+            held[-1].append(pa.array(list(map(writers.get(at, _text), values)), pa.string()))
         if (size := size + sum(column.nbytes for column in held[-1])) > BLOCK_BYTES:
             yield list(map(pa.chunked_array, zip(*held, strict=True)))
             held, size = [], 0
     if held:
         yield list(map(pa.chunked_array, zip(*held, strict=True)))
+    numbers.update(name for name, seen in kinds.items() if seen <= {int, float, Decimal, type(None)})
 
 
 def _text(value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, bytes):  # MySQL gives a BIT as a byte.
-        return str(value[0]) if value in (b"\0", b"\1") else value.decode(errors="backslashreplace")
-    if isinstance(value, float | Decimal):
+    if isinstance(value, bytes):
+        return _of_bytes(value)
+    if isinstance(value, float):
         return format(Decimal(str(value)), "f").removesuffix(".0")
-    return str(value)
+    return format(value, "f") if isinstance(value, Decimal) else str(value)
+
+
+def _of_bytes(value: bytes) -> str:
+    """Some schemas keep text in a column of bytes. Anything else is written in hexadecimal."""
+    with suppress(UnicodeDecodeError):
+        if "".join((text := value.decode()).split()).isprintable():
+            return text
+    return value.hex()
+
+
+def _of_bits(value: bytes | None) -> str | None:
+    return None if value is None else str(int.from_bytes(value))
+
+
+def _in_hexadecimal(value: bytes | str | None) -> str | None:
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def _of_a_real(value: float | None) -> str | None:
+    """pymssql widens it to a double, in which 36.6 is 36.599998474121094."""
+    return None if value is None else np.format_float_positional(np.float32(value), trim="-")
 
 
 class MySql(Dialect):
+    """A TIMESTAMP is read in the server's own time zone, in which the DATETIME beside it was written."""
+
     driver = "mysql+pymysql"
     opening = (
-        "SET time_zone = '+00:00'",  # A TIMESTAMP comes without its zone, and a run takes that for UTC.
         "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
         "START TRANSACTION WITH CONSISTENT SNAPSHOT",
     )
     reasons: ClassVar = {1146: NO_SUCH_NAME, 1054: NO_SUCH_NAME, 1142: NOT_ALLOWED, 1064: NOT_SQL, 1792: WRITES}
 
+    def engine(self) -> sa.Engine:
+        return sa.create_engine(self.url.set(drivername=self.driver), poolclass=sa.NullPool)
+
     def quoted(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
+
+    def row_hash(self, query: str, columns: Sequence[str]) -> str:
+        cells = ", ".join(f"QUOTE(CAST({self.quoted(column)} AS BINARY))" for column in columns)
+        return f"CAST(CONV(LEFT(SHA2(CONCAT_WS(',', {cells}), 256), 15), 16, 10) AS SIGNED)"
+
+    def rows(self, query: str) -> Rows:
+        """As the server writes them. The driver's objects would lose a ZEROFILL's zeros, and make days of a TIME."""
+        from pymysql.constants import FIELD_TYPE as TYPE  # type: ignore[import-untyped]
+
+        driver: Any = self.db.connection.driver_connection
+        decoders, driver.decoders = driver.decoders, {}
+        try:
+            result = self._streamed(query)
+        finally:
+            driver.decoders = decoders
+        types = [column[1] for column in result.cursor.description] if result.returns_rows else []
+        writers: dict[int, AsText] = {TYPE.BIT: _of_bits, TYPE.STRING: _in_hexadecimal}
+        rows = self._rows(result, {at: writers[type] for at, type in enumerate(types) if type in writers})
+        fractions = (TYPE.DECIMAL, TYPE.NEWDECIMAL, TYPE.FLOAT, TYPE.DOUBLE)
+        rows.numbers.update(name for name, type in zip(rows.names, types, strict=True) if type in fractions)
+        return rows
 
 
 class SqlServer(Dialect):
     """It has no read-only transaction, so only the rollback and the user's rights keep a query from writing."""
 
     driver = "mssql+pymssql"
+    most_sought = 10_000
     reasons: ClassVar = {
         208: NO_SUCH_NAME,
         207: NO_SUCH_NAME,
@@ -177,6 +248,19 @@ class SqlServer(Dialect):
     def quoted(self, name: str) -> str:
         return "[" + name.replace("]", "]]") + "]"
 
+    def row_hash(self, query: str, columns: Sequence[str]) -> str:
+        cells = ", ".join(f"fetched.{self.quoted(column)} AS c{at}" for at, column in enumerate(columns))
+        return f"CAST(CAST(HASHBYTES('SHA2_256', (SELECT {cells} FOR JSON PATH)) AS binary(8)) AS bigint)"
+
+    def rows(self, query: str) -> Rows:
+        text = query.replace("'", "''")
+        reals = self.db.exec_driver_sql(
+            f"SELECT column_ordinal FROM sys.dm_exec_describe_first_result_set(N'{text}', NULL, 0) "
+            "WHERE system_type_name = 'real'"
+        )
+        writers: dict[int, AsText] = {ordinal - 1: _of_a_real for ordinal in reals.scalars()}
+        return self._rows(self._streamed(query), writers)
+
 
 class Sqlite(Dialect):
     driver = "sqlite+pysqlite"
@@ -184,13 +268,14 @@ class Sqlite(Dialect):
     reasons: ClassVar = {"SQLITE_ERROR": f"{NO_SUCH_NAME}, or {NOT_SQL}", "SQLITE_READONLY": WRITES}
 
     def engine(self) -> sa.Engine:
-        path = (self.job.home / Path(self.url.database or "").expanduser()).resolve()
+        path = (self.home / Path(self.url.database or "").expanduser()).resolve()
         if not path.is_file():
             raise FetchError("The SQLite file does not exist; its path starts from the home.")
 
         def connect() -> sqlite3.Connection:
             connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, timeout=60)
             connection.text_factory = lambda text: text.decode(errors="backslashreplace")
+            connection.create_function("healthpipe_hash", -1, _hash_of, deterministic=True)
             return connection
 
         return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
@@ -198,17 +283,12 @@ class Sqlite(Dialect):
     def code_of(self, error: Any) -> object:
         return getattr(error, "sqlite_errorname", None)
 
-    def newest(self, query: str, version: str) -> date | None:
-        """It has no type for times, and reads them from text."""
-        time = _sqlite_time(self.quoted(version))
-        found = self.db.exec_driver_sql(f"SELECT max({time}) FROM {inner(query)} WHERE {time} <= datetime()").scalar()
-        return datetime.fromisoformat(found) if found and found >= str(EARLIEST_YEAR) else None
-
-    def is_recent(self, column: str, since: str) -> str:
-        # A bare date stands for any time of its day.
-        start = f"CASE WHEN length({column}) = 10 THEN datetime(date('{since}')) ELSE datetime('{since}') END"
-        return f"coalesce({_sqlite_time(column)} >= {start}, 1)"
+    def row_hash(self, query: str, columns: Sequence[str]) -> str:
+        """It has no hash of its own, and a function takes only some hundred arguments."""
+        cells = [f"CAST(quote({self.quoted(column)}) AS BLOB)" for column in columns]
+        parts = (f"healthpipe_hash({', '.join(cells[at : at + 100])})" for at in range(0, len(cells), 100))
+        return f"healthpipe_hash({', '.join(parts)})"
 
 
-def _sqlite_time(column: str) -> str:
-    return f"CASE WHEN {column} GLOB '[0-9][0-9][0-9][0-9]-*' THEN datetime({column}) END"
+def _hash_of(*values: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=8).digest(), signed=True)

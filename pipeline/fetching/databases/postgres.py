@@ -1,6 +1,6 @@
 """PostgreSQL writes the text itself, by COPY, and Arrow parses it. No value becomes a Python object."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -8,7 +8,6 @@ import pyarrow.csv
 import sqlalchemy as sa
 
 from pipeline.engine.ahead import one_ahead
-from pipeline.fetching.base import SECONDS_TO_CONNECT
 from pipeline.fetching.databases.dialects import (
     BLOCK_BYTES,
     NO_SUCH_NAME,
@@ -17,10 +16,15 @@ from pipeline.fetching.databases.dialects import (
     WRITES,
     Block,
     Dialect,
+    Rows,
     inner,
 )
+from pipeline.store.web import SECONDS_TO_CONNECT
 
-TYPES_OF_TIMES = (1082, 1114, 1184)
+INTEGERS, FRACTIONS = (20, 21, 23), (700, 701, 1700)
+"""The ids of those types."""
+HASHED_AS_THEY_ARE = (16, 21, 23, 700, 701, 1082, 1114, 1184, 2950)
+"""Booleans, small integers, floats, times and UUIDs. The hash of a numeric ignores its sign, and JSON has none."""
 
 
 class Postgres(Dialect):
@@ -32,6 +36,7 @@ class Postgres(Dialect):
     )
     reasons: ClassVar = {"42P01": NO_SUCH_NAME, "42703": NO_SUCH_NAME, "42501": NOT_ALLOWED, "42601": NOT_SQL}
     reasons |= {"25006": WRITES}
+    most_sought = 1_000_000
 
     def engine(self) -> sa.Engine:
         url = self.url.set(drivername=self.driver, query={"connect_timeout": str(SECONDS_TO_CONNECT), **self.url.query})
@@ -40,13 +45,41 @@ class Postgres(Dialect):
     def code_of(self, error: Any) -> object:
         return error.sqlstate
 
-    def holds_times(self, query: str, column: str) -> bool:
-        with self.db.exec_driver_sql(f"SELECT {column} FROM {inner(query)} LIMIT 0") as result:
-            return result.cursor.description[0][1] in TYPES_OF_TIMES
+    def own_tables(self) -> list[str]:
+        inspector: Any = sa.inspect(self.db)
+        return [*super().own_tables(), *inspector.get_foreign_table_names(self.schema)]
 
-    def rows(self, query: str) -> tuple[list[str], Iterator[Block]]:
-        names = self.columns_of(query)
-        return names, (_parsed(text, len(names)) for text in one_ahead(self._copied(query)))
+    def row_hash(self, query: str, columns: Sequence[str]) -> str:
+        """Writing every value as text would take as long as copying the table."""
+        cells = ", ".join(
+            self.quoted(name) + ("" if type in HASHED_AS_THEY_ARE else '::text COLLATE "C"')
+            for name, type in self._described(query)
+        )
+        if self._is_before_14:
+            return f"('x' || left(md5(ROW({cells})::text), 16))::bit(64)::bigint"
+        return f"hash_record_extended(ROW({cells}), 0)"
+
+    def is_among(self, sql: str, numbers: Sequence[int]) -> str:
+        return f"{sql} IN (SELECT unnest({_array(numbers)}))"
+
+    def narrowed(self, query: str, column: str, numbers: Sequence[int]) -> str:
+        if self._is_before_14 or dict(self._described(query))[column] not in INTEGERS:
+            return query
+        return f"SELECT * FROM {inner(query)} WHERE {self.quoted(column)} = ANY({_array(numbers)})"
+
+    @property
+    def _is_before_14(self) -> bool:
+        """Such a server cannot hash a record, and would compare each row with every number of an array."""
+        return (self.db.dialect.server_version_info or ()) < (14,)
+
+    def rows(self, query: str) -> Rows:
+        columns = self._described(query)
+        blocks = (_parsed(text, len(columns)) for text in one_ahead(self._copied(query)))
+        return Rows([name for name, _ in columns], blocks, {name for name, type in columns if type in FRACTIONS})
+
+    def _described(self, query: str) -> list[tuple[str, Any]]:
+        with self.db.exec_driver_sql(f"SELECT * FROM {inner(query)} LIMIT 0") as result:
+            return [(column[0], column[1]) for column in result.cursor.description]
 
     def _copied(self, query: str) -> Iterator[bytearray]:
         """Each message is one row. psycopg's own loop over them takes several times as long as the server."""
@@ -67,6 +100,10 @@ class Postgres(Dialect):
             result, *_ = iter(connection.get_result, None)
         if result.status != ExecStatus.COMMAND_OK:
             raise error_from_result(result)
+
+
+def _array(numbers: Sequence[int]) -> str:
+    return "'{" + ",".join(map(str, numbers)) + "}'::bigint[]"
 
 
 def _parsed(text: bytearray, width: int) -> Block:

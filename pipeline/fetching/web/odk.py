@@ -10,17 +10,20 @@ from pathlib import Path, PurePosixPath
 from zipfile import BadZipFile, ZipFile
 
 from pipeline.errors import UsageError
-from pipeline.fetching.base import Brought, FetchError, Job, unless_unchanged
-from pipeline.fetching.web.client import Client, without_secrets
+from pipeline.fetching.base import Brought, FetchError, Job
+from pipeline.fetching.comparing import whole_export
 from pipeline.store.fetches import Place
+from pipeline.store.web import Client, WebError, without_secrets
 
 
 class OdkCentral:
     def __init__(self, job: Job) -> None:
         self.job, self._client = job, Client("ODK Central")
         # The API's address of the form, or that of its page in a browser.
-        found = re.match(r"(.*?)(?:/v1|/#)?(/projects/\d+/forms/[^/?#]+)", job.address)
+        found = re.match(r"(.*?)(?:/v1|/#)?(/projects/\d+/forms/[^/?#]+)(/draft\b)?", job.address)
         assert found
+        if found[3]:
+            raise UsageError("Setting 'fetch.from' names a draft, whose submissions are tests; give the form's URL.")
         self._api, self._form = f"{found[1]}/v1", f"{found[1]}/v1{found[2]}"
         self.where = without_secrets(self._form)
         job.refuse_appending("An ODK form")
@@ -37,17 +40,18 @@ class OdkCentral:
                 raise UsageError("The form is encrypted, and its rows would come empty; fetch it with a function.")
             client.download(f"{self._form}/submissions.csv.zip", archive, params=self._layout())
         finally:
-            with suppress(FetchError):  # It ends by itself within a day.
+            with suppress(WebError):  # It ends by itself within a day.
                 client.ask("DELETE", f"{self._api}/sessions/current")
         _unpack(archive, folder)
         if place or any(map(_has_rows, folder.iterdir())):
-            yield from unless_unchanged(folder, place)
+            yield from whole_export(self.job, folder, place)
 
     def _layout(self) -> dict[str, str]:
         """The declared headers show with which options the sample was exported."""
         headers = {column.header or column.name for table in self.job.source.tables for column in table.file_columns}
         is_split = any("/" in header for header in headers)
         options = {"attachments": False, "groupPaths": "instanceID" not in headers, "splitSelectMultiples": is_split}
+        options["deletedFields"] = True  # Otherwise the answers to a question go when it is removed from the form.
         return {name: str(value).lower() for name, value in options.items()}
 
 

@@ -2,17 +2,20 @@
 
 import csv
 import io
+import re
 from collections.abc import Generator
 
 from requests import Response
 
 from pipeline.errors import UsageError
-from pipeline.fetching.base import Brought, FetchError, Job, unless_unchanged
-from pipeline.fetching.web.client import Client, without_secrets
+from pipeline.fetching.base import Brought, FetchError, Job
+from pipeline.fetching.comparing import whole_export
 from pipeline.store.fetches import Place
+from pipeline.store.web import Client, without_secrets
 
 FLAT = {"content": "record", "format": "csv", "type": "flat", "rawOrLabel": "raw", "rawOrLabelHeaders": "raw"}
-AGAIN = "lower 'fetch.records_at_once' if it happens again"
+SMALLER_PAGES = "lower 'fetch.records_at_once' if it happens again"
+FULL_RIGHTS = "the token's de-identified rights allow no pages, so ask for full export rights if it happens again"
 
 
 class Redcap:
@@ -27,7 +30,7 @@ class Redcap:
         tables = [table for table in job.source.tables if not table.optional] or job.source.tables
         if len(tables) > 1:
             raise UsageError(f"A REDCap export is one table, and {job.source.name} needs {len(tables)}.")
-        self._table = tables[0]
+        self._table, self._advice = tables[0], SMALLER_PAGES
 
     def fetch(self, place: Place) -> Generator[Brought, None, None]:
         folder, size = self.job.empty_folder(), self.job.options.records_at_once
@@ -37,6 +40,8 @@ class Redcap:
             if place:
                 raise FetchError("REDCap sent no records, though it had some; see the project and the token's rights.")
             return
+        if len(ids) > size and self._are_hashed(fields[0], ids):
+            size, self._advice = len(ids), FULL_RIGHTS
         header: list[str] = []
         with (folder / self.job.file_name(self._table, ".csv")).open(
             "w", encoding="utf-8", errors="surrogateescape", newline=""
@@ -47,10 +52,17 @@ class Redcap:
                 named = {f"records[{at}]": id for at, id in enumerate(page)} if len(ids) > size else {}
                 rows = self._rows(fields[0], self._extras(fields) | named)
                 if not {row[0] for row in rows[1:]}.issuperset(page) or rows[0] != (header or rows[0]):
-                    raise FetchError(f"REDCap left out records, or the project changed during the fetch; {AGAIN}.")
+                    raise FetchError(
+                        f"REDCap left out records, or the project changed during the fetch; {self._advice}."
+                    )
                 csv.writer(file, lineterminator="\n").writerows(rows[1:] if header else rows)
                 header = rows[0]
-        yield from unless_unchanged(folder, place)
+        yield from whole_export(self.job, folder, place)
+
+    def _are_hashed(self, id_field: str, ids: list[str]) -> bool:
+        """A token with de-identified rights may be given hashes for ids, by which no record can be asked for."""
+        look_so = all(re.fullmatch("[0-9a-f]{32,}", id) for id in ids)
+        return look_so and not self._rows(id_field, {"fields[0]": id_field, "records[0]": ids[0]})[1:]
 
     def _fields(self) -> list[str]:
         """The first is the record's id."""
@@ -74,11 +86,11 @@ class Redcap:
         try:
             rows = [row for row in csv.reader(io.StringIO(text, newline=""), strict=True) if row]
         except csv.Error:
-            raise FetchError(f"The reply of REDCap was cut short; {AGAIN}.") from None
+            raise FetchError(f"The reply of REDCap was cut short; {self._advice}.") from None
         if not text or (rows and rows[0][0] != id_field):
-            raise FetchError(f"REDCap sent an error, or nothing, in place of records; {AGAIN}.")
+            raise FetchError(f"REDCap sent an error, or nothing, in place of records; {self._advice}.")
         if any(len(row) != len(rows[0]) for row in rows):
-            raise FetchError(f"The reply of REDCap was cut short; {AGAIN}.")
+            raise FetchError(f"The reply of REDCap was cut short; {self._advice}.")
         return rows
 
     def _post(self, form: dict[str, str]) -> Response:

@@ -4,17 +4,20 @@ import json
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
 from pipeline.model.sink_settings import Dhis2Settings
 from pipeline.sinks.base import Exported, Job
 from pipeline.sinks.dhis2.conflicts import Refusals
-from pipeline.sinks.dhis2.server import Server
 from pipeline.sinks.dhis2.values import Figures, Memory, Value, ended_among, figures_of
 from pipeline.store.files import write_text
 from pipeline.store.locks import locked
 from pipeline.store.published import read_shown
+
+if TYPE_CHECKING:
+    from pipeline.sinks.dhis2.server import Server
 
 REGISTRATIONS = "completeDataSetRegistrations"
 
@@ -23,6 +26,8 @@ class Dhis2:
     takes_back = True
 
     def write(self, job: Job) -> Exported:
+        from pipeline.sinks.dhis2.server import Server  # Its HTTP library is slow to import.
+
         if not (indicators := job.source.indicators):
             raise UsageError(f"Source '{job.source.name}' declares no indicators for DHIS2.")
         if job.sink.deidentify:
@@ -41,6 +46,7 @@ class Dhis2:
             elements = {uid.partition(".")[0] for uid in ids.data_elements.values()}
             if not server:
                 return _to_file(job.path, figures, memory, elements, ids)
+            server.refuse_another_calendar()
             exported = _to_server(server, figures, memory, elements, ids)
             if ids.mark_complete:
                 marks = Memory(job.home.lake / job.source.name / "sinks" / f"{name}-complete.json")
@@ -67,7 +73,7 @@ def _to_file(path: Path, figures: Figures, memory: Memory, elements: set[str], i
     return Exported(str(path), rows, [figures.about_the_unmapped("the DHIS2 file", f" are in {aside}")])
 
 
-def _to_server(server: Server, figures: Figures, memory: Memory, elements: set[str], ids: Dhis2Settings) -> Exported:
+def _to_server(server: "Server", figures: Figures, memory: Memory, elements: set[str], ids: Dhis2Settings) -> Exported:
     changes = [*memory.deletions(figures.values, elements), *memory.unconfirmed(figures.values)]
     warnings = [figures.about_the_unmapped("DHIS2", " were not sent")] if figures.unmapped else []
     refusals, totals = Refusals(figures.facilities), dict.fromkeys(("imported", "updated", "deleted", "ignored"), 0)
@@ -94,7 +100,13 @@ def _to_server(server: Server, figures: Figures, memory: Memory, elements: set[s
 
 
 def _mark_complete(
-    server: Server, figures: Figures, memory: Memory, marks: Memory, ids: Dhis2Settings, today: date, exported: Exported
+    server: "Server",
+    figures: Figures,
+    memory: Memory,
+    marks: Memory,
+    ids: Dhis2Settings,
+    today: date,
+    exported: Exported,
 ) -> None:
     """A period that has ended, once DHIS2 has all its values. One that has no values any more is opened again."""
     combination = {"attributeOptionCombo": ids.attribute_option_combo} if ids.attribute_option_combo else {}

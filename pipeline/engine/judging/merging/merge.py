@@ -24,7 +24,7 @@ from pipeline.errors import DeliveryError, Remedy
 from pipeline.model.facts import MERGED, LedgerLine, Waiting
 from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.implied import ALREADY_LOADED, ERASED, INVALID, MISSING, UNREADABLE_PART, ParentRemoved
-from pipeline.model.merging import CHILDREN_STAY, FUTURE_VERSION, UNKNOWN_DELETED, ParentDeleted
+from pipeline.model.merging import CHILDREN_STAY, FUTURE_VERSION, GONE, UNKNOWN_DELETED, ParentDeleted
 from pipeline.model.places import PART_OF_ROW, Parts, part_name
 from pipeline.model.rules import Correct, Exclude, References, RowRule, Rule, Unique
 from pipeline.model.tables import Table
@@ -57,7 +57,8 @@ class MergeJudge(Judge):
         self._has_deletions, self._held_back = False, 0
         refuse_another_form(task, table, file)
         self._keep_what_the_file_lacks()
-        if table.may_be_undated:
+        self._is_compared = GONE in file["headers"]
+        if table.may_be_undated and not self._is_compared:
             self.typed = self._dated(self.typed, str(table.version))
 
     def _keep_what_the_file_lacks(self) -> None:
@@ -137,6 +138,8 @@ class MergeJudge(Judge):
     def _find_references(self) -> None:
         with blaming(f"The condition `deleted` of {self.table.name}"):
             condition = self.task.fill(self.table.deleted or "false")
+            if self._is_compared:
+                condition = f"({condition}) OR {self._is_gone}"
             deletions = f"CREATE TABLE deletions AS SELECT _row FROM judged WHERE ({condition}) IS TRUE"
             self._has_deletions = bool(one_row(self.db, deletions)[0])
         self.verbatim = {} if self._has_deletions else self.verbatim  # A deletion's other columns are blanked.
@@ -150,6 +153,26 @@ class MergeJudge(Judge):
             needed = self.table.deletion_columns
             spared = [at for at, rule in enumerate(self.rules) if not self._judges_deletions(rule, needed)]
             self.db.execute(f"DELETE FROM found WHERE list_contains({literal(spared)}, rule) AND {IS_DELETION}")
+        if self._is_compared and self.table.version:
+            self._allow_any_version(self.table.version)
+
+    @property
+    def _is_gone(self) -> str:
+        return f"_row IN (SELECT _row FROM {self.raw} WHERE {GONE} IS NOT NULL)"
+
+    def _allow_any_version(self, version: str) -> None:
+        """What the origin has now is a record's latest, so its version may be empty or ahead of the clock."""
+        about_it = [(at, r.id) for at, r in enumerate(self.rules) if getattr(r, "column", None) == version]
+        missing, future = ([-1, *(at for at, id in about_it if id == wanted)] for wanted in (MISSING, FUTURE_VERSION))
+        allowed = f"FROM judged WHERE {name(version)} IS NULL AND NOT {self._is_gone}"
+        if self.table.column(version).required:
+            allowed += " AND false"
+        elif self.table.key:  # Nothing would tell two such rows of one record apart.
+            allowed += f" QUALIFY count(*) OVER (PARTITION BY {names(self.table.key)}) = 1"
+        self.db.execute(f"""
+            DELETE FROM found WHERE rule IN {literal(future)}
+            OR rule IN {literal(missing)} AND ({self._is_gone} OR _row IN (SELECT _row {allowed}))
+        """)
 
     def _judges_deletions(self, rule: Rule, needed: list[str]) -> bool:
         if isinstance(rule, Correct):
@@ -300,7 +323,7 @@ class MergeJudge(Judge):
         across = [r for r in self.rules if isinstance(r, Unique) and not set(self.table.merged_by) <= set(r.columns)]
         if self.late.turn_away(across, entering, earlier_rows(self.task, self.table)):
             self._place()
-        if self._has_deletions:
+        if self._has_deletions and self.table.deleted:
             self._warn_of_deletions()
         if any(rule.action == "quarantine" for rule in self.fired()):
             self._held_back = self.versions.held_back(QUARANTINED)
@@ -335,9 +358,9 @@ class MergeJudge(Judge):
 
     def _warn_of_deletions(self) -> None:
         own = f"_batch = {literal(self.task.batch)} AND _deleted AND {IS_DELETION}"
-        self._note(
-            f"SELECT _row, {self.rules.index(UNKNOWN_DELETED)} AS rule FROM placed WHERE {own} AND NOT _is_known"
-        )
+        if not self._is_compared:  # Otherwise no delivery can have been lost.
+            unknown = self.rules.index(UNKNOWN_DELETED)
+            self._note(f"SELECT _row, {unknown} AS rule FROM placed WHERE {own} AND NOT _is_known")
         referring = [
             f"SELECT _row, {literal(child.name)} AS child FROM placed WHERE {own} AND _is_latest "
             f"AND EXISTS (FROM {rows} AS referring WHERE {names_its_parent(child, link, 'referring', 'placed')})"

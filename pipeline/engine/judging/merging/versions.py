@@ -10,7 +10,6 @@ from pipeline.store.published import Merging
 from pipeline.store.stack import ranked, same
 
 SUPERSEDED = "(SELECT _batch, _row FROM placed WHERE NOT _is_live)"
-_IN_ORDER = "ORDER BY _version NULLS FIRST, _rank, _last"
 
 
 class Versions:
@@ -19,6 +18,8 @@ class Versions:
     def __init__(self, task: Task, merging: Merging) -> None:
         self._task, self._merging, self._db = task, merging, task.connection
         self._by = names(merging.by)
+        order = "_rank, _version NULLS FIRST" if task.stack.follows_its_origin else "_version NULLS FIRST, _rank"
+        self._in_order = f"PARTITION BY {self._by} ORDER BY {order}, _last"
         self._key = f"to_json(row({names(merging.within)}))::VARCHAR" if merging.within else "''"
         self._db.execute(f"CREATE TABLE ranks AS FROM {ranked(task.stack.editions)}")
 
@@ -44,6 +45,7 @@ class Versions:
                 HAVING bool_or(_deleted) OR min(_batch) <> max(_batch)"""
             if version := self._merging.version:
                 contested += f" OR min({name(version)}) <> max({name(version)})"
+                contested += f" OR count({name(version)}) NOT IN (0, count(*))"
         rows = f"(FROM {arrivals} AS own SEMI JOIN contested ON {self._of_same_group('own', 'contested')})"
         self._db.execute(f"CREATE OR REPLACE TABLE contested AS {contested}")
         is_needed = self._db.execute("FROM contested LIMIT 1").fetchall()
@@ -66,8 +68,8 @@ class Versions:
                        max(_content) FILTER (_is_prior) OVER later AS _newer,
                        bool_or(_is_prior OR NOT _is_deletion) OVER (PARTITION BY {self._by}) AS _is_known
                 FROM units JOIN (SELECT _batch AS _unit, _rank FROM ranks) USING (_unit)
-                WINDOW versions AS (PARTITION BY {self._by} {_IN_ORDER}),
-                       later AS (PARTITION BY {self._by} {_IN_ORDER} ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
+                WINDOW versions AS ({self._in_order}),
+                       later AS ({self._in_order} ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
             )
             SELECT {self._by}, _version, _rank, _each.*, _is_latest, _is_latest AS _is_live, _is_known,
                    CASE WHEN _content = coalesce(_newer, _before) THEN 'unchanged'

@@ -52,6 +52,8 @@ class Reader:
     sheet: str | None = None
     is_visible = True
     encoding: str | None = None
+    database_numbers: Sequence[str] | None = None
+    """Of a table that was fetched from a database, the headers of the columns that are numbers there."""
 
     def __init_subclass__(cls) -> None:
         READERS.append(cls)

@@ -1,5 +1,6 @@
 """Parquet deliveries. Rows are numbered as if the column names were row 1."""
 
+import json
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -10,6 +11,9 @@ from pipeline.engine.reading.chunks import Chunk, Header, Rows, as_text
 from pipeline.engine.reading.formats.base import Reader, seekable
 from pipeline.model.feeds import File
 
+FETCHED, NUMBERS = b"fetched", b"numbers"
+"""The metadata of a database's table: when it was fetched, and which of its columns are numbers."""
+
 
 class Parquet(Reader):
     suffixes = (".parquet",)
@@ -19,6 +23,8 @@ class Parquet(Reader):
     def __init__(self, file: File, encoding: str | None) -> None:
         super().__init__(file, encoding)
         self._content = seekable(file)
+        if FETCHED in (metadata := pq.read_metadata(self._content).metadata or {}) and NUMBERS in metadata:
+            self.database_numbers = json.loads(metadata[NUMBERS])
 
     def heads(self) -> dict[str, Rows]:
         return {"": [pq.read_schema(self._content).names]}

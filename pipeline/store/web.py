@@ -1,4 +1,4 @@
-"""Requests that are tried again while a server is busy, and whose errors quote nothing."""
+"""The HTTP client. A request is tried again while the server is busy, and no error quotes a reply."""
 
 import time
 from collections.abc import Callable
@@ -11,9 +11,11 @@ from urllib.parse import urljoin, urlsplit
 import requests
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
 
-from pipeline.errors import UsageError
-from pipeline.fetching.base import SECONDS_TO_CONNECT, TIMEOUT, FetchError
+from pipeline.errors import StepError, UsageError
 
+TIMEOUT = 300
+"""Seconds for which a server may be silent."""
+SECONDS_TO_CONNECT = 30
 TRIES = 5
 FIRST_PAUSE = 1.0
 """Seconds before the second try. Each further pause is twice as long."""
@@ -21,15 +23,27 @@ LONGEST_PAUSE = 900
 MOST_REDIRECTS = 5
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 BUSY = (408, 429, 500, 502, 503, 504)
+DENIED = (401, 403)
 Result = TypeVar("Result")
 
 
-class Passing(FetchError):
+class WebError(StepError):
+    def __init__(self, what: str, status: int | None = None) -> None:
+        super().__init__(what)
+        self.status = status
+
+
+class Passing(WebError):
     """Another try may go better."""
 
-    def __init__(self, what: str, pause: float | None = None) -> None:
-        super().__init__(what)
+    def __init__(self, what: str, status: int | None = None, pause: float | None = None) -> None:
+        super().__init__(what, status)
         self.pause = pause
+
+
+def is_encrypted(url: str) -> bool:
+    """What goes to this machine itself needs no encryption."""
+    return (parts := urlsplit(url)).scheme == "https" or parts.hostname in LOOPBACK
 
 
 def without_secrets(url: str) -> str:
@@ -47,12 +61,16 @@ def pause_asked(response: requests.Response) -> float | None:
 
 
 class Client:
-    def __init__(self, server: str) -> None:
-        """`server` is what errors call it."""
-        self.server = server
+    def __init__(self, server: str, scheme: str = "Bearer") -> None:
+        """`server` is what errors call it, and `scheme` is the word before the token."""
+        self.server, self._scheme = server, scheme
         self.token: Callable[[], str | None] = lambda: None
+        self.forget_token: Callable[[], None] | None = None
+        """With this, a token that is refused is replaced, and the request is tried again."""
 
     def ask(self, method: str, url: str, **options: Any) -> requests.Response:
+        """The options are those of `requests`, but `data` may be a function that makes it anew for each try."""
+
         def whole(response: requests.Response) -> requests.Response:
             _ = response.content
             return response
@@ -68,8 +86,8 @@ class Client:
         except ValueError:
             raise self.unexpected() from None
 
-    def unexpected(self) -> FetchError:
-        return FetchError(f"The reply is not one of {self.server}; check the URL, and any proxy or sign-in page.")
+    def unexpected(self) -> WebError:
+        return WebError(f"The reply is not one of {self.server}; check the URL, and any proxy or sign-in page.")
 
     def download(self, url: str, target: Path, **options: Any) -> None:
         def save(response: requests.Response) -> None:
@@ -78,14 +96,24 @@ class Client:
 
         self._tried(save, "GET", url, **options)
 
-    def _tried(self, read: Callable[[requests.Response], Result], method: str, url: str, **options: Any) -> Result:
+    def _tried(
+        self,
+        read: Callable[[requests.Response], Result],
+        method: str,
+        url: str,
+        *,
+        data: Any = None,
+        reads_refusals: bool = False,
+        **options: Any,
+    ) -> Result:
         def once() -> Result:
             try:
-                with self._followed(method, url, **options) as response:
-                    self._check(response)
+                with self._followed(method, url, data=data() if callable(data) else data, **options) as response:
+                    if response.status_code in BUSY or not reads_refusals:
+                        self._check(response)
                     return read(response)
             except requests.exceptions.SSLError:
-                raise FetchError(f"The certificate of {self.server} is not trusted; see REQUESTS_CA_BUNDLE.") from None
+                raise WebError(f"The certificate of {self.server} is not trusted; see REQUESTS_CA_BUNDLE.") from None
             except requests.RequestException:
                 raise Passing(f"{self.server} cannot be reached, or its reply broke off.") from None
 
@@ -95,9 +123,9 @@ class Client:
     def _followed(self, method: str, url: str, *, signed: bool = True, **options: Any) -> requests.Response:
         """A redirect takes no token to another host, and no body anywhere."""
         for _ in range(MOST_REDIRECTS):
-            if (parts := urlsplit(url)).scheme != "https" and parts.hostname not in LOOPBACK:
+            if not is_encrypted(url):
                 raise UsageError(f"{self.server} would be asked without encryption; use https.")
-            auth = _Bearer(self.token() if signed else None)
+            auth = _Token(self._scheme, self.token() if signed else None)
             timeout = (SECONDS_TO_CONNECT, TIMEOUT)
             reply = requests.request(
                 method, url, auth=auth, timeout=timeout, stream=True, allow_redirects=False, **options
@@ -105,30 +133,34 @@ class Client:
             if not reply.is_redirect or method != "GET":
                 return reply
             reply.close()
-            url = urljoin(url, reply.headers["Location"])
-            signed = signed and urlsplit(url).netloc == parts.netloc
+            host, url = urlsplit(url).netloc, urljoin(url, reply.headers["Location"])
+            signed = signed and urlsplit(url).netloc == host
             options.pop("params", None)
         raise self.unexpected()
 
     def _check(self, response: requests.Response) -> None:
         status = response.status_code
         if status in BUSY:
-            raise Passing(f"{self.server} is busy or has failed (HTTP {status}).", pause_asked(response))
-        if status in (401, 403):
-            raise FetchError(f"{self.server} refused the credentials, or they give no right to export (HTTP {status}).")
+            raise Passing(f"{self.server} is busy or has failed (HTTP {status}).", status, pause_asked(response))
+        if status in DENIED:
+            denied = f"{self.server} refused the credentials, or they lack a right (HTTP {status})."
+            if status == 401 and self.forget_token:
+                self.forget_token()
+                raise Passing(denied, status)
+            raise WebError(denied, status)
         if status >= 300:
-            raise FetchError(f"{self.server} refused the request (HTTP {status}); check the URL.")
+            raise WebError(f"{self.server} refused the request (HTTP {status}); check the URL.", status)
 
 
-class _Bearer(requests.auth.AuthBase):
+class _Token(requests.auth.AuthBase):
     """Even without a token, it keeps requests from sending what ~/.netrc has."""
 
-    def __init__(self, token: str | None) -> None:
-        self._token = token
+    def __init__(self, scheme: str, token: str | None) -> None:
+        self._scheme, self._token = scheme, token
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._token:
-            request.headers["Authorization"] = f"Bearer {self._token.strip()}"
+            request.headers["Authorization"] = f"{self._scheme} {self._token.strip()}"
         return request
 
 
