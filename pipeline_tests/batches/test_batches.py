@@ -110,9 +110,9 @@ def test_a_snapshot_shows_the_newest_batch_by_date_and_then_arrival(bench):
     bench.run(SOURCE, batch="july", as_of=date(2026, 7, 1), **people("july"))
     bench.run(SOURCE, batch="june", as_of=date(2026, 6, 1), **people("june"))
     assert bench.column(IDS) == ["july"]
-    bench.run(SOURCE, batch="resent", as_of=date(2026, 7, 1), **people("resent"))
+    bench.run(SOURCE, batch="resent", as_of=date(2026, 7, 1), **people("z"))
     bench.run(SOURCE, batch="july", as_of=None, force=True, **people("july"))
-    assert bench.column(IDS) == ["resent"]
+    assert bench.column(IDS) == ["z"]
 
 
 def test_appended_batches_take_earlier_ones_into_account(bench):
