@@ -1,24 +1,23 @@
-"""What follows a run or a decision: alerts, reports, the sources that follow this one, and the sinks."""
+"""What follows a change: alerts, reports, the sinks, and the sources that read this one."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from uuid import uuid4
 
-from pipeline.batches.applying import offer_todays_rules, publish_todays_rules
-from pipeline.batches.arrival.following import followers_of
-from pipeline.batches.arrival.requests import Request
-from pipeline.batches.history.other_rules import other_rules
-from pipeline.batches.history.restating import restated
+from pipeline.batches.arrival.following import latest_to_follow
+from pipeline.batches.arrival.requests import Request, batch_for
+from pipeline.batches.history.outdated import outdated, outdated_in
 from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.changes import Change
-from pipeline.batches.publishing.commit import Publication, publish, timeline_to_change
-from pipeline.batches.publishing.gate import examine
+from pipeline.batches.publishing.changes import Change, in_words
+from pipeline.batches.publishing.commit import Publication
+from pipeline.batches.publishing.gate import Passage
+from pipeline.batches.publishing.proposals import TodaysRules, carry_out, judged_anew
 from pipeline.batches.run import Run, open_run
 from pipeline.engine.steps.build import Runtime
-from pipeline.errors import Damaged, HealthpipeError, Held
-from pipeline.messages import joined, text
+from pipeline.errors import HealthpipeError, Held
+from pipeline.messages import first_of, joined, text
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings, resolve
 from pipeline.model.source import Source
@@ -29,11 +28,20 @@ from pipeline.sinks import feed, sinks_behind, takes_back
 from pipeline.sinks.base import Exported
 from pipeline.sources import find_source
 from pipeline.store import warehouse
-from pipeline.store.batches import Batch, State, require_batch
+from pipeline.store.batches import Batch, State, list_batches, require_batch
 from pipeline.store.files import now
+from pipeline.store.graph import Graph
 from pipeline.store.home import Home
-from pipeline.store.locks import locked
-from pipeline.store.published import read_shown
+
+CHANGES_SAID = 6
+
+
+@dataclass
+class Aftermath:
+    notes: list[str] = field(default_factory=list)
+    """What to tell the person."""
+    changes: list[Change] = field(default_factory=list)
+    """The rows that moved in other sources."""
 
 
 @contextmanager
@@ -53,11 +61,10 @@ def reported_run(runtime: Runtime, source: Source, request: Request) -> Iterator
 
     with open_run(replace(runtime, say=say), source, request, report) as run:
         yield run
-    # It finished a decision, and the job's sinks do not run after a batch that is not published.
-    if run.publication and run.publication.batches and run.batch.state is not State.PUBLISHED:
-        run.notes += after_a_decision(runtime, source, run.publication, [])[0]
-    elif run.publication and run.publication.batches:
-        run.notes += _judge_readers_again(runtime, source)[0]
+    if run.publication and run.publication.batches:
+        if run.batch.state is not State.PUBLISHED:  # It finished a decision, and the job's sinks have not run.
+            run.notes += _announce(run.publication, [])
+        run.notes += update_readers(runtime, source).notes
 
 
 def feed_sink(run: Run, name: str) -> Exported:
@@ -88,86 +95,85 @@ def run_to_the_end(run: Run) -> None:
                 feed_sink(run, name)
 
 
-def after_a_decision(
-    runtime: Runtime, source: Source, publication: Publication, batches: Iterable[str]
-) -> tuple[list[str], list[Change]]:
-    """Returns what to tell the person, and the rows that changed in other sources. No lock is held."""
-    home, notes, changes = runtime.home, list[str](), list[Change]()
-    touched = [(source, publication, list(dict.fromkeys(batches)))]
-    for name in followers_of(home, source.name):
+def after_a_change(publication: Publication, batches: Iterable[str] = ()) -> Aftermath:
+    """For any change but a run. `batches` are those that it was about, besides any that changed. No lock is held."""
+    notes = _announce(publication, [*batches, *publication.batches])
+    followed = update_readers(publication.timeline.runtime, publication.timeline.source)
+    return Aftermath(notes + followed.notes, followed.changes)
+
+
+class Following(TodaysRules):
+    """Makes again what read a table that has changed. Whatever needs a person stays as it is, and is stale."""
+
+    def offer(self, timeline: Timeline) -> Passage:
+        behind = outdated_in(timeline.runtime.published, timeline.source)
+        if behind.tables and behind.declared:
+            raise Held(behind.sentence)
+        passage = judged_anew(timeline, timeline, behind.batches if behind.tables else [])
+        if behind.tables and passage.holds:
+            raise Held(joined([*(hold.sentence for hold in passage.holds), behind.sentence]))
+        return passage
+
+
+def update_readers(runtime: Runtime, changed: Source) -> Aftermath:
+    """Brings every source that reads this one up to date, each after what it reads."""
+    done = Aftermath()
+    for name in Graph(runtime.home).with_readers([changed.name])[1:]:
+        figures = {"source": name, "changed": changed.name}
         try:
-            follower = find_source(home, name)
-            with locked(home, "source", name):
-                followed = publish(runtime, follower)
+            reader = find_source(runtime.home, name)
+            publication = carry_out(runtime, reader, Following())
+            if publication.batches:
+                done.notes += [_in_words(publication.changes, figures)] if runtime.foreseen is None else []
+                done.notes += _announce(publication, publication.batches)
+            done.changes += publication.changes
+            if reader.follows and runtime.foreseen is None and outdated(runtime.home, reader).followed:
+                done.notes += _deliver_to_follower(runtime, reader)
         except HealthpipeError as error:
-            notes.append(f"{name}, which is made from {source.name}, could not follow: {error}")
-            continue
-        changes += followed.changes
-        notes += _out_of_date(publication, followed)
-        touched.append((follower, followed, followed.batches))
+            done.notes.append(text("apply", "not_followed", figures=figures | {"why": str(error)}))
+    return done
+
+
+def _deliver_to_follower(runtime: Runtime, follower: Source) -> list[str]:
+    """The other source's newest batch is a delivery to it."""
+    home = runtime.home
+    if path := latest_to_follow(home, follower):
+        made = [batch for batch in list_batches(home, follower.name) if batch.path == home.portable(path)]
+        if resolve(follower, home.settings(), {}).follow and not (made and made[-1].state is State.UNDONE):
+            request = Request(batch_for(home, follower, path.name, path, {}), path)
+            with reported_run(replace(runtime, run_id=str(uuid4())), follower, request) as run:
+                run_to_the_end(run)
+            said = f"Batch {run.batch.name} of {follower.name} was made from it, and is {run.batch.state}."
+            return [said, *run.notes]
+    return [outdated(home, follower).sentence]
+
+
+def _in_words(changes: list[Change], figures: dict[str, str]) -> str:
+    """How many rows moved in all, and then those of each derived table."""
+    moves = Counter[str]()
+    for change in changes:
+        moves[change["change"]] += change["count"]
+    counts = {"entered": moves["entered"], "left": moves["left"], "altered": moves["changed"]}
+    derived = first_of([in_words(change) for change in changes if "." in change["table"]], CHANGES_SAID)
+    return " ".join([text("apply", "followed", figures={**figures, **counts}), *derived])
+
+
+def _announce(publication: Publication, batches: Iterable[str]) -> list[str]:
+    """Sends the alerts, writes the reports and feeds the sinks. A trial has changed nothing, and so tells nobody."""
+    runtime, source, names = publication.timeline.runtime, publication.timeline.source, list(dict.fromkeys(batches))
+    if runtime.foreseen is not None:
+        return []
+    home, notes = runtime.home, list[str]()
     warehouse.rebuild(home)
-    for each, published, names in touched:
-        for batch in (require_batch(home, each.name, name) for name in names):
-            notes += send_alerts(home, each, _alert_settings(home, each, batch), [batch])
-        write_reports(home, each, list(dict.fromkeys([*names, *_came_or_went(published)])))
-        notes += _feed_sinks(home, each, published)
-    of_readers = _judge_readers_again(runtime, source) if publication.batches else ([], [])
-    return notes + of_readers[0], changes + of_readers[1]
-
-
-def _judge_readers_again(runtime: Runtime, changed: Source) -> tuple[list[str], list[Change]]:
-    """The sources whose rules read its tables. One whose own rules have changed too waits for a person."""
-    home, notes, changes = runtime.home, list[str](), list[Change]()
-    for name in home.stored_sources():
-        figures: dict[str, object] = {"source": name, "changed": changed.name}
-        with suppress(Damaged):  # `verify` reports that.
-            if not any(t.startswith(f"{changed.name}.") for e in read_shown(home, name) for t in e.foreign):
-                continue
-            try:
-                with locked(home, "source", name):
-                    reader = find_source(home, name)
-                    if not (outdated := other_rules(home, reader)).lists:
-                        continue
-                    if outdated.declared:
-                        raise Held(outdated.sentence)
-                    passage = offer_todays_rules(timeline_to_change(runtime, reader))
-                    if passage.holds:
-                        raise Held(joined([*(hold.sentence for hold in passage.holds), outdated.sentence]))
-                    published = publish_todays_rules(passage)
-                said, further = after_a_decision(runtime, reader, published, published.batches)
-            except HealthpipeError as error:
-                notes.append(text("apply", "not_followed", figures=figures | {"why": str(error)}))
-                continue
-            moves = Counter[str]()
-            for change in (c for c in published.changes if "." not in c["table"]):
-                moves[change["change"]] += change["count"]
-            figures |= {what: moves[what] for what in ("entered", "left")} | {"altered": moves["changed"]}
-            notes += [text("apply", "followed", figures=figures), *said]
-            changes += [*published.changes, *further]
-    return notes, changes
+    for batch in (require_batch(home, source.name, name) for name in names):
+        notes += send_alerts(home, source, _alert_settings(home, source, batch), [batch])
+    write_reports(home, source, list(dict.fromkeys([*names, *_came_or_went(publication)])))
+    return notes + _feed_sinks(home, source, publication)
 
 
 def _came_or_went(publication: Publication | None) -> list[str]:
     """Their reports say whether readers see them."""
     return [change["batch"] for change in publication.changes if change["whole"]] if publication else []
-
-
-def foreseen_in_followers(upstream: Timeline) -> list[Change]:
-    changes = []
-    for name in followers_of(upstream.home, upstream.source.name):
-        with suppress(HealthpipeError):  # The decision itself says what is wrong with that source.
-            follower = Timeline.read(upstream.runtime, find_source(upstream.home, name))
-            changes += examine(restated(replace(follower, upstream=upstream.editions))).changes
-    return changes
-
-
-def _out_of_date(upstream: Publication, follower: Publication) -> list[str]:
-    source, name = upstream.timeline.source.name, follower.timeline.source.name
-    current = list(upstream.timeline.shown)
-    is_made_from_them = any((e.made_from or [Path(e.path).name]) == current for e in follower.timeline.shown.values())
-    if not upstream.changes or not current or (is_made_from_them and all(c["whole"] for c in upstream.changes)):
-        return []
-    return [f"{name} is not yet made from {source} as it is now; its sensor or its next run does that."]
 
 
 def _alert_settings(home: Home, source: Source, batch: Batch) -> Settings:

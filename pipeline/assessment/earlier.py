@@ -28,7 +28,7 @@ def earlier_facts(assessor: Assessor, batch: Batch, table: str) -> list[TableFac
     )
     if (mode := MODES[batch.mode]).is_partial and not mode.replaces_periods:
         editions = editions[1:]  # The first is the full load, in whichever mode it ran.
-    alike = [edition for edition in editions if edition.mode == batch.mode and not edition.mended]
+    alike = [edition for edition in editions if edition.mode == batch.mode]
     before = [e for e in alike if e.batch != batch.name and (e.as_of, e.arrived) < (batch.as_of, batch.arrived)]
     before += [e for e in alike if e.batch == batch.name and e.files != batch.files]
     found: list[TableFacts] = []

@@ -52,7 +52,7 @@ class Findings:
         """Unless it is `compared`, there is no word of drift or of senders."""
         self.standing, self._kind = assessor.of(batch), kind_of(source, batch)
         self._assessor, self._source, self._batch = assessor, source, batch
-        self._is_compared = compared and self._kind.is_managed and not batch.mended
+        self._is_compared = compared and self._kind.is_managed
         self._facts: dict[str, TableFacts | None] = {}
 
     def facts(self, table: Table) -> TableFacts | None:

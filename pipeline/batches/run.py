@@ -1,7 +1,7 @@
 """One run of one batch, from taking its locks to recording how it stands."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from pipeline.batches.arrival.meaning import mode_today
@@ -9,26 +9,23 @@ from pipeline.batches.arrival.naming import delivered_names, hidden_names, path_
 from pipeline.batches.arrival.requests import Request, owners, requested_batch
 from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Files, Origin, Stored, origin_at, still_delivered
-from pipeline.batches.building.terms import Keep, basis_of
-from pipeline.batches.history.other_rules import other_rules
-from pipeline.batches.history.restating import restated, start_build
+from pipeline.batches.building.terms import Keep
+from pipeline.batches.history.outdated import outdated
+from pipeline.batches.history.restating import start_build
+from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.publishing.commit import Publication, commit, offer, timeline_to_change
-from pipeline.batches.publishing.compaction import compact
-from pipeline.batches.publishing.gate import examine
+from pipeline.batches.publishing.commit import Publication
+from pipeline.batches.publishing.proposals import Delivery, carry_out, timeline_to_change
 from pipeline.batches.states import Failed, Started, advance
 from pipeline.engine.drill import Drill
-from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.reading.folders import signature
 from pipeline.engine.reading.returned import is_returned
-from pipeline.engine.steps.build import Runtime, parameters_of
-from pipeline.engine.steps.fingerprints import whole_recipe
+from pipeline.engine.steps.build import Runtime
 from pipeline.errors import DeliveryError, HealthpipeError, Held, StepError, UsageError
-from pipeline.hashing import digest
 from pipeline.model.modes import MODES
 from pipeline.model.problems import Problem
-from pipeline.model.settings import Settings, configure
+from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.store import warehouse
 from pipeline.store.batches import Batch, RunEntry, State, find_batch, has_raw_tables, list_batches, log_run, save_batch
@@ -95,9 +92,9 @@ class Run:
         self.batch = batch = self.started.batch
         if keep is not Keep.ALL or not self.started.basis.outdated:
             batch.recipe_signature = recipe_signature(timeline, batch)
-        if keep is Keep.READING and (outdated := self.started.basis.outdated):
+        if keep is Keep.READING and (kept := self.started.basis.outdated):
             self.notes.append(
-                f"It keeps the {' and '.join(outdated)} that it was published with; "
+                f"It keeps the {' and '.join(kept)} that it was published with; "
                 "`healthpipe run` on its delivery uses today's."
             )
         batch.restated_by, batch.pruned, batch.path = "", False, path_to_store(self.runtime.home, batch)
@@ -157,14 +154,11 @@ class Run:
         if not build.kind.is_real:
             raise UsageError(f"Batch '{batch.name}' is a drill, and a drill is never published.")
         build.ensure_all()
-        with self._holding_the_source():
-            timeline = timeline_to_change(self.runtime, self.declared)
-            passage, self._was_at_the_gate = offer(timeline, build), True
-            self.publication = commit(passage or examine(restated(timeline)))
-            compact(self.publication.timeline, self.settings)
+        delivery, self._was_at_the_gate = Delivery(build), True
+        self.publication = carry_out(self.runtime, self.declared, delivery, has_the_lock=self._in_turn)
         self.publication.note_on(batch)
-        self.notes += filter(None, [other_rules(self.runtime.home, self.declared).sentence])
-        if passage and (published := self.publication.timeline.edition(batch.name)):
+        self.notes += filter(None, [outdated(self.runtime.home, self.declared).sentence])
+        if delivery.is_let_through and (published := self.publication.timeline.edition(batch.name)):
             batch.steps = published.steps
         return build.holds()
 
@@ -177,10 +171,7 @@ class Run:
         if self.build.kind.is_real and self.build.holds() and not self._was_at_the_gate:
             self._was_at_the_gate = True
             with suppress(HealthpipeError):  # The gate is passed again when the batch is accepted.
-                offer(self.build.timeline, self.build)
-
-    def _holding_the_source(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._in_turn else locked(self.runtime.home, "source", self.batch.source)
+                Delivery(self.build).let_through(self.build.timeline)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -258,22 +249,6 @@ def run_entry(runtime: Runtime, batch: Batch, started_at: str, build: BatchBuild
     )
 
 
-def recipe_signature(timeline: Timeline, batch: Batch) -> str:
-    """Changes whenever today's settings, rules or decisions could make the same delivery end differently."""
-    source, settings = configure(timeline.source, timeline.home.root, timeline.home.settings(), batch.overrides)
-    recipe = whole_recipe(plan_of(source, settings.mode), settings, parameters_of(settings, batch))
-    bearing = timeline.bearing_on(batch.name, batch.arrived, batch.scope)
-    return digest(recipe, [d.id for d in bearing], [d.id for d in timeline.decisions.in_force if d.batch == batch.name])
-
-
-def keep_up_to_date(batch: Batch, was: Batch, before: Timeline, after: Timeline) -> None:
-    """The nightly run need not redo what a decision has just done."""
-    with suppress(HealthpipeError):  # A batch whose settings are wrong can still be undone.
-        up_to_date = was.recipe_signature == recipe_signature(before, was)
-        if up_to_date and not basis_of(before.home, before.source, batch, Keep.ALL).outdated:
-            batch.recipe_signature = recipe_signature(after, batch)
-
-
 @contextmanager
 def open_run(
     runtime: Runtime, source: Source, request: Request, report: Callable[[Run], None] = lambda run: None
@@ -282,8 +257,11 @@ def open_run(
     home = runtime.home.create()
     with ExitStack() as locks:
 
+        def say_waiting() -> None:
+            runtime.say("waiting for another run")
+
         def take(*name: str) -> None:
-            locks.enter_context(locked(home, *name, waiting=lambda: runtime.say("waiting for another run")))
+            locks.enter_context(locked(home, *name, waiting=say_waiting))
 
         take("batch", source.name, request.batch)
         stored, batch = find_batch(home, source.name, request.batch), requested_batch(home, source, request)
@@ -291,7 +269,9 @@ def open_run(
         if in_turn := any(MODES[mode].cumulative for mode in modes):
             take("source", source.name)
         run = Run(runtime, source, request, in_turn=in_turn)
-        clear_drafts(home.batch_folder(source.name, request.batch))
+        # Whoever holds the source's lock may be judging this batch again, in drafts of their own.
+        with nullcontext() if in_turn else locked(home, "source", source.name, waiting=say_waiting):
+            clear_drafts(home.batch_folder(source.name, request.batch))
         try:
             with run.recording_errors():
                 run.start()

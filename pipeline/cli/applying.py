@@ -29,7 +29,7 @@ def try_todays_rules(source: str, home: Path | None, *, as_json: bool, identifyi
     else:
         _print(effect)
         next_step = "only_tried_held" if effect["holds"] else "only_tried"
-        print(text("apply", next_step, figures=effect) if effect["batches"] else text("other_rules", "none"))
+        print(text("apply", next_step, figures=effect) if effect["batches"] else text("outdated", "none"))
     raise typer.Exit(
         1 if effect["holds"] or (strict and (effect["changes"] or effect["derived"] or effect["checks"])) else 0
     )

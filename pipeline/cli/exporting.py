@@ -40,9 +40,11 @@ def export(
     smallest_count: Annotated[
         int | None, typer.Option(min=2, help="Smaller counts are suppressed when de-identifying. Default: 5.")
     ] = None,
+    stale: Annotated[bool, typer.Option("--stale", help="Even if a table that they read has changed since.")] = False,
 ) -> None:
     """Write published tables to files, PostgreSQL or a DHIS2 data value set."""
     from pipeline import sinks
+    from pipeline.commands.staleness import refuse_if_stale
     from pipeline.model.settings import resolve
     from pipeline.model.sink_settings import SinkSettings
     from pipeline.sources import find_source
@@ -50,6 +52,8 @@ def export(
     place = open_home(home)
     with progress(f"exporting {source}") as say:
         declared = find_source(place, source, say)
+        if not stale:
+            refuse_if_stale(place, declared)
         settings = resolve(declared, place.settings(), parse_overrides(overrides))
         research = {"deidentify": deidentify, "for": recipient, "smallest_count": smallest_count}
         research = {key: value for key, value in research.items() if value}

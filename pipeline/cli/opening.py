@@ -1,4 +1,4 @@
-"""What every command does first: it finishes whatever an upgrade or a killed erasure has left to do."""
+"""What every command does first: it finishes whatever an upgrade or a kill has left to do."""
 
 import sys
 from contextlib import suppress
@@ -7,10 +7,12 @@ from pathlib import Path
 from pipeline.cli.display import progress
 from pipeline.errors import HealthpipeError
 from pipeline.store.home import OUTDATED, Home
+from pipeline.store.scratch import clear_scratch_folders
 
 
 def open_home(given: Path | None) -> Home:
     home = Home.locate(given)
+    clear_scratch_folders(home)
     if (home.root / "reports" / OUTDATED).exists():
         from pipeline.report.upgrading import rewrite_reports
 

@@ -67,14 +67,15 @@ def sql(
 def status(as_json: AsJson = False, home: HomePath = None) -> None:
     """List the batches, their state and open reviews, and whatever in the inbox is not run."""
     from pipeline.assessment import statuses
-    from pipeline.assessment.todays_rules import under_other_rules
+    from pipeline.commands.staleness import outdated_sources, unfed_sinks
     from pipeline.commands.waiting import waiting_in_the_inbox
     from pipeline.store.fetches import fetch_problems
     from pipeline.store.freshness import overdue
 
     place = _caught_up(open_home(home))
     waiting, unfetched = waiting_in_the_inbox(place), fetch_problems(place)
-    outdated = list(under_other_rules(place, place.stored_sources()))
+    outdated = list(outdated_sources(place, place.stored_sources()))
+    unfed = {source: list(unfed_sinks(place, [source])) for source in place.stored_sources()}
     if as_json:
         batches = statuses.batch_statuses(place)
         listed = [
@@ -83,9 +84,10 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
             *(statuses.status_of_failed_fetch(*each) for each in unfetched.items()),
         ]
         said = {(each.source, batch): each.sentence for each in outdated for batch in each.batches}
-        unknown = {each.source: each.sentence for each in outdated if each.error}
+        unknown = {each.source: each.sentence for each in outdated if each.error or each.followed}
         other_rules = (said.get((s["source"], s["batch"]), unknown.get(s["source"])) for s in listed)
-        print(json.dumps([{**s, "other_rules": words} for s, words in zip(listed, other_rules, strict=True)]))
+        noted = zip(listed, other_rules, (unfed.get(s["source"], []) for s in listed), strict=True)
+        print(json.dumps([{**s, "other_rules": words, "sinks_behind": sinks} for s, words, sinks in noted]))
         return
     if assessments := [each for source in place.stored_sources() for each in statuses.assessments_of(place, source)]:
         columns = ["source", "batch", "as_of", "status", "readers_see", "rows_in", "quarantined", "open_reviews"]
@@ -98,7 +100,8 @@ def status(as_json: AsJson = False, home: HomePath = None) -> None:
         print(f"\n{each.batch.source} {each.batch.name}, {each.label}: {plain(joined([*why, each.for_readers]))}")
     for stale in filter(None, (overdue(place, source) for source in place.stored_sources())):
         print(f"\n{plain(stale)}")
-    for sentence in (*unfetched.values(), *(each.sentence for each in outdated), *(each.sentence for each in waiting)):
+    behind = [*(each.sentence for each in outdated), *(sentence for own in unfed.values() for sentence in own)]
+    for sentence in (*unfetched.values(), *behind, *(each.sentence for each in waiting)):
         print(f"\n{plain(sentence)}")
 
 

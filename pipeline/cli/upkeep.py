@@ -21,6 +21,7 @@ def verify(
 ) -> None:
     """Check everything stored against its manifests and ledgers."""
     from pipeline.commands.repair import Repair, repair_home
+    from pipeline.commands.staleness import stale_sources
     from pipeline.commands.verification import verify_home
 
     place, repair = open_home(home), repair or forget
@@ -30,9 +31,10 @@ def verify(
         found = verify_home(place, say)
         done = repair_home(place, found, say, forget=forget) if repair and found else Repair()
         faults = verify_home(place, say) if repair and found else found
+        stale = [] if faults else [each.sentence for each in stale_sources(place)]
     if as_json:
-        repaired = len({*found} - {*faults})
-        print(json.dumps({"faults": [vars(fault) for fault in faults], "repaired": repaired, "changes": done.changes}))
+        repair_figures = {"repaired": len({*found} - {*faults}), "changes": done.changes}
+        print(json.dumps({"faults": [vars(fault) for fault in faults], **repair_figures, "stale": stale}))
     else:
         for fault in dict.fromkeys([*found, *faults]):
             print(plain(f"{fault.file} {fault.problem}{'' if fault in faults else ': repaired'}."))
@@ -41,7 +43,9 @@ def verify(
         print_changes(done.changes)
         advice = "Restore those from a backup." if repair else "`healthpipe verify --repair` rebuilds what it can."
         print(advice if faults else "Everything stored matches its manifests and ledgers.")
-    raise typer.Exit(1 if faults else 0)
+        for sentence in stale:
+            print(plain(sentence))
+    raise typer.Exit(1 if faults or stale else 0)
 
 
 def prune(

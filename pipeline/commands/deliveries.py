@@ -14,8 +14,8 @@ from pipeline.batches.arrival.naming import NEUTRAL, names_a_person
 from pipeline.batches.arrival.requests import Request, batch_for, requested_batch
 from pipeline.batches.building.origins import origin_at
 from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.batches.publishing import proposals
 from pipeline.batches.run import Run
-from pipeline.commands.own_rows import require_own_rows
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.workbooks import hand_in
 from pipeline.engine.merge_plan import plan_of
@@ -74,7 +74,7 @@ def run_delivery(
         name = NEUTRAL
     request = Request(name, path, as_of, overrides or {}, force)
     if senders:
-        require_own_rows(home, source, request := replace(request, senders=senders))
+        _require_own_rows(home, source, request := replace(request, senders=senders))
     request = name_and_check(home, source, request, named=batch is not None, needs_rows=bool(who) or source.uploads)
     run = None
     try:
@@ -84,6 +84,18 @@ def run_delivery(
         if not run:  # Otherwise its outcome says why it failed.
             raise
     return run_outcome(run)
+
+
+def _require_own_rows(home: Home, source: Source, request: Request) -> None:
+    """A limited account's delivery is tried first, so that a refused one leaves no batch. Its run asks again."""
+    batch = requested_batch(home, source, replace(request, batch=f"trial-{uuid4().hex}"))
+    with proposals.trial(home) as runtime:
+        delivery = proposals.Delivery.of(
+            runtime, source, batch, origin_at(home, source, home.root / batch.path), Keep.NOTHING
+        )
+        proposals.carry_out(runtime, source, delivery)
+    if others := [hold.sentence for hold in delivery.build.found_at_the_gate if hold.code == "others"]:
+        raise UsageError(others[0])
 
 
 def _handed_in(home: Home, source: Source, path: Path, signature: Signature) -> RunOutcome:

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from functools import partial
@@ -26,6 +25,7 @@ from pipeline.store.batches import list_batches
 from pipeline.store.files import make_folder
 from pipeline.store.home import Home
 from pipeline.store.queries import run_query
+from pipeline.store.scratch import scratch_folder
 
 BATCH, NIGHT = "demo", "demo-night"
 EARLIER_MONTHS = 4
@@ -85,7 +85,7 @@ def _demo_of(
     shutil.rmtree(folder, ignore_errors=True)
     sample.write(make_folder(folder), sample.size, seed, as_of)
     if sample.flawless and source.drill:
-        remarks.append(_plant_defects(source, folder, seed, as_of))
+        remarks.append(_plant_defects(home, source, folder, seed, as_of))
     add_home_files(home, sample)
     return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say, carry_out=carry_out)
 
@@ -109,11 +109,11 @@ def _night_of(home: Home, source: Source, sample: Sample, seed: int, as_of: date
     return run_delivery(home, source.name, folder, NIGHT, as_of + timedelta(1), {"mode": "merge"}, say=say)
 
 
-def _plant_defects(source: Source, folder: Path, seed: int, as_of: date) -> str:
+def _plant_defects(home: Home, source: Source, folder: Path, seed: int, as_of: date) -> str:
     """Gives the rules something to find, by swapping in the files that the drill damages. Returns its score."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder(home) as scratch:
         request = Request(BATCH, folder, as_of, drill_seed=seed)
-        with open_run(Runtime(Home(Path(scratch)), BATCH), source, request) as run:
+        with open_run(Runtime(Home(scratch), BATCH), source, request) as run:
             copies = [file.path for files in run.build.raw.delivery.files.values() for file in files]
             run.score_drill()
         for copy in copies:

@@ -4,13 +4,14 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypedDict
 from uuid import uuid4
 
-from pipeline.batches.publishing.commit import commit, timeline_to_change
+from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.compaction import unused_copies
-from pipeline.batches.publishing.gate import examine
+from pipeline.batches.publishing.proposals import Editions, carry_out
 from pipeline.engine.steps.build import Runtime
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
@@ -46,8 +47,8 @@ def prune_source(home: Home, source: Source, overrides: Mapping[str, str], *, dr
             if doomed and not dry_run:
                 if superseded:
                     # Recorded first, so that nothing can show the batch while its files go.
-                    timeline = timeline_to_change(Runtime(home, str(uuid4())), source)
-                    commit(examine(timeline.with_edition(replace(edition, pruned=True))))
+                    pruned = Editions(partial(Timeline.with_edition, edition=replace(edition, pruned=True)))
+                    carry_out(Runtime(home, str(uuid4())), source, pruned, has_the_lock=True)
                 for path in doomed:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
             if doomed:

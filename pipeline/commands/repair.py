@@ -10,11 +10,11 @@ from pipeline.batches.arrival.requests import Request
 from pipeline.batches.building.origins import Origin, Stored, still_delivered
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.lost_decisions import forget_lost, lacks_a_decision, restore_decisions
-from pipeline.batches.history.restating import judged_again, start_build
+from pipeline.batches.history.restating import judged_again, restated, start_build
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change, give_up_on
-from pipeline.batches.publishing.commit import publish, timeline_to_change
 from pipeline.batches.publishing.compaction import damaged_copies
+from pipeline.batches.publishing.proposals import Editions, carry_out, timeline_to_change
 from pipeline.batches.states import Stands, advance
 from pipeline.commands.verification import Fault, lost_changes
 from pipeline.engine.steps.build import Runtime
@@ -108,7 +108,8 @@ def _rebuild(runtime: Runtime, source_name: str, name: str) -> list[Change]:
             return []
         if edition := timeline.edition(name):
             again, broken = judged_again(timeline, edition, origin_of(edition.as_batch(record)))
-            changes = [] if broken else publish(runtime, source, again).changes
+            repaired = Editions(lambda stored: restated(stored.with_edition(again)))
+            changes = [] if broken else carry_out(runtime, source, repaired, has_the_lock=True).changes
         if not edition or edition.steps != record.steps:
             rebuilt = replace(record)
             start_build(timeline, rebuilt, origin_of(record), Keep.ALL).ensure_all()

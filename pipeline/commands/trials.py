@@ -1,20 +1,18 @@
 """What a rule or a changed setting would do to what readers see. Nothing is changed."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import NotRequired, TypedDict
 
 import duckdb
 from sqlglot.errors import SqlglotError
 
 from pipeline.batches.arrival.meaning import mode_today
-from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Stored
 from pipeline.batches.building.terms import READING, Keep
 from pipeline.batches.history.timeline import Timeline
+from pipeline.batches.publishing.gate import Passage
+from pipeline.batches.publishing.proposals import Delivery, Proposal, carry_out, judged_anew, trial
 from pipeline.batches.view import BatchView, viewing
 from pipeline.commands.histogram import Hits, hits_of
 from pipeline.engine.database import one_row, without_values
@@ -31,7 +29,7 @@ from pipeline.sqltext import fill, name, parameters_in, parquet, with_column, wo
 from pipeline.store.batches import Batch, require_batch
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
-from pipeline.store.stack import union_of
+from pipeline.store.stack import Stack, union_of
 
 
 class DerivedChange(TypedDict):
@@ -75,13 +73,11 @@ def try_rule(
             result["tables"] = [_with_condition(views, tables[0], fill(condition, parameters), identifying)]
             return result
         changed = {key for key, value in parameters.items() if value != newest.parameters[key]}
-        with _rebuilt(source, views, overrides) as builds:
-            effects = [_with_setting(views, builds, table, changed, parameters, identifying) for table in tables]
-            result["tables"] = [
-                each for each in effects if table_name or each["hits"] or each["gained"] or each["changed"]
-            ]
-            result["derived"] = list(_derived_changes(newest, builds[-1]))
-            result["holds"] = [hold.sentence for build in builds for hold in build.holds()]
+        with trial(home) as runtime:
+            after, result["holds"] = _with_overrides(runtime, source, batches, overrides, is_one_batch=bool(batch_name))
+            effects = [_with_setting(views, after, table, changed, parameters, identifying) for table in tables]
+            result["tables"] = [e for e in effects if table_name or e["hits"] or e["gained"] or e["changed"]]
+            result["derived"] = list(_derived_changes(newest, after))
             return result
 
 
@@ -149,41 +145,51 @@ def _measure_and_scope(table: Table, condition: str) -> tuple[str | None, str]:
     return measure.name, " AND ".join(parts) or "true"
 
 
-@contextmanager
-def _rebuilt(source: Source, views: list[BatchView], overrides: Mapping[str, str]) -> Iterator[list[BatchBuild]]:
-    """The batches judged again with the changed settings. New steps go to a scratch folder."""
-    with tempfile.TemporaryDirectory() as folder:
-        timeline, builds = Timeline.read(Runtime(views[0].home, "trial", scratch=Home(Path(folder))), source), []
-        for view in views:
-            batch = replace(view.batch, overrides=view.batch.overrides | dict(overrides))
-            keep = (
-                Keep.NOTHING
-                if {key.removeprefix(f"{source.name}.") for key in overrides} & {*READING}
-                else Keep.READING
-            )
-            if keep is Keep.NOTHING:
-                batch.mode = mode_today(view.home, source, batch)
-            builds.append(BatchBuild(timeline, batch, Stored(), keep))
-            edition = builds[-1].edition
-            # Each batch is judged against the earlier ones as they would be.
-            timeline = timeline.with_edition(edition) if len(views) > 1 else timeline
-        yield builds
+@dataclass
+class _ChangedSettings(Proposal):
+    """What `apply` would do if healthpipe.toml had these values."""
+
+    batches: list[Batch]
+    keep: Keep | None
+
+    def offer(self, timeline: Timeline) -> Passage:
+        changed = {batch.name: batch.provenance() for batch in self.batches}
+        editions = [replace(edition, **changed.get(edition.batch, {})) for edition in timeline.editions]
+        return judged_anew(timeline, replace(timeline, editions=editions), list(changed), self.keep)
+
+
+def _with_overrides(
+    runtime: Runtime, source: Source, batches: list[Batch], overrides: Mapping[str, str], *, is_one_batch: bool
+) -> tuple[Stack, list[str]]:
+    """The batches as they would be with the changed settings, and what would hold them."""
+    home, names = runtime.home, [batch.name for batch in batches]
+    batches = [replace(batch, overrides=batch.overrides | dict(overrides)) for batch in batches]
+    is_read_anew = not set(READING).isdisjoint(key.removeprefix(f"{source.name}.") for key in overrides)
+    for batch in batches if is_read_anew else ():
+        batch.mode = mode_today(home, source, batch)
+    if is_one_batch:
+        delivery = Delivery.of(runtime, source, batches[0], Stored(), Keep.NOTHING if is_read_anew else Keep.READING)
+        carry_out(runtime, source, delivery)
+        editions, holds = [delivery.build.edition], delivery.build.holds()
+    else:
+        passage = carry_out(runtime, source, _ChangedSettings(batches, Keep.NOTHING if is_read_anew else None)).passage
+        editions, holds = [passage.timeline.shown[name] for name in names], passage.holds
+    return Stack(home, source.name, editions), [hold.sentence for hold in holds]
 
 
 def _with_setting(
     views: list[BatchView],
-    builds: list[BatchBuild],
+    changed_batches: Stack,
     table: Table,
     changed: set[str],
     parameters: Mapping[str, object],
     identifying: bool,
 ) -> Hits:
-    db, kept = views[0].db, builds[0].plan.kept_name(table)
+    db, kept = views[0].db, str(changed_batches.kept_name(table.name))
     touched = [r for r in table.rules if isinstance(r, RowRule) and changed & parameters_in(r.when)]
     condition = next((fill(rule.when, parameters) for rule in touched if rule.action in REMOVING), "true")
     measure, scope = _measure_and_scope(table, condition)
-    before, after = _kept_rows(views, table, condition), parquet(*(build.path(kept) for build in builds))
-    after = _current(after, views, table)
+    before, after = _kept_rows(views, table, condition), _current(str(changed_batches.rows(kept)), views, table)
     lost = f"(_batch, _row) NOT IN (SELECT (_batch, _row) FROM {after})"
     rows = f"(FROM (SELECT *, {lost} AS _hit FROM {before}) WHERE _hit OR ({scope}))"
     plain = _kept_rows(views, table, "")
@@ -198,10 +204,10 @@ def _with_setting(
     return hits
 
 
-def _derived_changes(view: BatchView, build: BatchBuild) -> Iterator[DerivedChange]:
+def _derived_changes(view: BatchView, changed_batches: Stack) -> Iterator[DerivedChange]:
     for qualified in (f"{derived.layer}.{derived.name}" for derived in view.source.derived):
         if qualified in view.files:
-            before, after = parquet(view.files[qualified]), parquet(build.path(qualified))
+            before, after = parquet(view.files[qualified]), changed_batches.latest(qualified)
             counted = (
                 f"(SELECT count(*) FROM {rows})" for rows in (before, after, f"(FROM {after} EXCEPT ALL FROM {before})")
             )

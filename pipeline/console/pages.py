@@ -11,9 +11,9 @@ from pipeline.assessment import Assessment
 from pipeline.assessment.actions import arguments_for, batch_address, words_for
 from pipeline.assessment.findings import assess
 from pipeline.assessment.statuses import assessments_of
-from pipeline.assessment.todays_rules import under_other_rules
 from pipeline.batches.view import BatchView
 from pipeline.commands.quarantine import quarantine_page, quarantined_row
+from pipeline.commands.staleness import outdated_sources, unfed_sinks
 from pipeline.commands.tracing import trace_everywhere
 from pipeline.commands.waiting import waiting_in_the_inbox
 from pipeline.console import access
@@ -58,7 +58,8 @@ def overview(visit: Visit) -> Response:
         + [problem for source, problem in fetch_problems(visit.home).items() if visit.account.sees(source)],
         stale=[
             *filter(None, (overdue(visit.home, source) for source in sources)),
-            *(each.sentence for each in under_other_rules(visit.home, sources) if not each.error),
+            *(each.sentence for each in outdated_sources(visit.home, sources) if not each.error),
+            *unfed_sinks(visit.home, sources),
         ],
         open_reviews=sum(each.open_reviews for each in batches),
     )

@@ -9,8 +9,8 @@ from pipeline.batches.building.origins import Stored
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.history.restating import restated, start_build
 from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.commit import offer
 from pipeline.batches.publishing.gate import Limits, Passage, examine
+from pipeline.batches.publishing.proposals import Delivery
 from pipeline.batches.states import advance
 from pipeline.engine.database import blaming, connect_in_memory, records
 from pipeline.errors import StepError
@@ -67,7 +67,7 @@ def preview_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], sen
 
     build = start_build(timeline, batch, Stored(), Keep.ALL)
     build.ensure_all()
-    passage, holds = offer(timeline, build) if has_ended else None, build.holds()
+    passage, holds = Delivery(build).let_through(timeline) if has_ended else None, build.holds()
     if broken := [hold.sentence for hold in holds if changes_rows and not hold.acceptable]:
         raise StepError(broken[0])
     if passage and (own := passage.timeline.edition(batch.name)):

@@ -1,21 +1,21 @@
 """Records a decision and carries it out. A decision that cannot be carried out is not recorded."""
 
 import getpass
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from uuid import uuid4
 
-from pipeline.after_publish import after_a_decision, foreseen_in_followers
+from pipeline.after_publish import after_a_change
 from pipeline.batches.history.restating import restated
+from pipeline.batches.history.signatures import keep_up_to_date
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change
-from pipeline.batches.publishing.commit import Publication, as_publication, commit, timeline_to_change
-from pipeline.batches.publishing.gate import examine
-from pipeline.batches.run import keep_up_to_date, run_entry
+from pipeline.batches.publishing.commit import Publication
+from pipeline.batches.publishing.gate import Passage
+from pipeline.batches.publishing.proposals import Editions, Proposal, carry_out, trial
+from pipeline.batches.run import run_entry
 from pipeline.deciding.preview import Preview, preview_after
 from pipeline.deciding.side_effects import refuse_side_effects
 from pipeline.engine.steps.build import Runtime
@@ -24,7 +24,7 @@ from pipeline.model.facts import LedgerLine
 from pipeline.model.progress import Say
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State, log_run, refuse_if_pruned, require_batch, save_batch, stored_ledger
-from pipeline.store.decisions import Decision, Decisions, Kind, record_decisions
+from pipeline.store.decisions import Decision, Decisions, Kind
 from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
@@ -75,41 +75,53 @@ def decide(
 ) -> Result:
     kind_of(source, batch := require_batch(home, source.name, batch_name)).refuse_decisions(batch)
     refuse_if_pruned(batch)
-    publication, home = None, home if signature.dry_run else home.create()
-    with _runtime(home, signature) as runtime:
-        try:
-            with ExitStack() as locks:
-                for name in (("batch", source.name, batch_name), ("source", source.name)):
-                    locks.enter_context(locked(home, *name, waiting=lambda: signature.say("waiting for another run")))
-                started, batch = now(), require_batch(home, source.name, batch_name)
-                timeline = timeline_to_change(runtime, source)
-                try:
-                    new = timeline.decisions.unrecorded(draft(batch, timeline.decisions))
-                except UsageError:
-                    # A killed decision can be far enough along to refuse its own repeat, before readers see it.
-                    with suppress(HealthpipeError):
-                        publication = None if signature.dry_run else commit(examine(restated(timeline)))
-                    raise
-                preview, result = _consider(timeline, batch, new, appraise, signature)
-                if signature.dry_run:
-                    foreseen = as_publication(preview.passage)
-                    changes = foreseen.changes + foreseen_in_followers(preview.timeline)
-                    return replace(result, changed=foreseen.batches, changes=changes, dry_run=True)
-                publication = _carry_out(timeline, batch, preview, new, started)
-        except UsageError:
-            if publication:
-                after_a_decision(runtime, source, publication, publication.batches)
-            raise
-        notes, changes = after_a_decision(runtime, source, publication, [batch_name, *publication.batches])
-    result.decisions, result.changed = [decision.id for decision in new], publication.batches
-    return replace(result, notes=result.notes + notes, changes=publication.changes + changes)
-
-
-@contextmanager
-def _runtime(home: Home, signature: Signature) -> Iterator[Runtime]:
+    decided = _Decided(batch_name, signature, draft, appraise)
     with ExitStack() as stack:
-        scratch = Home(Path(stack.enter_context(tempfile.TemporaryDirectory()))) if signature.dry_run else None
-        yield Runtime(home, str(uuid4()), say=signature.say, scratch=scratch)
+        real = Runtime(home, str(uuid4()), say=signature.say)
+        runtime = stack.enter_context(trial(home, signature.say)) if signature.dry_run else real
+        try:
+            with locked(home, "batch", source.name, batch_name, waiting=lambda: runtime.say("waiting for another run")):
+                publication = carry_out(runtime, source, decided)
+        except UsageError:
+            # A killed decision can be far enough along to refuse its own repeat, before readers see it.
+            with suppress(HealthpipeError):
+                if not (signature.dry_run or decided.decisions):
+                    after_a_change(carry_out(runtime, source, Editions()))
+            raise
+        aftermath = after_a_change(publication, [batch_name])
+    return replace(
+        decided.result,
+        decisions=[] if signature.dry_run else [decision.id for decision in decided.decisions],
+        changed=publication.batches,
+        notes=decided.result.notes + aftermath.notes,
+        changes=publication.changes + aftermath.changes,
+        dry_run=signature.dry_run,
+    )
+
+
+@dataclass
+class _Decided(Proposal):
+    batch_name: str
+    signature: Signature
+    draft: Draft
+    appraise: Appraise | None
+
+    def offer(self, timeline: Timeline) -> Passage:
+        self._started, self._before = now(), timeline
+        self._was = require_batch(timeline.home, timeline.source.name, self.batch_name)
+        self.decisions = timeline.decisions.unrecorded(self.draft(self._was, timeline.decisions))
+        self._preview, self.result = _consider(timeline, self._was, self.decisions, self.appraise, self.signature)
+        return self._preview.passage
+
+    def record(self, publication: Publication) -> None:
+        runtime, was, batch = publication.timeline.runtime, self._was, self._preview.batch
+        publication.note_on(batch)
+        if (batch.steps, batch.state) != (was.steps, was.state):
+            batch.restated_by = runtime.run_id
+        keep_up_to_date(batch, was, self._before, publication.timeline)
+        save_batch(runtime.home, batch)
+        if self._preview.build:
+            log_run(runtime.home, run_entry(runtime, batch, self._started, self._preview.build))
 
 
 def _consider(
@@ -133,17 +145,3 @@ def _consider(
     except HealthpipeError as error:
         raise UsageError(f"Nothing was recorded. {error.what}", error.remedy) from None
     return preview, result
-
-
-def _carry_out(before: Timeline, was: Batch, preview: Preview, new: Sequence[Decision], started: str) -> Publication:
-    home, runtime, batch = before.home, before.runtime, preview.batch
-    record_decisions(home, batch.source, new)
-    publication = commit(preview.passage, new)
-    publication.note_on(batch)
-    if (batch.steps, batch.state) != (was.steps, was.state):
-        batch.restated_by = runtime.run_id
-    keep_up_to_date(batch, was, before, publication.timeline)
-    save_batch(home, batch)
-    if preview.build:
-        log_run(home, run_entry(runtime, batch, started, preview.build))
-    return publication

@@ -28,7 +28,6 @@ class Task:
     parameters: Mapping[str, object]
     batch: str
     scope: str
-    is_mended: bool
     run_id: str
     started_at: datetime
     connection: DuckDBPyConnection

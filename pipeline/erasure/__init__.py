@@ -9,15 +9,16 @@ import resource
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from graphlib import TopologicalSorter
 from uuid import uuid4
 
+from pipeline.after_publish import update_readers
 from pipeline.batches.history.rebuilding import Rebuilt, rebuilt
+from pipeline.batches.history.signatures import keep_up_to_date
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change
-from pipeline.batches.publishing.commit import commit, timeline_to_change
+from pipeline.batches.publishing.commit import Publication
 from pipeline.batches.publishing.gate import Passage, examine
-from pipeline.batches.run import keep_up_to_date
+from pipeline.batches.publishing.proposals import Proposal, carry_out
 from pipeline.engine.steps.build import Runtime
 from pipeline.erasure import places
 from pipeline.erasure.choosing import chosen, refuse_doubts
@@ -31,10 +32,11 @@ from pipeline.model.rewording import replacing_words, reworded
 from pipeline.model.source import Source
 from pipeline.people.person import Person, Record
 from pipeline.people.stored_rows import Lake, StoredRows, open_lake
-from pipeline.sources import find_source, load_sources
-from pipeline.store.batches import list_batches, save_batch
+from pipeline.sources import find_source
+from pipeline.store.batches import list_batches, require_batch, save_batch
 from pipeline.store.decisions import Decision, Decisions, new_id, read_decisions, record_decisions
 from pipeline.store.files import TEMPORARY, now, write_json
+from pipeline.store.graph import Graph
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked, locked
 from pipeline.store.records import read_record
@@ -108,14 +110,18 @@ def erase(
                 shares = [plan.share(replace(decision, id=new_id())) for plan in plans]
                 receipt = replace(_receipt(plans), erasure=shares[0].decision.id, who=decision.who, why=why)
                 batches = {name: shown for plan in plans for name, shown in plan.batches_named_after_them().items()}
+            values = sorted({value for share in shares for value in share.values})
             # The other sources' tables may have been made from anything of the first's.
-            shares = [replace(share, words=shares[0].words | share.words) for share in shares]
+            shares = [replace(share, words=shares[0].words | share.words, values=values) for share in shares]
+            trial = replace(runtime, foreseen={})  # Its steps are stored in the home, for the commit to use.
             try:
-                proved = [_proved(runtime, plan.source, share) for plan, share in zip(plans, shares, strict=True)]
+                proved = [_proved(trial, plan.source, share) for plan, share in zip(plans, shares, strict=True)]
             except HealthpipeError as error:
                 raise UsageError(f"Nobody was erased. {error.what}", error.remedy) from None
             write_json(home.journal, journal := _Journal(receipt, shares, batches))
-            return _carry_out(runtime, journal, proved[0])
+            receipt = _erase_all(runtime, journal, proved[0])
+    update_readers(runtime, plans[0].source)  # A source that follows this one is made from its new tables.
+    return receipt
 
 
 def finish_erasing(home: Home, say: Say = lambda message: None) -> Receipt | None:
@@ -132,7 +138,7 @@ def _finish(runtime: Runtime) -> Receipt | None:
         return None
     journal = read_record(home.journal, _Journal)
     with _holding(home, [find_source(home, share.decision.source) for share in journal.shares], runtime.say):
-        return _carry_out(runtime, journal)
+        return _erase_all(runtime, journal)
 
 
 def _with_their_lists(source: Source) -> list[str]:
@@ -141,18 +147,8 @@ def _with_their_lists(source: Source) -> list[str]:
 
 
 def _affected(home: Home, names: Sequence[str]) -> list[Source]:
-    """These sources, and then those that are made from them or read their tables. Each follows what it reads."""
-    affected, stored = list(names), home.stored_sources()
-    following = {each.name: each.follows.source for each in load_sources(home)[0] if each.follows}
-    reads = {name: _read_by(home, name) | {following.get(name, "")} for name in {*stored, *names}}
-    for upstream in affected:
-        affected += [other for other in stored if other not in affected and upstream in reads[other]]
-    in_order = TopologicalSorter({name: reads[name].intersection(affected) for name in affected}).static_order()
-    return [find_source(home, name) for name in in_order]
-
-
-def _read_by(home: Home, source: str) -> set[str]:
-    return {table.partition(".")[0] for batch in list_batches(home, source) for table in batch.foreign}
+    """These sources, and those of which any batch has read them, published or not."""
+    return [find_source(home, name) for name in Graph(home, list_batches).with_readers(names)]
 
 
 @contextmanager
@@ -216,32 +212,52 @@ def _holding(home: Home, sources: Sequence[Source], say: Say) -> Iterator[None]:
         yield
 
 
-def _prepared(runtime: Runtime, source: Source, share: Share) -> tuple[Timeline, Rebuilt, Passage]:
-    before, new = timeline_to_change(runtime, source), {each.id: each for each in (*share.decisions, share.decision)}
-    history = ({each.id: each for each in before.decisions.history} | new).values()
-    made = rebuilt(replace(before, decisions=Decisions(history)))
-    prove_that_they_go(made, share)
-    return before, made, examine(made.timeline)
+@dataclass
+class _Erasure(Proposal):
+    """One source's share: every table that it has stored is made anew, without the person."""
+
+    share: Share
+    proved: "_Erasure | None" = None
+    """The same in the trial before it. Its tables serve again."""
+    before: Timeline = field(init=False)
+    made: Rebuilt = field(init=False)
+    passage: Passage = field(init=False)
+
+    def offer(self, timeline: Timeline) -> Passage:
+        share, self.decisions = self.share, [self.share.decision]
+        if self.proved:
+            self.before, self.made = self.proved.before, self.proved.made
+            return replace(passage := self.proved.passage, timeline=replace(passage.timeline, runtime=timeline.runtime))
+        new = {each.id: each for each in (*share.decisions, share.decision)}
+        history = ({each.id: each for each in timeline.decisions.history} | new).values()
+        self.before, self.made = timeline, rebuilt(replace(timeline, decisions=Decisions(history)))
+        prove_that_they_go(self.made, share)
+        self.passage = examine(self.made.timeline)
+        return self.passage
+
+    def record(self, publication: Publication) -> None:
+        runtime = publication.timeline.runtime
+        for record in self.made.records:
+            keep_up_to_date(record, record, self.before, self.made.timeline)
+            stored = require_batch(runtime.home, record.source, record.name)
+            save_batch(runtime.home, replace(record, changes=stored.changes, restated_by=runtime.run_id))
 
 
-def _proved(runtime: Runtime, source: Source, share: Share) -> tuple[Timeline, Rebuilt, Passage]:
-    before, made, passage = _prepared(runtime, source, share)
-    prove_that_others_stay(passage, share)
-    return before, made, passage
+def _proved(trial: Runtime, source: Source, share: Share) -> _Erasure:
+    prove_that_others_stay(carry_out(trial, source, erasure := _Erasure(share)).passage, share)
+    return erasure
 
 
-def _carry_out(runtime: Runtime, journal: _Journal, first: tuple[Timeline, Rebuilt, Passage] | None = None) -> Receipt:
+def _erase_all(runtime: Runtime, journal: _Journal, first: _Erasure | None = None) -> Receipt:
     home, receipt = runtime.home, replace(journal.receipt, changes=[], out_of_reach=[])
     for share in journal.shares:  # At once, so that no run lets the person in again, whatever happens next.
         if all(each.id != share.decision.id for each in read_decisions(home, share.decision.source).history):
             record_decisions(home, share.decision.source, [share.decision])
     for share in journal.shares:
         source = find_source(home, share.decision.source)
-        before, made, passage = first if first and share is journal.shares[0] else _prepared(runtime, source, share)
-        for record in made.records:
-            keep_up_to_date(record, record, before, made.timeline)
-            save_batch(home, replace(record, restated_by=runtime.run_id))
-        receipt.changes += (c for c in commit(passage, [share.decision]).changes if not _is_their_leaving(c, share))
+        erasure = _Erasure(share, first if share is journal.shares[0] else None)
+        changes = carry_out(runtime, source, erasure, has_the_lock=True).changes
+        receipt.changes += (change for change in changes if not _is_their_leaving(change, share))
         sweep = places.Sweep(home, source, share, receipt.out_of_reach)
         for clear in (*places.IN_THE_LAKE, *places.OUTSIDE.values()):
             runtime.say(f"clear {clear.__name__.strip('_').replace('_', ' ')} of {source.name}")

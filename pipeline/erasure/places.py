@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.batches.kinds import kind_of
+from pipeline.engine.privacy.traits import Traits
 from pipeline.erasure.plan import Share
 from pipeline.errors import HealthpipeError
 from pipeline.fetching.erased import discard_erased
@@ -37,6 +38,7 @@ from pipeline.store.fetches import fetched_deliveries
 from pipeline.store.files import TEMPORARY, replacing, write_json
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions, read_shown, unused_steps
+from pipeline.store.scratch import clear_scratch_folders
 from pipeline.store.sinks import exports_of, forget_fed
 from pipeline.store.stack import compacted_folder
 from pipeline.store.workbooks import ShownRow, all_issued, reissue
@@ -88,17 +90,20 @@ def _leftovers(sweep: Sweep) -> None:
         _remove([*folder.rglob(f"{TEMPORARY}*"), *folder.rglob("*.damaged")])
     spills = sweep.home.lake.glob(f"{TEMPORARY}*-spill")  # A newer one may be another source's, and in use.
     _remove(each for each in spills if time.time() - each.stat().st_mtime > SECONDS_OF_THE_LONGEST_RUN)
+    clear_scratch_folders(sweep.home)
     _remove([compacted_folder(sweep.home, sweep.source.name)])
 
 
 def _changes(sweep: Sweep) -> None:
-    theirs = pa.array([f"{table}/{key}" for table, keys in sweep.share.keys.items() for key in keys], pa.string())
+    theirs = [f"{table}/{key}" for table, keys in sweep.share.keys.items() for key in keys]
+    is_a_derived_row_of_theirs = _recogniser_of_derived_rows(sweep)
     without_ids = replacing_words(sweep.share.words)
     for path in sorted(sweep.lake.glob("changes/[0-9]*.parquet")):
         with suppress(pa.ArrowInvalid):  # `verify` says that it is damaged.
             new = old = pq.ParquetFile(path).read()
             named = pc.binary_join_element_wise(old["table_name"], old["record_key"], "/")
-            keys = pc.if_else(pc.is_in(named, theirs), None, old["record_key"])
+            derived = (each for each in pc.unique(named).drop_null().to_pylist() if is_a_derived_row_of_theirs(each))
+            keys = pc.if_else(pc.is_in(named, pa.array([*theirs, *derived], pa.string())), None, old["record_key"])
             for column, cells in {"record_key": keys, "file": old["file"], "sheet": old["sheet"]}.items():
                 texts = pc.unique(cells).drop_null()
                 changed = pa.array(
@@ -108,6 +113,24 @@ def _changes(sweep: Sweep) -> None:
             if not new.equals(old):
                 with replacing(path) as draft:
                     pq.write_table(new, draft)
+
+
+def _recogniser_of_derived_rows(sweep: Sweep) -> Callable[[str], bool]:
+    """For `table/key`. Only an id or an identifying column counts, so that a rate of ward 1 keeps its key."""
+    source, values, personal = sweep.source, set(sweep.share.values), {}
+    traits, tables = Traits(source), source.people.tables
+    things = {source.people.spaces.of(t, c) for t in tables if not source.people.reached_from(t) for c in t.key}
+    for table, key in ((f"{derived.layer}.{derived.name}", derived.key) for derived in source.derived):
+        own = [traits.of(table)[column] for column in key]
+        personal[table] = [each.identifying or each.space not in ("", *things) for each in own]
+
+    def is_theirs(named: str) -> bool:
+        table, _, key = named.partition("/")
+        parts = folded(key).split("|")
+        counts = personal[table] if len(personal.get(table, ())) == len(parts) else [True] * len(parts)
+        return "." in table and any(part in values for part, does in zip(parts, counts, strict=True) if does)
+
+    return is_theirs
 
 
 def _decisions(sweep: Sweep) -> None:

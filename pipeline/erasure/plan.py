@@ -14,6 +14,7 @@ from pipeline.batches.kinds import kind_of
 from pipeline.erasure.marks import Marks
 from pipeline.errors import UsageError
 from pipeline.model.facts import parts_seen
+from pipeline.model.ids import is_id
 from pipeline.model.masking import MASK
 from pipeline.model.people import name_columns
 from pipeline.model.plain_names import is_plain, pairs_in
@@ -55,6 +56,8 @@ class Share:
     """Their ids, and the names of their files, each with what takes its place."""
     cleared: list[tuple[str, str]] = field(default_factory=list)
     """The raw column and the text of each cell that is emptied."""
+    values: list[str] = field(default_factory=list)
+    """Their folded ids and identifying values, which the key of a derived row may hold."""
     labels: list[str] = field(default_factory=list)
     """Their ids as an earlier receipt may list them, among the records that looked like somebody else."""
     published: dict[str, list[int]] = field(default_factory=dict)
@@ -148,6 +151,7 @@ class Plan:
             words=words,
             renames=Erasures(self.home, [decision]).renames(names),
             cleared=sorted(self._cleared),
+            values=sorted({text for row in self._rows for text in _personal_values(row)}),
             labels=[record.id for person in self.found for record in person.records() if person.keys],
             published=_numbers_of(row for row in self._rows if row.among.is_published),
             naming_them=_numbers_of(row for row in naming_them if row.among.is_published),
@@ -244,6 +248,12 @@ def _is_only_theirs(person: Person, name: str) -> bool:
     columns = ((table, column) for table in person.stored.source.tables for column in name_columns(table))
     rows = (row for each in columns for row in person.stored.matching(*each, [name], AMONG_SEVERAL))
     return not any(map(person.is_anothers, rows))
+
+
+def _personal_values(row: Row) -> Iterator[str]:
+    table = row.table
+    personal = (c.name for c in table.columns if c.name in table.identifying or is_id(table, c))
+    return filter(None, row.values(list(personal)))
 
 
 def _numbers_of(rows: Iterable[Row]) -> dict[str, list[int]]:

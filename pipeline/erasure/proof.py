@@ -12,7 +12,7 @@ from pipeline.model.places import number_of
 from pipeline.store.batches import finished_steps
 
 _WHAT_TO_DO = {
-    "entered": "would be published in their place. Release or correct it first",
+    "entered": "would be published in their place. Correct it, or settle its review, first",
     "left": "would be lost with them. If it needs their id, declare its reference with allow_blank=True",
     "changed": "would change with them. Correct it first, or mend the rule that makes it depend on their row",
 }

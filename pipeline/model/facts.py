@@ -41,6 +41,8 @@ class PartLine(Part, MergeCounts):
 
 class LedgerLine(MergeCounts):
     table: str
+    of_some_senders: NotRequired[bool]
+    """The other senders were not expected in this batch."""
     rows_in: int
     kept: int
     quarantined: int

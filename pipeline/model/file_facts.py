@@ -86,6 +86,8 @@ class FileFacts(TypedDict):
     """The source made the rows itself, and there was no file of this shape."""
     form: NotRequired[str]
     """The name of the source's form that it came in. Dates are then ISO 8601, and numbers have a decimal point."""
+    merges_by_key: NotRequired[bool]
+    """Each row replaces the record with its key, whatever the table's `merge_by` says."""
     notes: NotRequired[list[str]]
     parts: NotRequired[list[PartFacts]]
     """Absent where the source made the rows."""

@@ -110,13 +110,22 @@ class People:
     @property
     def main_space(self) -> str | None:
         """The ids of the people whom the source is about, such as its patients and not its staff."""
-        for people in self.lists:
-            if people.source == self._source.name:
-                table = self._source.table(people.table)
-                return self.spaces.of(table, _declared_person(table) or people.key[-1])
-            if (main := self._source.others[people.source].people.main_space) == people.spaces[-1]:
-                return main
-        return None
+        own = [(self._source.table(each.table), each) for each in self.lists if each.source == self._source.name]
+        foreign = (other.people.main_space for other in self._source.others.values())
+        referred_to = [space for space in foreign if any(space == people.spaces[-1] for people in self.lists)]
+        if not own or (referred_to and not any(self._named_id(table) for table, _ in own)):
+            return next(iter(referred_to), None)
+
+        def likelihood(table: Table) -> tuple[bool, ...]:
+            return (
+                _is_declared(table),
+                bool(self._named_id(table)),
+                bool(birth_columns(table)),
+                bool(name_columns(table)),
+            )
+
+        table, people = max(own, key=lambda each: likelihood(each[0]))
+        return self.spaces.of(table, _declared_person(table) or people.key[-1])
 
     def lists_meant(self, name: str, key: Sequence[str]) -> list[PeopleList]:
         """The lists that had this name and key when somebody was erased. Either may have been renamed since."""

@@ -13,7 +13,7 @@ from pipeline.assessment import Assessor
 from pipeline.assessment.findings import Findings
 from pipeline.batches.arrival.pending import not_run
 from pipeline.batches.building.holds import missing_parts
-from pipeline.batches.history.other_rules import other_rules
+from pipeline.batches.history.outdated import outdated
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import configured_for
 from pipeline.engine.merge_plan import plan_of
@@ -66,7 +66,7 @@ class Present:
 
     def of_the_source(self) -> Iterator[Verdict]:
         yield self._all_clear()
-        key, other = dg.AssetCheckKey(published_key(self.source), TODAYS_RULES), other_rules(self.home, self.source)
+        key, other = dg.AssetCheckKey(published_key(self.source), TODAYS_RULES), outdated(self.home, self.source)
         yield Verdict(key, Colour.AMBER, other.sentence) if other.sentence else Verdict(key)
         if self.settings.due_every_days:
             key, late = dg.AssetCheckKey(published_key(self.source), FRESH), overdue(self.home, self.source.name)

@@ -7,7 +7,7 @@ import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 from sqlalchemy.exc import DBAPIError
 
-from pipeline.batches.history.other_rules import other_rules
+from pipeline.batches.history.outdated import outdated
 from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
 from pipeline.model.source import Source
@@ -81,7 +81,7 @@ def stamp_of(home: Home, source: Source, instance: dg.DagsterInstance, *more: ob
     ]
     last = instance.get_run_records(dg.RunsFilter(statuses=_FINISHED), limit=1, order_by="update_timestamp")
     times = [path.stat().st_mtime_ns for path in files if path.exists()]
-    said = overdue(home, source.name), other_rules(home, source).sentence
+    said = overdue(home, source.name), outdated(home, source).sentence
     return digest(times, [record.dagster_run.run_id for record in last], said, more)
 
 

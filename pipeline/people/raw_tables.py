@@ -30,7 +30,10 @@ class RawTable:
     """It is of its batch's latest run."""
     is_published: bool
     judge_folder: Path
-    judged: Manifest | None
+
+    @cached_property
+    def judged(self) -> Manifest | None:
+        return read_manifest(self.judge_folder) if self.file["rows_read"] else None
 
     @property
     def columns(self) -> Collection[str]:
@@ -49,7 +52,7 @@ class RawTable:
 
     def may_have(self, rule: str) -> bool:
         """Whether that rule fired on any row, or could yet."""
-        return not self.judged or rule in self.judged.judged["rules"]
+        return rule in self.judged.judged["rules"] if self.judged else bool(self.file["rows_read"])
 
     def decimal_marks(self, column: str) -> str:
         spelling = self.judged.judged["spellings"].get(column) if self.judged else None
@@ -73,7 +76,6 @@ def raw_tables_of(home: Home, batch: Batch, edition: Edition | None) -> Iterator
             is_current=batch.steps.get(read.step) == read.fingerprint,
             is_published=bool(edition and edition.steps.get(read.step) == read.fingerprint),
             judge_folder=judge_folder,
-            judged=read_manifest(judge_folder),
         )
 
 

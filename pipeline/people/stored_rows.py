@@ -180,7 +180,7 @@ class StoredRows:
             is_delivered = not column.sql and column.raw_name in raw.columns
             if is_delivered:
                 ask(raw.path, raw, _as_read(column, raw))
-            may_differ = is_worked_out or not is_delivered or raw.may_have(AMENDED) or isinstance(column, Integer)
+            may_differ = is_worked_out or not is_delivered or not isinstance(column, Text)
             if may_differ and column.name in raw.kept_columns:
                 ask(raw.kept, raw, f"{name(column.name)}::VARCHAR")
             if is_worked_out and list(table.record_columns) == [column.name]:

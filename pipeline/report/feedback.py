@@ -155,7 +155,7 @@ def feedback_on(
         edition.as_batch(require_batch(home, source.name, edition.batch)) for edition in read_shown(home, source.name)
     ]
     held = [] if published else [b for b in list_batches(home, source.name) if b.state is State.HELD]
-    batches = [each for each in (*shown, *held) if kind_of(source, each).is_real and not each.mended]
+    batches = [each for each in (*shown, *held) if kind_of(source, each).is_real]
     latest = max(reversed(batches), key=lambda each: each.arrived, default=None)
     if not (chosen := require_batch(home, source.name, batch) if batch else latest):
         raise UsageError(f"Source '{source.name}' has no published or held batch to give feedback on.")

@@ -14,7 +14,7 @@ from pipeline.engine.steps.derive import derived_query
 from pipeline.model.tables import Derived, Table
 from pipeline.sqltext import fill, name, names, parquet
 from pipeline.store.files import temporary_beside
-from pipeline.store.foreign import published_table
+from pipeline.store.foreign import Published
 from pipeline.store.scans import Scans, as_seen
 from pipeline.store.stack import Stack, same
 from pipeline.store.standing import settled_rows
@@ -63,7 +63,7 @@ class WithHeldBack(ExitStack):
             return
         self._shown.add(table)
         db, (*schema, short) = self._db, table.split(".")
-        if len(schema) == 2 and (foreign := published_table(self.view.home, table)):
+        if len(schema) == 2 and (foreign := Published(self.view.home).table(table)):
             db.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {name(schema[0])}")
             kind, query = "VIEW", f"FROM {foreign.scan}"
         elif table not in self.scans:

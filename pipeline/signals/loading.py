@@ -2,9 +2,10 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from uuid import uuid4
@@ -12,17 +13,17 @@ from uuid import uuid4
 import pandas as pd
 
 from pipeline.batches.building.holds import held_by_rule, over_the_threshold
-from pipeline.batches.building.origins import Script
+from pipeline.batches.building.origins import Given
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.restating import start_build
-from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.commit import commit
-from pipeline.batches.publishing.gate import examine
-from pipeline.batches.states import Stands, advance
+from pipeline.batches.history.timeline import Timeline, record_state
+from pipeline.batches.publishing.commit import Publication
+from pipeline.batches.publishing.gate import Passage, examine
+from pipeline.batches.publishing.proposals import Proposal, carry_out
 from pipeline.engine.database import blaming, connect_in_memory, workspace
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import Held, UsageError
-from pipeline.model.problems import Problem
+from pipeline.model.feeds import Delivery
 from pipeline.model.settings import resolve
 from pipeline.shell import command
 from pipeline.signals.progress import Call, Portion, all_calls
@@ -36,13 +37,32 @@ from pipeline.sources.signals.raw_rows import feeds_of
 from pipeline.sources.signals.units import write_stub
 from pipeline.sqltext import parquet
 from pipeline.store import warehouse
-from pipeline.store.batches import Batch, State, finished_steps, list_batches, require_batch, save_batch
+from pipeline.store.batches import Batch, State, finished_steps, list_batches, require_batch
 from pipeline.store.decisions import Decisions
-from pipeline.store.files import TEMPORARY, now, temporary_beside
+from pipeline.store.files import now, temporary_beside
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, edition_of, read_editions, table_files
 
 DRIVER = "a load.py"
+
+
+@dataclass
+class _FinishedPortions(Proposal):
+    portions: Timeline
+    discarding: str | None
+    """A call whose other batches go: those that are to be done again, and those that a kill left."""
+
+    def offer(self, timeline: Timeline) -> Passage:
+        return examine(self.portions)
+
+    def record(self, publication: Publication) -> None:
+        timeline, home = publication.timeline, publication.timeline.home
+        for batch in list_batches(home, "signals"):
+            if timeline.edition(batch.name) and batch.state is not State.PUBLISHED:
+                record_state(timeline, batch)
+            elif self.discarding and batch.name.startswith(self.discarding) and not timeline.edition(batch.name):
+                shutil.rmtree(home.batch_folder("signals", batch.name))
+        warehouse.rebuild_if_stale(home)
 
 
 class Loading:
@@ -57,29 +77,22 @@ class Loading:
         self._others = [other for other in all_calls(self.home) if other.name != call.name]
         self._runtime = Runtime(self.home, str(uuid4()))
 
-    def forget(self, parts: Sequence[Portion]) -> None:
-        """The call starts from its first chunk again, and skips the parts that it still has."""
-        self.call.parts = [portion for portion in self.call.parts if portion not in parts]
-        self.call.redone = sorted({*self.call.redone, *(name for portion in parts for name in portion.signals)})
-        self.call.next_chunk, self.call.finished = 0, False
-        self.call.save(self.home)
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Before and after the call's chunks, readers see every finished portion and nothing else."""
+        portions = [(call, portion) for call in (*self._others, self.call) for portion in call.parts]
+        self.final.keep_only({(s, call.file_number(each.chunk)) for call, each in portions for s in each.signals})
+        carry_out(self._runtime, self.source, self._finished(discarding=self.call.name), has_the_lock=True)
+        try:
+            yield
+        finally:
+            carry_out(self._runtime, self.source, self._finished(), has_the_lock=True)
+            if self.preparation.ids.renumbered:
+                self.final.write_ids(self.preparation.ids.table)
 
-    def tidy(self) -> None:
-        """Removes the files and batches of no finished portion: forgotten ones, and what a kill left."""
-        calls = [*self._others, self.call]
-        wanted = {
-            (s, call.file_number(portion.chunk)) for call in calls for portion in call.parts for s in portion.signals
-        }
-        for signal, numbers in self.final.present().items():
-            for number in (number for number in numbers if (signal, number) not in wanted):
-                self.final.remove(signal, number)
-        for draft in self.home.root.glob(f"*/{TEMPORARY}*"):
-            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
-        self.publish()
-        ours = {portion.batch for portion in self.call.parts}
-        for batch in list_batches(self.home, "signals"):
-            if batch.name.startswith(self.call.name) and batch.name not in ours:
-                shutil.rmtree(self.home.batch_folder("signals", batch.name))
+    def _finished(self, discarding: str | None = None) -> Proposal:
+        portions = [portion for call in (*self._others, self.call) for portion in call.parts]
+        return _FinishedPortions(self._timeline(portion.batch for portion in portions), discarding)
 
     def load(self, chunk: int, frame: pd.DataFrame, names: Sequence[str]) -> None:
         had = [portion for portion in self.call.parts if portion.chunk == chunk]
@@ -103,18 +116,6 @@ class Loading:
         rows_in, quarantined = sum(portion.rows_in for portion in new), sum(portion.quarantined for portion in new)
         self.say(f"chunk {chunk}: {rows_in:,} rows in, {quarantined:,} quarantined")
 
-    def publish(self) -> None:
-        """Lets `healthpipe sql`, `status` and `why` see every finished portion, and no other."""
-        parts = [portion for call in (*self._others, self.call) for portion in call.parts]
-        timeline = commit(examine(self._timeline(portion.batch for portion in parts))).timeline
-        for batch in list_batches(self.home, "signals"):
-            if timeline.edition(batch.name) and batch.state is not State.PUBLISHED:
-                advance(batch, timeline.standing(batch))
-                save_batch(self.home, batch)
-        if self.preparation.ids.renumbered:
-            self.final.write_ids(self.preparation.ids.table)
-        warehouse.rebuild_if_stale(self.home)
-
     def _judge(self, chunk: int, group: Sequence[Prepared], same_chunk: Sequence[Portion]) -> Portion:
         taken = {portion.batch for portion in same_chunk}
         stem = f"{self.call.name}-{chunk:05}"
@@ -125,13 +126,13 @@ class Loading:
         feeds = feeds_of(self.source.tables, rows, name, f"chunk {chunk}", uuid4().hex)
         before = [*(portion for call in (*self._others, self.call) for portion in call.parts), *same_chunk]
         timeline = self._timeline(portion.batch for portion in before if self._is_consulted(portion))
-        build = start_build(timeline, batch, Script(feeds), Keep.NOTHING)
-        advance(batch, timeline.standing(batch))
-        save_batch(self.home, batch)
+        build = start_build(timeline, batch, Given(Delivery({}, [], dict(feeds))), Keep.NOTHING)
+        record_state(timeline, batch)
         with build.head_start(build.plan.steps.values()):
             self._editions[name] = edition = build.edition
         if holds := build.holds():
-            self._hold([name], holds, f"Chunk {chunk} is held. {' '.join(hold.sentence for hold in holds)}")
+            record_state(timeline, batch, holds)
+            raise Held(f"Chunk {chunk} is held. {' '.join(hold.sentence for hold in holds)}")
         for step in build.plan.of_kind("judge"):
             for sentence in (s for failures in build.finished[step.name].judged["tests"].values() for s in failures):
                 self.say(f"chunk {chunk}: {sentence}")
@@ -179,18 +180,13 @@ class Loading:
         )
         query = command("sql", "--home", self.home.root, "--batch", worst.batch, "FROM audit.findings", here=True)
         mend = f"Mend the data, or the unit {unit}." if unit else "Mend the data."
-        why = f"Chunk {worst.chunk} is held. So far, {holds[0].sentence} See why with: {query}. {mend}"
-        self._hold([portion.batch for portion in new], holds, why)
+        for portion in new:
+            record_state(self._timeline([]), require_batch(self.home, "signals", portion.batch), holds)
+        raise Held(f"Chunk {worst.chunk} is held. So far, {holds[0].sentence} See why with: {query}. {mend}")
 
     def _held_in(self, portion: Portion) -> Counter[str]:
         steps = self._edition(portion.batch).stored_steps(self.home).values()
         return sum((Counter(held_by_rule(step.judged)) for step in steps if step.kind == "judge"), Counter())
-
-    def _hold(self, batches: Sequence[str], holds: Sequence[Problem], why: str) -> None:
-        for batch in (require_batch(self.home, "signals", name) for name in batches):
-            advance(batch, Stands(holds=holds))
-            save_batch(self.home, batch)
-        raise Held(why)
 
     def _write_final_files(self, chunk: int, parts: Sequence[Portion], changed: set[str]) -> None:
         number = self.call.file_number(chunk)

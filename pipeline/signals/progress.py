@@ -49,6 +49,13 @@ class Call:
     def file_number(self, chunk: int) -> int:
         return self.first_file + chunk
 
+    def start_again(self, home: Home, without: Sequence[Portion]) -> None:
+        """The call starts from its first chunk, and skips the portions that it still has."""
+        self.parts = [portion for portion in self.parts if portion not in without]
+        self.redone = sorted({*self.redone, *(name for portion in without for name in portion.signals)})
+        self.next_chunk, self.finished = 0, False
+        self.save(home)
+
     def save(self, home: Home) -> None:
         write_json(_record(home, self.name), self)
 

@@ -59,15 +59,12 @@ def prepare_final_signals(
             loading.say("already done")
             return True
         if stale or call.finished:
-            loading.forget(stale)
-        loading.tidy()
-        try:
+            call.start_again(home, without=stale)
+        with loading.resumed():
             for chunk, frame in enumerate(_chunks(data, batch_size, call.next_chunk), call.next_chunk):
                 if not isinstance(frame, pd.DataFrame):
                     raise UsageError(f"Chunk {chunk} is a {type(frame).__name__}, and must be a DataFrame.")
                 loading.load(chunk, frame, names)
-        finally:
-            loading.publish()
         call.finished, call.redone = True, []
         call.save(home)
     return True

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.errors import StepError, UsageError
-from pipeline.hashing import digest
 from pipeline.model.settings import Settings, check_format, resolve
 from pipeline.model.sink_settings import SinkSettings
 from pipeline.model.source import Source
@@ -14,8 +13,8 @@ from pipeline.sinks.formats import sink_for
 from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
-from pipeline.store.published import Edition, read_shown
-from pipeline.store.sinks import Fed, Left, last_fed, note_export, note_fed
+from pipeline.store.published import read_shown
+from pipeline.store.sinks import Fed, Left, last_fed, not_given_what_readers_see, note_export, note_fed, state_of
 
 __all__ = ["Exported", "batch_to_feed_sinks", "export", "feed", "sinks_behind", "takes_back"]
 
@@ -37,7 +36,7 @@ def export(
 def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:
     """Runs a configured sink, and remembers what it was given."""
     with locked(home, "sink", source.name, name):
-        state = _state(read_shown(home, source.name), settings, name)
+        state = state_of(read_shown(home, source.name), settings, name)
         sink = settings.sinks[name]
         sink = sink.model_copy(update={"recipient": name}) if sink.deidentify and not sink.recipient else sink
         exported = export(home, source, settings, sink, home.root)
@@ -46,14 +45,12 @@ def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:
 
 
 def sinks_behind(home: Home, source: Source, settings: Settings) -> list[str]:
-    """Those that were last given something other than what readers see."""
-    editions = read_shown(home, source.name)
-    return [
-        name
-        for name in settings.sinks
-        if (editions or (last_fed(home, source.name, name).state and takes_back(source, settings.sinks[name])))
-        and last_fed(home, source.name, name).state != _state(editions, settings, name)
-    ]
+    """Where nothing is published any more, only those that can take back what they were given."""
+    behind = not_given_what_readers_see(home, source.name, settings)
+    if read_shown(home, source.name):
+        return behind
+    fed = (name for name in behind if last_fed(home, source.name, name).state)
+    return [name for name in fed if takes_back(source, settings.sinks[name])]
 
 
 def takes_back(source: Source, sink: SinkSettings) -> bool:
@@ -65,13 +62,6 @@ def batch_to_feed_sinks(home: Home, source: Source) -> str | None:
     """If a sink lacks what is published, a batch whose run would bring it up to date."""
     behind = sinks_behind(home, source, resolve(source, home.settings(), {}))
     return next((edition.batch for edition in reversed(read_shown(home, source.name)) if behind), None)
-
-
-def _state(editions: list[Edition], settings: Settings, name: str) -> str:
-    delivery = settings.dhis2.model_dump(exclude={"token_variable", "batch_size"}, exclude_defaults=True)
-    return digest(
-        [edition.steps for edition in editions], settings.sinks[name].model_dump(exclude_defaults=True), delivery
-    )
 
 
 def _address(to: str) -> str:

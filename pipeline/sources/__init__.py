@@ -86,6 +86,8 @@ class _Catalogue:
         if name in self.problems:
             raise DeclarationError(self.problems[name])
         path, source = self._own.get(name) or (None, self._built_in(name))
+        if source.follows and source.follows.source in waiting:
+            raise DeclarationError(f"{name} is made from {source.follows.source}, so that cannot read it.")
         try:
             if path:
                 self._rehearse(source := self._with_others(source, waiting))
@@ -106,7 +108,10 @@ class _Catalogue:
         others: dict[str, Source] = {}
         for qualified in (name for step in _plan(source).steps.values() for name in step.foreign):
             name, table = qualified.split(".", 1)
-            if name not in self.names or name in (*waiting, source.name):
+            if name in (*waiting, source.name):
+                circle = " reads ".join([*waiting, source.name, name][[*waiting, source.name].index(name) :])
+                raise DeclarationError(f"It reads {qualified}, but sources cannot read each other: {circle}.")
+            if name not in self.names:
                 usable = set(self.names) - {*waiting, source.name}
                 raise DeclarationError(
                     f"It reads {qualified}, but cannot read a source '{name}'; {suggest(name, usable)}"

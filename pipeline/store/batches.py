@@ -57,8 +57,6 @@ class Provenance:
     """A hash of each table of another source, as its rules, derived tables and checks read it."""
     steps: dict[str, str] = field(default_factory=dict)
     """Each step's fingerprint."""
-    mended: bool = False
-    """Its rows are corrections of single records, whatever `merge_by` says. Only a migration sets this."""
     pruned: bool = False
     """Its tables are deleted, and only its manifests remain."""
 

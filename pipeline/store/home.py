@@ -8,7 +8,7 @@ from pipeline.errors import UsageError
 from pipeline.store.files import make_folder, write_json
 from pipeline.store.records import read_record
 
-FORMAT = 3
+FORMAT = 4
 OUTDATED = ".outdated"
 """Marks the reports of a home that was upgraded, until they are written again."""
 
@@ -57,9 +57,8 @@ class Home:
 
         try:
             with FileLock(make_folder(self.lake / ".locks") / "format"):
-                if self.format < FORMAT:
-                    migrate(self.root)
-                    write_json(self._format_file, _Format(FORMAT))
+                for reached in migrate(self.root, self.format):
+                    write_json(self._format_file, _Format(reached))
         except OSError as error:
             raise UsageError(
                 f"{self.root} is in format {self.format}, and cannot be brought up to date ({error.strerror}); "

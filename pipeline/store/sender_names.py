@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pipeline.model.facts import JudgeFacts
-from pipeline.model.masking import LONGEST_VALUE, MANY_PEOPLE, MASK, safety_of_senders, shape_of
+from pipeline.model.masking import LONGEST_VALUE, MANY_PEOPLE, MASK, safety_of_senders
 from pipeline.model.tables import Table
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, shown
@@ -25,11 +25,15 @@ class SenderNames:
     """What judging noted of a batch that may not be among the editions."""
 
     def __getitem__(self, sender: str | None) -> str:
+        """The name, or words that can start a sentence in its place."""
+        shown = self.shown(sender) or UNNAMED
+        return shown if shown in (UNNAMED, MASK, (sender or "")[:LONGEST_VALUE]) else f"A sender of {shown}"
+
+    def shown(self, sender: str | None) -> str:
         safety = safety_of_senders(self.table)
-        if not sender or safety.identifying:
-            return MASK if sender else UNNAMED
-        is_safe = safety.vouches_for(sender) or sender.upper() in self._known
-        return sender[:LONGEST_VALUE] if is_safe else f"a sender of {shape_of(sender)}"
+        return safety.shown(
+            sender, common=bool(sender and (safety.vouches_for(sender) or sender.upper() in self._known))
+        )
 
     @cached_property
     def _known(self) -> set[str]:

@@ -63,8 +63,10 @@ def _of_a_table(home: Home, source: str, name: str, editions: Sequence[Edition],
     table = name.partition(".")[2]
 
     def expects_all(edition: Edition) -> bool:
-        """Nobody is missing from one sender's mended rows, or from a table that a night of changes leaves out."""
-        return not edition.mended and (table in edition.files or not edition.merged)
+        """Nobody is missing from a batch of some senders, or from a table that a night of changes leaves out."""
+        return not any(line.get("of_some_senders") for line in edition.ledger) and (
+            table in edition.files or not edition.merged
+        )
 
     traits = {
         "batch": [edition.batch for edition in editions],

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.hashing import digest
+from pipeline.model.settings import Settings
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
+from pipeline.store.published import Edition, read_shown
 from pipeline.store.records import find_record
 
 
@@ -51,3 +53,16 @@ def exports_of(home: Home, source: str) -> dict[Path, Left]:
 
 def _file(home: Home, source: str, sink: str) -> Path:
     return home.lake / source / "sinks" / f"{sink}.json"
+
+
+def state_of(editions: list[Edition], settings: Settings, name: str) -> str:
+    """A hash of all that decides what the sink is given."""
+    delivery = settings.dhis2.model_dump(exclude={"token_variable", "batch_size"}, exclude_defaults=True)
+    return digest(
+        [edition.steps for edition in editions], settings.sinks[name].model_dump(exclude_defaults=True), delivery
+    )
+
+
+def not_given_what_readers_see(home: Home, source: str, settings: Settings) -> list[str]:
+    editions = read_shown(home, source)
+    return [name for name in settings.sinks if last_fed(home, source, name).state != state_of(editions, settings, name)]

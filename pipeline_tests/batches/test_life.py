@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 )
 
 from pipeline.batches.arrival.pending import due_for_a_run
-from pipeline.batches.history.other_rules import other_rules
+from pipeline.batches.history.outdated import outdated
 from pipeline.commands.pruning import prune_source
 from pipeline.commands.rule_changes import apply_rules, try_rules
 from pipeline.commands.verification import verify_home
@@ -244,7 +244,7 @@ class Life(RuleBasedStateMachine):
             return applied["changes"]
 
         self.reported(self.model.apply, carry_out)
-        assert not other_rules(self.home, self.source).sentence
+        assert not outdated(self.home, self.source).sentence
 
     @rule()
     def a_repair_and_then_the_night(self):
@@ -267,7 +267,7 @@ class Life(RuleBasedStateMachine):
         by_another_limit = {
             name for name, version in self.model.shown().items() if version.most_kg != self.model.most_kg
         }
-        assert by_another_limit <= set(other_rules(self.home, self.source).batches)
+        assert by_another_limit <= set(outdated(self.home, self.source).batches)
         logged = "SELECT sum(row_count * CASE change WHEN 'entered' THEN 1 WHEN 'left' THEN -1 END) FROM audit.changes"
         assert (self.bench.column(logged)[0] or 0) == len(rows)
 

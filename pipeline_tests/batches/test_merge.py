@@ -98,7 +98,12 @@ def test_a_new_key_is_inserted_a_changed_record_updated_and_the_same_one_unchang
     assert clinic.people == {"a": "Lake", "b": "Hill", "c": "Lake"}
     assert clinic.history("a") == [("insert", "Hill", 1, 2, "n1"), ("update", "Lake", 2, None, "n2")]
     assert clinic.history("b") == [("insert", "Hill", 1, None, "n1")]
-    assert moved(clinic.outcome["changes"]) == {("n2", "people", "changed"): [2], ("n2", "people", "entered"): [4]}
+    assert moved(clinic.outcome["changes"]) == {
+        ("n2", "people", "changed"): [2],
+        ("n2", "people", "entered"): [4],
+        ("n2", "gold.towns", "changed"): 1,
+        ("n2", "gold.towns", "entered"): 1,
+    }
     ledger = "SELECT inserted, updated, unchanged, stale, deleted FROM audit.ledger WHERE batch = 'n2' AND rows_in > 0"
     assert clinic.bench.sql(ledger) == [(1, 1, 1, 0, 0)]
 
@@ -106,7 +111,8 @@ def test_a_new_key_is_inserted_a_changed_record_updated_and_the_same_one_unchang
 def test_an_older_version_takes_its_place_in_history_and_the_current_record_stays(clinic):
     clinic.night("a,3,,Lake")
     assert clinic.night("a,2,,Hill") == {"stale": 1}
-    assert (clinic.people, clinic.outcome["changes"]) == ({"a": "Lake"}, [])
+    # The derived table holds the as-of date.
+    assert (clinic.people, moved(clinic.outcome["changes"])) == ({"a": "Lake"}, {("n2", "gold.towns", "changed"): 1})
     assert clinic.history("a") == [("insert", "Hill", 2, 3, "n2"), ("update", "Lake", 3, None, "n1")]
 
 

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("tables_only")
 
 SOURCE = """
     beds = Table("beds", sender="state", period="day", files=["*"],
-                 columns=[Text("state"), Date("day"), Integer("beds")])
+                 columns=[Text("state", safe=True), Date("day"), Integer("beds")])
     source = Source("own", mode="periods", tables=[beds], hold_above=1)
 """
 

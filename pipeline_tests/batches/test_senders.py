@@ -98,6 +98,7 @@ def test_the_check_warns_of_silence_and_of_an_outlier_and_then_recovers(bench):
 
 def test_the_report_ranks_senders_and_masks_a_name_typed_in_their_column(bench):
     source = declare(bench)
+    bench.settings('[own.tables.visits]\nsenders = ["Lake"]')
     month(bench, source, 1, sized(1, Hill=9, Lake=1) + "a,Hill,never,\nb,Lake,never,\nc,Ada Lovelace,,\n")
     report = (bench.home.root / "reports/own/m1/report.html").read_text()
     ranking = report[report.index('id="senders"') :]

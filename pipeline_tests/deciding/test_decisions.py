@@ -95,7 +95,7 @@ def test_a_decision_that_was_recorded_and_then_interrupted_is_recorded_once(benc
         "same": lambda: settle_reviews(bench.home, [pair["review_id"]], "same", None, ME),
     }[kind]
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("pipeline.deciding.recording.commit", lambda *_: sys.exit())
+        patch.setattr("pipeline.batches.publishing.proposals.commit", lambda *_: sys.exit())
         decide()
     assert decide().changed == ["b1"]
     assert bench.column("SELECT kind FROM audit.decisions") == [kind]

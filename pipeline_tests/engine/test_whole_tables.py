@@ -66,7 +66,7 @@ def test_a_check_warns_or_holds_and_shows_its_rows_masked(bench, own):
     assert (outcome["status"], [check["failing"] for check in outcome["checks"]]) == ("published", [0, 1])
 
 
-def test_the_nightly_run_follows_another_sources_table_and_an_edit_of_the_function(bench, own):
+def test_another_sources_table_is_followed_at_once_and_an_edit_of_the_function_at_night(bench, own):
     def night():
         source = find_source(bench.home, "own")
         due = [batch.name for batch, _ in due_for_a_run(bench.home, source)]
@@ -76,7 +76,7 @@ def test_the_nightly_run_follows_another_sources_table_and_an_edit_of_the_functi
     bench.run(own, batch="b2", doses="child,town,n\nA,Bay,1", totals="n\n1")
     assert (night(), bench.sql(RATES)) == ([], [("Bay", 50), ("Hill", 150)])
     bench.run(find_source(bench.home, "census"), batch="b2", people="town,n\nHill,6\nBay,4")
-    assert (night(), night(), bench.sql(RATES)) == (["b2"], [], [("Bay", 50), ("Hill", 50)])
+    assert (night(), bench.sql(RATES)) == ([], [("Bay", 50), ("Hill", 50)])
     bench.declare(OWN.replace("per * given", "per / 2 * given"))
     assert ("b2" in night(), bench.sql(RATES)) == (True, [("Bay", 25), ("Hill", 25)])
 

@@ -147,9 +147,9 @@ def test_a_home_of_format_1_survives_a_kill_while_it_is_migrated(bench, stride):
         unpack(trial, "format-1-appended", opened=False)
         stored = trial.home.lake / "format.json"
         exit_status(trial, ["undo", "own", "e"], point)
-        is_migrated = "3" in stored.read_text()
+        is_migrated = "4" in stored.read_text()
         assert exit_status(trial, ["undo", "own", "e"]) == 0
-        assert ("3" in stored.read_text(), visits(trial), faults(trial)) == (True, VISITS, []), point
+        assert ("4" in stored.read_text(), visits(trial), faults(trial)) == (True, VISITS, []), point
         if is_migrated:
             break
     assert point > 1

@@ -112,3 +112,12 @@ def test_describe_prints_the_model():
         "- A row of `labs` is theirs by its `visit_id`, through `visits`.",
         "- Nothing leads from `wards` to a person.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("subjects", "id"),
+    [(table("visits", [], "patient_id"), "patient_id"), (table("children", ["no"], "no", NAME, Date("born")), "no")],
+)
+def test_the_people_whom_a_source_is_about_are_not_its_staff(subjects, id):
+    people = Source("own", tables=[table("staff", ["staff_id"], "staff_id", NAME), subjects]).people
+    assert people.main_space == people.spaces.of(subjects, id)

@@ -34,7 +34,7 @@ from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.erasure import erase
-from pipeline.errors import DeliveryError
+from pipeline.errors import DeliveryError, UsageError
 from pipeline.orchestration.instance import prepare_instance
 from pipeline.report import write_reports
 from pipeline.sources import find_source
@@ -148,7 +148,7 @@ def test_merged_nights_and_returned_workbooks_open_with_the_same_tables_and_keep
     unpack(bench, "format-2")
     stored = json.loads((bench.home.root / "tables.json").read_text()) | {"audit.reporting": []}
     assert (tables(), faults(bench)) == (stored, [])
-    assert (bench.home.create().format, tables()) == (3, stored)
+    assert (bench.home.create().format, tables()) == (4, stored)
     assert bench.sql("SELECT count(*) > 0, count(reason) FROM audit.changes") == [(True, 0)]
 
     # Taking the first batch out and putting it back judges all the others again.
@@ -225,10 +225,12 @@ def test_an_upgrade_writes_the_reports_again_and_says_what_is_left(bench):
 def test_a_person_is_erased_from_an_older_home(bench, name):
     unpack(bench, name)
     kept = "SELECT record_id FROM beneficiaries_registry.individuals ORDER BY first_name"
-    id, *others = bench.column(kept)
-    copies = bench.column("SELECT record_key FROM audit.findings WHERE rule = 'duplicate'")
+    first, *others, id = bench.column(kept)
+    if name == "format-1":  # A copy of her id waits in an open review, and would be published unseen.
+        with pytest.raises(UsageError, match="would be published in their place"):
+            erase(bench.home, "beneficiaries", first, "Grace", "asked")
     erase(bench.home, "beneficiaries", id, "Grace", "asked")
-    assert set(others) <= set(bench.column(kept)) <= {*others, *copies}
+    assert bench.column(kept) == [first, *others]
     assert files_with(id, bench.home.lake, bench.home.root / "decisions") == {}
     bench.cli("verify")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pipeline.errors import DeliveryError
 from pipeline.model.source import Source
 from pipeline.store.home import Home
-from pipeline.store.published import read_editions, read_shown
+from pipeline.store.published import read_shown
 
 
 def followed_batch(home: Home, source: Source, path: Path) -> str | None:
@@ -14,13 +14,6 @@ def followed_batch(home: Home, source: Source, path: Path) -> str | None:
 
 def is_a_batch(home: Home, stored_path: str) -> bool:
     return (home.root / stored_path).is_relative_to(home.lake)
-
-
-def followers_of(home: Home, source: str) -> list[str]:
-    """The sources that have published something made from this one."""
-    folder = home.portable(home.batch_folder(source, "any").parent)
-    others = (other for other in home.stored_sources() if other != source)
-    return [other for other in others if any(str(Path(e.path).parent) == folder for e in read_editions(home, other))]
 
 
 def latest_to_follow(home: Home, source: Source) -> Path | None:

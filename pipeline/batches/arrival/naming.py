@@ -1,7 +1,6 @@
 """What a delivery and its files are called outside the lake, where their own names could be a person's."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -27,6 +26,7 @@ from pipeline.store.decisions import read_decisions
 from pipeline.store.erasures import Erasures
 from pipeline.store.hidden_names import names_to_hide
 from pipeline.store.home import Home
+from pipeline.store.scratch import scratch_folder
 
 NEUTRAL = "delivery"
 MOST_BYTES_OF_A_FEW = 2**25
@@ -50,7 +50,7 @@ def names_a_person(home: Home, source: Source, name: str, path: Path, overrides:
             texts = (file.path.read_bytes().lower() for file in files)
             if not any(word.lower().encode() in text or not word.isascii() for text in texts for word in strange):
                 return False
-        people, full_names = _people_in(*configure(source, home.root, home.settings(), overrides), path)
+        people, full_names = _people_in(home, *configure(source, home.root, home.settings(), overrides), path)
         has_id = replacing_words({id: "" for id in people if len(id) > 3})(name) != name
         if any(pairs_in(name) & pairs_in(each, adjacent=False) for each in full_names if strange[1:]):
             return True
@@ -60,10 +60,10 @@ def names_a_person(home: Home, source: Source, name: str, path: Path, overrides:
     return looks_like_one  # It cannot be read, so nothing else can tell.
 
 
-def _people_in(source: Source, settings: Settings, path: Path) -> tuple[set[str], set[str]]:
+def _people_in(home: Home, source: Source, settings: Settings, path: Path) -> tuple[set[str], set[str]]:
     """Their ids, and their names."""
     people, full_names = set[str](), set[str]()
-    for table, rows in _raw_rows(source, settings, path):
+    for table, rows in _raw_rows(home, source, settings, path):
         owner, names = source.people.owner(table), [table.column(column).raw_name for column in name_columns(table)]
         cells = raw_cells(table, owner.columns) if owner else names
         people |= {" ".join(str(row.get(cell) or "").strip() for cell in cells) for row in rows} - {""}
@@ -71,10 +71,12 @@ def _people_in(source: Source, settings: Settings, path: Path) -> tuple[set[str]
     return people, full_names
 
 
-def _raw_rows(source: Source, settings: Settings, path: Path) -> Iterator[tuple[Table, list[dict[str, object]]]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        form, raw = find_form(source, settings, path), Path(scratch, "raw.parquet")
-        splitter = form and form[0].splitter(form[1], settings, Path(scratch))
+def _raw_rows(
+    home: Home, source: Source, settings: Settings, path: Path
+) -> Iterator[tuple[Table, list[dict[str, object]]]]:
+    with scratch_folder(home) as scratch:
+        form, raw = find_form(source, settings, path), scratch / "raw.parquet"
+        splitter = form and form[0].splitter(form[1], settings, scratch)
         files = {} if form else find_files(source, settings, path).files
         for table in (table for table in source.tables if splitter or table.name in files):
             if splitter:

@@ -8,10 +8,10 @@ from pipeline.batches.arrival.following import followed_batch, latest_to_follow
 from pipeline.batches.arrival.inbox import NotRun, deliveries_in, entries_of, has_settled, unready
 from pipeline.batches.arrival.naming import NEUTRAL, names_a_person
 from pipeline.batches.arrival.requests import Request, batch_for, owners, requested_batch
-from pipeline.batches.history.other_rules import other_rules
+from pipeline.batches.history.outdated import outdated
+from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.run import recipe_signature
 from pipeline.batches.states import current_state
 from pipeline.engine.reading.folders import signature, stem
 from pipeline.engine.reading.returned import is_returned
@@ -20,7 +20,6 @@ from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State, find_batch, list_batches, save_batch
-from pipeline.store.foreign import published_table
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import is_damaged
@@ -99,7 +98,7 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
     """Batches that are new, changed or unfinished, with the reason."""
     timeline, batches = Timeline.read(Runtime(home, ""), source), list_batches(home, source.name)
     settled, latest = timeline.with_withdrawals(), owners(source, batches)
-    by_older_lists = set[str]().union(*other_rules(home, source).lists.values())
+    stale = set[str]().union(*outdated(home, source).tables.values())
     for batch in batches:
         state, edition = current_state(home, batch), timeline.shown.get(batch.name)
         if not kind_of(source, batch).is_managed or state is State.RUNNING:
@@ -115,7 +114,7 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
             yield batch, "delivery changed"
         elif edition and is_damaged(home, edition):
             yield batch, "files damaged"
-        elif _reads_outdated_tables(timeline, batch, by_older_lists) and (state is State.HELD or edition):
+        elif _reads_outdated_tables(timeline, batch, stale) and (state is State.HELD or edition):
             yield batch, "another source's table changed"
         elif state is State.HELD or edition:
             try:
@@ -125,12 +124,10 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
                 yield batch, "settings or rules are wrong"  # The run fails, and says how.
 
 
-def _reads_outdated_tables(timeline: Timeline, batch: Batch, by_older_lists: set[str]) -> bool:
-    """Readers have the derived tables of the last batch, so the others follow only what their rules read."""
-    last = {edition.scope: edition.batch for edition in timeline.shown.values()}
-    if batch.name in timeline.shown and batch.name != last[batch.scope]:
-        return batch.name in by_older_lists
-    now = ((published_table(timeline.home, table), content) for table, content in batch.foreign.items())
+def _reads_outdated_tables(timeline: Timeline, batch: Batch, stale: set[str]) -> bool:
+    if batch.name in timeline.shown:
+        return batch.name in stale
+    now = ((timeline.runtime.published.table(table), content) for table, content in batch.foreign.items())
     return any(other and other.content != content for other, content in now)
 
 

@@ -40,7 +40,6 @@ class BatchBuild(Build):
         if erasures := [*timeline.decisions.erasures, *erasures_upstream(home, plan.source)]:
             raw = Erasing(raw, Erasures(home, erasures), before)
         origin.set_date(home, batch, raw)
-        batch.mended = batch.mended and raw.files == batch.files
         batch.files, batch.terms = raw.files, self.basis.terms
 
         around = timeline.context_of(batch.name, batch) if self.kind.is_real else Context()
@@ -127,9 +126,7 @@ class BatchBuild(Build):
 
     def _faults_of(self, step: Step) -> list[Problem]:
         found = holds_of(step, manifest, self.settings) if (manifest := self.known(step)) else ()
-        # Every row of a batch of corrections had a fault, so those that still have one say nothing about the others.
-        has_thresholds = self.kind.has_thresholds and not self.batch.mended
-        return [hold for hold in found if has_thresholds or hold.code != "threshold"]
+        return [hold for hold in found if self.kind.has_thresholds or hold.code != "threshold"]
 
     def _is_holding(self, hold: Problem) -> bool:
         if self.timeline.is_undone(self.batch.name, self.batch.path):

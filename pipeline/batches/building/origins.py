@@ -1,6 +1,5 @@
 """Where a batch's rows come from: files, another source's batch, its own stored raw tables, or a script."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -12,9 +11,10 @@ from pipeline.batches.building.stored_raw import StoredRaw, fitted
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.engine.plan import Plan
 from pipeline.engine.reading.delivery import find_files, find_form
+from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.raw_tables import Delivered, RawTables
 from pipeline.errors import DeliveryError, HealthpipeError
-from pipeline.model.feeds import Arrival, Delivery, Feed
+from pipeline.model.feeds import Arrival, Delivery
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, refuse_if_pruned
@@ -89,8 +89,9 @@ class Stored(Origin):
 
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
         refuse_if_pruned(batch)
-        form = next((manifest.file.get("form") for manifest in before.values() if manifest.kind == "read"), None)
-        if batch.mended:
+        files = [manifest.file for manifest in before.values() if manifest.kind == "read"]
+        form = files[0].get("form") if files else None
+        if any(file.get("merges_by_key") for file in files):
             source = replace(source, tables=[replace(t, merge_by=()) if t.key else t for t in source.tables])
         return fitted(source.in_form(form, settings.mode), settings, batch, before)
 
@@ -99,11 +100,13 @@ class Stored(Origin):
 
 
 @dataclass(frozen=True)
-class Script(Origin):
-    feeds: Mapping[str, Feed]
+class Given(Origin):
+    """The rows that a load.py or a test hands over."""
+
+    delivery: Delivery
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
-        return Delivered(Delivery({}, [], dict(self.feeds)))
+        return Delivered(self.delivery)
 
 
 def origin_at(home: Home, source: Source, path: Path, as_of: date | None = None) -> Origin:
@@ -115,9 +118,9 @@ def origin_at(home: Home, source: Source, path: Path, as_of: date | None = None)
 def still_delivered(home: Home, source: Source, batch: Batch) -> Origin | None:
     """Where the batch came from, if the same content still lies there."""
     origin = origin_at(home, source, home.root / batch.path)
-    if batch.mended:
-        return None
     with suppress(HealthpipeError):
+        if isinstance(origin, Files) and is_returned(origin.path):
+            return None
         basis = basis_of(home, source, batch, Keep.NOTHING)
         variant, settings = basis.source, basis.settings
         if origin.raw_tables(home, Plan(variant), settings, replace(batch), {}).files == batch.files:

@@ -1,5 +1,6 @@
 """The settings with which a batch is judged: today's, or those that it was judged with before."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -8,6 +9,7 @@ from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
 from pipeline.store.batches import Provenance, Terms
 from pipeline.store.home import Home
+from pipeline.store.published import Edition
 
 READING = ("mode", *SPELLING)
 
@@ -28,6 +30,11 @@ class Basis:
     """The settings alone would not read its dates and numbers as they were read."""
     outdated: list[str]
     """The settings in which it differs from today's."""
+
+
+def what_stays(chain: Sequence[Edition]) -> Keep:
+    """A sender may have changed how it writes dates, so batches that are shown together stay read as they were."""
+    return Keep.NOTHING if len(chain) == 1 and chain[0].is_whole else Keep.READING
 
 
 def terms_of(settings: Settings) -> Terms:

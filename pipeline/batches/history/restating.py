@@ -7,10 +7,9 @@ from itertools import takewhile
 
 from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Origin, Stored
-from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.batches.building.terms import Keep, basis_of, what_stays
 from pipeline.batches.history.differences import comparing
 from pipeline.batches.history.impact import Impact
-from pipeline.batches.history.other_rules import what_stays
 from pipeline.batches.history.timeline import Timeline, stamp_of
 from pipeline.batches.kinds import kind_of
 from pipeline.engine.plan import Plan
@@ -50,12 +49,12 @@ def restated(timeline: Timeline) -> Timeline:
     return timeline
 
 
-def under_todays_rules(timeline: Timeline, batches: Collection[str]) -> Timeline:
-    """With these batches judged by today's declaration and settings, and the others in agreement with them."""
+def with_batches_rebuilt(timeline: Timeline, batches: Collection[str], keep: Keep | None = None) -> Timeline:
+    """With these batches judged again, by default with today's settings, and the others in agreement with them."""
     timeline = timeline.with_withdrawals()
     for chain in list(timeline.chains.values()):
         if any(edition.batch in batches for edition in chain):
-            timeline = _settled(timeline, [edition.batch for edition in chain], batches, what_stays(chain))
+            timeline = _settled(timeline, [edition.batch for edition in chain], batches, keep or what_stays(chain))
     return restated(timeline)
 
 

@@ -7,14 +7,14 @@ from functools import cached_property
 
 from pipeline.batches.arrival.following import followed_batch
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.states import Stands
+from pipeline.batches.states import Stands, advance
 from pipeline.engine.context import Context
 from pipeline.engine.steps.build import Runtime
 from pipeline.hashing import digest
 from pipeline.model.modes import MODES
 from pipeline.model.problems import Problem, note
 from pipeline.model.source import Source
-from pipeline.store.batches import Batch
+from pipeline.store.batches import Batch, save_batch
 from pipeline.store.decisions import Decision, Decisions, hashes_of, read_decisions
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, Replacement, earlier_than, place_of, read_editions, shown
@@ -28,15 +28,13 @@ class Timeline:
     source: Source
     editions: Sequence[Edition]
     decisions: Decisions
-    upstream: Sequence[Edition] | None = None
-    """The editions of the source that it follows, if not the stored ones."""
     settled: Sequence[Edition] = ()
     """The editions as they were when each last agreed with those before it."""
 
     @classmethod
     def read(cls, runtime: Runtime, source: Source) -> "Timeline":
-        editions = read_editions(runtime.home, source.name)
-        return cls(runtime, source, editions, read_decisions(runtime.home, source.name), settled=editions)
+        stored, decisions = read_editions(runtime.home, source.name), read_decisions(runtime.home, source.name)
+        return cls(runtime, source, runtime.published.editions(source.name), decisions, settled=stored)
 
     @property
     def home(self) -> Home:
@@ -175,8 +173,11 @@ class Timeline:
     def _withdrawn_upstream(self) -> set[str]:
         if not self.source.follows:
             return set()
-        upstream = read_editions(self.home, self.source.follows.source) if self.upstream is None else self.upstream
-        return {edition.batch for edition in upstream if edition.withdrawn}
+        return {
+            edition.batch
+            for edition in self.runtime.published.editions(self.source.follows.source)
+            if edition.withdrawn
+        }
 
     @cached_property
     def _by_batch(self) -> dict[str, Edition]:
@@ -198,6 +199,11 @@ class Timeline:
         for each in (each for edition in self.shown.values() for each in edition.replaces):
             found[each.batch].append(each)
         return found
+
+
+def record_state(timeline: Timeline, batch: Batch, holds: Sequence[Problem] = ()) -> None:
+    advance(batch, timeline.standing(batch, holds))
+    save_batch(timeline.home, batch)
 
 
 def stamps(around: Context) -> tuple[str, str, list[str]]:

@@ -66,7 +66,10 @@ class Moved:
 
     @property
     def numbers(self) -> pa.Array:
-        return pa.nulls(1, pa.int64()) if self.rows is None else pa.array(self.rows.to_numpy() % ROWS_PER_PART)
+        """One for each line in the record of changes. A derived row has a line of its own if it has a key."""
+        if self.rows is None:
+            return pa.nulls(1 if self.keys is None else len(self.keys), pa.int64())
+        return pa.array(self.rows.to_numpy() % ROWS_PER_PART)
 
     def summary(self, source: str) -> Change:
         """Without the keys, which may identify people."""
@@ -102,7 +105,7 @@ def write_changes(
     of_rows = {(d.batch, d.table, d.row): d.id for d in decisions if d.kind == "release"}
     with replacing(path) as draft, pq.ParquetWriter(draft, _SCHEMA) as writer:
         for each in moved:
-            rows, count = each.numbers, each.count if each.rows is None else 1
+            rows, count = each.numbers, each.count if each.rows is None and each.keys is None else 1
             decided: object = together
             if len(of_rows) > 1 and each.rows is not None:
                 decided = pa.array(

@@ -1,21 +1,16 @@
 """The one way to change what readers see: in one rename, with a record of the rows.
 
-The caller holds the source's lock.
+Only `carry_out` calls it, and holds the source's lock.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from pipeline.batches.building.build import BatchBuild
-from pipeline.batches.history.lost_decisions import require_decisions
-from pipeline.batches.history.restating import restated
-from pipeline.batches.history.timeline import Timeline
+from pipeline.batches.history.timeline import Timeline, record_state
 from pipeline.batches.publishing.changes import Change, as_note, write_changes
-from pipeline.batches.publishing.gate import Limits, Passage, examine
+from pipeline.batches.publishing.gate import Passage
 from pipeline.batches.states import advance
-from pipeline.engine.steps.build import Runtime
 from pipeline.errors import Remedy, StepError
-from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State, list_batches, require_batch, save_batch
 from pipeline.store.decisions import Decision, hashes_of
 from pipeline.store.files import now
@@ -26,63 +21,29 @@ LINES_NOTED = 20
 
 @dataclass(frozen=True)
 class Publication:
-    timeline: Timeline
-    batches: list[str] = field(default_factory=list)
+    """What a change did for readers, or in a trial would do."""
+
+    passage: Passage
+    batches: list[str]
     """Those whose published tables changed."""
-    changes: list[Change] = field(default_factory=list)
-    first: list[str] = field(default_factory=list)
-    """Those that are published for the first time."""
+    changes: list[Change]
+
+    @classmethod
+    def of(cls, passage: Passage) -> "Publication":
+        return cls(passage, [edition.batch for edition in _changed(passage)], passage.changes)
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.passage.timeline
 
     def note_on(self, batch: Batch) -> None:
         """Keeps with the batch, for its report, what readers lost by it or what happened to its published rows."""
         own = [change for change in self.changes if change["batch"] == batch.name and not change["whole"]]
-        if batch.name in self.first:
+        if batch.name in self.batches and all(edition.batch != batch.name for edition in self.passage.before):
             lost = (c for c in self.changes if c["change"] == "left" or (c["change"] == "changed" and c["rows"]))
             batch.changes = [as_note(change) for change in lost][:LINES_NOTED]
         elif own:
             batch.changes = [as_note(change, form="again", day=now()[:10]) for change in own][:LINES_NOTED]
-
-
-def timeline_to_change(runtime: Runtime, source: Source) -> Timeline:
-    require_decisions(runtime.home, source.name)
-    return Timeline.read(runtime, source)
-
-
-def publish(runtime: Runtime, source: Source, edition: Edition | None = None) -> Publication:
-    """Catches up with every decision. `edition` takes the place of one that is repaired."""
-    timeline = timeline_to_change(runtime, source)
-    return commit(examine(restated(timeline.with_edition(edition) if edition else timeline)))
-
-
-def offer(timeline: Timeline, build: BatchBuild) -> Passage | None:
-    """Takes a batch to the gate, and tells the build what was found there. None if anything holds it.
-
-    A batch that is held already is only measured, so that whoever accepts it knows what readers would lose.
-    """
-    batch, build.found_at_the_gate = build.batch, []
-    if timeline.is_undone(batch.name, batch.path):
-        return None
-    # The same files need no second permission, and may have lost rows to later batches since.
-    senders = () if build.of_same_files else batch.senders
-    limits = Limits(build.settings, batch.name, senders)
-    if holds := build.holds():
-        if all(hold.acceptable for hold in holds) and (judged := build.judged_so_far):
-            build.found_at_the_gate = examine(build.timeline.with_edition(judged), limits).losses
-        return None
-    passage = examine(restated(timeline.with_edition(build.edition)), limits)
-    build.found_at_the_gate = passage.holds
-    if build.holds():
-        return None
-    if passage.losses and (own := passage.timeline.edition(batch.name)):  # They were accepted.
-        accepted = replace(own, accepted_despite=build.edition.accepted_despite)
-        displaced = timeline.with_edition(accepted).edition(batch.name)
-        editions = [displaced if displaced and each is own else each for each in passage.timeline.editions]
-        passage = replace(passage, timeline=replace(passage.timeline, editions=editions))
-    return passage
-
-
-def as_publication(passage: Passage) -> Publication:
-    return Publication(passage.timeline, [edition.batch for edition in _changed(passage)], passage.changes)
 
 
 def commit(passage: Passage, decisions: Sequence[Decision] = ()) -> Publication:
@@ -91,12 +52,11 @@ def commit(passage: Passage, decisions: Sequence[Decision] = ()) -> Publication:
     if unbalanced := [hold.sentence for hold in passage.holds if not hold.acceptable]:
         raise StepError(f"{' '.join(unbalanced)} Nothing was published", Remedy("verify"))
     if list(stored) == list(timeline.editions):
-        return Publication(timeline)
+        return Publication.of(passage)
     before, revision, changed = {e.batch: e for e in stored}, revision_of(stored) + 1, _changed(passage)
     editions = [*timeline.editions[:-1], *(replace(last, revision=revision) for last in timeline.editions[-1:])]
     timeline = replace(timeline, editions=editions)
-    names = [edition.batch for edition in changed]
-    publication = Publication(timeline, names, passage.changes, [name for name in names if name not in before])
+    publication = Publication(replace(passage, timeline=timeline), [e.batch for e in changed], passage.changes)
     # Records first: if the process dies in between, the next run finds the editions behind, and does this again.
     path = changes_file(home, source, revision)
     write_changes(path, passage.moved, source, revision, timeline.runtime.run_id, decisions)
@@ -142,6 +102,4 @@ def _clear_overwrite_holds(timeline: Timeline, arrived: Sequence[dict[str, str]]
     for record in list_batches(timeline.home, timeline.source.name):
         overwrote = any(hold.code == "dropped" for hold in record.holds) and hashes_of(record.files) in arrived
         if overwrote and (edition := timeline.shown.get(record.name)):
-            restored = replace(edition.as_batch(record), restated_by=timeline.runtime.run_id)
-            advance(restored, timeline.standing(restored))
-            save_batch(timeline.home, restored)
+            record_state(timeline, replace(edition.as_batch(record), restated_by=timeline.runtime.run_id))

@@ -1,18 +1,15 @@
 """What today's declaration and settings would change for readers, and publishing that."""
 
-import tempfile
 from collections import Counter
-from pathlib import Path
 from typing import TypedDict
 from uuid import uuid4
 
-from pipeline.after_publish import after_a_decision
-from pipeline.batches.applying import offer_todays_rules, publish_todays_rules
+from pipeline.after_publish import after_a_change
 from pipeline.batches.history.differences import comparing
-from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change
-from pipeline.batches.publishing.commit import as_publication, timeline_to_change
+from pipeline.batches.publishing.commit import Publication
 from pipeline.batches.publishing.gate import Passage
+from pipeline.batches.publishing.proposals import TodaysRules, carry_out, trial
 from pipeline.commands.rule_changes.causes import Cause, causes_in
 from pipeline.commands.rule_changes.figures import DerivedFigures, figures_in
 from pipeline.engine.steps.build import Runtime
@@ -25,8 +22,7 @@ from pipeline.sources import find_source
 from pipeline.store.batches import require_batch
 from pipeline.store.hidden_names import hiding, masked
 from pipeline.store.home import Home
-from pipeline.store.locks import locked
-from pipeline.store.published import shown
+from pipeline.store.published import read_shown, shown
 from pipeline.store.stack import Stack
 
 
@@ -52,10 +48,12 @@ class Effect(TypedDict):
 
 
 def try_rules(home: Home, source_name: str, say: Say = lambda message: None, *, identifying: bool = False) -> Effect:
-    source = find_source(home, source_name)
-    with tempfile.TemporaryDirectory() as folder:
-        runtime = Runtime(home, str(uuid4()), say=say, scratch=Home(Path(folder)))
-        return _effect(offer_todays_rules(_timeline(runtime, source)), identifying)
+    source = _published(home, source_name)
+    with trial(home, say) as runtime:
+        publication = carry_out(runtime, source, TodaysRules())
+        effect = _effect(publication.passage, identifying)
+        effect["notes"] = after_a_change(publication).notes
+        return effect
 
 
 def apply_rules(
@@ -68,19 +66,18 @@ def apply_rules(
     identifying: bool = False,
 ) -> Effect:
     """`expected` is what a person has agreed to. A run or an edit may have come since."""
-    source, runtime = find_source(home, source_name), Runtime(home, str(uuid4()), say=say)
-    _timeline(runtime, source)
-    with locked(home, "source", source.name, waiting=lambda: say("waiting for another run")):
-        passage = offer_todays_rules(_timeline(runtime, source))
-        effect = _effect(passage, identifying)
-        if expected and effect != expected:
+    effects: list[Effect] = []
+
+    def check(passage: Passage) -> None:
+        effects.append(effect := _effect(passage, identifying))
+        if expected and effect != expected | {"notes": []}:
             raise StepError(text("apply", "overtaken"))
         if not accept:
             refuse_if_held(effect)
-        publication = publish_todays_rules(passage)
-    notes, _ = after_a_decision(runtime, source, publication, publication.batches)
-    effect["applied"], effect["notes"] = True, notes
-    return effect
+
+    publication = carry_out(Runtime(home, str(uuid4()), say=say), _published(home, source_name), TodaysRules(check))
+    effects[0]["applied"], effects[0]["notes"] = True, after_a_change(publication).notes
+    return effects[0]
 
 
 def refuse_if_held(effect: Effect) -> None:
@@ -88,20 +85,20 @@ def refuse_if_held(effect: Effect) -> None:
         raise Held(text("apply", "held", figures={"what": " ".join(effect["holds"])}))
 
 
-def _timeline(runtime: Runtime, source: Source) -> Timeline:
-    timeline = timeline_to_change(runtime, source)
-    if not timeline.shown:
-        raise UsageError(text("apply", "nothing_published", figures={"source": source.name}))
-    if driver := require_batch(runtime.home, source.name, list(timeline.shown)[-1]).driver:
-        raise UsageError(text("apply", "by_a_script", figures={"source": source.name, "driver": driver}))
-    return timeline
+def _published(home: Home, name: str) -> Source:
+    source, editions = find_source(home, name), read_shown(home, name)
+    if not editions:
+        raise UsageError(text("apply", "nothing_published", figures={"source": name}))
+    if driver := require_batch(home, name, editions[-1].batch).driver:
+        raise UsageError(text("apply", "by_a_script", figures={"source": name, "driver": driver}))
+    return source
 
 
 def _effect(passage: Passage, identifying: bool) -> Effect:
     timeline, home, name = passage.timeline, passage.timeline.home, passage.timeline.source.name
     effect = Effect(
         source=name,
-        batches=as_publication(passage).batches,
+        batches=Publication.of(passage).batches,
         changes=passage.changes,
         rows=[],
         derived=[],

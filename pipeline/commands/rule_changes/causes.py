@@ -46,7 +46,7 @@ def causes_in(
                 FROM moved LEFT JOIN ({_rules(what, old, new)}) USING (_batch, _row)
                 LEFT JOIN ({_senders(table, side)}) USING (_batch, _row) GROUP BY ALL ORDER BY 3 DESC, 1, 2
             """).fetchall():
-                sender = sender if identifying or not sender else names[sender]
+                sender = sender if identifying else names.shown(sender) or None
                 cause = Cause(table=table.name, change=own[0].what, rule=rule, sender=sender, count=count)
                 if identifying:
                     cause["records"] = keys or []

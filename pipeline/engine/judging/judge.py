@@ -154,9 +154,6 @@ class Judge:
         for rule in ODD_ROWS:
             if odd := self.file.get("oddities", {}).get(rule.oddity):
                 self._note(f"SELECT unnest({literal(odd)}) AS _row, {self.rules.index(rule)} AS rule")
-        if self.task.is_mended and "already_published" in self.file["headers"]:
-            position = self.rules.index(next(rule for rule in ODD_ROWS if rule.oddity == "published"))
-            self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE already_published IS NOT NULL")
         if doubts := list(self.spellings.doubts):
             position = self.rules.index(UNREADABLE_PART)
             self._note(f"SELECT _row, {position} AS rule FROM {self.raw} WHERE {PART_OF_ROW} IN {literal(doubts)}")

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -31,7 +31,7 @@ from pipeline.model.tables import Derived
 from pipeline.store import steps as stored
 from pipeline.store.batches import Batch
 from pipeline.store.files import now, temporary_beside
-from pipeline.store.foreign import Foreign, published_table
+from pipeline.store.foreign import Foreign, Published
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, PublishedTable, contents_of, edition_of
 from pipeline.store.scans import BOOKKEEPING
@@ -52,10 +52,16 @@ class Runtime:
     say: Say = lambda message: None
     scratch: Home | None = None
     """Where new steps go, for work that must leave the home as it is."""
+    foreseen: dict[str, Sequence[Edition]] | None = None
+    """In a trial: by source, the editions that would have been committed. They stand in for the stored ones."""
     stand_ins: Mapping[str, Foreign] = field(default_factory=dict)
     """For other sources' tables, where there is no home to have them."""
     is_a_rehearsal: bool = False
     """Tables without rows are judged in full, so that all of their SQL is tried."""
+
+    @property
+    def published(self) -> Published:
+        return Published(self.home, self.foreseen or {}, self.stand_ins)
 
 
 def parameters_of(settings: Settings, batch: Batch) -> dict[str, object]:
@@ -81,7 +87,7 @@ class Build:
         self.around = around or Context()
         self.parameters = parameters_of(settings, batch)
         # Looked up once, so that a step's rows are those that its fingerprint names.
-        self.foreign = cache(lambda table: self.runtime.stand_ins.get(table) or published_table(runtime.home, table))
+        self.foreign = cache(lambda table: self.runtime.published.table(table))
         self.finished: dict[str, Manifest] = {}
         self.against: dict[str, str] = {}
         """By step, a hash of the earlier batches. It is filled with the fingerprints."""
@@ -232,7 +238,6 @@ class Build:
                 parameters=self._parameters(step),
                 batch=self.batch.name,
                 scope=self.batch.scope,
-                is_mended=self.batch.mended,
                 run_id=self.runtime.run_id,
                 started_at=datetime.fromisoformat(now()),
                 connection=connection,

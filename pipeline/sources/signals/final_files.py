@@ -1,6 +1,8 @@
 """FinalSignals: one sorted text file per signal and chunk, with the count of each category beside it."""
 
+import shutil
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +13,7 @@ from pipeline.sources.signals.definitions import Signal
 from pipeline.sources.signals.table_tests import as_loaded
 from pipeline.sources.signals.tables import final_rows
 from pipeline.sqltext import literal
-from pipeline.store.files import replacing
+from pipeline.store.files import TEMPORARY, replacing
 
 _AS_TEXT = "(FORMAT csv, DELIMITER '\t', HEADER false, QUOTE '', ESCAPE '')"
 
@@ -47,6 +49,14 @@ class FinalFiles:
     def remove(self, signal: str, chunk: int) -> None:
         for folder in (self.folder, self._counts):
             (folder / f"{signal}.{chunk}").unlink(missing_ok=True)
+
+    def keep_only(self, wanted: Collection[tuple[str, int]]) -> None:
+        """Removes the files of any other signal and chunk, and the drafts that a kill left."""
+        for signal, chunks in self.present().items():
+            for chunk in (chunk for chunk in chunks if (signal, chunk) not in wanted):
+                self.remove(signal, chunk)
+        for draft in self.folder.parent.glob(f"*/{TEMPORARY}*"):
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
     def present(self) -> dict[str, list[int]]:
         """Each signal's chunks."""

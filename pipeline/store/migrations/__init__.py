@@ -1,30 +1,47 @@
-"""Brings a home of format 1 or 2 to the current format. Nothing outside this package knows of those.
+"""Brings an older home to the current format. Nothing outside this package knows of the older ones.
 
-Each file is replaced whole, and a file that is done stays as it is, so a killed migration is simply done again. A
-damaged file is left for `verify`. No table is rewritten, so every recorded hash still holds. An older table may lack a
-column, as it may after a change of the declaration, and is read with that column empty.
+Each file is replaced whole, and a file that is done stays as it is, so a killed migration is simply done again. No
+table is rewritten, so every recorded hash still holds. An older table may lack a column, as it may after a change of
+the declaration, and is read with that column empty.
 """
 
 import json
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.errors import UsageError
 from pipeline.store import audit
 from pipeline.store.files import replacing, write_json
 from pipeline.store.home import OUTDATED
-from pipeline.store.migrations import decisions, records
+from pipeline.store.migrations import decisions, records, workbooks
 from pipeline.store.steps import sha256_of
 
 DAGSTER_SETTINGS_AS_SHIPPED = {"2226d2f800aa97de849fdc9acb449fea7c479b19b84bef27ebeb82eb345bc494"}
 
 
-def migrate(root: Path) -> None:
+def migrate(root: Path, found: int) -> Iterator[int]:
+    """Yields each format once the home has reached it."""
     lake = root / "lake"
+    if found < 4:
+        # Every record is read before any is rewritten, so that the older release can still open a damaged home.
+        for pattern in ("*/published.json", "*/batches/*/batch.json", "*/batches/*/steps/[!.]*/manifest.json"):
+            _rewrite(lake.glob(pattern), lambda stored, _: stored)
+    if found < 3:
+        _to_format_3(root, lake)
+        yield 3
+    if found < 4:
+        _rewrite(lake.glob("*/batches/*/steps/[!.]*/manifest.json"), workbooks.manifest)
+        _rewrite(lake.glob("*/batches/*/batch.json"), workbooks.batch)
+        _rewrite(lake.glob("*/published.json"), workbooks.editions)
+        yield 4
+
+
+def _to_format_3(root: Path, lake: Path) -> None:
     _rewrite(lake.glob("*/batches/*/steps/[!.]*/manifest.json"), records.manifest)
     _rewrite(lake.glob("*/batches/*/batch.json"), records.batch)
     _rewrite(lake.glob("*/published.json"), records.editions)
@@ -39,9 +56,20 @@ def migrate(root: Path) -> None:
         settings.unlink()  # Nobody has edited it, so today's takes its place.
 
 
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"The home cannot be brought up to date, since {path} is damaged ({type(error).__name__}). Restore that "
+            "file from a backup; or move it away, and then run `healthpipe verify --repair`."
+        ) from None
+
+
 def _rewrite(paths: Iterable[Path], upgrade: Callable[[Any, Path], Any]) -> None:
     for path in sorted(paths):
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
+        with _naming(path):
             text = path.read_bytes()
             if (upgraded := upgrade(json.loads(text), path)) != json.loads(text):
                 write_json(path, upgraded)
@@ -49,7 +77,7 @@ def _rewrite(paths: Iterable[Path], upgrade: Callable[[Any, Path], Any]) -> None
 
 def _add_columns_of_changes(path: Path) -> None:
     """The records of changes are read as one table, without being opened."""
-    with suppress(pa.ArrowInvalid):
+    with _naming(path):
         rows = pq.ParquetFile(path).read()
         if absent := [column for column in audit.CHANGES if column not in rows.column_names]:
             for column in absent:

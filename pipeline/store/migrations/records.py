@@ -1,8 +1,7 @@
-"""The JSON records of formats 1 and 2. Each function takes one as it is stored, and returns it as it is now."""
+"""The JSON records of formats 1 and 2. Each function takes one as it is stored, and returns it in format 3."""
 
 import json
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +53,7 @@ def _hidden_names(stored: Stored, folder: Path) -> dict[str, str]:
     """Nobody counted the people in each file, so only a plain name or a sender's is shown."""
     read, senders = list[Any](), set[str]()
     for step, fingerprint in stored.get("steps", {}).items():
-        with suppress(OSError, ValueError):
-            facts = json.loads((folder / "steps" / f"{step}@{fingerprint}" / "manifest.json").read_bytes())["facts"]
+        if facts := _stored_in(folder / "steps" / f"{step}@{fingerprint}" / "manifest.json", {}).get("facts"):
             read += [facts] if step.startswith("read.") else []
             senders.update(facts.get("senders", ()) if step.startswith("judge.") else ())
     files = [name for file in stored.get("files", {}).values() for name in hashes_by_file(file)]
@@ -85,9 +83,7 @@ def sink(stored: Stored | str, path: Path) -> Stored:
 
 
 def _stored_in(path: Path, if_lost: Any) -> Any:
-    with suppress(FileNotFoundError, ValueError):
-        return json.loads(path.read_bytes())
-    return if_lost
+    return json.loads(path.read_bytes()) if path.exists() else if_lost
 
 
 def _ledger_of(stored: Stored, folder: Path) -> list[Stored]:

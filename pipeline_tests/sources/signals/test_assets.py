@@ -188,7 +188,6 @@ def test_it_follows_the_newest_ehr_batch_with_the_same_patient_numbers(bench, sm
     later = shutil.copytree(small_export, bench.root / "later")
     header, *lines = (later / "patients.csv").read_text().splitlines()
     (later / "patients.csv").write_text("\n".join([header, *reversed(lines)]))
-    bench.run(ehr, later, batch="july")
-    (batch,) = wanted()
-    bench.run(source, bench.home.root / batch.path, batch=batch.name)
-    assert (batch.name, set(bench.sql(ids))) == ("july", before)
+    assert "Batch july of signals was made from it, and is published." in bench.run(ehr, later, batch="july")["notes"]
+    assert (bench.column("SELECT DISTINCT _batch FROM signals_checked.demographics"), wanted()) == (["july"], [])
+    assert set(bench.sql(ids)) == before

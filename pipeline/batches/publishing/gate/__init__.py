@@ -21,7 +21,7 @@ from pipeline.errors import HealthpipeError
 from pipeline.model.problems import LOSSES, Problem
 from pipeline.model.settings import configure
 from pipeline.model.source import Source
-from pipeline.store.published import Edition, read_editions, shown
+from pipeline.store.published import Edition, shown
 from pipeline.store.stack import Stack
 
 __all__ = ["Limits", "Passage", "examine"]
@@ -48,7 +48,7 @@ class Passage:
 def examine(timeline: Timeline, limits: Limits | None = None, before: Sequence[Edition] | None = None) -> Passage:
     """Against what is published, unless `before` is given. Without `limits`, no loss is held: a person asked for it."""
     home, name = timeline.home, timeline.source.name
-    passage = Passage(timeline, read_editions(home, name) if before is None else before)
+    passage = Passage(timeline, timeline.runtime.published.editions(name) if before is None else before)
     if limits and limits.senders and (delivered := timeline.edition(limits.batch or "")):
         passage.holds.extend(others_rows_sent(home, _variant(timeline, delivered), delivered, limits.senders))
     old, new = shown(passage.before), list(timeline.shown.values())
@@ -78,7 +78,7 @@ def _examine_scope(db: DuckDBPyConnection, passage: Passage, was: Stack, becomes
             passage.holds.extend(losses_in(proof, limits))
         if limits and limits.senders:
             passage.holds.extend(others_rows_taken(proof, limits.senders, limits.batch))
-    passage.moved.extend(derived_moves(db, source, was, becomes, by_person or "judged_again"))
+    passage.moved.extend(derived_moves(db, source, was, becomes, by_person))
 
 
 def _variant(timeline: Timeline, edition: Edition) -> Source:

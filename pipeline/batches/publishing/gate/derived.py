@@ -1,4 +1,4 @@
-"""How many rows of each derived table move, where a batch is judged again or taken back."""
+"""Which rows of each derived table enter, leave or change."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,44 +6,51 @@ from contextlib import suppress
 import duckdb
 
 from pipeline.batches.history.differences import comparable, hashed, types_of
-from pipeline.batches.publishing.changes import Moved, Reason, What
-from pipeline.engine.database import one_row
+from pipeline.batches.publishing.changes import Moved, Reason
 from pipeline.model.source import Source
+from pipeline.model.tables import Derived
+from pipeline.sqltext import name
 from pipeline.store.stack import Stack
-
-_KINDS: tuple[What, ...] = ("entered", "left", "changed")
 
 
 def derived_moves(
-    db: duckdb.DuckDBPyConnection, source: Source, was: Stack, becomes: Stack, reason: Reason
+    db: duckdb.DuckDBPyConnection, source: Source, was: Stack, becomes: Stack, reason: Reason | None
 ) -> Iterator[Moved]:
-    """A new batch brings its derived tables with it, so nothing is counted then."""
+    """A source's first batch brings its derived tables with it, so nothing is listed then."""
     if not (was.editions and becomes.editions):
         return
     old, new = was.editions[-1], becomes.editions[-1]
-    is_taken_back = (was.merged or becomes.merged) and any(edition.batch == new.batch for edition in was.editions)
-    for derived in source.derived if old.batch == new.batch or is_taken_back else ():
+    reason = reason or ("judged_again" if old.batch == new.batch else "updated")
+    for derived in source.derived:
         table = f"{derived.layer}.{derived.name}"
         if table not in old.tables or table not in new.tables or old.hashes[table] == new.hashes[table]:
             continue
         with suppress(duckdb.IOException, duckdb.InvalidInputException):  # The old one is being repaired.
-            rows = str(was.latest(table)), str(becomes.latest(table))
-            types = types_of(db, rows[0]), types_of(db, rows[1])
-            columns = list(types[0] | types[1])
-            sides = (
-                f"""SELECT {hashed(comparable(columns, own, other))} AS content, {sign} AS sign,
-                           {hashed(comparable(derived.key or columns, own, other))} AS record FROM {scan}"""
-                for scan, own, other, sign in ((rows[0], *types, -1), (rows[1], *types[::-1], 1))
-            )
-            counts = one_row(
-                db,
-                f"""SELECT sum(came - least(came, gone)), sum(gone - least(came, gone)), sum(least(came, gone)) FROM (
-                        SELECT sum(greatest(surplus, 0)) AS came, sum(greatest(-surplus, 0)) AS gone FROM (
-                            SELECT record, sum(sign) AS surplus FROM ({" UNION ALL ".join(sides)})
-                            GROUP BY record, content
-                        ) GROUP BY record
-                    )""",
-            )
-            for what, count in zip(_KINDS, counts, strict=True):
-                if count:
-                    yield Moved(new.batch, table, what, None if what == "entered" else reason, int(count))
+            found = db.sql(_moves(db, derived, str(was.latest(table)), str(becomes.latest(table)))).to_arrow_table()
+            for what, count, keys in zip(*found.columns, strict=True):
+                why = None if what.as_py() == "entered" else reason
+                yield Moved(
+                    new.batch, table, what.as_py(), why, count.as_py(), keys=keys.values if derived.key else None
+                )
+
+
+def _moves(db: duckdb.DuckDBPyConnection, derived: Derived, old: str, new: str) -> str:
+    """A query for each kind of move, with its count and keys. A changed row without a key leaves and enters."""
+    types = types_of(db, old), types_of(db, new)
+    columns, sides = list(types[0] | types[1]), []
+    for rows, own, other, sign in ((old, *types, -1), (new, *types[::-1], 1)):
+        parts = ", ".join(f"{name(column) if column in own else 'NULL'}::VARCHAR" for column in derived.key)
+        key = f"concat_ws('|', {parts})" if parts else "NULL::VARCHAR"
+        sides.append(
+            f"SELECT {key} AS key, {hashed(comparable(columns, own, other))} AS content, {sign} AS sign FROM {rows}"
+        )
+    return f"""
+        SELECT what, sum(size)::BIGINT, coalesce(list(key ORDER BY key) FILTER (key IS NOT NULL), []) FROM (
+            SELECT key, max(abs(surplus)) AS size,
+                   CASE WHEN min(surplus) > 0 THEN 'entered' WHEN max(surplus) < 0 THEN 'left'
+                        ELSE 'changed' END AS what
+            FROM (
+                SELECT key, content, sum(sign) AS surplus FROM ({" UNION ALL ".join(sides)})
+                GROUP BY key, content HAVING surplus <> 0
+            ) GROUP BY key, if(key IS NULL, content, NULL)
+        ) GROUP BY what ORDER BY list_position(['entered', 'left', 'changed'], what)"""

@@ -187,11 +187,11 @@ class _Measure:
 
     def _sender_name(self, table: Table, sender: str) -> str:
         was, becomes = self._proof.was.stack, self._proof.becomes.stack
-        return SenderNames(was.home, table, [*was.editions, *becomes.editions])[sender]
+        return SenderNames(was.home, table, [*was.editions, *becomes.editions]).shown(sender)
 
     def _report_name(self, table: Table, values: Sequence[str | None], size: int) -> str:
         sender, period = values
-        shown = sender and self._sender_name(table, sender).removeprefix("a sender ")
+        shown = sender and self._sender_name(table, sender)
         return f"sender {shown} and period {period}" if shown else f"period {period}"
 
     def _by_sender(self, table: Table, side: Side, among: str | None = None) -> dict[str, int]:

@@ -1,0 +1,98 @@
+"""Which of the batches that readers see were made by other rules than today's, or from tables that have changed.
+
+`status` asks, so this loads little of the engine.
+"""
+
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import PurePosixPath
+
+from pipeline.batches.building.terms import basis_of, what_stays
+from pipeline.batches.kinds import kind_of
+from pipeline.engine.plan import Plan
+from pipeline.engine.steps.fingerprints import rules_of
+from pipeline.errors import HealthpipeError
+from pipeline.messages import text
+from pipeline.model.settings import resolve
+from pipeline.model.source import Source
+from pipeline.store.batches import find_batch, require_batch
+from pipeline.store.foreign import Published
+from pipeline.store.graph import followed_source
+from pipeline.store.home import Home
+from pipeline.store.published import Edition, shown
+
+
+@dataclass
+class Outdated:
+    source: str
+    declared: list[str] = field(default_factory=list)
+    """The batches that were judged by another declaration, or other settings."""
+    tables: dict[str, list[str]] = field(default_factory=dict)
+    """By another source's table, the batches that read it before it changed."""
+    followed: str = ""
+    """The source that it is made from, if readers see that differently now."""
+    error: str = ""
+    """Why today's rules cannot be told."""
+
+    @property
+    def batches(self) -> list[str]:
+        return list(dict.fromkeys([*self.declared, *(batch for batches in self.tables.values() for batch in batches)]))
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether its tables disagree with those of another source."""
+        return bool(self.tables or self.followed)
+
+    @property
+    def sentence(self) -> str:
+        """Empty if readers' tables are up to date."""
+        forms = {"unknown": self.error, "declared": self.declared, "tables": self.tables, "followed": self.followed}
+        figures = {**vars(self), "batches": self.batches, "tables": list(self.tables)}
+        return " ".join(text("outdated", form, figures=figures) for form, applies in forms.items() if applies)
+
+
+def outdated(home: Home, source: Source) -> Outdated:
+    try:
+        return outdated_in(Published(home), source)
+    except HealthpipeError as error:
+        return Outdated(source.name, error=str(error))
+
+
+def outdated_in(published: Published, source: Source) -> Outdated:
+    home, found, table_of = published.home, Outdated(source.name), cache(published.table)
+    seen = shown(published.editions(source.name))
+    for scope in dict.fromkeys(edition.scope for edition in seen):
+        chain = [edition for edition in seen if edition.scope == scope]
+        # What a script made is the script's to make again.
+        if not kind_of(source, find_batch(home, source.name, chain[-1].batch)).can_be_rebuilt:
+            continue
+        today: dict[str, tuple[dict[str, str], Plan]] = {}
+        for edition in chain:
+            if (alike := repr((edition.mode, edition.overrides, edition.terms))) not in today:
+                basis = basis_of(home, source, edition, what_stays(chain))
+                plan = Plan(basis.source, basis.settings.mode)
+                today[alike] = rules_of(plan, basis.settings), plan
+            rules, plan = today[alike]
+            # Readers have the derived tables and checks of the last batch alone.
+            kinds = list(rules) if edition is chain[-1] else ["judge"]
+            if any(edition.rules.get(kind) != rules[kind] for kind in kinds):
+                found.declared.append(edition.batch)
+            for table in {table for step in plan.steps.values() if step.kind in kinds for table in step.foreign}:
+                content = other.content if (other := table_of(table)) else None
+                if edition.foreign.get(table, content) != content:
+                    found.tables.setdefault(table, []).append(edition.batch)
+        if source.follows and _is_behind_what_it_follows(published, source, chain[-1]):
+            found.followed = source.follows.source
+    return found
+
+
+def _is_behind_what_it_follows(published: Published, source: Source, edition: Edition) -> bool:
+    from pipeline.batches.building.origins import still_delivered
+
+    home = published.home
+    if not (upstream := followed_source(edition)):
+        return False
+    newest = [each.batch for each in shown(published.editions(upstream))[-1:]]
+    if newest != [PurePosixPath(edition.path).name]:
+        return resolve(source, home.settings(), {}).follow
+    return not still_delivered(home, source, edition.as_batch(require_batch(home, source.name, edition.batch)))

@@ -1,0 +1,165 @@
+"""The one path of every change: propose it, build what it touches, pass the gate, and commit or not.
+
+A run, a decision, `apply`, an erasure and a load.py commit. `try`, dry runs, `--as-of`, a limited account's upload and
+`pipeline.testing` take the same path in a trial, which keeps the result in memory.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from uuid import uuid4
+
+from pipeline.batches.building.build import BatchBuild
+from pipeline.batches.building.origins import Origin
+from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.batches.history.lost_decisions import require_decisions
+from pipeline.batches.history.outdated import outdated_in
+from pipeline.batches.history.restating import restated, start_build, with_batches_rebuilt
+from pipeline.batches.history.signatures import recipe_signature
+from pipeline.batches.history.timeline import Timeline
+from pipeline.batches.publishing.commit import Publication, commit
+from pipeline.batches.publishing.compaction import compact
+from pipeline.batches.publishing.gate import Limits, Passage, examine
+from pipeline.engine.steps.build import Runtime
+from pipeline.errors import HealthpipeError
+from pipeline.model.problems import LOSSES, Problem
+from pipeline.model.progress import Say
+from pipeline.model.settings import resolve
+from pipeline.model.source import Source
+from pipeline.store.batches import Batch, State, require_batch, save_batch
+from pipeline.store.decisions import Decision, record_decisions
+from pipeline.store.home import Home
+from pipeline.store.locks import locked
+from pipeline.store.scratch import scratch_folder
+
+
+class Proposal:
+    decisions: Sequence[Decision] = ()
+    """They are recorded with it."""
+
+    def offer(self, timeline: Timeline) -> Passage:
+        """Builds what the change touches, and takes that to the gate. It raises an error to refuse the change."""
+        raise NotImplementedError
+
+    def record(self, publication: Publication) -> None:
+        """Notes the change elsewhere, once it is committed and while the source is still locked."""
+
+
+def carry_out(runtime: Runtime, source: Source, proposal: Proposal, *, has_the_lock: bool = False) -> Publication:
+    home, is_a_trial = runtime.home, runtime.foreseen is not None
+    lock = locked(home, "source", source.name, waiting=lambda: runtime.say("waiting for another run"))
+    with nullcontext() if is_a_trial or has_the_lock else lock:
+        timeline = timeline_to_change(runtime, source)
+        passage = proposal.offer(timeline)
+        if runtime.foreseen is not None:
+            runtime.foreseen[source.name] = passage.timeline.editions
+            return Publication.of(passage)
+        recorded = {decision.id for decision in timeline.decisions.history}
+        record_decisions(home, source.name, [each for each in proposal.decisions if each.id not in recorded])
+        publication = commit(passage, proposal.decisions)
+        proposal.record(publication)
+        return publication
+
+
+def timeline_to_change(runtime: Runtime, source: Source) -> Timeline:
+    require_decisions(runtime.home, source.name)
+    return Timeline.read(runtime, source)
+
+
+@contextmanager
+def trial(home: Home, say: Say = lambda message: None) -> Iterator[Runtime]:
+    """A runtime in which changes are carried out without changing the home."""
+    with scratch_folder(home) as folder:
+        yield Runtime(home, str(uuid4()), say=say, scratch=Home(folder), foreseen={})
+
+
+@dataclass
+class Editions(Proposal):
+    """A change to the list of published batches, for which no loss is held. By default it catches up with decisions."""
+
+    change: Callable[[Timeline], Timeline] = restated
+
+    def offer(self, timeline: Timeline) -> Passage:
+        return examine(self.change(timeline))
+
+
+class Delivery(Proposal):
+    """Publishes a batch's tables, unless something holds them. The build is told what the gate found."""
+
+    def __init__(self, build: BatchBuild) -> None:
+        self.build, self.is_let_through = build, False
+
+    @classmethod
+    def of(cls, runtime: Runtime, source: Source, batch: Batch, origin: Origin, keep: Keep) -> "Delivery":
+        return cls(start_build(timeline_to_change(runtime, source), batch, origin, keep))
+
+    def offer(self, timeline: Timeline) -> Passage:
+        with self.build.head_start(self.build.plan.steps.values()):
+            self.build.ensure_all()
+        return self.let_through(timeline) or examine(restated(timeline))
+
+    def record(self, publication: Publication) -> None:
+        compact(publication.timeline, self.build.settings)
+
+    def let_through(self, timeline: Timeline) -> Passage | None:
+        """None if anything holds the batch. It is measured even then, so that whoever accepts it knows the loss."""
+        build, batch = self.build, self.build.batch
+        build.found_at_the_gate = []
+        if timeline.is_undone(batch.name, batch.path):
+            return None
+        # The same files need no second permission, and may have lost rows to later batches since.
+        limits = Limits(build.settings, batch.name, () if build.of_same_files else batch.senders)
+        if holds := build.holds():
+            if all(hold.acceptable for hold in holds) and (judged := build.judged_so_far):
+                found = examine(build.timeline.with_edition(judged), limits).holds
+                build.found_at_the_gate = [hold for hold in found if hold.code in (*LOSSES, "others")]
+            return None
+        passage = examine(restated(timeline.with_edition(build.edition)), limits)
+        build.found_at_the_gate = passage.holds
+        if build.holds():
+            return None
+        if passage.losses and (own := passage.timeline.edition(batch.name)):  # They were accepted.
+            accepted = replace(own, accepted_despite=build.edition.accepted_despite)
+            displaced = timeline.with_edition(accepted).edition(batch.name)
+            editions = [displaced if displaced and each is own else each for each in passage.timeline.editions]
+            passage = replace(passage, timeline=replace(passage.timeline, editions=editions))
+        self.is_let_through = True
+        return passage
+
+
+@dataclass
+class TodaysRules(Proposal):
+    """Judges what readers see by today's declaration and settings, and by today's tables of other sources."""
+
+    check: Callable[[Passage], None] = lambda passage: None
+    """Sees the result before it is committed, and deals with its holds."""
+
+    def offer(self, timeline: Timeline) -> Passage:
+        passage = judged_anew(timeline, timeline, outdated_in(timeline.runtime.published, timeline.source).batches)
+        self.check(passage)
+        return passage
+
+    def record(self, publication: Publication) -> None:
+        timeline = publication.timeline
+        for edition in filter(None, map(timeline.shown.get, publication.batches)):
+            record = require_batch(timeline.home, timeline.source.name, edition.batch)
+            # The nightly run need not redo this, but for a snapshot, whose files it may have to read again.
+            with suppress(HealthpipeError):
+                if record.state is State.PUBLISHED and record.steps == edition.steps and not edition.is_whole:
+                    save_batch(timeline.home, replace(record, recipe_signature=recipe_signature(timeline, record)))
+        compact(timeline, resolve(timeline.source, timeline.home.settings(), {}))
+
+
+def judged_anew(before: Timeline, changed: Timeline, batches: Sequence[str], keep: Keep | None = None) -> Passage:
+    """Takes these batches to the gate. Its holds include each limit or check that one of them would newly break."""
+    after, shown = with_batches_rebuilt(changed, batches, keep), list(changed.shown.values())
+    limits = Limits(basis_of(after.home, after.source, shown[-1], Keep.READING).settings) if shown else None
+    passage = examine(after, limits if batches else None)
+    return replace(passage, holds=[*passage.holds, *_newly_broken(before, after)])
+
+
+def _newly_broken(before: Timeline, after: Timeline) -> Iterator[Problem]:
+    for batch, edition in after.shown.items():
+        known = {(hold.topic, hold.rule) for hold in old.tolerated} if (old := before.edition(batch)) else set()
+        for hold in (hold for hold in edition.tolerated if (hold.topic, hold.rule) not in known):
+            yield Problem("would_hold", hold.table, {"batch": batch, "what": hold.sentence}, hold.rule)
