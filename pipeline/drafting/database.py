@@ -68,8 +68,6 @@ def _typed(text: Column, type: Any, *, is_key: bool) -> Column:
     kind = _kind_of(type)
     kind = Code if is_key and kind in (Text, Number) else kind  # A double would round a long key.
     column = kind(text.name, header=text.header, required=is_key, identifying=is_identifying(text.name))
-    if isinstance(column, Number):
-        return replace(column, decimal_mark=".")
     # A database takes 0000-00-00 and 9999-12-31 for dates, and the rest of such a row is sound.
     return replace(column, if_invalid="warn") if issubclass(kind, Date) and not is_key else column
 

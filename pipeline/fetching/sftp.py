@@ -14,7 +14,7 @@ from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from pipeline.fetching.base import FetchError, Job
 from pipeline.fetching.files import Files
-from pipeline.store.web import SECONDS_TO_CONNECT, TIMEOUT
+from pipeline.web import SECONDS_TO_CONNECT, TIMEOUT
 
 # It logs whole traces, which name remote files.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())

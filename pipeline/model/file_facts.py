@@ -82,6 +82,8 @@ class FileFacts(TypedDict):
     """The unknown columns whose headers cannot be a row of data, and so may be shown."""
     absent_columns: NotRequired[list[str]]
     whole_numbers: NotRequired[list[str]]
+    database_numbers: NotRequired[list[str]]
+    """Only of a database's table: the columns that are numbers there, and so have a decimal point."""
     fed: NotRequired[bool]
     """The source made the rows itself, and there was no file of this shape."""
     form: NotRequired[str]

@@ -1,10 +1,10 @@
 """Writes published tables to places outside the lake."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.errors import StepError, UsageError
+from pipeline.errors import StepError
+from pipeline.model.environment import from_environment, looked_up
 from pipeline.model.settings import Settings, check_format, resolve
 from pipeline.model.sink_settings import SinkSettings
 from pipeline.model.source import Source
@@ -23,7 +23,7 @@ def export(
     home: Home, source: Source, settings: Settings, sink: SinkSettings, base: Path, writer: Sink | None = None
 ) -> Exported:
     check_format(source, sink.format)
-    job = Job(home, source, settings, sink, _address(sink.to), base)
+    job = Job(home, source, settings, sink, from_environment(sink.to, "The export's address"), base)
     try:
         exported = (writer or sink_for(source, sink.format, job.to)).write(job)
     except OSError as error:
@@ -54,19 +54,10 @@ def sinks_behind(home: Home, source: Source, settings: Settings) -> list[str]:
 
 
 def takes_back(source: Source, sink: SinkSettings) -> bool:
-    to = os.environ.get(sink.to[4:], "") if sink.to.startswith("env:") else sink.to
-    return sink_for(source, sink.format, to).takes_back
+    return sink_for(source, sink.format, looked_up(sink.to)).takes_back
 
 
 def batch_to_feed_sinks(home: Home, source: Source) -> str | None:
     """If a sink lacks what is published, a batch whose run would bring it up to date."""
     behind = sinks_behind(home, source, resolve(source, home.settings(), {}))
     return next((edition.batch for edition in reversed(read_shown(home, source.name)) if behind), None)
-
-
-def _address(to: str) -> str:
-    if not to.startswith("env:"):
-        return to
-    if not (address := os.environ.get(to[4:])):
-        raise UsageError(f"The environment variable {to[4:]} is not set; it should hold the export's address.")
-    return address

@@ -16,7 +16,7 @@ from pipeline.drafting import draft_source
 from pipeline.erasure import erase
 from pipeline.fetching.erased import discard_erased
 from pipeline.store.home import Home
-from pipeline.store.web import TRIES
+from pipeline.web import TRIES
 from pipeline_tests.fetching.clinic import brought, files_with, ran, refusal, set_up
 from pipeline_tests.fetching.servers import PASSWORD
 from pipeline_tests.fetching.stand_ins import BulkServer, Central, Redcap
@@ -33,7 +33,7 @@ RECORDS = 'record_id,redcap_survey_identifier,sex\n1,Zqmary,"a\nb"\n2,,m\n3,,f\n
 
 @pytest.fixture(autouse=True)
 def _quickly(monkeypatch):
-    monkeypatch.setattr("pipeline.store.web.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("pipeline.web.FIRST_PAUSE", 0.001)
     monkeypatch.setenv("THE_SECRET", PASSWORD)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 
@@ -116,7 +116,7 @@ def test_a_wrong_token_and_a_server_that_stays_down_are_told_apart(bench, redcap
 
 
 def test_no_secret_travels_without_encryption(bench, redcap, monkeypatch):
-    monkeypatch.setattr("pipeline.store.web.LOOPBACK", ())
+    monkeypatch.setattr("pipeline.web.LOOPBACK", ())
     assert "use https" in refusal(bench) and redcap.asked == []
 
 

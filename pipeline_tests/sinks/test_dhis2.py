@@ -108,8 +108,8 @@ class Dhis2(BaseHTTPRequestHandler):
 @pytest.fixture
 def dhis2(monkeypatch):
     monkeypatch.setenv("DHIS2_TOKEN", "d2pat_secret")
-    monkeypatch.setattr("pipeline.store.web.TRIES", 3)
-    monkeypatch.setattr("pipeline.store.web.FIRST_PAUSE", 0)
+    monkeypatch.setattr("pipeline.web.TRIES", 3)
+    monkeypatch.setattr("pipeline.web.FIRST_PAUSE", 0)
     with HTTPServer(("127.0.0.1", 0), Dhis2) as server:
         server.values, server.requests, server.outages, server.unknown, server.version = {}, [], [], [], "2.42"
         server.unassigned, server.locked, server.in_two_sets, server.complete = [], [], False, {}

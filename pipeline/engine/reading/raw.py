@@ -193,7 +193,7 @@ class RawLayer:
             "notes": [],
         }
         if self._database_numbers is not None:  # Its header cannot be a row of data.
-            facts["labels"] = list(self._unknown)
+            facts["database_numbers"], facts["labels"] = self._database_numbers, list(self._unknown)
         if unnamed:
             facts["notes"].append(
                 f"{facts['file']} has values in {len(unnamed):,} columns without a header, from column {unnamed[0]}. "

@@ -19,7 +19,7 @@ from pipeline.fetching.databases.dialects import (
     Rows,
     inner,
 )
-from pipeline.store.web import SECONDS_TO_CONNECT
+from pipeline.web import SECONDS_TO_CONNECT
 
 INTEGERS, FRACTIONS = (20, 21, 23), (700, 701, 1700)
 """The ids of those types."""

@@ -13,16 +13,16 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
+from pipeline import web
 from pipeline.errors import UsageError
 from pipeline.fetching.base import Brought, FetchError, Job, content_of
 from pipeline.fetching.comparing import comparing
 from pipeline.fetching.web.smart import BackendService
 from pipeline.hashing import digest
 from pipeline.sources.ehr.fhir.mapping import MAPPED
-from pipeline.store import web
 from pipeline.store.fetches import Counts, Place
 from pipeline.store.files import make_folder
-from pipeline.store.web import DENIED, Client, Passing, WebError, pause_asked, without_secrets
+from pipeline.web import DENIED, Client, Passing, WebError, pause_asked, without_secrets
 
 KICK_OFF = {"Accept": "application/fhir+json", "Prefer": "respond-async"}
 LONGEST_EXPORT_HOURS = 48

@@ -13,7 +13,7 @@ from pipeline.errors import UsageError
 from pipeline.fetching.base import Brought, FetchError, Job
 from pipeline.fetching.comparing import whole_export
 from pipeline.store.fetches import Place
-from pipeline.store.web import Client, WebError, without_secrets
+from pipeline.web import Client, WebError, without_secrets
 
 
 class OdkCentral:

@@ -11,7 +11,7 @@ from pipeline.errors import UsageError
 from pipeline.fetching.base import Brought, FetchError, Job
 from pipeline.fetching.comparing import whole_export
 from pipeline.store.fetches import Place
-from pipeline.store.web import Client, without_secrets
+from pipeline.web import Client, without_secrets
 
 FLAT = {"content": "record", "format": "csv", "type": "flat", "rawOrLabel": "raw", "rawOrLabelHeaders": "raw"}
 SMALLER_PAGES = "lower 'fetch.records_at_once' if it happens again"

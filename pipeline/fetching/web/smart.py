@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from pipeline.errors import UsageError
 from pipeline.fetching.base import Job
-from pipeline.store.web import Client
+from pipeline.web import Client
 
 ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 SECONDS_VALID = 240

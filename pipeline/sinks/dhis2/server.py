@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pipeline.errors import StepError, UsageError
 from pipeline.model.environment import FROM_THE_ENVIRONMENT, from_environment
 from pipeline.sinks.dhis2.conflicts import Summary
-from pipeline.store.web import Client, WebError, is_encrypted
+from pipeline.web import Client, WebError, is_encrypted
 
 GREGORIAN = ("iso8601", "gregorian")
 JSON = {"Accept": "application/json"}

@@ -129,7 +129,7 @@ def find_spellings(
 
     columns = [column for column in table.file_columns if not column.parse]
     known = {c.name: _known(c, file, is_amended=c.name in amended) for c in columns if isinstance(c, Date | Quantity)}
-    dated = () if "form" in file else file.get("dated_columns", ())
+    dated = () if "form" in file or "database_numbers" in file else file.get("dated_columns", ())
     unsure = [
         c
         for c in columns
@@ -163,6 +163,8 @@ def _known(column: Column, file: FileFacts, *, is_amended: bool) -> Spelling | N
     if is_amended:
         return None
     if column.raw_name not in file["headers"]:
+        return Spelling(plain=True)
+    if column.raw_name in file.get("database_numbers", ()) and isinstance(column, Quantity):
         return Spelling(plain=True)
     if column.raw_name in file.get("whole_numbers", ()):
         return Spelling(plain=True, compact=True)
