@@ -412,16 +412,22 @@ def test_utf8_with_one_line_of_another_encoding(bench, file):
     ("text", "encoding"),
     [
         ("เชียงใหม่", "cp874"),
-        ("Αθήνα", "cp1253"),
-        ("東京", "cp932"),
-        ("Białystok", "cp1250"),
-        ("Şanlıurfa", "cp1254"),  # noqa: RUF001
+        ("Αθήνα Θεσσαλονίκη Πάτρα", "cp1253"),
+        ("東京都の病院に入院しました", "cp932"),
+        ("Białystok Łódź Częstochowa Wałbrzych", "cp1250"),
+        ("Şanlıurfa Muğla Diyarbakır Eskişehir", "cp1254"),  # noqa: RUF001
         ("서울", "cp949"),
     ],
 )
 def test_other_code_pages_too(bench, text, encoding):
     bench.run(PLACES, t=f"id,place\n1,{text}\n".encode(encoding))
     assert bench.column("SELECT place FROM s_clean.t") == [text]
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("Białystok", "cp1250"), ("Caymanøerne", "cp1252")])
+def test_one_word_that_two_code_pages_read_differently_is_refused(bench, text, encoding):
+    with pytest.raises(DeliveryError, match="too few letters to tell cp1250 from cp1252"):
+        bench.run(PLACES, t=f"id,place\n1,{text}\n".encode(encoding))
 
 
 @pytest.mark.parametrize(
@@ -434,9 +440,11 @@ def test_other_code_pages_too(bench, text, encoding):
         "l\u2019Hôpital",
         "«Côte» n°2",
         "10³/µL",
+        "5 µg/m³ ±2",
+        "Ibáñez",
         "ÉCOLE",
         "Größe",
-        "£5",
+        "£5 · ½",
         "Peñón",
     ],
 )

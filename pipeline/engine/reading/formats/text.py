@@ -16,6 +16,8 @@ ENCODINGS = [
     *("gb18030", "big5", "cp932", "cp949"),
 ]
 """Each one more is also one more wrong answer for a short file. docs/files.md has the measurement."""
+NO_EVIDENCE, WEAK_EVIDENCE = 0.02, 0.05
+"""Levels of chardet's confidence. A unit such as `10³/µL` is no evidence of any language, and one name is weak."""
 
 
 def encoding_of(file: File) -> str:
@@ -26,7 +28,15 @@ def encoding_of(file: File) -> str:
     import chardet  # Slow to import, and most files are ASCII.
 
     found = chardet.detect(text, max_bytes=MAX_DETECTED_BYTES, include_encodings=ENCODINGS, compat_names=False)
-    return codecs.lookup(found["encoding"] or "utf-8").name.removesuffix("-sig")
+    encoding = codecs.lookup(found["encoding"] or "utf-8").name.removesuffix("-sig")
+    if not found["encoding"] or found["confidence"] >= WEAK_EVIDENCE:
+        return encoding
+    if found["confidence"] < NO_EVIDENCE or text.decode(encoding, "replace") == text.decode("cp1252", "replace"):
+        return "cp1252"
+    raise DeliveryError(
+        f"{file.name} is not UTF-8, and has too few letters to tell {encoding} from cp1252; "
+        "save it as UTF-8, or give the setting encoding."
+    )
 
 
 def blocks(file: File, encoding: str, size: int, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
