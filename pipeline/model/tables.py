@@ -199,6 +199,15 @@ class Table(Relation):
         return f"nullif(trim(({sql})::VARCHAR), '')"
 
     def all_rules(self, mode: Mode = "snapshot") -> list[Rule]:
+        if mode not in self._rules_by_mode:
+            self._rules_by_mode[mode] = self._rules_in(mode)
+        return list(self._rules_by_mode[mode])
+
+    @cached_property
+    def _rules_by_mode(self) -> dict[str, list[Rule]]:
+        return {}
+
+    def _rules_in(self, mode: Mode) -> list[Rule]:
         if (fitted := self.in_mode(mode)) is not self:
             return fitted.all_rules(mode)
         if not MODES[mode].merges:
@@ -220,7 +229,8 @@ class Table(Relation):
         """In whichever mode."""
         rules = self.all_rules("append")
         for mode in (MERGE, PERIODS) if self.period else (MERGE,):
-            rules += [rule for rule in self.all_rules(mode) if rule not in rules]
+            known = set(map(repr, rules))
+            rules += [rule for rule in self.all_rules(mode) if repr(rule) not in known]
         return rules
 
     @cached_property
