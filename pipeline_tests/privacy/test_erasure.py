@@ -116,6 +116,7 @@ def test_the_search_finds_her_if_any_one_place_is_skipped(everywhere, tmp_path, 
         erase_her(bench)
     # The tests of built-in sources need the first two. The warehouse holds no value, and deliveries are only listed.
     idle = {places._files_of_the_source, places._records, outside["warehouse.duckdb"], outside["inbox"]}
+    idle.add(outside["erasures"])  # test_who_is_meant.py needs it.
     for skipped in [each for each in (*lake, *outside.values()) if each not in idle]:
         trial = copy_of(bench, tmp_path / skipped.__name__)
         monkeypatch.setattr(places, "IN_THE_LAKE", [each for each in lake if each is not skipped])

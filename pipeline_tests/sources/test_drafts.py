@@ -59,6 +59,7 @@ def test_the_figures_are_right(bench, file, figures, expected):
 def test_a_footnote_mark_is_a_finding(bench):
     as_drafted(bench, CASES / "footnote_marks.csv")
     assert [row for row, rule, _ in bench.findings() if rule == "invalid_value"] == [2, 4, 6]
+    assert all("footnote" in message for message in bench.column("SELECT message FROM audit.findings"))
 
 
 @needs_shared
