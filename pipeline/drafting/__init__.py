@@ -28,6 +28,7 @@ from pipeline.sources import BUILT_IN
 from pipeline.sqltext import name as quoted
 from pipeline.store.files import write_text
 from pipeline.store.home import Home
+from pipeline.store.scratch import scratch_folder
 
 UNTRANSLATED = "Not translated: "
 HEADING = "Drafted from samples. Guessed rules only warn. Make the right ones quarantine; mark identifying columns."
@@ -47,12 +48,12 @@ def draft_source(
     shapes, left_out = shapes_in(name, paths, settings, dictionary)
     # The dictionary says which fields have a decimal comma, so the samples need not.
     sampling = settings.model_copy(update={"decimal_mark": settings.decimal_mark or "."}) if dictionary else settings
-    with profile_tables(shapes, sampling) as (connection, tables):
+    with scratch_folder(home) as scratch, profile_tables(shapes, sampling, scratch) as (connection, tables):
         _refuse_names_of_people(connection, tables)
         if dictionary:
             apply_dictionary(connection, dictionary, tables, settings)
         suggest_rules(connection, tables)
-    judged = _run(name, tables, overrides)
+        judged = _run(name, tables, overrides, scratch)
     hits = {(table, rule): found["rows"] for table in judged for rule, found in judged[table]["rules"].items()}
     write_draft(target, render_source(name, tables, HEADING, hits, left_out), tables[0])
     summary = [f"Left out: {on_one_line(sentence)}" for sentence in left_out]
@@ -89,12 +90,14 @@ def _refuse_names_of_people(db: DuckDBPyConnection, tables: Sequence[TableProfil
                 )
 
 
-def _run(name: str, tables: Sequence[TableProfile], overrides: Mapping[str, str]) -> dict[str, JudgeFacts]:
+def _run(
+    name: str, tables: Sequence[TableProfile], overrides: Mapping[str, str], scratch: Path
+) -> dict[str, JudgeFacts]:
     """The draft is run on the samples, so its counts are the engine's own."""
     source = Source(name, tables=[table.declaration() for table in tables], date_order=date_order_of(tables))
     delivery = Delivery({table.name: table.shape.delivered for table in tables}, [])
-    with scratch_build(source, delivery, overrides) as build:
-        return {step.subject.name: build.ensure(step).judged for step in build.plan.of_kind("judge")}
+    build = scratch_build(scratch, source, delivery, overrides)
+    return {step.subject.name: build.ensure(step).judged for step in build.plan.of_kind("judge")}
 
 
 def _summary(table: TableProfile, judged: JudgeFacts, settings: Settings) -> Iterator[str]:

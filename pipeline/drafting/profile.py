@@ -1,7 +1,6 @@
 """Reads each sample into a typed table, about which rules can then be suggested."""
 
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -107,14 +106,11 @@ def date_order_of(tables: Sequence[TableProfile]) -> DateOrder | None:
 
 @contextmanager
 def profile_tables(
-    shapes: Sequence[Shape], settings: Settings
+    shapes: Sequence[Shape], settings: Settings, scratch: Path
 ) -> Iterator[tuple[DuckDBPyConnection, list[TableProfile]]]:
     """While it is open, the connection has each sample, typed, under its table's name."""
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        workspace(connect_in_memory, settings, Path(scratch) / "spill") as connection,
-    ):
-        yield connection, [_profile(connection, shape, Path(scratch), settings) for shape in shapes]
+    with workspace(connect_in_memory, settings, scratch / "spill") as connection:
+        yield connection, [_profile(connection, shape, scratch, settings) for shape in shapes]
 
 
 def _profile(db: DuckDBPyConnection, shape: Shape, scratch: Path, settings: Settings) -> TableProfile:

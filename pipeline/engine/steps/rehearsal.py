@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -25,21 +24,21 @@ from pipeline.store.remembered import remembered
 ANY_DAY = date(2026, 1, 1)
 
 
-@contextmanager
 def scratch_build(
-    source: Source, delivery: Delivery, overrides: Mapping[str, str], as_of: date | None = None
-) -> Iterator[Build]:
-    with tempfile.TemporaryDirectory() as scratch:
-        batch = Batch(source.name, "rehearsal", as_of=(as_of or date.today()).isoformat(), arrived=now())
-        runtime = Runtime(Home(Path(scratch)), batch.name)
-        yield Build(runtime, Plan(source), resolve(source, {}, overrides), batch, Delivered(delivery))
+    scratch: Path, source: Source, delivery: Delivery, overrides: Mapping[str, str], as_of: date | None = None
+) -> Build:
+    batch = Batch(source.name, "rehearsal", as_of=(as_of or date.today()).isoformat(), arrived=now())
+    runtime = Runtime(Home(scratch), batch.name)
+    return Build(runtime, Plan(source), resolve(source, {}, overrides), batch, Delivered(delivery))
 
 
 def rehearse(source: Source) -> None:
     """Every step on empty tables, which raises for any SQL that cannot be bound. What has passed is not tried again."""
     # A function need not cope with empty tables, so a query without rows stands in for it.
     derived = [replace(t, function=None, sql=_no_rows(t.columns)) if t.function else t for t in source.derived]
-    with scratch_build(replace(source, derived=derived), Delivery({}, []), {}, ANY_DAY) as build:
+    # It has no rows, and commands that may not write to the home need it too.
+    with tempfile.TemporaryDirectory() as scratch:
+        build = scratch_build(Path(scratch), replace(source, derived=derived), Delivery({}, []), {}, ANY_DAY)
         stand_ins = dict(_empty_tables(build))
         build.runtime = replace(build.runtime, stand_ins=stand_ins, is_a_rehearsal=True)
         remembered(digest(build.fingerprints, stand_ins), bool, lambda: bool(build.ensure_all()))

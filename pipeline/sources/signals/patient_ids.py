@@ -26,7 +26,7 @@ class PatientIds:
     """Stored as numbered files, each with the patients that one chunk brought."""
 
     def __init__(self, home: Home) -> None:
-        self._home = home
+        self.home = home
         self._folder = home.lake / "signals" / "patient_ids"
         self._files: list[Path] = []
         self.table = self.known = _SCHEMA.empty_table()
@@ -35,7 +35,7 @@ class PatientIds:
         self._catch_up()
 
     def register(self, ids: pd.Series) -> None:
-        with locked(self._home, "patient_ids"):
+        with locked(self.home, "patient_ids"):
             self._catch_up()
             new = pc.unique(as_text(ids)).drop_null()
             new = new.filter(pc.invert(pc.is_in(new, self.table["source_id"])))
@@ -66,7 +66,7 @@ class PatientIds:
 
     def forget_the_erased(self) -> None:
         """A number that was given out stays taken. One that was the patient's own id goes."""
-        with locked(self._home, "patient_ids"):
+        with locked(self.home, "patient_ids"):
             self._catch_up()
             for path in self._files:
                 part = pq.ParquetFile(path).read()
@@ -78,7 +78,7 @@ class PatientIds:
 
     @cached_property
     def _erasures(self) -> Erasures:
-        return Erasures(self._home, read_decisions(self._home, "signals").erasures)
+        return Erasures(self.home, read_decisions(self.home, "signals").erasures)
 
     def _are_erased(self, ids: pa.Array) -> pa.Array:
         erasures = self._erasures

@@ -18,6 +18,7 @@ from pipeline.sources.signals.frames import as_encoded_text, as_text, by_name, t
 from pipeline.sources.signals.patient_ids import PatientIds, own_numbers
 from pipeline.sources.signals.raw_rows import Rows, feeds_of, repeated
 from pipeline.sources.signals.units import demand_unit, prompt_for_unit, run_unit
+from pipeline.store.scratch import scratch_folder
 
 BOOKKEEPING = ("_origin_file", "_origin_row", "_fate", "_line", "_row")
 """Columns that an intake may add to a chunk, and that no unit sees."""
@@ -159,7 +160,9 @@ class Preparation:
     def _is_valid(self, rows: Rows) -> bool:
         """By the very rules that will judge the rows. An unknown patient is nothing that a unit could mend."""
         source = replace(self.source, derived=[])
-        with scratch_build(source, Delivery({}, [], feeds_of(source.tables, [rows], "trial", "", "")), {}) as build:
+        delivery = Delivery({}, [], feeds_of(source.tables, [rows], "trial", "", ""))
+        with scratch_folder(self.ids.home) as scratch:
+            build = scratch_build(scratch, source, delivery, {})
             try:
                 facts = build.ensure(build.plan.steps[f"judge.{rows.table}"]).judged
             except DeliveryError:
