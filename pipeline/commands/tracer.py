@@ -102,7 +102,7 @@ class Tracer:
         return [row for row in self._subject.rows if row.among.path in self.view.files.values()]
 
     def result(self, assessment: Assessment) -> InBatch | None:
-        tables = (table for table in self.view.source.tables if self.view.is_judged(table))
+        tables = (table for table in self.view.source.people.tables if self.view.is_judged(table))
         delivered = [found for table in tables for found in self._in_table(table)]
         if not delivered:
             return None

@@ -28,6 +28,7 @@ class Traced(TypedDict):
     """Readers see it in every table that it could reach."""
     found: list[str]
     """Who or what the id leads to, each written so that it names one. Of several, none is traced."""
+    is_a_person: bool
     searched: str
     batches: list[InBatch]
     versions: list[Version]
@@ -37,11 +38,12 @@ class Traced(TypedDict):
 
 
 def trace_everywhere(home: Home, sources: Sequence[str], key: str) -> list[Traced]:
-    """In the sources that have the record. If none has, what each was searched by."""
+    """In the sources that have the person, or else the record. If none has, what each was searched by."""
     if not sources:
         raise UsageError("Nothing has been delivered yet, so there is nothing to search.")
     every = [trace_record(home, source, key) for source in sources]
-    return [traced for traced in every if traced["found"]] or every
+    found = [traced for traced in every if traced["found"]]
+    return [traced for traced in found if traced["is_a_person"]] or found or every
 
 
 def trace_record(home: Home, source_name: str, key: str) -> Traced:
@@ -54,6 +56,7 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
         answer=f"Not found. {search.searched}",
         published=False,
         found=list(subjects),
+        is_a_person=any(hit.place.names_a_person for hit in search.hits),
         searched=search.searched,
         batches=[],
         versions=[],
@@ -131,7 +134,9 @@ def _answer_by_versions(traced: Traced, now: Tracer, stack: Stack) -> None:
     order = {edition.batch: at for at, edition in enumerate(stack.editions)}
     seen = (trace for trace in traced["batches"] if trace["readers_see"] and trace["batch"] in order)
     found = [(trace["batch"], each) for trace in seen for each in trace["tables"]]
-    own = next(table for table in now.view.source.tables if any(each["table"] == table.name for _, each in found))
+    own = next(
+        table for table in now.view.source.people.tables if any(each["table"] == table.name for _, each in found)
+    )
     found, kept = [(batch, each) for batch, each in found if each["table"] == own.name], now.plan.kept_name(own)
     rows = [(batch, each["part"] * ROWS_PER_PART + row["row"]) for batch, each in found for row in each["rows"]]
     traced["versions"] = versions = versions_of(now.view, stack, kept, rows)

@@ -50,7 +50,7 @@ class Referral:
 class IdSpaces:
     """Columns are in one space if a rule joins them, or if they have the same name and no rule says otherwise.
 
-    `ward_id` also counts as the name of the key of a table `wards`.
+    `ward_id` also counts as the name of the key `id` of a table `wards`, and `previous_ward_id` as `ward_id`.
     """
 
     def __init__(self, source: "Source") -> None:
@@ -74,11 +74,11 @@ class IdSpaces:
         return self._root(f"{self._source.name}.{column}")
 
     def referrals(self, table: Table) -> list[Referral]:
-        """Those that rules declare, and then each other column that is in the space of another table's key."""
+        """Those that rules declare, and then each other column that is in the space of a table's key."""
         found = list(self._declared_referrals(table))
         taken = {column for referral in found for column in referral.columns}
         taken.update(table.record_columns if len(table.record_columns) == 1 else ())
-        keyed = (other for other in self._source.tables if other is not table and len(other.record_columns) == 1)
+        keyed = (other for other in self._source.tables if len(other.record_columns) == 1)
         by_space: dict[str, Table] = {}
         for parent in keyed:
             by_space.setdefault(self.of(parent, parent.record_columns[0]), parent)
@@ -127,6 +127,11 @@ class IdSpaces:
             singular = "person" if table.name == "people" else re.sub("ies$", "y", table.name).removesuffix("s")
             if (column := f"{singular}_id") not in keys and column not in targets_by_name:
                 self._join(f"{source.name}.{column}", self._node(table.name, "id"))
+                keys.add(column)
+        telling = sorted((key for key in keys if key.endswith("_id") and key not in NAMES_OF_ANY_KEY), key=len)
+        for column in {c.name for table in source.tables for c in table.columns} - keys - targets_by_name.keys():
+            if endings := [key for key in telling if column.endswith(f"_{key}")]:
+                self._join(f"{source.name}.{column}", f"{source.name}.{endings[-1]}")
 
     def _join_declared_people(self) -> None:
         """Columns that are declared `person` name the same people, unless two are keys of lists of their own."""

@@ -29,7 +29,7 @@ _A_NAME = re.compile(r"(^|_)((first|last|given|family|full|sur)?name|forename)$"
 _OWN_NAME = re.compile(r"((first|last|given|family|full|sur|fore)_?)?name")
 _A_CODE = re.compile(r"(^|_)(id|no|number|code|ssn|nin|passport)$")
 _A_RECORD_NUMBER = re.compile(r"(^|_)(identifiers?|mrn|record_number|record_no)$")
-_BIRTH = re.compile("(^|_)(birth(_?da(te|y))?|dob|born(_on)?)$")
+_BIRTH = re.compile("(^|_)(birth(_?da(te|y|tetime))?|dob|born(_on)?)$")
 DECLARE_THE_PERSON = 'declare the id of the person with deidentify="person"'
 
 
@@ -89,7 +89,11 @@ class People:
         owner = self.owner(table)
         ways = (each for each in self.referrals(table) if self._people_behind(each) == self.reached_from(table))
         # Beside its own person, a row may name others, such as a carer.
-        return [each for each in ways if not owner or not self.person_named_by(each)]
+        return [
+            way
+            for way in ways
+            if not _is_to_itself(way, table, self._source) and not (owner and self.person_named_by(way))
+        ]
 
     def person_named_by(self, referral: Referral) -> Owner | None:
         """The parent's owner, if the referral holds a person's key and not that of one of their records."""
@@ -315,6 +319,10 @@ def raw_cells(table: Table, columns: Sequence[str]) -> list[str]:
     made_of = {word for column in columns for sql in table.column(column).expressions for word in words_in(sql)}
     cells = [column.raw_name for column in table.cells_behind(columns)]
     return list(dict.fromkeys([*cells, *(place for place in table.reads_its_place if place in made_of)]))
+
+
+def _is_to_itself(referral: Referral, table: Table, source: "Source") -> bool:
+    return (referral.source.name, referral.parent.name) == (source.name, table.name)
 
 
 def _declared_person(table: Table) -> str | None:

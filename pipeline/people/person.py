@@ -136,6 +136,7 @@ class Person:
         if not self._list:
             return []
         alike = [*self._with_an_id_of_theirs(self._list), *self._namesakes(self._list), *self._in_reviews(self._list)]
+        alike += self.stored.having(self._list, self.people.key, [(*key[:-1], f"{key[-1]}.0") for key in self.keys])
         keys = {key for row in alike for key in self._keys_of(row)} - self.keys - self._paired("different")
         others = Person(self.stored, self.people)
         others.keys = keys

@@ -14,7 +14,7 @@ from pipeline.people.person import Person, is_distinctive
 from pipeline.people.raw_tables import Row
 from pipeline.people.stored_rows import AMONG_SEVERAL, EXACTLY, LOOSELY, Lake, StoredRows, loosened
 from pipeline.store.decisions import read_decisions
-from pipeline.store.erasures import Erasures, folded
+from pipeline.store.erasures import Erasures, as_whole_number, folded
 
 MOST_PEOPLE = 10
 """Of those who share an id, no more are worked out and listed."""
@@ -101,11 +101,16 @@ class Search:
     def _terms_in(self, given: str) -> dict[str, str]:
         tables = [table for stored in self.variants for table in stored.source.tables]
         known = {each for t in tables for c in t.columns for each in (c.name, f"{t.name}.{c.name}")}
+        known.update(column for people in self.source.people.lists for column in people.key)
         before, *parts = re.split(rf"(?:^|\s+)({'|'.join(map(re.escape, known))})=", given) if known else [given]
         return {"": given} if before else dict(zip(parts[::2], parts[1::2], strict=True))
 
     def _term(self, table: Table, column: str) -> str:
-        return self._terms.get(f"{table.name}.{column}") or self._terms.get(column, "")
+        """A column that refers to another source's people also goes by its name there."""
+        names, owner = [f"{table.name}.{column}", column], self.source.people.owner(table)
+        if owner and owner.people.source != self.source.name and column in owner.columns:
+            names.append(owner.people.key[owner.columns.index(column)])
+        return next(filter(None, map(self._terms.get, names)), "")
 
     def _text_for(self, place: Place) -> str:
         """Empty unless the place's table has every column that is named."""
@@ -121,9 +126,7 @@ class Search:
     def _rows_at(self, place: Place, *, loosely: bool) -> list[Row]:
         text, how = folded(self._text_for(place)), EXACTLY
         if isinstance(place.table.column(place.column), Integer):
-            # Without its point, 4711.0 would be another number.
-            text = loosened(text) if loosely and "." not in text else text
-            text = re.sub(r"^\+?0*(\d+)(\.0)?$", r"\1", text)
+            text = re.sub(r"^\+?0*(\d+)$", r"\1", loosened(text) if loosely else as_whole_number(text))
         elif place.stored.people.has_several_values(place.table, place.column):
             how = AMONG_SEVERAL
         elif loosely:

@@ -25,7 +25,7 @@ from pipeline.model.tables import Table
 from pipeline.people.raw_tables import RawTable, Row, raw_tables_of
 from pipeline.sqltext import BLANKS, literal, name, parquet
 from pipeline.store.batches import Batch, list_batches
-from pipeline.store.erasures import folded
+from pipeline.store.erasures import as_whole_number, folded
 from pipeline.store.files import temporary_beside
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions
@@ -47,12 +47,16 @@ AMONG_SEVERAL = Comparison(
     "list_has_any(string_split({text}, ' ') || regexp_split_to_array({text}, '[ |]'), {sought})",
     lambda text: {*text.split(" "), *re.split("[ |]", text)},
 )
-LOOSELY = Comparison(r"regexp_replace({text}, '[^\pL\pN]', '', 'g') IN {sought}", lambda text: [loosened(text)])
+LOOSELY = Comparison(
+    r"regexp_replace(regexp_replace({text}, '^(\d+)\.0+$', '\1'), '[^\pL\pN]', '', 'g') IN {sought}",
+    lambda text: [loosened(text)],
+)
 
 
 def loosened(text: str) -> str:
-    """Without letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", folded(text))
+    """Without letter case, spaces and punctuation. A number keeps its decimal point, since 7.0 is 7 and not 70."""
+    text = as_whole_number(folded(text))
+    return text if re.fullmatch(r"\d+\.\d+", text) else re.sub(r"[\W_]", "", text)
 
 
 class Lake:

@@ -25,6 +25,11 @@ def folded(text: str | None) -> str:
     return normalize("NFC", text or "").strip(BLANK).lower()
 
 
+def as_whole_number(text: str) -> str:
+    """A spreadsheet writes the id 7 as 7.0, also in a column of codes."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", text)
+
+
 def key_text(values: Sequence[str | None]) -> str:
     """What is hashed of a person's key."""
     return "\x1f".join(map(folded, values))
@@ -55,7 +60,8 @@ class Erasures:
     def has(self, key: Sequence[str]) -> bool:
         """Whether it was an erased person's key, the id in that key, or a distinctive id of theirs."""
         known = self.hashes("person") | self.hashes("part_of_a_key") | self.hashes("in_a_line")
-        return bool(known) and self.hashed(key_text(key)) in known
+        spellings = (key, list(map(as_whole_number, key)))
+        return bool(known) and any(self.hashed(key_text(each)) in known for each in spellings)
 
     def hashed(self, text: str) -> str:
         return _hashed(self._key, text)

@@ -7,7 +7,7 @@ from datetime import date
 
 import pytest
 
-from pipeline.commands.tracing import trace_record
+from pipeline.commands.tracing import trace_everywhere, trace_record
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import release_row
 from pipeline.deciding.tasks import list_tasks
@@ -289,3 +289,32 @@ def test_a_sender_is_named_only_if_it_is_listed_or_has_ten_people(bench):
     for page in write_quality_page(bench.home, source), bench.home.reports("own", "b2") / "report.html":
         assert all(name in page.read_text() for name in ("Hill", "Listed", "shape Aaaaaa Aaaaa"))
     assert files_with("zqmary", bench.home.root / "reports") == {} and "zqmary" not in json.dumps(outcome).lower()
+
+
+def test_a_code_that_a_spreadsheet_wrote_as_a_number_is_the_same_id_and_no_other(bench):
+    source = bench.declare("""
+        people = Table("people", key=["person_id"], columns=[Code("person_id"), Text("name", identifying=True),
+            Code("mother_person_id"), Date("birth_datetime")])
+        source = Source("own", mode="merge", tables=[people])
+    """)
+    header = "person_id,name,mother_person_id,birth_datetime\n"
+    bench.run(source, people=header + "7,Zqada,,1990-01-02\n70,Bo,7,\n")
+    (record,) = look_for(bench.home, "own", "7.0").records
+    assert (record.id, record.born) == ("person_id=7", "1990-01-02")
+    forget(bench, "7")
+    bench.run(source, batch="b2", people=header + "7.0,Zqada,,\n7.5,Cy,7.0,\n")
+    assert bench.sql("SELECT person_id, mother_person_id FROM own_clean.people ORDER BY 1") == [
+        ("7.5", None),
+        ("70", None),
+    ]
+    assert [trace_record(bench.home, "own", id)["found"] for id in ("7.0", "75")] == [[], []]
+    assert files_with("zqada", bench.home.root) == {}
+
+
+def test_why_takes_a_person_through_every_source_and_leaves_out_a_record_with_their_number(bench):
+    bench.run(bench.declare(NUMBERED), people="person_id,name\n1,Ada\n2,Bo\n")
+    bench.run(bench.declare(LAB % "lab", "lab"), batch="l1", results="id,who,result\n1,2,fine\n")
+    found = {
+        id: [each["source"] for each in trace_everywhere(bench.home, ["own", "lab"], id)] for id in ("1", "person_id=2")
+    }
+    assert found == {"1": ["own"], "person_id=2": ["own", "lab"]}

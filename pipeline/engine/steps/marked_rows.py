@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +19,7 @@ from pipeline.model.rules import Correct
 from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, name, raw_name, words_in
 from pipeline.store.decisions import Mark
-from pipeline.store.erasures import Cells, Erasures, folded, key_text, text_of
+from pipeline.store.erasures import Cells, Erasures, as_whole_number, folded, key_text, text_of
 
 _SEPARATORS = r"[,;\t|]"
 
@@ -171,9 +171,9 @@ class MarkedRows:
 
     def _matching(self, cells: Sequence[str], hashes: Collection[str], where: str = "true") -> set[int]:
         """By the cells as they were delivered, or as they are read. Without cells, by the whole row."""
-        found = self._among(self._raw, cells or whole_row(self.table, self.file["headers"]), hashes, text_of, where)
+        found = self._among(self._raw, cells or whole_row(self.table, self.file["headers"]), hashes, _as_cells, where)
         if typed := self._typed(cells):
-            found |= self._among(typed, cells, hashes, text_of, where)
+            found |= self._among(typed, cells, hashes, _as_cells, where)
         return found
 
     def _among(
@@ -181,7 +181,7 @@ class MarkedRows:
         rows: str,
         cells: Sequence[str],
         hashes: Collection[str],
-        text: Callable[[Cells], str],
+        texts_of: Callable[[Cells], Iterable[str]],
         where: str = "true",
     ) -> set[int]:
         """Each distinct text is hashed once."""
@@ -193,7 +193,7 @@ class MarkedRows:
 
         def is_marked(joined: str) -> bool:
             values = dict(zip(present, joined.split("\x1f", len(present) - 1), strict=True))
-            return self.erasures.hashed(text(dict.fromkeys(cells) | values)) in hashes
+            return any(self.erasures.hashed(text) in hashes for text in texts_of(dict.fromkeys(cells) | values))
 
         db = self.task.connection
         distinct = db.sql(f"SELECT DISTINCT _text FROM {texts} WHERE _text <> ''").to_arrow_reader(50_000)
@@ -236,5 +236,13 @@ class MarkedRows:
         return with_row_rules(typed_rows(table, texts, spellings, task.parameters), table, own, task.parameters)
 
 
-def _as_a_key(cells: Mapping[str, str | None]) -> str:
-    return key_text(list(cells.values()))
+def _as_a_key(cells: Cells) -> set[str]:
+    return {key_text(list(each.values())) for each in (cells, _with_whole_numbers(cells))}
+
+
+def _as_cells(cells: Cells) -> set[str]:
+    return {text_of(cells), text_of(_with_whole_numbers(cells))}
+
+
+def _with_whole_numbers(cells: Cells) -> Cells:
+    return {cell: as_whole_number(folded(text)) for cell, text in cells.items()}
