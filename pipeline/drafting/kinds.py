@@ -110,7 +110,9 @@ def typed_as(text: Column, counts: Counts, placeholders: list[str], settings: Se
     if is_typical(counts["date"] + as_numbers) or (0 < counts["compact"] == filled and not is_an_amount):
         is_late = counts["short_year"] and (settings.two_digit_years_from or 0) > 2000
         years = {"years": SHIFTED_YEARS} if is_late or counts["shifted"] > filled / 2 else {}
-        return as_a(Timestamp if counts["time"] else Date, missing=missing, **years)
+        # A sample's times may all be midnight, and next week's need not be.
+        has_times = counts["time"] or re.search("time(stamp)?$|_at$", own_name)
+        return as_a(Timestamp if has_times else Date, missing=missing, **years)
     if is_typical(counts["month"]):
         return as_a(Date, missing=missing, months=True)
     # Reports take a number of seven digits for an id or a phone number, and so does this, if all are that long.

@@ -200,3 +200,12 @@ def test_the_draft_of_any_table_keeps_every_row_with_its_values(tmp_path_factory
     for texts, values in zip(columns.values(), zip(*rows, strict=True), strict=True):
         assert all(means(value, text) for value, text in zip(values, texts, strict=True)), (texts, values)
         assert len(set(values)) == len(set(texts)) or isinstance(next(filter(None, values), None), date)
+
+
+def test_a_column_that_is_named_as_a_time_keeps_next_weeks_times(bench):
+    (path := bench.root / "visits.csv").write_text(
+        "visit,start_datetime\na,2026-01-02 00:00:00\nb,2026-01-03 00:00:00\n"
+    )
+    source = as_drafted(bench, path)
+    bench.run(source, batch="b2", visits="visit,start_datetime\na,2026-01-02 14:30:00\nb,2026-01-03 00:00:00\n")
+    assert bench.column("SELECT hour(start_datetime) FROM s_clean.visits ORDER BY _row") == [14, 0]
