@@ -125,12 +125,16 @@ class Marks:
 
     def _mark_rows_that_replaced_nothing(self, table: Table) -> None:
         """Those that were never kept, and those of a group that is theirs alone, need not keep their place."""
-        for variant in (each for each in (table, table.in_mode("periods")) if placing_columns(self._model, each)):
-            rows = self.person.rows_of(table)
+        rows, by = self.person.rows_of(table), table.merged_by
+        is_grouped = placing_columns(self._model, table)
+        shares_a_record = by and {row.values(by) for row in rows if all(row.values(by))} - self.person.theirs_alone(
+            table, by
+        )
+        if is_grouped or shares_a_record or table.period:
             kept = {row.text() for row in rows if row.typed}
             self._texts["placeless", table.name, ()] |= {row.text() for row in rows} - kept
-            if not variant.is_by_period:
-                self._mark("placeless", table, table.merge_by, self.person.theirs_alone(table, table.merge_by))
+        if is_grouped:
+            self._mark("placeless", table, by, self.person.theirs_alone(table, by))
 
     def _take_mentions(self, table: Table) -> None:
         """Looks for their distinctive ids in every other cell, such as a note, or one that was shifted."""

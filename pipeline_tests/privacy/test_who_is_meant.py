@@ -318,3 +318,19 @@ def test_why_takes_a_person_through_every_source_and_leaves_out_a_record_with_th
         id: [each["source"] for each in trace_everywhere(bench.home, ["own", "lab"], id)] for id in ("1", "person_id=2")
     }
     assert found == {"1": ["own"], "person_id=2": ["own", "lab"]}
+
+
+def test_a_visit_that_was_moved_to_an_erased_person_does_not_stay_with_the_wrong_one(bench):
+    source = bench.declare(NUMBERED)
+    bench.settings("hold_if_shrunk_by = 1")
+    bench.run(source, people="person_id,name\n1,Ada\n2,Bo\n", visits=VISITS + "5,1,1,,50\n6,1,1,,60\n7,1,1,,70\n")
+    # The new version of visit 7 is quarantined, and so replaces nothing.
+    bench.run(source, batch="b2", visits=VISITS + "5,2,1,,50\n7,2,1,,x\n")
+    forget(bench, "2")
+    assert bench.column("SELECT id FROM own_clean.visits ORDER BY 1") == [6, 7]
+    bench.run(source, batch="b3", visits=VISITS + "6,2,1,,60\n8,2,1,,80\n")
+    assert bench.column("SELECT id FROM own_clean.visits") == [7]
+    assert bench.sql("SELECT id, person_id, kg FROM own_raw.visits WHERE _batch = 'b3' ORDER BY _row") == [
+        ("6", None, None),
+        (None, None, None),
+    ]

@@ -17,7 +17,7 @@ from pipeline.model.names import snake_case
 from pipeline.model.people import Owner, People
 from pipeline.model.rules import Correct
 from pipeline.model.tables import Table
-from pipeline.sqltext import BLANKS, name, raw_name, words_in
+from pipeline.sqltext import BLANKS, name, names, raw_name, words_in
 from pipeline.store.decisions import Mark
 from pipeline.store.erasures import Cells, Erasures, as_whole_number, folded, key_text, text_of
 
@@ -93,11 +93,29 @@ class MarkedRows:
 
     def places_kept(self) -> dict[str, set[int]]:
         """By raw column, the erased rows that keep their cell."""
-        placing = placing_columns(self._people, self.table) if self.task.plan.merged and self.theirs else []
-        rows = set(self.theirs)
-        for cells, hashes in self._by_cells("placeless").items() if placing else ():
+        if not (self.task.plan.merged and self.theirs):
+            return {}
+        placing, rows = placing_columns(self._people, self.table), set(self.theirs)
+        if not placing:
+            placing = [*self.table.merged_by, *filter(None, [self.table.version])]
+            rows &= self._versions_of_others_records(placing)
+        for cells, hashes in self._by_cells("placeless").items() if rows else ():
             rows -= self._matching(cells, hashes)
         return {cell.raw_name: rows for cell in self.table.cells_behind(placing)}
+
+    def _versions_of_others_records(self, placing: Sequence[str]) -> set[int]:
+        """The rows that replace a record which readers see, such as a visit first filed under somebody else."""
+        table, cells = self.table, self.table.cells_behind(placing)
+        current = self.task.before.current(self.task.plan.kept_name(table))
+        is_personal = any(cell.name in table.identifying for cell in cells) or self._needs_other_tables
+        if not current or is_personal or table.is_by_period or (self._owner and self._owner.columns[-1] in placing):
+            return set()
+        query = f"SELECT _row FROM {self._typed_rows} SEMI JOIN {current} USING ({names(table.merged_by)})"
+        return {row for (row,) in self.task.connection.execute(query).fetchall()}
+
+    @property
+    def _needs_other_tables(self) -> bool:
+        return reads_other_tables(self.table, [sql for column in self.table.columns for sql in column.expressions])
 
     @property
     def _people(self) -> People:
@@ -213,8 +231,7 @@ class MarkedRows:
         """Those cells as the source types and corrects them, so that 4711.0 is 4711. None if that changes nothing."""
         by_cell = {column.raw_name: column for column in reversed(self.table.columns)}
         columns = [by_cell[cell] for cell in cells if cell in by_cell]
-        formulas = [sql for column in self.table.columns for sql in column.expressions]
-        if len(columns) < len(cells) or all(map(self._is_plain, columns)) or reads_other_tables(self.table, formulas):
+        if len(columns) < len(cells) or all(map(self._is_plain, columns)) or self._needs_other_tables:
             return None
         values = (f"coalesce({name(c.name)}::VARCHAR, {raw_name(c.name)}) AS {name(c.raw_name)}" for c in columns)
         return f"(SELECT _row, {', '.join(values)} FROM {self._typed_rows})" if self.file["rows_read"] else None

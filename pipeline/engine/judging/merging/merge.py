@@ -335,11 +335,10 @@ class MergeJudge(Judge):
 
     def _empty_groups(self) -> None:
         """A group that comes again with every row struck out or erased, as a page may, has no rows now."""
-        struck, erased = literal(self._striking_rules() or [-1]), self.rules.index(ERASED)
-        has_any = self.file.get("erased") or (
-            self._striking_rules() and self.db.execute(f"FROM removed WHERE rule IN {struck} LIMIT 1").fetchall()
-        )
-        if not has_any or list(self.table.merged_by) == list(self.table.key):
+        striking = [] if list(self.table.merged_by) == list(self.table.key) else self._striking_rules()
+        struck, erased = literal(striking or [-1]), self.rules.index(ERASED)
+        is_struck = striking and self.db.execute(f"FROM removed WHERE rule IN {struck} LIMIT 1").fetchall()
+        if not (is_struck or self.file.get("erased")):
             return
         by, fields = names(self.table.merged_by), [f.name for f in self.task.step.output("kept").fields[:-1]]
         placing = self.table.merged_by if self.table.is_by_period else self.table.merged_by[:1]
