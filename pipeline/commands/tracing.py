@@ -17,6 +17,7 @@ from pipeline.people.search import Hit, Search
 from pipeline.people.stored_rows import open_lake
 from pipeline.sources import find_source
 from pipeline.store.batches import Batch, State, require_batch
+from pipeline.store.erasures import folded
 from pipeline.store.home import Home
 from pipeline.store.stack import Stack
 
@@ -80,7 +81,9 @@ def _subjects(search: Search) -> dict[str, Subject]:
         for person, *elsewhere in search.people:
             rows = [row for each in (person, *elsewhere) for row in each.gather().rows]
             keys = [dict(zip(person.people.spaces, key, strict=True)) for key in person.keys_as_written()]
-            found[person.records()[0].id] = Subject(rows, keys, Traits(person.stored.source))
+            # A person may have several records, and a derived table may leave out the one that was asked for.
+            asked = [key for key in keys if folded(search.id) in map(folded, key.values())]
+            found[person.records()[0].id] = Subject(rows, asked or keys, Traits(person.stored.source))
         return found
     by_space: dict[str, list[Hit]] = {}
     for hit in search.hits:

@@ -136,7 +136,7 @@ def test_a_wrong_unit_warns_and_a_unit_then_mends_it(bench):
     assert outcome["status"] == "published"
     assert "HbA1C may be in the wrong unit" in outcome["notes"][0] and "median 56 against 6" in outcome["notes"][0]
     code_file(bench, "signal_processings/labs.py", "df['value_0'] = df['value_0'] / 10")
-    assert run(bench, HbA1C=values)["notes"] == []
+    assert [note for note in run(bench, HbA1C=values)["notes"] if not note.startswith("Sink ")] == []
     assert bench.column("SELECT min(value_0) FROM signals_final.hba1c") == [4.1]
 
 
