@@ -36,7 +36,8 @@ def test_a_patient_leaves_ehr_and_signals(bench):
     run_delivery(bench.home, "signals", Path("ehr"))
     ((id, ssn, address),) = bench.sql("SELECT patient_id, ssn, address FROM ehr_silver.patients ORDER BY 1 LIMIT 1")
     visits = bench.column(f"SELECT encounter_id FROM ehr_silver.encounters WHERE patient_id = '{id}'")
-    others = f"SELECT * FROM signals_checked.events WHERE source_id <> '{id}' ORDER BY ALL"
+    events = "SELECT * EXCLUDE (_row) FROM signals_checked.events"  # Signals reads ehr anew, and so counts anew.
+    others = f"{events} WHERE source_id <> '{id}' ORDER BY ALL"
     before, hers = bench.sql(others), any_of(id, ssn, address, *visits)
     assert {"lake/signals/patient_ids/0000000.parquet", "exports/signals/FinalSignals/ID2NR"} <= {
         *files_with(hers, bench.home.root)
@@ -44,7 +45,7 @@ def test_a_patient_leaves_ehr_and_signals(bench):
 
     receipt = erase(bench.home, "ehr", ssn, "Grace", "asked")
     assert {each["source"] for each in receipt.rows} == {"ehr", "signals"}
-    assert bench.sql("FROM signals_checked.events ORDER BY ALL") == before
+    assert bench.sql(f"{events} ORDER BY ALL") == before
     assert deliver("again")["status"] == "published"
     assert (files_with(hers, bench.home.root), faults(bench)) == ({}, [])
 
