@@ -9,7 +9,7 @@ import pytest
 
 from pipeline.batches.arrival.requests import Request
 from pipeline.batches.publishing.gate import proof
-from pipeline.commands.own_rows import require_own_rows
+from pipeline.commands.deliveries import _require_own_rows
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
@@ -378,7 +378,8 @@ def test_a_limited_account_replaces_and_deletes_only_its_own_records(bench, send
 
     def deliver(**files):
         shutil.rmtree(bench.root / "upload", ignore_errors=True)
-        require_own_rows(bench.home, source, Request("up", write_files(bench.root / "upload", **files), senders=[hill]))
+        request = Request("up", write_files(bench.root / "upload", **files), senders=[hill])
+        _require_own_rows(bench.home, source, request)
 
     deliver(Hill=together(people([1, 7], kg=61), people([2], op="D")))
     for rows in (people([4], kg=61), people([4], op="D"), people([4], kg="quarantined")):
