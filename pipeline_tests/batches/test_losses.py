@@ -167,6 +167,9 @@ def scan(bench, batch, *lines):
 
 
 def test_a_rescanned_tb_page_keeps_a_line_that_is_misread_and_drops_one_that_is_struck_out(bench):
+    def of_the_register(outcome):  # The misread date also adds a row to the derived tables of checks.
+        return [change for change in outcome["changes"] if change["table"] == "tb_reg"]
+
     patients = "SELECT tb_reg_number, day(tb_reg_date), _batch FROM tb_refinery.tb_reg ORDER BY 1"
     scan(bench, "first", "1,01/02/2026,a,", "2,02/02/2026,b,", "3,03/02/2026,c,")
     outcome = scan(bench, "misread", "1,01/02/2026,a,", "2,32/02/2026,b,", "3,03/02/2026,c,")
@@ -175,13 +178,14 @@ def test_a_rescanned_tb_page_keeps_a_line_that_is_misread_and_drops_one_that_is_
         ("b", 2, "first"),
         ("c", 3, "misread"),
     ]
-    assert (outcome["tables"][0]["held_back"], outcome["changes"], seen(bench, "tb_refinery.tb_reg")) == (1, [], 3)
+    assert (outcome["tables"][0]["held_back"], seen(bench, "tb_refinery.tb_reg")) == (1, 3)
+    assert of_the_register(outcome) == []
     assert bench.sql("FROM tb_history.tb_reg WHERE _change <> 'insert'") == []
 
     outcome = scan(bench, "struck", "1,01/02/2026,a,", "2,12/02/2026,b,", "3,03/02/2026,c,true")
     assert bench.sql(patients.replace("refinery", "clean")) == [("a", 1, "struck"), ("b", 12, "struck")]
-    assert moved(outcome["changes"]) == {("struck", "tb_reg", "changed"): [3], ("misread", "tb_reg", "left"): [4]}
-    left = bench.sql("SELECT record_key, reason FROM audit.changes WHERE change = 'left'")
+    assert moved(of_the_register(outcome)) == {("struck", "tb_reg", "changed"): [3], ("misread", "tb_reg", "left"): [4]}
+    left = bench.sql("SELECT record_key, reason FROM audit.changes WHERE change = 'left' AND table_name = 'tb_reg'")
     assert left == [("A00001007-3", "excluded")]
 
 
