@@ -83,12 +83,12 @@ class Model:
         return live if self.mode == "append" else dict(sorted(live.items(), key=lambda each: each[1].arrived)[-1:])
 
     def receive(self, name, version, time):
-        """New content is newer than everything before it, unless it is the published content put back."""
+        """New content is newer than everything before it, unless it is put back, or mends an unpublished batch."""
         batch = self.batches.setdefault(name, Batch(replace(version, arrived=time)))
         same = (
             known.arrived for known in (batch.latest, batch.published) if known and known.content == version.content
         )
-        batch.latest = replace(version, arrived=next(same, time))
+        batch.latest = replace(version, arrived=next(same, time if batch.published else batch.latest.arrived))
 
     def view(self, shown=None):
         """By batch and row number: id, day and kg. Of the rows that pass, each id goes to the first in line."""

@@ -39,6 +39,21 @@ def test_a_snapshot_that_is_older_than_what_readers_see_says_so(bench):
     assert (outcome["readers_see"], outcome["hidden_by"], outcome["changes"]) == (False, "july", [])
 
 
+@pytest.mark.parametrize("way", ["inbox", "same path", "other path"])
+def test_a_batch_that_was_never_published_keeps_its_date_and_place_when_it_is_mended(bench, way):
+    source, day = bench.declare(SOURCE % ["id"]), date(2026, 6, 1)
+    week2 = write_files(bench.home.inbox("own") / "week2", t="id,n\nb,many")
+    assert bench.run(source, week2, batch="week2", as_of=day)["status"] == "held"
+    bench.run(source, batch="week3", as_of=day, t="id,n\nc,3")
+    mended = write_files(bench.root / "mended" if way == "other path" else week2, t="id,n\nb,2")
+    if way == "inbox":
+        outcome = bench.run_unattended(source, "week2")
+    else:
+        outcome = bench.run(source, mended, batch="week2", as_of=None)
+    assert (outcome["status"], outcome["as_of"], outcome["hidden_by"]) == ("published", "2026-06-01", "week3")
+    assert ids(bench) == "c"
+
+
 @pytest.fixture(params=[["id"], []], ids=["with a key", "without"])
 def overwritten(bench, request):
     source = bench.declare(SOURCE % request.param)

@@ -19,7 +19,7 @@ from pipeline.model.source import Source
 from pipeline.store.batches import Batch
 from pipeline.store.files import now
 from pipeline.store.home import Home
-from pipeline.store.published import read_published
+from pipeline.store.published import read_editions
 
 _has_the_header: dict[tuple[object, ...], bool] = {}
 """A run asks several times, and a workbook is slow to open."""
@@ -48,13 +48,17 @@ def give_date(batch: Batch, as_of: date) -> None:
 def decide_date(
     home: Home, batch: Batch, files: Mapping[str, FileRef], given: date | None, made_on: date | None
 ) -> None:
-    """`files` are what lies at the batch's path now. A date that was given for other bytes says nothing of them."""
-    old, new = _contents(batch.files), _contents(files)
+    """`files` are what lies at the batch's path now. A date that was given for other bytes says nothing of them.
+
+    Other bytes for a batch that was never published only mend it, so it keeps its date and its place.
+    """
+    old, new, editions = _contents(batch.files), _contents(files), read_editions(home, batch.source)
+    was_published = any(edition.batch == batch.name for edition in editions)
     # A change of settings can add or drop a table's file, which makes the delivery no newer.
     has_more_or_less = (old <= new or new <= old) and batch.read_signature in ("", batch.delivery_signature)
-    is_new_content = bool(old) and old != new and not has_more_or_less
+    is_new_content = was_published and bool(old) and old != new and not has_more_or_less
     batch.read_signature = batch.delivery_signature
-    having = [edition for edition in read_published(home, batch.source) if _contents(edition.files) == new]
+    having = [edition for edition in editions if not edition.withdrawn and _contents(edition.files) == new]
     if is_new_content:
         batch.arrived, batch.as_of_given = now(), given is not None
         if own := next((edition for edition in having if edition.batch == batch.name), None):  # It was put back.
