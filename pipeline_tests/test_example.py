@@ -62,7 +62,8 @@ def test_the_walk_through(tmp_path):
     )
     project = shutil.copytree(ROOT / "examples" / "nutrition", tmp_path / "nutrition")
     path = os.pathsep.join([str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    inside = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(site), "PATH": path, "HEALTHPIPE_HOME": "."}}
+    variables = {"PYTHONPATH": str(site), "PATH": path, "HEALTHPIPE_HOME": ".", "DAGSTER_DISABLE_TELEMETRY": "yes"}
+    inside = {"cwd": project, "env": os.environ | variables}
 
     page = (ROOT / "docs" / "own-source.md").read_text()
     walk = page[page.index("## A whole project") : page.index("## Related tables")]
@@ -74,6 +75,10 @@ def test_the_walk_through(tmp_path):
     files = "".join(path.read_text() for path in project.rglob("*.py"))
     assert all(block in files for block in re.findall(r"```python\n(.*?)```", walk, re.DOTALL))
     assert run([sys.executable, "-c", IN_A_TEAMS_PROJECT], **inside).endswith("['Hilltop']\n")
+    # Dagster finds the definitions in a file by itself, as `dagster dev` does, and refuses a file that has two.
+    assert "villages_to_visit" in run(
+        [sys.executable, "-m", "dagster", "asset", "list", "-f", "definitions.py"], **inside
+    )
 
 
 def test_the_hospital(bench):

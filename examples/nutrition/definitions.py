@@ -23,5 +23,6 @@ def villages_screened(healthpipe_warehouse: DuckDBResource) -> int:
         return len(db.sql("FROM screening_gold.coverage WHERE percent > 0"))
 
 
-own = dg.Definitions(assets=[villages_to_visit, villages_screened])
-defs = dg.Definitions.merge(definitions(["census", "screening"], HOME), own)
+defs = dg.Definitions.merge(
+    definitions(["census", "screening"], HOME), dg.Definitions(assets=[villages_to_visit, villages_screened])
+)
