@@ -17,10 +17,12 @@ from pipeline.model.progress import Say
 from pipeline.model.settings import configure, resolve
 from pipeline.model.source import Source
 from pipeline.store.batches import State, list_batches
+from pipeline.store.decisions import read_decisions
 from pipeline.store.fetches import (
     KILLED,
     Fetched,
     FetchState,
+    compared_batches,
     fetched_deliveries,
     forget_unused_hashes,
     read_state,
@@ -89,8 +91,10 @@ def not_yet_run(home: Home, source: Source) -> list[str]:
 def _bring(home: Home, source: Source, state: FetchState, haul: Haul, say: Say, *, everything: bool) -> None:
     with locked(home, "naming", source.name):
         finish_landing(home, source, state)
-    if everything:
-        state.place = {}
+    undone = _undone_comparisons(home, source.name)
+    # The place stands for the rows of the batches that count, so it is wrong after an undo, and after its reversal.
+    if everything or undone != state.undone:
+        state.place, state.undone = {}, undone
     clear_scratch(home, source.name)
     variant, settings = configure(source, home.root, home.settings(), {})
     assert settings.fetch
@@ -105,6 +109,11 @@ def _bring(home: Home, source: Source, state: FetchState, haul: Haul, say: Say, 
             else:
                 state.place = brought.place
                 save_state(home, source.name, state)
+
+
+def _undone_comparisons(home: Home, source: str) -> list[str]:
+    decisions = read_decisions(home, source)
+    return sorted(batch for batch in compared_batches(home, source) if decisions.undoing(batch))
 
 
 def _in_own_words(error: Exception) -> HealthpipeError:

@@ -15,6 +15,7 @@ from pipeline.hashing import digest
 from pipeline.model.environment import from_environment
 from pipeline.model.feeds import File
 from pipeline.model.fetch_settings import FetchSettings
+from pipeline.model.modes import LoadMode
 from pipeline.model.progress import Say
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
@@ -62,13 +63,8 @@ class Job:
         return name if name.lower().endswith(tuple(READABLE)) else name + suffix
 
     @property
-    def takes_changes(self) -> bool:
-        """Whether the changed rows are enough. In mode periods they would replace their whole period."""
-        return self.settings.load_mode.merges and not self.settings.load_mode.replaces_periods
-
-    def refuse_appending(self, what: str) -> None:
-        if self.settings.load_mode.is_first_come:
-            raise UsageError(f"{what} comes whole each time, so mode append would repeat its rows; use another mode.")
+    def mode(self) -> LoadMode:
+        return self.settings.load_mode
 
 
 @dataclass(frozen=True)

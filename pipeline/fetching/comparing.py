@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
@@ -112,18 +112,19 @@ def whole_export(job: Job, folder: Path, place: Place) -> Iterator[Brought]:
     """For CSV files that come whole each time, and so omit what was deleted."""
     if (content := content_of(folder)) == place.get("content"):
         return
-    brought = Brought({"content": content}, folder, date.today())
-    yield replace(brought, counts=dict(_add_deletions(job, folder))) if job.takes_changes else brought
+    yield Brought({"content": content}, folder, date.today(), dict(_add_deletions(job, folder)) or None)
 
 
 def _add_deletions(job: Job, folder: Path) -> Iterator[tuple[str, Counts]]:
     with comparing(job) as comparison:
-        for table in job.source.tables:
+        for table in job.mode.compared_tables(job.source.tables):
             if not (read := comparison.read(folder, table)):
                 continue
             raw, file = read
             cells = [cell for cell in naming_cells(table) if cell in file["headers"]]
-            if cells and len(file["parts"]) == 1:
+            if not job.mode.takes_changes_of(table):
+                yield table.name, Counts(rows=file["rows_read"], archived=0, is_whole=True)
+            elif cells and len(file["parts"]) == 1:
                 absent = comparison.absent_from(raw, table, cells)
                 rows = [[gone.get(cell) for cell in file["headers"]] for gone in absent.deletions.to_pylist()]
                 _put_first(folder / file["parts"][0]["file"], rows)

@@ -2,7 +2,12 @@
 
 from collections.abc import Sequence
 from statistics import median
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+from pipeline.errors import UsageError
+
+if TYPE_CHECKING:
+    from pipeline.model.tables import Table
 
 Mode = Literal["snapshot", "append", "merge", "periods"]
 
@@ -23,28 +28,56 @@ class LoadMode:
         """How many rows to expect after batches of these sizes, if that can be told."""
         raise NotImplementedError
 
+    def takes_changes_of(self, table: "Table") -> bool:
+        """Whether a delivery may hold only the table's records that have changed, and the deletions."""
+        return False
+
+    def compared_tables(self, tables: Sequence["Table"]) -> Sequence["Table"]:
+        """The tables that could keep what their origin has lost, and that a fetch therefore compares with it."""
+        return ()
+
+    def refuse_repeating(self, what: str) -> None:
+        """Raises if rows that come again and again would be published each time."""
+
 
 class Snapshot(LoadMode):
     def usual_rows(self, earlier: Sequence[int]) -> int | None:
         return earlier[-1]
 
 
-class Append(LoadMode):
-    cumulative = is_first_come = True
+class Cumulative(LoadMode):
+    cumulative = True
 
     def usual_rows(self, earlier: Sequence[int]) -> int | None:
         """Appended batches differ in size by nature, so it takes a few to know how much."""
         return round(median(earlier)) if len(earlier) >= 4 else None
 
 
-class Merge(Append):
-    merges, is_partial, is_first_come = True, True, False
+class Append(Cumulative):
+    is_first_come = True
+
+    def refuse_repeating(self, what: str) -> None:
+        raise UsageError(f"{what} comes whole each time, so mode append would repeat its rows; use another mode.")
+
+
+class Merge(Cumulative):
+    merges, is_partial = True, True
+
+    def takes_changes_of(self, table: "Table") -> bool:
+        return True
+
+    def compared_tables(self, tables: Sequence["Table"]) -> Sequence["Table"]:
+        return tables
 
 
 class Periods(Merge):
     """A merge in which the record is a sender's whole report for a period."""
 
     replaces_periods = True
+
+    def takes_changes_of(self, table: "Table") -> bool:
+        """The changed rows of a report would replace all of it."""
+        return not table.period
 
 
 MERGE: Mode = "merge"

@@ -50,6 +50,8 @@ class FetchState:
     landing: Fetched | None = None
     next_place: Place = field(default_factory=dict)
     """It becomes the place once the delivery that is `landing` is in the inbox."""
+    undone: list[str] = field(default_factory=list)
+    """The compared batches that were undone when the place was reached."""
 
 
 def read_state(home: Home, source: str) -> FetchState:

@@ -13,7 +13,7 @@ from random import Random
 import pytest
 import sqlalchemy as sa
 
-from pipeline.deciding.batches import accept_batch
+from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.erasure import erase
 from pipeline.errors import HealthpipeError
@@ -192,6 +192,55 @@ def test_an_erased_person_is_not_fetched_again_and_is_in_no_deletion(bench, db):
     assert brought(bench) == []
     db.do("DELETE FROM people WHERE patient_id = 'P700001'")
     assert brought(bench) == [] and files_with(bench, "P700001") == []
+
+
+@only("sqlite")
+@pytest.mark.reports
+def test_erased_rows_are_no_difference_from_the_origin(bench, db):
+    set_up(bench, ORIGIN, mode="merge")
+    for person in ("P700001", "P700002"):
+        db.add(person, None)
+        ran(bench)
+        erase(bench.home, "own", person, "Grace", "asked")
+    db.add("P3", None)
+    assert said(*ran(bench)) == [
+        "The origin has 5 rows of people. Here: 3 published, 0 quarantined, 0 excluded.",
+        "That makes 3 of people; the other 2 may be those of erased people.",
+    ]
+    db.do("DELETE FROM people WHERE patient_id LIKE 'P7%'", "UPDATE people SET kg = '2' WHERE patient_id = 'P3'")
+    assert said(*ran(bench)) == ["The origin has 3 rows of people. Here: 3 published, 0 quarantined, 0 excluded."]
+
+
+@only("sqlite")
+def test_the_fetch_after_an_undo_or_its_reversal_makes_the_copy_true(bench, db):
+    set_up(bench, ORIGIN, mode="merge")
+    ran(bench)
+    db.do("UPDATE people SET kg = '61' WHERE patient_id = 'P1'")
+    db.add("P3", None)
+    (night,) = ran(bench)
+    undo_batch(bench.home, "own", night["batch"], Signature())
+    db.do("DELETE FROM people WHERE patient_id = 'P3'")
+    (again,) = ran(bench)
+    assert weights(bench) == {"P1": 61, "P2": 70} and all("The origin" in note for note in said(again))
+    assert brought(bench) == []
+    reverse_decision(bench.home, *bench.column("SELECT decision_id FROM audit.decisions"), Signature())
+    ran(bench)
+    assert weights(bench) == {"P1": 61, "P2": 70}
+
+
+@only("sqlite")
+def test_mode_periods_says_which_reports_the_origin_has_lost(bench, db):
+    source = SOURCE.replace('version="edited"', 'period="edited", sender="patient_id"')
+    set_up(bench, ORIGIN, mode="periods", general=UNHELD, source=source)
+    db.add("P3", "2026-02-03 10:00:00")
+    ran(bench)
+    db.do("DELETE FROM people WHERE patient_id = 'P3'", "DELETE FROM visits")
+    (outcome,) = ran(bench)
+    assert "people has 1 report that the origin lacks, for 202602." in " ".join(outcome["notes"])
+    assert len(weights(bench)) == 3 and bench.sql("FROM own_clean.visits") == []
+    db.do("DELETE FROM people")
+    (outcome,) = ran(bench)
+    assert "people has 3 reports that the origin lacks, for 202601" in " ".join(outcome["notes"])
 
 
 @only("postgresql", "mysql")

@@ -1,6 +1,6 @@
 """Applies a table's rules to its raw rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import UnionType
 
@@ -221,6 +221,10 @@ class Judge:
 
     def complete(self, line: LedgerLine) -> None:
         """Adds the mode's own counts to the ledger's line, from the written files."""
+
+    def notes_on_the_origin(self) -> Iterable[str]:
+        """Says how the table stands beside the origin that a fetch has compared it with."""
+        return ()
 
     def waiting(self) -> dict[str, Waiting]:
         """By the parent's table, the rows that only wait for their parent."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from pipeline.engine.judging.judge import TYPED, Judge
-from pipeline.engine.judging.merging.copies import account_for_the_origin
 from pipeline.engine.judging.merging.merge import MergeJudge
 from pipeline.engine.judging.merging.periods import PeriodJudge
 from pipeline.engine.judging.merging.updates import UpdateJudge, is_an_update
@@ -77,7 +76,7 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         could_not_replace=judge.could_not_replace(),
         notes=[*judge.spellings.notes, *_repeats(task, table, parts, {} if is_all_loaded else loaded)],
     )
-    facts["notes"] += account_for_the_origin(task, table)
+    facts["notes"] += judge.notes_on_the_origin()
     for copy in task.folder.glob(f"*{TYPED}"):
         copy.unlink()
     if waiting := judge.waiting():

@@ -38,13 +38,16 @@ class Database:
                 # Another database, query or mode has a place of its own, and so starts with everything.
                 key = digest(self.where, table.name, query, None, self.job.settings.mode)
                 with db.blaming(f"The table {table.name}"):
-                    if self.job.takes_changes and (changes := Changes(comparison, db, table, query)).cells:
+                    if mode.takes_changes_of(table) and (changes := Changes(comparison, db, table, query)).cells:
                         after[key], own = changes.write(target, place.get(key))
                         counts |= {table.name: own} if own else {}
                         is_new = bool(own)
                     else:
                         after[key], rows = self._write_whole(comparison, db, table, query, target)
                         is_new = after[key] != place.get(key, "").strip() and (rows > 0 or not mode.cumulative)
+                        if table.period and table in mode.compared_tables(self.job.source.tables):
+                            is_new = after[key] != place.get(key) and (rows > 0 or key in place)
+                            counts |= {table.name: Counts(rows=rows, archived=0, is_whole=True)} if is_new else {}
                 has_news = has_news or is_new
                 if not is_new and mode.is_partial:
                     target.unlink(missing_ok=True)
@@ -58,7 +61,7 @@ class Database:
             if table.name in options.queries:
                 queries.append((table, options.queries[table.name].strip().rstrip(";")))
             elif name := self._named_like(db, table):
-                self.job.refuse_appending(f"Without a query, the table {table.name}")
+                self.job.mode.refuse_repeating(f"Without a query, the table {table.name}")
                 qualified = ".".join(map(db.quoted, filter(None, (options.in_schema, name))))
                 queries.append((table, f"SELECT * FROM {qualified}"))
             elif not table.optional:

@@ -57,7 +57,8 @@ class FhirExport:
 
     def __init__(self, job: Job) -> None:
         self.job, self.where, self._client = job, without_secrets(job.address), Client("The FHIR server")
-        job.refuse_appending("A FHIR export")
+        job.mode.refuse_repeating("A FHIR export")
+        self._takes_changes = all(map(job.mode.takes_changes_of, job.source.tables))
         if re.search(r"[?&]_since=", job.address):
             raise UsageError("Take _since out of 'fetch.from'; in mode merge, each fetch sets it.")
         if job.options.key_file:
@@ -90,7 +91,7 @@ class FhirExport:
 
     def _since(self, place: Place) -> str | None:
         """HAPI before 8.2 gives an export's end as its time, so this goes back by as long as the last one took."""
-        if not (self.job.takes_changes and "since" in place):
+        if not (self._takes_changes and "since" in place):
             return None
         overlap = timedelta(minutes=self.job.options.overlap_minutes, seconds=int(place.get("took", 0)))
         return (datetime.fromisoformat(place["since"]) - overlap).isoformat(timespec="seconds")
@@ -124,7 +125,7 @@ class FhirExport:
             raise FetchError("The FHIR server exported nothing, though it had resources before.")
         is_new = has_errors or (has_rows and content != place.get("content"))
         counts = None
-        if is_new and is_whole and self.job.takes_changes and not has_errors:
+        if is_new and is_whole and self._takes_changes and not has_errors:
             counts = self._add_deletions(kept, folder)
         (folder / "manifest.json").write_text(json.dumps(kept, indent=1), encoding="utf-8")
         return Brought(after, folder if is_new else None, date.fromisoformat(made[:10]), counts)

@@ -26,7 +26,7 @@ class OdkCentral:
             raise UsageError("Setting 'fetch.from' names a draft, whose submissions are tests; give the form's URL.")
         self._api, self._form = f"{found[1]}/v1", f"{found[1]}/v1{found[2]}"
         self.where = without_secrets(self._form)
-        job.refuse_appending("An ODK form")
+        job.mode.refuse_repeating("An ODK form")
 
     def fetch(self, place: Place) -> Generator[Brought, None, None]:
         folder, archive, client = self.job.empty_folder(), self.job.scratch / "export.zip", self._client

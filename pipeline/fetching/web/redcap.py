@@ -26,7 +26,7 @@ class Redcap:
         # Without the last slash, the server redirects.
         self._url = job.address + "/" if job.address.endswith("/api") else job.address
         self.where = without_secrets(self._url)
-        job.refuse_appending("A REDCap project")
+        job.mode.refuse_repeating("A REDCap project")
         tables = [table for table in job.source.tables if not table.optional] or job.source.tables
         if len(tables) > 1:
             raise UsageError(f"A REDCap export is one table, and {job.source.name} needs {len(tables)}.")

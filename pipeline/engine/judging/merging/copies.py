@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from pipeline.engine.database import one_row
 from pipeline.engine.plan import Role
 from pipeline.engine.task import Task
 from pipeline.messages import counted, some
+from pipeline.model.implied import ERASED
 from pipeline.model.merging import GONE
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, parquet, with_column
-from pipeline.store.fetches import compared_batches, counts_of, was_fetched
+from pipeline.store.fetches import Counts, compared_batches, counts_of, was_fetched
 from pipeline.store.stack import union_of
 
 _ALWAYS_SAID = ("published", "quarantined", "excluded")
@@ -28,16 +30,17 @@ def last_sent(raw: str, cells: Sequence[str], batches: Sequence[str], marker: st
     )"""
 
 
-def account_for_the_origin(task: Task, table: Table) -> Iterator[str]:
+def account_for_the_origin(task: Task, table: Table, counts: Counts) -> Iterator[str]:
     """The notes of a table whose files have been written."""
-    counts = counts_of(task.before.home, task.plan.source.name, task.batch).get(table.name)
-    if not (counts and task.plan.merged):
-        return
     fates, expected = _fates(task, table), counts["rows"] + counts["archived"]
     archived = f", and {counts['archived']:,} that it no longer has are kept" if counts["archived"] else ""
     listed = ", ".join(f"{rows:,} {fate}" for fate, rows in (dict.fromkeys(_ALWAYS_SAID, 0) | fates).items())
     yield f"The origin has {counted(counts['rows'], 'row')} of {table.name}{archived}. Here: {listed}."
-    if (here := sum(fates.values())) != expected:
+    here, (erased,) = sum(fates.values()), one_row(task.connection, f"SELECT count(*) FROM {_erased(task)}")
+    # An erased row is blank, so nothing tells which record it was, or whether the origin still has that.
+    if here < expected <= here + erased:
+        yield f"That makes {here:,} of {table.name}; the other {expected - here:,} may be those of erased people."
+    elif here != expected:
         yield f"That makes {here:,} of {table.name} and not {expected:,}, so the copy differs from its origin."
     if lacking := _unpublished(task, table):
         yield (
@@ -46,13 +49,21 @@ def account_for_the_origin(task: Task, table: Table) -> Iterator[str]:
         )
 
 
-def _fates(task: Task, table: Table) -> dict[str, int]:
-    def with_own(earlier: str | None, *roles: Role) -> str:
-        return union_of([*filter(None, [earlier]), *(parquet(task.target(role)) for role in roles)])
+def _with_own(task: Task, earlier: str | None, *roles: Role) -> str:
+    return union_of([*filter(None, [earlier]), *(parquet(task.target(role)) for role in roles)])
 
+
+def _of_every_batch(task: Task, role: Role) -> str:
+    return _with_own(task, task.before.rows(task.step.output(role).name), role)
+
+
+def _erased(task: Task) -> str:
+    return f"(FROM {_of_every_batch(task, 'excluded')} WHERE _rule = {literal(ERASED.id)})"
+
+
+def _fates(task: Task, table: Table) -> dict[str, int]:
     def is_among(role: Role) -> str:
-        rows = with_own(task.before.rows(task.step.output(role).name), role)
-        return f"(sent._batch, sent._row) IN (SELECT _batch, _row FROM {rows})"
+        return f"(sent._batch, sent._row) IN (SELECT _batch, _row FROM {_of_every_batch(task, role)})"
 
     home, source, raw_name = task.before.home, task.plan.source.name, task.plan.raw_name(table)
     raw = union_of([*filter(None, [task.before.rows(raw_name)]), parquet(task.inputs[raw_name])])
@@ -60,7 +71,8 @@ def _fates(task: Task, table: Table) -> dict[str, int]:
     cells = naming_cells(table)
     for cell in cells:  # The origin may lack an optional one.
         raw = with_column(raw, cell)
-    versions = with_own(task.before.live(task.plan.kept_name(table)), "kept", "admitted")
+    raw = f"(FROM {raw} ANTI JOIN {_erased(task)} USING (_batch, _row))"
+    versions = _with_own(task, task.before.live(task.plan.kept_name(table)), "kept", "admitted")
     query = f"""
         SELECT CASE WHEN live._deleted THEN 'marked as deleted' WHEN live._row IS NOT NULL THEN 'published'
                     WHEN {is_among("excluded")} THEN 'excluded' WHEN {is_among("quarantine")} THEN 'quarantined'

@@ -1,12 +1,13 @@
 """Judges a batch of changes: each row is a version of a record, or its deletion."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from pipeline.engine.database import blaming, one_row
 from pipeline.engine.judging.judge import NOT_EXCLUDED, Judge
 from pipeline.engine.judging.merging.carrying import find_carried
+from pipeline.engine.judging.merging.copies import account_for_the_origin
 from pipeline.engine.judging.merging.late_rows import LateRows
 from pipeline.engine.judging.merging.lookups import Lookups
 from pipeline.engine.judging.merging.versions import SUPERSEDED, Versions
@@ -29,6 +30,7 @@ from pipeline.model.places import PART_OF_ROW, Parts, part_name
 from pipeline.model.rules import Correct, Exclude, References, RowRule, Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, parquet, raw_name
+from pipeline.store.fetches import Counts, counts_of
 from pipeline.store.stack import same
 
 IS_DELETION = "_row IN (FROM deletions)"
@@ -131,6 +133,13 @@ class MergeJudge(Judge):
         line["let_in"], line["held_back"] = sum(line["let_in_from"].values()), self._held_back
         if self.late.turned_away:
             line["turned_away"] = self.late.turned_away
+
+    def notes_on_the_origin(self) -> Iterable[str]:
+        counts = counts_of(self.task.before.home, self.task.plan.source.name, self.task.batch).get(self.table.name)
+        return self._account_for(counts) if counts else ()
+
+    def _account_for(self, counts: Counts) -> Iterable[str]:
+        return account_for_the_origin(self.task, self.table, counts)
 
     def waiting(self) -> dict[str, Waiting]:
         return self.late.summary()

@@ -1,6 +1,11 @@
 """Judges a batch of reports: a sender's rows for a period are its whole report, whatever it sent before."""
 
+from collections.abc import Iterator
+
 from pipeline.engine.judging.merging.merge import MergeJudge
+from pipeline.messages import counted, some
+from pipeline.sqltext import parquet
+from pipeline.store.fetches import Counts
 
 
 class PeriodJudge(MergeJudge):
@@ -13,3 +18,17 @@ class PeriodJudge(MergeJudge):
     def _striking_rules(self) -> list[int]:
         """An excluded row is no report, so its date must not empty a period."""
         return []
+
+    def _account_for(self, counts: Counts) -> Iterator[str]:
+        """The batch has all of the origin's rows, so the reports that it lacks are those that the origin has lost."""
+        if not (published := self.task.before.current(self.kept)):
+            return
+        lacking = self.db.execute(f"""
+            SELECT DISTINCT _period, _sender FROM {published}
+            ANTI JOIN {parquet(self.task.target("periods"))} USING (_sender, _period) ORDER BY ALL
+        """).fetchall()
+        if periods := list(dict.fromkeys(period for period, _ in lacking)):
+            yield (
+                f"The copy of {self.table.name} has {counted(len(lacking), 'report')} that the origin lacks, for "
+                f"{some(periods)}. Mode periods keeps a report until it is sent again."
+            )
