@@ -51,9 +51,8 @@ def drift_of(
     now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind: Kind, *, by_period: bool = False
 ) -> list[Problem]:
     """Where rows are compared `by_period`, only the columns of the files are compared here."""
-    if mode.is_partial:
-        before = [facts for facts in before if _has_records(facts)] if _has_records(now) else []
-    if not before or now.judged["already_loaded_by"]:
+    before = [facts for facts in before if mode.counts_a_table(has_rows=_has_records(facts))]
+    if not before or now.judged["already_loaded_by"] or not mode.counts_a_table(has_rows=_has_records(now)):
         return []
     found: dict[str, Iterable[Figures]] = {
         "rows": _row_count(now, before, mode) if kind.has_a_usual_size and not by_period else (),
@@ -124,13 +123,11 @@ def _empty_shares(now: Rows, before: Sequence[Rows]) -> Iterator[Figures]:
 
 
 def _columns(now: TableFacts, last: TableFacts, mode: LoadMode) -> Iterator[Figures]:
-    """A night of changes may bring or leave out any declared column, so there only the others count."""
     if now.read["file"] and last.read["file"] and not now.read.get("fed"):
         for one, other, form in ((now.read, last.read, "new"), (last.read, now.read, "gone")):
-            names = [name for name in one["headers"] if name not in other["headers"]]
-            if mode.is_partial:
-                names = [name for name in names if one["headers"][name] in one.get("unknown_columns", ())]
-            if names:
+            differing = [name for name in one["headers"] if name not in other["headers"]]
+            undeclared = {name for name in differing if one["headers"][name] in one.get("unknown_columns", ())}
+            if names := mode.surprising_columns(differing, undeclared):
                 yield {"form": form, "columns": listed(one, names)}
 
 

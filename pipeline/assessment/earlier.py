@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pipeline.assessment import Assessor
 from pipeline.model.facts import JudgeFacts
 from pipeline.model.file_facts import FileFacts
-from pipeline.model.modes import MODES
 from pipeline.store.batches import Batch, manifest_of
 from pipeline.store.steps import Manifest
 
@@ -26,17 +25,14 @@ def earlier_facts(assessor: Assessor, batch: Batch, table: str) -> list[TableFac
         (edition for edition in assessor.editions if edition.scope == batch.scope and not edition.withdrawn),
         key=lambda edition: (edition.as_of, edition.arrived),
     )
-    if (mode := MODES[batch.mode]).is_partial and not mode.replaces_periods:
-        editions = editions[1:]  # The first is the full load, in whichever mode it ran.
-    alike = [edition for edition in editions if edition.mode == batch.mode]
+    alike = [edition for edition in batch.load_mode.comparable(editions) if edition.mode == batch.mode]
     before = [e for e in alike if e.batch != batch.name and (e.as_of, e.arrived) < (batch.as_of, batch.arrived)]
     before += [e for e in alike if e.batch == batch.name and e.files != batch.files]
     found: list[TableFacts] = []
-    senders = _senders_of(manifest_of(assessor.home, batch, f"judge.{table}")) if mode.replaces_periods else None
-    for edition in reversed(before[-BATCHES_SEARCHED if senders else -BATCHES_REMEMBERED :]):
+    senders = _senders_of(manifest_of(assessor.home, batch, f"judge.{table}"))
+    for edition in reversed(before[-BATCHES_SEARCHED:]):
         judged = edition.manifest_of(assessor.home, f"judge.{table}")
-        # One state's file says nothing of how another's should look.
-        if judged and (not senders or _is_alike(senders, _senders_of(judged))):
+        if judged and batch.load_mode.has_like_senders(senders, _senders_of(judged)):
             read = edition.manifest_of(assessor.home, f"read.{table}")
             found += [TableFacts(edition.batch, read.file, judged.judged)] if read else []
         if len(found) == BATCHES_REMEMBERED:
@@ -46,7 +42,3 @@ def earlier_facts(assessor: Assessor, batch: Batch, table: str) -> list[TableFac
 
 def _senders_of(judged: Manifest | None) -> set[str]:
     return {sender for sender, (rows, _) in judged.judged.get("senders", {}).items() if rows} if judged else set()
-
-
-def _is_alike(one: set[str], other: set[str]) -> bool:
-    return 2 * len(one & other) > len(one | other)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pipeline.assessment import Assessment, Assessor
 from pipeline.assessment.drift import drift_of
 from pipeline.assessment.earlier import TableFacts, earlier_facts
-from pipeline.assessment.periods import Reports, is_compared_by_period
+from pipeline.assessment.periods import Reports
 from pipeline.assessment.senders import sender_warnings
 from pipeline.batches.building.holds import failed_check, failed_tests, missing_parts
 from pipeline.batches.kinds import kind_of
@@ -16,7 +16,6 @@ from pipeline.engine.reading.notes import file_notes, unread_sheets
 from pipeline.messages import joined
 from pipeline.model.facts import MOST_PARENTS_NOTED, JudgeFacts
 from pipeline.model.implied import ALREADY_LOADED, ERASED, REPLACED, UNREADABLE_PART, WITHHELD, Decided
-from pipeline.model.modes import MODES
 from pipeline.model.problems import Action, Problem, Severity, note, warning
 from pipeline.model.rules import REMOVING, Unique
 from pipeline.model.source import Source
@@ -103,8 +102,8 @@ class Findings:
                 rule = replace(rule, severity=Severity.WARNING)
             yield rule
         if self._is_compared:
-            mode, before = MODES[self._batch.mode], earlier_facts(self._assessor, self._batch, table.name)
-            by_period = is_compared_by_period(table, self._batch)
+            mode, before = self._batch.load_mode, earlier_facts(self._assessor, self._batch, table.name)
+            by_period = mode.compares_by_period(table)
             yield from drift_of(now, before, mode, self._kind, by_period=by_period)
             if by_period:
                 yield from Reports(self._assessor, self._batch, table).problems(now)

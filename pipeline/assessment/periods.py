@@ -12,7 +12,6 @@ from pipeline.assessment.senders import usual_if_far
 from pipeline.engine.database import Row, connect_in_memory, records
 from pipeline.messages import text
 from pipeline.model.facts import Measure
-from pipeline.model.modes import MODES
 from pipeline.model.periods import length_of
 from pipeline.model.problems import Problem, Severity, warning
 from pipeline.model.tables import Table
@@ -25,11 +24,6 @@ from pipeline.store.sender_names import SenderNames
 MOST_PROBLEMS = 50
 LATEST_PERIODS = 3
 """Of a batch with years of history, only the end is news."""
-
-
-def is_compared_by_period(table: Table, batch: Batch) -> bool:
-    """A snapshot has every sender and period, so the one before it is a fair comparison."""
-    return bool(table.period) and MODES[batch.mode].cumulative
 
 
 @dataclass
@@ -51,13 +45,12 @@ class Reports:
 
     def by_sender(self) -> dict[str, list[Row]]:
         """For each sender in the batch, its latest periods as they stood then. `is_own` marks the batch's."""
-        own, mode = literal(self.batch.name), MODES[self.batch.mode]
-        total = "arg_max({}, _rank)" if mode.merges else "sum({})::BIGINT"
+        own, total = literal(self.batch.name), self.batch.load_mode.rows_of_a_report
         query = f"""
             WITH reports AS (FROM {self._reports} WHERE period_start IS NOT NULL), last AS (
                 SELECT _sender, max(period_start) AS last FROM reports WHERE batch = {own} GROUP BY 1
             )
-            SELECT _sender, _period, bool_or(batch = {own}) AS is_own, {total.format("rows_in")} AS total,
+            SELECT _sender, _period, bool_or(batch = {own}) AS is_own, {total} AS total,
                    (period_start + any_value({length_of("period_type")}))::DATE AS next_start,
                    arg_max_null(COLUMNS('^(spelling|rows_in|kept|quarantined|flagged|empty|measures)$'), _rank)
             FROM reports JOIN last USING (_sender) WHERE period_start <= last GROUP BY _sender, _period, period_start
@@ -109,11 +102,11 @@ class Reports:
             yield warning("outlier", self.table.name, form="far_off", rows=each["kept"], **whose)
 
     def _changes(self, now: TableFacts, names: SenderNames, report: Row, before: Sequence[Row]) -> Iterator[Problem]:
-        table, mode = self.table.name, MODES[self.batch.mode]
+        table, mode = self.table.name, self.batch.load_mode
         whose = {"sender": self._name(names, report["spelling"]), "period": report["_period"]}
-        # A period that is under way has fewer rows, and mode merge brings only those that changed.
-        is_whole = report["next_start"] <= date.fromisoformat(self.batch.as_of) and mode.replaces_periods == mode.merges
-        for usual in usual_if_far(report["total"], [each["total"] for each in before], mode) if is_whole else ():
+        is_over = report["next_start"] <= date.fromisoformat(self.batch.as_of)  # Until then it has fewer rows.
+        sizes = mode.whole_reports([each["total"] for each in before])
+        for usual in usual_if_far(report["total"], sizes, mode) if is_over else ():
             yield warning("outlier", table, form="period", rows=report["total"], usual=usual, **whose)
         subject = text("item", "of_a_report", figures={"table": table, **whose}) if self.table.sender else table
         for code, changes in changes_in(_as_rows(report, now), [_as_rows(each, now) for each in before]).items():

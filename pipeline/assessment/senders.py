@@ -8,7 +8,7 @@ from math import sqrt
 from statistics import median
 
 from pipeline.assessment.earlier import TableFacts
-from pipeline.model.modes import LoadMode
+from pipeline.model.modes import FEWEST_BATCHES, LoadMode
 from pipeline.model.problems import Problem, warning
 from pipeline.store.sender_names import SenderNames
 from pipeline.store.senders import BATCHES_EXPECTED
@@ -20,16 +20,12 @@ MODIFIED_Z = 3.5
 MAD_PER_SIGMA = 0.6745
 CHANCE = 4.5
 """A count must also be this many standard deviations from what chance alone would give."""
-FEWEST_BATCHES = 3
-SELDOM_NONE = 5
-"""A sender with this many rows in a usual batch hardly ever has none by chance."""
 
 
 def sender_warnings(names: SenderNames, now: TableFacts, before: Sequence[TableFacts], mode: LoadMode) -> list[Problem]:
-    if mode.is_partial:
-        before = [facts for facts in before if facts.read["file"]]
+    before = [facts for facts in before if mode.counts_a_table(has_rows=bool(facts.read["file"]))]
     sent = now.judged.get("senders")
-    if sent is None or now.judged["already_loaded_by"] or (mode.is_partial and not now.read["file"]):
+    if sent is None or now.judged["already_loaded_by"] or not mode.counts_a_table(has_rows=bool(now.read["file"])):
         return []
     history = [facts.judged["senders"] for facts in before if "senders" in facts.judged]
     table, found = names.table, list[Problem]()
@@ -47,16 +43,7 @@ def sender_warnings(names: SenderNames, now: TableFacts, before: Sequence[TableF
 def _is_regular(earlier: Sequence[int], mode: LoadMode) -> bool:
     """Whether it sent so steadily, until lately, that its silence is news."""
     sending = [at for at, count in enumerate(earlier) if count]
-    if (
-        not sending
-        or len(earlier) - sending[-1] > BATCHES_EXPECTED
-        or (mode.is_partial and len(sending) < FEWEST_BATCHES)
-    ):
-        return False
-    is_large = median(earlier[at] for at in sending) >= SELDOM_NONE
-    if is_large or not mode.cumulative:
-        return len(sending) >= 0.75 * (sending[-1] - sending[0] + 1)
-    return len(sending) == len(earlier)
+    return bool(sending) and len(earlier) - sending[-1] <= BATCHES_EXPECTED and mode.is_steady(earlier)
 
 
 def usual_if_far(rows: int, earlier: Sequence[int], mode: LoadMode) -> Iterator[int]:
@@ -65,8 +52,7 @@ def usual_if_far(rows: int, earlier: Sequence[int], mode: LoadMode) -> Iterator[
         return
     centre = median(earlier)
     sigma = median(abs(count - centre) for count in earlier) / MAD_PER_SIGMA
-    # A snapshot grows, so the last one is as good a guide as the median. Matching either is normal.
-    guides = [centre] if mode.cumulative else [earlier[-1], centre]
+    guides = mode.usual_counts(earlier)  # Matching any of them is normal.
     is_far = (
         max(rows / guide, guide / rows) > LEAST_FACTOR
         and abs(rows - guide) > MODIFIED_Z * sigma

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
-from pipeline.batches.arrival.meaning import mode_today
+from pipeline.batches.arrival.meaning import mode_today, takes_turns
 from pipeline.batches.arrival.naming import delivered_names, hidden_names, path_to_store
 from pipeline.batches.arrival.requests import Request, owners, requested_batch
 from pipeline.batches.building.build import BatchBuild
@@ -23,7 +23,6 @@ from pipeline.engine.reading.folders import signature
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import DeliveryError, HealthpipeError, Held, StepError, UsageError
-from pipeline.model.modes import MODES
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
@@ -264,9 +263,7 @@ def open_run(
             locks.enter_context(locked(home, *name, waiting=say_waiting))
 
         take("batch", source.name, request.batch)
-        stored, batch = find_batch(home, source.name, request.batch), requested_batch(home, source, request)
-        modes = ((stored or batch).mode, mode_today(home, source, batch))
-        if in_turn := any(MODES[mode].cumulative for mode in modes):
+        if in_turn := takes_turns(home, source, requested_batch(home, source, request)):
             take("source", source.name)
         run = Run(runtime, source, request, in_turn=in_turn)
         # Whoever holds the source's lock may be judging this batch again, in drafts of their own.

@@ -21,7 +21,7 @@ from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.facts import JudgeFacts
 from pipeline.model.file_facts import FileFacts, PartFacts, parts_of
 from pipeline.model.implied import AMENDED
-from pipeline.model.modes import MODES, LoadMode
+from pipeline.model.modes import LoadMode
 from pipeline.model.places import Parts
 from pipeline.model.settings import Settings, configure
 from pipeline.model.source import Source
@@ -76,7 +76,7 @@ class BatchView:
 
     @property
     def mode(self) -> LoadMode:
-        return MODES[self.batch.mode]
+        return self.batch.load_mode
 
     def is_judged(self, table: Table) -> bool:
         return f"judge.{table.name}" in self.manifests

@@ -5,9 +5,8 @@ from typing import TypedDict, cast
 
 from pipeline.batches.view import BatchView
 from pipeline.sqltext import literal, names
-from pipeline.store.history import history_of
+from pipeline.store.layouts import Versioned
 from pipeline.store.scans import as_seen
-from pipeline.store.stack import Stack
 
 VERSIONS_LISTED = 100
 
@@ -23,16 +22,16 @@ class Version(TypedDict):
     row: int
 
 
-def versions_of(view: BatchView, stack: Stack, kept: str, rows: Sequence[tuple[str, int]]) -> list[Version]:
+def versions_of(view: BatchView, table: Versioned, rows: Sequence[tuple[str, int]]) -> list[Version]:
     """Of the records that these rows, each a batch and an id, are versions of."""
-    merging = stack.merged[kept]
+    merging = table.merging
     batches, ids = (literal([row[at] for row in rows]) for at in (0, 1))
     sought = f"(SELECT unnest({batches}) AS _batch, unnest({ids}) AS _row)"
-    records = f"(SELECT {names(merging.record)} FROM {stack.versions(kept)} SEMI JOIN {sought} USING (_batch, _row))"
+    records = f"(SELECT {names(merging.record)} FROM {table.versions()} SEMI JOIN {sought} USING (_batch, _row))"
     found = view.rows(f"""
         SELECT {literal(merging.table)} AS "table", _change AS change, _valid_from::VARCHAR AS valid_from,
                _valid_to::VARCHAR AS valid_to, _batch AS batch, _file AS file, _sheet AS sheet, _row AS row
-        FROM {as_seen(history_of(stack, kept, records), "history")}
+        FROM {as_seen(table.history(records), "history")}
         ORDER BY _version DESC, {names(merging.by)}, _row DESC LIMIT {VERSIONS_LISTED}
     """)
     return cast(list[Version], found[::-1])

@@ -113,7 +113,7 @@ def _trace(traced: Traced, search: Search, subject: Subject) -> None:
     if seen_in := [trace for trace in traces if trace["readers_see"]]:
         scope = assessor.shown[seen_in[-1]["batch"]].scope
         stack = Stack(home, source.name, [edition for edition in assessor.shown.values() if edition.scope == scope])
-        if stack.merged:
+        if stack.versioned:
             last = stack.editions[-1]
             with viewing(home, source, last.as_batch(require_batch(home, source.name, last.batch))) as view:
                 _answer_by_versions(traced, Tracer(view, subject, decisions), stack)
@@ -142,7 +142,7 @@ def _answer_by_versions(traced: Traced, now: Tracer, stack: Stack) -> None:
     )
     found, kept = [(batch, each) for batch, each in found if each["table"] == own.name], now.plan.kept_name(own)
     rows = [(batch, each["part"] * ROWS_PER_PART + row["row"]) for batch, each in found for row in each["rows"]]
-    traced["versions"] = versions = versions_of(now.view, stack, kept, rows)
+    traced["versions"] = versions = versions_of(now.view, stack.versioned[kept], rows)
     reached, stops = now.in_derived_tables()
     traced["derived"] = list(now.derived_rows())
     if not versions:

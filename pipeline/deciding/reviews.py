@@ -13,7 +13,6 @@ from pipeline.deciding.preview import Preview, findings_in
 from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.deciding.tasks import Place, ReviewTask, find_task, open_tasks
 from pipeline.errors import UsageError
-from pipeline.model.modes import MODES
 from pipeline.model.places import Parts, number_of
 from pipeline.model.rules import Unique
 from pipeline.model.source import Source
@@ -122,8 +121,7 @@ def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | 
             people=[f"{who} ({place})" for who, place in people_in(home, [task])[task["review_id"]]],
         )
         if verdict != "keep":
-            # The batches that are already added up hold other records, however alike.
-            return replace(decision, since=now() if MODES[batch.mode].cumulative else "")
+            return replace(decision, since=batch.load_mode.decided_since("", now()))
         return _keeping(home, source, task, _chosen(task, str(keep)), decision)
 
     def appraise(preview: Preview, result: Result) -> None:

@@ -12,7 +12,7 @@ from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.errors import UsageError, suggest
 from pipeline.model.implied import AMENDED, REPLACED, UNREADABLE_PART, WITHHELD, Malformed
 from pipeline.model.masking import safety_of
-from pipeline.model.modes import MODES
+from pipeline.model.modes import first_come
 from pipeline.model.places import ROWS_PER_PART, RowName, other_row, part_of
 from pipeline.model.rules import Rule, Unique
 from pipeline.model.tables import Table
@@ -143,17 +143,16 @@ def by_column(table: Table, cells: Mapping[str, str]) -> dict[str, str]:
 def about_rows_of(view: BatchView, signature: Signature, kind: Kind) -> Decision:
     """It also applies to the deliveries that can hold those rows again. Batches that are added up already cannot."""
     batch, decision = view.batch, replace(signature.on(view.batch, kind), scope=view.batch.scope)
-    if view.mode.cumulative:
-        return replace(decision, since=now())
-    added = (e for e in read_editions(view.home, batch.source) if not e.is_whole and e.arrived >= batch.arrived)
-    return replace(decision, since=batch.arrived, spares=[edition.batch for edition in added])
+    since = view.mode.decided_since(batch.arrived, now())
+    added = (e for e in read_editions(view.home, batch.source) if not e.is_whole and e.arrived >= since)
+    return replace(decision, since=since, spares=[edition.batch for edition in added])
 
 
 def published_since(view: BatchView) -> list[str]:
     """The later batches whose rows a released one cannot displace."""
     editions = read_editions(view.home, view.batch.source)
     place = next((at for at, edition in enumerate(editions) if edition.batch == view.batch.name), len(editions))
-    return [e.batch for e in editions[place + 1 :] if e.scope == view.batch.scope and MODES[e.mode].is_first_come]
+    return [e.batch for e in first_come(editions[place + 1 :]) if e.scope == view.batch.scope]
 
 
 def _on_row(signature: Signature, view: BatchView, kind: Kind, finding: Finding, effect: Effect) -> Decision:

@@ -10,14 +10,13 @@ from pipeline.deciding.identities import every_cell, texts_of
 from pipeline.engine.judging.rules.rulings import names_a_record, naming_cells
 from pipeline.engine.reading.returned import Edit
 from pipeline.model.implied import ALREADY_LOADED, REPLACED
-from pipeline.model.periods import REPORT
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal, name, names, words_in
+from pipeline.sqltext import literal, name, names
 from pipeline.store.batches import Batch, State, find_batch, require_batch
 from pipeline.store.decisions import hashes_of
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
-from pipeline.store.stack import NO_ROWS, Stack, same, union_of
+from pipeline.store.stack import Stack, same, union_of
 from pipeline.store.workbooks import Issued, ShownRow
 
 
@@ -25,8 +24,8 @@ def batches_to_search(home: Home, issued: Issued) -> list[Batch]:
     """The newest first: the workbook's own batch, and the later ones that can hold its records again."""
     then, own = (issued.as_of, issued.arrived), find_batch(home, issued.source, issued.batch)
     chain = [edition for edition in read_shown(home, issued.source) if edition.scope == issued.scope]
-    is_a_version = any(edition.merged for edition in chain if edition.batch == issued.batch)
-    later = [e for e in chain if (e.as_of, e.arrived) > then and (e.is_whole or e.merged or is_a_version)]
+    mode = next((edition.load_mode for edition in chain if edition.batch == issued.batch), None)
+    later = [e for e in chain if (e.as_of, e.arrived) > then and e.load_mode.may_bring_again(mode)]
     found = {
         edition.batch: edition.as_batch(require_batch(home, issued.source, edition.batch))
         for edition in chain
@@ -45,7 +44,7 @@ class Whereabouts:
         self._stack = Stack(
             home, issued.source, [e for e in read_shown(home, issued.source) if e.scope == issued.scope]
         )
-        self._kept = self._stack.kept_name(table.name) or ""
+        self._layout = self._stack.layout(self._stack.kept_name(table.name) or "")
 
     def of(self, edits: Sequence[Edit]) -> Iterator[tuple[BatchView, dict[int, Edit]]]:
         """Each batch with the rows in it that the edits are about. An edit whose record is gone is left out."""
@@ -97,27 +96,23 @@ class Whereabouts:
         table, listed = self._table, literal(list(rows))
         copies = view.findings(table, f"rule IN {literal([ALREADY_LOADED.id, REPLACED.id])} AND row_number IN {listed}")
         outdated, deleted = {finding["row_number"] for finding in copies}, set[int]()
-        if self._kept in self._stack.merged and view.batch.state is not State.HELD:
+        if view.batch.state is not State.HELD:
             own = f"_batch = {literal(view.batch.name)} AND _row IN {listed}"
-            superseded = self._stack.rows(f"superseded.{table.name}") or NO_ROWS
-            outdated.update(row["_row"] for row in view.rows(f"FROM {superseded} WHERE {own}"))
-        if view.mode.merges:
+            outdated.update(row["_row"] for row in view.rows(f"FROM {self._layout.superseded()} WHERE {own}"))
+        if view.mode.replaces_by(table):
             query = f"SELECT _row FROM {view.scan('kept', table)} WHERE _deleted AND _row IN {listed}"
             deleted.update(row["_row"] for row in view.rows(query))
         return outdated, deleted
 
     def landing_on_others(self, view: BatchView, values: Mapping[int, Mapping[str, str]]) -> set[int]:
         """The rows whose corrected key is another record's, or whose corrected group is one of another batch."""
-        table, merging = self._table, self._stack.merged.get(self._kept) if view.mode.merges else None
-        groups = merging.by if merging else table.in_mode(view.batch.mode).merged_by if view.mode.merges else ()
-        stored = [
-            self._stack.live(self._kept) if view.mode.cumulative or self._stack.merged else None,
-            view.scan("kept", table),
-        ]
+        table, layout = self._table, self._layout
+        groups = (declared := view.mode.replaces_by(table)) and (layout.by or declared)
+        is_among_others = bool(layout.by) or bool(view.mode.judged_against(self._stack.editions))
+        stored = [layout.live() if is_among_others else None, view.scan("kept", table)]
         others, landing = union_of(list(filter(None, stored))), set[int]()
         for columns in dict.fromkeys(filter(None, (tuple(table.key), tuple(groups)))):
-            behind = {str(table.period), *words_in(table.sender or "")} if columns == REPORT else columns
-            cells = {column.name for column in table.cells_behind(behind)}
+            cells = {column.name for column in table.cells_behind(table.columns_behind(columns))}
             if not (tried := {row: new for row, new in values.items() if not cells.isdisjoint(new)}):
                 continue
             before, after = (

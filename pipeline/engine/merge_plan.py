@@ -1,4 +1,4 @@
-"""The plan of a batch in mode merge: the same steps, and for each table the files that `store.stack` reads."""
+"""The plan of a batch in mode merge: the same steps, and for each table the files that `store.layouts` reads."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -7,10 +7,10 @@ from pipeline.engine.plan import Field, Output, Plan, Step
 from pipeline.errors import DeclarationError
 from pipeline.model.columns import Date
 from pipeline.model.facts import MERGED
-from pipeline.model.modes import MERGE, MODES, PERIODS, Mode
+from pipeline.model.modes import MODES, Mode
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
-from pipeline.store.published import Merging
+from pipeline.store.published import Edition, Merging
 
 _ROW = [Field("_batch", "VARCHAR", nullable=False), Field("_row", "BIGINT", nullable=False)]
 _DELETED = Field("_deleted", "BOOLEAN", nullable=False)
@@ -18,22 +18,11 @@ _DELETED = Field("_deleted", "BOOLEAN", nullable=False)
 
 class MergePlan(Plan):
     def __init__(self, source: Source, mode: Mode) -> None:
-        if MODES[mode].replaces_periods:
-            if not any(table.period for table in source.tables):
-                raise DeclarationError(
-                    f"Mode periods needs a table that says which period a row reports on, and '{source.name}' has "
-                    "none; declare Table(sender=..., period=...)."
-                )
-            source = replace(source, tables=[table.in_mode(mode) for table in source.tables])
-        for table in (table for table in source.tables if not table.is_by_period):
-            if not table.merged_by:
-                raise DeclarationError(
-                    f"Table '{table.name}' has no key, identity or merge_by, so mode {mode} cannot tell which record "
-                    "a row is a version of; declare one."
-                )
-            if column := next((column for column in table.merged_by if not table.column(column).publish), None):
-                raise DeclarationError(f"Table '{table.name}' merges by '{column}', which must be published.")
-        super().__init__(source, mode)
+        self.merged: list[Merging] = []
+        super().__init__(MODES[mode].declared(source), mode)
+
+    def laid_out(self, edition: Edition) -> Edition:
+        return replace(edition, merged=self.merged)
 
     def _read(self, table: Table) -> Step:
         """A file of deletions may have no other columns."""
@@ -94,7 +83,8 @@ def plan_of(source: Source, mode: Mode) -> Plan:
 
 def fullest_plan(source: Source) -> Plan:
     """The one with the most tables, among the modes in which the source can run."""
-    for mode in (MERGE, PERIODS):
+    modes: list[Mode] = ["merge", "periods"]
+    for mode in modes:
         with suppress(DeclarationError):
             return MergePlan(source, mode)
     return Plan(source, "append")

@@ -8,14 +8,13 @@ from typing import Literal
 from pipeline.engine.sql_structure import tables_in
 from pipeline.errors import DeclarationError, suggest
 from pipeline.model.columns import Column, Text
-from pipeline.model.implied import ALREADY_LOADED, ERASED, NOT_A_RECORD
 from pipeline.model.modes import MODES, Mode
 from pipeline.model.names import snake_case
 from pipeline.model.rules import Check, LookUp, References
 from pipeline.model.source import Source
 from pipeline.model.tables import Derived, Relation, Table
 from pipeline.store import audit
-from pipeline.store.published import Merging
+from pipeline.store.published import Edition
 
 Role = Literal[
     "raw",
@@ -96,8 +95,7 @@ class Step:
 class Plan:
     def __init__(self, source: Source, mode: Mode = "snapshot") -> None:
         self.source = source
-        self.mode = mode
-        self.merged: list[Merging] = []
+        self.mode, self.load_mode = mode, MODES[mode]
         steps = [self._read(table) for table in source.tables]
         steps += [self._judge(table) for table in source.tables]
         steps += [derived_step(derived) for derived in source.derived]
@@ -112,6 +110,10 @@ class Plan:
             if self.writer.setdefault(step.outputs[0].name, step) is not step:
                 raise DeclarationError(f"Source '{source.name}' has two checks named {step.outputs[0].name}.")
         self.steps = self._in_order([*steps, *checks])
+
+    def laid_out(self, edition: Edition) -> Edition:
+        """The edition, with whatever readers must know to read its tables without the declaration."""
+        return edition
 
     def checks_on(self, step: Step) -> list[Step]:
         """Those of the table that the step makes."""
@@ -170,9 +172,7 @@ class Plan:
             Output(f"findings.{table.name}", "findings", _audit_fields(audit.FINDINGS, "row_number", "rule")),
         ]
         excluded = _removed("excluded", table, ids["exclude"], "set aside as not being data")
-        is_cumulative = MODES[self.mode].cumulative
-        is_rare = not is_cumulative and set(ids["exclude"]) <= {NOT_A_RECORD, ALREADY_LOADED.id, ERASED.id}
-        outputs.append(replace(excluded, implied=is_rare))
+        outputs.append(replace(excluded, implied=set(ids["exclude"]) <= self.load_mode.rare_exclusions))
         if any(rule.opens_reviews for rule in rules):
             fields = _audit_fields(audit.REVIEWS, "review_id", "status")
             outputs.append(Output(f"reviews.{table.name}", "reviews", fields))
@@ -184,8 +184,7 @@ class Plan:
             outputs.append(Output(f"periods.{table.name}", "periods", (), implied=True))
         if self.source.headlines or self.source.indicators:
             outputs.append(Output(f"held_back.{table.name}", "held_back", (), implied=True))
-        if is_cumulative:
-            outputs.append(Output(f"sought.{table.name}", "sought", (), implied=True))
+        outputs += [Output(f"{role}.{table.name}", role, (), implied=True) for role in self.load_mode.bookkeeping]
         return Step("judge", f"judge.{table.name}", table, reads, outputs, foreign=list(dict.fromkeys(foreign)))
 
 

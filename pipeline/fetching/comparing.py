@@ -117,7 +117,7 @@ def whole_export(job: Job, folder: Path, place: Place) -> Iterator[Brought]:
 
 def _add_deletions(job: Job, folder: Path) -> Iterator[tuple[str, Counts]]:
     with comparing(job) as comparison:
-        for table in job.mode.compared_tables(job.source.tables):
+        for table in filter(job.mode.replaces_by, job.source.tables):
             if not (read := comparison.read(folder, table)):
                 continue
             raw, file = read

@@ -119,8 +119,8 @@ class Files:
 
     def _with_their_company(self, changed: set[str], files: Listing) -> set[str]:
         """The changed files, and the unchanged ones without which they would be no whole delivery."""
-        source, mode = self.job.source, self.job.settings.load_mode
-        is_enough = mode.is_partial or (mode.cumulative and sum(not table.optional for table in source.tables) == 1)
+        source = self.job.source
+        is_enough = self.job.mode.takes_single_files(source.tables)
         if not is_enough or source.intake or any(PurePosixPath(path).name == "manifest.json" for path in files):
             return set(files)
         tables = {loose(name) for table in source.tables for name in names_of(table, self.job.settings)}

@@ -207,8 +207,8 @@ class Source:
 
     def in_form(self, form: str | None, mode: Mode) -> "Source":
         """As a delivery in that one of its forms is judged."""
-        chosen = [each for each in self.forms if each.name == form and MODES[mode].merges]
-        return replace(self, tables=list(map(chosen[0].merged, self.tables))) if chosen else self
+        chosen = next((each for each in self.forms if each.name == form), None)
+        return MODES[mode].in_form(self, chosen) if chosen else self
 
     def scope(self, overrides: Mapping[str, str]) -> str:
         return overrides.get(self.variants.setting, "") if self.variants else ""

@@ -1,7 +1,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
 from pipeline.errors import DeclarationError, suggest
@@ -9,20 +9,12 @@ from pipeline.model.added_columns import completed
 from pipeline.model.arguments import check_arguments
 from pipeline.model.columns import Column, Date, Integer, Number, Quantity, Timestamp
 from pipeline.model.feedback import Feedback
-from pipeline.model.implied import with_implied
 from pipeline.model.merging import (
-    CHILDREN_STAY,
     FUTURE_VERSION,
-    UNKNOWN_DELETED,
-    UNKNOWN_RECORD,
-    UPDATED_TWICE,
     Updates,
     future_version,
-    merge_rules,
-    not_merged,
-    unplaced,
 )
-from pipeline.model.modes import MERGE, MODES, PERIODS, Mode
+from pipeline.model.modes import MODES
 from pipeline.model.names import require_name
 from pipeline.model.periods import REPORT, PeriodType, first_day
 from pipeline.model.rules import Check, Correct, LookAlike, Rule, SamePerson, Unique
@@ -173,16 +165,6 @@ class Table(Relation):
                 ):
                     raise DeclarationError(f"Rule {rule.id} compares '{name}', which must be published.")
 
-    def in_mode(self, mode: str) -> "Table":
-        if not (MODES[mode].replaces_periods and self.period) or self.is_by_period:
-            return self
-        rules = [*([not_merged(self.deleted)] if self.deleted else ()), *self.rules]
-        rules.append(unplaced(self.period_start, self.column(self.period), f"a {self.period_type} period"))
-        if self.sender:
-            column = next((column for column in self.columns if column.name == self.sender), None)
-            rules.append(unplaced(self.sender_sql, column, "a sender"))
-        return replace(self, rules=rules, merge_by=REPORT, version=None, deleted=None, updates=None)
-
     @property
     def is_by_period(self) -> bool:
         return bool(self.period) and tuple(self.merge_by) == REPORT
@@ -198,7 +180,7 @@ class Table(Relation):
         sql = SENDERS_BY_PLACE.get(sender) or (quoted(sender) if self.sender and sender.isidentifier() else sender)
         return f"nullif(trim(({sql})::VARCHAR), '')"
 
-    def all_rules(self, mode: Mode = "snapshot") -> list[Rule]:
+    def all_rules(self, mode: str = "snapshot") -> list[Rule]:
         if mode not in self._rules_by_mode:
             self._rules_by_mode[mode] = self._rules_in(mode)
         return list(self._rules_by_mode[mode])
@@ -207,28 +189,16 @@ class Table(Relation):
     def _rules_by_mode(self) -> dict[str, list[Rule]]:
         return {}
 
-    def _rules_in(self, mode: Mode) -> list[Rule]:
-        if (fitted := self.in_mode(mode)) is not self:
+    def _rules_in(self, mode: str) -> list[Rule]:
+        if (fitted := MODES[mode].fitted(self)) is not self:
             return fitted.all_rules(mode)
-        if not MODES[mode].merges:
-            declared = [not_merged(self.deleted), *self.rules] if self.deleted else self.rules
-            return with_implied(declared, self.columns, self.key)
-        rules = with_implied(self.rules, self.columns, self.key)
-        needed = [self.column(name) for name in (*self.key, *filter(None, [self.version]))]
-        rules += merge_rules(rules, self.key, needed)
-        if self.version and isinstance(version := self.column(self.version), Date):
-            rules += future_version(version)
-        if self.deleted:
-            rules += [UNKNOWN_DELETED, CHILDREN_STAY]
-        if self.updates:
-            rules += [UNKNOWN_RECORD, UPDATED_TWICE]
-        return rules
+        return MODES[mode].rules(self, self.rules)
 
     @cached_property
     def every_rule(self) -> list[Rule]:
         """In whichever mode."""
         rules = self.all_rules("append")
-        for mode in (MERGE, PERIODS) if self.period else (MERGE,):
+        for mode in ("merge", "periods") if self.period else ("merge",):
             known = set(map(repr, rules))
             rules += [rule for rule in self.all_rules(mode) if repr(rule) not in known]
         return rules
@@ -248,6 +218,12 @@ class Table(Relation):
     def keeps_its_sender(self) -> bool:
         """True if a kept row says who sent it."""
         return self.sender in ("_file", "_sheet", *(column.name for column in self.columns if column.publish))
+
+    def columns_behind(self, names: Sequence[str]) -> list[str]:
+        """The declared columns that these stand for. A report's sender and period are worked out from others."""
+        if tuple(names) != REPORT:
+            return list(names)
+        return [c.name for c in self.columns if c.name == self.period or c.name in words_in(self.sender or "")]
 
     def cells_behind(self, names: Iterable[str]) -> list[Column]:
         """The file's columns from which these columns are made."""

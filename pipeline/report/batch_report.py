@@ -12,7 +12,7 @@ from pipeline.assessment import Assessment, Assessor
 from pipeline.assessment.actions import batch_address
 from pipeline.assessment.earlier import TableFacts, earlier_facts
 from pipeline.assessment.outcome import CheckOutcome, checks_in
-from pipeline.assessment.periods import Reports, is_compared_by_period
+from pipeline.assessment.periods import Reports
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.drill.score import SCORE
@@ -215,7 +215,7 @@ def _next_steps(parts: Sequence[Rule]) -> str:
 def ranked_senders(view: BatchView, table: Table, only: Collection[str] | None = None) -> list[SenderReport]:
     earlier = earlier_facts(assessor := Assessor(view.home, view.source.name), view.batch, table.name)
     now = TableFacts("now", view.file(table), view.judged(table))
-    by_period = Reports(assessor, view.batch, table).by_sender() if is_compared_by_period(table, view.batch) else {}
+    by_period = Reports(assessor, view.batch, table).by_sender() if view.mode.compares_by_period(table) else {}
     names = SenderNames(view.home, table, assessor.editions, now.judged)
     called, to_correct, ranked = sender_names(view, table), rows_to_correct(view, table), list[SenderReport]()
     for sender, (rows, _) in now.judged.get("senders", {}).items():

@@ -16,7 +16,6 @@ from pipeline.errors import UsageError
 from pipeline.hashing import digest
 from pipeline.messages import some
 from pipeline.model.feedback import FIRST_SHEET, Feedback
-from pipeline.model.modes import MODES
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.report.flagged import Line, lines_of, write_rows_to_mend
@@ -160,8 +159,8 @@ def feedback_on(
     if not (chosen := require_batch(home, source.name, batch) if batch else latest):
         raise UsageError(f"Source '{source.name}' has no published or held batch to give feedback on.")
     with viewing(home, source, chosen) as view:
-        is_alone = batch or (chosen.state is State.HELD and not MODES[chosen.mode].cumulative)
-        others = [] if is_alone else [b for b in shown if b.scope == chosen.scope and b.name != chosen.name]
+        others = [] if batch else [b for b in shown if b.scope == chosen.scope and b.name != chosen.name]
+        others = chosen.load_mode.judged_against(others) if chosen.state is State.HELD else others
         views = sorted([*map(view.beside, others), view], key=lambda each: (each.batch.as_of, each.batch.arrived))
         tables = [table for table in view.source.tables if table.sender]
         if any("senders" not in view.judged(table) for table in tables):

@@ -38,7 +38,7 @@ def headlines_of(
     if not (first.source.headlines and first.manifests and first.batch.steps.keys() <= first.manifests.keys()):
         return
     # A night's changes alone would make no sense as figures.
-    after = tables_after(first) if in_all or first.mode.is_partial else None
+    after = tables_after(first) if in_all or any(map(first.mode.replaces_by, first.source.tables)) else None
     files: Mapping[str, str] = after or own_tables(views)
     with WithHeldBack.of(views, files, after) as other:
         for headline in first.source.headlines:

@@ -98,9 +98,6 @@ def _without_copies(table: Table, held: str, kept: str, stack: Stack | None) -> 
     if table.key and all(table.column(column).publish for column in table.key):
         once = f"(SELECT DISTINCT ON ({names(table.key)}) * FROM {held} ORDER BY _batch DESC, _row DESC)"
         return f"(FROM {once} ANTI JOIN {kept} USING ({names(table.key)}))"
-    merging = next((each for each in stack.merged.values() if each.table == table.name), None) if stack else None
-    if not merging:
+    if not (by := stack.layout(stack.kept_name(table.name) or "").by if stack else ()):
         return held
-    return (
-        f"(FROM {held} held ANTI JOIN {kept} kept ON {same(merging.by, 'held', 'kept')} AND held._batch <> kept._batch)"
-    )
+    return f"(FROM {held} held ANTI JOIN {kept} kept ON {same(by, 'held', 'kept')} AND held._batch <> kept._batch)"

@@ -9,7 +9,7 @@ from pipeline.hashing import digest
 from pipeline.sinks.selection import Published, Selected
 from pipeline.sqltext import literal, names
 from pipeline.store.scans import Scans, as_seen
-from pipeline.store.stack import NO_ROWS, Stack, union_of
+from pipeline.store.stack import Stack, union_of
 
 PLACE = ("_batch", "_file", "_sheet", "_row")
 
@@ -57,8 +57,8 @@ def _delta(table: str, key: Sequence[str], gone: str, new: str) -> Delta:
 
 
 def _of_versions(old: Stack, new: Stack, kept: str) -> tuple[str, str]:
-    start, table = len(old.editions), new.merged[kept].table if kept in new.merged else ""
-    superseded, admitted = (new.rows(f"{role}.{table}", start) or NO_ROWS for role in ("superseded", "admitted"))
+    start, layout = len(old.editions), new.layout(kept)
+    superseded, admitted = layout.superseded(start), layout.admitted(start)
     batches = literal(["", *(edition.batch for edition in new.editions[start:])])
     gone = f"(FROM {old.current(kept)} SEMI JOIN {superseded} USING (_batch, _row))"
     added = f"""(

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from pipeline.errors import UsageError, suggest
 from pipeline.model.facts import LedgerLine
 from pipeline.model.file_facts import FileRef
+from pipeline.model.modes import MODES, LoadMode
 from pipeline.model.problems import Problem
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
@@ -59,6 +60,10 @@ class Provenance:
     """Each step's fingerprint."""
     pruned: bool = False
     """Its tables are deleted, and only its manifests remain."""
+
+    @property
+    def load_mode(self) -> LoadMode:
+        return MODES[self.mode]
 
     def provenance(self, **but: object) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(Provenance)} | but

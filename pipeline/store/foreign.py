@@ -34,5 +34,5 @@ class Published:
         source, table = qualified.split(".", 1)
         editions = shown(self.editions(source))
         scans = Scans(self.home, source, editions)
-        hashes = [edition.hashes if edition.merged else edition.hashes.get(table) for edition in editions]
+        hashes = [edition.hashes_behind(table) for edition in editions]
         return Foreign(scans[table], digest(hashes)) if table in scans.roles else None

@@ -1,17 +1,21 @@
 """A merged table's history, worked out from its versions as they are read, so that it is right after an undo too."""
 
+from typing import TYPE_CHECKING
+
 from pipeline.sqltext import literal, name, names
-from pipeline.store.published import Merging
-from pipeline.store.stack import Stack, ranked, same
+from pipeline.store.stack import ranked, same
+
+if TYPE_CHECKING:
+    from pipeline.store.layouts import Versioned
 
 
-def history_of(stack: Stack, kept: str, among: str | None = None) -> str:
+def history_of(table: "Versioned", among: str | None = None) -> str:
     """Every version in its place. One that repeats the version before it is none. `among` picks some records."""
-    merging = stack.merged[kept]
-    versions = f"(SELECT * REPLACE (_deleted IS TRUE AS _deleted) FROM {stack.versions(kept)})"
+    stack, merging = table.stack, table.merging
+    versions = f"(SELECT * REPLACE (_deleted IS TRUE AS _deleted) FROM {table.versions()})"
     versions = _among(versions, among, merging.by)
     if merging.within:
-        versions = _among(_with_absences(stack, merging, versions), among, merging.record)
+        versions = _among(_with_absences(table, versions), among, merging.record)
     unit = [*merging.record, *filter(None, [merging.version]), "_batch"]
     since = name(merging.version) if merging.version else "_as_of"
     order, valid_from = f"{since} NULLS FIRST, _rank, _last", since
@@ -43,7 +47,7 @@ def history_of(stack: Stack, kept: str, among: str | None = None) -> str:
                    row_number() OVER record AS _version,
                    CASE WHEN _deleted THEN 'delete' WHEN NOT lag(_deleted) OVER record THEN 'update'
                         ELSE 'insert' END AS _change,
-                   CASE WHEN _change = 'update' AND _batch IN {_replacing(stack, merging)}
+                   CASE WHEN _change = 'update' AND _batch IN {_replacing(table)}
                         THEN lag(_size) OVER record - _size ELSE 0 END AS _fewer
             FROM changes {window}
         )
@@ -56,18 +60,18 @@ def _among(rows: str, sought: str | None, columns: list[str]) -> str:
     return f"(FROM {rows} AS own SEMI JOIN {sought} AS sought ON {same(columns, 'own', 'sought')})" if sought else rows
 
 
-def _replacing(stack: Stack, merging: Merging) -> str:
+def _replacing(table: "Versioned") -> str:
     """The batches whose rows replace their groups, and are not added to them."""
-    having = (e for e in stack.editions if any((m.kept, m.by) == (merging.kept, merging.by) for m in e.merged))
-    return literal(["", *(edition.batch for edition in having)])
+    return literal(["", *(batch for batch, own in table.merged_in.items() if own.by == table.by)])
 
 
-def _with_absences(stack: Stack, merging: Merging, versions: str) -> str:
+def _with_absences(table: "Versioned", versions: str) -> str:
     """A record is deleted by each later version of its group that lacks it, unless it is in quarantine there."""
+    stack, merging = table.stack, table.merging
     by, within = names(merging.by), names(merging.within)
     version = name(merging.version) if merging.version else "0"
     dated = [column for column in [merging.version] if column and column not in merging.record]
-    sparing = ["", *(e.batch for e in stack.editions for m in e.merged if m.kept == merging.kept and m.within)]
+    sparing = ["", *(batch for batch, own in table.merged_in.items() if own.within)]
     first = "_rank, " if stack.follows_its_origin else ""
     return f"""(
         WITH every AS (
@@ -78,7 +82,7 @@ def _with_absences(stack: Stack, merging: Merging, versions: str) -> str:
             FROM every WHERE NOT _deleted GROUP BY ALL
         ), sent AS (
             SELECT DISTINCT ON ({by}, _turn) {names([*merging.by, *dated])}, _turn, _batch, _file, _sheet, _row
-            FROM every WHERE _batch IN {_replacing(stack, merging)} ORDER BY _row DESC
+            FROM every WHERE _batch IN {_replacing(table)} ORDER BY _row DESC
         ), absent AS (
             SELECT sent.* EXCLUDE (_turn), {", ".join(f"records.{name(c)}" for c in merging.within)}
             FROM sent JOIN records ON {same(merging.by, "sent", "records")}

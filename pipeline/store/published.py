@@ -119,6 +119,10 @@ class Edition(Provenance):
         """Whether it stands for everything, so that readers need no batch before it."""
         return not MODES[self.mode].cumulative
 
+    def hashes_behind(self, table: str) -> dict[str, str] | str | None:
+        """What readers see of a `layer.table` changes with these. A merged one is read from several files."""
+        return self.hashes if self.merged else self.hashes.get(table)
+
     def parts_of(self, table: str) -> list[PartLine]:
         return next((line["parts"] for line in self.ledger if line["table"] == table and table in self.files), [])
 
@@ -217,16 +221,9 @@ def shown(editions: Sequence[Edition]) -> list[Edition]:
 
 
 def place_of(editions: Sequence[Edition], batch: str, arrived: str, mode: str) -> int:
-    """A batch that has been published keeps its place, and a new one comes last.
-
-    Merged batches stand in order of arrival, so that a backfill or a late acceptance gives what nightly runs would.
-    """
+    """A batch that has been published keeps its place."""
     place = next((at for at, edition in enumerate(editions) if edition.batch == batch), None)
-    if place is None:
-        place = len(editions)
-        while place and MODES[mode].merges and editions[place - 1].merged and editions[place - 1].arrived > arrived:
-            place -= 1
-    return place
+    return MODES[mode].place_among(editions, arrived) if place is None else place
 
 
 def earlier_than(editions: Sequence[Edition], place: int, scope: str) -> list[Edition]:

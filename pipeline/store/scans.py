@@ -7,7 +7,6 @@ from pipeline.model.names import snake_case
 from pipeline.model.places import ROWS_PER_PART
 from pipeline.sqltext import with_column
 from pipeline.store import audit
-from pipeline.store.history import history_of
 from pipeline.store.home import Home
 from pipeline.store.published import OF_ALL_BATCHES, Edition
 from pipeline.store.stack import Stack, union_of
@@ -35,20 +34,7 @@ def scan_of(stack: Stack, table: str, role: str, *, of_current_rows: bool = Fals
         return str(stack.latest(table))
     if role == "kept":
         return as_seen(str(stack.current(table)), role)
-    rows, short = str(stack.rows(table)), table.partition(".")[2]
-    merging = next(
-        (m for m in stack.merged.values() if table in m.checkpoints or (m.table == short and role != "raw")), None
-    )
-    if merging and role == "history":
-        rows = history_of(stack, merging.kept)
-    elif merging and role == "quarantine" and stack.count(f"admitted.{short}"):
-        rows = f"(FROM {rows} ANTI JOIN {stack.rows(f'admitted.{short}')} USING (_batch, _row))"
-    elif merging and table in merging.checkpoints:
-        rows = f"(FROM {rows} ANTI JOIN {stack.outdated(merging)} USING (_batch, _row))"
-    elif merging and (role == "reviews" or (role == "findings" and of_current_rows)):
-        for batch, row in [("batch", "row_number"), *([("other_batch", "other_row")] if role == "reviews" else [])]:
-            rows = f"(FROM {rows} ANTI JOIN {stack.outdated(merging)} ON _batch = {batch} AND _row = {row})"
-    return as_seen(rows, role)
+    return as_seen(stack.layout_beside(table, role).as_read(table, role, of_current_rows=of_current_rows), role)
 
 
 class Scans(Mapping[str, str]):

@@ -12,11 +12,11 @@ from pipeline.engine.reading.parts import has_updates
 from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
 from pipeline.model.file_facts import FileRef, hashes_by_file
-from pipeline.model.modes import MERGE, MODES
+from pipeline.model.modes import MODES
 from pipeline.model.recipes import recipe_of
 from pipeline.model.settings import configure, resolve, variant_chosen
 from pipeline.model.source import Source
-from pipeline.store.batches import Batch
+from pipeline.store.batches import Batch, find_batch
 from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions
@@ -34,11 +34,15 @@ def decide_scope(home: Home, source: Source, batch: Batch) -> None:
 
 def mode_today(home: Home, source: Source, batch: Batch) -> str:
     """By the command, the settings and the declaration, in that order."""
-    return (
-        MERGE
-        if _is_declared_as_updates(home, source, batch)
-        else resolve(source, home.settings(), batch.overrides).mode
-    )
+    if _is_declared_as_updates(home, source, batch):
+        return "merge"
+    return resolve(source, home.settings(), batch.overrides).mode
+
+
+def takes_turns(home: Home, source: Source, batch: Batch) -> bool:
+    """Whether its run is judged against other batches, or its last one was, so that none may change meanwhile."""
+    stored = find_batch(home, source.name, batch.name) or batch
+    return stored.load_mode.cumulative or MODES[mode_today(home, source, batch)].cumulative
 
 
 def give_date(batch: Batch, as_of: date) -> None:

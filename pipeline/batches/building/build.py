@@ -17,7 +17,6 @@ from pipeline.engine.plan import Plan, Step
 from pipeline.engine.steps.build import Build
 from pipeline.engine.steps.erasing import Erasing
 from pipeline.engine.steps.fingerprints import rules_of, shape
-from pipeline.model.modes import MODES
 from pipeline.model.problems import LOSSES, Problem
 from pipeline.store.batches import Batch, finished_steps
 from pipeline.store.erasures import Erasures, erasures_upstream
@@ -31,7 +30,7 @@ class BatchBuild(Build):
     def __init__(self, timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> None:
         home, self.timeline = timeline.home, timeline
         self.kind, self.basis = kind_of(timeline.source, batch), basis_of(home, timeline.source, batch, keep)
-        self.mode, settings = MODES[batch.mode], self.basis.settings
+        settings = self.basis.settings
         self.published = timeline.edition(batch.name)
         is_published = self.published is not None and self.published.steps == batch.steps
         before = self.published.stored_steps(home) if self.published and is_published else finished_steps(home, batch)
@@ -93,10 +92,9 @@ class BatchBuild(Build):
         faults = self.faults()
         tolerated = [hold for hold in faults if self._is_tolerated(hold)]
         return replace(
-            edition_of(self.runtime.home, self.batch, steps),
+            self.plan.laid_out(edition_of(self.runtime.home, self.batch, steps)),
             shape=shape(Plan(self.basis.source)),
             rules=rules_of(Plan(self.basis.source, self.settings.mode), self.settings),
-            merged=self.plan.merged,
             history=history,
             sequel=sequel,
             decisions=decisions,

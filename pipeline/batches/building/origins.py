@@ -46,8 +46,8 @@ class Files(Origin):
         decide_date(home, batch, raw.files, self.as_of, raw.delivery.made_on)
 
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
-        found = find_form(source, settings, self.path) if settings.load_mode.merges else None
-        return source.in_form(found[0].name, settings.mode) if found else source
+        found = find_form(source, settings, self.path)
+        return settings.load_mode.in_form(source, found[0]) if found else source
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
         source, batch.made_from = plan.source, []
@@ -72,11 +72,8 @@ class Upstream(Origin):
         edition = next((e for e in editions if e.batch == self.batch and not (e.withdrawn or e.pruned)), None)
         if not edition or not plan.source.intake:
             raise DeliveryError(f"Batch '{self.batch}' of {self.source} is not published; run or accept it first.")
-        used = (
-            [edition]
-            if edition.is_whole
-            else [*earlier_than(editions, editions.index(edition), edition.scope), edition]
-        )
+        earlier = earlier_than(editions, editions.index(edition), edition.scope)
+        used = [*edition.load_mode.judged_against(earlier), edition]
         take_date_of(batch, edition.as_of, edition.arrived)
         batch.made_from = [each.batch for each in used]
         place = home.batch_folder(self.source, self.batch)

@@ -13,7 +13,8 @@ from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.sqltext import name
 from pipeline.store.files import temporary_beside
-from pipeline.store.published import Edition, Merging
+from pipeline.store.layouts import Layout
+from pipeline.store.published import Edition
 from pipeline.store.stack import NO_ROWS, Stack
 
 Types = Mapping[str, str]
@@ -41,8 +42,8 @@ class Side:
         return self.stack.kept_name(self.table) or ""
 
     @property
-    def merging(self) -> Merging | None:
-        return self.stack.merged.get(self.kept)
+    def layout(self) -> Layout:
+        return self.stack.layout(self.kept)
 
     @cached_property
     def by_batch(self) -> dict[str, Edition]:

@@ -37,7 +37,6 @@ class Impact:
             self._compared, self._hit = compared, self._looked_up(before, after, since=edition)
         if self._hit is None or any(each.shape != edition.shape for each in changed):
             return tables
-        merged = [each for each in becomes if each.merged]
         return {
             table
             for table in tables
@@ -46,7 +45,7 @@ class Impact:
             or any(
                 _shared_files(edition, old.get(b), table) != _shared_files(edition, new.get(b), table) for b in unlike
             )
-            or (edition.merged and merged and _has_turned_away(merged[-1], table))
+            or _tries_rows_again(edition, becomes, table)
         }
 
     def _looked_up(self, was: Stack, becomes: Stack, since: Edition) -> set[tuple[str, str]] | None:
@@ -158,6 +157,9 @@ def _shared_files(later: Edition, earlier: Edition | None, table: str) -> dict[s
     return {name: sha256 for name, sha256 in hashes_by_file(earlier.files[table]).items() if sha256 in own}
 
 
-def _has_turned_away(edition: Edition, table: str) -> bool:
-    """Rows that could enter but for a unique value are tried again by every batch."""
-    return any(line.get("turned_away") for line in edition.ledger if line["table"] == table)
+def _tries_rows_again(edition: Edition, earlier: Sequence[Edition], table: str) -> bool:
+    """Rows that could enter but for a unique value are tried again by every batch that lets rows wait."""
+    if f"waiting.{table}" not in edition.tables:
+        return False
+    last = [each for each in earlier if f"waiting.{table}" in each.tables][-1:]
+    return any(line.get("turned_away") for each in last for line in each.ledger if line["table"] == table)

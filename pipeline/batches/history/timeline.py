@@ -11,7 +11,7 @@ from pipeline.batches.states import Stands, advance
 from pipeline.engine.context import Context
 from pipeline.engine.steps.build import Runtime
 from pipeline.hashing import digest
-from pipeline.model.modes import MODES
+from pipeline.model.modes import first_come
 from pipeline.model.problems import Problem, note
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, save_batch
@@ -99,11 +99,11 @@ class Timeline:
         )
 
     def earlier_than(self, name: str, batch: Batch | Edition) -> list[Edition]:
-        if not MODES[batch.mode].cumulative:
-            return []
         if (edition := self.shown.get(name)) and (edition.scope, edition.mode) == (batch.scope, batch.mode):
-            return self.chains[batch.scope][: self._places[name]]
-        return earlier_than(self.editions, place_of(self.editions, name, batch.arrived, batch.mode), batch.scope)
+            earlier = self.chains[batch.scope][: self._places[name]]
+        else:
+            earlier = earlier_than(self.editions, place_of(self.editions, name, batch.arrived, batch.mode), batch.scope)
+        return batch.load_mode.judged_against(earlier)
 
     def later_than(self, batch: str) -> list[Edition]:
         edition = self.shown.get(batch)
@@ -121,7 +121,7 @@ class Timeline:
             earlier=self.earlier_than(name, batch),
             decisions=bearing,
             later=later,
-            releases=releases if contested and MODES[batch.mode].is_first_come else [],
+            releases=releases if contested and first_come([batch]) else [],
             replaced=[each for each in self._replacements.get(name, ()) if files.get(each.table) == each.file],
         )
 
@@ -190,7 +190,7 @@ class Timeline:
     @cached_property
     def _releases(self) -> list[Decision]:
         """Those whose rows wait behind later batches. A merged row does not: it is a version like any other."""
-        queueing = {batch for batch, edition in self.shown.items() if MODES[edition.mode].is_first_come}
+        queueing = {edition.batch for edition in first_come(self.shown.values())}
         return [d for d in self.decisions.in_force if d.kind == "release" and d.batch in queueing]
 
     @cached_property
@@ -217,4 +217,4 @@ def stamp_of(earlier: Sequence[Edition]) -> str:
     if not earlier:
         return ""
     last = earlier[-1]
-    return digest(last.history, last.batch, last.hashes, *([last.as_of] if last.merged else []))
+    return digest(last.history, last.batch, last.hashes, *last.load_mode.dates_that_bear(last))

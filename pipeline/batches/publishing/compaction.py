@@ -9,6 +9,7 @@ from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.model.settings import Settings
 from pipeline.store.files import TEMPORARY, seal, sync, temporary_beside
 from pipeline.store.home import Home
+from pipeline.store.layouts import Versioned
 from pipeline.store.published import read_shown
 from pipeline.store.scans import Scans
 from pipeline.store.stack import Stack, compacted_folder
@@ -25,22 +26,23 @@ def compact(timeline: Timeline, settings: Settings) -> None:
     """The caller holds the source's lock."""
     home, source = timeline.home, timeline.source.name
     for stack in (Stack(home, source, chain) for chain in timeline.chains.values()):
-        for kept in (kept for kept in stack.merged if _is_due(stack, kept)):
+        for table in filter(_is_due, stack.versioned.values()):
             folder = compacted_folder(home, source)
             for left_by_a_kill in folder.glob(f"{TEMPORARY}*"):
                 left_by_a_kill.unlink()
-            timeline.runtime.say(f"compact {stack.merged[kept].table}")
+            timeline.runtime.say(f"compact {table.table}")
             draft, spill = temporary_beside(folder / "copy"), temporary_beside(home.lake / "spill")
-            with blaming(f"Compacting {kept}"), workspace(connect_in_memory, settings, spill) as db:
-                stream_to_parquet(db, f"FROM {stack.live(kept)}", draft, ROW_BYTES)
+            with blaming(f"Compacting {table.kept}"), workspace(connect_in_memory, settings, spill) as db:
+                stream_to_parquet(db, f"FROM {table.live()}", draft, ROW_BYTES)
             seal(draft)
-            *_, state = stack.states(kept)
+            *_, state = table.states()
             draft.rename(folder / f"{state}-{sha256_of(draft)[:20]}.parquet")
             sync(folder)
 
 
-def _is_due(stack: Stack, kept: str) -> bool:
-    (start, _), superseded = stack.compacted(kept), f"superseded.{stack.merged[kept].table}"
+def _is_due(table: Versioned) -> bool:
+    stack, kept = table.stack, table.kept
+    (start, _), superseded = table.compacted(), f"superseded.{table.table}"
     files = sum(bool(edition.contents.get(kept, (1, ""))[0]) for edition in stack.editions[start:])
     live = stack.count(kept) - stack.count(superseded)
     return files > MOST_FILES or stack.count(superseded, start) > max(MOST_SUPERSEDED * live, FEW_ROWS)
@@ -53,5 +55,5 @@ def damaged_copies(home: Home, source: str) -> Iterator[Path]:
 
 def unused_copies(home: Home, source: str) -> list[Path]:
     stacks = Scans(home, source, read_shown(home, source)).stacks.values()
-    used = {stack.compacted(kept)[1] for stack in stacks for kept in stack.merged}
+    used = {table.compacted()[1] for stack in stacks for table in stack.versioned.values()}
     return [path for path in compacted_folder(home, source).glob("[!.]*.parquet") if path not in used]

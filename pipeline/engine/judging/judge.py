@@ -88,7 +88,6 @@ def _where_it_can_fire(rule: Rule, spellings: Mapping[str, Spelling]) -> Rule:
 class Judge:
     deletions = 0
     """How many of the kept rows are."""
-    reads_a_file_once = True
 
     def __init__(self, task: Task, table: Table, file: FileFacts) -> None:
         """`file` is what the reader noted about the table's file."""
@@ -121,6 +120,10 @@ class Judge:
         self._is_small = file["rows_read"] * max(file.get("row_bytes", 0), 30 * len(table.columns)) < SMALL
         """Its rows are kept in memory, since planning how to type them takes each query longer than a copy does."""
         self._type_rows()
+
+    def reads_a_file_once(self) -> bool:
+        """Whether the rows of a file that an earlier batch has read are excluded."""
+        return True
 
     def _type_rows(self) -> None:
         task, table, spellings = self.task, self.table, self.spellings.columns
@@ -221,6 +224,23 @@ class Judge:
 
     def complete(self, line: LedgerLine) -> None:
         """Adds the mode's own counts to the ledger's line, from the written files."""
+
+    @staticmethod
+    def complete_without_rows(line: LedgerLine) -> None:
+        """Likewise, for a table that was not delivered."""
+
+    @staticmethod
+    def awaited_without_rows(task: Task, table: Table, file: FileFacts) -> list[References]:
+        """The references whose new parents would give work to a table that was not delivered."""
+        return []
+
+    def imbalances(self, line: LedgerLine) -> list[str]:
+        """Says where the mode's own counts disagree with the ledger's."""
+        return []
+
+    def records(self) -> str:
+        """The written kept rows that are no deletions."""
+        return parquet(self.task.target("kept"))
 
     def notes_on_the_origin(self) -> Iterable[str]:
         """Says how the table stands beside the origin that a fetch has compared it with."""

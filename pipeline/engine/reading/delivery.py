@@ -41,8 +41,7 @@ def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
     missing = [table for table in required if table.name not in found]
     if missing and (damaged := [file for file in others if file.problem]):
         raise DeliveryError(damaged[0].problem)
-    # A batch of changes may leave out any table.
-    if missing and not (found and settings.load_mode.is_partial):
+    if settings.load_mode.to_deliver(found.keys(), {table.name for table in required}) - found.keys():
         if len(others) == 1 and others[0].suffix not in READABLE:
             open_sheets(others[0], settings.encoding)  # It may be in a format that is not read.
         wanted = (next(filter(is_pattern, names_of(table, settings)), f"{table.name}.csv") for table in missing)

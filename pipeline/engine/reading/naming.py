@@ -40,12 +40,12 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
     absent = unmatched = [column for column in columns if column.raw_name not in fed]
     unknown = [cell for at, cell in enumerate(cells) if cell and at not in matched.values() and at not in spread]
     unknown = [cell for cell in unknown if snake_case(cell) not in (*ADDED_COLUMNS, GONE)]
-    lacking, only_deletions = [column for column in absent if column.required or not column.optional], False
-    if table and settings.load_mode.merges:
-        unknown = [cell for cell in unknown if not (table.updates and loose(cell) == loose(table.updates.header))]
-        has_all = not any(column.name in table.deletion_columns for column in absent)
-        only_deletions = bool(lacking and table.deleted and has_all and not unknown)
-        absent = [] if only_deletions or table.updates else absent
+    lacking = [column for column in absent if column.required or not column.optional]
+    updates, deleted = settings.load_mode.marks_of_changes(table) if table else (None, None)
+    unknown = [cell for cell in unknown if not (updates and loose(cell) == loose(updates.header))]
+    can_delete = table and deleted and not any(column.name in table.deletion_columns for column in absent)
+    only_deletions = bool(lacking and can_delete and not unknown)
+    absent = [] if only_deletions or updates else absent
     if table and lacking and not only_deletions:
         raise _lacks(file, found.row, table, lacking[0].name, [c for c in unknown if c in labels])
     computed = [column.name for column in (table.columns if table else ()) if column.sql]

@@ -135,7 +135,7 @@ class Build:
 
     @cached_property
     def _is_among_versions(self) -> bool:
-        return bool(self.plan.merged or any(edition.merged for edition in self.around.earlier))
+        return any(each.load_mode.dates_that_bear(each) for each in (self.batch, *self.around.earlier))
 
     @cached_property
     def _versions(self) -> str:
@@ -148,18 +148,17 @@ class Build:
         return digest(earlier)
 
     def _parameters(self, step: Step) -> dict[str, object]:
-        """A night that comes late does not turn back the date of the derived tables."""
-        if step.kind in ("read", "judge") or not self.plan.merged:
+        if step.kind in ("read", "judge"):
             return self.parameters
-        latest = max([self.batch.as_of, *(edition.as_of for edition in self.around.earlier)])
+        latest = self.plan.load_mode.derived_as_of(self.batch, self.around.earlier)
         return self.parameters | {"as_of": date.fromisoformat(latest)}
 
     def _so_far(self, step: Step) -> Edition:
         """This batch, with the tables that the step can read."""
         outputs = (output for need in self.plan.needs(step) for output in need.outputs)
         tables = {output.name: PublishedTable(output.role, str(self.path(output.name))) for output in outputs}
-        own = replace(edition_of(self.runtime.home, self.batch, {}), tables=tables, merged=self.plan.merged)
-        return replace(own, contents=contents_of(map(self.ensure, self.plan.needs(step))))
+        own = self.plan.laid_out(edition_of(self.runtime.home, self.batch, {}))
+        return replace(own, tables=tables, contents=contents_of(map(self.ensure, self.plan.needs(step))))
 
     def _around(self, step: Step) -> Context:
         return self.around.of_table(step.subject.name) if step.kind == "judge" else Context(self.around.earlier)
@@ -268,7 +267,7 @@ class Build:
             return work.read(task, subject, self.raw)
         file = self.finished[f"read.{subject.name}"].file
         if undelivered.is_idle(task, subject, file) and not self.runtime.is_a_rehearsal:
-            return undelivered.write(task, subject, file)
+            return undelivered.write(task, subject, file, work.judge_of(task, subject, file))
         return work.judge(task, subject, file, self.raw)
 
 

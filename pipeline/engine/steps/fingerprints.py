@@ -20,7 +20,7 @@ _APPLIED_LATER = ("hold_above",)
 def engine_code() -> str:
     """Changes with any code that could make a step's tables come out differently."""
     libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "chardet", "splink", "babel", "xlrd")
-    queries = (f"store/{module}.py" for module in ("stack", "scans", "history", "standing", "erasures"))
+    queries = (f"store/{module}.py" for module in ("stack", "layouts", "scans", "history", "standing", "erasures"))
     return code_digest(("engine", "model", "sqltext.py", *queries), (*libraries, "sqlglot", "pandas", "numpy"))
 
 

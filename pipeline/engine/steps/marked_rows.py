@@ -55,13 +55,10 @@ def placing_columns(people: People, table: Table) -> list[str]:
 
     An erased row keeps them, or the report that it replaced would come back.
     """
-    if table.is_by_period:
-        placing = [c.name for c in table.columns if c.name == table.period or c.name in words_in(table.sender or "")]
-    else:
-        owner, ways = people.owner(table), people.ways_to_its_person(table)
-        personal = {*people.record_ids(table), *(owner.columns[-1:] if owner else ()), *(w.columns[-1] for w in ways)}
-        is_shared = table.merge_by and personal.isdisjoint(table.merge_by)
-        placing = [*table.merge_by, *filter(None, [table.version])] if is_shared else []
+    owner, ways = people.owner(table), people.ways_to_its_person(table)
+    personal = {*people.record_ids(table), *(owner.columns[-1:] if owner else ()), *(w.columns[-1] for w in ways)}
+    is_shared = table.merge_by and personal.isdisjoint(table.merge_by)
+    placing = [*table.columns_behind(table.merge_by), *filter(None, [table.version])] if is_shared else []
     return [] if any(cell.name in table.identifying for cell in table.cells_behind(placing)) else placing
 
 
@@ -93,11 +90,11 @@ class MarkedRows:
 
     def places_kept(self) -> dict[str, set[int]]:
         """By raw column, the erased rows that keep their cell."""
-        if not (self.task.plan.merged and self.theirs):
+        if not ((by := self.task.plan.load_mode.replaces_by(self.table)) and self.theirs):
             return {}
         placing, rows = placing_columns(self._people, self.table), set(self.theirs)
         if not placing:
-            placing = [*self.table.merged_by, *filter(None, [self.table.version])]
+            placing = [*self.table.columns_behind(by), *filter(None, [self.table.version])]
             rows &= self._versions_of_others_records(placing)
         for cells, hashes in self._by_cells("placeless").items() if rows else ():
             rows -= self._matching(cells, hashes)
@@ -108,7 +105,7 @@ class MarkedRows:
         table, cells = self.table, self.table.cells_behind(placing)
         current = self.task.before.current(self.task.plan.kept_name(table))
         is_personal = any(cell.name in table.identifying for cell in cells) or self._needs_other_tables
-        if not current or is_personal or table.is_by_period or (self._owner and self._owner.columns[-1] in placing):
+        if not current or is_personal or (self._owner and self._owner.columns[-1] in placing):
             return set()
         query = f"SELECT _row FROM {self._typed_rows} SEMI JOIN {current} USING ({names(table.merged_by)})"
         return {row for (row,) in self.task.connection.execute(query).fetchall()}

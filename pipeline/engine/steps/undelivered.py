@@ -1,14 +1,13 @@
 """A table that was not delivered has no rows to judge, so its empty files are written from the plan."""
 
 from pipeline.engine.database import write_parquet
-from pipeline.engine.judging.merging.late_rows import LateRows
+from pipeline.engine.judging.judge import Judge
 from pipeline.engine.judging.merging.lookups import of_new_parents, sought_query
-from pipeline.engine.judging.merging.merge import refuse_another_form
 from pipeline.engine.judging.results.ledger import count_ledger
 from pipeline.engine.judging.results.profile import profile_of
 from pipeline.engine.judging.results.writer import write_no_rows
 from pipeline.engine.task import Task
-from pipeline.model.facts import MERGED, JudgeFacts
+from pipeline.model.facts import JudgeFacts
 from pipeline.model.file_facts import FileFacts, parts_of
 from pipeline.model.places import Parts
 from pipeline.model.rules import TableTest
@@ -22,11 +21,8 @@ def is_idle(task: Task, table: Table, file: FileFacts) -> bool:
     return not (file["file"] or file["rows_read"] or has_work or task.step.foreign)
 
 
-def write(task: Task, table: Table, file: FileFacts) -> tuple[JudgeFacts, list[str]]:
-    awaited = []
-    if task.plan.merged:
-        refuse_another_form(task, table, file)
-        awaited = LateRows(task, table, table.rules).references
+def write(task: Task, table: Table, file: FileFacts, judge: type[Judge]) -> tuple[JudgeFacts, list[str]]:
+    awaited = judge.awaited_without_rows(task, table, file)
     for output in task.step.outputs:
         if output.role == "sought":
             query = sought_query(task, table, list(of_new_parents(task, table, awaited)))
@@ -34,12 +30,7 @@ def write(task: Task, table: Table, file: FileFacts) -> tuple[JudgeFacts, list[s
         else:
             write_no_rows(task, output)
     line, kept_rows, imbalances = count_ledger(task, table, Parts(parts_of(file)).numbered())
-    if task.plan.merged:
-        for outcome in MERGED:
-            line[outcome] = 0
-            for part in line["parts"]:
-                part[outcome] = 0
-        line["let_in_from"], line["let_in"], line["held_back"] = {}, 0, 0
+    judge.complete_without_rows(line)
     facts = JudgeFacts(
         ledger=line,
         rules={},

@@ -20,13 +20,13 @@ from pipeline.engine.reading.parts import has_no_rows
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.messages import some
-from pipeline.model.facts import MERGED, JudgeFacts, with_problem
+from pipeline.model.facts import JudgeFacts, with_problem
 from pipeline.model.file_facts import FileFacts, PartFacts, hashes_by_file, parts_of
+from pipeline.model.periods import REPORT
 from pipeline.model.places import MARK_OF_A_COPY, ROWS_PER_PART, Parts
 from pipeline.model.rules import TableTest
 from pipeline.model.tables import Table
 from pipeline.sqltext import parquet
-from pipeline.store.fetches import was_fetched
 
 
 def read(task: Task, table: Table, raw: RawTables) -> tuple[FileFacts, list[str]]:
@@ -48,21 +48,16 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
     if len(parts) > 1 or table.wide:
         task = replace(task, parameters={**task.parameters, "_row": ROWS_PER_PART})
     delivered = hashes_by_file(raw.files[table.name]) if file["rows_read"] else {}
-    judge = _judge_of(task, table, file)(task, table, file)
-    # A file is fetched only when it has changed, so one that equals an older one has changed back.
-    is_news = task.plan.merged and was_fetched(task.before.home, task.plan.source.name, task.batch)
+    judge = judge_of(task, table, file)(task, table, file)
     loaded = _repeated_parts(task, table, delivered, parts)
-    loaded |= _already_loaded(task, table, delivered, parts) if judge.reads_a_file_once and not is_news else {}
+    loaded |= _already_loaded(task, table, delivered, parts) if judge.reads_a_file_once() else {}
     judge.find(loaded)
     (writer := Writer(judge)).write()
     for number, doubt in judge.spellings.doubts.items():
         parts[number] = with_problem(parts[number], doubt) if number not in loaded else parts[number]
     line, kept_rows, imbalances = ledger.count_ledger(task, table, parts)
     judge.complete(line)
-    if (merged := sum(line.get(count, 0) for count in MERGED)) != line["kept"] and task.plan.merged:
-        imbalances.append(f"{line['kept']:,} rows are kept, and {merged:,} have a place among the versions")
-    kept = parquet(task.target("kept"))
-    kept = f"(FROM {kept} WHERE NOT _deleted)" if task.plan.merged else kept
+    imbalances += judge.imbalances(line)
     tests = [rule for rule in table.rules if isinstance(rule, TableTest)]
     is_all_loaded = loaded and all(number in loaded for number, part in parts.items() if part["rows_read"])
     facts = JudgeFacts(
@@ -70,7 +65,7 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         rules=summarise(task, table, file["headers"], judge.rulings.new_texts()),
         already_loaded_by=next(iter(loaded.values())) if is_all_loaded else None,
         spellings={column: spelling.as_facts() for column, spelling in judge.spellings.columns.items()},
-        tests={test.id: test.run(task.connection, kept) for test in tests},
+        tests={test.id: test.run(task.connection, judge.records()) for test in tests},
         profile=profile_of(task, table, writer.empty_cells, judge.deletions),
         kept_rows=kept_rows,
         could_not_replace=judge.could_not_replace(),
@@ -88,10 +83,11 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
     return facts, imbalances
 
 
-def _judge_of(task: Task, table: Table, file: FileFacts) -> type[Judge]:
-    if not task.plan.merged:
+def judge_of(task: Task, table: Table, file: FileFacts) -> type[Judge]:
+    """The judge for what the table's rows replace: nothing, whole reports, or records."""
+    if not (by := task.plan.load_mode.replaces_by(table)):
         return Judge
-    return PeriodJudge if table.is_by_period else UpdateJudge if is_an_update(table, file) else MergeJudge
+    return PeriodJudge if by == REPORT else UpdateJudge if is_an_update(table, file) else MergeJudge
 
 
 def _repeated_parts(

@@ -15,6 +15,7 @@ from pipeline.fetching.databases.dialects import Dialect
 from pipeline.fetching.databases.writing import write_rows
 from pipeline.hashing import digest
 from pipeline.model.names import loose
+from pipeline.model.periods import REPORT
 from pipeline.model.tables import Table
 from pipeline.sqltext import parquet
 from pipeline.store.fetches import Counts, Place
@@ -30,30 +31,30 @@ class Database:
             job.source.table(name)
 
     def fetch(self, place: Place) -> Generator[Brought, None, None]:
-        folder, after, mode = self.job.empty_folder(), Place(), self.job.settings.load_mode
-        has_news, counts = False, dict[str, Counts]()
+        folder, after, mode = self.job.empty_folder(), Place(), self.job.mode
+        files, changed, counts = dict[str, Path](), set[str](), dict[str, Counts]()
         with self._dialect.snapshot() as db, comparing(self.job) as comparison:
             for table, query in self._queries(db):
-                target = folder / self.job.file_name(table, ".parquet")
+                files[table.name] = target = folder / self.job.file_name(table, ".parquet")
                 # Another database, query or mode has a place of its own, and so starts with everything.
                 key = digest(self.where, table.name, query, None, self.job.settings.mode)
                 with db.blaming(f"The table {table.name}"):
                     if mode.takes_changes_of(table) and (changes := Changes(comparison, db, table, query)).cells:
                         after[key], own = changes.write(target, place.get(key))
                         counts |= {table.name: own} if own else {}
-                        is_new = bool(own)
-                    else:
-                        after[key], rows = self._write_whole(comparison, db, table, query, target)
-                        is_new = after[key] != place.get(key, "").strip() and (rows > 0 or not mode.cumulative)
-                        if table.period and table in mode.compared_tables(self.job.source.tables):
-                            is_new = after[key] != place.get(key) and (rows > 0 or key in place)
-                            counts |= {table.name: Counts(rows=rows, archived=0, is_whole=True)} if is_new else {}
-                has_news = has_news or is_new
-                if not is_new and mode.is_partial:
-                    target.unlink(missing_ok=True)
-        # In a snapshot, a table that is gone is news too.
-        has_news = has_news or (after.keys() != place.keys() and not mode.cumulative)
-        yield Brought(after, folder if has_news else None, date.today(), counts or None)
+                        continue
+                    after[key], rows = self._write_whole(comparison, db, table, query, target)
+                if after[key] == place.get(key, "").strip():
+                    continue
+                if mode.replaces_by(table) == REPORT and (rows or key in place):  # Its run says which are gone.
+                    counts[table.name] = Counts(rows=rows, archived=0, is_whole=True)
+                elif mode.is_changed_by(rows):
+                    changed.add(table.name)
+        changed |= counts.keys()
+        for unchanged in files.keys() - mode.to_deliver(changed, files.keys()):
+            files[unchanged].unlink(missing_ok=True)
+        has_lost_a_table = after.keys() != place.keys() and mode.is_changed_by(0)
+        yield Brought(after, folder if changed or has_lost_a_table else None, date.today(), counts or None)
 
     def _queries(self, db: Dialect) -> list[tuple[Table, str]]:
         options, queries = self.job.options, []

@@ -17,7 +17,6 @@ from pipeline.fetching.databases.choosing import dialect_for
 from pipeline.fetching.databases.dialects import Dialect
 from pipeline.messages import counted
 from pipeline.model.environment import FROM_THE_ENVIRONMENT, from_environment
-from pipeline.model.modes import MERGE
 from pipeline.store.files import write_text
 from pipeline.store.home import Home
 
@@ -39,7 +38,7 @@ def draft_from_database(
     settings = _settings_with(home, name, written)
     with dialect.snapshot() as db:
         profiles = profile_schema(sa.inspect(db.db), db.schema, _chosen(db, tables))
-    write_draft(target, render_source(name, profiles, HEADING, mode=MERGE), profiles[0])
+    write_draft(target, render_source(name, profiles, HEADING, mode="merge"), profiles[0])
     write_text(home.root / "healthpipe.toml", settings)
     summary = [on_one_line(line) for table in profiles for line in _summary(table)]
     summary.append(f"Added [{name}.fetch] to healthpipe.toml.")

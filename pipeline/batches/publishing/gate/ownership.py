@@ -50,7 +50,7 @@ def others_rows_taken(proof: Proof, senders: Sequence[str], delivered: str | Non
 def _claimed_by_waiting_rows(proof: Proof, own: Edition | None, live: str) -> str | None:
     """A quarantined row may be let in by someone else's later batch, and would take its record then."""
     findings = proof.becomes.rows(f"findings.{proof.table}", [own])
-    if not (findings and proof.merging and proof.declared):
+    if not (findings and proof.layout.by and proof.declared):
         return None
     waiting = f"SELECT record_key FROM {findings} WHERE is_reason AND action = 'quarantine'"
     return f"(SELECT _batch, _row FROM {live} WHERE {record_key(proof.declared)} IN ({waiting}))"

@@ -13,7 +13,6 @@ from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name
 from pipeline.store.decisions import hashes_of
 from pipeline.store.published import Edition
-from pipeline.store.stack import NO_ROWS
 
 _DAMAGED = (duckdb.IOException, duckdb.InvalidInputException)
 _NOTHING = """(SELECT NULL::BIGINT AS _id, NULL::VARCHAR AS _batch, NULL::BIGINT AS _row, false AS _deleted,
@@ -38,7 +37,7 @@ class Proof:
         by_person: Reason | None,
     ) -> None:
         self.db, self.declared, self.was, self.becomes, self.table = db, declared, was, becomes, was.table
-        self.merging = becomes.merging or was.merging
+        self.layout = becomes.layout if becomes.layout.by else was.layout
         self._by_person = by_person
         self.is_damaged = self.has_rows = False
         """What readers had cannot be read; and rows were compared one by one."""
@@ -73,8 +72,12 @@ class Proof:
         if old.keys() != new.keys():  # A snapshot with new content takes the place of its nights too.
             staying -= {batch for batch in staying if new[batch].is_whole and new[batch].files != old[batch].files}
         left, entered = (
-            [batch for batch, edition in side.items() if not staying or (batch not in staying and not edition.merged)]
-            for side in (old, new)
+            [
+                batch
+                for batch in side.by_batch
+                if not staying or not (batch in staying or batch in side.layout.merged_in)
+            ]
+            for side in (self.was, self.becomes)
         )
         moved = [*self._whole(self.was, left, "left"), *self._whole(self.becomes, entered, "entered")]
         if pairs := [pair for pair in pairs if any(e and e.batch not in (*left, *entered) for e in pair)]:
@@ -86,12 +89,10 @@ class Proof:
     def _whole(self, side: Side, batches: Sequence[str], what: What) -> Iterator[Moved]:
         """A batch that comes or goes is one line."""
         counts = {batch: self._kept(side.by_batch[batch]) for batch in batches}
-        if side.merging and batches:
-            superseded = side.stack.rows(f"superseded.{self.table}") or NO_ROWS
+        if batches and (table := side.stack.versioned.get(side.kept)):
             counts = dict.fromkeys(batches, 0) | dict(
                 self.db.execute(f"""
-                    SELECT _batch, count(*) FROM {side.stack.versions(side.kept)}
-                    ANTI JOIN {superseded} USING (_batch, _row)
+                    SELECT _batch, count(*) FROM {table.versions()} ANTI JOIN {table.superseded()} USING (_batch, _row)
                     WHERE _deleted IS NOT TRUE AND _batch IN {literal(list(batches))} GROUP BY _batch
                 """).fetchall()
             )
@@ -99,32 +100,29 @@ class Proof:
         return (Moved(batch, self.table, what, reason, count, whole=True) for batch, count in counts.items() if count)
 
     def _find_rows(self, pairs: Sequence[Pair], whole: Sequence[str]) -> None:
-        db, merging = self.db, self.merging
-        find_touched(db, self.was, self.becomes, pairs, by_id=bool(merging))
+        db, layout = self.db, self.layout
+        find_touched(db, self.was, self.becomes, pairs, by_id=bool(layout.by))
         old, new = self.was.stack.current(self.was.kept), self.becomes.stack.live(self.becomes.kept)
         types = types_of(db, old), types_of(db, new)
-        columns = value_columns(*types)
-        if merging and merging.version not in merging.content:  # It was filled in with the batch's date.
-            columns = [column for column in columns if column != merging.version]
-        naming = self.declared.record_columns if self.declared else (merging and merging.key) or ()
+        columns = layout.delivered(value_columns(*types))
+        naming = self.declared.record_columns if self.declared else layout.key
         naming = naming if set(naming) <= set(columns) else ()
         has_key = bool(naming and self.declared and self.declared.key)
-        by_group = bool(merging and not merging.within and not has_key)
-        # In a report with a row for each day, one day's row is no version of another's.
-        day = [str(self.declared.period)] if self.declared and merging and merging.is_by_period else []
+        by_group = bool(layout.by and not layout.within and not has_key)
+        kin = layout.kin(self.declared.period if self.declared else None)
 
         def texts(chosen: Sequence[str], own: dict[str, str]) -> str:
             return ", ".join(f"{name(column) if column in own else 'NULL'}::VARCHAR" for column in chosen)
 
         for table, side, rows, own, other in (("gone", -1, old, *types), ("came", 1, new, *types[::-1])):
-            values, key = comparable(columns, own, other), naming or (merging.by if merging else ())
+            values, key = comparable(columns, own, other), naming or layout.by
             query = f"""
                 SELECT row_number() OVER (ORDER BY _batch, _row) AS _id, _batch, _row,
                        {"_deleted IS TRUE" if "_deleted" in own else "false"} AS _deleted,
-                       {"''" if merging else "_batch"} AS _among,
+                       {"''" if layout.by else "_batch"} AS _among,
                        {f"nullif(concat_ws('|', {texts(key, own)}), '')" if key else "NULL::VARCHAR"} AS _key,
-                       [{texts(merging.by if merging else (), own)}]::VARCHAR[] AS _group, {hashed(values)} AS _content,
-                       [{texts([*(merging.by if merging else ()), *day], own)}]::VARCHAR[] AS _kin,
+                       [{texts(layout.by, own)}]::VARCHAR[] AS _group, {hashed(values)} AS _content,
+                       [{texts(kin, own)}]::VARCHAR[] AS _kin,
                        [{", ".join(f"hash({value})" for value in values if by_group)}]::UBIGINT[] AS _cells
                 FROM {rows} SEMI JOIN (FROM touched WHERE _side IN (0, {side})) USING (_batch, _row)
                 WHERE _batch NOT IN {literal(["", *whole])}"""
@@ -147,7 +145,7 @@ class Proof:
         is_same_file = f"gone._batch IN {literal(['', *same_files])}"
         again, undo = literal(self._by_person or "judged_again"), "'undo'" if self._by_person == "undo" else "NULL"
         person = literal(self._by_person)
-        has_own_keys = literal(bool(self.merging and self.merging.within))
+        has_own_keys = literal(bool(self.layout.within))
         self.db.execute(f"""
             CREATE OR REPLACE TABLE moves AS
             WITH removed AS (

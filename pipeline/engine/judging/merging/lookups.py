@@ -61,7 +61,8 @@ EVERYTHING = Lookup("everything")
 
 
 def _own_versions(task: Task, table: Table) -> str:
-    return Stack(task.stack.home, task.stack.source, task.stack.editions[-1:]).versions(task.plan.kept_name(table))
+    own = Stack(task.stack.home, task.stack.source, task.stack.editions[-1:])
+    return own.versioned[task.plan.kept_name(table)].versions()
 
 
 def of_new_parents(task: Task, table: Table, awaited: Sequence[References]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Judges a batch of changes: each row is a version of a record, or its deletion."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from pipeline.engine.database import blaming, one_row
@@ -30,7 +30,7 @@ from pipeline.model.places import PART_OF_ROW, Parts, part_name
 from pipeline.model.rules import Correct, Exclude, References, RowRule, Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names, parquet, raw_name
-from pipeline.store.fetches import Counts, counts_of
+from pipeline.store.fetches import Counts, counts_of, was_fetched
 from pipeline.store.stack import same
 
 IS_DELETION = "_row IN (FROM deletions)"
@@ -53,7 +53,7 @@ class MergeJudge(Judge):
     def __init__(self, task: Task, table: Table, file: FileFacts) -> None:
         super().__init__(task, table, file)
         self.db, self.kept = task.connection, task.plan.kept_name(table)
-        self.merging = task.stack.merged[self.kept]
+        self.merging = task.stack.versioned[self.kept].merging
         self.versions = Versions(task, self.merging)
         self.late = LateRows(task, table, self.rules)
         self._has_deletions, self._held_back = False, 0
@@ -62,6 +62,10 @@ class MergeJudge(Judge):
         self._is_compared = GONE in file["headers"]
         if table.may_be_undated and not self._is_compared:
             self.typed = self._dated(self.typed, str(table.version))
+
+    def reads_a_file_once(self) -> bool:
+        """A file is fetched only when it has changed, so one that equals an older one has changed back."""
+        return not was_fetched(self.task.before.home, self.task.plan.source.name, self.task.batch)
 
     def _keep_what_the_file_lacks(self) -> None:
         with blaming(f"Merging {self.table.name}"):
@@ -133,6 +137,26 @@ class MergeJudge(Judge):
         line["let_in"], line["held_back"] = sum(line["let_in_from"].values()), self._held_back
         if self.late.turned_away:
             line["turned_away"] = self.late.turned_away
+
+    @staticmethod
+    def complete_without_rows(line: LedgerLine) -> None:
+        for outcome in MERGED:
+            line[outcome] = 0
+            for part in line["parts"]:
+                part[outcome] = 0
+        line["let_in_from"], line["let_in"], line["held_back"] = {}, 0, 0
+
+    @staticmethod
+    def awaited_without_rows(task: Task, table: Table, file: FileFacts) -> list[References]:
+        refuse_another_form(task, table, file)
+        return LateRows(task, table, table.rules).references
+
+    def imbalances(self, line: LedgerLine) -> list[str]:
+        kept, placed = line["kept"], sum(line.get(outcome, 0) for outcome in MERGED)
+        return [] if placed == kept else [f"{kept:,} rows are kept, and {placed:,} have a place among the versions"]
+
+    def records(self) -> str:
+        return f"(FROM {super().records()} WHERE NOT _deleted)"
 
     def notes_on_the_origin(self) -> Iterable[str]:
         counts = counts_of(self.task.before.home, self.task.plan.source.name, self.task.batch).get(self.table.name)
@@ -342,6 +366,10 @@ class MergeJudge(Judge):
         """The positions of the rules whose rows say that their record is gone."""
         return [at for at, rule in enumerate(self.rules) if isinstance(rule, Exclude)]
 
+    def _placing_columns(self) -> Sequence[str]:
+        """The columns without which a row names no group."""
+        return self.table.merged_by[:1]
+
     def _empty_groups(self) -> None:
         """A group that comes again with every row struck out or erased, as a page may, has no rows now."""
         striking = [] if list(self.table.merged_by) == list(self.table.key) else self._striking_rules()
@@ -350,7 +378,7 @@ class MergeJudge(Judge):
         if not (is_struck or self.file.get("erased")):
             return
         by, fields = names(self.table.merged_by), [f.name for f in self.task.step.output("kept").fields[:-1]]
-        placing = self.table.merged_by if self.table.is_by_period else self.table.merged_by[:1]
+        placing = self._placing_columns()
         filled = " AND ".join(f"{name(c)} IS NOT NULL" for c in (*placing, *filter(None, [self.table.version])))
         repeated = f"SELECT _row FROM found WHERE rule = {self.rules.index(ALREADY_LOADED)}"
         is_erased = f"rule = {erased} AND _row NOT IN ({repeated})"

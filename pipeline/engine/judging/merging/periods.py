@@ -1,6 +1,6 @@
 """Judges a batch of reports: a sender's rows for a period are its whole report, whatever it sent before."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pipeline.engine.judging.merging.merge import MergeJudge
 from pipeline.messages import counted, some
@@ -9,8 +9,12 @@ from pipeline.store.fetches import Counts
 
 
 class PeriodJudge(MergeJudge):
-    reads_a_file_once = False
-    """Of a report in two files, the unchanged one would be left out, and its rows replaced by the other's."""
+    def reads_a_file_once(self) -> bool:
+        """Of a report in two files, the unchanged one would be left out, and its rows replaced by the other's."""
+        return False
+
+    def _placing_columns(self) -> Sequence[str]:
+        return self.table.merged_by
 
     def _keep_what_the_file_lacks(self) -> None:
         """Nothing of the earlier report stays."""

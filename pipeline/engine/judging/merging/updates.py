@@ -56,7 +56,8 @@ class UpdateJudge(MergeJudge):
         assert self.table.updates
         record, home = self._record, self.task.before.home
         yield f"SELECT sent._row, known.{record} FROM sent JOIN known ON _id = lower(known.{record})"
-        for edition in (edition for edition in reversed(self.task.around.earlier) if edition.merged):
+        merged_in = self.task.before.layout(self.kept).merged_in
+        for edition in (edition for edition in reversed(self.task.around.earlier) if edition.batch in merged_in):
             read = edition.manifest_of(home, f"read.{self.table.name}")
             raw, kept = (edition.file_of(home, self.table.name, role) for role in ("raw", "kept"))
             if read and raw and kept and is_an_update(self.table, read.file):

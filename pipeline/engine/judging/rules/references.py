@@ -65,7 +65,7 @@ def find_strays(task: Task, table: Table, rule: References, strays: str, rows: s
     is_no_other = "true"
     if others := [own for own in link.pairs if own not in link.naming]:
         is_no_other = f"NOT EXISTS (FROM {live} AS parent WHERE {matches})"
-        is_deleted = "parent._deleted" if kept in task.stack.merged else "false"
+        is_deleted = task.stack.layout(kept).is_deleted("parent")
         matches += f" AND ({names_its_parent(table, link, 'child', 'parent', others)} OR {is_deleted})"
     parts = ", ".join(f"{name(column)}::VARCHAR" for column in link.naming)
     in_one_line = "EXISTS (FROM lines WHERE list_has_all(fields, parts))" if link.naming[1:] else "false"
