@@ -51,7 +51,7 @@ def draft_source(
     with scratch_folder(home) as scratch, profile_tables(shapes, sampling, scratch) as (connection, tables):
         _refuse_names_of_people(connection, tables)
         if dictionary:
-            apply_dictionary(connection, dictionary, tables, settings)
+            apply_dictionary(connection, dictionary, tables, settings, scratch)
         suggest_rules(connection, tables)
         judged = _run(name, tables, overrides, scratch)
     hits = {(table, rule): found["rows"] for table in judged for rule, found in judged[table]["rules"].items()}

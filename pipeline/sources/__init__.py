@@ -51,7 +51,7 @@ def load_sources(home: Home) -> tuple[list[Source], dict[str, str]]:
 
 class _Catalogue:
     def __init__(self, home: Home, *, rehearsed: bool = True) -> None:
-        self._home, self._rehearse = home, _rehearse if rehearsed else lambda source: None
+        self._home, self._rehearse = home, _rehearse if rehearsed else lambda home, source: None
         self.problems: dict[str, str] = {}
         self._own: dict[str, tuple[Path, Source]] = {}
         self._additions: list[tuple[Path, AddRules]] = []
@@ -90,10 +90,10 @@ class _Catalogue:
             raise DeclarationError(f"{name} is made from {source.follows.source}, so that cannot read it.")
         try:
             if path:
-                self._rehearse(source := self._with_others(source, waiting))
+                self._rehearse(self._home, source := self._with_others(source, waiting))
             for path, addition in self._additions:  # noqa: B007
                 if addition.source == name:
-                    self._rehearse(source := self._with_others(addition.applied_to(source), waiting))
+                    self._rehearse(self._home, source := self._with_others(addition.applied_to(source), waiting))
         except HealthpipeError as error:
             raise DeclarationError(f"{path}: {error}") from None
         return source
@@ -149,10 +149,10 @@ def _is_built_in(source: Source) -> bool:
     )
 
 
-def _rehearse(source: Source) -> None:
+def _rehearse(home: Home, source: Source) -> None:
     from pipeline.engine.steps.rehearsal import rehearse
 
-    rehearse(source)
+    rehearse(home, source)
 
 
 def _plan(source: Source) -> "Plan":

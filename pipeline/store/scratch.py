@@ -13,6 +13,10 @@ from pipeline.store.home import Home
 _PREFIX = ".scratch-"
 
 
+class NoScratchSpace(UsageError):
+    """The home is read-only, or its disk is full."""
+
+
 @contextmanager
 def scratch_folder(home: Home) -> Iterator[Path]:
     """The folder is in use for as long as the file beside it is locked, and a lock dies with its process."""
@@ -24,7 +28,7 @@ def scratch_folder(home: Home) -> Iterator[Path]:
         make_folder(home.root)
         lock.acquire()
     except OSError as error:
-        raise UsageError(
+        raise NoScratchSpace(
             f"This needs scratch space in {home.root}, and cannot write there: {error.strerror}."
         ) from None
     try:

@@ -7,9 +7,8 @@ from datetime import date, timedelta
 import openpyxl
 import pytest
 
-from pipeline.batches.arrival.requests import Request
 from pipeline.batches.publishing.gate import proof
-from pipeline.commands.deliveries import _require_own_rows
+from pipeline.commands.deliveries import run_delivery
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
@@ -382,15 +381,15 @@ def test_a_limited_account_replaces_and_deletes_only_its_own_records(bench, send
 
     def deliver(**files):
         shutil.rmtree(bench.root / "upload", ignore_errors=True)
-        request = Request("up", write_files(bench.root / "upload", **files), senders=[hill])
-        _require_own_rows(bench.home, source, request)
+        return run_delivery(bench.home, source, write_files(bench.root / "upload", **files), senders=[hill])
 
-    deliver(Hill=together(people([1, 7], kg=61), people([2], op="D")))
     for rows in (people([4], kg=61), people([4], op="D"), people([4], kg="quarantined")):
         with pytest.raises(UsageError, match="records of people that are not known to be theirs"):
             deliver(Hill=rows)
     with pytest.raises(UsageError, match="1 of the rows name another sender"):
         deliver(Lake=people([8], "Lake"))
+    assert list(bench.states()) == ["b1"]
+    assert deliver(Hill=together(people([1, 7], kg=61), people([2], op="D")))["status"] == "published"
 
 
 def test_the_limit_holds_a_batch_if_another_sender_took_the_record_meanwhile(bench):

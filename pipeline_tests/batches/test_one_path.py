@@ -1,5 +1,6 @@
 """Trials and tests give what a run gives, and leave nothing behind."""
 
+import errno
 import json
 import tarfile
 import threading
@@ -11,7 +12,7 @@ from pipeline import Code, Derived, Integer, References, Source, Table, Text
 from pipeline.commands.rule_changes import try_rules
 from pipeline.commands.trials import try_rule
 from pipeline.engine.steps import fingerprints
-from pipeline.errors import UsageError
+from pipeline.errors import DeclarationError, UsageError
 from pipeline.store.files import temporary_beside
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
@@ -96,6 +97,23 @@ def test_the_next_command_clears_what_a_killed_trial_left_in_the_home(bench):
         clear_scratch_folders(bench.home)
         assert sorted(bench.home.root.glob(".scratch-*")) == [in_use, in_use.with_suffix(".lock")]
     assert list(bench.home.root.glob(".scratch-*")) == []
+
+
+def test_a_declaration_is_tried_in_the_home_and_loads_where_that_cannot_be_written(bench, monkeypatch):
+    wrong = """
+        t = Table("t", columns=[Integer("n")], rules=[Warn("odd", "no_such_function(n)")])
+        source = Source("own", tables=[t])
+    """
+    monkeypatch.setattr("tempfile.tempdir", str(bench.root / "absent"))
+    with pytest.raises(DeclarationError, match="no_such_function"):
+        bench.declare(wrong)
+    assert list(bench.home.root.glob(".scratch-*")) == []
+
+    def read_only(path):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr("pipeline.store.scratch.make_folder", read_only)
+    assert bench.declare(wrong).name == "own"
 
 
 @pytest.mark.slow

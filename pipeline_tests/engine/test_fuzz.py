@@ -16,6 +16,7 @@ from pipeline.model.settings import Settings
 from pipeline.sources.beneficiaries import load_programme
 from pipeline.sources.signals.definitions import parse_signals, signals_file
 from pipeline.sources.signals.dictionaries import Dictionary
+from pipeline.store.home import Home
 from pipeline_tests.kit import Bench, ledger
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
@@ -110,4 +111,4 @@ def test_programme_schemas(fuzz, tmp_path):
     def _(schema):
         (tmp_path / "programmes" / "p.json").write_text(json.dumps(schema))
         with suppress(DeclarationError):
-            rehearse(load_programme(tmp_path, "p"))
+            rehearse(Home(tmp_path), load_programme(tmp_path, "p"))

@@ -13,7 +13,9 @@ from pipeline.model.feeds import File
 from pipeline.model.settings import Settings
 
 
-def apply_dictionary(db: DuckDBPyConnection, path: Path, tables: Sequence[TableProfile], settings: Settings) -> None:
+def apply_dictionary(
+    db: DuckDBPyConnection, path: Path, tables: Sequence[TableProfile], settings: Settings, scratch: Path
+) -> None:
     """Replaces what was guessed about each table that the dictionary describes."""
     if not (find_spec("lark") and find_spec("pyxform")):
         raise UsageError("--dictionary needs the `dictionaries` extra: pip install '.[dictionaries]'.")
@@ -24,6 +26,6 @@ def apply_dictionary(db: DuckDBPyConnection, path: Path, tables: Sequence[TableP
     if any((sheet.sheet or "").strip().lower() == "survey" for sheet in open_sheets(File.at(path), settings.encoding)):
         xlsform.apply(db, path, tables)
     else:
-        redcap.apply(db, path, tables, settings)
+        redcap.apply(db, path, tables, settings, scratch)
     if not any(table.is_from_a_dictionary for table in tables):
         raise DeliveryError(f"No sample has the fields of {path.name}; export the data with field names, not labels.")

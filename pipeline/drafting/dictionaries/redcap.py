@@ -1,7 +1,6 @@
 """A REDCap data dictionary, for an export with field names and raw codes."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -56,18 +55,19 @@ OF_THE_KEY = [
 ]
 
 
-def apply(db: DuckDBPyConnection, path: Path, tables: Sequence[TableProfile], settings: Settings) -> None:
-    fields = [field for field in _fields(path, settings) if field["name"] and field["type"] != "descriptive"]
+def apply(
+    db: DuckDBPyConnection, path: Path, tables: Sequence[TableProfile], settings: Settings, scratch: Path
+) -> None:
+    fields = [field for field in _fields(path, settings, scratch) if field["name"] and field["type"] != "descriptive"]
     for table in tables:
         questions = list(map(_question, fields))
         if questions and found_in(table, questions[:1]):
             _declare(db, table, questions)
 
 
-def _fields(path: Path, settings: Settings) -> Iterator[dict[str, str]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        facts = RawLayer(raw := Path(scratch, "dictionary.parquet")).write([File.at(path)], None, settings)
-        rows = pq.read_table(raw).to_pylist()
+def _fields(path: Path, settings: Settings, scratch: Path) -> Iterator[dict[str, str]]:
+    facts = RawLayer(raw := scratch / ".dictionary.parquet").write([File.at(path)], None, settings)
+    rows = pq.read_table(raw).to_pylist()
     headers = facts["headers"].items()
     columns = {key: next((c for c, h in headers if loose(h).startswith(starts)), "") for key, starts in HEADERS.items()}
     if not (columns["name"] and columns["type"]):

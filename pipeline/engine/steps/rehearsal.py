@@ -1,7 +1,7 @@
 """Runs a declaration in a scratch home, to learn about it without changing anything."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -20,6 +20,7 @@ from pipeline.store.files import now
 from pipeline.store.foreign import Foreign
 from pipeline.store.home import Home
 from pipeline.store.remembered import remembered
+from pipeline.store.scratch import NoScratchSpace, scratch_folder
 
 ANY_DAY = date(2026, 1, 1)
 
@@ -32,16 +33,24 @@ def scratch_build(
     return Build(runtime, Plan(source), resolve(source, {}, overrides), batch, Delivered(delivery))
 
 
-def rehearse(source: Source) -> None:
+def rehearse(home: Home, source: Source) -> None:
     """Every step on empty tables, which raises for any SQL that cannot be bound. What has passed is not tried again."""
     # A function need not cope with empty tables, so a query without rows stands in for it.
     derived = [replace(t, function=None, sql=_no_rows(t.columns)) if t.function else t for t in source.derived]
-    # It has no rows, and commands that may not write to the home need it too.
-    with tempfile.TemporaryDirectory() as scratch:
-        build = scratch_build(Path(scratch), replace(source, derived=derived), Delivery({}, []), {}, ANY_DAY)
-        stand_ins = dict(_empty_tables(build))
-        build.runtime = replace(build.runtime, stand_ins=stand_ins, is_a_rehearsal=True)
-        remembered(digest(build.fingerprints, stand_ins), bool, lambda: bool(build.ensure_all()))
+    source = replace(source, derived=derived)
+
+    def build_in(folder: Path) -> Build:
+        build = scratch_build(folder, source, Delivery({}, []), {}, ANY_DAY)
+        build.runtime = replace(build.runtime, stand_ins=dict(_empty_tables(build)), is_a_rehearsal=True)
+        return build
+
+    def passes() -> bool:
+        with scratch_folder(home) as scratch:
+            return bool(build_in(scratch).ensure_all())
+
+    planned = build_in(home.root)  # Nothing of it is made.
+    with suppress(NoScratchSpace):  # Nothing can be run in such a home, and it must still be readable.
+        remembered(digest(planned.fingerprints, planned.runtime.stand_ins), bool, passes)
 
 
 def _no_rows(columns: Sequence[Column]) -> str:
