@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipeline.engine.reading.folders import files_in, hash_of
 from pipeline.errors import DeliveryError, UsageError
+from pipeline.model.file_facts import contents_in
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State
 from pipeline.store.home import Home
@@ -92,7 +93,7 @@ def kind_of(source: Source, batch: Batch | None = None) -> Kind:
 
 
 def _has_content(batch: Batch, path: Path) -> bool:
-    hashes = {each for file in batch.files.values() for each in file.get("files", {"": file["sha256"]}).values()}
+    hashes = contents_in(batch.files)
     with suppress(DeliveryError):
         return bool(hashes) and path.exists() and hashes <= set(map(hash_of, files_in(path)))
     return False

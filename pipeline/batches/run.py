@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from pipeline.batches.arrival.meaning import mode_today, takes_turns
 from pipeline.batches.arrival.naming import delivered_names, hidden_names, path_to_store
 from pipeline.batches.arrival.requests import Request, owners, requested_batch
 from pipeline.batches.building.build import BatchBuild
-from pipeline.batches.building.origins import Files, Origin, Stored, origin_at, still_delivered
+from pipeline.batches.building.origins import Origin, Stored, origin_at, still_delivered
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.outdated import outdated
 from pipeline.batches.history.restating import start_build
@@ -20,7 +21,6 @@ from pipeline.batches.publishing.proposals import Delivery, carry_out, timeline_
 from pipeline.batches.states import Failed, Started, advance
 from pipeline.engine.drill import Drill
 from pipeline.engine.reading.folders import signature
-from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import DeliveryError, HealthpipeError, Held, StepError, UsageError
 from pipeline.model.problems import Problem
@@ -30,7 +30,7 @@ from pipeline.store import warehouse
 from pipeline.store.batches import Batch, RunEntry, State, find_batch, has_raw_tables, list_batches, log_run, save_batch
 from pipeline.store.files import now
 from pipeline.store.locks import locked
-from pipeline.store.published import is_damaged
+from pipeline.store.published import Edition, is_damaged
 from pipeline.store.steps import Manifest, clear_drafts
 
 
@@ -106,36 +106,51 @@ class Run:
         error = str(self.error or "")
         self.batch.hidden_names = hidden_names(self.runtime.home, self.source, self.batch, self._delivered, error)
 
-    def _origin(self, timeline: Timeline, seen: str) -> tuple[Origin, Keep]:
+    def _origin(self, timeline: Timeline, last_seen: str) -> tuple[Origin, Keep]:
+        """Says where the rows come from, and which of the batch's settings stay. `last_seen` is a signature."""
         home, batch = self.runtime.home, self.batch
-        path = home.root / batch.path
-        delivered = origin_at(home, self.declared, path, self.request.as_of)
-        is_a_workbook = isinstance(delivered, Files) and is_returned(path)
-        if is_a_workbook and not batch.steps:
-            raise DeliveryError(f"{path.name} is a returned workbook; undo this batch, and hand it in with `run`.")
-        if not batch.steps:
-            return delivered, Keep.NOTHING
-        is_there = path.exists() and not is_a_workbook and not timeline.is_undone(batch.name, batch.path)
-        if not kind_of(self.declared, batch).is_real:  # Its own raw tables are the damaged ones.
+        delivered = origin_at(home, self.declared, home.root / batch.path, self.request.as_of)
+        if not batch.steps and delivered.is_a_returned_workbook():
+            name = Path(batch.path).name
+            raise DeliveryError(f"{name} is a returned workbook; undo this batch, and hand it in with `run`.")
+        if not batch.steps or not kind_of(self.declared, batch).is_real:  # A drill's raw tables are the damaged ones.
             return delivered, Keep.NOTHING
         if self.request.path:
-            return delivered if is_there else Stored(), Keep.NOTHING
+            return delivered if self._can_read(delivered, timeline) else Stored(), Keep.NOTHING
 
         # Nobody has said that what lies there is this batch's, or that today's settings are meant for it.
-        kind, edition = kind_of(self.declared, batch), timeline.edition(batch.name)
-        owner = owners(self.declared, list_batches(home, batch.source)).get(batch.path, batch)
-        is_ours = is_there and not kind.is_closed(batch) and owner.name == batch.name
-        is_history = bool(edition and edition.files == batch.files and self._in_turn)
-        keep = Keep.READING if is_history else Keep.NOTHING
-        if is_ours and not is_history:
+        edition = timeline.edition(batch.name)
+        is_added_up = self._in_turn and edition is not None and edition.files == batch.files
+        may_replace_it = self._can_read(delivered, timeline) and self._owns_its_path()
+        if may_replace_it and (not is_added_up or self._has_new_content(edition, last_seen)):
+            return delivered, Keep.NOTHING
+        keep = Keep.READING if is_added_up else Keep.NOTHING
+        if not self._is_intact(edition) and still_delivered(home, self.declared, batch):
             return delivered, keep
-        is_intact = has_raw_tables(home, batch) and not batch.pruned and not (edition and is_damaged(home, edition))
-        untouched = batch.delivery_signature == seen and batch.state is not State.FAILED
-        if is_intact and (untouched or not is_ours):
-            return Stored(), keep
-        if still_delivered(home, self.declared, batch):
-            return Stored() if is_intact else delivered, keep
-        return (delivered, Keep.NOTHING) if is_ours else (Stored(), keep)
+        return Stored(), keep
+
+    def _can_read(self, delivered: Origin, timeline: Timeline) -> bool:
+        batch = self.batch
+        is_there = (self.runtime.home.root / batch.path).exists() and not delivered.is_a_returned_workbook()
+        return is_there and not timeline.is_undone(batch.name, batch.path)
+
+    def _owns_its_path(self) -> bool:
+        """Whether new content in its delivery's place is this batch's, and no other's."""
+        batch = self.batch
+        owner = owners(self.declared, list_batches(self.runtime.home, batch.source)).get(batch.path, batch)
+        return owner.name == batch.name and not kind_of(self.declared, batch).is_closed(batch)
+
+    def _is_intact(self, edition: Edition | None) -> bool:
+        """Whether its stored raw tables can stand in for its delivery."""
+        home, batch = self.runtime.home, self.batch
+        return has_raw_tables(home, batch) and not batch.pruned and not (edition and is_damaged(home, edition))
+
+    def _has_new_content(self, edition: Edition | None, last_seen: str) -> bool:
+        """The files are hashed only if they were touched, or if the last run left doubt about what it read."""
+        batch = self.batch
+        if batch.delivery_signature == last_seen and batch.state is not State.FAILED and self._is_intact(edition):
+            return False
+        return not still_delivered(self.runtime.home, self.declared, batch)
 
     @property
     def drill(self) -> Drill:
@@ -208,28 +223,27 @@ class Run:
         save_batch(home, self.batch)
 
     def _settle(self) -> None:
-        batch, before = self.batch, self._before
+        """Gives the batch the state that follows from what is stored, unless its run has failed."""
+        batch = self.batch
         faults = [Problem.of_error("failed", self.error), *self.faults] if self.error else self.faults
         if not self.started:
             advance(batch, Failed(faults))
             return
         self.measure_losses()
-        timeline = Timeline.read(self.runtime, self.declared)
-        advance(batch, timeline.standing(batch, self.started.holds(), faults))
-        if self.error and batch.state not in (State.PUBLISHED, State.UNDONE):
-            advance(batch, Failed(faults))
-        elif before and self._is_partial() and self._was_settled(before):
-            # Making only some tables anew settles nothing, so the batch stays as it was.
-            self.batch = replace(before, last_run=batch.last_run, delivery_signature=batch.delivery_signature)
+        advance(batch, Timeline.read(self.runtime, self.declared).standing(batch, self.started.holds(), faults))
+        if self.error:
+            if batch.state not in (State.PUBLISHED, State.UNDONE):
+                advance(batch, Failed(faults))
+        elif self._before and self._has_settled_nothing(self._before):
+            self.batch = replace(self._before, last_run=batch.last_run, delivery_signature=batch.delivery_signature)
 
-    def _is_partial(self) -> bool:
-        is_cut_short = self.batch.state is State.UNDONE and not (self._was_at_the_gate or self.error)
-        return is_cut_short or self.batch.state is State.UNFINISHED
-
-    def _was_settled(self, before: Batch) -> bool:
-        same_delivery = before.files == self.batch.files and not self.request.path
-        settled = [State.UNDONE] if self.batch.state is State.UNDONE else [State.PUBLISHED, State.HELD]
-        return same_delivery and before.state in settled
+    def _has_settled_nothing(self, before: Batch) -> bool:
+        """Whether the run made only some tables of a settled batch anew, as Dagster can be asked to."""
+        if self.request.path or before.files != self.batch.files:
+            return False
+        if before.state is State.UNDONE:
+            return self.batch.state is State.UNDONE and not self._was_at_the_gate
+        return before.state in (State.PUBLISHED, State.HELD) and self.batch.state is State.UNFINISHED
 
 
 def run_entry(runtime: Runtime, batch: Batch, started_at: str, build: BatchBuild | None) -> RunEntry:

@@ -11,7 +11,7 @@ from typing import TypedDict, cast
 from duckdb import DuckDBPyConnection
 
 from pipeline.batches.kinds import Kind, kind_of
-from pipeline.engine.database import Row, blaming, connect_in_memory, records, workspace
+from pipeline.engine.database import Row, database_for, records
 from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.judging.values.typed import raw_rows, text_rows, typed_rows, with_report
@@ -28,8 +28,7 @@ from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, parquet, words_in
 from pipeline.store.audit import Finding
-from pipeline.store.batches import Batch, finished_steps, refuse_if_pruned
-from pipeline.store.files import temporary_beside
+from pipeline.store.batches import Batch, Provenance, finished_steps, refuse_if_pruned
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
 from pipeline.store.scans import Scans, as_seen
@@ -207,14 +206,11 @@ class BatchView:
 def viewing(home: Home, source: Source, batch: Batch) -> Iterator[BatchView]:
     refuse_if_pruned(batch)
     source, settings = configured_for(home, source, batch)
-    with (
-        blaming(f"Reading batch '{batch.name}'"),
-        workspace(connect_in_memory, settings, temporary_beside(home.lake / "spill")) as db,
-    ):
+    with database_for(f"Reading batch '{batch.name}'", home, settings) as db:
         yield BatchView(home, source, settings, batch, db)
 
 
-def configured_for(home: Home, source: Source, batch: Batch) -> tuple[Source, Settings]:
+def configured_for(home: Home, source: Source, batch: Provenance) -> tuple[Source, Settings]:
     with suppress(HealthpipeError):  # A batch that failed on its settings can still be looked at.
         return configure(source, home.root, home.settings(), batch.overrides)
     return source, Settings()

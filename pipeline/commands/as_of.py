@@ -40,11 +40,7 @@ def editions_as_of(home: Home, day: date, query: str) -> Iterator[dict[str, list
 
 def _stale(timeline: Timeline) -> set[str]:
     is_a_reader = any(edition.foreign for edition in timeline.shown.values())
-    return (
-        set[str]().union(*outdated_in(timeline.runtime.published, timeline.source).tables.values())
-        if is_a_reader
-        else set()
-    )
+    return outdated_in(timeline.runtime.published, timeline.source).stale_batches if is_a_reader else set()
 
 
 def _refuse_if_pruned(source: str, editions: list[Edition]) -> None:

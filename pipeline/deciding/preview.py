@@ -56,7 +56,7 @@ def preview_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], sen
         and (before.steps, before.files) == (batch.steps, batch.files)
         and edition.files == batch.files
     ):
-        batch.steps, batch.terms, batch.foreign = edition.steps, edition.terms, edition.foreign
+        batch.follow(edition)
     has_ended = batch.state not in (State.NEW, State.FAILED) or undone
     changes_rows = any(decision.effects for decision in new)
     is_seen = edition is not None and edition.steps == batch.steps and batch.state is not State.HELD

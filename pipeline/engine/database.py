@@ -16,6 +16,8 @@ from pipeline.errors import StepError
 from pipeline.model.periods import spelt
 from pipeline.model.settings import Settings
 from pipeline.sqltext import literal, name
+from pipeline.store.files import temporary_beside
+from pipeline.store.home import Home
 from pipeline.store.warehouse import OFFLINE
 
 Row = dict[str, Any]
@@ -87,6 +89,13 @@ def workspace(connect: Connect, settings: Settings, spill: Path) -> Iterator[Duc
         yield connection
         if settings.threads:
             connection.execute("RESET threads")
+
+
+@contextmanager
+def database_for(work: str, home: Home, settings: Settings) -> Iterator[DuckDBPyConnection]:
+    """For work outside any step. It spills into the lake, and its errors name the `work`."""
+    with blaming(work), workspace(connect_in_memory, settings, temporary_beside(home.lake / "spill")) as connection:
+        yield connection
 
 
 def one_row(connection: DuckDBPyConnection, query: str) -> tuple[Any, ...]:

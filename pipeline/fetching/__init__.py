@@ -16,7 +16,7 @@ from pipeline.model.environment import from_environment
 from pipeline.model.progress import Say
 from pipeline.model.settings import configure, resolve
 from pipeline.model.source import Source
-from pipeline.store.batches import State, list_batches
+from pipeline.store.batches import UNSETTLED, list_batches
 from pipeline.store.decisions import read_decisions
 from pipeline.store.fetches import (
     KILLED,
@@ -80,12 +80,9 @@ def draft_fetched_source(home: Home, name: str, origin: str, tables: str, overri
 
 def not_yet_run(home: Home, source: Source) -> list[str]:
     """The fetched batches, oldest first, whose run has not begun, or failed, or was killed."""
-    fetched, unfinished = (
-        fetched_deliveries(home, source.name),
-        (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED),
-    )
+    fetched = fetched_deliveries(home, source.name)
     batches = (batch for batch in list_batches(home, source.name) if home.root / batch.path in fetched)
-    return [batch.name for batch in batches if current_state(home, batch) in unfinished]
+    return [batch.name for batch in batches if current_state(home, batch) in UNSETTLED]
 
 
 def _bring(home: Home, source: Source, state: FetchState, haul: Haul, say: Say, *, everything: bool) -> None:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
@@ -19,11 +19,11 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import connect_in_memory, workspace
 from pipeline.engine.judging.merging.copies import last_sent, naming_cells
-from pipeline.engine.reading.delivery import find_files, find_form
-from pipeline.engine.reading.raw import RawLayer
+from pipeline.engine.reading.delivery import delivery_at
+from pipeline.engine.reading.raw import write_as_a_run_would
 from pipeline.errors import DeliveryError
 from pipeline.fetching.base import Brought, Job, content_of
-from pipeline.model.feeds import Splitter
+from pipeline.model.feeds import Delivery
 from pipeline.model.file_facts import FileFacts
 from pipeline.model.merging import GONE
 from pipeline.model.tables import Table
@@ -45,7 +45,7 @@ class Absent:
 class Comparison:
     def __init__(self, job: Job, db: DuckDBPyConnection) -> None:
         self.job, self.db, self._home = job, db, Home(job.home)
-        self._splitters: dict[Path, Splitter | None] = {}
+        self._split: dict[Path, Delivery] = {}
         for table in job.options.archived:
             job.source.table(table)
 
@@ -82,13 +82,11 @@ class Comparison:
         """As a run would. None if the delivery lacks the table, or if its run will say that it cannot be read."""
         source, settings, target = self.job.source, self.job.settings, self.job.scratch / f"{uuid4()}.parquet"
         with suppress(DeliveryError):
-            if delivery not in self._splitters:
-                form = find_form(source, settings, delivery)
-                self._splitters[delivery] = form[0].splitter(form[1], settings, self.job.scratch) if form else None
-            if splitter := self._splitters[delivery]:
-                return target, splitter.write(table, target, batch, datetime.min, lambda message: None)
-            if files := find_files(source, settings, delivery).files.get(table.name):
-                return target, RawLayer(target, batch).write(files, table, settings)
+            found = self._split.get(delivery) or delivery_at(source, settings, delivery, self.job.scratch)
+            if found.splitter:  # It reads the files once, for all the tables.
+                self._split[delivery] = found
+            if table.name in found.files:
+                return target, write_as_a_run_would(found, table, settings, target, batch)
         return None
 
     def _raw_of(self, batch: Batch, table: Table) -> Path | None:

@@ -1,5 +1,6 @@
 """What reading notes about a table's files. It is stored, so a key that is added must be optional."""
 
+from collections.abc import Mapping
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
@@ -16,6 +17,11 @@ class FileRef(TypedDict):
 
 def hashes_by_file(delivered: FileRef) -> dict[str, str]:
     return delivered.get("files") or {delivered["name"]: delivered["sha256"]}
+
+
+def contents_in(files: Mapping[str, FileRef]) -> set[str]:
+    """The hashes of all the files of these tables."""
+    return {sha256 for file in files.values() for sha256 in hashes_by_file(file).values()}
 
 
 class Part(TypedDict):

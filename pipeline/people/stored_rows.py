@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import configured_for
-from pipeline.engine.database import blaming, connect_in_memory, records, workspace
+from pipeline.engine.database import database_for, records
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.judging.values.typed import read_as
 from pipeline.model.columns import Column, Integer, Text
@@ -26,7 +26,6 @@ from pipeline.people.raw_tables import RawTable, Row, raw_tables_of
 from pipeline.sqltext import BLANKS, literal, name, parquet
 from pipeline.store.batches import Batch, list_batches
 from pipeline.store.erasures import as_whole_number, folded
-from pipeline.store.files import temporary_beside
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions
 
@@ -94,8 +93,7 @@ class Lake:
 @contextmanager
 def open_lake(home: Home, source: Source) -> Iterator[Lake]:
     """With that source's limit on memory."""
-    settings, spill = resolve(source, home.settings(), {}), temporary_beside(home.lake / "spill")
-    with blaming("Finding the person"), workspace(connect_in_memory, settings, spill) as db:
+    with database_for("Finding the person", home, resolve(source, home.settings(), {})) as db:
         yield Lake(home, db)
 
 

@@ -20,7 +20,7 @@ from pipeline.batches.history.timeline import Timeline, record_state
 from pipeline.batches.publishing.commit import Publication
 from pipeline.batches.publishing.gate import Passage, examine
 from pipeline.batches.publishing.proposals import Proposal, carry_out
-from pipeline.engine.database import blaming, connect_in_memory, workspace
+from pipeline.engine.database import database_for
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import Held, UsageError
 from pipeline.model.feeds import Delivery
@@ -39,7 +39,7 @@ from pipeline.sqltext import parquet
 from pipeline.store import warehouse
 from pipeline.store.batches import Batch, State, finished_steps, list_batches, require_batch
 from pipeline.store.decisions import Decisions
-from pipeline.store.files import now, temporary_beside
+from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.published import Edition, edition_of, read_editions, table_files
 
@@ -204,7 +204,6 @@ class Loading:
                 raise UsageError(
                     f"Another call wrote {name}.{number}; give this one a start_write_batch past its chunks."
                 )
-        spill = temporary_beside(self.home.lake / "spill")
 
         def write(signal: Signal) -> int:
             editions = [self._edition(portion.batch) for portion in parts if signal.name in portion.signals]
@@ -212,9 +211,5 @@ class Loading:
             with db.cursor() as cursor:
                 return self.final.write(cursor, signal, kept, number)
 
-        with (
-            blaming("Writing the final files"),
-            workspace(connect_in_memory, self.settings, spill) as db,
-            ThreadPoolExecutor(2) as pool,
-        ):
+        with database_for("Writing the final files", self.home, self.settings) as db, ThreadPoolExecutor(2) as pool:
             list(pool.map(write, signals))

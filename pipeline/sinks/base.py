@@ -9,14 +9,13 @@ from typing import Protocol
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.engine.database import blaming, connect_in_memory, workspace
+from pipeline.engine.database import database_for
 from pipeline.errors import UsageError
 from pipeline.model.settings import Settings
 from pipeline.model.sink_settings import SinkSettings
 from pipeline.model.source import Source
 from pipeline.sinks.disclosure import disclosure_of
 from pipeline.sinks.selection import Published, Selected
-from pipeline.store.files import temporary_beside
 from pipeline.store.home import Home
 
 
@@ -66,8 +65,7 @@ class Job:
     def tables(self, patterns: Sequence[str], path: Path | None) -> Iterator[tuple[DuckDBPyConnection, list[Selected]]]:
         """With as much as the sink may disclose. `path` is None for a server."""
         disclosure, chosen = disclosure_of(self.published, self.sink, path), self.published.select(patterns)
-        spill = temporary_beside(self.home.lake / "spill")
-        with blaming("The export"), workspace(connect_in_memory, self.settings, spill) as db:
+        with database_for("The export", self.home, self.settings) as db:
             if not (tables := disclosure.apply(db, chosen, path)):
                 raise UsageError(" ".join(["Nothing is left to export.", *disclosure.notes]))
             yield db, tables

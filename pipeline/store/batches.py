@@ -36,6 +36,10 @@ class State(StrEnum):
     PRUNED = "pruned"
 
 
+UNSETTLED = (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED)
+"""The states of a batch whose run has not begun, or did not come to its end."""
+
+
 @dataclass(kw_only=True)
 class Provenance:
     """What a batch's tables are made from. A batch has that of its latest run, and an edition that of its own."""
@@ -99,6 +103,10 @@ class Batch(Provenance):
     restated_by: str = ""
     """The decision or other batch's run that has changed it since its own last run."""
     last_run: str = ""
+
+    def follow(self, edition: Provenance) -> None:
+        """Takes over what judging its published tables again has changed."""
+        self.steps, self.files, self.terms, self.foreign = edition.steps, edition.files, edition.terms, edition.foreign
 
     @property
     def holds(self) -> list[Problem]:

@@ -11,7 +11,7 @@ from pipeline.engine.reading.folders import signature, stem
 from pipeline.engine.reading.parts import has_updates
 from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
-from pipeline.model.file_facts import FileRef, hashes_by_file
+from pipeline.model.file_facts import FileRef, contents_in
 from pipeline.model.modes import MODES
 from pipeline.model.recipes import recipe_of
 from pipeline.model.settings import configure, resolve, variant_chosen
@@ -56,13 +56,13 @@ def decide_date(
 
     Other bytes for a batch that was never published only mend it, so it keeps its date and its place.
     """
-    old, new, editions = _contents(batch.files), _contents(files), read_editions(home, batch.source)
+    old, new, editions = contents_in(batch.files), contents_in(files), read_editions(home, batch.source)
     was_published = any(edition.batch == batch.name for edition in editions)
     # A change of settings can add or drop a table's file, which makes the delivery no newer.
     has_more_or_less = (old <= new or new <= old) and batch.read_signature in ("", batch.delivery_signature)
     is_new_content = was_published and bool(old) and old != new and not has_more_or_less
     batch.read_signature = batch.delivery_signature
-    having = [edition for edition in editions if not edition.withdrawn and _contents(edition.files) == new]
+    having = [edition for edition in editions if not edition.withdrawn and contents_in(edition.files) == new]
     if is_new_content:
         batch.arrived, batch.as_of_given = now(), given is not None
         if own := next((edition for edition in having if edition.batch == batch.name), None):  # It was put back.
@@ -81,10 +81,6 @@ def take_date_of(batch: Batch, as_of: str, arrived: str) -> None:
     if batch.files and arrived > batch.arrived:
         batch.arrived, batch.as_of_given = now(), False
     batch.as_of = batch.as_of if batch.as_of_given else as_of
-
-
-def _contents(files: Mapping[str, FileRef]) -> set[str]:
-    return {sha256 for file in files.values() for sha256 in hashes_by_file(file).values()}
 
 
 def date_named(name: str) -> date | None:

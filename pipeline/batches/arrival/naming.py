@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from pipeline.engine.reading.delivery import find_files, find_form
+from pipeline.engine.reading.delivery import delivery_at
 from pipeline.engine.reading.folders import files_in
 from pipeline.engine.reading.formats import open_sheets
-from pipeline.engine.reading.raw import RawLayer
+from pipeline.engine.reading.raw import write_as_a_run_would
 from pipeline.errors import HealthpipeError
 from pipeline.model.file_facts import hashes_by_file
 from pipeline.model.masking import MANY_PEOPLE
@@ -75,14 +74,9 @@ def _raw_rows(
     home: Home, source: Source, settings: Settings, path: Path
 ) -> Iterator[tuple[Table, list[dict[str, object]]]]:
     with scratch_folder(home) as scratch:
-        form, raw = find_form(source, settings, path), scratch / "raw.parquet"
-        splitter = form and form[0].splitter(form[1], settings, scratch)
-        files = {} if form else find_files(source, settings, path).files
-        for table in (table for table in source.tables if splitter or table.name in files):
-            if splitter:
-                splitter.write(table, raw, "", datetime.min, lambda message: None)
-            else:
-                RawLayer(raw).write(files[table.name], table, settings)
+        delivery, raw = delivery_at(source, settings, path, scratch), scratch / "raw.parquet"
+        for table in (table for table in source.tables if table.name in delivery.files):
+            write_as_a_run_would(delivery, table, settings, raw)
             owner = source.people.owner(table)
             wanted = raw_cells(table, [*name_columns(table), *(owner.columns if owner else ())])
             rows = pq.ParquetFile(raw).read([column for column in wanted if column in pq.read_schema(raw).names])

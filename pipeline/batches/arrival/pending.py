@@ -19,7 +19,7 @@ from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
-from pipeline.store.batches import Batch, State, find_batch, list_batches, save_batch
+from pipeline.store.batches import UNSETTLED, Batch, State, find_batch, list_batches, save_batch
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
 from pipeline.store.published import is_damaged
@@ -98,7 +98,7 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
     """Batches that are new, changed or unfinished, with the reason."""
     timeline, batches = Timeline.read(Runtime(home, ""), source), list_batches(home, source.name)
     settled, latest = timeline.with_withdrawals(), owners(source, batches)
-    stale = set[str]().union(*outdated(home, source).tables.values())
+    stale = outdated(home, source).stale_batches
     for batch in batches:
         state, edition = current_state(home, batch), timeline.shown.get(batch.name)
         if not kind_of(source, batch).is_managed or state is State.RUNNING:
@@ -107,7 +107,7 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
             yield batch, "decision unfinished"
         elif timeline.is_undone(batch.name, batch.path) or _left_behind(home, source, batch):
             continue
-        elif state in (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED):
+        elif state in UNSETTLED:
             if batch.steps or (home.root / batch.path).exists():
                 yield batch, str(state)
         elif _changed(home, source, batch, latest):

@@ -10,7 +10,7 @@ from pipeline.batches.arrival.meaning import decide_date, take_date_of
 from pipeline.batches.building.stored_raw import StoredRaw, fitted
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.engine.plan import Plan
-from pipeline.engine.reading.delivery import find_files, find_form
+from pipeline.engine.reading.delivery import delivery_at, find_form
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.raw_tables import Delivered, RawTables
 from pipeline.errors import DeliveryError, HealthpipeError
@@ -35,6 +35,10 @@ class Origin:
     def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
         """Called while the batch still names the files that it had before."""
 
+    def is_a_returned_workbook(self) -> bool:
+        """Such a file is handed in, and is never a batch's delivery."""
+        return False
+
 
 @dataclass(frozen=True)
 class Files(Origin):
@@ -45,6 +49,9 @@ class Files(Origin):
     def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
         decide_date(home, batch, raw.files, self.as_of, raw.delivery.made_on)
 
+    def is_a_returned_workbook(self) -> bool:
+        return is_returned(self.path)
+
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
         found = find_form(source, settings, self.path)
         return settings.load_mode.in_form(source, found[0]) if found else source
@@ -53,13 +60,7 @@ class Files(Origin):
         source, batch.made_from = plan.source, []
         if source.intake:
             return Delivered(source.intake(Arrival(home.root, batch.name, self.path, settings)))
-        if found := find_form(source, settings, self.path):
-            form, files, ignored = found
-            every_table = dict.fromkeys((table.name for table in source.tables), files)
-            splitter = form.splitter(files, settings, home.lake)
-            delivery = Delivery(every_table, ignored, splitter=splitter, made_on=form.made_on(files))
-            return Delivered(delivery, batch.known_hashes)
-        return Delivered(find_files(source, settings, self.path), batch.known_hashes)
+        return Delivered(delivery_at(source, settings, self.path, home.lake), batch.known_hashes)
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def still_delivered(home: Home, source: Source, batch: Batch) -> Origin | None:
     """Where the batch came from, if the same content still lies there."""
     origin = origin_at(home, source, home.root / batch.path)
     with suppress(HealthpipeError):
-        if isinstance(origin, Files) and is_returned(origin.path):
+        if origin.is_a_returned_workbook():
             return None
         basis = basis_of(home, source, batch, Keep.NOTHING)
         variant, settings = basis.source, basis.settings

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.engine.database import blaming, connect_in_memory, workspace
+from pipeline.engine.database import database_for
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.judging.values.typed import text_rows, typed_rows
 from pipeline.engine.steps.build import Build
@@ -22,7 +22,6 @@ from pipeline.model.file_facts import FileFacts
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, parquet
-from pipeline.store.files import temporary_beside
 from pipeline.store.published import Edition, Replacement
 
 FEWEST_CELLS = 3
@@ -39,8 +38,7 @@ def find_replacements(build: Build, published: Edition | None) -> list[Replaceme
         known = [each for each in (published.replaces if published else ()) if each.table == table.name]
         if not earlier and not known:
             continue
-        spill = temporary_beside((build.runtime.scratch or build.runtime.home).lake / "spill")
-        with blaming("Looking for mended rows"), workspace(connect_in_memory, build.settings, spill) as db:
+        with database_for("Looking for mended rows", build.runtime.scratch or build.runtime.home, build.settings) as db:
             db.execute(f"CREATE VIEW kept AS FROM {parquet(build.path(build.plan.kept_name(table)))}")
             still = db.execute(f"SELECT _row FROM kept WHERE _row IN {literal([e.by_row for e in known])}").fetchall()
             by_row = {(each.batch, each.file, each.row): each for each in known if (each.by_row,) in set(still)}

@@ -1,18 +1,17 @@
 """Which stored rows of a table differ between two sets of editions. Only the editions that differ are compared."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.engine.database import blaming, connect_in_memory, workspace
+from pipeline.engine.database import database_for
 from pipeline.engine.steps.build import Runtime
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.sqltext import name
-from pipeline.store.files import temporary_beside
 from pipeline.store.layouts import Layout
 from pipeline.store.published import Edition
 from pipeline.store.stack import NO_ROWS, Stack
@@ -22,12 +21,9 @@ Pair = tuple[Edition | None, Edition | None]
 """One batch's edition before and after."""
 
 
-@contextmanager
-def comparing(runtime: Runtime, source: Source) -> Iterator[DuckDBPyConnection]:
-    spill = temporary_beside((runtime.scratch or runtime.home).lake / "spill")
+def comparing(runtime: Runtime, source: Source) -> AbstractContextManager[DuckDBPyConnection]:
     settings = resolve(source, runtime.home.settings(), {})
-    with blaming("Comparing with what is published"), workspace(connect_in_memory, settings, spill) as db:
-        yield db
+    return database_for("Comparing with what is published", runtime.scratch or runtime.home, settings)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,11 @@ class Outdated:
         return list(dict.fromkeys([*self.declared, *(batch for batches in self.tables.values() for batch in batches)]))
 
     @property
+    def stale_batches(self) -> set[str]:
+        """Those that read another source's table before it changed."""
+        return set[str]().union(*self.tables.values())
+
+    @property
     def is_stale(self) -> bool:
         """Whether its tables disagree with those of another source."""
         return bool(self.tables or self.followed)

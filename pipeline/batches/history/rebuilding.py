@@ -34,7 +34,8 @@ def rebuilt(timeline: Timeline) -> Rebuilt:
         if record.pruned or not kind_of(timeline.source, record).is_real:
             continue
         if (new := timeline.edition(record.name)) and record.steps in (old[record.name].steps, new.steps):
-            records.append(replace(record, steps=new.steps, files=new.files, terms=new.terms, foreign=new.foreign))
+            record.follow(new)
+            records.append(record)
         elif finished_steps(timeline.home, record):
             records.append(_as_far_as_before(timeline, record))
     return Rebuilt(timeline, records)

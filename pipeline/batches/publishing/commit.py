@@ -89,7 +89,7 @@ def _follow(publication: Publication, old: Edition, new: Edition) -> None:
     if new.pruned != old.pruned:
         record.pruned = new.pruned
     elif record.steps == old.steps and record.files == new.files:
-        record = replace(record, steps=new.steps, terms=new.terms, foreign=new.foreign)
+        record.follow(new)
         record.restated_by = timeline.runtime.run_id
         advance(record, timeline.standing(record, new.accepted_despite if new.withdrawn else ()))
     elif new.withdrawn != old.withdrawn:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.batches.history.timeline import Timeline
-from pipeline.engine.database import blaming, connect_in_memory, workspace
+from pipeline.engine.database import database_for
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.model.settings import Settings
 from pipeline.store.files import TEMPORARY, seal, sync, temporary_beside
@@ -31,8 +31,8 @@ def compact(timeline: Timeline, settings: Settings) -> None:
             for left_by_a_kill in folder.glob(f"{TEMPORARY}*"):
                 left_by_a_kill.unlink()
             timeline.runtime.say(f"compact {table.table}")
-            draft, spill = temporary_beside(folder / "copy"), temporary_beside(home.lake / "spill")
-            with blaming(f"Compacting {table.kept}"), workspace(connect_in_memory, settings, spill) as db:
+            draft = temporary_beside(folder / "copy")
+            with database_for(f"Compacting {table.kept}", home, settings) as db:
                 stream_to_parquet(db, f"FROM {table.live()}", draft, ROW_BYTES)
             seal(draft)
             *_, state = table.states()

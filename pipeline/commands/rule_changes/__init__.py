@@ -22,7 +22,8 @@ from pipeline.sources import find_source
 from pipeline.store.batches import require_batch
 from pipeline.store.hidden_names import hiding, masked
 from pipeline.store.home import Home
-from pipeline.store.published import read_shown, shown
+from pipeline.store.published import read_shown
+from pipeline.store.published import shown as shown
 from pipeline.store.stack import Stack
 
 
@@ -110,10 +111,7 @@ def _effect(passage: Passage, identifying: bool) -> Effect:
     with comparing(timeline.runtime, timeline.source) as db:
         for scope, chain in timeline.chains.items():
             source = configure(timeline.source, home.root, home.settings(), chain[-1].overrides)[0]
-            was, becomes = (
-                Stack(home, name, [e for e in shown(passage.before) if e.scope == scope]),
-                Stack(home, name, chain),
-            )
+            was, becomes = passage.sides(scope)
             effect["rows"] += causes_in(db, source, passage.moved, was, becomes, identifying=identifying)
             effect["derived"] += figures_in(db, source, was, becomes, identifying=identifying)
             before, after = _failing(was), _failing(becomes)

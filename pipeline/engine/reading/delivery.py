@@ -52,6 +52,15 @@ def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
     return Delivery(found, [*(file.name for file in others), *folders])
 
 
+def delivery_at(source: Source, settings: Settings, path: Path, scratch: Path) -> Delivery:
+    """What lies there, as a file per table or in one of the source's forms."""
+    if not (found := find_form(source, settings, path)):
+        return find_files(source, settings, path)
+    form, files, ignored = found
+    every_table = dict.fromkeys((table.name for table in source.tables), files)
+    return Delivery(every_table, ignored, splitter=form.splitter(files, settings, scratch), made_on=form.made_on(files))
+
+
 def find_form(source: Source, settings: Settings, path: Path) -> tuple[Form, list[File], list[str]] | None:
     """The form that the delivery is in, its files, and the names of the rest. A file per table comes first."""
     for list_files in (files_at_the_top, files_in) if source.forms and path.exists() else ():

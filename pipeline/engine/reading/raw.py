@@ -19,7 +19,7 @@ from pipeline.engine.reading.traits import Traits
 from pipeline.engine.reading.wide import Lengthener
 from pipeline.errors import DeliveryError
 from pipeline.model.facts import with_problem
-from pipeline.model.feeds import File
+from pipeline.model.feeds import Delivery, File
 from pipeline.model.file_facts import FileFacts, Oddity, PartFacts
 from pipeline.model.masking import looks_like_a_label
 from pipeline.model.merging import GONE
@@ -216,3 +216,12 @@ def _guarded_chunks(part: OpenPart) -> Iterator[Chunk]:
     """A failure to read is the delivery's fault; a failure to write, in the caller, is not."""
     with unreadable(part.reader.file):
         yield from part.reader.chunks(part.header)
+
+
+def write_as_a_run_would(
+    delivery: Delivery, table: Table, settings: Settings, target: Path, batch: str = ""
+) -> FileFacts:
+    """Writes one of the delivery's raw tables, for a look at its rows outside any run."""
+    if delivery.splitter:
+        return delivery.splitter.write(table, target, batch, datetime.min, lambda message: None)
+    return RawLayer(target, batch).write(delivery.files[table.name], table, settings)

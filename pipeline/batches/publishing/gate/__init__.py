@@ -5,7 +5,6 @@ From that proof come the record of changes, and the holds for what readers would
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from duckdb import DuckDBPyConnection
@@ -17,6 +16,7 @@ from pipeline.batches.publishing.gate.derived import derived_moves
 from pipeline.batches.publishing.gate.losses import Limits, losses_in
 from pipeline.batches.publishing.gate.ownership import others_rows_sent, others_rows_taken
 from pipeline.batches.publishing.gate.proof import Proof
+from pipeline.batches.view import configured_for
 from pipeline.errors import HealthpipeError
 from pipeline.model.problems import LOSSES, Problem
 from pipeline.model.settings import configure
@@ -24,7 +24,7 @@ from pipeline.model.source import Source
 from pipeline.store.published import Edition, shown
 from pipeline.store.stack import Stack
 
-__all__ = ["Limits", "Passage", "examine"]
+__all__ = ["HealthpipeError", "Limits", "Passage", "Source", "configure", "examine"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,12 @@ class Passage:
     def changes(self) -> list[Change]:
         return [each.summary(self.timeline.source.name) for each in self.moved]
 
+    def sides(self, scope: str) -> tuple[Stack, Stack]:
+        """What readers see of a scope, and what they would see."""
+        home, name, old = self.timeline.home, self.timeline.source.name, shown(self.before)
+        new = self.timeline.chains.get(scope, [])
+        return Stack(home, name, [edition for edition in old if edition.scope == scope]), Stack(home, name, new)
+
     @property
     def losses(self) -> list[Problem]:
         return [hold for hold in self.holds if hold.code in LOSSES]
@@ -50,13 +56,14 @@ def examine(timeline: Timeline, limits: Limits | None = None, before: Sequence[E
     home, name = timeline.home, timeline.source.name
     passage = Passage(timeline, timeline.runtime.published.editions(name) if before is None else before)
     if limits and limits.senders and (delivered := timeline.edition(limits.batch or "")):
-        passage.holds.extend(others_rows_sent(home, _variant(timeline, delivered), delivered, limits.senders))
+        source, _ = configured_for(home, timeline.source, delivered)
+        passage.holds.extend(others_rows_sent(home, source, delivered, limits.senders))
     old, new = shown(passage.before), list(timeline.shown.values())
     if old == new:
         return passage
     with comparing(timeline.runtime, timeline.source) as db:
         for scope in dict.fromkeys(edition.scope for edition in (*old, *new)):
-            was, becomes = (Stack(home, name, [e for e in side if e.scope == scope]) for side in (old, new))
+            was, becomes = passage.sides(scope)
             if was.editions != becomes.editions:
                 _examine_scope(db, passage, was, becomes, limits)
     return passage
@@ -64,7 +71,8 @@ def examine(timeline: Timeline, limits: Limits | None = None, before: Sequence[E
 
 def _examine_scope(db: DuckDBPyConnection, passage: Passage, was: Stack, becomes: Stack, limits: Limits | None) -> None:
     timeline, editions = passage.timeline, (*was.editions, *becomes.editions)
-    source, by_person = _variant(timeline, editions[-1]), _person_behind(passage, was, limits)
+    source, _ = configured_for(timeline.home, timeline.source, editions[-1])
+    by_person = _person_behind(passage, was, limits)
     declared = {table.name: table for table in source.tables}
     for table in dict.fromkeys(line["table"] for edition in editions for line in edition.ledger):
         old, new = Side(was, table), Side(becomes, table)
@@ -79,12 +87,6 @@ def _examine_scope(db: DuckDBPyConnection, passage: Passage, was: Stack, becomes
         if limits and limits.senders:
             passage.holds.extend(others_rows_taken(proof, limits.senders, limits.batch))
     passage.moved.extend(derived_moves(db, source, was, becomes, by_person))
-
-
-def _variant(timeline: Timeline, edition: Edition) -> Source:
-    with suppress(HealthpipeError):  # A batch whose settings are wrong can still be undone.
-        return configure(timeline.source, timeline.home.root, timeline.home.settings(), edition.overrides)[0]
-    return timeline.source
 
 
 def _person_behind(passage: Passage, was: Stack, limits: Limits | None) -> Reason | None:
