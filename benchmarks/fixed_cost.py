@@ -76,6 +76,34 @@ def small(work: Path, repeats: int) -> None:
     print_costs({name: [each[name] for each in rounds] for name in cases})
 
 
+def many_rows(work: Path, repeats: int) -> None:
+    """Each release is in a new home with the same 3,000 rows, of which 1,000 have one mistyped date."""
+    table = "Table('t', key=['id'], columns=[Integer('id'), Date('day', required=True)])"
+    lines = (f"{row},{'2025-02-30' if row % 3 == 0 else '2025-02-01'}" for row in range(3000))
+    write_text(delivery := work / "t.csv", "\n".join(["id,day", *lines]))
+
+    def release(where: str, round_number: int) -> list[object]:
+        home = emptied(work / "home")
+        write_text(home / "sources" / "own.py", f"from pipeline import *\nsource = Source('own', tables=[{table}])")
+        run_delivery(Home(home), "own", delivery, "june", AS_OF, {"hold_above": "1"})
+        return [
+            *HEALTHPIPE,
+            "release",
+            "own",
+            "june",
+            "t",
+            "--where",
+            where,
+            "--value",
+            "day=2025-02-28",
+            "--home",
+            home,
+        ]
+
+    cases = {"Releasing one row": "id = '0'", "Releasing 1,000": "day = '2025-02-30'"}
+    compare({name: partial(release, where) for name, where in cases.items()}, repeats)
+
+
 def wide_run(work: Path, width: int, kinds: list[str], round_number: int) -> list[object]:
     """Of 100 rows. Each round's declaration is a new one, so its rehearsal is timed too."""
     home, kinds = emptied(work / "wide"), (kinds * width)[:width]
@@ -122,9 +150,11 @@ def tests(work: Path, repeats: int) -> None:
 
 
 def main() -> None:
-    benchmarks = {each.__name__: each for each in (small, columns, demo, init, tests)}
+    benchmarks = {each.__name__: each for each in (small, many_rows, columns, demo, init, tests)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=benchmarks, default=["small", "columns", "demo", "init"])
+    parser.add_argument(
+        "--only", nargs="+", choices=benchmarks, default=["small", "many_rows", "columns", "demo", "init"]
+    )
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     for name in options.only:

@@ -3,14 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from pipeline.assessment import Assessment, Assessor
 from pipeline.assessment.drift import drift_of
-from pipeline.assessment.earlier import TableFacts, earlier_facts
+from pipeline.assessment.earlier import BATCHES_SEARCHED, TableFacts, earlier_facts
 from pipeline.assessment.periods import Reports
-from pipeline.assessment.senders import sender_warnings
+from pipeline.assessment.sender_labels import SenderLabels
+from pipeline.assessment.senders import near_misses, sender_warnings
 from pipeline.batches.building.holds import failed_check, failed_tests, missing_parts
 from pipeline.batches.kinds import kind_of
+from pipeline.batches.view import viewing
 from pipeline.engine.plan import check_step
 from pipeline.engine.reading.notes import file_notes, unread_sheets
 from pipeline.messages import joined
@@ -90,7 +93,7 @@ class Findings:
         facts, holds = now.judged, [hold for hold in self.standing.problems if hold.holds and hold.table == table.name]
         is_over = any(hold.code == "threshold" for hold in holds)
         losses = [] if is_over else list(_few_kept(table.name, [facts]))
-        yield from urgent_in(table, facts)
+        yield from urgent_in(self._assessor.home, self._source, self._batch, table)
         yield from losses
         for rule in _fired(table, facts):
             actions = facts["rules"][str(rule.rule)]["actions"]
@@ -105,11 +108,16 @@ class Findings:
             mode, before = self._batch.load_mode, earlier_facts(self._assessor, self._batch, table.name)
             by_period = mode.compares_by_period(table)
             yield from drift_of(now, before, mode, self._kind, by_period=by_period)
-            if by_period:
-                yield from Reports(self._assessor, self._batch, table).problems(now)
-            else:
-                names = SenderNames(self._assessor.home, table, self._assessor.editions, facts)
-                yield from sender_warnings(names, now, before, mode)
+            names = SenderLabels(
+                SenderNames(self._assessor.home, table, self._assessor.editions, facts),
+                partial(viewing, self._assessor.home, self._source, self._batch),
+            )
+            reports = Reports(self._assessor, self._batch, table) if table.period else None
+            yield from (
+                reports.problems(now, names) if reports and by_period else sender_warnings(names, now, before, mode)
+            )
+            yield from reports.fallen_figures(names) if reports else ()
+            yield from near_misses(names, now, self._known_senders(table)) if table.sender else ()
         yield from (note("note", table.name, words=words) for words in facts.get("notes", ()))
         line = facts["ledger"]
         if rows := line.get("held_back"):
@@ -123,6 +131,17 @@ class Findings:
         if self._kind.answers_its_uploader and table is self._source.tables[0]:
             yield _what_was_compared(table, now.read["headers"])
 
+    def _known_senders(self, table: Table) -> set[str]:
+        """Those of the latest batches before this one, and those that are listed."""
+        batch, step = self._batch, f"judge.{table.name}"
+        earlier = [e for e in self._assessor.editions if e.arrived < batch.arrived and not e.withdrawn]
+        steps = filter(
+            None, (edition.manifest_of(self._assessor.home, step) for edition in earlier[-BATCHES_SEARCHED:])
+        )
+        known = {sender for each in steps for sender in each.judged.get("senders", ())}
+        own = manifest_of(self._assessor.home, batch, step)
+        return known | {s for s, (rows, _) in (own.judged.get("senders", {}) if own else {}).items() if not rows}
+
     def _of_all_tables(self) -> Iterator[Problem]:
         tables = {table.name: facts for table in self._source.tables if (facts := self.facts(table))}
         if len(tables) == len(self._source.tables) and not any(f.judged["ledger"]["rows_in"] for f in tables.values()):
@@ -134,13 +153,18 @@ class Findings:
         yield from unread_sheets([facts.read for facts in tables.values()])
 
 
-def urgent_in(table: Table, facts: JudgeFacts) -> Iterator[Problem]:
-    for rule, found in facts["rules"].items():
-        for part in (part for part in table.parts_of(rule, found["parts"]) if part.urgent):
-            own = (each for each in found["messages"] if each["message"].startswith(part.sentence))
-            if rows := sum(each["rows"] for each in own if each["action"] == part.action):
-                figures = {"rule_says": joined([part.sentence]), "fix": joined([part.next_step])}
-                yield warning("urgent", table.name, rows=rows, **figures)
+def urgent_in(home: Home, source: Source, batch: Batch, table: Table) -> Iterator[Problem]:
+    """The batch's urgent findings that are still open."""
+    judged = manifest_of(home, batch, f"judge.{table.name}")
+    if batch.pruned or not judged or not any(r.urgent and r.id in judged.judged["rules"] for r in table.rules):
+        return
+    with viewing(home, source, batch) as view:
+        found = view.rows(f"""SELECT rule, rule_part, count(DISTINCT _row) AS rows FROM {view.open_findings(table)}
+                              WHERE is_urgent GROUP BY ALL ORDER BY ALL""")
+    for each in found:
+        part = table.parts_of(each["rule"], [each["rule_part"]])[0]
+        figures = {"rule_says": joined([part.sentence]), "fix": joined([part.next_step])}
+        yield warning("urgent", table.name, rows=each["rows"], **figures)
 
 
 def _fired(table: Table, facts: JudgeFacts) -> Iterator[Problem]:

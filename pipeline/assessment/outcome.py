@@ -90,6 +90,8 @@ class Corrections(TypedDict):
     kept: int
     """Of the corrected rows, those that are kept now."""
     still_out: list[str]
+    still_wrong: list[str]
+    """A sentence for each edited cell of a kept row that has a finding all the same."""
     not_taken: list[str]
 
 

@@ -8,18 +8,20 @@ from datetime import date
 from pipeline.assessment import Assessor
 from pipeline.assessment.drift import Rows, changes_in
 from pipeline.assessment.earlier import BATCHES_REMEMBERED, TableFacts
-from pipeline.assessment.senders import usual_if_far
+from pipeline.assessment.sender_labels import SenderLabels
+from pipeline.assessment.senders import LEAST_FACTOR, usual_if_far
 from pipeline.engine.database import Row, connect_in_memory, records
 from pipeline.messages import text
+from pipeline.model.columns import Integer
 from pipeline.model.facts import Measure
 from pipeline.model.periods import length_of
 from pipeline.model.problems import Problem, Severity, warning
 from pipeline.model.tables import Table
-from pipeline.sqltext import literal
+from pipeline.sqltext import literal, name
 from pipeline.store.batches import Batch, finished_steps
-from pipeline.store.published import edition_of, shown
+from pipeline.store.published import Edition, edition_of, shown
 from pipeline.store.reporting import LONGEST_GAP, grid_of, reports_in
-from pipeline.store.sender_names import SenderNames
+from pipeline.store.stack import Stack, union_of
 
 MOST_PROBLEMS = 50
 LATEST_PERIODS = 3
@@ -39,8 +41,10 @@ class Reports:
         others = [e for e in self.assessor.editions if e.scope == batch.scope and e.batch != batch.name]
         earlier = [e for e in others if not e.withdrawn and (e.as_of, e.arrived) < (batch.as_of, batch.arrived)]
         own = edition_of(home, batch, finished_steps(home, batch))
+        published = (e for e in self.assessor.editions if (e.batch, e.steps) == (batch.name, batch.steps))
+        self._earlier, self._own = shown(earlier), next(published, None)
         self._since = max((edition.as_of for edition in earlier), default=None)
-        self._grid = grid_of(home, [*earlier, own], self.table.name)
+        self._grid = grid_of(home, batch.source, [*earlier, own], self.table.name)
         self._reports = reports_in(home, [*shown(earlier), own], self.table.name)
 
     def by_sender(self) -> dict[str, list[Row]]:
@@ -62,9 +66,8 @@ class Reports:
             found[report["_sender"]].append(report)
         return found
 
-    def problems(self, now: TableFacts) -> list[Problem]:
+    def problems(self, now: TableFacts, names: SenderLabels) -> list[Problem]:
         every = self.by_sender()
-        names = SenderNames(self.assessor.home, self.table, self.assessor.editions, now.judged)
         found = [
             problem
             for reports in every.values()
@@ -74,7 +77,42 @@ class Reports:
         ]
         return [*self._silent(names), *self._far_off(names), *found[:MOST_PROBLEMS]]
 
-    def _silent(self, names: SenderNames) -> Iterator[Problem]:
+    def fallen_figures(self, names: SenderLabels) -> Iterator[Problem]:
+        """A report that came again, and has far fewer rows, or a far lower count, than readers had."""
+        kept = self._own and self._own.kept_name(self.table.name)
+        if not (
+            self._own
+            and kept
+            and self._earlier
+            and all(f"periods.{self.table.name}" in e.tables for e in self._earlier)
+        ):
+            return
+        home, source, own = self.assessor.home, self.batch.source, literal(self.batch.name)
+        counts = [column for column in self.table.measured if isinstance(self.table.column(column), Integer)]
+        figures = ", ".join(["count(*)::HUGEINT AS _rows", *(f"sum({name(c)}) AS {name(c)}" for c in counts)])
+        empty = ", ".join(["NULL AS _sender", *(f"NULL::BIGINT AS {name(column)}" for column in counts)])
+
+        def totals(editions: Sequence[Edition]) -> str:
+            rows = union_of([f"(SELECT {empty} WHERE false)", str(Stack(home, source, editions).current(kept))])
+            return f"""(UNPIVOT (SELECT _sender, _period, {figures} FROM {rows} SEMI JOIN again USING (_sender, _period)
+                        GROUP BY ALL) ON COLUMNS(* EXCLUDE (_sender, _period)) INTO NAME figure VALUE total)"""
+
+        query = f"""
+            WITH again AS (SELECT _sender, _period, spelling FROM {self._reports} WHERE batch = {own} AND kept > 0)
+            SELECT spelling, _period, figure, was.total AS was, now.total AS now
+            FROM {totals(self._earlier)} was JOIN {totals(shown([*self._earlier, self._own]))} now
+            USING (_sender, _period, figure) JOIN again USING (_sender, _period)
+            WHERE was.total > {LEAST_FACTOR} * now.total AND now.total >= 0
+            QUALIFY row_number() OVER (PARTITION BY _sender, _period ORDER BY figure = '_rows', figure) = 1
+            ORDER BY _period DESC, spelling LIMIT {MOST_PROBLEMS}"""
+        for each in self._rows(query) if self._reports and self._earlier[-1].kept_name(self.table.name) == kept else ():
+            whose = {"sender": self._name(names, each["spelling"]), "period": each["_period"]}
+            form = "rows" if each["figure"] == "_rows" else "says"
+            yield warning(
+                "fewer", self.table.name, form=form, column=each["figure"], was=each["was"], now=each["now"], **whose
+            )
+
+    def _silent(self, names: SenderLabels) -> Iterator[Problem]:
         """Each missing report is news once, in the first batch after it fell due."""
         is_news = f"due >= {literal(self._since)}::DATE" if self._since else "true"
         query = f"""
@@ -86,7 +124,7 @@ class Reports:
                 "silent", self.table.name, form="period", sender=sender, period=each["period"], due=str(each["due"])
             )
 
-    def _far_off(self, names: SenderNames) -> Iterator[Problem]:
+    def _far_off(self, names: SenderLabels) -> Iterator[Problem]:
         """A mistyped year makes a report of its own, for a period that has not begun or is long before the others."""
         today = f"{literal(self.batch.as_of)}::DATE"
         query = f"""
@@ -101,7 +139,7 @@ class Reports:
             whose = {"sender": self._name(names, each["spelling"]), "period": each["_period"]}
             yield warning("outlier", self.table.name, form="far_off", rows=each["kept"], **whose)
 
-    def _changes(self, now: TableFacts, names: SenderNames, report: Row, before: Sequence[Row]) -> Iterator[Problem]:
+    def _changes(self, now: TableFacts, names: SenderLabels, report: Row, before: Sequence[Row]) -> Iterator[Problem]:
         table, mode = self.table.name, self.batch.load_mode
         whose = {"sender": self._name(names, report["spelling"]), "period": report["_period"]}
         is_over = report["next_start"] <= date.fromisoformat(self.batch.as_of)  # Until then it has fewer rows.
@@ -113,7 +151,7 @@ class Reports:
             for figures in changes:
                 yield Problem(code, table, {**figures, "table": subject}, severity=Severity.WARNING)
 
-    def _name(self, names: SenderNames, sender: str | None) -> str:
+    def _name(self, names: SenderLabels, sender: str | None) -> str:
         return names[sender] if self.table.sender else self.table.name
 
     def _rows(self, query: str) -> list[Row]:

@@ -10,6 +10,7 @@ from typing import TypedDict, cast
 
 from duckdb import DuckDBPyConnection
 
+from pipeline.batches.finding_rules import finding_rules_of
 from pipeline.batches.kinds import Kind, kind_of
 from pipeline.engine.database import Row, database_for, records
 from pipeline.engine.judging.results.summary import as_corrected
@@ -30,10 +31,11 @@ from pipeline.sqltext import literal, name, parquet, words_in
 from pipeline.store.audit import Finding
 from pipeline.store.batches import Batch, Provenance, finished_steps, refuse_if_pruned
 from pipeline.store.home import Home
-from pipeline.store.published import read_shown
+from pipeline.store.open_findings import open_findings
+from pipeline.store.published import Edition, edition_of, read_shown
 from pipeline.store.scans import Scans, as_seen
+from pipeline.store.sent_again import settled_rows
 from pipeline.store.stack import Stack
-from pipeline.store.standing import settled_rows
 from pipeline.store.steps import Manifest, table_file
 
 
@@ -138,26 +140,30 @@ class BatchView:
 
     def is_still_out(self, table: Table, row: str) -> str:
         """SQL that is false for a quarantined row which a later batch has let in. `row` is the column with its id."""
-        admitted, stack = f"admitted.{table.name}", self._stack
-        return self._not_among(stack.rows(admitted) if stack and stack.count(admitted) else None, row)
+        if not self.stack.count(admitted := f"admitted.{table.name}"):
+            return "true"
+        return f"{row} NOT IN (SELECT _row FROM {self.stack.rows(admitted)} WHERE _batch = {literal(self.batch.name)})"
 
-    def is_open(self, table: Table, row: str) -> str:
-        """Likewise, and also for a row that has been replaced or sent again since."""
-        stack = self._stack
-        is_newest = not stack or max(stack.editions, key=lambda e: (e.as_of, e.arrived)).batch == self.batch.name
-        if not stack or (is_newest and stack.editions[-1].batch == self.batch.name):
-            return self.is_still_out(table, row)
-        return self._not_among(settled_rows(stack, table.name), row)
+    def open_findings(self, table: Table) -> str:
+        """This batch's rows of `audit.open_findings`, or those that it would have if it were published."""
+        return f"(FROM {open_findings(self.stack, table.name)} WHERE _batch = {literal(self.batch.name)})"
 
-    def _not_among(self, rows: str | None, row: str) -> str:
-        return f"{row} NOT IN (SELECT _row FROM {rows} WHERE _batch = {literal(self.batch.name)})" if rows else "true"
+    def settled_rows(self, table: Table) -> str:
+        """Those of its rows that a later batch has let in, replaced or sent again."""
+        return f"(FROM {settled_rows(self.stack, table.name)} WHERE _batch = {literal(self.batch.name)})"
 
-    @property
-    def _stack(self) -> Stack | None:
-        """What readers see, if this is part of it."""
+    @cached_property
+    def stack(self) -> Stack:
+        """What readers see of its scope if this batch is part of that, and else this batch alone."""
         editions = [edition for edition in read_shown(self.home, self.source.name) if edition.scope == self.batch.scope]
-        is_shown = any(edition.steps == self.batch.steps for edition in editions)
-        return Stack(self.home, self.source.name, editions) if is_shown else None
+        if not any((edition.batch, edition.steps) == (self.batch.name, self.batch.steps) for edition in editions):
+            editions = [edition_of(self.home, self.batch, finished_steps(self.home, self.batch))]
+        return self.stack_of(editions)
+
+    def stack_of(self, editions: Sequence[Edition]) -> Stack:
+        """Today's declaration says which findings are urgent, though no run has stored that yet."""
+        last = replace(editions[-1], finding_rules=finding_rules_of(self.source, self.parameters))
+        return Stack(self.home, self.source.name, [*editions[:-1], last])
 
     @cached_property
     def traits(self) -> Traits:

@@ -5,8 +5,12 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from pipeline.cli import (
     applying,
@@ -24,46 +28,50 @@ from pipeline.cli import (
 )
 from pipeline.errors import HealthpipeError
 
+GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Start": [running.demo, authoring.init, running.generate],
+    "Load deliveries": [running.run, fetching.fetch],
+    "Open in a browser": [serving.console, serving.ui],
+    "Ask": [querying.status, querying.sql, asking.why, querying.files, asking.report],
+    "Decide": [
+        deciding.accept,
+        deciding.undo,
+        deciding.release,
+        deciding.reject,
+        deciding.review,
+        deciding.decisions,
+        deciding.reverse,
+        erasing.erase,
+    ],
+    "Hand out": [exporting.export, exporting.feedback, authoring.template],
+    "Change the rules": [authoring.sources, authoring.describe, asking.try_rule, applying.apply, running.drill],
+    "Look after the home": [upkeep.verify, upkeep.prune],
+}
+
+
+def _name_of(command: Callable[..., None]) -> str:
+    return "try" if command is asking.try_rule else command.__name__
+
+
+class _GroupedHelp(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        groups = {title: list(map(_name_of, commands)) for title, commands in GROUPS.items()}
+        groups["Look after the home"].append("users")
+        for title, names in groups.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:<9}", self.commands[name].get_short_help_str(100)) for name in names])
+
+
 app = typer.Typer(
+    cls=_GroupedHelp,
     help="Turns messy deliveries into trusted tables, and accounts for every row.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    running.demo,
-    running.run,
-    fetching.fetch,
-    serving.ui,
-    serving.console,
-    querying.status,
-    querying.sql,
-    asking.why,
-    querying.files,
-    asking.report,
-    applying.apply,
-    deciding.review,
-    deciding.accept,
-    deciding.undo,
-    deciding.release,
-    deciding.reject,
-    deciding.decisions,
-    deciding.reverse,
-    erasing.erase,
-    exporting.export,
-    exporting.feedback,
-    authoring.template,
-    authoring.init,
-    authoring.sources,
-    authoring.describe,
-    upkeep.verify,
-    upkeep.prune,
-    running.drill,
-    running.generate,
-):
-    app.command()(command)
-app.command("try")(asking.try_rule)
+for command in chain.from_iterable(GROUPS.values()):
+    app.command(_name_of(command))(command)
 app.add_typer(users.app, name="users")
 
 

@@ -18,12 +18,17 @@ from pipeline.shell import command
 from pipeline.store.home import Home
 
 if TYPE_CHECKING:
+    from pipeline.deciding.choosing_rows import Matching
     from pipeline.deciding.recording import Result, Signature
     from pipeline.store.decisions import DecisionRow
 
 BatchName = Annotated[str, typer.Argument(metavar="BATCH")]
 TableName = Annotated[str, typer.Argument(metavar="TABLE")]
-Row = Annotated[int, typer.Argument(min=1, max=ROWS_PER_PART - 1, help="The row number that findings give.")]
+Row = Annotated[
+    int | None,
+    typer.Argument(min=1, max=ROWS_PER_PART - 1, help="The row number that findings give. Or use --rule or --where."),
+]
+Where = Annotated[str, typer.Option(metavar="SQL", help="Every row for whose delivered cells this is true.")]
 InFile = Annotated[str, typer.Option("--file", metavar="NAME", help="The row's file, if the table has several.")]
 InSheet = Annotated[str, typer.Option("--sheet", metavar="NAME", help="The row's sheet, if the table has several.")]
 InColumn = Annotated[str, typer.Option("--column", metavar="LETTER", help="Its column, if columns become rows.")]
@@ -60,6 +65,20 @@ def _report(result: "Result", as_json: bool) -> None:
         if result.status != "undone":
             print_ledger(result.tables)
     raise typer.Exit(0 if result.complete else 1)
+
+
+def _rows_meant(
+    row: int | None, file: str, sheet: str, column: str, where: str, rule: str | None
+) -> "RowName | Matching":
+    from pipeline.deciding.choosing_rows import Matching
+
+    if row is not None and not where:
+        return RowName(row, file, sheet, column)
+    if row is not None or not (where or rule):
+        raise UsageError("Give either a row number, or --rule and --where to choose several rows.")
+    if file or sheet or column:
+        raise UsageError("--file, --sheet and --column go with a row number. In --where, use _file and _sheet.")
+    return Matching(where)
 
 
 def accept(
@@ -100,10 +119,12 @@ def release(
     source: SourceName,
     batch: BatchName,
     table: TableName,
-    row: Row,
+    row: Row = None,
+    where: Where = "",
     file: InFile = "",
     sheet: InSheet = "",
     column: InColumn = "",
+    rule: Annotated[str | None, typer.Option(metavar="ID", help="Every row with a finding of this rule.")] = None,
     values: Annotated[list[str] | None, typer.Option("--value", metavar="COLUMN=TEXT", help="May be repeated.")] = None,
     who: Who = "",
     why: Why = "",
@@ -111,14 +132,15 @@ def release(
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
-    """Let a quarantined row in, as it is or with corrected values."""
+    """Let quarantined rows in, as they are or with corrected values."""
     from pipeline.deciding.rows import release_row
 
     if any("=" not in pair for pair in values or ()):
         raise UsageError("--value takes COLUMN=TEXT.")
     new = {name.strip(): text for name, _, text in (pair.partition("=") for pair in values or ())}
+    rows = _rows_meant(row, file, sheet, column, where, rule)
     with _signed("release", who, why, dry_run) as signature:
-        result = release_row(open_home(home), source, batch, table, RowName(row, file, sheet, column), new, signature)
+        result = release_row(open_home(home), source, batch, table, rows, new, signature, rule)
     _report(result, as_json)
 
 
@@ -126,24 +148,24 @@ def reject(
     source: SourceName,
     batch: BatchName,
     table: TableName,
-    row: Row,
+    row: Row = None,
+    where: Where = "",
     file: InFile = "",
     sheet: InSheet = "",
     column: InColumn = "",
-    rule: Annotated[str | None, typer.Option(help="Default: every rule that corrected the row.")] = None,
+    rule: Annotated[str | None, typer.Option(metavar="ID", help="Default: every rule that corrected a row.")] = None,
     who: Who = "",
     why: Why = "",
     dry_run: DryRun = False,
     as_json: AsJson = False,
     home: HomePath = None,
 ) -> None:
-    """Reject a correction, so that the row is judged as it was delivered."""
+    """Reject a rule's corrections, so that rows are judged as they were delivered."""
     from pipeline.deciding.rows import reject_correction
 
+    rows = _rows_meant(row, file, sheet, column, where, rule)
     with _signed("reject", who, why, dry_run) as signature:
-        result = reject_correction(
-            open_home(home), source, batch, table, RowName(row, file, sheet, column), rule, signature
-        )
+        result = reject_correction(open_home(home), source, batch, table, rows, rule, signature)
     _report(result, as_json)
 
 
@@ -165,14 +187,16 @@ def reverse(
 
 def decisions(as_json: AsJson = False, home: HomePath = None) -> None:
     """List what people have decided."""
-    from pipeline.store.decisions import decision_rows
+    from pipeline.store.decisions import by_decision, decision_rows
 
     rows = decision_rows(open_home(home))
     if as_json:
         print(json.dumps(rows))
         return
 
-    def about(row: "DecisionRow") -> str:
+    def about(row: "DecisionRow", others: int) -> str:
+        if others:
+            return f"{others + 1:,} rows"
         place = f" of {part_name(row['file'], row['sheet'])}" if row["file"] else ""
         on_row = f"{row['table_name']} row {row['row_number']}{place}" if row["row_number"] else ""
         return row["review_id"] or row["reverses"] or on_row
@@ -187,11 +211,11 @@ def decisions(as_json: AsJson = False, home: HomePath = None) -> None:
                 r["kind"],
                 r["source"],
                 r["batch"],
-                about(r),
+                about(r, len(others)),
                 r["reversed_by"],
                 r["why"],
             ]
-            for r in rows
+            for r, *others in by_decision(rows)
         ),
     )
 

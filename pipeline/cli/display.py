@@ -3,10 +3,11 @@
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from pipeline.messages import counted, text
 from pipeline.model.facts import COUNTS, MERGED, LedgerLine, listed_parts
 from pipeline.model.places import part_name
 from pipeline.model.progress import RowCount, Say
@@ -73,7 +74,7 @@ def progress(label: str, *, logged: bool = True) -> Iterator[Say]:
 def print_corrections(outcome: "RunOutcome") -> None:
     for workbook in outcome["workbooks"]:
         print(f"\n{plain(workbook['file'])}, for {outcome['source']} batch {workbook['batch']}: {workbook['summary']}")
-        for sentence in (*workbook["still_out"], *workbook["not_taken"]):
+        for sentence in (*workbook["still_out"], *workbook["still_wrong"], *workbook["not_taken"]):
             print(f"  {plain(sentence)}")
     if outcome["status"] != "published":
         print(plain(" ".join([f"Batch {outcome['batch']} is {outcome['status']}.", *outcome["why"]])))
@@ -81,21 +82,21 @@ def print_corrections(outcome: "RunOutcome") -> None:
         print(f"Note: {plain(note)}")
     print_changes(outcome["changes"])
     if any(workbook["decisions"] for workbook in outcome["workbooks"]):
-        print("\nEach corrected row is a decision: `healthpipe decisions` lists them, and `reverse` takes one back.")
+        print("\nA workbook is one decision: `healthpipe decisions` lists it, and `reverse` takes it back.")
 
 
 def print_outcome(outcome: "RunOutcome") -> None:
+    """What changed for readers and what needs a person come first, and then the account of the rows."""
     print(f"\n{outcome['source']} batch {outcome['batch']}, as of {outcome['as_of']}: {outcome['label'].upper()}")
     for sentence in filter(None, (*outcome["why"], outcome["for_readers"])):
         print(f"  {plain(sentence)}")
+    _print_list("For readers", _for_readers(outcome))
+    _print_list("Needs a person", _needs(outcome))
+    _print_list("What can be done", [f"{label}: {command}" for label, command in outcome["next_steps"].items()])
     print_ledger(outcome["tables"])
     if upload := outcome.get("upload"):
-        print(
-            "\n"
-            + ", ".join(
-                f"{count:,} {what.replace('_', ' ')}" for what, count in upload.items() if count or what in ALWAYS_SHOWN
-            )
-        )
+        counts = (f"{n:,} {what.replace('_', ' ')}" for what, n in upload.items() if n or what in ALWAYS_SHOWN)
+        print("\n" + ", ".join(counts))
     if fired := [rule for rule in outcome["rules"] if rule["rows"]]:
         print("\nRules that fired (a row can have several findings):")
         print_table(
@@ -104,49 +105,64 @@ def print_outcome(outcome: "RunOutcome") -> None:
         )
     elif outcome["tables"]:
         print("\nNo rule fired.")
-    if derived := outcome["derived"]:
-        empty = [name for name, rows in derived.items() if not rows]
-        left_out = empty if len(empty) > MOST_EMPTY_TABLES else []
-        print()
-        lines = ([f"{outcome['source']}_{name}", rows] for name, rows in derived.items() if name not in left_out)
-        print_table(["derived table", "rows"], lines)
-        if left_out:
-            print(f"{len(left_out):,} more derived tables are empty.")
-    for sentence in outcome["missing_parts"]:
-        if sentence not in outcome["why"]:
-            print(f"Missing: {plain(sentence)}")
-    for problem in outcome["problems"]:
-        if problem["code"] in ("few_kept", "no_rows") and not outcome["why"]:
-            print(f"Warning: {plain(problem['says'])}")
-    for drift in outcome["drift"]:
-        print(f"Unlike earlier batches: {plain(drift['sentence'])}")
-    for warning in outcome["senders"][:PARTS_LISTED]:
-        print(f"Senders of {warning['table']}: {plain(warning['sentence'])}")
-    if len(outcome["senders"]) > PARTS_LISTED:
-        print(f"Senders: {len(outcome['senders']) - PARTS_LISTED:,} more are silent or unusual; see audit.senders.")
+    _print_derived(outcome["source"], outcome["derived"])
     for note in outcome["notes"]:
         print(f"Note: {plain(note)}")
-    replaced = dict.fromkeys(c["batch"] for c in outcome["changes"] if c["whole"] and c["change"] == "left")
+
+
+def _for_readers(outcome: "RunOutcome") -> list[str]:
+    from pipeline.batches.publishing.changes import in_words
+
+    whole = [change for change in outcome["changes"] if change["whole"] and change["source"] == outcome["source"]]
+    own = [change for change in whole if change["batch"] == outcome["batch"] and change["change"] == "entered"]
+    replaced = [change for change in whole if change["change"] == "left"]
+    entered, left = (counted(sum(change["count"] for change in changes), "row") for changes in (own, replaced))
+    said = [f"They get {entered} of this batch."] if own else []
     if replaced:
-        print(f"Readers no longer see batch {', '.join(replaced)}.")
-    print_changes([c for c in outcome["changes"] if not c["whole"] or c["batch"] not in (outcome["batch"], *replaced)])
-    if outcome["next_steps"]:
-        print("\nWhat can be done:")
-    for label, command in outcome["next_steps"].items():
-        print(plain(f"  {label}: {command}"))
+        batches = ", ".join(dict.fromkeys(change["batch"] for change in replaced))
+        said = [f"They get {entered} of this batch, in place of the {left} of batch {batches}."]
+    return [*said, *(in_words(change) for change in outcome["changes"] if change not in (*own, *replaced))]
+
+
+def _needs(outcome: "RunOutcome") -> list[str]:
+    codes = ("urgent",) if outcome["why"] else ("urgent", "few_kept", "no_rows")
+    needs = [problem["says"] for code in codes for problem in outcome["problems"] if problem["code"] == code]
+    needs += [f"Missing: {sentence}" for sentence in outcome["missing_parts"] if sentence not in outcome["why"]]
+    needs += [f"Unlike earlier batches: {drift['sentence']}" for drift in outcome["drift"]]
+    needs += [f"Senders of {each['table']}: {each['sentence']}" for each in outcome["senders"][:PARTS_LISTED]]
+    if more := len(outcome["senders"][PARTS_LISTED:]):
+        needs.append(f"Senders: {more:,} more are silent or unusual; see audit.senders.")
+    if reviews := sum(line["open_reviews"] for line in outcome["tables"]):
+        needs.append(text("need", "reviews", figures={"reviews": reviews}))
+    return needs
+
+
+def _print_list(title: str, sentences: Sequence[str]) -> None:
+    if sentences:
+        print(f"\n{title}:")
+    for sentence in sentences:
+        print(f"  {plain(sentence)}")
+
+
+def _print_derived(source: str, derived: Mapping[str, int]) -> None:
+    empty = [name for name, rows in derived.items() if not rows]
+    left_out = empty if len(empty) > MOST_EMPTY_TABLES else []
+    if listed := [[f"{source}_{name}", rows] for name, rows in derived.items() if name not in left_out]:
+        print()
+        print_table(["derived table", "rows"], listed)
+    if left_out:
+        print(f"{len(left_out):,} {'more ' if listed else ''}derived tables are empty.")
 
 
 def print_changes(changes: Sequence["Change"], *, expected: bool = False) -> None:
     from pipeline.batches.publishing.changes import in_words
 
-    if changes:
-        print("\nFor readers:")
-    for change in changes:
-        print(f"  {in_words(change, expected=expected)}")
+    _print_list("For readers", [in_words(change, expected=expected) for change in changes])
 
 
 def print_ledger(lines: Sequence[LedgerLine]) -> None:
-    if not lines:
+    """A table that was not delivered is left out, unless the batch let in rows of it."""
+    if not (lines := [line for line in lines if line["rows_in"] or line["parts"] or line.get("let_in")]):
         return
     rows: list[list[object]] = []
     for line in lines:

@@ -224,12 +224,14 @@ class Tracer:
     def _decided(self, delivered: list[InTable]) -> Iterator[Decided]:
         named = {finding["decision"] for found in delivered for row in found["rows"] for finding in row["findings"]}
         records = {(row.table.name, "|".join(row.values(row.table.record_columns))) for row in self._subject.rows}
+        said = set[str]()
         for decision in self._decisions:
             on_batch = decision.batch == self.view.batch.name and decision.kind in ("accept", "undo")
             on_record = records & {
                 (decision.table, folded(key)) for key in (decision.record_key, decision.other_key) if key
             }
-            if on_batch or on_record or decision.id in named:
+            if (on_batch or on_record or decision.id in named) and decision.id not in said:
+                said.add(decision.id)
                 yield Decided(
                     id=decision.id, kind=decision.kind, who=decision.who, when=decision.when, why=decision.why
                 )

@@ -14,7 +14,7 @@ from pipeline.errors import HealthpipeError
 from pipeline.model.facts import PLACES
 from pipeline.model.progress import Say
 from pipeline.store.batches import RunEntry, State, find_batch
-from pipeline.store.decisions import Decision, copies_folder, decision_files, decisions_folder
+from pipeline.store.decisions import StoredDecision, copies_folder, decision_files, decisions_folder
 from pipeline.store.home import Home
 from pipeline.store.locks import is_locked
 from pipeline.store.published import Edition, changes_file, published_file, read_editions, revision_of
@@ -44,7 +44,7 @@ def _faults(home: Home, source: str, say: Say) -> Iterator[Fault]:
     except HealthpipeError:
         yield fault(None, published_file(home, source), "is damaged")
     decided = [*decision_files(decisions_folder(home, source)), *decision_files(copies_folder(home, source))]
-    yield from (fault(None, path, "is damaged") for path in decided if not find_record(path, Decision))
+    yield from (fault(None, path, "is damaged") for path in decided if not find_record(path, StoredDecision))
     if lacks_a_decision(home, source):
         yield fault(None, decisions_folder(home, source), "lacks a decision")
     yield from (fault(None, path, "is not the file that was written") for path in damaged_copies(home, source))

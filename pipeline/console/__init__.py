@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pipeline.console import access, deciding, downloads, erasing, pages, quality, signing_in, uploading, work
+from pipeline.console import access, deciding, downloads, erasing, findings, pages, quality, signing_in, uploading, work
 from pipeline.console.access import Need, Refused
 from pipeline.console.guard import Guard
 from pipeline.console.visit import Visit, problem
@@ -23,14 +23,19 @@ Handler = Callable[[Visit], Response]
 
 BATCH = "/batch/{source}/{batch}"
 ROW = BATCH + "/quarantine/{table}/{row:int}"
+FINDINGS = "/source/{source}/findings"
 ROUTES: list[tuple[str, str, Handler, Need]] = [
     ("GET", signing_in.ADDRESS, signing_in.form, access.ANYONE),
     ("POST", signing_in.ADDRESS, signing_in.sign_in, access.ANYONE),
     ("POST", "/sign-out", signing_in.sign_out, access.VIEW),
     ("GET", work.ADDRESS, work.progress, access.VIEW),
-    ("GET", "/", pages.overview, access.VIEW),
+    ("GET", "/", quality.overview, access.VIEW),
     ("GET", "/source/{source}", quality.page, access.VIEW),
-    ("POST", "/source/{source}/feedback", quality.feedback, access.ALL_OF_A_SENDER),
+    ("GET", "/source/{source}/batches", pages.batches, access.VIEW),
+    ("GET", FINDINGS, findings.page, access.VIEW),
+    ("POST", FINDINGS, findings.search, access.DECIDE),
+    ("POST", FINDINGS + "/decide", findings.decide_all, access.DECIDE),
+    ("POST", "/source/{source}/feedback", downloads.senders_workbook, access.ALL_OF_A_SENDER),
     ("GET", "/upload", uploading.form, access.DELIVER),
     ("POST", "/upload", uploading.upload, access.DELIVER),
     ("GET", "/template/{source}", uploading.guide, access.DELIVER),
@@ -59,6 +64,7 @@ CHANGING = (
     deciding.accept,
     deciding.undo,
     deciding.release,
+    findings.decide_all,
     deciding.settle,
     deciding.reverse,
     erasing.erase_person,

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from pipeline.assessment.actions import batch_address
 from pipeline.batches.publishing.changes import Change, in_words
 from pipeline.console.access import DECIDE_FOR_ALL
-from pipeline.console.visit import Visit
+from pipeline.console.visit import Visit, address_of
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.people import people_in_change
 from pipeline.deciding.recording import Result, Signature
@@ -29,11 +29,15 @@ class ShownChange(NamedTuple):
 
 
 def accept(visit: Visit) -> Response:
-    return _decide(visit, "Accept this batch", lambda by: accept_batch(visit.home, visit["source"], visit["batch"], by))
+    return decided_after_a_preview(
+        visit, "Accept this batch", lambda by: accept_batch(visit.home, visit["source"], visit["batch"], by)
+    )
 
 
 def undo(visit: Visit) -> Response:
-    return _decide(visit, "Undo this batch", lambda by: undo_batch(visit.home, visit["source"], visit["batch"], by))
+    return decided_after_a_preview(
+        visit, "Undo this batch", lambda by: undo_batch(visit.home, visit["source"], visit["batch"], by)
+    )
 
 
 def release(visit: Visit) -> Response:
@@ -46,12 +50,12 @@ def release(visit: Visit) -> Response:
     place = (visit.home, visit["source"], visit["batch"], visit["table"], visit.number("row"))
     action = "Release the corrected row" if changed else "Overrule the rule and release the row"
     visit.log_look("quarantined row")
-    return _decide(visit, action, lambda by: release_row(*place, changed, by))
+    return decided_after_a_preview(visit, action, lambda by: release_row(*place, changed, by))
 
 
 def settle(visit: Visit) -> Response:
     verdict, _, keep = visit["verdict"].partition(" ")
-    return _decide(
+    return decided_after_a_preview(
         visit,
         "Keep no new copy" if keep == "none" else "Keep only that row",
         lambda by: settle_reviews(visit.home, [visit["review"]], verdict, keep, by),
@@ -60,14 +64,19 @@ def settle(visit: Visit) -> Response:
 
 
 def reverse(visit: Visit) -> Response:
-    return _decide(visit, "Reverse this decision", lambda by: reverse_decision(visit.home, visit["decision"], by))
+    return decided_after_a_preview(
+        visit, "Reverse this decision", lambda by: reverse_decision(visit.home, visit["decision"], by)
+    )
 
 
-def _decide(visit: Visit, action: str, decide: Callable[[Signature], Result], *, asks: bool = True) -> Response:
+def decided_after_a_preview(
+    visit: Visit, action: str, decide: Callable[[Signature], Result], *, asks: bool = True, subject: str = ""
+) -> Response:
+    """`subject` is a hash of the rows that are meant, so that the decision is about those that were shown."""
     if asks and (visit["preview"] or visit["foreseen"]):
         foreseen = decide(replace(visit.signature, dry_run=True))
         # Somebody else may have decided or delivered since the person looked.
-        if visit["foreseen"] != (mark := digest(foreseen.status, foreseen.changes, foreseen.complete)):
+        if visit["foreseen"] != (mark := digest(foreseen.status, foreseen.changes, foreseen.complete, subject)):
             return visit.page(
                 "confirm",
                 action=action,
@@ -75,7 +84,8 @@ def _decide(visit: Visit, action: str, decide: Callable[[Signature], Result], *,
                 changes=changes_in_words(visit, foreseen.changes, expected=True),
                 has_moved=bool(visit["foreseen"]),
                 fields={key: visit[key] for key in visit.form if key not in ("preview", "once")} | {"foreseen": mark},
-                address=visit.request.scope["raw_path"].decode("latin-1"),
+                address=address_of(visit.request),
+                back=visit.list_of_findings,
                 here=batch_address(foreseen.source, foreseen.batch),
             )
     result = decide(visit.signature)
@@ -84,17 +94,26 @@ def _decide(visit: Visit, action: str, decide: Callable[[Signature], Result], *,
         result=result,
         changes=changes_in_words(visit, result.changes),
         here=batch_address(result.source, result.batch),
+        back=visit.list_of_findings,
         same=visit["review"] if visit["verdict"] == "same" else "",
     )
 
 
-def changes_in_words(visit: Visit, changes: Sequence[Change], *, expected: bool = False) -> list[ShownChange]:
+def changes_in_words(
+    visit: Visit, changes: Sequence[Change], *, expected: bool = False, numbered: bool = True
+) -> list[ShownChange]:
     """With the people, for a steward who may see every sender's rows."""
     own, shown = [change for change in changes if visit.account.sees(change["source"])], []
     for at, change in enumerate(own):
         is_named = at < CHANGES_NAMED and DECIDE_FOR_ALL.is_met_by(visit.account)
         people = people_in_change(visit.home, change, PEOPLE_NAMED) if is_named else []
-        shown.append(ShownChange(in_words(change, expected=expected), people, change["count"] - len(people)))
+        shown.append(
+            ShownChange(
+                in_words(change if numbered else change | {"rows": []}, expected=expected),
+                people,
+                change["count"] - len(people),
+            )
+        )
     for source in dict.fromkeys(change["source"] for change, each in zip(own, shown, strict=True) if each.people):
         visit.log_look("rows that a decision moves", source)
     return (

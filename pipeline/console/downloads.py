@@ -38,7 +38,9 @@ def senders_workbook(visit: Visit, batch: str | None = None) -> Response:
     sender = visit["sender"]
     with feedback_on(visit.home, find_source(visit.home, visit["source"]), batch) as found:
         visit.log_look("feedback")
-        return made(visit, file_names([sender])[sender], lambda path: found.write_one(sender, path))
+        return made(
+            visit, file_names({sender: found.name_of(sender)})[sender], lambda path: found.write_one(sender, path)
+        )
 
 
 def template(visit: Visit) -> Response:

@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp
 
 from pipeline.console.signing_in import ADDRESS, Door
-from pipeline.console.visit import problem
+from pipeline.console.visit import address_of, problem
 from pipeline.errors import Damaged, UsageError
 
 LARGEST_SIGN_IN = 20_000
@@ -59,7 +59,7 @@ class Guard(BaseHTTPMiddleware):
         if path == ADDRESS:
             return None
         if request.method == "GET":
-            return RedirectResponse(f"{ADDRESS}?then={quote(path, safe='')}", 303)
+            return RedirectResponse(f"{ADDRESS}?then={quote(address_of(request), safe='')}", 303)
         return problem(request, "You are no longer signed in, so nothing was done.", 401)
 
     def _unless_fair(self, request: Request) -> Response | None:

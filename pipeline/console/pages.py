@@ -1,6 +1,6 @@
 """Pages that change nothing."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
@@ -10,12 +10,11 @@ from starlette.responses import Response
 from pipeline.assessment import Assessment
 from pipeline.assessment.actions import arguments_for, batch_address, words_for
 from pipeline.assessment.findings import assess
+from pipeline.assessment.sender_labels import SenderLabels
 from pipeline.assessment.statuses import assessments_of
 from pipeline.batches.view import BatchView
 from pipeline.commands.quarantine import quarantine_page, quarantined_row
-from pipeline.commands.staleness import outdated_sources, unfed_sinks
 from pipeline.commands.tracing import trace_everywhere
-from pipeline.commands.waiting import waiting_in_the_inbox
 from pipeline.console import access
 from pipeline.console.downloads import REPORT_FILES
 from pipeline.console.visit import Visit
@@ -29,40 +28,18 @@ from pipeline.report.flagged import lines_of
 from pipeline.report.upload import upload_page
 from pipeline.sources import find_source
 from pipeline.sqltext import literal
-from pipeline.store.decisions import decision_rows
-from pipeline.store.fetches import fetch_problems
-from pipeline.store.freshness import overdue
+from pipeline.store.decisions import by_decision, decision_rows
 from pipeline.store.published import read_published
+from pipeline.store.sender_names import UNNAMED
 from pipeline.store.senders import sender_scans
 
 PAGE_SIZE = 50
 Item = TypeVar("Item")
 
 
-def overview(visit: Visit) -> Response:
-    sources, is_whole = _sources(visit), access.sees_report(visit.account)
-    every = (assessment for source in sources for assessment in assessments_of(visit.home, source))
-    batches = sorted(every, key=lambda assessment: assessment.batch.arrived, reverse=True)
-    if not is_whole:  # Counts, reasons and file names are about every sender.
-        nothing: dict[str, object] = {"blocked": [], "ignored": [], "stale": [], "open_reviews": 0}
-        return visit.page("overview", sources=sources, **_paged(visit, batches), **nothing)
-    is_masked = not access.DECIDE_FOR_ALL.is_met_by(visit.account)
-    ignored = (each for each in waiting_in_the_inbox(visit.home) if each.is_ignored and visit.account.sees(each.source))
-    return visit.page(
-        "overview",
-        is_masked=is_masked,
-        sources=sources,
-        **_paged(visit, batches),
-        blocked=[each for each in batches if each.needs_a_person],
-        ignored=[each.masked(()) if is_masked else each.sentence for each in ignored]
-        + [problem for source, problem in fetch_problems(visit.home).items() if visit.account.sees(source)],
-        stale=[
-            *filter(None, (overdue(visit.home, source) for source in sources)),
-            *(each.sentence for each in outdated_sources(visit.home, sources) if not each.error),
-            *unfed_sinks(visit.home, sources),
-        ],
-        open_reviews=sum(each.open_reviews for each in batches),
-    )
+def batches(visit: Visit) -> Response:
+    source = find_source(visit.home, visit["source"]).name
+    return visit.page("batches", source=source, **_paged(visit, assessments_of(visit.home, source)[::-1]))
 
 
 def batch(visit: Visit) -> Response:
@@ -106,11 +83,14 @@ def _with_senders(view: BatchView) -> list[Table]:
     return [table for table in view.source.tables if table.sender and view.is_judged(table)]
 
 
-def _senders_to_tell(visit: Visit, view: BatchView) -> dict[str, int]:
+def _senders_to_tell(visit: Visit, view: BatchView) -> dict[str, str]:
+    """By sender, its name and how many rows it has to correct."""
     if not visit.account.senders and not access.sees_flagged_rows(visit):
         return {}
     rows = sum((rows_to_correct(view, table) for table in _with_senders(view)), Counter[str]())
-    return {s: rows[s] for s in sorted(rows) if not visit.account.senders or access.sees_feedback(visit, s)}
+    names = ChainMap(*(SenderLabels.of(view, table).declared for table in _with_senders(view) if rows))
+    own = (sender for sender in sorted(rows) if not visit.account.senders or access.sees_feedback(visit, sender))
+    return {sender: f"{names.get(sender, sender or UNNAMED)}: {rows[sender]:,}" for sender in own}
 
 
 def _fixed(view: BatchView, senders: Sequence[str]) -> int:
@@ -138,7 +118,7 @@ def row(visit: Visit) -> Response:
 
 def reviews(visit: Visit) -> Response:
     start = max(visit.number("page") - 1, 0) * PAGE_SIZE
-    tasks = still_to_settle(visit.home, _sources(visit), PAGE_SIZE + 1, start)
+    tasks = still_to_settle(visit.home, visit.sources(), PAGE_SIZE + 1, start)
     for source in dict.fromkeys(task["source"] for task in tasks):
         visit.log_look("list of reviews", source)
     people, more = people_in(visit.home, tasks[:PAGE_SIZE]), len(tasks) > PAGE_SIZE
@@ -156,20 +136,16 @@ def decisions(visit: Visit) -> Response:
     own = [row for row in decision_rows(visit.home) if access.is_own_decision(visit.account, row)]
     for source in dict.fromkeys(row["source"] for row in own if row["people"] or row["record_key"]):
         visit.log_look("list of decisions", source)
-    return visit.page("decisions", **_paged(visit, sorted(own, key=lambda row: row["decided_at"], reverse=True)))
+    return visit.page("decisions", **_paged(visit, by_decision(own)[::-1]))
 
 
 def lookup(visit: Visit) -> Response:
-    sources, found = _sources(visit), []
+    sources, found = visit.sources(), []
     if "key" in visit.form:
         found = trace_everywhere(visit.home, [visit["source"]] if visit["source"] else sources, visit["key"])
         for traced in found:
             visit.log_look("look up", traced["source"])
     return visit.page("lookup", sources=sources, source=visit["source"], key=visit["key"], found=found)
-
-
-def _sources(visit: Visit) -> list[str]:
-    return list(filter(visit.account.sees, visit.home.stored_sources()))
 
 
 def _paged(visit: Visit, items: list[Item]) -> dict[str, object]:

@@ -19,9 +19,11 @@ from pipeline.model.settings import configure
 from pipeline.model.source import Source
 from pipeline.report.template import guide_to
 from pipeline.sources import find_source, load_sources
-from pipeline.store.batches import list_batches
+from pipeline.store.batches import State, list_batches
+from pipeline.store.decisions import hashes_of
 from pipeline.store.files import replacing
-from pipeline.store.uploads import new_upload_folder, uploader_file
+from pipeline.store.steps import sha256_of
+from pipeline.store.uploads import new_upload_folder, uploader_file, uploader_of
 
 
 def form(visit: Visit) -> Response:
@@ -76,6 +78,8 @@ def upload(visit: Visit) -> Response:
                 shutil.copyfileobj(file.file, copy)
         path, overrides = folder / file_name if is_one_file else folder, _overrides(source, variant)
         account = visit.account
+        if is_one_file:
+            _refuse_anothers_file(visit, source, path, source.scope(overrides))
         outcome = run_delivery(
             visit.home, name, path, overrides=overrides, who=account.name, senders=account.senders, say=visit.say
         )
@@ -86,9 +90,22 @@ def upload(visit: Visit) -> Response:
     here = batch_address(name, outcome["batch"])
     if not outcome["workbooks"]:
         return RedirectResponse(here, 303)
-    # A sender knows its own rows, and not the tables that are derived from them.
-    changes = changes_in_words(visit, [change for change in outcome["changes"] if change["rows"]])
+    # A sender knows its own rows, and not the tables that are derived from them. Its workbook numbers them anew.
+    changes = changes_in_words(visit, [change for change in outcome["changes"] if change["rows"]], numbered=False)
     return visit.page("returned", outcome=outcome, changes=changes, here=here)
+
+
+def _refuse_anothers_file(visit: Visit, source: Source, path: Path, scope: str) -> None:
+    """Run again, its batch would pass to this account, and whoever sent it first would lose their flagged rows."""
+    content = sha256_of(path)
+    for batch in list_batches(visit.home, source.name):
+        is_the_same = batch.scope == scope and content in hashes_of(batch.files).values()
+        is_anothers = uploader_of(visit.home, batch) not in (None, visit.account.name)
+        if is_the_same and is_anothers and batch.state in (State.PUBLISHED, State.HELD):
+            raise UsageError(
+                f"Somebody else has already uploaded this very file, and it is {batch.state} as batch {batch.name}. "
+                "Nothing was added."
+            )
 
 
 def _overrides(source: Source, variant: str) -> dict[str, str]:

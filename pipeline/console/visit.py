@@ -56,6 +56,17 @@ class Visit:
             raise UsageError("Give your name; it is kept with the decision.")
         return Signature(self["who"], self["why"], self.say, is_a_steward=True)
 
+    def sources(self) -> list[str]:
+        return list(filter(self.account.sees, self.home.stored_sources()))
+
+    @property
+    def list_of_findings(self) -> str:
+        """The address of the list from which the person came to decide, if they came from one."""
+        path, query = self.request.url.path, self.request.url.query
+        if path.endswith("/findings/decide"):
+            return path.removesuffix("/decide") + (f"?{query}" if query else "")
+        return self["back"] if re.fullmatch(r"/source/\w+/findings(\?[\w%&=.+~-]*)?", self["back"]) else ""
+
     def stored_batch(self) -> Batch:
         return require_batch(self.home, find_source(self.home, self["source"]).name, self["batch"])
 
@@ -104,6 +115,12 @@ class Visit:
         if self["who"]:
             response.set_cookie("healthpipe_who", quote(who[:100]), httponly=True, samesite="lax")
         return response
+
+
+def address_of(request: Request) -> str:
+    """The path and the query, as they were sent."""
+    path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
+    return f"{path}?{query}" if query else str(path)
 
 
 def problem(request: Request, message: str, status: int) -> Response:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from starlette.datastructures import UploadFile
 from starlette.responses import RedirectResponse, Response
 
-from pipeline.console.visit import Visit
+from pipeline.console.visit import Visit, address_of
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
 
@@ -38,7 +38,7 @@ class Desk:
         self._lock = threading.Lock()
 
     def take(self, visit: Visit, answer: Callable[[Visit], Response]) -> Response:
-        key = digest(visit.account.name, visit.request.url.path, list(map(_content, visit.form.multi_items())))
+        key = digest(visit.account.name, address_of(visit.request), list(map(_content, visit.form.multi_items())))
         with self._lock:
             self._forget_old()
             work = self._by_form.get(key)

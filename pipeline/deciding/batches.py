@@ -11,6 +11,7 @@ from pipeline.sources import find_source
 from pipeline.store.batches import Batch, State
 from pipeline.store.decisions import Decision, Decisions, decision_rows, hashes_of
 from pipeline.store.home import Home
+from pipeline.store.published import read_shown
 
 
 def accept_batch(home: Home, source_name: str, batch_name: str, signature: Signature) -> Result:
@@ -51,14 +52,17 @@ def undo_batch(home: Home, source_name: str, batch_name: str, signature: Signatu
 
 
 def reverse_decision(home: Home, decision_id: str, signature: Signature) -> Result:
-    known = {row["decision_id"]: row for row in decision_rows(home) if row["kind"] != "lost"}
-    if decision_id not in known:
+    rows = [row for row in decision_rows(home) if row["decision_id"] == decision_id and row["kind"] != "lost"]
+    if not rows:
         raise UsageError(f"There is no decision '{decision_id}'", Remedy("list_decisions"))
-    if known[decision_id]["kind"] == "erase":
+    if rows[0]["kind"] == "erase":
         raise UsageError("An erasure cannot be reversed, since nothing of the person is left.")
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
         is_reversed = decision_id in decisions.reversed_by
         return [] if is_reversed else [replace(signature.on(batch, "reverse"), reverses=decision_id)]
 
-    return decide(home, find_source(home, known[decision_id]["source"]), known[decision_id]["batch"], signature, draft)
+    # The batches that readers see follow any decision. One that is held is made again only if it is named.
+    seen = {edition.batch for edition in read_shown(home, rows[0]["source"])}
+    batch = next((row["batch"] for row in rows if row["batch"] not in seen), rows[0]["batch"])
+    return decide(home, find_source(home, rows[0]["source"]), batch, signature, draft)

@@ -62,6 +62,8 @@ class Result:
     """False if the row or batch is still out, for another reason."""
     changes: list[Change] = field(default_factory=list)
     dry_run: bool = False
+    rows: int = 0
+    """How many were corrected or overruled."""
 
 
 Draft = Callable[[Batch, Decisions], list[Decision]]
@@ -91,7 +93,7 @@ def decide(
         aftermath = after_a_change(publication, [batch_name])
     return replace(
         decided.result,
-        decisions=[] if signature.dry_run else [decision.id for decision in decided.decisions],
+        decisions=[] if signature.dry_run else list(dict.fromkeys(decision.id for decision in decided.decisions)),
         changed=publication.batches,
         notes=decided.result.notes + aftermath.notes,
         changes=publication.changes + aftermath.changes,

@@ -1,51 +1,52 @@
-"""Releasing a quarantined row, and rejecting a correction."""
+"""Correcting rows, and overruling the rules that fired on them. However many rows, it is one decision."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.batches.view import BatchView, viewing
-from pipeline.deciding.identities import identities
+from pipeline.deciding.choosing_rows import Chosen, Matching, OneRow, Rows
+from pipeline.deciding.fates import note_fates
+from pipeline.deciding.identities import Identity, identities
 from pipeline.deciding.people import people_at
 from pipeline.deciding.preview import Preview
-from pipeline.deciding.recording import Appraise, Result, Signature, decide
-from pipeline.engine.judging.results.summary import as_corrected
+from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.errors import UsageError, suggest
-from pipeline.model.implied import AMENDED, REPLACED, UNREADABLE_PART, WITHHELD, Malformed
-from pipeline.model.masking import safety_of
+from pipeline.model.implied import REPLACED, UNREADABLE_PART, WITHHELD, Malformed
 from pipeline.model.modes import first_come
-from pipeline.model.places import ROWS_PER_PART, RowName, other_row, part_of
+from pipeline.model.places import RowName, other_row
 from pipeline.model.rules import Rule, Unique
 from pipeline.model.tables import Table
 from pipeline.sources import find_source
 from pipeline.store.audit import Finding
-from pipeline.store.batches import Batch, State
-from pipeline.store.decisions import Decision, Decisions, Effect, Kind
+from pipeline.store.batches import Batch, State, require_batch
+from pipeline.store.decisions import Decision, Decisions, Effect, Kind, new_id
 from pipeline.store.files import now
 from pipeline.store.home import Home
 from pipeline.store.published import read_editions
 
+MOST_ROWS = 10_000
+"""Every later run looks for each row of a decision again."""
 
-@dataclass
-class _Subject:
-    """The row that a decision is about. It is looked up under the locks."""
 
-    table: str
-    named: int | RowName
-    """An id, or what a person calls it."""
-    row: int = 0
-    label: str = ""
+@dataclass(frozen=True)
+class _Row:
+    """A row that is being decided."""
 
-    def find(self, view: BatchView) -> tuple[Table, int, list[Finding]]:
-        table = view.source.table(self.table)
-        if view.batch.state is State.UNDONE:
-            raise UsageError(f"Batch '{view.batch.name}' is undone.")
-        parts, named = view.parts(table), self.named
-        if isinstance(named, int) and named > ROWS_PER_PART and part_of(named) <= len(parts.parts):
-            self.row = named
-        else:
-            self.row = parts.find(RowName(named) if isinstance(named, int) else named, table.name)
-        self.label = parts.label(self.row) + ("" if part_of(self.row) else f" of {table.name}")
-        return table, self.row, view.findings(table, f"row_number = {self.row}")
+    view: BatchView
+    table: Table
+    id: int
+    identity: Identity
+    findings: list[Finding]
+    """All that it has."""
+    at_issue: list[Finding]
+
+    @property
+    def label(self) -> str:
+        return self.view.parts(self.table).label(self.id)
+
+    def fired(self, findings: Iterable[Finding]) -> list[Rule]:
+        return [part for each in findings for part in self.table.parts_of(each["rule"], [each.get("rule_part")])]
 
 
 def release_row(
@@ -53,31 +54,22 @@ def release_row(
     source_name: str,
     batch_name: str,
     table_name: str,
-    named: int | RowName,
+    named: int | RowName | Matching,
     values: Mapping[str, str],
     signature: Signature,
+    rule: str | None = None,
 ) -> Result:
-    """Without values, overrules the rule that quarantined the row. With them, the row faces every rule again."""
-    source, subject = find_source(home, source_name), _Subject(table_name, named)
+    """Without values, overrules the rule that quarantined each row. With them, the rows face every rule again."""
 
-    def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
-        with viewing(home, source, batch) as view:
-            table, row, findings = subject.find(view)
-            reason = _reason_to_release(findings, f"Row {subject.label}", batch.name)
-            fired = table.parts_of(reason["rule"], [reason.get("rule_part")])
-            if not values and any(isinstance(rule, Unique | Malformed) for rule in fired):
-                raise UsageError(f"That row cannot be kept as it is ({reason['message']}); give corrected values.")
-            new = _as_typed(table, values)
-            # It builds on the earlier decisions about the row, so it lapses when they do.
-            earlier = [d for d in decisions.in_force if d.id in {finding["decision_id"] for finding in findings}]
-            matched = {raw for decision in earlier for effect in decision.effects for raw in effect.match}
-            involved = None if any(isinstance(rule, Unique) for rule in fired) else [*_read_by(fired), *new]
-            match, nth = identities(view, table, [row])[row].match(involved, matched)
-            effect = Effect("amend" if new else "waive", batch.name, match, nth, reason["rule"], new)
-            decision = _on_row(signature, view, "release", reason, effect)
-            return [replace(decision, behind=published_since(view))]
+    def at_issue(findings: list[Finding]) -> list[Finding]:
+        reasons = [each for each in findings if each["is_reason"] and each["action"] == "quarantine"]
+        if rule:
+            return [each for each in findings if each["rule"] == rule and not each["decision_id"]]
+        return reasons
 
-    return decide(home, source, batch_name, signature, draft, _fate(subject, wanted_kept=True))
+    wanted = f"has a finding of rule {rule}" if rule else "is quarantined"
+    chosen = Chosen(batch_name, table_name, _as_rows(named), at_issue, wanted)
+    return decide_rows(home, source_name, [chosen], values, signature)
 
 
 def reject_correction(
@@ -85,42 +77,123 @@ def reject_correction(
     source_name: str,
     batch_name: str,
     table_name: str,
-    named: int | RowName,
+    named: int | RowName | Matching,
     rule: str | None,
     signature: Signature,
 ) -> Result:
-    source, subject = find_source(home, source_name), _Subject(table_name, named)
+    def at_issue(findings: list[Finding]) -> list[Finding]:
+        made = [each for each in findings if each["action"] == "correct" and not each["decision_id"]]
+        if made and rule and not isinstance(named, Matching) and all(each["rule"] != rule for each in made):
+            raise UsageError(f"Rule {rule} did not correct that row; {suggest(rule, [each['rule'] for each in made])}")
+        return [each for each in made if rule in (None, each["rule"])]
+
+    chosen = Chosen(batch_name, table_name, _as_rows(named), at_issue, f"is corrected by {rule or 'a rule'}")
+    return decide_rows(home, source_name, [chosen], {}, signature, "reject")
+
+
+def _as_rows(named: int | RowName | Matching) -> Rows:
+    return named if isinstance(named, Matching) else OneRow(named)
+
+
+def decide_rows(
+    home: Home,
+    source_name: str,
+    chosen: Sequence[Chosen],
+    values: Mapping[str, str],
+    signature: Signature,
+    kind: Kind = "release",
+) -> Result:
+    """The rows are all of one batch, or all of batches that readers see."""
+    source, id, drafted, labels = find_source(home, source_name), new_id(), list[Decision](), list[str]()
 
     def draft(batch: Batch, decisions: Decisions) -> list[Decision]:
-        with viewing(home, source, batch) as view:
-            table, row, findings = subject.find(view)
-            made = {f["rule"]: f for f in findings if f["action"] == "correct" and not f["decision_id"]}
-            if not made:
-                raise UsageError(f"No rule corrected row {subject.label} in batch '{batch.name}'.")
-            if rule and rule not in made:
-                raise UsageError(f"Rule {rule} did not correct that row; {suggest(rule, made)}")
-            rejected = []
-            for id in [rule] if rule else made:
-                match, nth = identities(view, table, [row])[row].match(_read_by(table.parts_of(id)))
-                rejected.append(
-                    _on_row(signature, view, "reject", made[id], Effect("reject", batch.name, match, nth, id))
-                )
-            return rejected
+        matched: dict[str | None, set[str]] = defaultdict(set)
+        for earlier in decisions.in_force:
+            matched[earlier.id].update(raw for effect in earlier.effects for raw in effect.match)
+        for each in chosen:
+            with viewing(home, source, require_batch(home, source.name, each.batch)) as view:
+                rows = _rows_of(view, each)
+                labels.extend(_named(row) for row in rows)
+                if len(labels) > MOST_ROWS:
+                    raise UsageError(f"One decision takes up to {MOST_ROWS:,} rows; choose fewer, or change the rule.")
+                common = replace(about_rows_of(view, signature, kind), id=id)
+                drafted.extend(_decided(rows, common, lambda row: list(_effects(row, values, matched))))
+        return drafted
 
-    return decide(home, source, batch_name, signature, draft, _fate(subject, wanted_kept=False))
+    def appraise(preview: Preview, result: Result) -> None:
+        note_fates(preview, result, drafted, labels, wanted_kept=kind == "release")
+
+    newest = max((require_batch(home, source.name, each.batch) for each in chosen), key=lambda batch: batch.arrived)
+    return decide(home, source, newest.name, signature, draft, appraise)
 
 
-def _reason_to_release(findings: list[Finding], row: str, batch: str) -> Finding:
-    reason = next((finding for finding in findings if finding["is_reason"]), None)
-    if reason is None or reason["action"] != "quarantine":
-        raise UsageError(f"{row} is not quarantined in batch '{batch}'.")
-    if reason["rule"] == WITHHELD.id:
-        raise UsageError(f"Decision {reason['decision_id']} withheld that row; reverse it instead.")
-    if reason["rule"] == UNREADABLE_PART.id:
-        raise UsageError(f"{row} is in a part that cannot be read. {UNREADABLE_PART.fix}.")
-    if reason["rule"] == REPLACED.id:
-        raise UsageError(f"{row} was replaced by row {other_row(reason)} of batch '{reason['other_batch']}'.")
-    return reason
+def _rows_of(view: BatchView, chosen: Chosen) -> list[_Row]:
+    if view.batch.state is State.UNDONE:
+        raise UsageError(f"Batch '{view.batch.name}' is undone.")
+    table = view.source.table(chosen.table)
+    found = chosen.findings_in(view, table)
+    known = identities(view, table, found)
+    return [_Row(view, table, row, known[row], findings, chosen.at_issue(findings)) for row, findings in found.items()]
+
+
+def _named(row: _Row) -> str:
+    return row.label + ("" if len(row.view.parts(row.table).parts) > 1 else f" of {row.table.name}")
+
+
+def _decided(rows: Sequence[_Row], common: Decision, effects_of: Callable[[_Row], list[Effect]]) -> Iterator[Decision]:
+    """The rows are of one table of one batch."""
+    view, table = rows[0].view, rows[0].table
+    people, later = people_at(view, table, [row.id for row in rows]), published_since(view)
+    for row in rows:
+        first, is_out = row.at_issue[0], any(finding["is_reason"] for finding in row.findings)
+        yield replace(
+            common,
+            table=table.name,
+            row=row.id,
+            record_key=first["record_key"],
+            file=first["file"],
+            sheet=first.get("sheet"),
+            rule=first["rule"],
+            effects=(effects := effects_of(row)),
+            people=[people[row.id][0]],
+            behind=later if common.kind == "release" and (is_out or claims_a_value(table, effects)) else [],
+        )
+
+
+def _effects(row: _Row, values: Mapping[str, str], matched: Mapping[str | None, set[str]]) -> Iterator[Effect]:
+    """`matched` has, for each earlier decision, the cells by which it finds its rows."""
+    reason, batch = next((each for each in row.findings if each["is_reason"]), None), row.view.batch.name
+    _refuse_if_settled(row, reason)
+    # It builds on the earlier decisions about the row, so it lapses when they do.
+    also = set[str]().union(*(matched.get(finding["decision_id"], ()) for finding in row.findings))
+    if new := _as_typed(row.table, values):
+        fired = row.fired(row.at_issue)
+        involved = None if any(isinstance(rule, Unique) for rule in fired) else [*_read_by(fired), *new]
+        yield Effect("amend", batch, *row.identity.match(involved, also), reason["rule"] if reason else None, new)
+        return
+    for finding in {(each["rule"], each["action"]): each for each in row.at_issue}.values():
+        fired = row.fired(each for each in row.at_issue if each["rule"] == finding["rule"])
+        if finding["action"] == "review":
+            raise UsageError(f"Row {row.label} waits for a review ({finding['message']}); settle it under Reviews.")
+        if any(isinstance(rule, Unique | Malformed) for rule in fired):
+            raise UsageError(f"Row {row.label} cannot be kept as it is ({finding['message']}); give corrected values.")
+        if finding["action"] == "correct":
+            match = row.identity.match(_read_by(row.table.parts_of(finding["rule"])))
+            yield Effect("reject", batch, *match, finding["rule"])
+        else:
+            match = row.identity.match(_read_by(fired), also)
+            yield Effect("waive" if finding["action"] == "quarantine" else "dismiss", batch, *match, finding["rule"])
+
+
+def _refuse_if_settled(row: _Row, reason: Finding | None) -> None:
+    if reason and reason["rule"] == WITHHELD.id:
+        raise UsageError(f"Decision {reason['decision_id']} withheld row {row.label}; reverse it instead.")
+    if reason and reason["rule"] == UNREADABLE_PART.id:
+        raise UsageError(f"Row {_named(row)} is in a part that cannot be read. {UNREADABLE_PART.fix}.")
+    if reason and reason["rule"] == REPLACED.id:
+        raise UsageError(
+            f"Row {_named(row)} was replaced by row {other_row(reason)} of batch '{reason['other_batch']}'."
+        )
 
 
 def _read_by(rules: Iterable[Rule]) -> set[str]:
@@ -140,6 +213,13 @@ def by_column(table: Table, cells: Mapping[str, str]) -> dict[str, str]:
     return {column.name: cells[column.raw_name] for column in table.file_columns if column.raw_name in cells}
 
 
+def claims_a_value(table: Table, effects: Sequence[Effect]) -> bool:
+    """Whether the effects change a cell that a rule demands to be unique."""
+    unique = (rule.columns for rule in table.every_rule if isinstance(rule, Unique))
+    cells = {column.name for columns in unique for column in table.cells_behind(columns)}
+    return any(not cells.isdisjoint(effect.values) for effect in effects)
+
+
 def about_rows_of(view: BatchView, signature: Signature, kind: Kind) -> Decision:
     """It also applies to the deliveries that can hold those rows again. Batches that are added up already cannot."""
     batch, decision = view.batch, replace(signature.on(view.batch, kind), scope=view.batch.scope)
@@ -153,44 +233,3 @@ def published_since(view: BatchView) -> list[str]:
     editions = read_editions(view.home, view.batch.source)
     place = next((at for at, edition in enumerate(editions) if edition.batch == view.batch.name), len(editions))
     return [e.batch for e in first_come(editions[place + 1 :]) if e.scope == view.batch.scope]
-
-
-def _on_row(signature: Signature, view: BatchView, kind: Kind, finding: Finding, effect: Effect) -> Decision:
-    return replace(
-        about_rows_of(view, signature, kind),
-        table=finding["table_name"],
-        row=finding["row_number"],
-        record_key=finding["record_key"],
-        file=finding["file"],
-        sheet=finding.get("sheet"),
-        rule=finding["rule"],
-        effects=[effect],
-        people=[
-            who
-            for who, _ in people_at(view, view.source.table(finding["table_name"]), [finding["row_number"]]).values()
-        ],
-    )
-
-
-def _fate(subject: _Subject, *, wanted_kept: bool) -> Appraise:
-    def appraise(preview: Preview, result: Result) -> None:
-        findings = preview.findings(result.batch, subject.table, [subject.row])
-        fate = "is kept"
-        for reason in (finding for finding in findings if finding["is_reason"]):
-            other = f" (row {other_row(reason)} of batch {reason['other_batch']})" if reason["other_row"] else ""
-            fate, result.complete = f"is quarantined by {reason['rule']}: {reason['message']}{other}", not wanted_kept
-        declared = preview.timeline.source.table(subject.table)
-        corrections = [_correction(declared, each) for each in findings if each["rule"] == AMENDED]
-        result.notes[:0] = [f"Row {subject.label} {fate}.", *corrections]
-
-    return appraise
-
-
-def _correction(table: Table, finding: Finding) -> str:
-    """Dagster stores it, so it is masked."""
-    name, value = finding["column_name"], "as a person corrected it, and not as delivered"
-    # A variant's own columns are not among these, and so are never quoted.
-    for column in (column for column in table.columns if column.name == name and not table.identifying_rows(column)):
-        if not (safety := safety_of(table, column, delivered=True)).identifying:
-            value = as_corrected(safety.shown(finding["new_value"]), safety.shown(finding["value"]))
-    return f"Its {name} is {value}."

@@ -21,7 +21,7 @@ def refuse_side_effects(before: Timeline, passage: Passage, batch: str) -> None:
     """`batch` is the one that the decisions are about."""
     after = passage.timeline
     old, own = before.edition(batch), after.shown.get(batch)
-    given = [decision for decision in after.decisions.in_force if decision not in before.decisions.in_force]
+    given = {decision.id for decision in after.decisions.in_force} - {d.id for d in before.decisions.in_force}
     # Publishing a batch is what its run would have done, and a person has accepted whatever held that.
     publishes = own and (not old or old.files != own.files or (own.accepted_despite and not old.accepted_despite))
     if publishes:
@@ -33,7 +33,7 @@ def refuse_side_effects(before: Timeline, passage: Passage, batch: str) -> None:
     # What follows from a batch that comes or goes is part of that, and a reversal brings back what was there.
     if not given or before.shown.keys() != after.shown.keys():
         return
-    if stranger := next(_strangers(after, leaving, {decision.id for decision in given}), None):
+    if stranger := next(_strangers(after, leaving, given), None):
         batch_name, table, row, reason = stranger
         raise UsageError(
             f"That would take row {row} of {table} in batch '{batch_name}' away from readers ({reason}), "

@@ -1,4 +1,4 @@
-"""A returned workbook: each edited row becomes a release with corrected values, in its sender's name."""
+"""A returned workbook: its edits become one decision, which corrects each row in its sender's name."""
 
 import getpass
 import re
@@ -10,10 +10,11 @@ from pathlib import Path
 from pipeline.assessment.outcome import Corrections
 from pipeline.batches.arrival.pending import returned_to_the_inbox
 from pipeline.batches.view import BatchView, viewing
+from pipeline.deciding.fates import findings_after
 from pipeline.deciding.identities import Identity, identities
 from pipeline.deciding.preview import Preview
 from pipeline.deciding.recording import Result, Signature, decide
-from pipeline.deciding.rows import about_rows_of, by_column, published_since
+from pipeline.deciding.rows import about_rows_of, by_column, claims_a_value, published_since
 from pipeline.deciding.whereabouts import Whereabouts, batches_to_search
 from pipeline.engine.judging.rules.rulings import naming_cells
 from pipeline.engine.reading.folders import files_in
@@ -23,12 +24,11 @@ from pipeline.messages import counted, some
 from pipeline.model.columns import Quantity
 from pipeline.model.feeds import File
 from pipeline.model.places import PART_OF_ROW, part_of
-from pipeline.model.rules import Unique
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, names
 from pipeline.store.audit import Finding
-from pipeline.store.batches import Batch, require_batch
+from pipeline.store.batches import Batch, find_batch, require_batch
 from pipeline.store.decisions import Decision, Decisions, Effect, new_id
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
@@ -64,12 +64,13 @@ class _Workbook:
         if signature.senders:
             self._require_own_rows()
         self._returned = read_returned(file, self._stamped)
-        self._places: dict[str, str] = {}
-        """By decision, its row in the workbook."""
-        self._decisions: list[Decision] = []
+        self._id, self._decisions = new_id(), list[Decision]()
+        self._places: list[str] = []
+        """For each corrected row, where it is in the workbook."""
         self._cells = self._as_before = 0
         self._passed_over: dict[str, list[str]] = defaultdict(list)
         self._still_out: list[str] = []
+        self._still_wrong: list[str] = []
         self._earlier: dict[str, list[tuple[Decision, Decision | None]]] = defaultdict(list)
         """By reference, what came of each row when the workbook was handed in before, and what reversed that."""
 
@@ -85,19 +86,23 @@ class _Workbook:
             *self._returned.not_taken,
         ]
         kept = len(self._decisions) - len(self._still_out)
-        corrected = f"{counted(self._cells, 'cell')} corrected in {counted(len(self._decisions), 'row')}"
+        verb = "changed" if self._still_wrong else "corrected"
+        corrected = f"{counted(self._cells, 'cell')} {verb} in {counted(len(self._decisions), 'row')}"
         summary = f"{corrected}, of which {kept:,} {'is' if kept == 1 else 'are'} kept now."
+        if wrong := len(self._still_wrong):
+            summary += f" {counted(wrong, 'cell')} {'is' if wrong == 1 else 'are'} still wrong."
         if not self._cells:
             why = "its corrections are made already" if self._as_before else "no edit could be taken"
             summary = f"Nothing changes: {why if self._returned.edits else 'no cell was edited'}."
         corrections = Corrections(
             file=self._file.name,
-            batch=name,
+            batch=name if batches or not find_batch(self._home, issued.source, issued.batch) else issued.batch,
             summary=summary,
             decisions=result.decisions,
             cells=self._cells,
             kept=kept,
             still_out=self._still_out,
+            still_wrong=self._still_wrong,
             not_taken=not_taken,
         )
         return corrections, result
@@ -166,19 +171,16 @@ class _Workbook:
             )
             del cells[row]
         common, behind = about_rows_of(view, self._signature, "release"), published_since(view)
-        unique = {
-            c.name for rule in table.every_rule if isinstance(rule, Unique) for c in table.cells_behind(rule.columns)
-        }
         for row, new in cells.items():
             if not new:
                 continue
             edit, reason = edits[row], next((each["rule"] for each in findings[row] if each["is_reason"]), None)
             effects = list(_effects(view, known[row], row, edit, new, reason))
             first, part = next(iter(findings[row]), None), view.parts(table).of(row)
-            is_new_claim = reason or any(not unique.isdisjoint(effect.values) for effect in effects)
+            is_new_claim = reason or claims_a_value(table, effects)
             decision = replace(
                 common,
-                id=new_id(),
+                id=self._id,
                 who=edit.shown.sender or common.who,
                 why=f"Corrected in a returned workbook, handed in by {common.who}",
                 handed_in_by=common.who,
@@ -195,7 +197,7 @@ class _Workbook:
                 behind=behind if is_new_claim else [],
             )
             self._cells += len(new)
-            self._places[decision.id] = edit.place
+            self._places.append(edit.place)
             yield decision
 
     def _that_apply(
@@ -249,18 +251,24 @@ class _Workbook:
         return standing, overruled
 
     def _appraise(self, preview: Preview, result: Result) -> None:
-        places: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
-        for decision in self._decisions:
-            places[decision.batch, str(decision.table)][decision.row or 0] = self._places[decision.id]
-        for (batch, table), rows in places.items():
-            findings, senders = preview.findings(batch, table, rows), self._signature.senders
-            has_senders = senders and any(each.sender for each in self._source.tables)
-            if moved := [rows[f["row_number"]] for f in findings if has_senders and f.get("sender") not in senders]:
-                raise UsageError(f"The edit in {moved[0]} would give the record to another sender, or to none.")
-            for reason in (finding for finding in findings if finding["is_reason"]):
+        senders = self._signature.senders if any(table.sender for table in self._source.tables) else ()
+        every = zip(self._decisions, self._places, findings_after(preview, self._decisions), strict=True)
+        for decision, place, findings in every:
+            if senders and any(finding.get("sender") not in senders for finding in findings):
+                raise UsageError(f"The edit in {place} would give the record to another sender, or to none.")
+            table, edited = self._source.table(str(decision.table)), {c for e in decision.effects for c in e.values}
+            if reason := next((finding for finding in findings if finding["is_reason"]), None):
                 fate = "excluded" if reason["action"] == "exclude" else "quarantined"
-                place = rows[reason["row_number"]]
-                self._still_out.append(f"W{place[1:]} is {fate}: {reason['message'].rstrip('.')}.")
+                self._still_out.append(f"W{place[1:]} is {fate}: {_in_words(table, reason)}.")
+                continue
+            for finding in (each for each in findings if each["action"] == "warn" and not each["decision_id"]):
+                blamed = (finding["column_name"] or "").split(", ")
+                if not edited.isdisjoint([*blamed, *(column.name for column in table.cells_behind(blamed))]):
+                    self._still_wrong.append(f"W{place[1:]} is kept, but {_in_words(table, finding)}.")
+
+
+def _in_words(table: Table, finding: Finding) -> str:
+    return table.with_headings(finding["message"], finding["column_name"]).rstrip(".")
 
 
 def _has_a_doubtful_point(view: BatchView, table: Table, row: int, raw: str, text: str) -> bool:

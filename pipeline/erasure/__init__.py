@@ -228,8 +228,8 @@ class _Erasure(Proposal):
         if self.proved:
             self.before, self.made = self.proved.before, self.proved.made
             return replace(passage := self.proved.passage, timeline=replace(passage.timeline, runtime=timeline.runtime))
-        new = {each.id: each for each in (*share.decisions, share.decision)}
-        history = ({each.id: each for each in timeline.decisions.history} | new).values()
+        new = {each.entry: each for each in (*share.decisions, share.decision)}
+        history = ({each.entry: each for each in timeline.decisions.history} | new).values()
         self.before, self.made = timeline, rebuilt(replace(timeline, decisions=Decisions(history)))
         prove_that_they_go(self.made, share)
         self.passage = examine(self.made.timeline)

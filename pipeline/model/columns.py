@@ -92,6 +92,11 @@ class Column:
         return [sql for sql in (self.sql, self.parse) if sql]
 
     @property
+    def heading(self) -> str:
+        """What its template calls it."""
+        return self.header or (self.aliases[0] if self.aliases else self.name)
+
+    @property
     def raw_name(self) -> str:
         """Its name in the raw layer, the same whichever spelling or alias a file uses."""
         return self.raw_as or self.plain_header

@@ -111,6 +111,12 @@ ODD_ROWS = [
     )
     for oddity, action, says in _ODD
 ]
+UNKNOWN_SENDER = Rule(
+    "unknown_sender",
+    says="The sender is not among those that are listed",
+    cause="A mistyped name, or a new facility",
+    fix="Correct the name, or have the sender added to the list",
+)
 INVALID = "invalid_value"
 MISSING = "missing_value"
 AMENDED = "amended"
@@ -224,9 +230,13 @@ def _date_rules(column: Column, label: str) -> Iterator[Rule]:
     )
 
 
+def not_kept_id(parent: str) -> str:
+    return f"{parent}_not_kept"
+
+
 def _parent_removed(reference: References) -> ParentRemoved:
     return ParentRemoved(
-        f"{reference.to}_not_kept",
+        not_kept_id(reference.to),
         reference,
         says=f"{reference.label} names a row of {reference.to} that was delivered but not kept",
         cause=f"A rule on {reference.to} removed that row",

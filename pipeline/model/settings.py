@@ -41,7 +41,11 @@ class TableSettings(Strict):
     hold_above: Share | None = None
     aliases: dict[str, Texts] = {}
     senders: Texts = []
-    """Those that are expected in every batch, or for every period."""
+    """All that are expected, in every batch or for every period. Any other is a finding."""
+
+    @property
+    def listed_senders(self) -> list[str]:
+        return [" ".join(sender.split()) for sender in self.senders]
 
 
 class Settings(PartSettings):

@@ -83,6 +83,10 @@ class Indicators:
     """A column with the facility's DHIS2 id, used where settings give none."""
     period_type: PeriodType = "monthly"
     """Where `period` is a date: the length of the period that it lies in."""
+    shares: Sequence[str] = ()
+    """The figures that lie between 0 and 1, which pages show as percentages."""
+    follow_up_days: Mapping[str, int] = field(default_factory=dict)
+    """By figure of a cohort: how long after its period it can still change. Pages mark it until then."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pipeline.model.added_columns import completed
 from pipeline.model.arguments import check_arguments
 from pipeline.model.columns import Column, Date, Integer, Number, Quantity, Timestamp
 from pipeline.model.feedback import Feedback
+from pipeline.model.implied import UNKNOWN_SENDER
 from pipeline.model.merging import (
     FUTURE_VERSION,
     Updates,
@@ -176,9 +177,10 @@ class Table(Relation):
 
     @property
     def sender_sql(self) -> str:
+        """SQL over a typed row. Blanks that were typed twice make no other sender."""
         sender = self.sender or "NULL"
         sql = SENDERS_BY_PLACE.get(sender) or (quoted(sender) if self.sender and sender.isidentifier() else sender)
-        return f"nullif(trim(({sql})::VARCHAR), '')"
+        return rf"nullif(trim(regexp_replace(({sql})::VARCHAR, '[\s\pZ]+', ' ', 'g')), '')"
 
     def all_rules(self, mode: str = "snapshot") -> list[Rule]:
         if mode not in self._rules_by_mode:
@@ -192,7 +194,7 @@ class Table(Relation):
     def _rules_in(self, mode: str) -> list[Rule]:
         if (fitted := MODES[mode].fitted(self)) is not self:
             return fitted.all_rules(mode)
-        return MODES[mode].rules(self, self.rules)
+        return MODES[mode].rules(self, [*self.rules, UNKNOWN_SENDER] if self.sender else self.rules)
 
     @cached_property
     def every_rule(self) -> list[Rule]:
@@ -232,6 +234,13 @@ class Table(Relation):
             if column.name in needed:
                 needed.update(*map(words_in, column.expressions))
         return [column for column in self.file_columns if column.name in needed]
+
+    def with_headings(self, message: str, column_name: str | None) -> str:
+        """A finding's message for its sender, who knows the column by the heading in the template."""
+        for column in self.file_columns:
+            if column.name == column_name and message.startswith(f"{column.name} "):
+                return column.heading + message.removeprefix(column.name)
+        return message
 
     def left_empty_without(self, raw_names: Collection[str]) -> list[str]:
         """The published columns of which a file says nothing, if it lacks those raw columns."""

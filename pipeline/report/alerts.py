@@ -17,7 +17,7 @@ from pipeline.model.environment import looked_up
 from pipeline.model.problems import Problem
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
-from pipeline.store.batches import Batch, State, manifest_of
+from pipeline.store.batches import Batch, State
 from pipeline.store.fetches import fetch_problem
 from pipeline.store.files import write_json
 from pipeline.store.freshness import overdue
@@ -98,9 +98,8 @@ def _situations(home: Home, source: Source, settings: Settings, batches: Iterabl
 
 def _urgent(home: Home, source: Source, assessment: Assessment) -> Iterator[Problem]:
     is_current = assessment.readers == "this_run" or assessment.state is State.HELD
-    for table in (table for table in source.tables if is_current and any(rule.urgent for rule in table.rules)):
-        if judged := manifest_of(home, assessment.batch, f"judge.{table.name}"):
-            yield from urgent_in(table, judged.judged)
+    for table in source.tables if is_current else ():
+        yield from urgent_in(home, source, assessment.batch, table)
 
 
 @dataclass

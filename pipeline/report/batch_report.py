@@ -2,19 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from math import sqrt
 from typing import TypedDict, cast
-
-import duckdb
 
 from pipeline.assessment import Assessment, Assessor
 from pipeline.assessment.actions import batch_address
 from pipeline.assessment.earlier import TableFacts, earlier_facts
 from pipeline.assessment.outcome import CheckOutcome, checks_in
 from pipeline.assessment.periods import Reports
+from pipeline.assessment.sender_labels import SenderLabels
+from pipeline.assessment.senders import rank_of_share
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.view import BatchView, own_tables, tables_after
+from pipeline.batches.view import BatchView
 from pipeline.engine.drill.score import SCORE
 from pipeline.messages import first_of
 from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts, listed_parts
@@ -22,12 +20,10 @@ from pipeline.model.implied import REPLACED
 from pipeline.model.rules import LookAlike, OfWholeTable, Rule
 from pipeline.model.tables import Table
 from pipeline.report.feedback import rows_to_correct
-from pipeline.report.headlines import HeadlineReport, headlines_of, masked
+from pipeline.report.headlines import HeadlineReport, headlines_of
 from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
-from pipeline.sqltext import fill
 from pipeline.store.batches import find_batch, finished_steps
 from pipeline.store.files import now
-from pipeline.store.sender_names import SenderNames
 
 SENTENCES_SHOWN = 6
 STAGES = ("raw", "text", "typed", "kept", "derived")
@@ -216,8 +212,7 @@ def ranked_senders(view: BatchView, table: Table, only: Collection[str] | None =
     earlier = earlier_facts(assessor := Assessor(view.home, view.source.name), view.batch, table.name)
     now = TableFacts("now", view.file(table), view.judged(table))
     by_period = Reports(assessor, view.batch, table).by_sender() if view.mode.compares_by_period(table) else {}
-    names = SenderNames(view.home, table, assessor.editions, now.judged)
-    called, to_correct, ranked = sender_names(view, table), rows_to_correct(view, table), list[SenderReport]()
+    names, to_correct, ranked = SenderLabels.of(view, table), rows_to_correct(view, table), list[SenderReport]()
     for sender, (rows, _) in now.judged.get("senders", {}).items():
         sent = [(facts.batch, *facts.judged.get("senders", {}).get(sender, (0, 0))) for facts in earlier]
         flagged = to_correct[sender]
@@ -226,30 +221,11 @@ def ranked_senders(view: BatchView, table: Table, only: Collection[str] | None =
             sent = [(report["_period"], report["rows_in"], report["flagged"]) for report in reports]
         trend = [(when, round(100 * bad / all, 1)) for when, all, bad in sent if all]
         if rows and (only is None or sender in only):
-            name = called.get(sender) or (names[sender] if only is None else sender)
+            name = names[sender] if only is None else names.unmasked(sender)
             ranked.append(SenderReport(name=name, rows_in=rows, flagged=flagged, trend=trend))
     return sorted(
-        ranked, key=lambda each: (-surely_flagged(each["flagged"], each["rows_in"]), -each["rows_in"], each["name"])
+        ranked, key=lambda each: (-rank_of_share(each["flagged"], each["rows_in"]), -each["rows_in"], each["name"])
     )
-
-
-def surely_flagged(flagged: int, rows: int) -> float:
-    """The lower end of Wilson's 95% interval for the share, so that one row out of one does not lead a ranking."""
-    z2 = 1.96**2
-    return (flagged + z2 / 2 - sqrt(z2 * (flagged * (rows - flagged) / rows + z2 / 4))) / (rows + z2) if flagged else 0
-
-
-def sender_names(view: BatchView, table: Table) -> dict[str, str]:
-    if not table.sender_names:
-        return {}
-    with suppress(duckdb.Error):  # A held batch may lack the table, and the ids then serve.
-        scans, sql = tables_after(view) or own_tables([view]), table.sender_names
-        view.show_tables(scans, sql)
-        rows = view.rows(fill(sql, view.parameters, raw=False))
-        shown = masked(view, scans, sql, [dict(row) for row in rows]) if rows else []
-        named = ((*row.values(), [*safe.values()][1]) for row, safe in zip(rows, shown, strict=True))
-        return {str(sender): name for sender, name, safe in named if name and name == safe}
-    return {}
 
 
 def _pairs(views: Sequence[BatchView], table: Table, identifying: bool) -> list[Pair]:

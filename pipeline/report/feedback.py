@@ -9,24 +9,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pipeline.assessment.sender_labels import SenderLabels
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.view import BatchView, own_tables, tables_after, viewing
-from pipeline.engine.sql_structure import tables_in
+from pipeline.batches.view import BatchView, viewing
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
 from pipeline.messages import some
-from pipeline.model.feedback import FIRST_SHEET, Feedback
+from pipeline.model.feedback import FIRST_SHEET
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.report.flagged import Line, lines_of, write_rows_to_mend
 from pipeline.spreadsheet import new_workbook, write_row
-from pipeline.sqltext import fill, literal, with_column
-from pipeline.store.audit import Finding
+from pipeline.sqltext import literal
 from pipeline.store.batches import State, list_batches, require_batch
 from pipeline.store.files import write_json
 from pipeline.store.home import Home
 from pipeline.store.published import read_shown
 from pipeline.store.records import find_record
+from pipeline.store.sent_again import rows_seen_in_an_earlier_version
 
 NO_SENDER = "No sender"
 WRITTEN = ".feedback.json"
@@ -37,26 +37,16 @@ TO_DO = "Compare the red cell with your own records, and type the right value."
 
 
 def rows_to_correct(view: BatchView, table: Table) -> Counter[str]:
-    """By sender: the rows that its workbook has, and that every page counts as having a problem."""
-    findings = with_column(str(view.scan("findings", table)), "sender")
-    query = f"SELECT sender, count(DISTINCT row_number) AS rows FROM {findings} WHERE {_to_correct(view, table)}"
-    return Counter({row["sender"] or "": row["rows"] for row in view.rows(f"{query} GROUP BY sender")})
-
-
-def _to_correct(view: BatchView, table: Table) -> str:
-    leave_out = fill(table.feedback.leave_out, view.parameters, raw=False)
-    tables = tables_after(view) or own_tables([view])
-    derived = {f"{each.layer}.{each.name}" for each in view.source.derived}
-    if derived.intersection(tables_in(leave_out)) - set(tables):  # A held batch may have no derived tables.
-        leave_out = Feedback().leave_out
-    view.show_tables(tables, leave_out)
-    return f"decision_id IS NULL AND ({leave_out}) IS NOT TRUE AND {view.is_open(table, 'row_number')}"
+    """By sender, the batch's rows that have an open finding."""
+    query = f"SELECT sender, count(DISTINCT _row) AS rows FROM {view.open_findings(table)} GROUP BY sender"
+    return Counter({row["sender"] or "": row["rows"] for row in view.rows(query)})
 
 
 @dataclass
 class SenderWorkbooks:
     views: Sequence[BatchView]
     """The batches with open findings, oldest first."""
+    newest: BatchView
     has_every_batch: bool
     """Only then has a sender without findings here nothing left to fix."""
 
@@ -70,9 +60,16 @@ class SenderWorkbooks:
         found = sum((rows_to_correct(view, table) for view in self.views for table in self.tables), Counter[str]())
         return dict(sorted(found.items()))
 
+    def name_of(self, sender: str) -> str:
+        return next((labels.declared[sender] for labels in self._labels if sender in labels.declared), sender)
+
+    @cached_property
+    def _labels(self) -> list[SenderLabels]:
+        return [SenderLabels.of(self.newest, table) for table in self.tables]
+
     def write_all(self, folder: Path) -> dict[str, int]:
         """By file name, its rows."""
-        names, lines = file_names(list(self.senders)), self._lines("true")
+        names, lines = file_names({sender: self.name_of(sender) for sender in self.senders}), self._lines("true")
         before = find_record(folder / WRITTEN, list[str]) or []
         write_json(folder / WRITTEN, sorted({*before, *names.values()}))
         for sender, name in names.items():
@@ -92,11 +89,9 @@ class SenderWorkbooks:
         """By sender and table, the urgent ones first."""
         found: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
         for table in self.tables:
-            lines = (
-                line for view in self.views for line in lines_of(view, table, f"{where} AND {_to_correct(view, table)}")
-            )
-            for line in sorted(lines, key=lambda line: not any(_is_urgent(table, each) for each in line.findings)):
-                urgent = [URGENT] if any(_is_urgent(table, finding) for finding in line.findings) else []
+            lines = (line for view in self.views for line in lines_of(view, table, view.open_findings(table), where))
+            for line in sorted(lines, key=lambda line: not any(each.get("is_urgent") for each in line.findings)):
+                urgent = [URGENT] if any(finding.get("is_urgent") for finding in line.findings) else []
                 advice = dict.fromkeys(_to_do(table, f["rule"], f.get("rule_part")) for f in line.findings)
                 problems = [*urgent, *line.problems, *advice]
                 found[line.shown.sender or ""][table.name].append(replace(line, problems=problems))
@@ -107,19 +102,34 @@ class SenderWorkbooks:
             self._write_first_sheet(book, sender, lines)
             write_rows_to_mend(book, {t.name: (t, lines[t.name]) for t in self.tables if t.name in lines})
 
+    def _in_the_figures(self, lines: Sequence[Line]) -> str:
+        """What readers have of these rows."""
+        out = [line for line in lines if not line.inserted or line.view.batch.state is State.HELD]
+        earlier = sum((line.shown.table, line.view.batch.name, line.shown.row) in self._seen_earlier for line in out)
+        said = f"Of those, {len(out) - earlier:,} are missing from the figures until corrected."
+        return said + (f" For {earlier:,} more, the figures have what you sent earlier." if earlier else "")
+
+    @cached_property
+    def _seen_earlier(self) -> set[tuple[str, str, int]]:
+        """By table, batch and row."""
+        view = self.newest
+        others = [e for e in read_shown(view.home, view.source.name) if e.scope == view.batch.scope]
+        stack = view.stack_of(list({e.batch: e for e in (*others, *view.stack.editions)}.values()))
+        found = ((t.name, view.rows(f"FROM {rows_seen_in_an_earlier_version(stack, t.name)}")) for t in self.tables)
+        return {(table, row["_batch"], row["_row"]) for table, rows in found for row in rows}
+
     def _write_first_sheet(self, book: Any, sender: str, lines: Mapping[str, Sequence[Line]]) -> None:
         sheet = book.add_worksheet(FIRST_SHEET)
         bold, wrapped = book.add_format({"bold": True}), book.add_format({"text_wrap": True, "valign": "top"})
         sheet.set_column(0, 0, 8)
         sheet.set_column(1, 2, 70)
         rows = [line for each in lines.values() for line in each]
-        out = sum(not line.inserted for line in rows)
         having = {line.view for line in rows}
         deliveries = [f"{view.batch.name} of {view.batch.as_of}" for view in self.views if view in having]
         said = [
-            f"For {sender or 'whoever sent the rows that name no sender'}: rows to correct",
+            f"For {self.name_of(sender) or 'whoever sent the rows that name no sender'}: rows to correct",
             f"This is about your rows in the {'deliveries' if deliveries[1:] else 'delivery'} {some(deliveries)}.",
-            f"Rows with a problem: {len(rows):,}. Of those, {out:,} are missing from the figures until corrected.",
+            f"Rows to correct: {len(rows):,}. {self._in_the_figures(rows)}",
             "The next sheet has just those rows. A red cell is the one to look at, and the second column says why.",
             "Correct the cells, and your own records too. Then send this file back as it is, with all its sheets.",
             "Only the cells that you change are taken. New rows belong in your next delivery.",
@@ -130,7 +140,8 @@ class SenderWorkbooks:
         write_row(sheet, len(said) + 1, ["Rows", "What is wrong", "What to do"], [bold] * 3)
         problems = Counter(
             (
-                f"{URGENT} " * _is_urgent(table, finding) + finding["message"],
+                f"{URGENT} " * finding.get("is_urgent", False)
+                + table.with_headings(finding["message"], finding["column_name"]),
                 _to_do(table, finding["rule"], finding.get("rule_part")),
             )
             for table in self.tables
@@ -166,19 +177,20 @@ def feedback_on(
         if any("senders" not in view.judged(table) for table in tables):
             raise UsageError(f"Batch '{chosen.name}' was judged before its senders were declared; run it again.")
         having = [each for each in views if any(each.judged(table)["rules"] for table in tables)]
-        yield SenderWorkbooks(having, has_every_batch=not batch)
+        yield SenderWorkbooks(having, view, has_every_batch=not batch)
 
 
-def file_names(senders: Sequence[str]) -> dict[str, str]:
-    """A name that a file system could misread, or confuse with another, gets a mark of its own."""
+def file_names(called: Mapping[str, str]) -> dict[str, str]:
+    """By sender, from what it is `called`. A name that could be misread or confused gets a mark of its own."""
     plain = {
-        s: re.sub(r"[^\w ()+,.'&-]|\.\.", "_", s).strip(" .-+").encode()[:100].decode(errors="ignore") for s in senders
+        sender: re.sub(r"[^\w ()+,.'&-]|\.\.", "_", name).strip(" .-+").encode()[:100].decode(errors="ignore")
+        for sender, name in called.items()
     }
     counts = Counter(name.casefold() for name in (*plain.values(), NO_SENDER))
 
     def is_clear(sender: str, name: str) -> bool:
         is_reserved = re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)", name)
-        return name == sender and counts[name.casefold()] == 1 and not is_reserved
+        return name == called[sender] and counts[name.casefold()] == 1 and not is_reserved
 
     named = {s: name if is_clear(s, name) else f"{digest(s)[:6]} {name}".strip() for s, name in plain.items()}
     return {sender: f"{name if sender else NO_SENDER}.xlsx" for sender, name in named.items()}
@@ -190,7 +202,3 @@ def _to_do(table: Table, rule: str, part: str | None) -> str:
         each.fix for each in table.parts_of(rule, [part]) if each.fix and each in table.rules and "`" not in each.fix
     ]
     return f"{own[0].rstrip('.')}." if own else TO_DO
-
-
-def _is_urgent(table: Table, finding: Finding) -> bool:
-    return any(part.urgent for part in table.parts_of(finding["rule"], [finding.get("rule_part")]))

@@ -15,7 +15,6 @@ from pipeline.model.implied import REPLACED
 from pipeline.model.places import number_of, other_row, part_of
 from pipeline.model.rules import Unique
 from pipeline.model.tables import Table
-from pipeline.report.template import heading_of
 from pipeline.spreadsheet import MAX_CELL_LENGTH, MAX_ROWS, write_row
 from pipeline.sqltext import BLANK, names, words_in
 from pipeline.store.audit import Finding
@@ -47,7 +46,7 @@ class Line:
 
 def headers_of(view: BatchView, table: Table) -> dict[str, str]:
     """As the template has them, and without the columns that a workbook of flagged rows adds."""
-    declared = {column.raw_name: heading_of(column) for column in reversed(table.file_columns)}
+    declared = {column.raw_name: column.heading for column in reversed(table.file_columns)}
     delivered = view.file(table)["headers"].items()
     # In another form, such as FHIR, the unpublished columns are the reader's own notes.
     notes = {c.raw_name for c in table.file_columns if not c.publish} if "form" in view.file(table) else ()
@@ -57,17 +56,18 @@ def headers_of(view: BatchView, table: Table) -> dict[str, str]:
 
 
 def lines_of(
-    view: BatchView, table: Table, where: str = "action <> 'exclude'", *, everything: bool = False
+    view: BatchView, table: Table, among: str = "", where: str = "action <> 'exclude'", *, everything: bool = False
 ) -> Iterator[Line]:
-    """`where` picks the findings. With `everything`, the rows without any come too."""
+    """`where` picks from `among` the findings, by default all. With `everything`, the rows without any come too."""
+    among = among or f"(SELECT *, row_number AS _row FROM {view.scan('findings', table)})"
     parts, raw = view.parts(table), str(view.scan("raw", table))
     columns, amendments = list(headers_of(view, table)), view.amendments(table)
     result = view.db.execute(f"""
         SELECT _row, _line, findings, _place, _file, _sheet, {names(columns)}
         FROM (SELECT *, ({table.feedback.place or "NULL"})::VARCHAR AS _place FROM {raw}) delivered
         {"LEFT" if everything else ""} JOIN (
-            SELECT row_number AS _row, list(found ORDER BY NOT is_reason, rule, message) AS findings
-            FROM {view.scan("findings", table)} found WHERE {where} GROUP BY ALL
+            SELECT _row, list(found ORDER BY NOT is_reason, rule, message) AS findings
+            FROM {among} found WHERE {where} GROUP BY ALL
         ) USING (_row) ORDER BY _row
     """)
     marked = {c.name: {columns.index(c.raw_name)} for c in table.file_columns if c.raw_name in columns}
@@ -99,9 +99,9 @@ def lines_of(
                 parts.label(row) if number_of(row) != row else row,
                 cells,
                 ShownRow(table.name, row, sender, delivered, amended),
-                [_in_words(finding, view.batch.name) for finding in findings],
+                [_in_words(table, finding, view.batch.name) for finding in findings],
                 set[int]().union(*(blamed_by(f["rule"], f.get("rule_part"), f["column_name"]) for f in faults)),
-                not any(finding["is_reason"] for finding in findings),
+                not any(finding["is_reason"] or finding.get("is_quarantined") for finding in findings),
                 any(finding["rule"] == REPLACED.id for finding in findings),
                 place,
                 findings,
@@ -115,8 +115,8 @@ def _split(line: str, separator: str, width: int) -> list[str | None]:
     return [*fitted, *[None] * width][:width]
 
 
-def _in_words(finding: Finding, batch: str) -> str:
-    words = finding["message"].rstrip(".")
+def _in_words(table: Table, finding: Finding, batch: str) -> str:
+    words = table.with_headings(finding["message"], finding["column_name"]).rstrip(".")
     if finding["other_row"]:
         where = "this upload" if finding["other_batch"] == batch else f"batch {finding['other_batch']}"
         words += f": row {other_row(finding)} of {where}"

@@ -16,8 +16,8 @@ from pipeline.sqltext import fill, name, names, parquet
 from pipeline.store.files import temporary_beside
 from pipeline.store.foreign import Published
 from pipeline.store.scans import Scans, as_seen
+from pipeline.store.sent_again import settled_rows
 from pipeline.store.stack import Stack, same
-from pipeline.store.standing import settled_rows
 
 
 class WithHeldBack(ExitStack):

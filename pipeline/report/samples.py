@@ -101,6 +101,12 @@ class Samples:
             for finding in found
         ]
 
+    def recorded_values(self, rule_id: str, part: str | None, column: str | None, texts: Sequence[str]) -> list[str]:
+        """The values of some findings. One that the rule's own SQL gave could be made of anything."""
+        is_computed = any(isinstance(rule, RowRule) and rule.value for rule in self.table.parts_of(rule_id, [part]))
+        declared = (each for each in self.table.columns if each.name == column and not is_computed)
+        return self._shown(self.view, next(declared, None), texts)
+
     def pairs(self, fired: Iterable[str]) -> list[Pair]:
         """Suspected duplicates, those that wait for a person first."""
         found = []

@@ -22,7 +22,7 @@ class Guide(NamedTuple):
 def guide_to(table: Table) -> list[Guide]:
     placing = (table.period, table.sender) if table.period else ()
     needed = {c.name: "yes" if c.required or c.name in placing else "no" for c in table.columns}
-    return [Guide(heading_of(c), needed[c.name], _what_to_write(table, c)) for c in _asked(table)]
+    return [Guide(c.heading, needed[c.name], _what_to_write(table, c)) for c in _asked(table)]
 
 
 def write_template(source: Source, path: Path) -> None:
@@ -42,7 +42,7 @@ def write_template(source: Source, path: Path) -> None:
             if choices and len(",".join(choices)) <= LONGEST_CHOICE_LIST and not any("," in c for c in choices):
                 sheet.data_validation(1, at, MAX_ROWS - 1, at, {"validate": "list", "source": choices})
             write_row(guide, at + 1, list(line), [None] * 3)
-        write_row(sheet, 0, list(map(heading_of, columns)), [bold] * len(columns))
+        write_row(sheet, 0, [column.heading for column in columns], [bold] * len(columns))
 
 
 def _asked(table: Table) -> list[Column]:
@@ -62,10 +62,6 @@ def _what_to_write(table: Table, column: Column) -> str:
     ]
     parts = filter(None, [kind or ("" if asked else "Text"), *asked, *unique, column.about])
     return " ".join(f"{part[0].upper()}{part[1:].rstrip('.')}." for part in parts)
-
-
-def heading_of(column: Column) -> str:
-    return column.header or (column.aliases[0] if column.aliases else column.name)
 
 
 def _choices(column: Column) -> list[str]:

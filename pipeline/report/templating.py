@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from urllib.parse import quote
 from jinja2 import ChoiceLoader, Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 
 from pipeline.assessment.actions import arguments_for, words_for
+from pipeline.assessment.senders import FEWEST_ROWS_RANKED
 from pipeline.messages import percent
 from pipeline.model.places import ROWS_PER_PART, number_of, other_row
 from pipeline.model.problems import Severity
@@ -32,8 +34,9 @@ class Templates:
             lstrip_blocks=True,
         )
         self._environment.globals |= {
-            each.__name__: each for each in (Severity, points_of, words_for, arguments_for)
+            each.__name__: each for each in (Severity, points_of, words_for, arguments_for, replace)
         } | functions
+        self._environment.globals["FEWEST_ROWS_RANKED"] = FEWEST_ROWS_RANKED
         self._environment.filters |= {
             "count": "{:,}".format,
             "percent": percent,

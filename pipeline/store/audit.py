@@ -27,6 +27,9 @@ class Finding(TypedDict):
     other_sheet: NotRequired[str | None]
     sender: NotRequired[str | None]
     """A stored table may lack these five."""
+    is_urgent: NotRequired[bool]
+    is_quarantined: NotRequired[bool]
+    """Only an open finding has these two."""
 
 
 FINDINGS = {
@@ -52,6 +55,15 @@ FINDINGS = {
     "other_file": "VARCHAR",
     "other_sheet": "VARCHAR",
     "sender": "VARCHAR",
+}
+
+OPEN_FINDINGS = {
+    **dict.fromkeys(("source", "batch", "table_name", "file", "sheet"), "VARCHAR"),
+    "row_number": "BIGINT",
+    **dict.fromkeys(("record_key", "rule", "action", "column_name", "value", "message", "sender", "period"), "VARCHAR"),
+    "period_start": "DATE",
+    **dict.fromkeys(("is_urgent", "is_quarantined"), "BOOLEAN"),
+    "dependent_rows": "BIGINT",
 }
 
 REVIEWS = {

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from pipeline.model.file_facts import FileRef
 from pipeline.model.places import number_of as number_of_row
@@ -26,8 +27,11 @@ def new_id() -> str:
 class Effect:
     """What a decision does to one record, which is found by what was delivered and not by its row number."""
 
-    does: Literal["waive", "amend", "reject", "withhold", "stay"]
-    """`stay` names the copy for whose sake others are withheld. Without it, they no longer are."""
+    does: Literal["waive", "dismiss", "amend", "reject", "withhold", "stay"]
+    """`waive` lets in a row that a rule removed, and `dismiss` closes a finding that changed nothing.
+
+    `stay` names the copy for whose sake others are withheld. Without it, they no longer are.
+    """
     batch: str
     match: Match
     """Delivered text, by raw column. If the sender changes any of it, the decision no longer applies."""
@@ -71,6 +75,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Decision:
+    """A decision about several rows has one of these for each row, all with one `id`, and all in one file."""
+
     kind: Kind
     source: str
     batch: str
@@ -110,6 +116,14 @@ class Decision:
     """For `erase`: what stays out, and a hash that only the right key gives."""
     id: str = field(default_factory=new_id)
     when: str = field(default_factory=now)
+
+    @property
+    def entry(self) -> tuple[str, str, str | None, int | None]:
+        """Tells it from the others with its id."""
+        return self.id, self.batch, self.table, self.row
+
+
+StoredDecision: Any = Decision | list[Decision]
 
 
 class DecisionRow(TypedDict):
@@ -163,11 +177,11 @@ class Decisions:
     def unrecorded(self, drafted: Sequence[Decision]) -> list[Decision]:
         """Leaves out what the same command recorded just before, in case it was killed and is run again."""
 
-        def substance(decision: Decision) -> Decision:
-            return replace(decision, id="", who="", why="", when="", since=None, behind=[], spares=[], people=[])
+        def substance(decision: Decision) -> str:
+            return repr(replace(decision, id="", who="", why="", when="", since=None, behind=[], spares=[], people=[]))
 
         last = self.history[-len(drafted) :]
-        recorded = [substance(decision) for decision in last if decision.id not in self.reversed_by]
+        recorded = {substance(decision) for decision in last if decision.id not in self.reversed_by}
         return [decision for decision in drafted if substance(decision) not in recorded]
 
 
@@ -189,24 +203,35 @@ def decision_files(folder: Path) -> list[Path]:
 
 
 def read_decisions(home: Home, source: str) -> Decisions:
-    return Decisions(read_record(path, Decision) for path in decision_files(decisions_folder(home, source)))
+    return Decisions(each for path in decision_files(decisions_folder(home, source)) for each in _entries_in(path))
+
+
+def _entries_in(path: Path) -> list[Decision]:
+    stored: Decision | list[Decision] = read_record(path, StoredDecision)
+    return stored if isinstance(stored, list) else [stored]
+
+
+def _write(path: Path, entries: Sequence[Decision]) -> None:
+    write_json(path, list(entries) if entries[1:] else entries[0])
 
 
 def record_decisions(home: Home, source: str, decisions: Sequence[Decision], first: int | None = None) -> None:
     """The caller holds the source's lock. Files are numbered, since clocks can go backwards."""
     folder = decisions_folder(home, source)
     first = first or 1 + max(map(number_of, decision_files(folder)), default=0)
-    for number, decision in enumerate(decisions, first):
-        write_json(folder / f"{number:07}-{decision.id}.json", decision)
+    for number, (id, entries) in enumerate(groupby(decisions, lambda decision: decision.id), first):
+        _write(folder / f"{number:07}-{id}.json", list(entries))
     copy_decisions(home, source)
 
 
 def rewrite_decisions(home: Home, source: str, decisions: Sequence[Decision]) -> None:
     """Only an erasure does this."""
-    for decision in decisions:
-        for folder in (decisions_folder(home, source), copies_folder(home, source)):
-            for path in folder.glob(f"[0-9]*-{decision.id}.json"):
-                write_json(path, decision)
+    new = {decision.entry: decision for decision in decisions}
+    for id in {decision.id for decision in decisions}:
+        paths = [*decisions_folder(home, source).glob(pattern := f"[0-9]*-{id}.json")]
+        entries = [new.get(old.entry, old) for path in paths for old in _entries_in(path)]
+        for path in (*paths, *copies_folder(home, source).glob(pattern)) if entries else ():
+            _write(path, entries)
 
 
 def number_of(path: Path) -> int:
@@ -217,7 +242,7 @@ def copy_decisions(home: Home, source: str) -> None:
     copied = {path.name for path in decision_files(copies_folder(home, source))}
     for path in decision_files(decisions_folder(home, source)):
         if path.name not in copied:
-            write_json(copies_folder(home, source) / path.name, read_record(path, Decision))
+            _write(copies_folder(home, source) / path.name, _entries_in(path))
 
 
 def decision_rows(home: Home) -> list[DecisionRow]:
@@ -249,6 +274,14 @@ def decision_rows(home: Home) -> list[DecisionRow]:
             for d in decisions.history
         ]
     return sorted(rows, key=lambda row: row["decided_at"])
+
+
+def by_decision(rows: Iterable[DecisionRow]) -> list[list[DecisionRow]]:
+    """The rows of each decision, the oldest decision first."""
+    found: dict[str, list[DecisionRow]] = {}
+    for row in rows:
+        found.setdefault(row["decision_id"], []).append(row)
+    return list(found.values())
 
 
 def verdict_rows(home: Home) -> list[Mapping[str, object]]:

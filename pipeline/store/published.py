@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pipeline.hashing import digest
 from pipeline.model.facts import LedgerLine, PartLine
+from pipeline.model.feedback import EXCLUSIONS
 from pipeline.model.modes import MODES
 from pipeline.model.periods import REPORT
 from pipeline.model.problems import Problem
@@ -75,6 +76,20 @@ class Merging:
         return [*self.by, *self.within]
 
 
+@dataclass(frozen=True)
+class FindingRules:
+    """What the declaration says of a table's findings, so that the open ones can be told without it."""
+
+    urgent: list[str] = field(default_factory=list)
+    """A rule's id, followed by the part if only some of its parts are urgent."""
+    parents: dict[str, str] = field(default_factory=dict)
+    """By rule, the table whose removed rows can make it fire."""
+    leave_out: str = EXCLUSIONS
+    leave_out_reads: list[str] = field(default_factory=list)
+    """SQL for the findings that ask nothing of anybody, and each `layer.table` that it reads."""
+    period_type: str | None = None
+
+
 @dataclass
 class Edition(Provenance):
     """One batch's tables, as one run made them. It is never changed in place."""
@@ -109,6 +124,7 @@ class Edition(Provenance):
     withdrawn: bool = False
     """It is undone or held again, and keeps its place in case that is reversed."""
     merged: list[Merging] = field(default_factory=list)
+    finding_rules: dict[str, FindingRules] = field(default_factory=dict)
     contents: dict[str, tuple[int, str]] = field(default_factory=dict)
     """By `layer.table`, its number of rows and a hash of its columns, which spare a reader opening each file."""
     revision: int = 0

@@ -1,109 +1,112 @@
-"""The view `audit.senders`. It compares batches as they are read, so it is right after an undo too."""
+"""The view `audit.senders`: each sender's rows by batch, and how its open findings came and went."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pipeline.sqltext import literal, parquet
 from pipeline.store.home import Home
+from pipeline.store.open_findings import faults_of
 from pipeline.store.published import Edition, shown
-from pipeline.store.stack import Stack, ranked
-from pipeline.store.standing import IS_A_FAULT, findings_of, sent_again, sent_by
+from pipeline.store.sent_again import sent_again, settled_rows
+from pipeline.store.stack import Stack, union_of
 
 COUNTS = ("rows_in", "kept", "quarantined", "excluded", "warned")
 BATCHES_EXPECTED = 3
 """A sender is expected for this many batches after it last sent a row."""
+_NO_FAULTS = """(SELECT '' AS _batch, '' AS sender, '' AS fault, false AS is_settled, '' AS settled_by WHERE false)"""
 
 
 def sender_scans(home: Home, source: str, published: Sequence[Edition]) -> Iterator[str]:
-    current = [edition.batch for edition in shown(published)]
     series: dict[tuple[str, str], list[Edition]] = {}
     for edition in sorted((e for e in published if not e.pruned), key=lambda e: (e.as_of, e.arrived)):
         for name in (name for name, table in edition.tables.items() if table.role == "senders"):
-            series.setdefault((name, edition.scope), []).append(edition)
-    for (name, scope), editions in series.items():
-        stack, table = Stack(home, source, [e for e in shown(published) if e.scope == scope]), name.partition(".")[2]
-        if any(merging.table == table and merging.is_by_period for merging in stack.merged.values()):
-            yield _by_period(stack, table)
-            editions = [edition for edition in editions if edition.batch not in current]
-        if editions:
-            yield _of_a_table(home, source, name, editions, current)
+            series.setdefault((name.partition(".")[2], edition.scope), []).append(edition)
+    for (table, scope), editions in series.items():
+        yield _of_a_table(Stack(home, source, [e for e in shown(published) if e.scope == scope]), table, editions)
 
 
-def _by_period(stack: Stack, table: str) -> str:
-    """A batch is of some senders' periods, so a finding stays open until its own period comes again."""
+def _of_a_table(current: Stack, table: str, editions: Sequence[Edition]) -> str:
+    """A fault that one batch settles and brings again is neither fixed nor new."""
+    files = [current.home.root / edition.tables[f"senders.{table}"].path for edition in editions]
     return f"""(
-        WITH faults AS (FROM {findings_of(stack, table)} WHERE {IS_A_FAULT}), marked AS (
-            SELECT _batch, _by, upper(sender) AS whose, (period_start, record_key, rule, column_name, value) AS mark
-            FROM faults LEFT JOIN {sent_again(stack, table, "faults")} USING (_batch, _row)
-            LEFT JOIN (SELECT _batch, _row, period_start FROM {sent_by(stack, table)}) USING (_batch, _row)
+        WITH batches AS ({_batches(current, table, editions)}), counted AS (
+            SELECT place, upper(coalesce(sender, '')) AS whose, min(sender) AS sender,
+                   {", ".join(f"sum({count})::BIGINT AS {count}" for count in COUNTS)}
+            FROM {parquet(*files, alike=True)} JOIN batches USING (batch) GROUP BY 1, 2
+        ), lives AS (
+            SELECT upper(coalesce(sender, '')) AS whose, sender, fault, own.place AS opened,
+                   least(CASE WHEN is_settled THEN coalesce(later.place, own.place) END, own.replaced_at) AS closed
+            FROM {_faults(current, table, editions)} JOIN batches own ON own.batch = _batch
+            LEFT JOIN batches later ON later.batch = settled_by
         ), moves AS (
-            SELECT _batch, whose, sum(greatest(net, 0)) AS new, sum(greatest(-net, 0)) AS fixed FROM (
-                SELECT _batch, whose, mark, sum(step) AS net FROM (
-                    SELECT _batch, whose, mark, 1 AS step FROM marked
-                    UNION ALL SELECT _by, whose, mark, -1 FROM marked WHERE _by IS NOT NULL
+            SELECT place, whose, sum(greatest(net, 0))::BIGINT AS new, sum(greatest(-net, 0))::BIGINT AS gone FROM (
+                SELECT place, whose, fault, sum(step) AS net FROM (
+                    SELECT opened AS place, whose, fault, 1 AS step FROM lives
+                    UNION ALL SELECT closed, whose, fault, -1 FROM lives WHERE closed IS NOT NULL
                 ) GROUP BY ALL
             ) GROUP BY ALL
-        ), counted AS (
-            SELECT batch AS _batch, upper(sender) AS whose, min(sender) AS sender,
-                   {", ".join(f"sum({count})::BIGINT AS {count}" for count in COUNTS)}
-            FROM {stack.rows(f"senders.{table}")} WHERE rows_in > 0 GROUP BY 1, 2
-        )
-        SELECT {literal(stack.source)} AS source, _batch AS batch, _as_of AS as_of, true AS is_current,
-               {literal(table)} AS table_name, sender, {", ".join(f"coalesce({c}, 0) AS {c}" for c in COUNTS)}, new,
-               (sum(new - fixed) OVER (PARTITION BY whose ORDER BY _rank) - new)::BIGINT AS still_open, fixed
-        FROM (
-            SELECT coalesce(counted._batch, moves._batch) AS _batch, coalesce(counted.whose, moves.whose) AS whose,
-                   sender, {", ".join(COUNTS)}, coalesce(new, 0)::BIGINT AS new, coalesce(fixed, 0)::BIGINT AS fixed
-            FROM counted FULL JOIN moves
-                ON counted._batch = moves._batch AND counted.whose IS NOT DISTINCT FROM moves.whose
-        ) JOIN {ranked(stack.editions)} USING (_batch)
+        ), expected AS (
+            SELECT place, whose FROM counted JOIN batches USING (place) WHERE rows_in > 0 OR expects_all
+            UNION SELECT place, whose FROM moves
+            UNION SELECT batches.place, whose FROM counted JOIN batches
+                ON batches.place - counted.place BETWEEN 1 AND {BATCHES_EXPECTED}
+            WHERE rows_in > 0 AND sender IS NOT NULL AND batches.expects_all
+        ), spellings AS (SELECT whose, arg_max(sender, place) AS spelling FROM counted GROUP BY whose)
+        SELECT {literal(current.source)} AS source, batch, as_of::DATE AS as_of, is_current,
+               {literal(table)} AS table_name, coalesce(sender, spelling) AS sender,
+               {", ".join(f"coalesce({count}, 0) AS {count}" for count in COUNTS)}, coalesce(moves.new, 0) AS new,
+               (coalesce(sum(moves.new - gone) OVER (PARTITION BY whose ORDER BY place), 0)
+                - coalesce(moves.new, 0))::BIGINT AS still_open,
+               CASE WHEN is_whole AND coalesce(counted.rows_in, 0) = 0 THEN 0 ELSE coalesce(gone, 0) END AS fixed
+        FROM expected JOIN batches USING (place) LEFT JOIN counted USING (place, whose)
+        LEFT JOIN moves USING (place, whose) LEFT JOIN spellings USING (whose)
     )"""
 
 
-def _of_a_table(home: Home, source: str, name: str, editions: Sequence[Edition], current: Sequence[str]) -> str:
-    table = name.partition(".")[2]
+def _batches(current: Stack, table: str, editions: Sequence[Edition]) -> str:
+    """`replaced_at` is the place of the snapshot that took a batch from readers."""
+    seen = {edition.batch for edition in current.editions}
+    snapshots = [place for place, edition in enumerate(editions) if edition.is_whole]
+
+    def replaced_at(place: int, edition: Edition) -> int | None:
+        return None if edition.batch in seen else next((later for later in snapshots if later > place), place)
 
     def expects_all(edition: Edition) -> bool:
-        """Nobody is missing from a batch of some senders, or from a table that a night of changes leaves out."""
-        return not any(line.get("of_some_senders") for line in edition.ledger) and (
-            table in edition.files or not edition.merged
-        )
+        """Nobody is missing from a batch of some senders or periods, or from a table that a night leaves out."""
+        is_of_some = any(line.get("of_some_senders") for line in edition.ledger)
+        is_by_period = any(merging.table == table and merging.is_by_period for merging in edition.merged)
+        return not (is_of_some or is_by_period) and (table in edition.files or edition.is_whole)
 
-    traits = {
+    columns = {
         "batch": [edition.batch for edition in editions],
         "as_of": [edition.as_of for edition in editions],
-        "is_current": [edition.batch in current for edition in editions],
+        "is_current": [edition.batch in seen for edition in editions],
         "is_whole": [edition.is_whole for edition in editions],
         "expects_all": list(map(expects_all, editions)),
         "place": list(range(len(editions))),
+        "replaced_at": [replaced_at(place, edition) for place, edition in enumerate(editions)],
     }
-    return f"""(
-        WITH batches AS (
-            SELECT {", ".join(f"unnest({literal(values)}) AS {trait}" for trait, values in traits.items())}
-        ), stored AS (
-            FROM {parquet(*(home.root / edition.tables[name].path for edition in editions), alike=True)}
-            JOIN batches USING (batch)
-        ), expected AS (
-            SELECT place, sender FROM stored WHERE rows_in > 0 OR expects_all
-            UNION SELECT batches.place, sender FROM stored JOIN batches
-                ON batches.place - stored.place BETWEEN 1 AND {BATCHES_EXPECTED}
-            WHERE rows_in > 0 AND sender IS NOT NULL AND batches.expects_all
-        ), compared AS (
-            SELECT batches.*, expected.sender, {", ".join(f"coalesce(now.{c}, 0) AS {c}" for c in COUNTS)},
-                   coalesce(now.marks, []) AS marks, coalesce(before.marks, []) AS earlier, came.again
-            FROM expected JOIN batches USING (place)
-            LEFT JOIN stored now ON now.place = expected.place AND now.sender IS NOT DISTINCT FROM expected.sender
-            LEFT JOIN stored before ON before.place = expected.place - 1
-                AND before.sender IS NOT DISTINCT FROM expected.sender
-            LEFT JOIN (SELECT place, again FROM stored WHERE again IS NOT NULL) came ON came.place = expected.place
-        ), marked AS (
-            SELECT *, len(list_intersect(marks, earlier)) AS repeated,
-                   CASE WHEN rows_in = 0 THEN 0 WHEN is_whole THEN len(earlier)
-                        ELSE len(list_intersect(earlier, again)) END AS seen_again
-            FROM compared
-        )
-        SELECT {literal(source)} AS source, batch, as_of::DATE AS as_of, is_current, {literal(table)} AS table_name,
-               sender, {", ".join(COUNTS)}, len(marks) - repeated AS new,
-               len(earlier) - greatest(seen_again - repeated, 0) AS still_open,
-               greatest(seen_again - repeated, 0) AS fixed
-        FROM marked
-    )"""
+    return f"SELECT {', '.join(f'unnest({literal(values)}) AS {column}' for column, values in columns.items())}"
+
+
+def _faults(current: Stack, table: str, editions: Sequence[Edition]) -> str:
+    """The faults of what readers see and of what they saw before, each with the batch that settled it, if one did."""
+    seen = {edition.batch for edition in current.editions}
+    past = [edition for edition in editions if edition.batch not in seen]
+    if past and current.editions:
+        past[-1] = replace(past[-1], finding_rules=current.editions[-1].finding_rules)
+    scans = [_NO_FAULTS]
+    for stack in (current, replace(current, editions=past)):
+        if not stack.count(f"findings.{table}"):
+            continue
+        fault = "concat_ws(chr(31), period_start, coalesce(record_key, value), rule, column_name)"
+        if all(edition.is_whole for edition in stack.editions):
+            scans.append(f"(SELECT _batch, sender, {fault} AS fault FROM {faults_of(stack, table)})")
+            continue
+        scans.append(f"""(
+            WITH faults AS (FROM {faults_of(stack, table)})
+            SELECT _batch, sender, {fault} AS fault, is_settled, _by AS settled_by FROM faults
+            LEFT JOIN (SELECT DISTINCT *, true AS is_settled FROM {settled_rows(stack, table)}) USING (_batch, _row)
+            LEFT JOIN {sent_again(stack, table, "faults")} USING (_batch, _row)
+        )""")
+    return union_of(scans)

@@ -20,6 +20,7 @@ from pipeline.store.decisions import decision_rows, decisions_folder, verdict_ro
 from pipeline.store.files import TEMPORARY, replacing, write_json
 from pipeline.store.home import Home
 from pipeline.store.locks import locked
+from pipeline.store.open_findings import open_findings_scans
 from pipeline.store.published import (
     Edition,
     changes_file,
@@ -41,9 +42,13 @@ Wanted = Callable[[str, str], bool]
 # Hospitals often cannot download extensions, and nothing here may try to.
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "allow_community_extensions": False}
 FOR_OLDER_CLIENTS = {"storage_compatibility_version": "v1.2.0"}
-VIEWS_VERSION = 4
+VIEWS_VERSION = 5
 """Raised when the file of an unchanged home should be made again."""
-_ACROSS_BATCHES = {"senders": (audit.SENDERS, sender_scans), "reporting": (audit.REPORTING, reporting_scans)}
+_ACROSS_BATCHES = {
+    "open_findings": (audit.OPEN_FINDINGS, open_findings_scans),
+    "senders": (audit.SENDERS, sender_scans),
+    "reporting": (audit.REPORTING, reporting_scans),
+}
 
 
 def _everything(schema: str, table: str) -> bool:
@@ -168,7 +173,7 @@ def _create_views(
 
 
 def audit_query(home: Home, editions: Mapping[str, list[Edition]], table: str) -> str:
-    """For `ledger`, `senders` or `reporting`."""
+    """For `ledger`, `open_findings`, `senders` or `reporting`."""
     if table == "ledger":
         return _rows(_ledger(editions), audit.LEDGER)
     columns, scans_of = _ACROSS_BATCHES[table]

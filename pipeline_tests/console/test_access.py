@@ -34,6 +34,12 @@ TABLE = [
     ("GET /sign-in", {}, ALL),
     ("POST /sign-in", {"name": "viewer", "password": PASSWORD}, ALL),
     ("GET /source/own", {}, OF_SOURCE),
+    ("GET /source/own/batches", {}, OF_SOURCE),
+    ("GET /source/own/findings", {}, OF_SOURCE),
+    ("GET /source/own/findings?batch=b1&sender=Hill", {}, OF_SOURCE),
+    ("POST /source/own/findings", {"typed": "x"}, STEWARDS),
+    ("POST /source/own/findings/decide", ASK | {"how": "correct", "cell": "n", "text": "1"}, STEWARDS),
+    ("POST /source/own/findings/decide", ASK | {"how": "correct", "cell": "clinic", "text": "Lake"}, {"steward"}),
     ("POST /source/own/feedback", {"sender": "Hill"}, STEWARDS | {"hill_uploader"}),
     ("POST /source/own/feedback", {"sender": "Lake"}, {"steward"}),
     ("GET /upload", {}, STEWARDS | UPLOADERS | {"elsewhere"}),
@@ -106,6 +112,7 @@ def test_every_route_against_every_account(bench, site):
     looks = bench.sql("SELECT DISTINCT who, page, row_number FROM audit.looks WHERE who <> 'steward' ORDER BY ALL")
     assert looks == [
         ("hill_steward", "feedback", None),
+        ("hill_steward", "open findings", None),
         ("hill_steward", "quarantine", None),
         ("hill_steward", "quarantined row", 2),
         ("hill_uploader", "feedback", None),

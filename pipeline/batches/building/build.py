@@ -8,6 +8,7 @@ from pipeline.batches.building.holds import holds_of
 from pipeline.batches.building.origins import Origin
 from pipeline.batches.building.replacements import find_replacements
 from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.batches.finding_rules import finding_rules_of
 from pipeline.batches.history.timeline import Timeline, stamps
 from pipeline.batches.kinds import kind_of
 from pipeline.engine.context import Context
@@ -95,6 +96,7 @@ class BatchBuild(Build):
             self.plan.laid_out(edition_of(self.runtime.home, self.batch, steps)),
             shape=shape(Plan(self.basis.source)),
             rules=rules_of(Plan(self.basis.source, self.settings.mode), self.settings),
+            finding_rules=finding_rules_of(self.basis.source, self.parameters),
             history=history,
             sequel=sequel,
             decisions=decisions,

@@ -90,10 +90,6 @@ class _Differences:
                 rows = self._removed(was, becomes)
             case "waiting":
                 rows = _in_one_only([side.stack.waiting(lookup.table) for side in (was, becomes)])
-            case "marks":
-                latest = (side.stack.latest(f"senders.{lookup.table}") for side in (was, becomes))
-                marks = "(SELECT unnest(marks), unnest(records) AS record FROM {})"
-                rows = _in_one_only([each and marks.format(each) for each in latest])
             case _:
                 rows = None
         return lookup.hashes(rows) if rows else None

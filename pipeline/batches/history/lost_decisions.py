@@ -10,6 +10,7 @@ from pipeline.errors import Damaged, Remedy, StepError
 from pipeline.store.batches import State, list_batches
 from pipeline.store.decisions import (
     Decision,
+    StoredDecision,
     copies_folder,
     copy_decisions,
     decision_files,
@@ -48,7 +49,7 @@ def restore_decisions(home: Home, source: str) -> None:
     folders = (decisions_folder(home, source), copies_folder(home, source))
     for one, other in (folders, folders[::-1]):
         for path in decision_files(one):
-            if find_record(path, Decision) and not find_record(other / path.name, Decision):
+            if find_record(path, StoredDecision) and not find_record(other / path.name, StoredDecision):
                 with replacing(other / path.name) as draft:
                     shutil.copyfile(path, draft)
 
@@ -56,7 +57,7 @@ def restore_decisions(home: Home, source: str) -> None:
 def forget_lost(home: Home, source: str) -> None:
     """Where no copy is left. Batches stay undone or accepted, and the other lost decisions no longer apply."""
     for folder in (decisions_folder(home, source), copies_folder(home, source)):
-        for path in (path for path in decision_files(folder) if not find_record(path, Decision)):
+        for path in (path for path in decision_files(folder) if not find_record(path, StoredDecision)):
             path.rename(path.with_suffix(".damaged"))
     stand_ins = list(_stand_ins(home, source))
     for number in _gaps(home, source):

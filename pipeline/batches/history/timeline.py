@@ -209,7 +209,7 @@ def record_state(timeline: Timeline, batch: Batch, holds: Sequence[Problem] = ()
 def stamps(around: Context) -> tuple[str, str, list[str]]:
     """What an edition records of its context."""
     sequel = digest(around.sequel) if around.sequel else ""
-    return stamp_of(around.earlier), sequel, [decision.id for decision in around.decisions]
+    return stamp_of(around.earlier), sequel, list(dict.fromkeys(decision.id for decision in around.decisions))
 
 
 def stamp_of(earlier: Sequence[Edition]) -> str:

@@ -101,18 +101,12 @@ def write_changes(
 ) -> None:
     """In the shape of `audit.changes`. Also where no row moved, so that a lost file shows."""
     shared = (source, revision, datetime.fromisoformat(now()), run_id)
-    together = ", ".join(decision.id for decision in decisions[:DECISIONS_NAMED]) or None
-    of_rows = {(d.batch, d.table, d.row): d.id for d in decisions if d.kind == "release"}
+    together = ", ".join(list(dict.fromkeys(decision.id for decision in decisions))[:DECISIONS_NAMED]) or None
     with replacing(path) as draft, pq.ParquetWriter(draft, _SCHEMA) as writer:
         for each in moved:
             rows, count = each.numbers, each.count if each.rows is None and each.keys is None else 1
-            decided: object = together
-            if len(of_rows) > 1 and each.rows is not None:
-                decided = pa.array(
-                    [of_rows.get((each.batch, each.table, id), together) for id in each.rows.to_pylist()]
-                )
             place = (each.part["file"], each.part["sheet"]) if each.part else (None, None)
-            cells = (*shared, decided, each.batch, each.table, each.what, rows, count, *place, each.keys, each.reason)
+            cells = (*shared, together, each.batch, each.table, each.what, rows, count, *place, each.keys, each.reason)
             columns = [
                 cell if isinstance(cell, pa.Array) else pa.repeat(pa.scalar(cell, column.type), len(rows))
                 for cell, column in zip(cells, _SCHEMA, strict=True)

@@ -11,6 +11,7 @@ from pipeline.batches.publishing.changes import Change, as_note, write_changes
 from pipeline.batches.publishing.gate import Passage
 from pipeline.batches.states import advance
 from pipeline.errors import Remedy, StepError
+from pipeline.model.problems import note
 from pipeline.store.batches import Batch, State, list_batches, require_batch, save_batch
 from pipeline.store.decisions import Decision, hashes_of
 from pipeline.store.files import now
@@ -41,7 +42,11 @@ class Publication:
         own = [change for change in self.changes if change["batch"] == batch.name and not change["whole"]]
         if batch.name in self.batches and all(edition.batch != batch.name for edition in self.passage.before):
             lost = (c for c in self.changes if c["change"] == "left" or (c["change"] == "changed" and c["rows"]))
-            batch.changes = [as_note(change) for change in lost][:LINES_NOTED]
+            replaced = [change for change in self.changes if change["reason"] == "replaced"]
+            batch.changes = [as_note(change) for change in lost if change not in replaced][:LINES_NOTED]
+            if replaced:
+                batches = list(dict.fromkeys(change["batch"] for change in replaced))
+                batch.changes.insert(0, note("change", form="replaced", batches=batches))
         elif own:
             batch.changes = [as_note(change, form="again", day=now()[:10]) for change in own][:LINES_NOTED]
 

@@ -42,6 +42,7 @@ from pipeline.model.implied import (
     MALFORMED,
     ODD_ROWS,
     REPLACED,
+    UNKNOWN_SENDER,
     UNREADABLE_PART,
     WITHHELD,
     Occasional,
@@ -165,6 +166,7 @@ class Judge:
             SELECT _row, {self.rules.index(MALFORMED)} AS rule FROM {self.raw}
             WHERE _line IS NOT NULL AND NOT list_contains({literal(mended)}, _row)
         """)
+        self._find_unknown_senders()
         self._find_references()
         if self.rulings.all:
             self._apply_rulings()
@@ -256,6 +258,15 @@ class Judge:
                     WHERE rule IN {literal(last)} AND other_batch <> {literal(self.task.batch)} GROUP BY id"""
         return dict(self.task.connection.execute(query).fetchall()) if last and self.task.around.earlier else {}
 
+    def _find_unknown_senders(self) -> None:
+        if self.table.sender and (listed := self.task.settings.of(self.table).listed_senders):
+            with blaming(f"The sender of {self.table.name}"):
+                self._note(f"""
+                    SELECT _row, {self.rules.index(UNKNOWN_SENDER)} AS rule, sender AS value
+                    FROM (SELECT _row, {self.task.fill(self.table.sender_sql)} AS sender FROM judged)
+                    WHERE upper(sender) NOT IN (SELECT upper(unnest({literal(listed)})))
+                """)
+
     def _find_references(self) -> None:
         self._find_across_rows(References | ParentRemoved | LookUp)
 
@@ -335,6 +346,12 @@ class Judge:
             WHERE found._row = ruled._row AND found.rule = rules.rule AND rules.id = ruled.rule_id
               AND (does = 'waive' AND action IN ('quarantine', 'exclude') OR does = 'reject' AND action = 'correct')
         """)
+        if any(ruling.effect.does == "dismiss" for ruling in self.rulings.all):
+            self.task.connection.execute("""
+                UPDATE found SET decision = ruled.decision FROM ruled, rules
+                WHERE found._row = ruled._row AND found.rule = rules.rule AND rules.id = ruled.rule_id
+                  AND does = 'dismiss' AND action IN ('warn', 'exclude')
+            """)
         withheld = self.rules.index(WITHHELD)
         self._note(f"SELECT DISTINCT ON (_row) _row, {withheld} AS rule, decision FROM ruled WHERE does = 'withhold'")
         amendments = self.rulings.amendments()

@@ -17,6 +17,7 @@ from pipeline.engine.database import Connect, blaming, connect_in_memory, worksp
 from pipeline.engine.parquet_files import sql_types
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.steps import undelivered, work
+from pipeline.engine.steps.bad_values import locating_bad_values
 from pipeline.engine.steps.checks import run_check
 from pipeline.engine.steps.contracts import breaches
 from pipeline.engine.steps.derive import derive
@@ -128,7 +129,6 @@ class Build:
         """By content, so that judging an earlier batch again to the same effect redoes nothing here."""
         earlier = self.around.earlier
         tables = step.reads if step.kind != "judge" else [step.output("kept").name, *step.reads[1:]]
-        tables = [*tables, *(output.name for output in step.outputs if output.role == "senders")]
         delivered = [edition.files.get(step.subject.name) for edition in earlier]
         merged = self._versions if self._is_among_versions else ""
         return [merged, *delivered, *(edition.hashes.get(table) for edition in earlier for table in tables)]
@@ -248,7 +248,8 @@ class Build:
                 folder=draft,
                 say=self.runtime.say,
             )
-            facts, imbalances = work(task)
+            with locating_bad_values(task):
+                facts, imbalances = work(task)
             with ThreadPoolExecutor(self._at_once) as pool:
                 tables = dict(pool.map(partial(_inspect, task), step.outputs))
             seconds = round(time.perf_counter() - started, 3)

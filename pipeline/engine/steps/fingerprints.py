@@ -20,7 +20,7 @@ _APPLIED_LATER = ("hold_above",)
 def engine_code() -> str:
     """Changes with any code that could make a step's tables come out differently."""
     libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "chardet", "splink", "babel", "xlrd")
-    queries = (f"store/{module}.py" for module in ("stack", "layouts", "scans", "history", "standing", "erasures"))
+    queries = (f"store/{module}.py" for module in ("stack", "layouts", "scans", "history", "erasures"))
     return code_digest(("engine", "model", "sqltext.py", *queries), (*libraries, "sqlglot", "pandas", "numpy"))
 
 
@@ -78,7 +78,7 @@ def shape(plan: Plan) -> str:
     tables = {plan.kept_name(table): table for table in plan.source.tables}
     return digest([
         (name, recipe_of(table.keys), [recipe_of(column, without=aside) for column in table.columns],
-         *([table.period, table.period_type, table.sender] if table.period else ()))
+         *([table.period, table.period_type, table.sender and table.sender_sql] if table.period else ()))
         for name, table in sorted(tables.items())
     ])  # fmt: skip
 

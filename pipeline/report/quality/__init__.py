@@ -8,70 +8,85 @@ from pathlib import Path
 from markupsafe import Markup
 
 from pipeline.assessment import Assessment
+from pipeline.assessment.findings import assess
 from pipeline.assessment.statuses import assessments_of
-from pipeline.batches.view import viewing
 from pipeline.model.source import Source
-from pipeline.report.headlines import HeadlineReport, headlines_of
-from pipeline.report.quality.indicators import IndicatorTables, indicators_of
+from pipeline.report.headlines import headlines_of
+from pipeline.report.open_rows import open_rows_of
+from pipeline.report.quality.charts import STATUS_COLOURS
+from pipeline.report.quality.indicators import indicators_of
+from pipeline.report.quality.needs import (
+    Need,
+    most_urgent_first,
+    needs_in_batches,
+    needs_in_latest_batch,
+    needs_in_section,
+)
 from pipeline.report.quality.sections import Section, sections_of
 from pipeline.report.templating import render
-from pipeline.store.batches import require_batch
 from pipeline.store.files import now, write_text
 from pipeline.store.freshness import overdue
 from pipeline.store.hidden_names import hiding_in_pages
 from pipeline.store.home import Home
-from pipeline.store.published import read_published, shown
+from pipeline.store.published import read_published
 
 
-@dataclass(frozen=True)
+@dataclass
 class Quality:
-    """What follows from the published tables alone."""
+    """What follows from the stored tables alone. With `senders`, it is of their part."""
 
-    as_of: str = ""
-    sections: Sequence[Section] = ()
-    headlines: Sequence[HeadlineReport] = ()
-    indicators: IndicatorTables | None = None
+    home: Home
+    source: Source
+    senders: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        published = read_published(self.home, self.source.name)
+        self.as_of = max((edition.as_of for edition in published), default="")
+        self.sections: list[Section] = []
+        self.to_correct: dict[str, str] = {}
+        """By sender that has open findings, its name. Neither is masked."""
+        self._needs: list[Need] = []
+        with open_rows_of(self.home, self.source, self.senders) as open_rows:
+            if not open_rows:
+                return
+            self.sections = list(sections_of(open_rows, published))
+            for each in open_rows.having_findings:
+                self.to_correct[each["sender"] or ""] = open_rows.label_of_sender(each["table_name"], each["sender"])
+            if not self.senders:
+                self._needs += needs_in_latest_batch(assess(self.home, open_rows.view.source, open_rows.view.batch))
+        for section in self.sections:
+            self._needs += needs_in_section(self.source.name, section, is_a_sender=bool(self.senders))
+
+    def needs(self, batches: Sequence[Assessment]) -> list[Need]:
+        """With those of the source's batches, which are about every sender."""
+        if self.senders:
+            return most_urgent_first(self._needs)
+        name = self.source.name
+        late = [Need("overdue", name, sentence)] if (sentence := overdue(self.home, name)) else []
+        return most_urgent_first([*self._needs, *needs_in_batches(name, batches), *late])
 
     @cached_property
-    def drawn(self) -> Markup:
-        """Once, since a grid may have thousands of cells."""
-        return Markup(render("quality_figures.html", quality=self))
+    def in_the_console(self) -> Markup:
+        """Drawn once, since a grid may have thousands of cells."""
+        return self.drawn(has_links=True)
 
-
-@dataclass(frozen=True)
-class Waiting:
-    """What waits for a person, and is about every sender."""
-
-    batches: Sequence[Assessment] = ()
-    overdue: str | None = None
-    open_reviews: int = 0
-
-
-def quality_of(home: Home, source: Source, senders: Sequence[str] = ()) -> Quality:
-    """With `senders`, their part alone."""
-    published = read_published(home, source.name)
-    if not (seen := shown(published)):
-        return Quality()
-    with viewing(home, source, seen[-1].as_batch(require_batch(home, source.name, seen[-1].batch))) as view:
-        is_one_scope = len({edition.scope for edition in seen}) == 1
-        return Quality(
-            max(edition.as_of for edition in published),
-            list(sections_of(view, published, senders)),
-            list(headlines_of([view], in_all=True)) if is_one_scope and not senders else [],
-            indicators_of(view, senders),
-        )
-
-
-def waiting_in(home: Home, source: str) -> Waiting:
-    batches = assessments_of(home, source)
-    blocked = [each for each in reversed(batches) if each.needs_a_person]
-    return Waiting(blocked, overdue(home, source), sum(each.open_reviews for each in batches))
+    def drawn(self, *, has_links: bool) -> Markup:
+        with open_rows_of(self.home, self.source, self.senders) as open_rows:
+            if not open_rows:
+                return Markup()
+            is_whole = len(open_rows.stacks) == 1 and not self.senders
+            headlines = list(headlines_of([open_rows.view], in_all=True)) if is_whole else []
+            indicators = indicators_of(open_rows.view, self.senders)
+        shown: dict[str, object] = {"headlines": headlines, "indicators": indicators, "has_links": has_links}
+        shown["STATUS_COLOURS"] = STATUS_COLOURS
+        return Markup(render("quality_figures.html", source=self.source.name, sections=self.sections, **shown))
 
 
 def write_quality_page(home: Home, source: Source, path: Path | None = None) -> Path:
     path = path or home.root / "reports" / source.name / "quality.html"
-    quality, waiting = quality_of(home, source), waiting_in(home, source.name)
-    written = now()[:16].replace("T", " ")
-    page = render("quality.html", source=source.name, quality=quality, waiting=waiting, written=written)
+    quality, written = Quality(home, source), now()[:16].replace("T", " ")
+    needs = [need._replace(address="") for need in quality.needs(assessments_of(home, source.name))]
+    figures = quality.drawn(has_links=False)
+    page = render("quality.html", source=source.name, quality=quality, figures=figures, needs=needs, written=written)
     write_text(path, hiding_in_pages(home, source.name, None)(page))
     return path

@@ -1,52 +1,44 @@
-"""Charts of shares over time, drawn on the server. They hold dates and percentages alone; the page has the legend."""
+"""Charts of shares over time, as SVG. They hold dates and percentages alone; the page has the legend."""
 
-import io
-import threading
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from datetime import date
 from itertools import pairwise
-from math import ceil
-from typing import Any
+
+from pipeline.report.templating import render
 
 RULE_COLOURS = ("#1d5fa8", "#d9822b", "#7a4fa3", "#d1609b", "#aab4c2")
-STATUS_COLOURS = {"on_time": "#2a7f62", "late": "#e0a526", "missing": "#c8553d"}
-LETTERS_ACROSS = 44
-_STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "healthpipe", "font.size": 10.5}
-_drawing = threading.Lock()
-"""Matplotlib's settings are global, and the console draws in threads."""
+STATUS_COLOURS = {
+    "on_time": "#2a7f62",
+    "before_start": "#8fc1ad",
+    "late": "#e0a526",
+    "held": "#4a76ad",
+    "missing": "#c8553d",
+}
+LETTERS_ACROSS = 52
+_AXIS_ENDS = (0.01, 0.02, 0.04, 0.08, 0.12, 0.2, 0.4, 0.6, 0.8, 1)
 
 
 def stacked_shares(days: Sequence[date], labels: Sequence[str], shares: Mapping[str, Sequence[float]]) -> str:
     """`shares` are by colour, with one for each day. Returns an image's address."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
-    places = [day.toordinal() for day in days]
-    step = min((later - earlier for earlier, later in pairwise(places)), default=1)
-    span = max(places[-1] - places[0], 5 * step)
-    with _drawing, rc_context(_STYLE):
-        figure = Figure(figsize=(5.2, 2.3))
-        axes, below = figure.add_axes((0.105, 0.13, 0.875, 0.83)), [0.0] * len(days)
-        for colour, own in shares.items():
-            axes.bar(places, own, max(0.8 * step, span / 150), bottom=below, color=colour, zorder=2)
-            below = [one + other for one, other in zip(below, own, strict=True)]
-        ticks = _spaced(places, span * (max(map(len, labels)) + 2) / LETTERS_ACROSS)
-        axes.set_xticks([places[at] for at in ticks], [labels[at] for at in ticks])
-        middle, half = (places[0] + places[-1]) / 2, span / 2 + max(0.6 * step, span / 10)
-        axes.set_xlim(middle - half, middle + half)
-        axes.set_ylim(0, min(max(ceil(max(below) * 110) / 100, 0.01), 1))
-        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
-        axes.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 2):g}%")
-        axes.grid(axis="y", color="#dde2e9")
-        axes.tick_params(colors="#586273", length=3)
-        axes.spines[["top", "right", "left"]].set_visible(False)
-        figure.savefig(drawn := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{b64encode(drawn.getvalue()).decode()}"
+    ordinals = [day.toordinal() for day in days]
+    step = min((later - earlier for earlier, later in pairwise(ordinals)), default=1)
+    span = max(ordinals[-1] - ordinals[0], 5 * step) + step
+    middle = (ordinals[0] + ordinals[-1]) / 2
+    places = [0.5 + (ordinal - middle) / span for ordinal in ordinals]
+    tallest = max(map(sum, zip(*shares.values(), strict=True)))
+    chart = render(
+        "stacked_shares.svg",
+        places=places,
+        width=max(0.8 * step / span, 1 / 150),
+        shares=shares,
+        top=next((end for end in _AXIS_ENDS if end >= tallest), 1),
+        labels={places[at]: labels[at] for at in _spaced(places, (max(map(len, labels)) + 2) / LETTERS_ACROSS)},
+    )
+    return f"data:image/svg+xml;base64,{b64encode(chart.encode()).decode()}"
 
 
-def _spaced(places: Sequence[int], least: float) -> list[int]:
+def _spaced(places: Sequence[float], least: float) -> list[int]:
     """From the last backwards, those whose labels have room."""
     chosen = [len(places) - 1]
     for at in reversed(range(len(places))):

@@ -4,14 +4,19 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
+from typing import get_args
 
 import duckdb
 
+from pipeline.assessment.labels import masked
 from pipeline.batches.history.differences import types_of
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
 from pipeline.errors import StepError
-from pipeline.report.headlines import differing, masked
+from pipeline.model.columns import Text
+from pipeline.model.periods import PeriodType, first_day, length_of
+from pipeline.report.headlines import differing
 from pipeline.report.held_back import WithHeldBack
 from pipeline.report.quality.sections import PERIODS_SHOWN
 from pipeline.sqltext import literal, name, names
@@ -36,6 +41,9 @@ class IndicatorTables:
     facilities: list[Facility]
     in_all: int
     table: str
+    shares: Sequence[str]
+    unended: dict[str, list[str]]
+    """By figure, the periods whose cohort cannot have ended."""
 
 
 def indicators_of(view: BatchView, senders: Sequence[str]) -> IndicatorTables | None:
@@ -82,7 +90,20 @@ def indicators_of(view: BatchView, senders: Sequence[str]) -> IndicatorTables | 
         )
         for label, (real, would_be) in zip(labels, found.values(), strict=False)
     ]
-    return IndicatorTables(figures, periods, facilities, len(found), declared.table)
+    today = date.fromisoformat(max(e.as_of for stack in scans.stacks.values() for e in stack.editions))
+    ends = _ends_of(view, periods) if declared.follow_up_days else {}
+    unended = {
+        figure: [period for period, end in ends.items() if (today - end).days < days]
+        for figure, days in declared.follow_up_days.items()
+    }
+    return IndicatorTables(figures, periods, facilities, len(found), declared.table, declared.shares, unended)
+
+
+def _ends_of(view: BatchView, periods: Sequence[str]) -> dict[str, date]:
+    """The day after each period. Its spelling says how long it is."""
+    ends = (f"{first_day(Text('period'), type)} + {length_of(literal(type))}" for type in get_args(PeriodType)[::-1])
+    query = f"SELECT period, coalesce({', '.join(ends)})::DATE FROM (SELECT unnest({literal(list(periods))}) AS period)"
+    return {period: end for period, end in view.db.execute(query).fetchall() if end}
 
 
 def _in_time(period: str) -> list[int]:

@@ -71,5 +71,11 @@ source = Source(
     },
     drill=DRILL,
     sample=Sample(write_register, size=2000, unit="lines", write_earlier=write_earlier),
-    indicators=Indicators("refinery.tb_indicators", org_unit="org_unit"),
+    indicators=Indicators(
+        "refinery.tb_indicators",
+        org_unit="org_unit",
+        shares=["treatment_success"],
+        # The standard regimen takes six months.
+        follow_up_days={"treatment_success": 183, "total_positive_outcome": 183},
+    ),
 )

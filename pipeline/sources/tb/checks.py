@@ -8,6 +8,7 @@ from pipeline.sources.tb.columns import digits, marks, written
 MISREAD = "Unclear handwriting, a slip of the pen, or an OCR misreading"
 COMPARE = "Compare the field with the page in the book, and correct both"
 
+_BOOKS = "intermediary.books_with_locations"
 _DISCARDED = "(discard_row OR discard_page)"
 _UNREGISTERED = "(raw.tb_reg_date IS NULL OR tb_reg_number IS NULL)"
 _ENTRIES = " OR ".join([
@@ -16,19 +17,25 @@ _ENTRIES = " OR ".join([
     *(group.oval(option) for group in form.GROUPS for option in group.labels),
 ])  # fmt: skip
 
+
+def _possible_patient(field: str, is_blank: str, words: str) -> Rule:
+    return Exclude(
+        "possible_patient",
+        f"NOT {_DISCARDED} AND {is_blank} AND ({_ENTRIES})",
+        column=field,
+        says=f"The line lacks its {words} but has other entries, so it may be a real patient",
+        cause="Staff left the date or number to be filled in later",
+        fix="Complete the line in the book, and scan the page again",
+    )
+
+
 EXCLUSIONS: list[Rule] = [
     Exclude("discard_row", "discard_row", says="The line is struck out", cause="Staff wrote it again elsewhere"),
     Exclude("discard_page", "discard_page", says="The page is struck out", cause="Staff wrote it again elsewhere"),
     Exclude("blank_reg_date", "raw.tb_reg_date IS NULL", says="There is no registration date", cause="An unused line"),
     Exclude("blank_reg_number", "tb_reg_number IS NULL", says="There is no TB number", cause="An unused line"),
-    Exclude(
-        "possible_patient",
-        f"NOT {_DISCARDED} AND {_UNREGISTERED} AND ({_ENTRIES})",
-        column="record_identifier",
-        says="The line lacks its date or TB number but has other entries, so it may be a real patient",
-        cause="Staff left the date or number to be filled in later",
-        fix="Complete the line in the book, and scan the page again",
-    ),
+    _possible_patient("tb_reg_date", "raw.tb_reg_date IS NULL", "date"),
+    _possible_patient("tb_reg_number", "tb_reg_number IS NULL", "TB number"),
 ]
 
 
@@ -106,5 +113,13 @@ CHECKS: list[Rule] = [
         "tb_reg_number",
         f"{_over_number('min')} <> {_over_number('max')}",  # Two scans of one line are not two records.
         "Another record has the same TB number",
+    ),
+    Warn(
+        "unknown_sender",
+        f"raw.book_number NOT IN (SELECT book_number FROM {_BOOKS}) AND EXISTS (FROM {_BOOKS})",
+        column="book_number",
+        says="The book is not among those that are listed",
+        cause="The page's id was misread, or the book is new",
+        fix="Compare the book's number with its cover. If it is right, have the book added to the list",
     ),
 ]

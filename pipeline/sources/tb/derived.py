@@ -127,11 +127,4 @@ HEADLINES = [
         f"SELECT {', '.join(f'{sql} AS {name(label)}' for sql, label in _TILES.items())} "
         "FROM intermediary.tb_aggregated",
     ),
-    Headline(
-        "Errors by facility",
-        """SELECT coalesce(facility, 'Unknown book') AS facility, count(*) FILTER (severity = 'Error') AS errors,
-                  count(*) FILTER (severity = 'Warning') AS warnings
-           FROM refinery.tb_reg_checks GROUP BY ALL ORDER BY errors DESC, facility""",
-        bars=True,
-    ),
 ]

@@ -31,7 +31,7 @@ register = Table(
     )""",
     feedback=Feedback(
         place="concat('Book ', book_number, ', page ', page_number, ', line ', record_number)",
-        leave_out="""action = 'exclude' AND rule <> 'possible_patient' OR EXISTS (
+        leave_out="""action = 'exclude' AND rule <> 'possible_patient' OR rule = 'duplicate-record-check' OR EXISTS (
             FROM clean.tb_reg_checks WHERE implementation_error AND record_identifier = record_key AND tag = rule
                 AND field IS NOT DISTINCT FROM column_name
         )""",

@@ -13,7 +13,7 @@ WITH checks AS (
     FROM findings.tb_reg AS finding
     LEFT JOIN pre_clean.tb_reg AS record ON record._batch = finding.batch AND record._row = finding.row_number
         AND record._file = finding.file AND record._sheet IS NOT DISTINCT FROM finding.sheet
-    WHERE action <> 'exclude'
+    WHERE action <> 'exclude' AND rule <> 'unknown_sender'
 )
 
 SELECT

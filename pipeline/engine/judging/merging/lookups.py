@@ -10,7 +10,6 @@ from dataclasses import astuple, dataclass
 from typing import Literal
 
 from pipeline.engine.judging.merging.late_rows import LateRows
-from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.judging.rules.look_ups import aliases_of, sought_by
 from pipeline.engine.judging.rules.references import as_one, names_its_parent
 from pipeline.engine.task import Task
@@ -19,13 +18,13 @@ from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, names
 from pipeline.store.stack import Stack
 
-Among = Literal["live", "exists", "removed", "waiting", "marks", "everything"]
+Among = Literal["live", "exists", "removed", "waiting", "everything"]
 
 
 @dataclass(frozen=True)
 class Lookup:
     among: Among
-    """Live rows; whether a record is live or deleted; the removed rows' keys; waiting rows; or the senders' marks."""
+    """Live rows; whether a record is live or deleted; the removed rows' keys; or waiting rows."""
     table: str = ""
     columns: Sequence[str] = ()
     """Without any, every row of the table bears on it."""
@@ -102,9 +101,6 @@ class Lookups:
                 self._add(Lookup("live", step.subject.name), "judged")
             else:
                 self.of_everything()
-        if table.sender and table.record_columns:
-            records = f"(SELECT md5_number_lower({record_key(table, delivered=True)}) AS record FROM judged)"
-            self._add(Lookup("marks", table.name, ["record"]), records)
 
     def of_versions(self, late: LateRows, *, has_deletions: bool) -> None:
         """What mode merge adds: each record's versions, the rows that wait, and the children of what is deleted."""

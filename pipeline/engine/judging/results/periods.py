@@ -1,11 +1,12 @@
 """What a batch holds of each sender's period. `store.reporting` makes the grid from that."""
 
 from pipeline.engine.judging.results.profile import quantiles_of
+from pipeline.engine.judging.results.senders import is_a_fault
 from pipeline.engine.task import Task
+from pipeline.model.implied import UNKNOWN_SENDER
 from pipeline.model.periods import REPORT, spelt
 from pipeline.model.tables import Table
 from pipeline.sqltext import literal, name, parquet
-from pipeline.store.standing import IS_A_FAULT
 
 
 def periods_query(task: Task, table: Table) -> str:
@@ -22,9 +23,11 @@ def periods_query(task: Task, table: Table) -> str:
         WITH counted AS (
             SELECT upper({sender}) AS _sender, period_start, {spelt("period_start", type)} AS _period,
                    min({sender}) AS spelling, count(*) AS rows_in, count(*) FILTER (fate = 'keep') AS kept,
-                   count(*) FILTER (fate = 'quarantine') AS quarantined, count(faults._row) AS flagged
+                   count(*) FILTER (fate = 'quarantine') AS quarantined, count(faults._row) AS flagged,
+                   bool_or(is_unknown) IS TRUE AS is_unlisted
             FROM {parquet(task.target("sent_by"))} LEFT JOIN (
-                SELECT DISTINCT row_number AS _row FROM {parquet(task.target("findings"))} WHERE {IS_A_FAULT}
+                SELECT row_number AS _row, bool_or(rule = {literal(UNKNOWN_SENDER.id)}) AS is_unknown
+                FROM {parquet(task.target("findings"))} WHERE {is_a_fault(table)} GROUP BY row_number
             ) faults USING (_row) WHERE period_start IS NOT NULL AND {sender} IS NOT NULL GROUP BY 1, 2
         ), emptiness AS (
             SELECT _sender, _period, MAP({literal(columns)}::VARCHAR[], [{empty}]::BIGINT[]) AS empty
@@ -37,6 +40,6 @@ def periods_query(task: Task, table: Table) -> str:
         SELECT {literal(task.batch)} AS batch, {type} AS period_type, * FROM (
             FROM counted LEFT JOIN emptiness USING (_sender, _period) LEFT JOIN measured USING (_sender, _period)
             UNION ALL BY NAME SELECT {task.settings.due_after_days} AS due_after_days,
-                {literal(list(task.settings.of(table).senders))}::VARCHAR[] AS listed
+                {literal(task.settings.of(table).listed_senders)}::VARCHAR[] AS listed
         ) ORDER BY _sender, period_start
     """

@@ -3,17 +3,14 @@
 from collections.abc import Sequence
 
 from pipeline.engine.database import blaming
-from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.task import Task
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.implied import ERASED
+from pipeline.model.implied import ERASED, ParentRemoved
 from pipeline.model.masking import ANYTHING, MANY_PEOPLE, safety_of_senders
 from pipeline.model.modes import MODES
 from pipeline.model.periods import REPORT
 from pipeline.model.rules import Exclude, Rule
 from pipeline.model.tables import SENDERS_BY_PLACE, Table
 from pipeline.sqltext import literal, name, names, parquet, words_in
-from pipeline.store.standing import IS_A_FAULT
 
 
 def note_senders(task: Task, table: Table, raw: str) -> None:
@@ -31,7 +28,7 @@ def note_senders(task: Task, table: Table, raw: str) -> None:
 
 
 def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
-    """A row for each delivered one, from which `store.standing` tells what has been sent again.
+    """A row for each delivered one, from which `store.sent_again` tells what has been sent again.
 
     `part_of` has a hash for the row's record, its group, and last its report. `replaces` has those that the mode does.
     """
@@ -59,45 +56,27 @@ def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
     """
 
 
-def senders_query(task: Task, table: Table, raw: str, file: FileFacts) -> str:
-    """A row per sender. `marks` name its findings in a way that holds from batch to batch.
+def is_a_fault(table: Table) -> str:
+    """SQL over a finding of this batch, for those that count against its sender when it is judged."""
+    of_parents = [rule.id for rule in table.every_rule if isinstance(rule, ParentRemoved)]
+    return f"action <> 'exclude' AND decision_id IS NULL AND rule NOT IN {literal(['', *of_parents])}"
 
-    Where batches add up, the first row's `again` has the marks of the batch before whose records came again.
-    """
-    cells = names(file["headers"])
-    before = task.before.latest(f"senders.{table.name}")
-    again = "[]::UBIGINT[]"
-    if before and table.record_columns:
-        again = f"""(
-            SELECT coalesce(list(mark ORDER BY mark), [])
-            FROM (SELECT unnest(marks) AS mark, unnest(records) AS record FROM {before})
-            WHERE record IN (SELECT md5_number_lower({record_key(table, delivered=True)}) FROM judged)
-        )"""
-    listed: Sequence[str] = task.settings.of(table).senders
+
+def senders_query(task: Task, table: Table) -> str:
+    """A row for each sender that has rows in the batch, or is listed."""
+    listed = literal(task.settings.of(table).listed_senders)
     return f"""
-        WITH findings AS (FROM {parquet(task.target("findings"))}), marked AS (
-            SELECT sender, list(mark ORDER BY mark, record) AS marks, list(record ORDER BY mark, record) AS records
-            FROM (
-                SELECT DISTINCT sender, md5_number_lower(whose) AS record,
-                       md5_number_lower(concat_ws(chr(31), whose, rule, column_name)) AS mark
-                FROM findings JOIN (SELECT _row AS row_number, concat_ws(chr(31), _line, {cells}) AS cells FROM {raw})
-                USING (row_number), LATERAL (SELECT coalesce(record_key, cells) AS whose) WHERE {IS_A_FAULT}
-            ) GROUP BY sender
-        ), fates AS (
+        WITH fates AS (
             SELECT row_number AS _row, any_value(action) FILTER (is_reason) AS fate,
-                   bool_or(action = 'warn') AS is_warned, bool_or({IS_A_FAULT}) AS is_flagged
-            FROM findings GROUP BY row_number
-        ), counted AS (
-            SELECT sender, count(_row) AS rows_in, count(_row) FILTER (fate IS NULL) AS kept,
-                   count(*) FILTER (fate = 'quarantine') AS quarantined, count(*) FILTER (fate = 'exclude') AS excluded,
-                   count(*) FILTER (is_warned AND fate IS NULL) AS warned, count(*) FILTER (is_flagged) AS flagged
-            FROM (FROM senders_of UNION ALL SELECT NULL, unnest({literal(list(listed))}::VARCHAR[]))
-            LEFT JOIN fates USING (_row) GROUP BY sender
+                   bool_or(action = 'warn') AS is_warned, bool_or({is_a_fault(table)}) AS is_flagged
+            FROM {parquet(task.target("findings"))} GROUP BY row_number
         )
-        SELECT {literal(task.batch)} AS batch, counted.*,
-               coalesce(marks, []) AS marks, coalesce(records, []) AS records,
-               CASE WHEN row_number() OVER (ORDER BY counted.sender) = 1 THEN {again} END AS again
-        FROM counted LEFT JOIN marked ON counted.sender IS NOT DISTINCT FROM marked.sender ORDER BY counted.sender
+        SELECT {literal(task.batch)} AS batch, sender, count(_row) AS rows_in,
+               count(_row) FILTER (fate IS NULL) AS kept,
+               count(*) FILTER (fate = 'quarantine') AS quarantined, count(*) FILTER (fate = 'exclude') AS excluded,
+               count(*) FILTER (is_warned AND fate IS NULL) AS warned, count(*) FILTER (is_flagged) AS flagged
+        FROM (FROM senders_of UNION ALL SELECT NULL, unnest({listed}::VARCHAR[]))
+        LEFT JOIN fates USING (_row) GROUP BY sender ORDER BY sender
     """
 
 
@@ -107,7 +86,7 @@ def sender_facts(task: Task) -> dict[str, tuple[int, int]]:
 
 
 def named_senders(task: Task, table: Table) -> list[str]:
-    listed, person = task.settings.of(table).senders, task.plan.source.people.counted_by(table)
+    listed, person = task.settings.of(table).listed_senders, task.plan.source.people.counted_by(table)
     if ANYTHING in safety_of_senders(table).form or person == table.sender:
         return list(listed)
     people = f"DISTINCT {name(person)}" if person else "*"

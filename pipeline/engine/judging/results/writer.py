@@ -69,7 +69,7 @@ class Writer:
             "quarantine": lambda: self._removed("quarantine"),
             "excluded": lambda: self._removed("excluded"),
             "findings": self._findings,
-            "senders": lambda: senders_query(self.task, self.table, self.raw, self.file),
+            "senders": lambda: senders_query(self.task, self.table),
             "sent_by": lambda: sent_by_query(self.task, self.table, self._rules),
             "periods": lambda: periods_query(self.task, self.table),
             "held_back": self._held_back,

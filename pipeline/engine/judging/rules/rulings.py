@@ -150,7 +150,7 @@ class Rulings:
             for at, ruling in enumerate(rulings)
             if ruling.decision not in lapsed
             and ruling.effect.does != "stay"
-            and not (ruling.effect.does == "waive" and is_outdated(at, ruling))
+            and not (ruling.effect.does in ("waive", "dismiss") and is_outdated(at, ruling))
         ]
 
     def _needs_a_copy_here(self, decision: Decision) -> bool:

@@ -1,12 +1,11 @@
-"""Which findings are still open: those of rows for which no later delivery stands."""
+"""Which delivered rows nobody need mend any more, since a later delivery stands for them."""
 
 from pipeline.model.implied import REPLACED
 from pipeline.model.modes import MODES
 from pipeline.sqltext import literal
+from pipeline.store import audit
 from pipeline.store.stack import NO_ROWS, Stack, ranked, union_of
 
-IS_A_FAULT = "action <> 'exclude' AND decision_id IS NULL"
-"""SQL over a finding."""
 _NOTHING_SENT = f"""(SELECT *, NULL::VARCHAR AS sender, NULL::VARCHAR AS fate, NULL::DATE AS period_start,
     []::UBIGINT[] AS replaces, []::UBIGINT[] AS part_of FROM {NO_ROWS})"""
 
@@ -17,7 +16,10 @@ def sent_by(stack: Stack, table: str) -> str:
 
 
 def findings_of(stack: Stack, table: str) -> str:
-    return f"(SELECT *, batch AS _batch, row_number AS _row FROM {stack.rows(f'findings.{table}')})"
+    """With `_batch` and `_row`, and with every column, though an older edition lacks some."""
+    declared = ", ".join(f"NULL::{type} AS {column}" for column, type in audit.FINDINGS.items())
+    rows = union_of([f"(SELECT {declared} WHERE false)", str(stack.rows(f"findings.{table}"))])
+    return f"(SELECT *, batch AS _batch, row_number AS _row FROM {rows})"
 
 
 def sent_again(stack: Stack, table: str, among: str) -> str:
@@ -72,10 +74,14 @@ def settled_rows(stack: Stack, table: str) -> str:
     return union_of([f"(SELECT _batch, _row FROM {scan})" for scan in scans])
 
 
-def open_findings(stack: Stack, table: str) -> str:
-    """With the `period_start` of each one's row."""
+def rows_seen_in_an_earlier_version(stack: Stack, table: str) -> str:
+    """The rows that are held back, where readers see what an earlier batch sent for the same record or report."""
+    if len(stack.editions) < 2 or not stack.count(f"findings.{table}"):
+        return NO_ROWS
+    superseded = stack.rows(f"superseded.{table}") or NO_ROWS
     return f"""(
-        FROM {findings_of(stack, table)} ANTI JOIN {settled_rows(stack, table)} USING (_batch, _row)
-        LEFT JOIN (SELECT _batch, _row, period_start FROM {sent_by(stack, table)}) USING (_batch, _row)
-        WHERE {IS_A_FAULT}
+        WITH sent AS (SELECT _batch, _row, fate, unnest(replaces) AS part FROM {sent_by(stack, table)})
+        SELECT own._batch, own._row FROM (FROM sent SEMI JOIN {findings_of(stack, table)} USING (_batch, _row)) own
+        SEMI JOIN (FROM sent ANTI JOIN {superseded} USING (_batch, _row) WHERE fate = 'keep') seen
+            ON own.part = seen.part AND own._batch <> seen._batch
     )"""

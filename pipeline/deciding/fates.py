@@ -1,0 +1,73 @@
+"""What readers get of the rows that a decision is about, in words. Dagster stores them, so values are masked."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from pipeline.deciding.preview import Preview
+from pipeline.deciding.recording import Result
+from pipeline.engine.judging.results.summary import as_corrected
+from pipeline.messages import counted, first_of
+from pipeline.model.implied import AMENDED
+from pipeline.model.masking import safety_of
+from pipeline.model.places import other_row
+from pipeline.model.tables import Table
+from pipeline.store.audit import Finding
+from pipeline.store.decisions import Decision
+
+SENTENCES_SAID = 8
+
+
+def findings_after(preview: Preview, decided: Sequence[Decision]) -> list[list[Finding]]:
+    """For each of the decided rows, the findings that it would have."""
+    places: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for each in decided:
+        places[each.batch, str(each.table)].append(each.row or 0)
+    found: dict[tuple[str, str | None, int | None], list[Finding]] = defaultdict(list)
+    for (batch, table), rows in places.items():
+        for finding in preview.findings(batch, table, rows):
+            found[batch, table, finding["row_number"]].append(finding)
+    return [found[each.batch, each.table, each.row] for each in decided]
+
+
+def note_fates(
+    preview: Preview, result: Result, decided: Sequence[Decision], labels: Sequence[str], *, wanted_kept: bool
+) -> None:
+    """`labels` name the decided rows."""
+    fates, details, is_one = Counter[str](), Counter[str](), len(decided) == 1
+    for each, findings in zip(decided, findings_after(preview, decided), strict=True):
+        reason = next((finding for finding in findings if finding["is_reason"]), None)
+        fates[_fate(reason, with_the_other_row=is_one)] += 1
+        result.complete &= not (reason and wanted_kept)
+        details.update(set(_details(preview, each, findings, is_kept=not reason)))
+    if is_one:
+        said = [f"Row {labels[0]} is {next(iter(fates))}.", *(f"Its {detail}." for detail in sorted(details))]
+    else:
+        said = [f"{counted(n, 'row')} {'is' if n == 1 else 'are'} {fate}." for fate, n in fates.most_common()]
+        said += [f"In {counted(rows, 'row')}, {detail}." for detail, rows in details.most_common()]
+    result.notes[:0] = said if is_one else first_of(said, SENTENCES_SAID)
+    result.rows = len(decided)
+
+
+def _fate(reason: Finding | None, *, with_the_other_row: bool) -> str:
+    if not reason:
+        return "kept"
+    has_other = reason["other_row"] and with_the_other_row
+    other = f" (row {other_row(reason)} of batch {reason['other_batch']})" if has_other else ""
+    fate = "excluded" if reason["action"] == "exclude" else "quarantined"
+    return f"{fate} by {reason['rule']}: {reason['message']}{other}"
+
+
+def _details(preview: Preview, decided: Decision, findings: Sequence[Finding], *, is_kept: bool) -> Iterator[str]:
+    table = preview.timeline.source.table(str(decided.table))
+    yield from (_correction(table, finding) for finding in findings if finding["rule"] == AMENDED)
+    for column in preview.left_empty(decided, findings) if is_kept else ():
+        yield f"{column} cannot be read, so readers get it empty"
+
+
+def _correction(table: Table, finding: Finding) -> str:
+    name, value = finding["column_name"], "as a person corrected it, and not as delivered"
+    # A variant's own columns are not among these, and so are never quoted.
+    for column in (column for column in table.columns if column.name == name and not table.identifying_rows(column)):
+        if not (safety := safety_of(table, column, delivered=True)).identifying:
+            value = as_corrected(safety.shown(finding["new_value"]), safety.shown(finding["value"]))
+    return f"{name} is {value}"
