@@ -183,7 +183,7 @@ def test_a_returned_workbook_is_one_decision_and_says_which_cells_are_still_wron
     done = bench.hand_in(source, mend(feedback_for(bench, source, "NSW"), edits))
     assert done["summary"] == "3 cells changed in 3 rows, of which 3 are kept now. 1 cell is still wrong."
     assert len(done["decisions"]) == 1 and len(done["still_wrong"]) == 1
-    assert "row 2" in done["still_wrong"][0] and "Day seen is not a date" in done["still_wrong"][0]
+    assert "row 2" in done["still_wrong"][0] and "Day seen is not a believable date" in done["still_wrong"][0]
 
 
 @pytest.mark.parametrize(
