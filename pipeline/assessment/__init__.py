@@ -90,7 +90,7 @@ class Assessment:
         wanted |= {Action.RERUN} if self.state in _STOPPED else set()
         return [action for action in self.actions if action in wanted]
 
-    def held_back(self, table: str | None = None) -> int:
+    def quarantined(self, table: str | None = None) -> int:
         """The rows that are in quarantine now."""
         return sum(
             line["quarantined"] - self.freed[line["table"]] for line in self.ledger if table in (None, line["table"])

@@ -27,8 +27,8 @@ from pipeline.store.batches import Batch, manifest_of
 from pipeline.store.home import Home
 from pipeline.store.sender_names import SenderNames
 
-MUCH_HELD_BACK = 0.1
-MUCH_SET_ASIDE = 0.5
+MUCH_QUARANTINED = 0.1
+MUCH_NOT_KEPT = 0.5
 SENTENCES_PER_RULE = 3
 _NO_LOSS = (ALREADY_LOADED.id, REPLACED.id, WITHHELD.id)
 
@@ -200,7 +200,7 @@ def _few_kept(table: str, judged: Sequence[JudgeFacts]) -> Iterator[Problem]:
         kept, held = kept + line["kept"], held + line["quarantined"] - settled
     if rows > 0 and not kept:
         yield Problem("few_kept", table, {"form": "none", "rows": rows}, severity=Severity.GRAVE)
-    elif held > MUCH_HELD_BACK * rows or rows - kept > MUCH_SET_ASIDE * rows:
+    elif held > MUCH_QUARANTINED * rows or rows - kept > MUCH_NOT_KEPT * rows:
         yield warning("few_kept", table, kept=kept, rows=rows, share=kept / rows)
 
 

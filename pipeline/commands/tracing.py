@@ -161,7 +161,7 @@ def _answer_by_versions(traced: Traced, now: Tracer, stack: Stack) -> None:
         if any((batch, row["row"]) in entered for row in each["rows"]):
             traced["answer"] += f" Its row in batch {batch} waited for its parent, and has been let in."
         elif line.get("held_back") and order[batch] > order[versions[-1]["batch"]]:
-            traced["answer"] += f" A newer version is held back in batch {batch}: {each['reason']}."
+            traced["answer"] += f" A newer version is quarantined in batch {batch}: {each['reason']}."
 
 
 def _answer(traces: list[InBatch], searched: list[Batch], assessor: Assessor) -> str:

@@ -168,10 +168,10 @@ class Plan:
         outputs = [
             *_checkpoints(table),
             Output(self.kept_name(table), "kept", _kept_fields(table), table.keys, table.about),
-            _removed("quarantine", table, ids["quarantine"], "held back"),
+            _removed("quarantine", table, ids["quarantine"], "quarantined"),
             Output(f"findings.{table.name}", "findings", _audit_fields(audit.FINDINGS, "row_number", "rule")),
         ]
-        excluded = _removed("excluded", table, ids["exclude"], "set aside as not being data")
+        excluded = _removed("excluded", table, ids["exclude"], "excluded as not being data")
         outputs.append(replace(excluded, implied=set(ids["exclude"]) <= self.load_mode.rare_exclusions))
         if any(rule.opens_reviews for rule in rules):
             fields = _audit_fields(audit.REVIEWS, "review_id", "status")

@@ -100,14 +100,14 @@ class RowRule(Rule):
 
 @dataclass(frozen=True)
 class Quarantine(RowRule):
-    """Holds the row back."""
+    """Keeps the row from readers, in the quarantine table, with the reason."""
 
     action: Action = field(default="quarantine", init=False)
 
 
 @dataclass(frozen=True)
 class Exclude(RowRule):
-    """Sets aside a row that is not data, such as a struck-out line."""
+    """Excludes a row that is not data, such as a struck-out line."""
 
     action: Action = field(default="exclude", init=False)
 

@@ -126,7 +126,7 @@ def _judged_in(view: BatchView) -> list[Table]:
 
 
 def _ledger(views: Sequence[BatchView], assessment: Assessment) -> dict[str, Counter[str]]:
-    """As it stands now: a row that a later batch has let in or replaced is no longer held back."""
+    """As it stands now: a row that a later batch has let in or replaced is no longer quarantined."""
     lines: dict[str, Counter[str]] = defaultdict(Counter)
     for line in (view.judged(table)["ledger"] for view in views for table in _judged_in(view)):
         lines[line["table"]].update({count: line[count] for count in COUNTS})

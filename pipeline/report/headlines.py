@@ -1,4 +1,4 @@
-"""A source's own figures for a page, masked, each with what it would be if the held-back rows were kept."""
+"""A source's own figures for a page, masked, each with what it would be if the quarantined rows were kept."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +14,7 @@ from pipeline.engine.database import Row, without_values
 from pipeline.errors import StepError
 from pipeline.model.masking import MASK
 from pipeline.model.source import Headline
-from pipeline.report.held_back import WithHeldBack
+from pipeline.report.with_quarantined import WithQuarantined
 from pipeline.sqltext import fill
 
 BARS_SHOWN = 40
@@ -23,7 +23,7 @@ BARS_SHOWN = 40
 class HeadlineReport(TypedDict):
     title: str
     rows: list[Row]
-    with_held_back: list[Row]
+    with_quarantined: list[Row]
     """For each row, those of its figures that would be different."""
     bars: bool
     problem: str
@@ -39,14 +39,14 @@ def headlines_of(
     # A night's changes alone would make no sense as figures.
     after = tables_after(first) if in_all or any(map(first.mode.replaces_by, first.source.tables)) else None
     files: Mapping[str, str] = after or own_tables(views)
-    with WithHeldBack.of(views, files, after) as other:
+    with WithQuarantined.of(views, files, after) as other:
         for headline in first.source.headlines:
             try:
                 first.show_tables(files, headline.sql)
                 rows = first.rows(f"FROM ({fill(headline.sql, first.parameters, raw=False)}) LIMIT {BARS_SHOWN + 1}")
             except duckdb.Error as error:
                 problem = f"Its query failed: {without_values(error)}."
-                yield HeadlineReport(title=headline.title, rows=[], with_held_back=[], bars=False, problem=problem)
+                yield HeadlineReport(title=headline.title, rows=[], with_quarantined=[], bars=False, problem=problem)
                 continue
             if not rows:
                 continue
@@ -56,11 +56,11 @@ def headlines_of(
                 rows = masked(first, files, headline.sql, rows)
             costs = [{c: n for c, n in cost.items() if row[c] != MASK} for cost, row in zip(costs, rows, strict=False)]
             yield HeadlineReport(
-                title=headline.title, rows=rows[:BARS_SHOWN], with_held_back=costs, bars=headline.bars, problem=cut
+                title=headline.title, rows=rows[:BARS_SHOWN], with_quarantined=costs, bars=headline.bars, problem=cut
             )
 
 
-def _costs(headline: Headline, rows: Sequence[Row], other: WithHeldBack) -> list[Row]:
+def _costs(headline: Headline, rows: Sequence[Row], other: WithQuarantined) -> list[Row]:
     """A bar is found again by its label."""
 
     def label(row: Row) -> str:

@@ -25,7 +25,7 @@ def findings_of(stack: Stack, table: str) -> str:
 def sent_again(stack: Stack, table: str, among: str) -> str:
     """Those of the rows `among` whose record, group or report came again, and in `_by` the first batch to bring it.
 
-    A stray row that is held back is no new version of a whole report. A row that names no period or no sender has come
+    A stray row that is quarantined is no new version of a whole report. A row that names no period or no sender has come
     again once all the reports have that it could belong to.
     """
     by_period = literal(["", *(e.batch for e in stack.editions if MODES[e.mode].replaces_periods)])
@@ -75,7 +75,7 @@ def settled_rows(stack: Stack, table: str) -> str:
 
 
 def rows_seen_in_an_earlier_version(stack: Stack, table: str) -> str:
-    """The rows that are held back, where readers see what an earlier batch sent for the same record or report."""
+    """The rows that are quarantined, where readers see what an earlier batch sent for the same record or report."""
     if len(stack.editions) < 2 or not stack.count(f"findings.{table}"):
         return NO_ROWS
     superseded = stack.rows(f"superseded.{table}") or NO_ROWS

@@ -123,19 +123,19 @@ def test_a_first_run_that_fails_has_a_report(bench):
     assert (box(bench), "lacks small.csv" in report(bench)) == (("bad", ["failed"], ["rerun", "drop"]), True)
 
 
-def test_rows_that_wait_are_a_note_and_are_not_held_back_once_they_are_let_in(bench):
+def test_rows_that_wait_are_a_note_and_are_not_quarantined_once_they_are_let_in(bench):
     source = bench.declare(FAMILY)
     bench.run(source, batch="load", parents="id\na", visits="id,parent\n1,a", doses="id,parent\n1,a")
     bench.run(source, batch="n1", visits="id,parent\n2,b\n3,b", doses="id,parent\n2,b\n3,c\n4,")
     night = assessed(bench, source, "n1")
     (waiting,) = (each.figures for each in night.problems if each.code == "waiting")
-    assert (waiting["rows"], waiting["parents"], night.held_back()) == (4, 2, 5)
+    assert (waiting["rows"], waiting["parents"], night.quarantined()) == (4, 2, 5)
 
     bench.run(source, batch="n2", parents="id\nb")
     still_out = bench.column("SELECT count(*) FROM (FROM own_quarantine.visits UNION ALL FROM own_quarantine.doses)")
-    assert [assessed(bench, source, "n1").held_back(), batch_statuses(bench.home)[1]["quarantined"]] == still_out * 2
+    assert [assessed(bench, source, "n1").quarantined(), batch_statuses(bench.home)[1]["quarantined"]] == still_out * 2
     page = report(bench, "n1")
-    assert re.findall(r"(\d+) are held back|<b>(\d+)</b>held back|>(\d+) held back", page) == [
+    assert re.findall(r"(\d+) are quarantined|<b>(\d+)</b>quarantined|>(\d+) quarantined", page) == [
         ("2", "", ""),
         ("", "2", ""),
         ("", "", "2"),
@@ -174,7 +174,7 @@ def test_a_mended_upload_has_one_figure(tmp_path):
     office.upload("again.xlsx", *(person(f"P{n}", f"id{n}") for n in range(9)))
     assert [status["quarantined"] for status in batch_statuses(office.home)] == [1, 0]
     page = report(office, "list", "beneficiaries")
-    assert set(re.findall(r"(\d+)(?: is| are|</b>)? ?held back", page)) == {"1"}
+    assert set(re.findall(r"(\d+)(?: is| are|</b>)? ?quarantined", page)) == {"1"}
     upload = (office.home.reports("beneficiaries", "list") / "upload.html").read_text()
     assert "1 of 11 rows were not inserted" in upload
 

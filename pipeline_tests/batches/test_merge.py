@@ -161,8 +161,8 @@ def test_a_deletion_needs_its_key_and_version_and_an_update_needs_every_column(c
 def test_a_quarantined_update_leaves_readers_the_version_before_it(clinic):
     clinic.night("a,1,,Hill")
     assert (clinic.night("a,2,,Nowhere"), clinic.people) == ({"quarantined": 1}, {"a": "Hill"})
-    assert "A newer version is held back in batch n2: row 2 was quarantined by nowhere" in clinic.why("a")["answer"]
-    assert "a newer version is held back" in (clinic.bench.home.reports("own", "n2") / "report.html").read_text()
+    assert "A newer version is quarantined in batch n2: row 2 was quarantined by nowhere" in clinic.why("a")["answer"]
+    assert "a newer version is quarantined" in (clinic.bench.home.reports("own", "n2") / "report.html").read_text()
     clinic.night("b,1,,Bay")
     released = release_row(clinic.bench.home, "own", "n2", "people", 2, {"town": "Lake"}, Signature())
     assert clinic.people == {"a": "Lake", "b": "Bay"}

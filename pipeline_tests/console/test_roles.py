@@ -116,7 +116,7 @@ def test_a_team_from_an_empty_home(bench, page):
         user.become("viewer")
         user.sees("1 open review")
         user.click("south")
-        user.sees("Rows held back")
+        user.sees("Quarantined rows")
         assert "Tembo" not in page.content() and "Unmask" not in page.content()
 
         user.become("steward")

@@ -9,7 +9,7 @@ CHILDREN = """
 """
 
 
-def test_millimetres_are_corrected_and_a_five_year_old_is_held_back():
+def test_millimetres_are_corrected_and_a_five_year_old_is_quarantined():
     result = run(source, children=CHILDREN)
     assert [(finding.row, finding.rule) for finding in result.findings] == [(2, "millimetres"), (3, "age")]
     assert result.derived("by_village") == [{"village": "Hilltop", "screened": 1, "severe": 1}]

@@ -1,4 +1,4 @@
-"""A source's indicators by facility and period, each with what it would be if the held-back rows were kept."""
+"""A source's indicators by facility and period, each with what it would be if the quarantined rows were kept."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from pipeline.errors import StepError
 from pipeline.model.columns import Text
 from pipeline.model.periods import PeriodType, first_day, length_of
 from pipeline.report.headlines import differing
-from pipeline.report.held_back import WithHeldBack
+from pipeline.report.with_quarantined import WithQuarantined
 from pipeline.report.quality.sections import PERIODS_SHOWN
 from pipeline.sqltext import literal, name, names
 from pipeline.store.published import read_shown
@@ -30,7 +30,7 @@ FACILITIES_SHOWN = 100
 class Facility:
     name: str
     figures: dict[str, Row]
-    with_held_back: dict[str, Row]
+    with_quarantined: dict[str, Row]
     """Both by period. This has only the figures that would be different."""
 
 
@@ -69,8 +69,8 @@ def indicators_of(view: BatchView, senders: Sequence[str]) -> IndicatorTables | 
     view.show_tables(scans, sql)
     rows, other = view.rows(sql), list[Row]()
     # The source's SQL may not cope with rows that its rules refuse.
-    with suppress(duckdb.Error, StepError), WithHeldBack.of([view], scans, scans) as with_held_back:
-        other = with_held_back.rows(sql) or []
+    with suppress(duckdb.Error, StepError), WithQuarantined.of([view], scans, scans) as with_quarantined:
+        other = with_quarantined.rows(sql) or []
     found: dict[tuple[object, ...], tuple[dict[str, Row], dict[str, Row]]] = {}
     for side, each in enumerate((rows, other)):
         for row in each:

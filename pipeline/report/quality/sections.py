@@ -32,7 +32,7 @@ class Slot:
     period: str = ""
     rows: int = 0
     flagged: Counter[str] = field(default_factory=Counter)
-    """By rule. A row counts once: under an urgent rule, the one that holds it back, or the first by name."""
+    """By rule. A row counts once: under an urgent rule, the one that quarantines it, or the first by name."""
     statuses: Counter[str] = field(default_factory=Counter)
     """Of the reports that are due."""
 

@@ -1,4 +1,4 @@
-"""A source's tables as they would be if the held-back rows that can be read were kept, copies aside."""
+"""A source's tables as they would be if the quarantined rows that can be read were kept, copies aside."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -20,14 +20,14 @@ from pipeline.store.sent_again import settled_rows
 from pipeline.store.stack import Stack, same
 
 
-class WithHeldBack(ExitStack):
+class WithQuarantined(ExitStack):
     def __init__(self, view: BatchView, scans: Mapping[str, str], held: Mapping[str, str]) -> None:
         """`scans` are the tables as they are. `held` has, by kept table that has any, the rows to add."""
         super().__init__()
         self.view, self.scans, self.held, self._shown = view, scans, held, set[str]()
 
     @classmethod
-    def of(cls, views: Sequence[BatchView], scans: Mapping[str, str], together: Scans | None) -> "WithHeldBack":
+    def of(cls, views: Sequence[BatchView], scans: Mapping[str, str], together: Scans | None) -> "WithQuarantined":
         """The `scans` are of these batches alone, or of those `together`."""
         view, plan, held = views[0], Plan(views[0].source), {}
         stack = together.stacks.get(view.batch.scope) if together else None
@@ -38,7 +38,7 @@ class WithHeldBack(ExitStack):
         return cls(view, scans, held)
 
     def rows(self, sql: str) -> list[Row] | None:
-        """None if nothing that the query reads has any row held back."""
+        """None if nothing that the query reads has a quarantined row."""
         if not any(map(self._differs, tables_in(sql))):
             return None
         for table in tables_in(sql):
