@@ -1,25 +1,30 @@
 """How a batch stands. The command line, reports, the console, alerts and Dagster only show what is worked out here.
 
-This part reads stored records alone, so that `status` is quick. `findings` adds what needs the declaration.
+This part needs no declaration, so that `status` is quick. `findings` adds what needs the declaration.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Literal
 
+import duckdb
+
 from pipeline.batches.states import current_state
+from pipeline.engine.database import connect_in_memory
 from pipeline.errors import Damaged
 from pipeline.messages import text
 from pipeline.model.facts import LedgerLine
 from pipeline.model.problems import LOSSES, Action, Problem, Severity, note, warning
 from pipeline.store.batches import Batch, State, stored_ledger
-from pipeline.store.decisions import Decision, Decisions, hashes_of, read_decisions
+from pipeline.store.decisions import Decision, Decisions, read_decisions
 from pipeline.store.home import Home
-from pipeline.store.published import read_editions, shown
+from pipeline.store.published import Edition, read_editions, shown
+from pipeline.store.sent_again import freed_rows
 from pipeline.store.sinks import last_fed
+from pipeline.store.stack import Stack
 
 Readers = Literal["this_run", "earlier_run", "later_batch", "nothing"]
 _STOPPED = (State.FAILED, State.INTERRUPTED, State.UNFINISHED)
@@ -33,13 +38,17 @@ class Assessment:
     readers: Readers
     superseded_by: str | None
     ledger: Sequence[LedgerLine]
-    freed: Counter[str]
-    """By table, the quarantined rows that a later batch has let in or replaced."""
+    count_freed: Callable[[], Counter[str]] = field(compare=False)
     open_reviews: int
     undone_by: Decision | None
     actions: tuple[Action, ...]
     """All that a person can do about the batch now."""
     problems: Sequence[Problem] = ()
+
+    @cached_property
+    def freed(self) -> Counter[str]:
+        """By table, the quarantined rows that a later batch has let in, replaced or sent again."""
+        return self.count_freed()
 
     @property
     def label(self) -> str:
@@ -117,6 +126,7 @@ class Assessor:
         self.home, self.source = home, source
         self.editions = read_editions(home, source)
         self.shown = {edition.batch: edition for edition in shown(self.editions)}
+        self._freed_by_batch: dict[tuple[str, str], Counter[str]] = {}
 
     def of(self, batch: Batch) -> Assessment:
         state, seen = State.PRUNED if batch.pruned else current_state(self.home, batch), self.shown.get(batch.name)
@@ -131,7 +141,7 @@ class Assessor:
             readers="this_run" if is_seen else "earlier_run" if seen else "later_batch" if later else "nothing",
             superseded_by=later,
             ledger=edition.ledger if edition else stored_ledger(self.home, batch),
-            freed=self._freed(batch) if seen and seen.steps == batch.steps else Counter(),
+            count_freed=partial(self._freed, seen) if seen and seen.steps == batch.steps else Counter,
             open_reviews=sum(line["open_reviews"] for line in seen.ledger) if seen else 0,
             undone_by=undone_by,
             actions=tuple(_possible(batch, state, is_shown=bool(seen), is_undone=bool(undone_by))),
@@ -158,13 +168,20 @@ class Assessor:
             return read_decisions(self.home, self.source)
         return Decisions()
 
-    def _freed(self, batch: Batch) -> Counter[str]:
-        files, replaced = hashes_of(batch.files), (each for e in self.shown.values() for each in e.replaces)
-        rows = {(e.table, e.row) for e in replaced if (e.batch, e.file) == (batch.name, files.get(e.table))}
-        freed = Counter(table for table, _ in rows)
-        for _, table, count in self.let_in_since(batch.name):
-            freed[table] += count
-        return freed
+    def _freed(self, edition: Edition) -> Counter[str]:
+        together = [other for other in self.shown.values() if other.scope == edition.scope]
+        is_newest = edition is together[-1] and not any(self.let_in_since(edition.batch))
+        tables = [] if is_newest else [line["table"] for line in edition.ledger if line["quarantined"]]
+        for table in tables:
+            if (edition.scope, table) not in self._freed_by_batch:
+                self._freed_by_batch[edition.scope, table] = self._count_freed(together, table)
+        return +Counter({table: self._freed_by_batch[edition.scope, table][edition.batch] for table in tables})
+
+    def _count_freed(self, editions: Sequence[Edition], table: str) -> Counter[str]:
+        freed = freed_rows(Stack(self.home, self.source, editions), table)
+        with suppress(duckdb.IOException, duckdb.InvalidInputException), connect_in_memory() as connection:
+            return Counter(dict(connection.execute(f"SELECT _batch, count(*) FROM {freed} GROUP BY ALL").fetchall()))
+        return Counter()  # A stored file is damaged, which `verify` reports.
 
     def _still_standing(self, batch: Batch, state: State) -> Iterator[Problem]:
         for problem in batch.problems:

@@ -139,10 +139,11 @@ class BatchView:
         return scan
 
     def is_still_out(self, table: Table, row: str) -> str:
-        """SQL that is false for a quarantined row which a later batch has let in. `row` is the column with its id."""
-        if not self.stack.count(admitted := f"admitted.{table.name}"):
+        """SQL that is false for a row which a later batch has settled. `row` is the column with its id."""
+        is_newest = self.stack.editions[-1].batch == self.batch.name
+        if is_newest and not self.stack.count(f"admitted.{table.name}"):
             return "true"
-        return f"{row} NOT IN (SELECT _row FROM {self.stack.rows(admitted)} WHERE _batch = {literal(self.batch.name)})"
+        return f"{row} NOT IN (SELECT _row FROM {self.settled_rows(table)})"
 
     def open_findings(self, table: Table) -> str:
         """This batch's rows of `audit.open_findings`, or those that it would have if it were published."""

@@ -152,11 +152,7 @@ def _rules(views: Sequence[BatchView], assessor: Assessor, table: Table, identif
     judged = [(view, view.judged(table)) for view in views if view.is_judged(table)]
     declared = [rule for rule in table.rules if not isinstance(rule, OfWholeTable)]
     earlier = earlier_facts(assessor, views[0].batch, table.name) if views[0].kind.is_managed else []
-    let_in = (
-        _let_in(views[0], table)
-        if views[0].is_judged(table) and any(assessor.let_in_since(views[0].batch.name))
-        else Counter()
-    )
+    freed = _freed_by_rule(views[0], table) if views[0].is_judged(table) else Counter()
     fired = (rule_id for _, facts in judged for rule_id in facts["rules"])
     quarantined: dict[str, list[RemovedRow]] = {}
     for view, facts in judged:
@@ -173,7 +169,7 @@ def _rules(views: Sequence[BatchView], assessor: Assessor, table: Table, identif
             messages[message["message"]] += message["rows"]
             holding.update({message["message"]: message["rows"]} if message["action"] == "quarantine" else {})
         rows = sum(each["rows"] for _, each in found)
-        held = sum(each["held"] for _, each in found) - let_in[rule_id] if rule_id in quarantined else 0
+        held = sum(each["held"] for _, each in found) - freed[rule_id] if rule_id in quarantined else 0
         correcting = [view for view, each in found if "correct" in each["actions"]]
         trend = [(f.batch, f.judged["rules"][rule_id]["rows"] if rule_id in f.judged["rules"] else 0) for f in earlier]
         yield {
@@ -197,9 +193,11 @@ def _rules(views: Sequence[BatchView], assessor: Assessor, table: Table, identif
         }
 
 
-def _let_in(view: BatchView, table: Table) -> Counter[str]:
-    """By rule, the quarantined rows that a later batch has let in."""
-    where = f"is_reason AND NOT ({view.is_still_out(table, 'row_number')})"
+def _freed_by_rule(view: BatchView, table: Table) -> Counter[str]:
+    """Counts the quarantined rows that a later batch has let in, replaced or sent again."""
+    if (is_still_out := view.is_still_out(table, "row_number")) == "true":
+        return Counter()
+    where = f"is_reason AND action = 'quarantine' AND NOT ({is_still_out})"
     found = view.rows(f"SELECT rule, count(*) AS rows FROM {view.scan('findings', table)} WHERE {where} GROUP BY rule")
     return Counter({row["rule"]: row["rows"] for row in found})
 

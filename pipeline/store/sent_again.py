@@ -25,8 +25,8 @@ def findings_of(stack: Stack, table: str) -> str:
 def sent_again(stack: Stack, table: str, among: str) -> str:
     """Those of the rows `among` whose record, group or report came again, and in `_by` the first batch to bring it.
 
-    A stray row that is quarantined is no new version of a whole report. A row that names no period or no sender has come
-    again once all the reports have that it could belong to.
+    A stray row that is quarantined is no new version of a whole report. A row that names no period or no sender has
+    come again once all the reports have that it could belong to.
     """
     by_period = literal(["", *(e.batch for e in stack.editions if MODES[e.mode].replaces_periods)])
     outdone = f"(FROM {stack.rows(f'superseded.{table}') or NO_ROWS} WHERE _batch NOT IN {by_period})"
@@ -72,6 +72,14 @@ def settled_rows(stack: Stack, table: str) -> str:
     if len(stack.editions) > 1 and stack.count(f"sent_by.{table}"):
         scans.append(sent_again(stack, table, f"(FROM {findings} WHERE is_reason)"))
     return union_of([f"(SELECT _batch, _row FROM {scan})" for scan in scans])
+
+
+def freed_rows(stack: Stack, table: str) -> str:
+    """The settled rows that were quarantined when they came."""
+    quarantined = f"(FROM {findings_of(stack, table)} WHERE action = 'quarantine' AND is_reason)"
+    return (
+        f"(SELECT DISTINCT _batch, _row FROM {quarantined} SEMI JOIN {settled_rows(stack, table)} USING (_batch, _row))"
+    )
 
 
 def rows_seen_in_an_earlier_version(stack: Stack, table: str) -> str:

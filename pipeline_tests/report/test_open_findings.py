@@ -5,7 +5,7 @@ from datetime import date
 import openpyxl
 import pytest
 
-from pipeline.assessment.statuses import assessments_of
+from pipeline.assessment.statuses import assessments_of, batch_statuses
 from pipeline.deciding.batches import accept_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
@@ -66,6 +66,7 @@ def test_a_fault_stays_open_in_every_account_until_it_is_sent_again_or_decided(b
     again = {"people": "id,age\nr,1\n", "visits": VISITS + "1,p,Hill,60\n"}
     bench.run(source, batch="m11", as_of=date(2026, 11, 1), **again)
     assert open_by_each_account() == {2}
+    assert [batch["quarantined"] for batch in batch_statuses(bench.home) if batch["batch"] == "b1"] == [1]
     release_row(bench.home, "own", "b1", "visits", 4, {}, Signature(), "heavy")
     assert open_by_each_account() == {1} and "urgent" not in needs(bench, source)
 

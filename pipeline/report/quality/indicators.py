@@ -17,8 +17,8 @@ from pipeline.errors import StepError
 from pipeline.model.columns import Text
 from pipeline.model.periods import PeriodType, first_day, length_of
 from pipeline.report.headlines import differing
-from pipeline.report.with_quarantined import WithQuarantined
 from pipeline.report.quality.sections import PERIODS_SHOWN
+from pipeline.report.with_quarantined import WithQuarantined
 from pipeline.sqltext import literal, name, names
 from pipeline.store.published import read_shown
 from pipeline.store.scans import Scans
