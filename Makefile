@@ -49,7 +49,7 @@ lint: setup
 
 reference: setup
 	for source in ehr tb labs beneficiaries signals; do \
-		$(BIN)/healthpipe describe $$source --home build/none > docs/reference/$$source.md; done
+		$(BIN)/healthpipe describe $$source --home build/none > docs/sources/rules/$$source.md; done
 
 # Needs uv. One file serves every supported Python and platform.
 lock:

@@ -22,24 +22,26 @@ from pipeline.store.home import Home
 from pipeline_tests.kit import ROOT
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("*/*.md"))]
+PAGE_NAMED = {page.name: page for page in PAGES}
 CLI = typer.main.get_command(app)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_reference_is_what_make_reference_writes(bench, name):
-    assert (DOCS / "reference" / f"{name}.md").read_text() == reference_of(find_source(bench.home, name)) + "\n"
+    written = (DOCS / "sources" / "rules" / f"{name}.md").read_text()
+    assert written == reference_of(find_source(bench.home, name)) + "\n"
 
 
 def test_every_link_leads_somewhere():
-    pages = [ROOT / "README.md", *DOCS.rglob("*.md")]
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS.rglob("*.md")]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
     assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
 def test_every_command_and_setting_is_listed():
-    for page, names in (("operating.md", CLI.commands), ("settings.md", Settings.model_fields)):
-        assert [name for name in names if not re.search(rf"`{name}\b", (DOCS / page).read_text())] == []
+    for page, names in (("commands.md", CLI.commands), ("settings.md", Settings.model_fields)):
+        assert [name for name in names if not re.search(rf"`{name}\b", PAGE_NAMED[page].read_text())] == []
 
 
 def test_every_anchor_leads_to_a_heading():
@@ -81,7 +83,7 @@ def test_every_command_that_is_shown_takes_those_arguments():
     shown = [words for _, words in commands()]
     # In the table of commands, each option stands in brackets.
     for usage in re.findall(
-        r"(?m)(?:^\| |, )`(\w+ [^`]*)`", (DOCS / "operating.md").read_text().split("## Commands")[1]
+        r"(?m)(?:^\| |, )`(\w+ [^`]*)`", PAGE_NAMED["commands.md"].read_text().split("\n## Commands")[1]
     ):
         name, options = usage.split()[0], set(re.findall(r"--[\w-]+", usage))
         if command := CLI.commands.get(name):
@@ -110,7 +112,7 @@ def test_every_declaration_and_setting_that_is_shown_loads(bench):
 @pytest.mark.slow
 def test_the_examples_run(bench):
     """In one home, on smaller deliveries. Left out is what needs a server, or a file or batch of the reader's own."""
-    pages = ["labs", "tb", "facilities", "ehr", "export", "privacy", "own-source", "deliveries"]
+    pages = ["labs", "tb", "senders", "ehr", "export", "privacy", "own-source", "modes"]
     needs_more = ("://", "indicators.json", "returned/", "drill-", "999-")
     for page in (f"{name}.md" for name in pages):
         # test_example.py runs the tour, but for its look at a built-in source.
@@ -118,7 +120,7 @@ def test_the_examples_run(bench):
             if words[0] == "generate":
                 shutil.rmtree(bench.root / words[2], ignore_errors=True)
                 words = [*words, "--size", "8" if words[1] == "ehr" else "100"]
-            if words[0] == "generate" and page == "deliveries.md":
+            if words[0] == "generate" and page == "modes.md":
                 bench.home = Home(bench.root / "nightly")
                 bench.settings("hold_above = 1")  # In so small a night, one row is over a tenth of a table.
             if not any(mark in word for word in words for mark in needs_more):
@@ -128,7 +130,7 @@ def test_the_examples_run(bench):
 
 def follow(bench, page, *starts):
     """Runs the page's shell blocks that start with these words."""
-    blocks = re.findall(r"```sh\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", PAGE_NAMED[page].read_text(), re.DOTALL)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"HEALTHPIPE_HOME": str(bench.home.root), "PATH": path}
     for start in starts:
@@ -139,7 +141,7 @@ def follow(bench, page, *starts):
 
 @pytest.mark.slow
 def test_the_first_run_and_its_backup_as_the_manual_has_them(bench):
-    follow(bench, "operating.md", "healthpipe generate labs")
+    follow(bench, "commands.md", "healthpipe generate labs")
     bench.cli("undo", "labs", "june")
     bench.cli("reverse", bench.json("decisions")[0]["decision_id"])
     assert bench.start("users", "add", "maria", stdin=-1).communicate("a long enough password")[1] == ""

@@ -65,7 +65,7 @@ def test_the_walk_through(tmp_path):
     variables = {"PYTHONPATH": str(site), "PATH": path, "HEALTHPIPE_HOME": ".", "DAGSTER_DISABLE_TELEMETRY": "yes"}
     inside = {"cwd": project, "env": os.environ | variables}
 
-    page = (ROOT / "docs" / "own-source.md").read_text()
+    page = (ROOT / "docs" / "guides" / "own-source.md").read_text()
     walk = page[page.index("## A whole project") : page.index("## Related tables")]
     commands = [line for block in re.findall(r"```sh\n(.*?)```", walk, re.DOTALL) for line in block.splitlines()]
     said = [run(line, shell=True, **inside) for line in commands if line.startswith(("healthpipe", "pytest", "rm"))]
@@ -83,7 +83,7 @@ def test_the_walk_through(tmp_path):
 
 def test_the_hospital(bench):
     bench.root = shutil.copytree(ROOT / "examples" / "hospital", bench.root / "hospital")
-    bench.home, whole = Home(bench.root), (ROOT / "docs" / "own-source.md").read_text()
+    bench.home, whole = Home(bench.root), (ROOT / "docs" / "guides" / "own-source.md").read_text()
     page = whole[whole.index("## Related tables") : whole.index("## Change a rule")]
     said = [bench.cli(*shlex.split(line)).stdout for line in re.findall(r"(?m)^healthpipe (.*)", page)]
     assert re.findall(r"```text\n(.*?)```", page, re.DOTALL) == [said[2]]

@@ -1,4 +1,4 @@
--- A clinic's database in SQLite, with made-up people. docs/fetching.md makes a merged source of it.
+-- A clinic's database in SQLite, with made-up people. docs/guides/nightly-database.md makes a merged source of it.
 CREATE TABLE person (
     person_id INTEGER PRIMARY KEY, name TEXT, birthdate DATE, date_changed DATETIME, voided BOOLEAN NOT NULL DEFAULT 0
 );

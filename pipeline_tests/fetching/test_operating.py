@@ -124,7 +124,7 @@ def test_a_function_that_fails_leaves_nothing_and_is_not_quoted(bench):
 
 
 def test_the_function_in_the_manual_works(bench):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "fetching.md").read_text(), re.S)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "reference" / "fetching.md").read_text(), re.S)
     write_files(bench.root / "stick", people=HEADER + ADA)
     with_function(bench, example.replace("/media/stick", str(bench.root / "stick")))
     assert (len(brought(bench)), brought(bench)) == (1, [])

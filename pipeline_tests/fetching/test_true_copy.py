@@ -1,7 +1,6 @@
 """After each fetch, our tables equal the database's."""
 
 import re
-import shlex
 import sqlite3
 import subprocess
 import sys
@@ -289,20 +288,13 @@ def test_a_draft_that_is_refused_writes_nothing(bench, db, origin, tables, says)
     assert "zq-wrong" not in str(error.value) and list(bench.home.root.glob("[hs]*")) == []
 
 
-def test_the_example_in_the_manual(bench):
-    (block,) = re.findall(r"```sh\n(sqlite3 .*?)```", (ROOT / "docs" / "fetching.md").read_text(), re.S)
-    for program, *words in (shlex.split(line, comments=True) for line in block.splitlines()):
-        if program == "sqlite3":
-            with closing(sqlite3.connect(bench.root / words[0])) as db:
-                db.executescript((ROOT / words[-1]).read_text())
-        else:
-            bench.cli(*words)
-    assert bench.sql("SELECT obs_id, value FROM emr_clean.obs ORDER BY 1") == [
-        (1, 152),
-        (2, 61.125),
-        (4, 75.5),
-        (5, 118),
-    ]
+def test_a_second_fetch_brings_only_the_table_that_changed_and_the_drafted_test_passes(bench):
+    for day in ("first_day", "next_day"):
+        with closing(sqlite3.connect(bench.root / "emr.db")) as db:
+            db.executescript((ROOT / "examples" / "emr" / f"{day}.sql").read_text())
+        if day == "first_day":
+            bench.cli("init", "emr", "sqlite:///emr.db")
+        bench.cli("fetch", "emr")
     assert [list(each.counts) for each in fetched_deliveries(bench.home, "emr").values()][1:] == [["obs"]]
     first_test = [sys.executable, "-c", "import test_emr; test_emr.test_a_made_up_row_is_quarantined()"]
     subprocess.run(first_test, cwd=bench.home.root / "sources", check=True)

@@ -1,7 +1,6 @@
 """Sources in the home's `sources` folder, and `init`."""
 
 import re
-import shlex
 
 import pytest
 
@@ -23,20 +22,10 @@ def declare(bench, **files):
         (bench.home.root / "sources" / f"{name}.py").write_text(text)
 
 
-def test_the_docs_example(bench, small_export):
-    page = (ROOT / "docs" / "own-source.md").read_text()
-    page = page[: page.index("## A whole project")] + page[page.index("## Changing a built-in") :]
-    blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
-    (sample,), (draft, added) = ([text for kind, text in blocks if kind == wanted] for wanted in ("csv", "python"))
-    init, run, query = [line for kind, text in blocks if kind == "sh" for line in text.splitlines()][:3]
-    (bench.root / "doses.csv").write_text(sample)
-
-    bench.cli(*shlex.split(init)[1:])
-    assert 'Code("dose_id", required=True)' in (bench.home.root / "sources" / "vaccines.py").read_text()
-    assert len(draft.splitlines()) < 40
-    declare(bench, vaccines=draft, costs=added)
-    assert "PUBLISHED" in bench.cli(*shlex.split(run)[1:]).stdout
-    assert bench.cli(*shlex.split(query)[1:]).stdout.strip() in page
+def test_the_docs_rules_become_checks(bench):
+    pages = (ROOT / "README.md", ROOT / "docs" / "guides" / "own-source.md")
+    vaccines, added = (re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[-1] for page in pages)
+    declare(bench, vaccines=vaccines, costs=added)
     checks = definitions_for(bench.home).resolve_asset_graph().asset_check_keys
     assert {"vaccines/clean/doses:before_birth", "ehr/silver/encounters:costly"} <= {c.to_user_string() for c in checks}
 

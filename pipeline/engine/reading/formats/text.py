@@ -15,7 +15,7 @@ ENCODINGS = [
     *("cp1252", "cp1250", "cp1254", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"),
     *("gb18030", "big5", "cp932", "cp949"),
 ]
-"""Each one more is also one more wrong answer for a short file. docs/files.md has the measurement."""
+"""Each one more is also one more wrong answer for a short file. docs/reference/files.md has the measurement."""
 NO_EVIDENCE, WEAK_EVIDENCE = 0.02, 0.05
 """Levels of chardet's confidence. A unit such as `10³/µL` is no evidence of any language, and one name is weak."""
 
