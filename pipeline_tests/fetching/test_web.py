@@ -99,6 +99,20 @@ def test_a_record_that_an_export_omits_is_deleted(bench, redcap):
     assert outcome["notes"] == ["The origin has 2 rows of study. Here: 2 published, 0 quarantined, 0 excluded."]
 
 
+def test_mode_periods_says_which_reports_an_export_has_lost(bench):
+    source = """source = Source("own", tables=[Table("study", key=["record_id"], sender="site", period="day",
+        columns=[Code("record_id"), Text("site"), Date("day")])])"""
+    export = "record_id,site,day\n1,Hill,2026-01-05\n2,Hill,2026-02-05\n3,Lake,2026-02-06\n"
+    with Redcap(export).serving() as redcap:
+        set_up(bench, f"{redcap.url}/api", mode="periods", source=source, token=SECRET)
+        (first,) = ran(bench)
+        del redcap.rows[1]
+        (second,) = ran(bench)
+    assert "the origin lacks" not in " ".join(first["notes"])
+    assert "study has 1 report that the origin lacks, for 202602." in " ".join(second["notes"])
+    assert bench.column("SELECT record_id FROM own_clean.study ORDER BY 1") == ["1", "2", "3"]
+
+
 def test_an_empty_project_is_nothing_new_unless_it_had_records(bench, redcap):
     rows, redcap.rows = redcap.rows, []
     assert brought(bench) == []
