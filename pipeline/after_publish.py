@@ -11,9 +11,8 @@ from pipeline.batches.arrival.requests import Request, batch_for
 from pipeline.batches.history.outdated import outdated, outdated_in
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change, in_words
-from pipeline.batches.publishing.commit import Publication
-from pipeline.batches.publishing.gate import Passage
 from pipeline.batches.publishing.proposals import TodaysRules, carry_out, judged_anew
+from pipeline.batches.publishing.publication import Publication
 from pipeline.batches.run import Run, open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, Held
@@ -80,16 +79,8 @@ def feed_sink(run: Run, name: str) -> Exported:
 
 
 def run_to_the_end(run: Run) -> None:
-    """What the source's job does in Dagster, in the same order."""
-    build = run.build
-    for kinds in (("read", "judge"), ("derive", "check")):
-        steps = [step for step in build.plan.steps.values() if step.kind in kinds]
-        with build.head_start(steps):
-            for step in steps:
-                build.ensure(step)
-        if run.is_stopped_by(build.holds()):
-            return
-    if build.kind.is_real and not run.publish():
+    """Takes a run through the steps of the source's job in Dagster, in the same order."""
+    if run.make_tables() and run.build.kind.is_real and not run.publish():
         for name in run.settings.sinks:
             with suppress(HealthpipeError):
                 feed_sink(run, name)
@@ -105,14 +96,14 @@ def after_a_change(publication: Publication, batches: Iterable[str] = ()) -> Aft
 class Following(TodaysRules):
     """Makes again what read a table that has changed. Whatever needs a person stays as it is, and is stale."""
 
-    def offer(self, timeline: Timeline) -> Passage:
+    def offer(self, timeline: Timeline) -> Publication:
         behind = outdated_in(timeline.runtime.published, timeline.source)
         if behind.tables and behind.declared:
             raise Held(behind.sentence)
-        passage = judged_anew(timeline, timeline, behind.batches if behind.tables else [])
-        if behind.tables and passage.holds:
-            raise Held(joined([*(hold.sentence for hold in passage.holds), behind.sentence]))
-        return passage
+        publication = judged_anew(timeline, timeline, behind.batches if behind.tables else [])
+        if behind.tables and publication.holds:
+            raise Held(joined([*(hold.sentence for hold in publication.holds), behind.sentence]))
+        return publication
 
 
 def update_readers(runtime: Runtime, changed: Source) -> Aftermath:

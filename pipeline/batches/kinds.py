@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.engine.reading.folders import files_in, hash_of
+from pipeline.engine.reading.folders import Listing, hash_of
 from pipeline.errors import DeliveryError, UsageError
 from pipeline.model.file_facts import contents_in
 from pipeline.model.source import Source
@@ -95,5 +95,5 @@ def kind_of(source: Source, batch: Batch | None = None) -> Kind:
 def _has_content(batch: Batch, path: Path) -> bool:
     hashes = contents_in(batch.files)
     with suppress(DeliveryError):
-        return bool(hashes) and path.exists() and hashes <= set(map(hash_of, files_in(path)))
+        return bool(hashes) and path.exists() and hashes <= set(map(hash_of, Listing(path).files))
     return False

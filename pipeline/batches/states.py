@@ -1,7 +1,6 @@
 """The one place where a batch's state changes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pipeline.model.problems import Problem, Severity
 from pipeline.store.batches import Batch, State, require_batch, save_batch
@@ -9,46 +8,32 @@ from pipeline.store.home import Home
 from pipeline.store.locks import is_locked, locked
 
 
-@dataclass(frozen=True)
-class Started:
-    pass
+def mark_running(batch: Batch) -> None:
+    # Whoever had to act is not let off until this run has ended well.
+    was_red = batch.state is State.RUNNING or any(each.severity is Severity.ERROR for each in batch.problems)
+    batch.state, batch.problems = State.RUNNING, [Problem("run_again")] if was_red else []
 
 
-@dataclass(frozen=True)
-class Failed:
-    problems: Sequence[Problem]
+def mark_failed(batch: Batch, faults: Sequence[Problem]) -> None:
+    batch.state = State.UNDONE if batch.state is State.UNDONE else State.FAILED
+    batch.problems = list(faults)
 
 
-@dataclass(frozen=True)
-class Stands:
-    """What is stored about a batch. Its state follows from this, whichever run or decision asks."""
-
-    published: bool = False
-    """Its present tables are the published ones."""
-    holds: Sequence[Problem] = ()
-    undone: bool = False
-    never_published: bool = False
-    faults: Sequence[Problem] = ()
-    """Whatever else there is to say about its state."""
-
-
-def advance(batch: Batch, event: Started | Failed | Stands) -> None:
-    problems: Sequence[Problem] = ()
-    match event:
-        case Started():
-            # Whoever had to act is not let off until this run has ended well.
-            was_red = batch.state is State.RUNNING or any(each.severity is Severity.ERROR for each in batch.problems)
-            state, problems = State.RUNNING, [Problem("run_again")] if was_red else []
-        case Failed():
-            state, problems = State.UNDONE if batch.state is State.UNDONE else State.FAILED, event.problems
-        case Stands(never_published=True):
-            state, problems = State.DRILL, [*event.holds, *event.faults]
-        case Stands(undone=True):
-            state, problems = State.UNDONE, event.faults
-        case Stands():
-            unheld = State.PUBLISHED if event.published else State.UNFINISHED if batch.steps else State.NEW
-            state, problems = State.HELD if event.holds else unheld, [*event.holds, *event.faults]
-    batch.state, batch.problems = state, list(problems)
+def derive_state(
+    batch: Batch, holds: Sequence[Problem], faults: Sequence[Problem], *, is_published: bool, is_undone: bool
+) -> None:
+    """Gives the batch the state that follows from what is stored, whichever run or decision asks."""
+    batch.problems = [*holds, *faults]
+    if batch.drill_seed is not None:
+        batch.state = State.DRILL
+    elif is_undone:
+        batch.state, batch.problems = State.UNDONE, list(faults)
+    elif holds:
+        batch.state = State.HELD
+    elif is_published:
+        batch.state = State.PUBLISHED
+    else:
+        batch.state = State.UNFINISHED if batch.steps else State.NEW
 
 
 def note_unstarted(home: Home, batch: Batch, runs: Sequence[str]) -> None:

@@ -22,6 +22,7 @@ from pipeline.cli import (
     fetching,
     querying,
     running,
+    samples,
     serving,
     upkeep,
     users,
@@ -29,7 +30,7 @@ from pipeline.cli import (
 from pipeline.errors import HealthpipeError
 
 GROUPS: dict[str, list[Callable[..., None]]] = {
-    "Start": [running.demo, authoring.init, running.generate],
+    "Start": [samples.demo, authoring.init, samples.generate],
     "Load deliveries": [running.run, fetching.fetch],
     "Open in a browser": [serving.console, serving.ui],
     "Ask": [querying.status, querying.sql, asking.why, querying.files, asking.report],

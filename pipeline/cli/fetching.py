@@ -3,7 +3,6 @@
 import json
 import sys
 from typing import TYPE_CHECKING, Annotated
-from uuid import uuid4
 
 import typer
 
@@ -11,12 +10,9 @@ from pipeline.cli.display import plain, print_outcome, progress, unless_in_a_ter
 from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, SourceName
 from pipeline.errors import HealthpipeError
-from pipeline.model.progress import Say
 
 if TYPE_CHECKING:
     from pipeline.assessment.outcome import RunOutcome
-    from pipeline.model.source import Source
-    from pipeline.store.home import Home
 
 
 def fetch(
@@ -28,6 +24,8 @@ def fetch(
 ) -> None:
     """Bring what is new from where the source's settings say, and run it."""
     from pipeline import fetching
+    from pipeline.batches.arrival.requests import Request
+    from pipeline.commands.deliveries import run_request
     from pipeline.fetching.erased import discard_erased
     from pipeline.sources import find_source
 
@@ -38,7 +36,9 @@ def fetch(
         errors = [f"The fetch of {source} failed. {haul.error}"] if haul.error else []
         for batch in [] if no_run else fetching.not_yet_run(place, declared):
             try:
-                outcomes.append(unless_in_a_terminal(_run(place, declared, batch, say), place, source, batch))
+                # As the sensor would run it, so that a delivery which cannot be read fails its batch.
+                outcome = run_request(place, declared, Request(batch), say)
+                outcomes.append(unless_in_a_terminal(outcome, place, source, batch))
             except HealthpipeError as error:  # The later ones are still run.
                 errors.append(unless_in_a_terminal(f"{source} batch {batch} failed: {error}", place, source, batch))
         discard_erased(place, declared)
@@ -60,21 +60,3 @@ def fetch(
         print(plain(sentence), file=sys.stderr)
     if errors or any(outcome["status"] != "published" or outcome["why"] for outcome in outcomes):
         raise typer.Exit(haul.error.exit_status if haul.error else 1)
-
-
-def _run(home: "Home", source: "Source", batch: str, say: Say) -> "RunOutcome":
-    """As the sensor would, so that a delivery which cannot be read fails its batch."""
-    from pipeline.after_publish import reported_run, run_to_the_end
-    from pipeline.batches.arrival.requests import Request
-    from pipeline.commands.deliveries import run_outcome
-    from pipeline.engine.steps.build import Runtime
-    from pipeline.errors import StepError
-
-    run = None
-    try:
-        with reported_run(Runtime(home, str(uuid4()), say=say), source, Request(batch)) as run:
-            run_to_the_end(run)
-    except StepError:
-        if not run:  # Otherwise its outcome says why.
-            raise
-    return run_outcome(run)

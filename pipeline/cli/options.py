@@ -48,3 +48,8 @@ def ids_in(words: list[str]) -> list[str]:
             ids.append({})
         ids[-1][column] = word
     return [" ".join(parts.values()) for parts in ids]
+
+
+def home_words(home: Path | None) -> list[str]:
+    """Returns the option that a suggested command needs to reach the same home."""
+    return ["--home", str(home)] if home else []

@@ -19,7 +19,7 @@ from pipeline.batches.run import Run
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.workbooks import hand_in
 from pipeline.engine.merge_plan import plan_of
-from pipeline.engine.reading.folders import stem
+from pipeline.engine.reading.folders import Listing, stem
 from pipeline.engine.reading.parts import check_header, has_no_rows, is_blank
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
@@ -60,39 +60,50 @@ def run_delivery(
     say: Say = lambda message: None,
     carry_out: Callable[[Run], None] = run_to_the_end,
 ) -> RunOutcome:
-    """Or hands in a returned workbook. `who` has uploaded it, and is limited to `senders`."""
+    """Runs a delivery, or hands in a returned workbook. `who` has uploaded it, and is limited to `senders`."""
     source = find_source(home, source, say) if isinstance(source, str) else source
-    path = path_meant(home, source, path)
-    if is_returned(path):
+    listing = Listing(path := path_meant(home, source, path))
+    if is_returned(listing):
         return _handed_in(home, source, path, Signature(who, say=say, senders=senders))
     if source.variants and path.parent.parent == home.inbox(source.name):
         overrides = {source.variants.setting: path.parent.name, **(overrides or {})}
-    name = check_batch_name(stem(path) if batch is None else batch)
-    if names_a_person(home, source, name, path, overrides or {}):
-        if batch is not None:
-            raise UsageError("That batch name is a person's in the delivery, and reports show it; choose another.")
-        name = NEUTRAL
-    request = Request(name, path, as_of, overrides or {}, force)
+    name = _batch_name(home, source, listing, batch, overrides or {})
+    request = Request(name, path, as_of, overrides or {}, force, senders=senders, listing=listing)
     if senders:
-        _require_own_rows(home, source, request := replace(request, senders=senders))
+        _require_own_rows(home, source, request, listing)
     request = name_and_check(home, source, request, named=batch is not None, needs_rows=bool(who) or source.uploads)
+    return run_request(home, source, request, say, carry_out)
+
+
+def run_request(
+    home: Home, source: Source, request: Request, say: Say, carry_out: Callable[[Run], None] = run_to_the_end
+) -> RunOutcome:
+    """Runs a batch. A step that fails raises no error, since the outcome says why."""
     run = None
     try:
         with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
             carry_out(run)
     except StepError:
-        if not run:  # Otherwise its outcome says why it failed.
+        if not run:
             raise
     return run_outcome(run)
 
 
-def _require_own_rows(home: Home, source: Source, request: Request) -> None:
+def _batch_name(home: Home, source: Source, listing: Listing, given: str | None, overrides: Mapping[str, str]) -> str:
+    """Returns the given name or else the delivery's own, unless that is a person's."""
+    name = check_batch_name(stem(listing.path) if given is None else given)
+    if not names_a_person(home, source, name, listing, overrides):
+        return name
+    if given is not None:
+        raise UsageError("That batch name is a person's in the delivery, and reports show it; choose another.")
+    return NEUTRAL
+
+
+def _require_own_rows(home: Home, source: Source, request: Request, listing: Listing) -> None:
     """A limited account's delivery is tried first, so that a refused one leaves no batch. Its run asks again."""
     batch = requested_batch(home, source, replace(request, batch=f"trial-{uuid4().hex}"))
     with proposals.trial(home) as runtime:
-        delivery = proposals.Delivery.of(
-            runtime, source, batch, origin_at(home, source, home.root / batch.path), Keep.NOTHING
-        )
+        delivery = proposals.Delivery.of(runtime, source, batch, origin_at(home, source, listing), Keep.NOTHING)
         proposals.carry_out(runtime, source, delivery)
     if others := [hold.sentence for hold in delivery.build.found_at_the_gate if hold.code == "others"]:
         raise UsageError(others[0])
@@ -169,8 +180,9 @@ def drill_delivery(
     source, path = find_source(home, source_name), path.expanduser().resolve()
     if not source.drill:
         raise UsageError(f"Source '{source.name}' declares no drill.")
-    name = NEUTRAL if names_a_person(home, source, stem(path), path, overrides) else stem(path)
-    request = Request(check_batch_name(f"drill-{name}"), path, as_of, overrides, drill_seed=seed)
+    listing = Listing(path)
+    name = NEUTRAL if names_a_person(home, source, stem(path), listing, overrides) else stem(path)
+    request = Request(check_batch_name(f"drill-{name}"), path, as_of, overrides, drill_seed=seed, listing=listing)
     _check_before_starting(home, source, request)
     with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
         run_to_the_end(run)
@@ -197,7 +209,8 @@ def _check_before_starting(home: Home, source: Source, request: Request, *, need
     plan = plan_of(source, settings.mode)
     if stored and stored.path == batch.path and not path.exists():
         return  # Its raw layer stands in for it.
-    delivery = origin_at(home, source, path).raw_tables(home, plan, settings, batch, {}).delivery
+    origin = origin_at(home, source, request.listing or Listing(path))
+    delivery = origin.raw_tables(home, plan, settings, batch, {}).delivery
     for table, files in () if delivery.splitter else delivery.files.items():
         check_header(files, source.table(table), settings)
     tables = {} if delivery.splitter or not needs_rows else delivery.files

@@ -15,7 +15,7 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change, give_up_on
 from pipeline.batches.publishing.compaction import damaged_copies
 from pipeline.batches.publishing.proposals import Editions, carry_out, timeline_to_change
-from pipeline.batches.states import Stands, advance
+from pipeline.batches.states import derive_state
 from pipeline.commands.verification import Fault, lost_changes
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
@@ -91,7 +91,7 @@ def _restore_records(home: Home, source: str) -> None:
             continue
         batch = Batch(source, name, **edition.provenance())
         holds = edition.accepted_despite if edition.withdrawn else ()
-        advance(batch, Stands(published=True, holds=holds, undone=edition.withdrawn and not holds))
+        derive_state(batch, holds, [], is_published=True, is_undone=edition.withdrawn and not holds)
         save_batch(home, batch)
 
 
@@ -115,6 +115,6 @@ def _rebuild(runtime: Runtime, source_name: str, name: str) -> list[Change]:
             start_build(timeline, rebuilt, origin_of(record), Keep.ALL).ensure_all()
             save_batch(home, rebuilt if kind_of(source, record).is_real else record)
     if not edition and record.state is State.PUBLISHED:
-        with reported_run(runtime, source, Request(name, as_it_stands=True)) as run:
+        with reported_run(runtime, source, Request(name, from_raw_tables=True)) as run:
             run.publish()
     return changes

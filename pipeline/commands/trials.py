@@ -7,12 +7,12 @@ from typing import NotRequired, TypedDict
 import duckdb
 from sqlglot.errors import SqlglotError
 
-from pipeline.batches.arrival.meaning import mode_today
+from pipeline.batches.arrival.meaning import decide_mode
 from pipeline.batches.building.origins import Stored
 from pipeline.batches.building.terms import READING, Keep
 from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.gate import Passage
 from pipeline.batches.publishing.proposals import Delivery, Proposal, carry_out, judged_anew, trial
+from pipeline.batches.publishing.publication import Publication
 from pipeline.batches.view import BatchView, viewing
 from pipeline.commands.histogram import Hits, hits_of
 from pipeline.engine.database import one_row, without_values
@@ -152,7 +152,7 @@ class _ChangedSettings(Proposal):
     batches: list[Batch]
     keep: Keep | None
 
-    def offer(self, timeline: Timeline) -> Passage:
+    def offer(self, timeline: Timeline) -> Publication:
         changed = {batch.name: batch.provenance() for batch in self.batches}
         editions = [replace(edition, **changed.get(edition.batch, {})) for edition in timeline.editions]
         return judged_anew(timeline, replace(timeline, editions=editions), list(changed), self.keep)
@@ -166,14 +166,14 @@ def _with_overrides(
     batches = [replace(batch, overrides=batch.overrides | dict(overrides)) for batch in batches]
     is_read_anew = not set(READING).isdisjoint(key.removeprefix(f"{source.name}.") for key in overrides)
     for batch in batches if is_read_anew else ():
-        batch.mode = mode_today(home, source, batch)
+        decide_mode(home, source, batch)
     if is_one_batch:
         delivery = Delivery.of(runtime, source, batches[0], Stored(), Keep.NOTHING if is_read_anew else Keep.READING)
         carry_out(runtime, source, delivery)
         editions, holds = [delivery.build.edition], delivery.build.holds()
     else:
-        passage = carry_out(runtime, source, _ChangedSettings(batches, Keep.NOTHING if is_read_anew else None)).passage
-        editions, holds = [passage.timeline.shown[name] for name in names], passage.holds
+        publication = carry_out(runtime, source, _ChangedSettings(batches, Keep.NOTHING if is_read_anew else None))
+        editions, holds = [publication.timeline.shown[name] for name in names], publication.holds
     return Stack(home, source.name, editions), [hold.sentence for hold in holds]
 
 

@@ -10,9 +10,9 @@ from pipeline.batches.building.origins import Stored
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.history.restating import restated, start_build
 from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.gate import Limits, Passage, examine
+from pipeline.batches.publishing.gate import Limits, examine
 from pipeline.batches.publishing.proposals import Delivery
-from pipeline.batches.states import advance
+from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.database import blaming, connect_in_memory, records
 from pipeline.errors import StepError
 from pipeline.model.problems import Problem
@@ -26,7 +26,7 @@ from pipeline.store.published import Edition
 
 @dataclass(frozen=True)
 class Preview:
-    passage: Passage
+    publication: Publication
     batch: Batch
     """The record of the batch that the decision is about."""
     build: BatchBuild | None = None
@@ -36,7 +36,7 @@ class Preview:
 
     @property
     def timeline(self) -> Timeline:
-        return self.passage.timeline
+        return self.publication.timeline
 
     def edition(self, batch: str) -> Edition | None:
         """Published or not."""
@@ -86,30 +86,30 @@ def preview_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], sen
     is_seen = edition is not None and edition.steps == batch.steps and batch.state is not State.HELD
     if undone or is_seen or not (has_ended or changes_rows) or not has_raw_tables(timeline.home, batch):
         if has_ended:
-            advance(batch, timeline.standing(batch))
+            timeline.update_state(batch)
         return Preview(_at_the_gate(timeline, batch, new, senders), batch)
 
     build = start_build(timeline, batch, Stored(), Keep.ALL)
     build.ensure_all()
-    passage, holds = Delivery(build).let_through(timeline) if has_ended else None, build.holds()
+    publication, holds = Delivery(build).let_through(timeline) if has_ended else None, build.holds()
     if broken := [hold.sentence for hold in holds if changes_rows and not hold.acceptable]:
         raise StepError(broken[0])
-    if passage and (own := passage.timeline.edition(batch.name)):
+    if publication and (own := publication.timeline.edition(batch.name)):
         batch.steps = own.steps
-    passage = passage or _at_the_gate(timeline, batch, new, senders)
+    publication = publication or _at_the_gate(timeline, batch, new, senders)
     if has_ended:
-        advance(batch, passage.timeline.standing(batch, holds))
-    return Preview(passage, batch, build, holds)
+        publication.timeline.update_state(batch, holds)
+    return Preview(publication, batch, build, holds)
 
 
-def _at_the_gate(timeline: Timeline, batch: Batch, new: Sequence[Decision], senders: Sequence[str]) -> Passage:
+def _at_the_gate(timeline: Timeline, batch: Batch, new: Sequence[Decision], senders: Sequence[str]) -> Publication:
     limits = None
     if any(decision.effects for decision in new):
         limits = Limits(basis_of(timeline.home, timeline.source, batch, Keep.ALL).settings, senders=senders)
-    passage = examine(timeline, limits)
-    if faults := [hold for hold in passage.holds if hold.code in ("unbalanced", "others")]:
+    publication = examine(timeline, limits)
+    if faults := [hold for hold in publication.holds if hold.code in ("unbalanced", "others")]:
         raise StepError(faults[0].sentence)
-    return passage
+    return publication
 
 
 def findings_in(home: Home, edition: Edition | None, table: str, rows: Collection[int]) -> list[Finding]:

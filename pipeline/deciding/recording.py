@@ -12,9 +12,8 @@ from pipeline.batches.history.signatures import keep_up_to_date
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change
-from pipeline.batches.publishing.commit import Publication
-from pipeline.batches.publishing.gate import Passage
 from pipeline.batches.publishing.proposals import Editions, Proposal, carry_out, trial
+from pipeline.batches.publishing.publication import Publication
 from pipeline.batches.run import run_entry
 from pipeline.deciding.preview import Preview, preview_after
 from pipeline.deciding.side_effects import refuse_side_effects
@@ -27,7 +26,6 @@ from pipeline.store.batches import Batch, State, log_run, refuse_if_pruned, requ
 from pipeline.store.decisions import Decision, Decisions, Kind
 from pipeline.store.files import now
 from pipeline.store.home import Home
-from pipeline.store.locks import locked
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ def decide(
         real = Runtime(home, str(uuid4()), say=signature.say)
         runtime = stack.enter_context(trial(home, signature.say)) if signature.dry_run else real
         try:
-            with locked(home, "batch", source.name, batch_name, waiting=lambda: runtime.say("waiting for another run")):
+            with runtime.locked("batch", source.name, batch_name):
                 publication = carry_out(runtime, source, decided)
         except UsageError:
             # A killed decision can be far enough along to refuse its own repeat, before readers see it.
@@ -108,12 +106,12 @@ class _Decided(Proposal):
     draft: Draft
     appraise: Appraise | None
 
-    def offer(self, timeline: Timeline) -> Passage:
+    def offer(self, timeline: Timeline) -> Publication:
         self._started, self._before = now(), timeline
         self._was = require_batch(timeline.home, timeline.source.name, self.batch_name)
         self.decisions = timeline.decisions.unrecorded(self.draft(self._was, timeline.decisions))
         self._preview, self.result = _consider(timeline, self._was, self.decisions, self.appraise, self.signature)
-        return self._preview.passage
+        return self._preview.publication
 
     def record(self, publication: Publication) -> None:
         runtime, was, batch = publication.timeline.runtime, self._was, self._preview.batch
@@ -143,7 +141,7 @@ def _consider(
         with suppress(HealthpipeError):
             timeline = restated(timeline)
         if new:
-            refuse_side_effects(timeline, preview.passage, batch.name)
+            refuse_side_effects(timeline, preview.publication, batch.name)
     except HealthpipeError as error:
         raise UsageError(f"Nothing was recorded. {error.what}", error.remedy) from None
     return preview, result

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from pipeline.batches.history.restating import judged_again
 from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.gate import Passage, examine
+from pipeline.batches.publishing.gate import examine
+from pipeline.batches.publishing.publication import Publication
 from pipeline.deciding.preview import findings_in
 from pipeline.errors import HealthpipeError, Remedy, UsageError
 from pipeline.messages import counted
@@ -17,17 +18,17 @@ Rows = dict[tuple[str, str], set[int]]
 """By batch and table."""
 
 
-def refuse_side_effects(before: Timeline, passage: Passage, batch: str) -> None:
+def refuse_side_effects(before: Timeline, publication: Publication, batch: str) -> None:
     """`batch` is the one that the decisions are about."""
-    after = passage.timeline
+    after = publication.timeline
     old, own = before.edition(batch), after.shown.get(batch)
     given = {decision.id for decision in after.decisions.in_force} - {d.id for d in before.decisions.in_force}
     # Publishing a batch is what its run would have done, and a person has accepted whatever held that.
     publishes = own and (not old or old.files != own.files or (own.accepted_despite and not old.accepted_despite))
     if publishes:
         return
-    is_from_there = list(passage.before) == list(before.editions)
-    if not (leaving := _leaving(passage if is_from_there else examine(after, before=before.editions))):
+    is_from_there = list(publication.before) == list(before.editions)
+    if not (leaving := _leaving(publication if is_from_there else examine(after, before=before.editions))):
         return
     _refuse_if_they_would_leave_anyway(before, {at: rows for at, rows in leaving.items() if at[0] in after.shown})
     # What follows from a batch that comes or goes is part of that, and a reversal brings back what was there.
@@ -40,13 +41,13 @@ def refuse_side_effects(before: Timeline, passage: Passage, batch: str) -> None:
             "and the decision is not about that row."
         )
     # A row that is let in can replace its whole group. No batch can be held for that, so the decision is refused.
-    if groups := [hold for hold in passage.losses if hold.code == "group"]:
+    if groups := [hold for hold in publication.losses if hold.code == "group"]:
         raise UsageError(groups[0].sentence)
 
 
-def _leaving(passage: Passage) -> Rows:
+def _leaving(publication: Publication) -> Rows:
     leaving: Rows = {}
-    for each in passage.moved:
+    for each in publication.moved:
         if each.what == "left" and each.rows is not None:
             leaving.setdefault((each.batch, each.table), set()).update(each.rows.to_pylist())
     return leaving

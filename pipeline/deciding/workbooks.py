@@ -17,7 +17,7 @@ from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.deciding.rows import about_rows_of, by_column, claims_a_value, published_since
 from pipeline.deciding.whereabouts import Whereabouts, batches_to_search
 from pipeline.engine.judging.rules.rulings import naming_cells
-from pipeline.engine.reading.folders import files_in
+from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.returned import Edit, as_compared, read_returned, stamps_of
 from pipeline.errors import DeliveryError, HealthpipeError, UsageError
 from pipeline.messages import counted, some
@@ -40,7 +40,7 @@ from pipeline.store.workbooks import Issued, Receipt, find_issued
 def hand_in(home: Home, source: Source, path: Path, signature: Signature) -> list[tuple[Corrections, Result]]:
     """Every file is read before any is applied, so that a wrong one changes nothing."""
     signature = replace(signature, who=signature.who or getpass.getuser())
-    workbooks = [_Workbook(home, source, file, signature) for file in files_in(path)]
+    workbooks = [_Workbook(home, source, file, signature) for file in Listing(path).files]
     return [workbook.apply() for workbook in workbooks]
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from pipeline.engine.judging.values.languages import is_of_a_date
-from pipeline.engine.reading.folders import files_in, stem
+from pipeline.engine.reading.folders import Listing, stem
 from pipeline.engine.reading.formats import READABLE, open_sheets
 from pipeline.engine.reading.header import Head
 from pipeline.engine.reading.titles import DAY_OR_MONTH, YEAR
@@ -106,7 +106,7 @@ def shapes_in(
 def _files(path: Path, left_out: list[str]) -> Iterator[File]:
     if not path.exists():
         raise DeliveryError(f"{path} does not exist; give a sample of each table's file.")
-    for file in files_in(path):
+    for file in Listing(path).files:
         if file.suffix in READABLE or file == File.at(path):
             yield file
         else:

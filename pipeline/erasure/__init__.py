@@ -16,9 +16,9 @@ from pipeline.batches.history.rebuilding import Rebuilt, rebuilt
 from pipeline.batches.history.signatures import keep_up_to_date
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change
-from pipeline.batches.publishing.commit import Publication
-from pipeline.batches.publishing.gate import Passage, examine
+from pipeline.batches.publishing.gate import examine
 from pipeline.batches.publishing.proposals import Proposal, carry_out
+from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.steps.build import Runtime
 from pipeline.erasure import places
 from pipeline.erasure.choosing import chosen, refuse_doubts
@@ -221,19 +221,20 @@ class _Erasure(Proposal):
     """The same in the trial before it. Its tables serve again."""
     before: Timeline = field(init=False)
     made: Rebuilt = field(init=False)
-    passage: Passage = field(init=False)
+    publication: Publication = field(init=False)
 
-    def offer(self, timeline: Timeline) -> Passage:
+    def offer(self, timeline: Timeline) -> Publication:
         share, self.decisions = self.share, [self.share.decision]
         if self.proved:
             self.before, self.made = self.proved.before, self.proved.made
-            return replace(passage := self.proved.passage, timeline=replace(passage.timeline, runtime=timeline.runtime))
+            proved = self.proved.publication
+            return replace(proved, timeline=replace(proved.timeline, runtime=timeline.runtime))
         new = {each.entry: each for each in (*share.decisions, share.decision)}
         history = ({each.entry: each for each in timeline.decisions.history} | new).values()
         self.before, self.made = timeline, rebuilt(replace(timeline, decisions=Decisions(history)))
         prove_that_they_go(self.made, share)
-        self.passage = examine(self.made.timeline)
-        return self.passage
+        self.publication = examine(self.made.timeline)
+        return self.publication
 
     def record(self, publication: Publication) -> None:
         runtime = publication.timeline.runtime
@@ -244,7 +245,7 @@ class _Erasure(Proposal):
 
 
 def _proved(trial: Runtime, source: Source, share: Share) -> _Erasure:
-    prove_that_others_stay(carry_out(trial, source, erasure := _Erasure(share)).passage, share)
+    prove_that_others_stay(carry_out(trial, source, erasure := _Erasure(share)), share)
     return erasure
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pipeline.batches.history.rebuilding import Rebuilt
 from pipeline.batches.publishing.changes import Moved
-from pipeline.batches.publishing.gate import Passage
+from pipeline.batches.publishing.publication import Publication
 from pipeline.erasure.plan import Share
 from pipeline.errors import StepError
 from pipeline.messages import some
@@ -27,11 +27,11 @@ def prove_that_they_go(made: Rebuilt, share: Share) -> None:
                 raise StepError(f"Row {number_of(min(missed))} of {table} in batch '{record.name}' would have stayed.")
 
 
-def prove_that_others_stay(passage: Passage, share: Share) -> None:
+def prove_that_others_stay(publication: Publication, share: Share) -> None:
     """No row of a delivered table enters, and those that leave or change are the person's, or name them."""
-    if unbalanced := [hold.sentence for hold in passage.holds if not hold.acceptable]:
+    if unbalanced := [hold.sentence for hold in publication.holds if not hold.acceptable]:
         raise StepError(" ".join(unbalanced))
-    for moved in (each for each in passage.moved if "." not in each.table):
+    for moved in (each for each in publication.moved if "." not in each.table):
         if strangers := [str(number_of(row)) for row in _strangers(moved, share)] or moved.rows is None:
             rows = f"Row {some(strangers)}" if isinstance(strangers, list) else "Every row"
             raise StepError(

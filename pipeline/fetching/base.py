@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from pipeline.engine.reading.delivery import names_of
-from pipeline.engine.reading.folders import hash_of, listing
+from pipeline.engine.reading.folders import hash_of, paths_in
 from pipeline.engine.reading.formats import READABLE
 from pipeline.errors import StepError, UsageError
 from pipeline.hashing import digest
@@ -91,4 +91,4 @@ class Fetcher(Protocol):
 
 
 def content_of(folder: Path) -> str:
-    return digest([(str(path.relative_to(folder)), hash_of(File.at(path))) for path in listing(folder)])
+    return digest([(str(path.relative_to(folder)), hash_of(File.at(path))) for path in paths_in(folder)])

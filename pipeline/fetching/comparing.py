@@ -20,6 +20,7 @@ from duckdb import DuckDBPyConnection
 from pipeline.engine.database import connect_in_memory, workspace
 from pipeline.engine.judging.merging.copies import last_sent, naming_cells
 from pipeline.engine.reading.delivery import delivery_at
+from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.raw import write_as_a_run_would
 from pipeline.errors import DeliveryError
 from pipeline.fetching.base import Brought, Job, content_of
@@ -82,7 +83,7 @@ class Comparison:
         """As a run would. None if the delivery lacks the table, or if its run will say that it cannot be read."""
         source, settings, target = self.job.source, self.job.settings, self.job.scratch / f"{uuid4()}.parquet"
         with suppress(DeliveryError):
-            found = self._split.get(delivery) or delivery_at(source, settings, delivery, self.job.scratch)
+            found = self._split.get(delivery) or delivery_at(source, settings, Listing(delivery), self.job.scratch)
             if found.splitter:  # It reads the files once, for all the tables.
                 self._split[delivery] = found
             if table.name in found.files:

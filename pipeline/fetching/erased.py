@@ -6,7 +6,7 @@ healthpipe wrote these files, so they are its own to clear. It cannot rewrite ev
 import shutil
 from pathlib import Path
 
-from pipeline.engine.reading.folders import files_in
+from pipeline.engine.reading.folders import Listing
 from pipeline.errors import DeliveryError
 from pipeline.fetching.landing import clear_scratch
 from pipeline.model.file_facts import parts_of
@@ -55,6 +55,6 @@ def _is_clear(home: Home, batch: Batch, erasures: Erasures) -> bool:
         return False
     read = {part["file"] for table in tables for part in parts_of(table) if "problem" not in part}
     try:
-        return all(file.name in read for file in files_in(home.root / batch.path))
+        return all(file.name in read for file in Listing(home.root / batch.path).files)
     except DeliveryError:
         return False

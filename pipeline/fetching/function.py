@@ -7,7 +7,7 @@ from datetime import date
 from importlib import import_module
 from pathlib import Path
 
-from pipeline.engine.reading.folders import listing
+from pipeline.engine.reading.folders import paths_in
 from pipeline.errors import UsageError
 from pipeline.fetching.base import Brought, FetchError, Job, content_of
 from pipeline.store.fetches import Place
@@ -28,7 +28,7 @@ class Function:
         after = place | {"function": self.where} | ({} if since is None else {"since": since})
         if any(path.is_symlink() for path in folder.rglob("*")):
             raise FetchError("The function made a link, whose target could change; let it copy the file.")
-        if not listing(folder) or (content := content_of(folder)) == place.get("content"):
+        if not paths_in(folder) or (content := content_of(folder)) == place.get("content"):
             yield Brought(after)
         else:
             yield Brought(after | {"content": content}, folder, date.today())

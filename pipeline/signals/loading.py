@@ -17,9 +17,9 @@ from pipeline.batches.building.origins import Given
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.restating import start_build
 from pipeline.batches.history.timeline import Timeline, record_state
-from pipeline.batches.publishing.commit import Publication
-from pipeline.batches.publishing.gate import Passage, examine
+from pipeline.batches.publishing.gate import examine
 from pipeline.batches.publishing.proposals import Proposal, carry_out
+from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.database import database_for
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import Held, UsageError
@@ -52,7 +52,7 @@ class _FinishedPortions(Proposal):
     discarding: str | None
     """A call whose other batches go: those that are to be done again, and those that a kill left."""
 
-    def offer(self, timeline: Timeline) -> Passage:
+    def offer(self, timeline: Timeline) -> Publication:
         return examine(self.portions)
 
     def record(self, publication: Publication) -> None:
@@ -128,8 +128,7 @@ class Loading:
         timeline = self._timeline(portion.batch for portion in before if self._is_consulted(portion))
         build = start_build(timeline, batch, Given(Delivery({}, [], dict(feeds))), Keep.NOTHING)
         record_state(timeline, batch)
-        with build.head_start(build.plan.steps.values()):
-            self._editions[name] = edition = build.edition
+        self._editions[name] = edition = build.edition
         if holds := build.holds():
             record_state(timeline, batch, holds)
             raise Held(f"Chunk {chunk} is held. {' '.join(hold.sentence for hold in holds)}")

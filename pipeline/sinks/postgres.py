@@ -38,7 +38,8 @@ class Postgres:
     def write(self, job: Job) -> Exported:
         # What is masked or shifted depends on the whole table, so that is sent whole.
         is_plain = job.sink.identifying and not job.sink.deidentify
-        deltas = Deltas(job.published) if is_plain and any(e.merged for e in job.published.editions) else None
+        has_versions = any(stack.versioned for stack in job.published.scans.stacks.values())
+        deltas = Deltas(job.published) if is_plain and has_versions else None
         with job.tables(job.sink.tables, None) as (db, tables):
             names = table_names(job.source.name, [*job.published.roles, *(table.name for table in tables)])
             job.notes += [

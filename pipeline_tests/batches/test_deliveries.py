@@ -6,8 +6,11 @@ from datetime import date
 import pytest
 
 from pipeline.batches.arrival.pending import due_for_a_run, newly_delivered, register_inbox
+from pipeline.batches.arrival.requests import Request
+from pipeline.commands.deliveries import run_request
 from pipeline.deciding.batches import accept_batch, reverse_decision
 from pipeline.deciding.recording import Signature
+from pipeline.engine.reading.folders import Listing
 from pipeline.errors import DeliveryError
 from pipeline_tests.kit import moved, write_files
 
@@ -122,3 +125,12 @@ def test_a_run_that_fails_is_not_asked_for_again_and_again(bench):
     with pytest.raises(DeliveryError, match="no header"):
         bench.run_unattended(source, "feed")
     assert (bench.states(), list(newly_delivered(bench.home, source))) == ({"feed": "failed"}, [])
+
+
+def test_a_file_that_comes_between_the_listing_and_the_run_is_read(bench):
+    source = bench.declare('source = Source("own", tables=[Table("t", files=["*.csv"], columns=[Code("id")])])')
+    listing = Listing(folder := write_files(bench.root / "d", first="id\na"))
+    assert [file.name for file in listing.files] == ["first.csv"]
+    write_files(folder, second="id\nb")
+    run_request(bench.home, source, Request("d", folder, listing=listing), lambda said: None)
+    assert ids(bench) == "ab"

@@ -250,7 +250,7 @@ class Life(RuleBasedStateMachine):
     def a_repair_and_then_the_night(self):
         for batch in list_batches(self.home, self.source.name):
             if batch.restated_by and self.model.state(batch.name) == "published":
-                assert self.bench.run_unattended(self.source, batch.name, as_it_stands=True)["changes"] == []
+                assert self.bench.run_unattended(self.source, batch.name, from_raw_tables=True)["changes"] == []
         for batch, _ in list(due_for_a_run(self.home, self.source)):
             self.reported(
                 partial(self.model.run, batch.name, by_a_person=False),

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.engine.reading.folders import DELIVERABLE, is_litter, listing, stem
+from pipeline.engine.reading.folders import DELIVERABLE, is_litter, paths_in, stem
 from pipeline.model.plain_names import is_plain
 
 STILL_COPYING = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
@@ -55,7 +55,7 @@ def has_settled(path: Path, seconds: float) -> bool:
 def unready(path: Path, seconds: float) -> tuple[str, bool] | None:
     """Why it cannot be run now, and whether that is for good."""
     try:
-        files = listing(path)
+        files = paths_in(path)
         # Copying can preserve a file's modification time, but not its change time.
         touched = max(max(stat.st_mtime, stat.st_ctime) for stat in (p.stat() for p in (path, *files)))
     except OSError as error:

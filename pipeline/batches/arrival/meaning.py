@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from pipeline.engine.reading.delivery import find_files
-from pipeline.engine.reading.folders import signature, stem
+from pipeline.engine.reading.folders import Listing, stem
 from pipeline.engine.reading.parts import has_updates
 from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
@@ -32,8 +32,12 @@ def decide_scope(home: Home, source: Source, batch: Batch) -> None:
     batch.scope = source.scope(batch.overrides)
 
 
+def decide_mode(home: Home, source: Source, batch: Batch) -> None:
+    """Gives the batch the mode that its files, the command, the settings or the declaration ask for today."""
+    batch.mode = mode_today(home, source, batch)
+
+
 def mode_today(home: Home, source: Source, batch: Batch) -> str:
-    """By the command, the settings and the declaration, in that order."""
     if _is_declared_as_updates(home, source, batch):
         return "merge"
     return resolve(source, home.settings(), batch.overrides).mode
@@ -92,17 +96,17 @@ def date_named(name: str) -> date | None:
 
 def _is_declared_as_updates(home: Home, source: Source, batch: Batch) -> bool:
     """A table can declare the header by which another system's update files are known."""
-    path = home.root / batch.path
     if not any(table.updates for table in source.tables):
         return False
-    if not path.exists() or (batch.steps and signature(path) == batch.delivery_signature):
+    listing = Listing(path := home.root / batch.path)
+    if not path.exists() or (batch.steps and listing.signature == batch.delivery_signature):
         return MODES[batch.mode].merges
     with suppress(HealthpipeError):  # The run says what is wrong.
         variant, settings = configure(source, home.root, home.settings(), batch.overrides)
         settings = settings.model_copy(update={"mode": "append"})
         tables = {table.name: table for table in variant.tables if table.updates}
-        if (seen := (path, signature(path), digest(recipe_of(list(tables.values()))))) not in _has_the_header:
-            files = find_files(variant, settings, path).files.items()
+        if (seen := (path, listing.signature, digest(recipe_of(list(tables.values()))))) not in _has_the_header:
+            files = find_files(variant, settings, listing).files.items()
             _has_the_header[seen] = any(has_updates(own, tables[t], settings) for t, own in files if t in tables)
         return _has_the_header[seen]
     return False

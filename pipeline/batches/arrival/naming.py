@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from pipeline.engine.reading.delivery import delivery_at
-from pipeline.engine.reading.folders import files_in
+from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.formats import open_sheets
 from pipeline.engine.reading.raw import write_as_a_run_would
 from pipeline.errors import HealthpipeError
@@ -33,7 +33,7 @@ MOST_BYTES_OF_A_FEW = 2**25
 _TEXT = (".csv", ".tsv", ".txt", ".json", ".ndjson")
 
 
-def names_a_person(home: Home, source: Source, name: str, path: Path, overrides: Mapping[str, str]) -> bool:
+def names_a_person(home: Home, source: Source, name: str, listing: Listing, overrides: Mapping[str, str]) -> bool:
     """Whether it is the full name of somebody in the delivery; or, among a few people, a word of it or their id."""
     known = vocabulary_of(source)
     if is_plain(name, known) or source.intake or find_batch(home, source.name, name):
@@ -41,7 +41,7 @@ def names_a_person(home: Home, source: Source, name: str, path: Path, overrides:
     strange, ids = strange_words(name, known), re.findall(r"[\w-]*\d[\w-]*", name)
     looks_like_one = sum(word[0].isupper() for word in strange) > 1
     with suppress(HealthpipeError, OSError):
-        files = files_in(path)
+        files = listing.files
         if sum(file.size for file in files) > MOST_BYTES_OF_A_FEW:
             return False
         if not (looks_like_one or ids) and all(file.suffix in _TEXT and not file.member for file in files):
@@ -49,7 +49,7 @@ def names_a_person(home: Home, source: Source, name: str, path: Path, overrides:
             texts = (file.path.read_bytes().lower() for file in files)
             if not any(word.lower().encode() in text or not word.isascii() for text in texts for word in strange):
                 return False
-        people, full_names = _people_in(home, *configure(source, home.root, home.settings(), overrides), path)
+        people, full_names = _people_in(home, *configure(source, home.root, home.settings(), overrides), listing)
         has_id = replacing_words({id: "" for id in people if len(id) > 3})(name) != name
         if any(pairs_in(name) & pairs_in(each, adjacent=False) for each in full_names if strange[1:]):
             return True
@@ -59,10 +59,10 @@ def names_a_person(home: Home, source: Source, name: str, path: Path, overrides:
     return looks_like_one  # It cannot be read, so nothing else can tell.
 
 
-def _people_in(home: Home, source: Source, settings: Settings, path: Path) -> tuple[set[str], set[str]]:
+def _people_in(home: Home, source: Source, settings: Settings, listing: Listing) -> tuple[set[str], set[str]]:
     """Their ids, and their names."""
     people, full_names = set[str](), set[str]()
-    for table, rows in _raw_rows(home, source, settings, path):
+    for table, rows in _raw_rows(home, source, settings, listing):
         owner, names = source.people.owner(table), [table.column(column).raw_name for column in name_columns(table)]
         cells = raw_cells(table, owner.columns) if owner else names
         people |= {" ".join(str(row.get(cell) or "").strip() for cell in cells) for row in rows} - {""}
@@ -71,10 +71,10 @@ def _people_in(home: Home, source: Source, settings: Settings, path: Path) -> tu
 
 
 def _raw_rows(
-    home: Home, source: Source, settings: Settings, path: Path
+    home: Home, source: Source, settings: Settings, listing: Listing
 ) -> Iterator[tuple[Table, list[dict[str, object]]]]:
     with scratch_folder(home) as scratch:
-        delivery, raw = delivery_at(source, settings, path, scratch), scratch / "raw.parquet"
+        delivery, raw = delivery_at(source, settings, listing, scratch), scratch / "raw.parquet"
         for table in (table for table in source.tables if table.name in delivery.files):
             write_as_a_run_would(delivery, table, settings, raw)
             owner = source.people.owner(table)
@@ -83,11 +83,12 @@ def _raw_rows(
             yield table, rows.group_by(rows.column_names).aggregate([]).to_pylist() if rows.num_columns else []
 
 
-def delivered_names(home: Home, batch: Batch) -> list[str]:
-    path = home.root / batch.path
+def delivered_names(home: Home, batch: Batch, listing: Listing) -> list[str]:
+    if not listing.path.exists() or listing.path.is_relative_to(home.lake):
+        return []
     with suppress(HealthpipeError, OSError):
-        names = [file.name for file in files_in(path)] if path.exists() and not path.is_relative_to(home.lake) else []
-        names += [f"{folder.name}/" for folder in path.glob("*/") if folder.is_dir()] if names else []
+        names = [file.name for file in listing.files]
+        names += [f"{folder.name}/" for folder in listing.folders_at_the_top] if names else []
         renames = _erasures(home, batch).renames(names)
         return [renames.get(name, name) for name in names]
     return []
@@ -110,7 +111,7 @@ def hidden_names(home: Home, source: Source, batch: Batch, delivered: Sequence[s
     stored = (name for file in batch.files.values() for name in hashes_by_file(file))
     path, sheets = home.root / batch.path, list[str]()
     with suppress(HealthpipeError, OSError):
-        for file in (file for file in (files_in(path) if "sheet" in error else ()) if file.name in error):
+        for file in (file for file in (Listing(path).files if "sheet" in error else ()) if file.name in error):
             sheets += filter(None, (reader.sheet for reader in open_sheets(file, None)))
     # Without its delivery, a batch still knows the files that no table read.
     earlier = [] if delivered else [name for name, label in batch.hidden_names.items() if label.startswith("file")]

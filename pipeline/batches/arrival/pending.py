@@ -13,7 +13,7 @@ from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.states import current_state
-from pipeline.engine.reading.folders import signature, stem
+from pipeline.engine.reading.folders import Listing, signature, stem
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
@@ -35,12 +35,12 @@ def register_inbox(home: Home, source: Source) -> None:
         known = latest.get(home.portable(path))
         if known and (not kind_of(source, known).is_closed(known) or signature(path) == known.delivery_signature):
             continue
-        if not has_settled(path, settle) or is_returned(path):
+        if not has_settled(path, settle) or is_returned(listing := Listing(path)):
             continue
         with suppress(UsageError), locked(home.create(), "naming", source.name):
             if not known and not kind_of(source).is_known_by_content and find_batch(home, source.name, name):
                 name = path.name
-            name = NEUTRAL if names_a_person(home, source, name, path, overrides) else name
+            name = NEUTRAL if names_a_person(home, source, name, listing, overrides) else name
             name = batch_for(home, source, name, path, overrides)
             stored = find_batch(home, source.name, name)
             if not stored or (not known and not (home.root / stored.path).exists()):
@@ -55,7 +55,7 @@ def returned_to_the_inbox(home: Home, source: Source) -> Iterator[tuple[Path, Pa
     for _, path, _ in _inbox(home, source):
         receipt = receipt_file(home, source.name, path, mark := signature(path))
         is_new = path.is_relative_to(home.inbox(source.name)) and (home.portable(path), mark) not in seen
-        if is_new and (receipt.exists() or (has_settled(path, settle) and is_returned(path))):
+        if is_new and (receipt.exists() or (has_settled(path, settle) and is_returned(Listing(path)))):
             yield path, receipt
 
 
@@ -159,4 +159,4 @@ def _changed(home: Home, source: Source, batch: Batch, latest: Mapping[str, Batc
         return False
     if (batch.steps and latest[batch.path] is not batch) or signature(path) in ("", batch.delivery_signature):
         return False
-    return has_settled(path, resolve(source, home.settings(), {}).settle_seconds) and not is_returned(path)
+    return has_settled(path, resolve(source, home.settings(), {}).settle_seconds) and not is_returned(Listing(path))

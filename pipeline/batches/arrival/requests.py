@@ -7,8 +7,9 @@ from itertools import count
 from pathlib import Path
 
 from pipeline.batches.arrival.inbox import deliveries_in
-from pipeline.batches.arrival.meaning import decide_scope, give_date, mode_today
+from pipeline.batches.arrival.meaning import decide_mode, decide_scope, give_date
 from pipeline.batches.kinds import kind_of
+from pipeline.engine.reading.folders import Listing
 from pipeline.errors import DeliveryError, UsageError
 from pipeline.model.source import Source
 from pipeline.store.batches import Batch, find_batch
@@ -28,10 +29,12 @@ class Request:
     overrides: Mapping[str, str] | None = None
     force: bool = False
     drill_seed: int | None = None
-    as_it_stands: bool = False
+    from_raw_tables: bool = False
     """Use the raw tables and the settings that the batch has, so that only decisions can change it."""
     senders: Sequence[str] = ()
-    """Those to whom the person who names the delivery is limited."""
+    """The person who names the delivery is limited to these senders."""
+    listing: Listing | None = None
+    """The files at `path`, if the caller has listed them already."""
 
 
 def requested_batch(home: Home, source: Source, request: Request) -> Batch:
@@ -56,7 +59,7 @@ def requested_batch(home: Home, source: Source, request: Request) -> Batch:
     batch.overrides = dict(batch.overrides if request.overrides is None else request.overrides)
     decide_scope(home, source, batch)
     if request.path or not batch.steps:
-        batch.mode = mode_today(home, source, batch)
+        decide_mode(home, source, batch)
     batch.generation += request.force
     return batch
 

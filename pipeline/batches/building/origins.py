@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
-from pathlib import Path
 
 from pipeline.batches.arrival.following import followed_batch
 from pipeline.batches.arrival.meaning import decide_date, take_date_of
@@ -11,6 +10,7 @@ from pipeline.batches.building.stored_raw import StoredRaw, fitted
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.engine.plan import Plan
 from pipeline.engine.reading.delivery import delivery_at, find_form
+from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.raw_tables import Delivered, RawTables
 from pipeline.errors import DeliveryError, HealthpipeError
@@ -42,7 +42,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Files(Origin):
-    path: Path
+    listing: Listing
     as_of: date | None = None
     """Given together with the path."""
 
@@ -50,17 +50,17 @@ class Files(Origin):
         decide_date(home, batch, raw.files, self.as_of, raw.delivery.made_on)
 
     def is_a_returned_workbook(self) -> bool:
-        return is_returned(self.path)
+        return is_returned(self.listing)
 
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
-        found = find_form(source, settings, self.path)
+        found = find_form(source, settings, self.listing)
         return settings.load_mode.in_form(source, found[0]) if found else source
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
         source, batch.made_from = plan.source, []
         if source.intake:
-            return Delivered(source.intake(Arrival(home.root, batch.name, self.path, settings)))
-        return Delivered(delivery_at(source, settings, self.path, home.lake), batch.known_hashes)
+            return Delivered(source.intake(Arrival(home.root, batch.name, self.listing.path, settings)))
+        return Delivered(delivery_at(source, settings, self.listing, home.lake), batch.known_hashes)
 
 
 @dataclass(frozen=True)
@@ -107,15 +107,15 @@ class Given(Origin):
         return Delivered(self.delivery)
 
 
-def origin_at(home: Home, source: Source, path: Path, as_of: date | None = None) -> Origin:
-    if source.follows and (name := followed_batch(home, source, path)):
+def origin_at(home: Home, source: Source, listing: Listing, as_of: date | None = None) -> Origin:
+    if source.follows and (name := followed_batch(home, source, listing.path)):
         return Upstream(source.follows.source, name)
-    return Files(path, as_of)
+    return Files(listing, as_of)
 
 
 def still_delivered(home: Home, source: Source, batch: Batch) -> Origin | None:
     """Where the batch came from, if the same content still lies there."""
-    origin = origin_at(home, source, home.root / batch.path)
+    origin = origin_at(home, source, Listing(home.root / batch.path))
     with suppress(HealthpipeError):
         if origin.is_a_returned_workbook():
             return None

@@ -65,8 +65,6 @@ def judged_again(
     batch = edition.as_batch(require_batch(timeline.home, timeline.source.name, edition.batch))
     timeline.runtime.say(f"judge batch {batch.name} again")
     build = BatchBuild(timeline, batch, origin or Stored(), keep)
-    with build.head_start(build.plan.steps.values()):
-        build.ensure_all()
     again = replace(
         build.edition,
         accepted_despite=edition.accepted_despite,

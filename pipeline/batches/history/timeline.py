@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pipeline.batches.arrival.following import followed_batch
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.states import Stands, advance
+from pipeline.batches.states import derive_state
 from pipeline.engine.context import Context
 from pipeline.engine.steps.build import Runtime
 from pipeline.hashing import digest
@@ -84,19 +84,13 @@ class Timeline:
     def is_undone(self, batch: str, path: str) -> bool:
         return self.decisions.undoing(batch) is not None or self._undone_upstream(path) is not None
 
-    def standing(self, batch: Batch, holds: Sequence[Problem] = (), faults: Sequence[Problem] = ()) -> Stands:
-        edition = self.edition(batch.name)
+    def update_state(self, batch: Batch, holds: Sequence[Problem] = (), faults: Sequence[Problem] = ()) -> None:
+        """Gives the batch the state that follows from these editions and decisions. Nothing is saved."""
+        own = self.edition(batch.name)
+        is_published = bool(own and not own.withdrawn and (own.steps, own.as_of) == (batch.steps, batch.as_of))
         if self.source.follows and (upstream := self._undone_upstream(batch.path)):
             faults = [note("upstream_undone", batch=upstream, source=self.source.follows.source), *faults]
-        return Stands(
-            published=bool(
-                edition and not edition.withdrawn and (edition.steps, edition.as_of) == (batch.steps, batch.as_of)
-            ),
-            holds=holds,
-            undone=self.is_undone(batch.name, batch.path),
-            never_published=not kind_of(self.source, batch).is_real,
-            faults=faults,
-        )
+        derive_state(batch, holds, faults, is_published=is_published, is_undone=self.is_undone(batch.name, batch.path))
 
     def earlier_than(self, name: str, batch: Batch | Edition) -> list[Edition]:
         if (edition := self.shown.get(name)) and (edition.scope, edition.mode) == (batch.scope, batch.mode):
@@ -202,7 +196,7 @@ class Timeline:
 
 
 def record_state(timeline: Timeline, batch: Batch, holds: Sequence[Problem] = ()) -> None:
-    advance(batch, timeline.standing(batch, holds))
+    timeline.update_state(batch, holds)
     save_batch(timeline.home, batch)
 
 

@@ -4,84 +4,38 @@ Only `carry_out` calls it, and holds the source's lock.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pipeline.batches.history.timeline import Timeline, record_state
-from pipeline.batches.publishing.changes import Change, as_note, write_changes
-from pipeline.batches.publishing.gate import Passage
-from pipeline.batches.states import advance
+from pipeline.batches.publishing.changes import write_changes
+from pipeline.batches.publishing.publication import Publication
 from pipeline.errors import Remedy, StepError
-from pipeline.model.problems import note
-from pipeline.store.batches import Batch, State, list_batches, require_batch, save_batch
+from pipeline.store.batches import State, list_batches, require_batch, save_batch
 from pipeline.store.decisions import Decision, hashes_of
-from pipeline.store.files import now
 from pipeline.store.published import Edition, changes_file, revision_of, write_published
 
-LINES_NOTED = 20
 
-
-@dataclass(frozen=True)
-class Publication:
-    """What a change did for readers, or in a trial would do."""
-
-    passage: Passage
-    batches: list[str]
-    """Those whose published tables changed."""
-    changes: list[Change]
-
-    @classmethod
-    def of(cls, passage: Passage) -> "Publication":
-        return cls(passage, [edition.batch for edition in _changed(passage)], passage.changes)
-
-    @property
-    def timeline(self) -> Timeline:
-        return self.passage.timeline
-
-    def note_on(self, batch: Batch) -> None:
-        """Keeps with the batch, for its report, what readers lost by it or what happened to its published rows."""
-        own = [change for change in self.changes if change["batch"] == batch.name and not change["whole"]]
-        if batch.name in self.batches and all(edition.batch != batch.name for edition in self.passage.before):
-            lost = (c for c in self.changes if c["change"] == "left" or (c["change"] == "changed" and c["rows"]))
-            replaced = [change for change in self.changes if change["reason"] == "replaced"]
-            batch.changes = [as_note(change) for change in lost if change not in replaced][:LINES_NOTED]
-            if replaced:
-                batches = list(dict.fromkeys(change["batch"] for change in replaced))
-                batch.changes.insert(0, note("change", form="replaced", batches=batches))
-        elif own:
-            batch.changes = [as_note(change, form="again", day=now()[:10]) for change in own][:LINES_NOTED]
-
-
-def commit(passage: Passage, decisions: Sequence[Decision] = ()) -> Publication:
-    timeline, stored = passage.timeline, passage.before
+def commit(publication: Publication, decisions: Sequence[Decision] = ()) -> Publication:
+    timeline, stored = publication.timeline, publication.before
     home, source = timeline.home, timeline.source.name
-    if unbalanced := [hold.sentence for hold in passage.holds if not hold.acceptable]:
+    if unbalanced := [hold.sentence for hold in publication.holds if not hold.acceptable]:
         raise StepError(f"{' '.join(unbalanced)} Nothing was published", Remedy("verify"))
     if list(stored) == list(timeline.editions):
-        return Publication.of(passage)
-    before, revision, changed = {e.batch: e for e in stored}, revision_of(stored) + 1, _changed(passage)
+        return publication
+    before, revision = {edition.batch: edition for edition in stored}, revision_of(stored) + 1
+    changed = [edition for edition in timeline.editions if edition.batch in publication.batches]
     editions = [*timeline.editions[:-1], *(replace(last, revision=revision) for last in timeline.editions[-1:])]
-    timeline = replace(timeline, editions=editions)
-    publication = Publication(replace(passage, timeline=timeline), [e.batch for e in changed], passage.changes)
+    publication = replace(publication, timeline=replace(timeline, editions=editions))
     # Records first: if the process dies in between, the next run finds the editions behind, and does this again.
     path = changes_file(home, source, revision)
-    write_changes(path, passage.moved, source, revision, timeline.runtime.run_id, decisions)
+    write_changes(path, publication.moved, source, revision, timeline.runtime.run_id, decisions)
     for edition in changed:
         if old := before.get(edition.batch):
             _follow(publication, old, edition)
     write_published(home, source, editions)
     if arrived := [hashes_of(edition.files) for edition in changed if edition.batch not in before]:
-        _clear_overwrite_holds(timeline, arrived)
+        _clear_overwrite_holds(publication.timeline, arrived)
     return publication
-
-
-def _changed(passage: Passage) -> list[Edition]:
-    """Without those that have only noted that a change to an earlier batch does not bear on them."""
-
-    def substance(edition: Edition) -> Edition:
-        return replace(edition, history="", against={}, derived_behind=False, displaced=None)
-
-    before = {edition.batch: substance(edition) for edition in passage.before}
-    return [edition for edition in passage.timeline.editions if substance(edition) != before.get(edition.batch)]
 
 
 def _follow(publication: Publication, old: Edition, new: Edition) -> None:
@@ -96,9 +50,9 @@ def _follow(publication: Publication, old: Edition, new: Edition) -> None:
     elif record.steps == old.steps and record.files == new.files:
         record.follow(new)
         record.restated_by = timeline.runtime.run_id
-        advance(record, timeline.standing(record, new.accepted_despite if new.withdrawn else ()))
+        timeline.update_state(record, new.accepted_despite if new.withdrawn else ())
     elif new.withdrawn != old.withdrawn:
-        advance(record, timeline.standing(record))
+        timeline.update_state(record)
     save_batch(timeline.home, record)
 
 

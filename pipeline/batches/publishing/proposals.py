@@ -17,9 +17,10 @@ from pipeline.batches.history.outdated import outdated_in
 from pipeline.batches.history.restating import restated, start_build, with_batches_rebuilt
 from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.commit import Publication, commit
+from pipeline.batches.publishing.commit import commit
 from pipeline.batches.publishing.compaction import compact
-from pipeline.batches.publishing.gate import Limits, Passage, examine
+from pipeline.batches.publishing.gate import Limits, examine
+from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
 from pipeline.model.problems import LOSSES, Problem
@@ -29,7 +30,6 @@ from pipeline.model.source import Source
 from pipeline.store.batches import Batch, State, require_batch, save_batch
 from pipeline.store.decisions import Decision, record_decisions
 from pipeline.store.home import Home
-from pipeline.store.locks import locked
 from pipeline.store.scratch import scratch_folder
 
 
@@ -37,7 +37,7 @@ class Proposal:
     decisions: Sequence[Decision] = ()
     """They are recorded with it."""
 
-    def offer(self, timeline: Timeline) -> Passage:
+    def offer(self, timeline: Timeline) -> Publication:
         """Builds what the change touches, and takes that to the gate. It raises an error to refuse the change."""
         raise NotImplementedError
 
@@ -47,16 +47,15 @@ class Proposal:
 
 def carry_out(runtime: Runtime, source: Source, proposal: Proposal, *, has_the_lock: bool = False) -> Publication:
     home, is_a_trial = runtime.home, runtime.foreseen is not None
-    lock = locked(home, "source", source.name, waiting=lambda: runtime.say("waiting for another run"))
-    with nullcontext() if is_a_trial or has_the_lock else lock:
+    with nullcontext() if is_a_trial or has_the_lock else runtime.locked("source", source.name):
         timeline = timeline_to_change(runtime, source)
-        passage = proposal.offer(timeline)
+        publication = proposal.offer(timeline)
         if runtime.foreseen is not None:
-            runtime.foreseen[source.name] = passage.timeline.editions
-            return Publication.of(passage)
+            runtime.foreseen[source.name] = publication.timeline.editions
+            return publication
         recorded = {decision.id for decision in timeline.decisions.history}
         record_decisions(home, source.name, [each for each in proposal.decisions if each.id not in recorded])
-        publication = commit(passage, proposal.decisions)
+        publication = commit(publication, proposal.decisions)
         proposal.record(publication)
         return publication
 
@@ -79,7 +78,7 @@ class Editions(Proposal):
 
     change: Callable[[Timeline], Timeline] = restated
 
-    def offer(self, timeline: Timeline) -> Passage:
+    def offer(self, timeline: Timeline) -> Publication:
         return examine(self.change(timeline))
 
 
@@ -93,15 +92,14 @@ class Delivery(Proposal):
     def of(cls, runtime: Runtime, source: Source, batch: Batch, origin: Origin, keep: Keep) -> "Delivery":
         return cls(start_build(timeline_to_change(runtime, source), batch, origin, keep))
 
-    def offer(self, timeline: Timeline) -> Passage:
-        with self.build.head_start(self.build.plan.steps.values()):
-            self.build.ensure_all()
+    def offer(self, timeline: Timeline) -> Publication:
+        self.build.ensure_all()
         return self.let_through(timeline) or examine(restated(timeline))
 
     def record(self, publication: Publication) -> None:
         compact(publication.timeline, self.build.settings)
 
-    def let_through(self, timeline: Timeline) -> Passage | None:
+    def let_through(self, timeline: Timeline) -> Publication | None:
         """None if anything holds the batch. It is measured even then, so that whoever accepts it knows the loss."""
         build, batch = self.build, self.build.batch
         build.found_at_the_gate = []
@@ -114,30 +112,30 @@ class Delivery(Proposal):
                 found = examine(build.timeline.with_edition(judged), limits).holds
                 build.found_at_the_gate = [hold for hold in found if hold.code in (*LOSSES, "others")]
             return None
-        passage = examine(restated(timeline.with_edition(build.edition)), limits)
-        build.found_at_the_gate = passage.holds
+        publication = examine(restated(timeline.with_edition(build.edition)), limits)
+        build.found_at_the_gate = publication.holds
         if build.holds():
             return None
-        if passage.losses and (own := passage.timeline.edition(batch.name)):  # They were accepted.
+        if publication.losses and (own := publication.timeline.edition(batch.name)):  # They were accepted.
             accepted = replace(own, accepted_despite=build.edition.accepted_despite)
             displaced = timeline.with_edition(accepted).edition(batch.name)
-            editions = [displaced if displaced and each is own else each for each in passage.timeline.editions]
-            passage = replace(passage, timeline=replace(passage.timeline, editions=editions))
+            editions = [displaced if displaced and each is own else each for each in publication.timeline.editions]
+            publication = replace(publication, timeline=replace(publication.timeline, editions=editions))
         self.is_let_through = True
-        return passage
+        return publication
 
 
 @dataclass
 class TodaysRules(Proposal):
     """Judges what readers see by today's declaration and settings, and by today's tables of other sources."""
 
-    check: Callable[[Passage], None] = lambda passage: None
+    check: Callable[[Publication], None] = lambda publication: None
     """Sees the result before it is committed, and deals with its holds."""
 
-    def offer(self, timeline: Timeline) -> Passage:
-        passage = judged_anew(timeline, timeline, outdated_in(timeline.runtime.published, timeline.source).batches)
-        self.check(passage)
-        return passage
+    def offer(self, timeline: Timeline) -> Publication:
+        publication = judged_anew(timeline, timeline, outdated_in(timeline.runtime.published, timeline.source).batches)
+        self.check(publication)
+        return publication
 
     def record(self, publication: Publication) -> None:
         timeline = publication.timeline
@@ -150,12 +148,12 @@ class TodaysRules(Proposal):
         compact(timeline, resolve(timeline.source, timeline.home.settings(), {}))
 
 
-def judged_anew(before: Timeline, changed: Timeline, batches: Sequence[str], keep: Keep | None = None) -> Passage:
+def judged_anew(before: Timeline, changed: Timeline, batches: Sequence[str], keep: Keep | None = None) -> Publication:
     """Takes these batches to the gate. Its holds include each limit or check that one of them would newly break."""
     after, shown = with_batches_rebuilt(changed, batches, keep), list(changed.shown.values())
     limits = Limits(basis_of(after.home, after.source, shown[-1], Keep.READING).settings) if shown else None
-    passage = examine(after, limits if batches else None)
-    return replace(passage, holds=[*passage.holds, *_newly_broken(before, after)])
+    publication = examine(after, limits if batches else None)
+    return replace(publication, holds=[*publication.holds, *_newly_broken(before, after)])
 
 
 def _newly_broken(before: Timeline, after: Timeline) -> Iterator[Problem]:

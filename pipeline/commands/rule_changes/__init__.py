@@ -7,9 +7,8 @@ from uuid import uuid4
 from pipeline.after_publish import after_a_change
 from pipeline.batches.history.differences import comparing
 from pipeline.batches.publishing.changes import Change
-from pipeline.batches.publishing.commit import Publication
-from pipeline.batches.publishing.gate import Passage
 from pipeline.batches.publishing.proposals import TodaysRules, carry_out, trial
+from pipeline.batches.publishing.publication import Publication
 from pipeline.commands.rule_changes.causes import Cause, causes_in
 from pipeline.commands.rule_changes.figures import DerivedFigures, figures_in
 from pipeline.engine.steps.build import Runtime
@@ -52,7 +51,7 @@ def try_rules(home: Home, source_name: str, say: Say = lambda message: None, *, 
     source = _published(home, source_name)
     with trial(home, say) as runtime:
         publication = carry_out(runtime, source, TodaysRules())
-        effect = _effect(publication.passage, identifying)
+        effect = _effect(publication, identifying)
         effect["notes"] = after_a_change(publication).notes
         return effect
 
@@ -69,8 +68,8 @@ def apply_rules(
     """`expected` is what a person has agreed to. A run or an edit may have come since."""
     effects: list[Effect] = []
 
-    def check(passage: Passage) -> None:
-        effects.append(effect := _effect(passage, identifying))
+    def check(publication: Publication) -> None:
+        effects.append(effect := _effect(publication, identifying))
         if expected and effect != expected | {"notes": []}:
             raise StepError(text("apply", "overtaken"))
         if not accept:
@@ -95,24 +94,24 @@ def _published(home: Home, name: str) -> Source:
     return source
 
 
-def _effect(passage: Passage, identifying: bool) -> Effect:
-    timeline, home, name = passage.timeline, passage.timeline.home, passage.timeline.source.name
+def _effect(publication: Publication, identifying: bool) -> Effect:
+    timeline, home, name = publication.timeline, publication.timeline.home, publication.timeline.source.name
     effect = Effect(
         source=name,
-        batches=Publication.of(passage).batches,
-        changes=passage.changes,
+        batches=publication.batches,
+        changes=publication.changes,
         rows=[],
         derived=[],
         checks=[],
-        holds=[hold.sentence for hold in passage.holds],
+        holds=[hold.sentence for hold in publication.holds],
         applied=False,
         notes=[],
     )
     with comparing(timeline.runtime, timeline.source) as db:
         for scope, chain in timeline.chains.items():
             source = configure(timeline.source, home.root, home.settings(), chain[-1].overrides)[0]
-            was, becomes = passage.sides(scope)
-            effect["rows"] += causes_in(db, source, passage.moved, was, becomes, identifying=identifying)
+            was, becomes = publication.sides(scope)
+            effect["rows"] += causes_in(db, source, publication.moved, was, becomes, identifying=identifying)
             effect["derived"] += figures_in(db, source, was, becomes, identifying=identifying)
             before, after = _failing(was), _failing(becomes)
             changed = (check for check in sorted({*before, *after}) if before[check] != after[check])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from pipeline.engine.reading.folders import ZIP, files_at_the_top, files_in, is_litter, stem
+from pipeline.engine.reading.folders import ZIP, Listing, is_litter, stem
 from pipeline.engine.reading.formats import READABLE, READERS, open_sheets
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.messages import some
@@ -24,16 +24,17 @@ _NUMBERED = re.compile(r"(.*)-(\d+)")
 Found = dict[str, list[File]]
 
 
-def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
+def find_files(source: Source, settings: Settings, listing: Listing) -> Delivery:
     """Nested folders and zips are searched only for a pattern, or if a table is not among the files at the top."""
+    path = listing.path
     if not path.exists():
         raise DeliveryError(f"{path} does not exist; give the folder or file that was delivered.")
-    present, required = files_at_the_top(path), [table for table in source.tables if not table.optional]
-    folders = [f"{each.name}/" for each in sorted(path.glob("*/")) if each.is_dir() and not is_litter(each)]
+    present, required = listing.files_at_the_top, [table for table in source.tables if not table.optional]
+    folders = [f"{each.name}/" for each in listing.folders_at_the_top if not is_litter(each)]
     has_patterns = any(is_pattern(name) for table in source.tables for name in names_of(table, settings))
     found = {} if has_patterns else _assign(source, settings, present, path)
     if not found or any(table.name not in found for table in required):
-        present, folders = files_in(path), []
+        present, folders = listing.files, []
         found = _assign(source, settings, present, path)
     found = {table: [_with_companions(file, present) for file in files] for table, files in found.items()}
     used = {each.name for files in found.values() for file in files for each in (file, *file.companions)}
@@ -52,25 +53,27 @@ def find_files(source: Source, settings: Settings, path: Path) -> Delivery:
     return Delivery(found, [*(file.name for file in others), *folders])
 
 
-def delivery_at(source: Source, settings: Settings, path: Path, scratch: Path) -> Delivery:
+def delivery_at(source: Source, settings: Settings, listing: Listing, scratch: Path) -> Delivery:
     """What lies there, as a file per table or in one of the source's forms."""
-    if not (found := find_form(source, settings, path)):
-        return find_files(source, settings, path)
+    if not (found := find_form(source, settings, listing)):
+        return find_files(source, settings, listing)
     form, files, ignored = found
     every_table = dict.fromkeys((table.name for table in source.tables), files)
     return Delivery(every_table, ignored, splitter=form.splitter(files, settings, scratch), made_on=form.made_on(files))
 
 
-def find_form(source: Source, settings: Settings, path: Path) -> tuple[Form, list[File], list[str]] | None:
+def find_form(source: Source, settings: Settings, listing: Listing) -> tuple[Form, list[File], list[str]] | None:
     """The form that the delivery is in, its files, and the names of the rest. A file per table comes first."""
-    for list_files in (files_at_the_top, files_in) if source.forms and path.exists() else ():
-        present = list_files(path)
+    if not (source.forms and listing.path.exists()):
+        return None
+    for is_nested_too in (False, True):
+        present = listing.files if is_nested_too else listing.files_at_the_top
         for form in source.forms:
             claimed = {file.name for file in form.own_files(present)}
             files, others = ([f for f in present if (f.name in claimed) == own] for own in (True, False))
-            if any(not source.table(table).optional for table in _assign(source, settings, others, path)):
+            if any(not source.table(table).optional for table in _assign(source, settings, others, listing.path)):
                 return None
-            if files and list_files is files_in:
+            if files and is_nested_too:
                 return form, files, [file.name for file in others]
     return None
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePath, PurePosixPath
 from zipfile import ZipFile
@@ -40,8 +41,44 @@ def stem(path: PurePath) -> str:
     return path.name
 
 
-def listing(path: Path) -> list[Path]:
-    """The files on disk, in nested folders too. One more than the limit, at most."""
+class Listing:
+    """Lists a delivery's files when they are first asked for, so that its folders and zips are opened only once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # Taken before anything is listed, so that a file which comes later always shows as a change.
+        self.signature = signature(path)
+
+    def refreshed(self) -> "Listing":
+        """Returns this listing, or a new one if the delivery has changed since."""
+        now = Listing(self.path)
+        return self if now.signature == self.signature else now
+
+    @cached_property
+    def files_at_the_top(self) -> list[File]:
+        if not self.path.is_dir():
+            return [File.at(self.path)]
+        return [File.at(file) for file in sorted(self.path.iterdir()) if file.is_file() and not is_litter(file)]
+
+    @cached_property
+    def folders_at_the_top(self) -> list[Path]:
+        return sorted(folder for folder in self.path.glob("*/") if folder.is_dir())
+
+    @cached_property
+    def files(self) -> list[File]:
+        """Lists every file, in nested folders and zips too, in the order in which people sort them: 2 before 10."""
+        path, found, unpacking = self.path, list[File](), _Unpacking()
+        for each in paths_in(path):
+            file = File(each.relative_to(path).as_posix(), each) if each != path else File.at(each)
+            found += unpacking.members(file, "" if each == path else f"{file.name}/")
+            _refuse_too_many(path.name, len(found))
+        if not path.is_dir() and found and found[0].problem and not found[0].member:
+            raise DeliveryError(found[0].problem)
+        return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name.casefold()))
+
+
+def paths_in(path: Path) -> list[Path]:
+    """Returns the files on disk, in nested folders too. It stops at one more than the limit."""
     return sorted(islice(_walk(path), MAX_FILES + 1)) if path.is_dir() else [path]
 
 
@@ -56,26 +93,6 @@ def _walk(path: Path) -> Iterator[Path]:
         seen.add(real)
         folders[:] = sorted(each for each in folders if not is_litter(Path(each)))
         yield from (file for each in files if not is_litter(file := folder / each) and file.is_file())
-
-
-def files_at_the_top(path: Path) -> list[File]:
-    paths = (
-        sorted(file for file in path.iterdir() if file.is_file() and not is_litter(file)) if path.is_dir() else [path]
-    )
-    return [File.at(file) for file in paths]
-
-
-def files_in(path: Path) -> list[File]:
-    """Every file, in nested folders and zips too, in the order in which people sort them: 2 before 10."""
-    found: list[File] = []
-    unpacking = _Unpacking()
-    for each in listing(path):
-        file = File(each.relative_to(path).as_posix(), each) if each != path else File.at(each)
-        found += unpacking.members(file, "" if each == path else f"{file.name}/")
-        _refuse_too_many(path.name, len(found))
-    if not path.is_dir() and found and found[0].problem and not found[0].member:
-        raise DeliveryError(found[0].problem)
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name.casefold()))
 
 
 def _refuse_too_many(name: str, count: int) -> None:
@@ -132,7 +149,7 @@ class _Unpacking:
 def signature(path: Path) -> str:
     """Changes whenever a file is added, removed or written to. Empty if the delivery is gone."""
     try:
-        names = ((str(file.relative_to(path)) if file != path else file.name, file) for file in listing(path))
+        names = ((str(file.relative_to(path)) if file != path else file.name, file) for file in paths_in(path))
         stats = [(name, (stat := file.stat()).st_size, stat.st_mtime_ns) for name, file in names]
     except OSError:
         return ""

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from unicodedata import normalize
 
 from pipeline.engine.reading.chunks import Header
-from pipeline.engine.reading.folders import files_in
+from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.formats import READERS, Reader, open_sheets, unreadable
 from pipeline.errors import DeliveryError
 from pipeline.messages import counted, some
@@ -39,10 +38,10 @@ class Returned:
     """A sentence for whatever else was done to the workbook. None holds a value."""
 
 
-def is_returned(path: Path) -> bool:
-    """By its first file. One that lies among a delivery's files is refused when it is read."""
+def is_returned(listing: Listing) -> bool:
+    """Says whether the first file is a returned workbook. One among a delivery's files is refused when it is read."""
     with suppress(DeliveryError):
-        first = files_in(path)[:1] if path.exists() else []
+        first = listing.files[:1] if listing.path.exists() else []
         return any(file.suffix in _WORKBOOKS and _is_ours(open_sheets(file, None)) for file in first)
     return False
 

@@ -66,7 +66,7 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
         already_loaded_by=next(iter(loaded.values())) if is_all_loaded else None,
         spellings={column: spelling.as_facts() for column, spelling in judge.spellings.columns.items()},
         tests={test.id: test.run(task.connection, judge.records()) for test in tests},
-        profile=profile_of(task, table, writer.empty_cells, judge.deletions),
+        profile=profile_of(task, table, writer.empty_cells, judge.kept_deletions),
         kept_rows=kept_rows,
         could_not_replace=judge.could_not_replace(),
         notes=[*judge.spellings.notes, *_repeats(task, table, parts, {} if is_all_loaded else loaded)],

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from pipeline import Table, Text
 from pipeline.engine.database import blaming, connect_in_memory, workspace, write_parquet
-from pipeline.engine.reading.folders import files_at_the_top, files_in, hash_of, stem
+from pipeline.engine.reading.folders import Listing, hash_of, stem
 from pipeline.engine.reading.formats import READABLE
 from pipeline.engine.reading.notes import file_notes, unread_sheets
 from pipeline.engine.reading.parts import check_header
@@ -49,8 +49,9 @@ def take_in(code: CodeFolder, source: Source, arrival: Arrival) -> Delivery:
     else:
         if not arrival.path.exists():
             raise DeliveryError(f"{arrival.path} does not exist; give a folder of long-format files, or ehr.")
-        present = files_at_the_top(arrival.path)
-        present = present if any(file.suffix in READABLE for file in present) else files_in(arrival.path)
+        listing = Listing(arrival.path)
+        present = listing.files_at_the_top
+        present = present if any(file.suffix in READABLE for file in present) else listing.files
         delivered = [file for file in present if file.suffix in READABLE or file == File.at(arrival.path)]
         ignored = [file.name for file in present if file not in delivered]
         if not delivered:

@@ -129,7 +129,7 @@ class MergeJudge(Judge):
             for number, part in Parts(line["parts"]).numbered().items():
                 part[outcome] = by_part[number, outcome]
         if self._has_deletions:
-            (self.deletions,) = one_row(self.db, "SELECT count(*) FROM deletions ANTI JOIN removed USING (_row)")
+            (self.kept_deletions,) = one_row(self.db, "SELECT count(*) FROM deletions ANTI JOIN removed USING (_row)")
         let_in: Counter[str] = Counter()
         for batch, *_, rows in (each for each in outcomes if each[0] not in (None, self.task.batch)):
             let_in[batch] += rows
@@ -332,7 +332,7 @@ class MergeJudge(Judge):
         if not self.db.execute(f"SELECT 1 FROM judged WHERE {filled} LIMIT 1").fetchall():
             return 0  # A blank equals nothing, and the rows need not be copied to learn that.
         self._place()
-        newest, standing = self._newest()
+        newest, surviving = self._newest()
         earlier, columns = earlier_rows(self.task, self.table), [*self.table.merged_by, *rule.columns]
         with blaming(f"Rule {rule.id} on {self.table.name}"):
             self.db.execute(f"""
@@ -342,7 +342,7 @@ class MergeJudge(Judge):
             renewed = f"(FROM {earlier} AS old SEMI JOIN claims ON {same(columns, 'old', 'claims')})"
             contenders = f"(FROM claims ANTI JOIN {renewed} AS old ON {same(columns, 'old', 'claims')})"
             contest = Contest(
-                contenders, f"(FROM {standing} UNION ALL BY NAME FROM {renewed})", self.rulings.latecomers(rule)
+                contenders, f"(FROM {surviving} UNION ALL BY NAME FROM {renewed})", self.rulings.latecomers(rule)
             )
             (before,) = one_row(self.db, "SELECT count(*) FROM removed")
             self._note(unique_findings(self.task, self.table, rule, position, contest))
@@ -351,7 +351,7 @@ class MergeJudge(Judge):
     def _settle(self) -> tuple[str, str]:
         self._empty_groups()
         self._place()
-        newest, standing = self._newest()
+        newest, surviving = self._newest()
         entering = f"(FROM {newest} ANTI JOIN removed USING (_row))"
         across = [r for r in self.rules if isinstance(r, Unique) and not set(self.table.merged_by) <= set(r.columns)]
         if self.late.turn_away(across, entering, earlier_rows(self.task, self.table)):
@@ -360,7 +360,7 @@ class MergeJudge(Judge):
             self._warn_of_deletions()
         if any(rule.action == "quarantine" for rule in self.fired()):
             self._held_back = self.versions.held_back(QUARANTINED)
-        return entering, standing
+        return entering, surviving
 
     def _striking_rules(self) -> list[int]:
         """The positions of the rules whose rows say that their record is gone."""

@@ -6,7 +6,6 @@ from pipeline.engine.database import blaming
 from pipeline.engine.task import Task
 from pipeline.model.implied import ERASED, ParentRemoved
 from pipeline.model.masking import ANYTHING, MANY_PEOPLE, safety_of_senders
-from pipeline.model.modes import MODES
 from pipeline.model.periods import REPORT
 from pipeline.model.rules import Exclude, Rule
 from pipeline.model.tables import SENDERS_BY_PLACE, Table
@@ -34,14 +33,14 @@ def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
     """
     record, group = table.record_columns, table.merged_by
     every = [record, group, REPORT if table.period else ()]
-    replaced = [record, group] if MODES[task.plan.mode].merges else [record]
+    replaces_by = task.plan.load_mode.replaces_by(table)
 
     def hashes(kinds: Sequence[Sequence[str]]) -> str:
         texts = (" || chr(31) || ".join([literal(names(k)), *(f"{name(c)}::VARCHAR" for c in k)]) for k in kinds if k)
         return f"[{', '.join(f'md5_number_lower({text})' for text in dict.fromkeys(texts))}]::UBIGINT[]"
 
     # A line that is struck out says something of its record. A repeated header or file does not.
-    telling = [at for at, rule in enumerate(rules) if isinstance(rule, Exclude) and not table.is_by_period]
+    telling = [at for at, rule in enumerate(rules) if isinstance(rule, Exclude) and replaces_by != REPORT]
     # An erased row that has kept its place was sent all the same.
     erased = rules.index(ERASED)
     period = "_period_start" if table.period else "NULL::DATE"
@@ -50,7 +49,8 @@ def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
                if(fate <> 'exclude' OR rule = {erased}, period_start, NULL) AS period_start,
                if(fate <> 'exclude' OR rule IN {literal([*telling, erased])}, replaces, []) AS replaces, part_of
         FROM senders_of LEFT JOIN removed USING (_row) LEFT JOIN (
-            SELECT _row, {period} AS period_start, {hashes(every)} AS part_of, {hashes(replaced)} AS replaces
+            SELECT _row, {period} AS period_start, {hashes(every)} AS part_of,
+                   {hashes([record, replaces_by])} AS replaces
             FROM judged
         ) USING (_row) ORDER BY _row
     """

@@ -155,7 +155,7 @@ def same_person_pairs(table: Table, rule: SamePerson, position: int) -> str:
     person = f"_batch, _row, {record_key(table)} AS _key, {folded}"
     return f"""
         WITH people AS (
-            SELECT true AS _new, {person} FROM entering UNION ALL SELECT false, {person} FROM standing
+            SELECT true AS _new, {person} FROM entering UNION ALL SELECT false, {person} FROM surviving
         ), alike AS MATERIALIZED (
             SELECT *, row_number() OVER (PARTITION BY {keys} ORDER BY _new, _batch, _row) AS _place,
                    count(*) OVER (PARTITION BY {keys}) AS _size

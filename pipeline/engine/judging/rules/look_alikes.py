@@ -87,7 +87,7 @@ def _gather_candidates(task: Task, table: Table, fields: dict[str, str], ids: li
     task.connection.execute(f"""
         CREATE OR REPLACE TABLE people AS
         SELECT row_number() OVER (ORDER BY is_new, _batch, _row) AS person, * FROM (
-            SELECT true AS is_new, {person} FROM entering UNION ALL SELECT false, {person} FROM standing
+            SELECT true AS is_new, {person} FROM entering UNION ALL SELECT false, {person} FROM surviving
         );
         CREATE OR REPLACE TABLE candidates AS
         WITH keyed AS NOT MATERIALIZED (

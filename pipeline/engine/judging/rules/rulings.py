@@ -55,7 +55,7 @@ def names_a_record(table: Table, match: Match, at_issue: Collection[str]) -> boo
 class Rulings:
     def __init__(self, task: Task, table: Table, raw: str, file: FileFacts) -> None:
         self._task, self._table, erased = task, table, set(file.get("erased", ()))
-        self.all = self._standing([each for each in self._resolve(raw, file["headers"]) if each.row not in erased])
+        self.all = self._in_force([each for each in self._resolve(raw, file["headers"]) if each.row not in erased])
         text = dict.fromkeys(("does", "decision", "rule_id"), pa.string())
         rows = [
             {"_row": r.row, "does": r.effect.does, "decision": r.decision, "rule_id": r.effect.rule} for r in self.all
@@ -135,7 +135,7 @@ class Rulings:
                 if alike or (effect.batch == self._task.batch and decision.row in (row, None)):
                     yield Ruling(row, decision.id, effect)
 
-    def _standing(self, rulings: list[Ruling]) -> list[Ruling]:
+    def _in_force(self, rulings: list[Ruling]) -> list[Ruling]:
         found = {ruling.decision for ruling in rulings if ruling.effect.does == "stay"}
         lapsed = {d.id for d in self._task.around.decisions if self._needs_a_copy_here(d) and d.id not in found}
         last_amended = {(r.row, column): at for at, r in enumerate(rulings) for column in r.effect.values}
