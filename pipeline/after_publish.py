@@ -38,9 +38,9 @@ CHANGES_SAID = 6
 @dataclass
 class Aftermath:
     notes: list[str] = field(default_factory=list)
-    """What to tell the person."""
+    """These sentences are for the person who made the change."""
     changes: list[Change] = field(default_factory=list)
-    """The rows that moved in other sources."""
+    """These rows moved in other sources."""
 
 
 @contextmanager
@@ -87,7 +87,10 @@ def run_to_the_end(run: Run) -> None:
 
 
 def after_a_change(publication: Publication, batches: Iterable[str] = ()) -> Aftermath:
-    """For any change but a run. `batches` are those that it was about, besides any that changed. No lock is held."""
+    """Follows up any change but a run, with no lock held.
+
+    `batches` are those that it was about, if they did not change.
+    """
     notes = _announce(publication, [*batches, *publication.batches])
     followed = update_readers(publication.timeline.runtime, publication.timeline.source)
     return Aftermath(notes + followed.notes, followed.changes)
@@ -126,7 +129,7 @@ def update_readers(runtime: Runtime, changed: Source) -> Aftermath:
 
 
 def _deliver_to_follower(runtime: Runtime, follower: Source) -> list[str]:
-    """The other source's newest batch is a delivery to it."""
+    """Runs the other source's newest batch as a delivery to the follower."""
     home = runtime.home
     if path := latest_to_follow(home, follower):
         made = [batch for batch in list_batches(home, follower.name) if batch.path == home.portable(path)]
@@ -140,7 +143,7 @@ def _deliver_to_follower(runtime: Runtime, follower: Source) -> list[str]:
 
 
 def _in_words(changes: list[Change], figures: dict[str, str]) -> str:
-    """How many rows moved in all, and then those of each derived table."""
+    """Says how many rows moved in all, and then how many of each derived table."""
     moves = Counter[str]()
     for change in changes:
         moves[change["change"]] += change["count"]
@@ -163,7 +166,7 @@ def _announce(publication: Publication, batches: Iterable[str]) -> list[str]:
 
 
 def _came_or_went(publication: Publication | None) -> list[str]:
-    """Their reports say whether readers see them."""
+    """Names the batches that came or went as a whole, since their reports say whether readers see them."""
     return [change["batch"] for change in publication.changes if change["whole"]] if publication else []
 
 

@@ -13,7 +13,7 @@ from pipeline.store.published import FindingRules
 
 
 def finding_rules_of(source: Source, parameters: Mapping[str, object]) -> dict[str, FindingRules]:
-    """By table, for those of which there is anything to say."""
+    """Returns the rules by table, for the tables whose declaration says anything about findings."""
     found = {table.name: _of_table(table, parameters) for table in source.tables}
     return {table: rules for table, rules in found.items() if rules != FindingRules()}
 

@@ -12,7 +12,7 @@ from pipeline.store.home import Home
 
 
 class Kind:
-    """An ordinary delivery."""
+    """Answers for an ordinary delivery. Each other kind of batch overrides what differs."""
 
     is_real = True
     """It can be published, and is judged with the decisions and against the published batches."""
@@ -37,7 +37,7 @@ class Kind:
         pass
 
     def is_closed(self, batch: Batch) -> bool:
-        """Whether new content in its delivery's place is a new batch."""
+        """Says whether new content in its delivery's place is a new batch."""
         return batch.state is State.UNDONE
 
     def is_delivered_again(self, home: Home, batch: Batch, path: Path, scope: str) -> bool:
@@ -47,7 +47,7 @@ class Kind:
 
 
 class Upload(Kind):
-    """A list that a person sent."""
+    """An upload is a list that a person sent."""
 
     has_a_usual_size = False
     is_known_by_content = is_a_registry = answers_its_uploader = True

@@ -37,7 +37,7 @@ def derive_state(
 
 
 def note_unstarted(home: Home, batch: Batch, runs: Sequence[str]) -> None:
-    """`runs` were asked for since the batch's last one, and ended before they came to it."""
+    """Notes the runs that were asked for since the batch's last one, and ended before they came to it."""
     noted = [Problem("unstarted", figures={"runs": len(runs), "run": runs[-1]})] if runs else []
     if noted == [problem for problem in batch.problems if problem.code == "unstarted"]:
         return

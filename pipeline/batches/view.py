@@ -40,7 +40,7 @@ from pipeline.store.steps import Manifest, table_file
 
 
 class Amendment(TypedDict):
-    """A cell that a person corrected."""
+    """Describes a cell that a person corrected."""
 
     row: int
     column: str
@@ -64,7 +64,7 @@ class BatchView:
         self._amendments: dict[str, dict[int, dict[str, Amendment]]] = {}
 
     def beside(self, batch: Batch) -> "BatchView":
-        """Another batch of the same source and variant, on the same connection."""
+        """Opens another batch of the same source and variant, on the same connection."""
         return BatchView(self.home, self.source, self.settings, batch, self.db)
 
     @property
@@ -99,7 +99,7 @@ class BatchView:
         return cast(list[Finding], self.rows(f"FROM {self.scan('findings', table)} WHERE {where} {then}"))
 
     def amendments(self, table: Table) -> dict[int, dict[str, Amendment]]:
-        """By row and raw column. Whatever shows a row's cells must show these with them."""
+        """Returns the corrected cells by row and raw column. Whatever shows a row's cells must show these with them."""
         if table.name not in self._amendments:
             found: dict[int, dict[str, Amendment]] = defaultdict(dict)
             raw_names = {column.name: column.raw_name for column in table.file_columns}
@@ -116,12 +116,12 @@ class BatchView:
         return self._amendments[table.name]
 
     def as_shown(self, table: Table, row: Row) -> Row:
-        """A raw row, in which each corrected cell says so."""
+        """Returns a raw row in which each corrected cell says so."""
         amended = self.amendments(table).get(row["_row"], {})
         return row | {raw: as_corrected(each["corrected"], each["delivered"]) for raw, each in amended.items()}
 
     def scan(self, role: str, table: Table) -> str | None:
-        """The table's raw, kept, quarantine, findings or other rows, if they were written."""
+        """Returns SQL for the table's raw, kept, quarantine, findings or other rows, if they were written."""
         step = self.manifests.get(f"{'read' if role == 'raw' else 'judge'}.{table.name}")
         found = step.table_in(role) if step else None
         if step and found and role == "raw":
@@ -129,7 +129,7 @@ class BatchView:
         return self._as_declared(found, parquet(self.files[found])) if found else None
 
     def _as_declared(self, qualified: str, scan: str) -> str:
-        """A kept table, with each column that has been declared since it was made, empty."""
+        """Adds to a kept table, empty, each column that has been declared since it was made."""
         for table in self.source.tables:
             step = self.manifests.get(f"judge.{table.name}")
             if step and step.table_in("kept") == qualified:
@@ -150,12 +150,12 @@ class BatchView:
         return f"(FROM {open_findings(self.stack, table.name)} WHERE _batch = {literal(self.batch.name)})"
 
     def settled_rows(self, table: Table) -> str:
-        """Those of its rows that a later batch has let in, replaced or sent again."""
+        """Returns SQL for this batch's rows that a later batch has let in, replaced or sent again."""
         return f"(FROM {settled_rows(self.stack, table.name)} WHERE _batch = {literal(self.batch.name)})"
 
     @cached_property
     def stack(self) -> Stack:
-        """What readers see of its scope if this batch is part of that, and else this batch alone."""
+        """Returns what readers see of its scope if this batch is part of that, and else this batch alone."""
         editions = [edition for edition in read_shown(self.home, self.source.name) if edition.scope == self.batch.scope]
         if not any((edition.batch, edition.steps) == (self.batch.name, self.batch.steps) for edition in editions):
             editions = [edition_of(self.home, self.batch, finished_steps(self.home, self.batch))]
@@ -175,7 +175,7 @@ class BatchView:
         return parameters_of(self.settings, self.batch)
 
     def typed(self, table: Table, tried: Mapping[int, Mapping[str, str]] | None = None) -> str:
-        """The well-formed raw rows, typed as the run typed them, with each column's text as `raw.` reads it.
+        """Returns SQL for the well-formed raw rows, typed as the run typed them, with each column's text beside it.
 
         `tried` holds further corrections, by row and column.
         """
@@ -192,7 +192,7 @@ class BatchView:
         return typed_rows(table, texts, spellings, self.parameters)
 
     def placed(self, table: Table, typed: str) -> str:
-        """With the sender and period of each row's report, if the table has periods."""
+        """Adds the sender and period of each row's report, if the table has periods."""
         self.show_tables(tables_after(self) or own_tables([self]) if table.period else {}, table.sender or "")
         return with_report(table, typed, self.parameters)
 
@@ -231,7 +231,7 @@ def own_tables(views: Sequence[BatchView]) -> dict[str, str]:
 
 
 def tables_after(view: BatchView) -> Scans | None:
-    """What readers had once this batch was added to those before it, if it is shown and was added to any."""
+    """Returns what readers had once this batch was added to those before it, if it is shown and was added to any."""
     editions = read_shown(view.home, view.source.name)
     place = next((at for at, edition in enumerate(editions, 1) if edition.batch == view.batch.name), 0)
     return Scans(view.home, view.source.name, editions[:place]) if place and not editions[place - 1].is_whole else None

@@ -52,7 +52,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]], *, gro
 
 @contextmanager
 def progress(label: str, *, logged: bool = True) -> Iterator[Say]:
-    """A spinner on a terminal. In a log, a line per step, and a row count every few seconds."""
+    """Shows a spinner on a terminal. In a log, it writes a line per step, and a row count every few seconds."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.text import Text

@@ -21,7 +21,10 @@ from pipeline.store.published import Edition, read_published, shown
 
 @contextmanager
 def editions_as_of(home: Home, day: date, query: str) -> Iterator[dict[str, list[Edition]]]:
-    """By source. A batch is judged again in a trial if a later-dated batch, of any source, went into it."""
+    """Yields each source's editions of that day.
+
+    A batch is judged again in a trial if a later-dated one went into it.
+    """
     words = words_in(query)
     found = {n: [e for e in read_published(home, n) if e.as_of <= day.isoformat()] for n in home.stored_sources()}
     asked = [name for name in found if found[name] and any(w == "audit" or w.startswith(f"{name}_") for w in words)]

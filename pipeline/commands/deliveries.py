@@ -110,7 +110,7 @@ def _require_own_rows(home: Home, source: Source, request: Request, listing: Lis
 
 
 def _handed_in(home: Home, source: Source, path: Path, signature: Signature) -> RunOutcome:
-    """The outcome is that of the batch that was corrected."""
+    """Hands in a returned workbook, and returns the outcome of the batch that it corrected."""
     done = hand_in(home, source, path, signature)
     batch = require_batch(home, source.name, done[-1][0]["batch"])
     assessment = assess(home, variant := configure(source, home.root, home.settings(), batch.overrides)[0], batch)
@@ -130,7 +130,7 @@ def _handed_in(home: Home, source: Source, path: Path, signature: Signature) -> 
 
 
 def name_and_check(home: Home, source: Source, request: Request, *, named: bool, needs_rows: bool = False) -> Request:
-    """The request with the name of its batch, which is taken before another process can."""
+    """Checks the delivery, and returns the request with its batch's name, which it takes before another process can."""
     overrides = dict(request.overrides or {})
     overrides |= variant_chosen(source, home.root, home.settings(), overrides)
 
@@ -168,7 +168,7 @@ def run_outcome(run: Run) -> RunOutcome:
 
 
 def add_home_files(home: Home, sample: Sample) -> None:
-    """Those without which a generated delivery cannot be read."""
+    """Writes the files without which a generated delivery cannot be read."""
     for name, text in sample.home_files.items():
         if not (home.root / name).exists():
             write_text(home.root / name, text)

@@ -34,7 +34,7 @@ EARLIER_MONTHS = 4
 def run_demo(
     home: Home, seed: int, as_of: date, remarks: list[str]
 ) -> Iterator[tuple[str, Callable[[Say], RunOutcome]]]:
-    """Each source's name, and a call that generates and runs its delivery. `remarks` is filled on the way."""
+    """Yields each source's name, and a call that generates and runs its delivery. `remarks` is filled on the way."""
     samples = [(source, source.sample) for source in load_sources(home)[0] if source.sample]
     for source, _ in samples:
         if any(

@@ -29,7 +29,7 @@ class Hits(TypedDict):
     hits: int
     share: float
     among: str | None
-    """The condition that chose the rows to compare with."""
+    """This condition chose the rows to compare with."""
     samples: list[Row]
     column: str | None
     histogram: list[Bin]
@@ -46,7 +46,7 @@ def hits_of(
     scope: str,
     masker: Masker | None,
 ) -> Hits:
-    """`rows` has a column `_hit`. `read` holds the names of the columns at issue."""
+    """Counts and samples the `rows` whose column `_hit` is true. `read` names the columns at issue."""
     read = {word.removeprefix("_raw_") for word in read}
     columns = [c for c in table.columns if c.publish and (c.name in read or c.name in table.record_columns)][
         :SAMPLE_COLUMNS

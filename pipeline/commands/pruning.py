@@ -72,7 +72,7 @@ def prune_source(home: Home, source: Source, overrides: Mapping[str, str], *, dr
 
 
 def _wanted(editions: Sequence[Edition], keep: int) -> set[str]:
-    """What readers see, and what they would see after each of `keep` undos."""
+    """Returns what readers see, and what they would see after each of `keep` undos."""
     left, wanted = [edition for edition in editions if not edition.withdrawn], set[str]()
     for _ in range(min(keep + 1, len(editions))):
         wanted |= {edition.batch for edition in shown(left)}

@@ -29,9 +29,9 @@ class QuarantinePage:
 class Cell:
     label: str
     text: str
-    """What a release would let in."""
+    """A release would let in this text."""
     delivered: str | None
-    """Given if a person has corrected it."""
+    """The delivered text is given if a person has corrected it."""
     bad: bool
 
 
@@ -42,7 +42,7 @@ class QuarantinedRow:
     line: str | None
     findings: list[Finding]
     cells: dict[str, Cell]
-    """The declared ones, those at issue first."""
+    """Only declared columns have a cell, and those at issue come first."""
     replaced: bool
 
 

@@ -23,7 +23,7 @@ class Version(TypedDict):
 
 
 def versions_of(view: BatchView, table: Versioned, rows: Sequence[tuple[str, int]]) -> list[Version]:
-    """Of the records that these rows, each a batch and an id, are versions of."""
+    """Returns every version of the records that these rows belong to. Each row is a batch and an id."""
     merging = table.merging
     batches, ids = (literal([row[at] for row in rows]) for at in (0, 1))
     sought = f"(SELECT unnest({batches}) AS _batch, unnest({ids}) AS _row)"
@@ -38,6 +38,6 @@ def versions_of(view: BatchView, table: Versioned, rows: Sequence[tuple[str, int
 
 
 def deletion_among(versions: Sequence[Version]) -> Version | None:
-    """The one that stands, if nothing else does."""
+    """Returns the record's latest version, if that is a deletion."""
     latest = [version for version in versions if version["valid_to"] is None]
     return latest[-1] if all(version["change"] == "delete" for version in latest) and latest else None

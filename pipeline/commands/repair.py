@@ -33,12 +33,15 @@ from pipeline.store.records import find_record
 @dataclass
 class Repair:
     failures: list[str] = field(default_factory=list)
-    """Why anything could not be rebuilt."""
+    """Each sentence says why something could not be rebuilt."""
     changes: list[Change] = field(default_factory=list)
 
 
 def repair_home(home: Home, faults: Sequence[Fault], say: Say, *, forget: bool = False) -> Repair:
-    """With `forget`, it goes on without any decision of which no copy is left."""
+    """Rebuilds the batches that have faults.
+
+    With `forget`, it goes on without any decision of which no copy is left.
+    """
     repair = Repair()
     for source in dict.fromkeys(fault.source for fault in faults):
         damaged = {fault.batch for fault in faults if fault.source == source}
@@ -96,7 +99,7 @@ def _restore_records(home: Home, source: str) -> None:
 
 
 def _rebuild(runtime: Runtime, source_name: str, name: str) -> list[Change]:
-    """From the stored raw tables, and from the delivery only if that is still what was read."""
+    """Rebuilds a batch from its delivery if that is still what was read, and else from its stored raw tables."""
     home, source, changes = runtime.home, find_source(runtime.home, source_name), []
 
     def origin_of(batch: Batch) -> Origin:

@@ -34,7 +34,7 @@ def stale_sources(home: Home) -> Iterator[Outdated]:
 
 
 def refuse_if_stale(home: Home, source: Source) -> None:
-    """Also if it is made from a source that is stale itself."""
+    """Raises if the source is stale, or is made from one that is."""
     graph = Graph(home)
     for each in outdated_sources(home, (name for name in graph.with_inputs([source.name]) if graph.reads.get(name))):
         if each.is_stale or each.error:
@@ -42,7 +42,7 @@ def refuse_if_stale(home: Home, source: Source) -> None:
 
 
 def unfed_sinks(home: Home, names: Iterable[str]) -> Iterator[str]:
-    """A sentence for each sink that lacks what readers see."""
+    """Yields a sentence for each sink that lacks what readers see."""
     for name in (name for name in names if read_shown(home, name)):
         with suppress(HealthpipeError):  # What is wrong with the source is said elsewhere.
             source = find_source(home, name, rehearsed=False)

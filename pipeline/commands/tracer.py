@@ -22,11 +22,11 @@ ROWS_LISTED = 10
 
 @dataclass(frozen=True)
 class Subject:
-    """Who or what is traced."""
+    """Describes the person or record that is traced."""
 
     rows: Sequence[Row]
     keys: Sequence[Mapping[str, str]]
-    """Each of its keys, as values by id space. The last is the id itself."""
+    """Each key has its values by id space, and the last value is the id itself."""
     traits: Traits
 
 
@@ -128,7 +128,7 @@ class Tracer:
         }
 
     def in_derived_tables(self) -> tuple[list[str], list[tuple[str, str]]]:
-        """Those that have the record, and those that lack it, each with the reason."""
+        """Returns the derived tables that have the record, and those that lack it, each with the reason."""
         reached, stops = [], []
         for derived in self.view.source.derived:
             qualified = f"{derived.layer}.{derived.name}"
@@ -140,7 +140,7 @@ class Tracer:
         return reached, stops
 
     def derived_rows(self) -> Iterator[DerivedRow]:
-        """From the derived tables that have one row for each record."""
+        """Yields the record's row from each derived table that has one row for each record."""
         for derived in (each for each in self.view.source.derived if each.key):
             qualified = f"{derived.layer}.{derived.name}"
             if qualified not in self.view.files or not (match := self._matching(derived, by_its_key=True)):
@@ -153,7 +153,7 @@ class Tracer:
                     yield DerivedRow(table=qualified, means=row.pop("_means"), values=row)
 
     def _matching(self, derived: Derived, *, by_its_key: bool = False) -> str:
-        """A condition for its rows. Empty if the table has no columns for its whole key."""
+        """Returns a condition for the record's rows, which is empty if the table has no columns for its whole key."""
         traits, spaces = self._subject.traits.of(f"{derived.layer}.{derived.name}"), self.view.source.people.spaces
         columns = derived.key if by_its_key else [column.name for column in derived.columns]
         space_of = {column: traits[column].space or spaces.named(column) for column in columns}
@@ -167,7 +167,7 @@ class Tracer:
         return " OR ".join(conditions)
 
     def _in_table(self, table: Table) -> Iterator[InTable]:
-        """One for each part that has the record."""
+        """Yields what became of the record in each part of the table that has it."""
         numbers = sorted(row.number for row in self._rows if row.table.name == table.name)
         for part in dict.fromkeys(map(part_of, numbers)):
             own = literal([number for number in numbers if part_of(number) == part])

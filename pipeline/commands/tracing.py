@@ -28,18 +28,18 @@ class Traced(TypedDict):
     published: bool
     """Readers see it in every table that it could reach."""
     found: list[str]
-    """Who or what the id leads to, each written so that it names one. Of several, none is traced."""
+    """These are the people or records that the id leads to. If there are several, none is traced."""
     is_a_person: bool
     searched: str
     batches: list[InBatch]
     versions: list[Version]
-    """In mode merge, oldest first."""
+    """In mode merge, the record's versions are listed oldest first."""
     derived: list[DerivedRow]
-    """Its rows in derived tables, as readers see them."""
+    """These are the record's rows in derived tables, as readers see them."""
 
 
 def trace_everywhere(home: Home, sources: Sequence[str], key: str) -> list[Traced]:
-    """In the sources that have the person, or else the record. If none has, what each was searched by."""
+    """Traces an id in the sources that have the person, or else the record. If none has, each says how it searched."""
     if not sources:
         raise UsageError("Nothing has been delivered yet, so there is nothing to search.")
     every = [trace_record(home, source, key) for source in sources]
@@ -75,7 +75,7 @@ def trace_record(home: Home, source_name: str, key: str) -> Traced:
 
 
 def _subjects(search: Search) -> dict[str, Subject]:
-    """The people whose id it is, or else the records that have it, by the id that names each alone."""
+    """Returns the people whose id it is, or else the records that have it, by the id that names each alone."""
     found = {}
     if any(hit.place.names_a_person for hit in search.hits):
         for person, *elsewhere in search.people:
@@ -121,7 +121,7 @@ def _trace(traced: Traced, search: Search, subject: Subject) -> None:
 
 
 def _runs_of(assessor: Assessor, batch: Batch) -> Iterator[Assessment]:
-    """The run that readers see, and the latest if that is another."""
+    """Yields the run that readers see, and the latest if that is another."""
     latest = assessor.of(batch)
     if latest.readers != "earlier_run":
         yield latest

@@ -93,7 +93,7 @@ def _batches(home: Home, source: Source, batch_name: str | None, scope: str) -> 
 
 
 def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:
-    """With the delivered text and unpublished columns beside them, if the condition reads any."""
+    """Returns SQL for the kept rows, with any delivered text or unpublished column that the condition reads."""
     hidden = {column.name for column in table.columns if not column.publish}
     extra = sorted(word for word in words_in(condition) if word in hidden or word.startswith("_raw_"))
 
@@ -106,7 +106,7 @@ def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:
 
 
 def _current(rows: str, views: list[BatchView], table: Table) -> str:
-    """Of merged batches' rows, those that readers have or that a changed setting would add."""
+    """Leaves out the rows of merged batches that are superseded or are deletions."""
     superseded = [scan for view in views if (scan := view.scan("superseded", table))]
     if not superseded:
         return rows
@@ -147,7 +147,7 @@ def _measure_and_scope(table: Table, condition: str) -> tuple[str | None, str]:
 
 @dataclass
 class _ChangedSettings(Proposal):
-    """What `apply` would do if healthpipe.toml had these values."""
+    """Proposes what `apply` would do if healthpipe.toml had these values."""
 
     batches: list[Batch]
     keep: Keep | None
@@ -161,7 +161,7 @@ class _ChangedSettings(Proposal):
 def _with_overrides(
     runtime: Runtime, source: Source, batches: list[Batch], overrides: Mapping[str, str], *, is_one_batch: bool
 ) -> tuple[Stack, list[str]]:
-    """The batches as they would be with the changed settings, and what would hold them."""
+    """Returns the batches as they would be with the changed settings, and what would hold them."""
     home, names = runtime.home, [batch.name for batch in batches]
     batches = [replace(batch, overrides=batch.overrides | dict(overrides)) for batch in batches]
     is_read_anew = not set(READING).isdisjoint(key.removeprefix(f"{source.name}.") for key in overrides)

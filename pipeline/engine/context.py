@@ -8,20 +8,20 @@ from pipeline.store.published import Edition, Replacement
 
 @dataclass(frozen=True)
 class Context:
-    """What a batch is judged against, besides its own rows, the declaration and the settings."""
+    """Holds what a batch is judged against, besides its own rows, the declaration and the settings."""
 
     earlier: Sequence[Edition] = ()
-    """The batches that it is appended to."""
+    """The batch is added to these."""
     decisions: Sequence[Decision] = ()
     later: Sequence[Edition] = ()
-    """The batches after it that its released rows wait behind."""
+    """The batch's released rows wait behind these later batches."""
     releases: Sequence[Decision] = ()
-    """Oldest first: those whose rows may compete for a unique value with a row on the other side of this batch."""
+    """The rows of these releases, oldest first, may compete for a unique value across this batch."""
     replaced: Sequence[Replacement] = ()
     spellings: Mapping[str, Mapping[str, SpellingFacts]] = field(default_factory=dict)
-    """By table and column, how its dates and numbers were read, where the settings would now read them otherwise."""
+    """Where the settings would now read a column's dates or numbers otherwise, this says how they were read."""
     still_valid: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """By stored step that no earlier batch has outdated: what it was made against, and its fingerprint."""
+    """These stored steps are not outdated. Each has what it was made against, and its fingerprint."""
 
     def of_table(self, table: str) -> "Context":
         releases = [decision for decision in self.releases if decision.table == table]
@@ -36,6 +36,9 @@ class Context:
 
     @property
     def sequel(self) -> list[object]:
-        """All that the later batches add. It names their rows and not their files, which each rewriting changes."""
+        """Returns all that the later batches add.
+
+        It names their rows and not their files, which each rewriting changes.
+        """
         later = [(edition.batch, edition.files, edition.kept_rows, edition.decisions) for edition in self.later]
         return [*later, *(decision.id for decision in self.releases), *self.replaced]

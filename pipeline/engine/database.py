@@ -21,7 +21,7 @@ from pipeline.store.home import Home
 from pipeline.store.warehouse import OFFLINE
 
 Row = dict[str, Any]
-"""A row of a query, whose columns only that query knows."""
+"""Only its query knows which columns a row has."""
 Connect = Callable[[], AbstractContextManager[DuckDBPyConnection]]
 
 MACROS = (files("pipeline.engine") / "values.sql").read_text(encoding="utf-8")
@@ -47,7 +47,7 @@ os.register_at_fork(after_in_child=_start_afresh)
 
 @contextmanager
 def connect_in_memory() -> Iterator[DuckDBPyConnection]:
-    """An empty database with the macros. Starting DuckDB takes longer than a small step, so it is used again."""
+    """Yields an empty database with the macros. Starting DuckDB takes longer than a small step, so it is used again."""
     try:
         engine = _idle.get_nowait()
     except Empty:
@@ -66,7 +66,7 @@ def connect_in_memory() -> Iterator[DuckDBPyConnection]:
 
 
 def with_macros(connect: Connect) -> Connect:
-    """For connections that come from elsewhere, such as Dagster's resource."""
+    """Adds the macros to connections that come from elsewhere, such as Dagster's resource."""
 
     @contextmanager
     def connected() -> Iterator[DuckDBPyConnection]:
@@ -93,7 +93,7 @@ def workspace(connect: Connect, settings: Settings, spill: Path) -> Iterator[Duc
 
 @contextmanager
 def database_for(work: str, home: Home, settings: Settings) -> Iterator[DuckDBPyConnection]:
-    """For work outside any step. It spills into the lake, and its errors name the `work`."""
+    """Opens a database for work outside any step. It spills into the lake, and its errors name the `work`."""
     with blaming(work), workspace(connect_in_memory, settings, temporary_beside(home.lake / "spill")) as connection:
         yield connection
 
@@ -125,7 +125,7 @@ def without_values(error: duckdb.Error) -> str:
 
 
 def _about_sql(message: str) -> str:
-    """For whoever wrote the SQL, and does not know what a binder is."""
+    """Rewords DuckDB's error for whoever wrote the SQL, and does not know what a binder is."""
     said = re.sub(r"^\w+ Error: ", "", message.splitlines()[0]).rstrip("!.")
     if unknown := re.match(r'(?:Referenced column|Column) "(_raw_)?(\w+)" (?:not found|referenced that)', said):
         nearest = re.search(r'Candidate bindings: "(?:\w+\.)?(?:_raw_)?([a-z]\w*)"', message)

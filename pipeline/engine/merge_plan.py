@@ -82,7 +82,7 @@ def plan_of(source: Source, mode: Mode) -> Plan:
 
 
 def fullest_plan(source: Source) -> Plan:
-    """The one with the most tables, among the modes in which the source can run."""
+    """Returns the plan with the most tables, among the modes in which the source can run."""
     modes: list[Mode] = ["merge", "periods"]
     for mode in modes:
         with suppress(DeclarationError):

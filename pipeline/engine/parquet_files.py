@@ -42,14 +42,17 @@ def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
 
 
 def sql_types(db: duckdb.DuckDBPyConnection, path: Path, schema: pa.Schema) -> dict[str, str]:
-    """A file's columns as DuckDB names their types. It is asked only about those that no declaration can have."""
+    """Returns a file's columns as DuckDB names their types.
+
+    It is asked only about those that no declaration can have.
+    """
     if all(type in SQL_TYPES for type in schema.types):
         return {field.name: SQL_TYPES[field.type] for field in schema}
     return dict(column[:2] for column in db.execute(f"DESCRIBE FROM {parquet(path)}").fetchall())
 
 
 def encoded(rows: pa.Table) -> pa.Table:
-    """With each text column as a dictionary, which is how Parquet stores it."""
+    """Encodes each text column as a dictionary, which is how Parquet stores it."""
     columns = [c.dictionary_encode() if c.type == pa.string() else c for c in rows.columns]
     return pa.table(columns, rows.column_names)
 

@@ -60,7 +60,7 @@ class Output:
     implied: bool = False
     """No declared rule asks for it, so it is no asset of its own."""
     shown_as: Sequence[Field] = ()
-    """The columns that readers see, where those are worked out from the stored ones."""
+    """Readers see these columns, where they are worked out from the stored ones."""
 
     @property
     def layer(self) -> str:
@@ -81,11 +81,11 @@ class Step:
     outputs: Sequence[Output]
     check: Check | None = None
     foreign: Sequence[str] = ()
-    """The `source.layer.table` names that it reads of other sources."""
+    """The step reads these tables of other sources, each named as `source.layer.table`."""
 
     @property
     def result(self) -> Output:
-        """The table that readers use."""
+        """Returns the table that readers use."""
         return self.output("kept" if self.kind == "judge" else "derived")
 
     def output(self, role: Role) -> Output:
@@ -112,11 +112,11 @@ class Plan:
         self.steps = self._in_order([*steps, *checks])
 
     def laid_out(self, edition: Edition) -> Edition:
-        """The edition, with whatever readers must know to read its tables without the declaration."""
+        """Adds to an edition whatever readers must know to read its tables without the declaration."""
         return edition
 
     def checks_on(self, step: Step) -> list[Step]:
-        """Those of the table that the step makes."""
+        """Returns the checks of the table that a step makes."""
         return [] if step.kind in ("read", "check") else [s for s in self.of_kind("check") if s.subject is step.subject]
 
     def needs(self, step: Step) -> list[Step]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @cache
 def tables_in(sql: str) -> tuple[str, ...]:
-    """Each `layer.table` and `source.layer.table` that it reads, in lower case."""
+    """Returns each `layer.table` and `source.layer.table` that it reads, in lower case."""
     key = digest(code_digest(("engine/sql_structure.py",), ("sqlglot",)), sql)
     return remembered(key, tuple[str, ...], partial(_tables_in, sql))
 
@@ -37,7 +37,7 @@ def has_a_window(sql: str) -> bool:
 
 
 def conjuncts_of(condition: str) -> list[str]:
-    """The parts that AND joins at its top. It raises a `SqlglotError` unless the text is one expression."""
+    """Returns the parts that AND joins at its top. It raises a `SqlglotError` unless the text is one expression."""
     import sqlglot
     from sqlglot import TokenType, exp
     from sqlglot.errors import SqlglotError

@@ -20,7 +20,7 @@ from pipeline.store.steps import table_file
 
 @dataclass(frozen=True)
 class Task:
-    """Everything that one step has to work with."""
+    """Holds everything that one step has to work with."""
 
     plan: Plan
     step: Step
@@ -35,9 +35,9 @@ class Task:
     """This batch's files, by `layer.table`."""
     around: Context
     before: Stack
-    """The earlier batches."""
+    """This holds the earlier batches."""
     stack: Stack
-    """Those, and the tables of this batch that the step needs."""
+    """This holds the earlier batches, and the tables of this batch that the step needs."""
     foreign: Callable[[str], Foreign | None]
     folder: Path
     say: Say
@@ -46,11 +46,11 @@ class Task:
         return table_file(self.folder, self.step.output(role).name)
 
     def files_of(self, table: str, editions: Iterable[Edition]) -> list[Path]:
-        """Each of those batches' own file of a `layer.table`."""
+        """Returns each of those batches' own file of a `layer.table`."""
         return [self.before.home.root / each.tables[table].path for each in editions if table in each.tables]
 
     def as_seen(self, qualified: str) -> str:
-        """As the source's own SQL reads it, with the earlier batches."""
+        """Returns SQL for a table as the source's own SQL reads it, with the earlier batches."""
         return scan_of(self.stack, qualified, self.stack.editions[-1].tables[qualified].role, of_current_rows=True)
 
     def fill(self, sql: str) -> str:

@@ -17,7 +17,7 @@ from pipeline.model.tables import Table
 from pipeline.sqltext import name, words_in
 
 Days = tuple[tuple[str, str], ...]
-"""Each timestamp column with its day column."""
+"""This maps each timestamp column to its day column."""
 Edit = tuple[int, int, str]
 _OF_THE_DAY = {"year", "isoyear", "quarter", "month", "week", "day", "dayofmonth", "dayofweek", "dayofyear"}
 _OF_THE_DAY |= {"isodow", "weekday", "weekofyear", "dayname", "monthname", "yearweek", "dow", "doy", "hp_period"}
@@ -25,14 +25,14 @@ _ORDERINGS = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 
 
 def in_a_row(sql: str, table: Table) -> str:
-    """For SQL over one row. There, a timestamp that was written without a time is also compared by its day."""
+    """Rewrites SQL over one row, in which a timestamp that was written without a time is also compared by its day."""
     if table.days.keys().isdisjoint(words_in(sql)):
         return sql
     return _in_a_row(sql, tuple(table.days.items()), _dates_of(table))
 
 
 def in_a_query(sql: str, tables: Mapping[str, Table]) -> str:
-    """`tables` are by the `layer.table` of their typed rows."""
+    """Rewrites a query to read the day that was written. `tables` are by the `layer.table` of their typed rows."""
     words = words_in(sql)
     known = tuple((each, tuple(table.days.items())) for each, table in tables.items() if words & table.days.keys())
     return _in_a_query(sql, known, _dates_of(*tables.values())) if known else sql
@@ -68,7 +68,7 @@ def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...], dates: frozenset
     known = {qualified: dict(days) for qualified, days in tables}
 
     def day_of(column: str, alias: str, scope: Scope) -> str | None:
-        """If the column comes unchanged from such a table, with all of the others."""
+        """Finds the day of a timestamp that comes unchanged from its table, with all of the other columns."""
         for own_alias, (_, source) in scope.selected_sources.items():
             if alias and alias.lower() != own_alias.lower():
                 continue
@@ -103,7 +103,7 @@ def _is_plain_star(query: exp.Expr) -> bool:
 
 
 def _asks_for_the_day(column: exp.Expr, dates: Collection[str]) -> bool:
-    """As `x::DATE`, `max(x)::DATE`, `year(x)`, `date_diff('day', y, x)` and `x > $as_of` do."""
+    """Says whether SQL asks only for the day, as `x::DATE`, `year(x)`, `date_diff('day', y, x)` and `x > $as_of` do."""
     value = column
     while _passes_it_on(user := value.parent):
         value = user

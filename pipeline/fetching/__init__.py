@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Haul:
-    """What one fetch did. The deliveries that came before an error are whole, and stay."""
+    """Says what one fetch did. The deliveries that came before an error are whole, and stay."""
 
     deliveries: list[Fetched] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Haul:
 
 
 def fetch(home: Home, source: Source, say: Say = lambda message: None, *, everything: bool = False) -> Haul:
-    """With `everything`, it forgets what was fetched before."""
+    """Brings what is new. With `everything`, it forgets what was fetched before."""
     if not resolve(source, home.settings(), {}).fetch:
         raise UsageError(f"Source '{source.name}' has nowhere to fetch from; set `from` under [{source.name}.fetch].")
     with locked(home.create(), "fetch", source.name, waiting=lambda: say("waiting for another fetch")):
@@ -69,7 +69,7 @@ def fetch(home: Home, source: Source, say: Say = lambda message: None, *, everyt
 
 
 def draft_fetched_source(home: Home, name: str, origin: str, tables: str, overrides: Mapping[str, str]) -> "Draft":
-    """From the database at `origin`. `tables` has commas between the names, and is empty for all."""
+    """Drafts a source from the database at `origin`. `tables` has commas between the names, and is empty for all."""
     try:
         from pipeline.fetching.databases.starting import draft_from_database
 
@@ -79,7 +79,7 @@ def draft_fetched_source(home: Home, name: str, origin: str, tables: str, overri
 
 
 def not_yet_run(home: Home, source: Source) -> list[str]:
-    """The fetched batches, oldest first, whose run has not begun, or failed, or was killed."""
+    """Returns the fetched batches, oldest first, whose run has not begun, or failed, or was killed."""
     fetched = fetched_deliveries(home, source.name)
     batches = (batch for batch in list_batches(home, source.name) if home.root / batch.path in fetched)
     return [batch.name for batch in batches if current_state(home, batch) in UNSETTLED]
@@ -114,7 +114,7 @@ def _undone_comparisons(home: Home, source: str) -> list[str]:
 
 
 def _in_own_words(error: Exception) -> HealthpipeError:
-    """A new error, so that nothing leads from it to a library's."""
+    """Returns a new error, so that nothing leads from it to a library's."""
     if isinstance(error, HealthpipeError):
         return UsageError(str(error)) if error.exit_status == UsageError.exit_status else FetchError(str(error))
     if isinstance(error, ModuleNotFoundError):

@@ -38,7 +38,7 @@ class Job:
     scratch: Path
     say: Say
     notes: list[str] = field(default_factory=list)
-    """For whoever asked. They name no file."""
+    """These notes are for whoever asked, and name no file."""
 
     def empty_folder(self) -> Path:
         shutil.rmtree(folder := self.scratch / "delivery", ignore_errors=True)
@@ -58,7 +58,10 @@ class Job:
         return path
 
     def file_name(self, table: Table, suffix: str) -> str:
-        """One under which a run finds the table. A reader goes by a file's content more than by its suffix."""
+        """Returns a name under which a run finds the table.
+
+        A reader goes by a file's content more than by its suffix.
+        """
         name = PurePosixPath(names_of(table, self.settings)[0]).name.replace("*", "_").replace("?", "_")
         return name if name.lower().endswith(tuple(READABLE)) else name + suffix
 
@@ -72,11 +75,11 @@ class Brought:
     place: Place
     """It is stored together with the delivery, or not at all."""
     folder: Path | None = None
-    """A whole delivery. None, if only the place has moved."""
+    """The folder holds a whole delivery. There is none if only the place has moved."""
     as_of: date | None = None
     """Default: as for any delivery."""
     counts: dict[str, Counts] | None = None
-    """By table, if the origin was compared with what was fetched before."""
+    """Each table has its counts here, if the origin was compared with what was fetched before."""
 
 
 class Fetcher(Protocol):
@@ -84,7 +87,7 @@ class Fetcher(Protocol):
 
     @property
     def where(self) -> str:
-        """For the record, so without a user or a password."""
+        """Names the origin for the record, and so without a user or a password."""
 
     def fetch(self, place: Place) -> Generator[Brought, None, None]:
         """Whatever is new since `place`, which is empty the first time."""

@@ -16,7 +16,7 @@ FETCHERS = {
     r"python:": "function.Function",
     r"file://|[^:=@]*$|[/~.]": "files.SharedFolder",
 }
-"""By how the address begins."""
+"""A fetcher is chosen by how the address begins."""
 
 
 def fetcher_for(job: Job) -> Fetcher:

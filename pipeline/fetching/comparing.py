@@ -38,9 +38,9 @@ from pipeline.store.steps import step_folder, table_file
 @dataclass(frozen=True)
 class Absent:
     deletions: pa.Table
-    """The naming cells of each record that is to be deleted."""
+    """These cells name each record that is to be deleted."""
     archived: int = 0
-    """How many rows are gone from the origin, and are kept here."""
+    """This many rows are gone from the origin, and are kept here."""
 
 
 class Comparison:
@@ -52,7 +52,7 @@ class Comparison:
 
     @cached_property
     def earlier(self) -> list[Batch]:
-        """The fetched batches. One that is held or has not been run counts, since it may yet be published."""
+        """Returns the fetched batches. One that is held or has not been run counts, since it may yet be published."""
         batches = (batch for batch in list_batches(self._home, self.job.source.name) if batch.state is not State.UNDONE)
         return [batch for batch in batches if was_fetched(self._home, batch.source, batch.name)]
 
@@ -80,7 +80,7 @@ class Comparison:
         return self.absent(table, cells, f"(SELECT hash({names(cells)}) AS _key FROM {parquet(raw)})", marker)
 
     def read(self, delivery: Path, table: Table, batch: str = "") -> tuple[Path, FileFacts] | None:
-        """As a run would. None if the delivery lacks the table, or if its run will say that it cannot be read."""
+        """Reads a table as a run would. It returns None if the delivery lacks it, or if it cannot be read."""
         source, settings, target = self.job.source, self.job.settings, self.job.scratch / f"{uuid4()}.parquet"
         with suppress(DeliveryError):
             found = self._split.get(delivery) or delivery_at(source, settings, Listing(delivery), self.job.scratch)
@@ -108,7 +108,7 @@ def comparing(job: Job) -> Iterator[Comparison]:
 
 
 def whole_export(job: Job, folder: Path, place: Place) -> Iterator[Brought]:
-    """For CSV files that come whole each time, and so omit what was deleted."""
+    """Yields CSV files that come whole each time, with a deletion for each record that they no longer have."""
     if (content := content_of(folder)) == place.get("content"):
         return
     yield Brought({"content": content}, folder, date.today(), dict(_add_deletions(job, folder)) or None)

@@ -47,7 +47,7 @@ def _can_do_without_it(home: Home, batch: Batch) -> bool:
 
 
 def _is_clear(home: Home, batch: Batch, erasures: Erasures) -> bool:
-    """Only if every row of every file was compared with every erasure, and none was theirs."""
+    """Says whether every row of every file was compared with every erasure, and none was an erased person's."""
     tables = [step.file for step in finished_steps(home, batch).values() if step.kind == "read"]
     if any("form" in table for table in tables) or erasures.marks("clear"):
         return False  # Neither what a form leaves unread nor an emptied cell is noted.

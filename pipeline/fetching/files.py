@@ -44,7 +44,7 @@ class Remote:
 
 
 Listing = dict[str, Remote]
-"""By path within the folder."""
+"""Each file is listed by its path within the folder."""
 
 
 class Files:
@@ -118,7 +118,7 @@ class Files:
         return Brought(after, folder, date_named(stem(PurePosixPath(name))) or (date.today() if was_seen else None))
 
     def _with_their_company(self, changed: set[str], files: Listing) -> set[str]:
-        """The changed files, and the unchanged ones without which they would be no whole delivery."""
+        """Returns the changed files, and the unchanged ones without which they would be no whole delivery."""
         source = self.job.source
         is_enough = self.job.mode.takes_single_files(source.tables)
         if not is_enough or source.intake or any(PurePosixPath(path).name == "manifest.json" for path in files):
@@ -164,7 +164,7 @@ class Files:
         return found
 
     def _list(self, remote: AbstractFileSystem, name: str = WHOLE_FOLDER) -> Listing:
-        """The files of one delivery, or of all. fsspec's own walk passes over a folder that it cannot read."""
+        """Returns the files of one delivery, or of all. fsspec's own walk passes over a folder that it cannot read."""
         found: Listing = {}
 
         def add(path: str, name: str, info: Mapping[str, Any]) -> None:

@@ -41,7 +41,10 @@ def land(home: Home, source: Source, state: FetchState, brought: Brought, where:
 
 
 def finish_landing(home: Home, source: Source, state: FetchState) -> None:
-    """Also after a kill, when the inbox shows whether the delivery got there. The caller holds the naming lock."""
+    """Completes a landing, also after a kill: the inbox shows whether it got there.
+
+    The caller holds the naming lock.
+    """
     if not (record := state.landing):
         return
     if (path := home.inbox(source.name) / record.delivery).exists():
@@ -55,7 +58,7 @@ def finish_landing(home: Home, source: Source, state: FetchState) -> None:
 
 
 def _free_name(home: Home, source: str, when: str) -> str:
-    """From the time alone, since a remote name could be a person's."""
+    """Names a delivery by the time alone, since a remote name could be a person's."""
     stamp = when[:19].replace("T", "_").replace(":", "")
     names = (stamp if number == 1 else f"{stamp}-{number}" for number in count(1))
     return next(n for n in names if not (home.inbox(source) / n).exists() and not find_batch(home, source, n))

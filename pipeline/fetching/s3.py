@@ -29,7 +29,7 @@ class S3(Files):
             raise FetchError(f"S3 cannot be reached ({type(error).__name__}).") from None
 
     def _list(self, remote: AbstractFileSystem, name: str = WHOLE_FOLDER) -> Listing:
-        """Only by listing under the prefix. HEAD gives a coarser time, and may be refused for a folder's name."""
+        """Lists only under the prefix. HEAD gives a coarser time, and may be refused for a folder's name."""
         bucket, _, prefix = f"{self.root}/".partition("/")
         found: Listing = {}
         following: dict[str, str] = {}

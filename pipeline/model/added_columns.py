@@ -32,7 +32,7 @@ def _with_signs(table: str, declared: Sequence[Column]) -> Sequence[Column]:
 
 
 def _with_days(declared: Sequence[Column]) -> Sequence[Column]:
-    """Likewise for each timestamp's day, unless a declared column has that name."""
+    """Adds a column for each timestamp's day, unless a declared column has that name."""
     names = {column.name for column in declared}
     timestamps = [column for column in declared if isinstance(column, Timestamp) and column.day and not column.sql]
     if not (new := [day for column in timestamps if (day := column.day_column()).name not in names]):

@@ -23,7 +23,7 @@ def names_a_file(value: object) -> bool:
 
 
 def codes_in(folder: Path, given: object, setting: str) -> list[str]:
-    """`given` is a file's path. After a #, it names one ValueSet of a Bundle, by its OID or its title."""
+    """Reads the codes in the file `given`. After a #, it names one ValueSet of a Bundle, by its OID or its title."""
     named = _FILE.fullmatch(str(given))
     path = folder / Path(named["path"] if named else str(given)).expanduser()
     try:

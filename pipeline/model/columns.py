@@ -20,16 +20,16 @@ class Column:
     name: str
     _: KW_ONLY
     header: str | None = None
-    """Its header in the file, if that is not its name."""
+    """The file heads the column with this, if not with its name."""
     aliases: Sequence[str] = ()
     required: bool = False
     """Every kept row has a value."""
     optional: bool | Literal["unreported"] = False
     """The file may lack the column altogether, which the run notes unless told not to."""
     identifying: bool = False
-    """Masked wherever rows are shown outside the tables."""
+    """An identifying column is masked wherever rows are shown outside the tables."""
     missing: Sequence[str] = ()
-    """Spellings that mean "no value", besides an empty cell."""
+    """These spellings mean "no value", as an empty cell does."""
     if_invalid: Literal["quarantine", "warn", "ignore"] = "quarantine"
     """`ignore` is for a column whose unreadable values a declared rule deals with."""
     sql: str | None = None
@@ -37,19 +37,19 @@ class Column:
     in_raw: bool = False
     """Adds a computed column to the raw layer too. Its SQL may then read only `raw.` text."""
     parse: str | None = None
-    """SQL over `raw.` text that reads the column in place of the usual parsing."""
+    """This SQL over `raw.` text reads the column in place of the usual parsing."""
     publish: bool = True
-    """False for a column that only rules and computed columns read."""
+    """A column that only rules and computed columns read need not be published."""
     about: str = ""
     safe: bool | str = False
     """It names nobody, whatever it is made from; or a regular expression for the values that do not."""
     identifying_where: Mapping[str, Sequence[str]] | str = field(default_factory=dict, hash=False)
     """It is identifying where another column has one of these values, or where SQL over the cells' text holds."""
     deidentify: Treatment | None = None
-    """What a de-identified export does with it, where the default is wrong."""
+    """This says what a de-identified export does with the column, where the default is wrong."""
 
     raw_as: str | None = field(default=None, compare=False)
-    """Set by its table, where another column's header differs from its own only in punctuation."""
+    """The table sets this where another column's header differs from this one's only in punctuation."""
 
     sql_type: ClassVar[str]
     expected: ClassVar[str]
@@ -93,12 +93,12 @@ class Column:
 
     @property
     def heading(self) -> str:
-        """What its template calls it."""
+        """Returns what the template calls the column."""
         return self.header or (self.aliases[0] if self.aliases else self.name)
 
     @property
     def raw_name(self) -> str:
-        """Its name in the raw layer, the same whichever spelling or alias a file uses."""
+        """Returns the column's name in the raw layer, which is the same whichever spelling or alias a file uses."""
         return self.raw_as or self.plain_header
 
     @property
@@ -109,7 +109,7 @@ class Column:
 @dataclass(frozen=True, kw_only=True)
 class Text(Column):
     values: Sequence[str] | Mapping[str, str] | None = None
-    """The allowed values, or a map from spellings to them. Letter case is ignored."""
+    """Only these values are allowed, or a map leads from spellings to them. Letter case is ignored."""
     upper: bool = False
 
     sql_type = "VARCHAR"
@@ -123,7 +123,7 @@ class Text(Column):
 
 @dataclass(frozen=True, kw_only=True)
 class Code(Text):
-    """An id, code or postcode: text, digit for digit."""
+    """Holds an id, code or postcode as text, digit for digit."""
 
     expected = "a whole code: a spreadsheet wrote it in scientific notation, and digits were lost"
 
@@ -135,7 +135,7 @@ class Quantity(Column):
     unit: str | None = None
     """Reads `12 kg` as 12, if this is kg."""
     decimal_mark: Literal[".", ","] | None = None
-    """Where it differs from the rest of the file's."""
+    """A column names its decimal mark where that differs from the rest of the file's."""
 
     def sign_column(self) -> Text:
         return Text(
@@ -168,14 +168,17 @@ class Boolean(Column):
 @dataclass(frozen=True, kw_only=True)
 class Date(Column):
     century: int | None = None
-    """Added to a two-digit year, which is invalid otherwise."""
+    """This is added to a two-digit year, which is invalid otherwise."""
 
     years: Sequence[int] = BELIEVABLE_YEARS
-    """The first and last that are believed. 1 January 1900 is a placeholder, unless earlier years are believed too."""
+    """Only dates from the first year to the last are believed.
+
+    1 January 1900 is a placeholder, unless earlier years are.
+    """
     months: bool = False
     """Reads a month, such as `2024-03` or `Mar 2024`, as its first day."""
     calendar: Calendar | None = None
-    """Where it differs from the setting."""
+    """A column names its calendar where that differs from the setting."""
 
     sql_type = "DATE"
     expected = "a believable date"
@@ -197,7 +200,7 @@ class Date(Column):
 
 @dataclass(frozen=True, kw_only=True)
 class Timestamp(Date):
-    """Stored in UTC. A time without an offset is taken to be UTC."""
+    """Holds a time, which is stored in UTC. One without an offset is taken to be UTC."""
 
     day: bool = True
     """Adds the column `<name>_day`, with the day as it was written."""

@@ -6,7 +6,7 @@ from pipeline.model.rules import Action
 
 @dataclass(frozen=True)
 class Damage:
-    """One kind of fault that the drill plants, and the rule that should catch it."""
+    """Describes one kind of fault that the drill plants, and the rule that should catch it."""
 
     name: str
     _: KW_ONLY
@@ -15,8 +15,8 @@ class Damage:
     expect: str
     action: Action = "quarantine"
     eligible: str = "true"
-    """A condition on the rows that may be picked. Rows that already have a finding never are."""
+    """Only rows that meet this condition are picked, and never one that already has a finding."""
     set: Mapping[str, str] = field(default_factory=dict)
-    """New values, as SQL. `_n` numbers the picked rows from 1, and `_chance` is from 0 to 1."""
+    """The columns get the values of this SQL. `_n` numbers the picked rows from 1, and `_chance` is from 0 to 1."""
     repeat: bool = False
     """Leave the picked row alone, and add a damaged copy at the end of the file."""

@@ -8,7 +8,7 @@ FROM_THE_ENVIRONMENT = "env:"
 
 
 def looked_up(given: str) -> str:
-    """The setting's value, which is empty if its variable is not set."""
+    """Returns the setting's value, which is empty if its variable is not set."""
     name = given.removeprefix(FROM_THE_ENVIRONMENT)
     return given if name == given else os.environ.get(name, "")
 

@@ -14,7 +14,7 @@ Merged = Literal["inserted", "updated", "unchanged", "stale", "deleted"]
 MERGED: tuple[Merged, ...] = ("inserted", "updated", "unchanged", "stale", "deleted")
 """In mode merge, these add up to `kept`."""
 PLACES: dict[str, Count] = {"kept": "kept", "quarantine": "quarantined", "excluded": "excluded"}
-"""The ledger's count for each role of table in which a row can end."""
+"""A row can end in a table of each of these roles, and is then in this count of the ledger."""
 
 
 class MergeCounts(TypedDict, total=False):
@@ -35,14 +35,14 @@ class PartLine(Part, MergeCounts):
     in_review: int
     is_inner: NotRequired[bool]
     problem: NotRequired[str]
-    """Why readers have none of its rows."""
+    """This says why readers have none of the part's rows."""
     remedy: NotRequired[Remedy]
 
 
 class LedgerLine(MergeCounts):
     table: str
     of_some_senders: NotRequired[bool]
-    """The other senders were not expected in this batch."""
+    """Only some senders were expected in this batch."""
     rows_in: int
     kept: int
     quarantined: int
@@ -53,16 +53,16 @@ class LedgerLine(MergeCounts):
     open_reviews: int
     parts: list[PartLine]
     let_in: NotRequired[int]
-    """Rows of earlier batches that waited for a parent which this batch brought."""
+    """This many rows of earlier batches waited for a parent which this batch brought."""
     let_in_from: NotRequired[dict[str, int]]
     turned_away: NotRequired[int]
-    """Rows whose parents have come, and that go on waiting since another record has their unique value."""
+    """This many rows have their parents, and go on waiting since another record has their unique value."""
     held_back: NotRequired[int]
-    """Records whose newest version is among this batch's quarantined rows."""
+    """This many records have their newest version among this batch's quarantined rows."""
 
 
 def listed_parts(parts: Sequence[PartLine]) -> list[PartLine]:
-    """As a ledger shows them: the inner parts of a file count with the file."""
+    """Returns the parts as a ledger shows them: the inner parts of a file count with the file."""
     listed: dict[object, dict[str, Any]] = {}
     for part in parts:
         sheet = None if part.get("is_inner") else part["sheet"]
@@ -93,12 +93,12 @@ class RuleFacts(TypedDict):
     rows: int
     removed: int
     held: int
-    """The rows whose reason it is, and how many of those are quarantined."""
+    """`removed` counts the rows whose reason the rule is, and `held` those of them that are quarantined."""
     actions: dict[str, int]
     messages: list[MessageCount]
     samples: list[SampleRow]
     parts: list[str]
-    """The `Rule.part` of each part that fired."""
+    """Each part of the rule that fired is listed by its `Rule.part`."""
 
 
 class SpellingFacts(TypedDict):
@@ -126,14 +126,14 @@ class Measure(TypedDict):
     values: int
     log_quantiles: list[float]
     shown_as: NotRequired[str]
-    """Its label, masked."""
+    """This is the label as it may be shown."""
 
 
 class Profile(TypedDict):
     empty: dict[str, int]
     measures: dict[str, Measure]
     deletions: NotRequired[int]
-    """Kept rows that have no values to compare."""
+    """This many kept rows are deletions, which have no values to compare."""
 
 
 MOST_PARENTS_NOTED = 100
@@ -142,7 +142,7 @@ MOST_PARENTS_NOTED = 100
 class Waiting(TypedDict):
     rows: int
     parents: list[int]
-    """A short hash of each id that they wait for, so that tables can be counted together."""
+    """Each awaited id is stored as a short hash, so that tables can be counted together."""
 
 
 class JudgeFacts(TypedDict):
@@ -153,23 +153,23 @@ class JudgeFacts(TypedDict):
     tests: dict[str, list[str]]
     profile: Profile
     kept_rows: NotRequired[str]
-    """A checksum of the kept rows' numbers."""
+    """This is a checksum of the kept rows' numbers."""
     notes: NotRequired[list[str]]
     senders: NotRequired[dict[str, tuple[int, int]]]
-    """Each one's rows, and how many of them are flagged. Under "", those that name none."""
+    """Each sender has its number of rows, and of flagged rows. Those that name no sender are under ""."""
     named_senders: NotRequired[list[str]]
-    """Those that may be named in a masked place, since the settings list them or ten people have rows of theirs."""
+    """These senders may be named in a masked place, since the settings list them or ten people have rows of theirs."""
     names_nobody: NotRequired[bool]
     """Nothing in the table names a person, so its rows count as people."""
     waiting: NotRequired[dict[str, Waiting]]
-    """By the parent's table."""
+    """The rows that wait for a parent are counted by the parent's table."""
     could_not_replace: NotRequired[dict[str, int]]
-    """By rule with keep="last": the rows that lost to a published one, which it cannot take out."""
+    """Each rule with keep="last" counts the rows that lost to a published one, which it cannot take out."""
 
 
 class DamageFacts(TypedDict):
     copies: dict[str, list[str]]
-    """By table, the file of each part."""
+    """Each table is listed with the file of each of its parts."""
     shortfalls: list[str]
 
 
@@ -190,9 +190,9 @@ class ScoreFacts(Score):
 
 class CheckFacts(TypedDict):
     failing: int
-    """How many rows its query returned."""
+    """The check's query returned this many rows."""
     first_rows: list[dict[str, str]]
-    """Masked."""
+    """The values of these rows are masked."""
 
 
 Facts = FileFacts | JudgeFacts | CheckFacts | DamageFacts | ScoreFacts | None
@@ -203,11 +203,11 @@ def with_problem(part: PartFacts, error: HealthpipeError) -> PartFacts:
 
 
 def lacking_by_part(file: FileFacts, declared: Collection[str]) -> list[set[str]]:
-    """For each part, those of the declared raw columns that it does not have."""
+    """Returns, for each part, those of the declared raw columns that it does not have."""
     nowhere = set(declared) - file["headers"].keys()
     return [nowhere.union(part.get("lacks", ())) for part in parts_of(file)]
 
 
 def parts_seen(file: FileFacts) -> list[PartFacts]:
-    """With the sheets that the table did not read."""
+    """Returns a table's parts, with the sheets that it did not read."""
     return [*parts_of(file), *file.get("other_sheets", ())]

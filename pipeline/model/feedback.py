@@ -6,15 +6,15 @@ GUIDE_SHEET = "How to fill in"
 FIRST_SHEET = "Read me first"
 STAMP_SHEET = "healthpipe stamp"
 PLACE, PROBLEMS, REFERENCE = "Row in upload", "Problems found", "healthpipe row (do not change)"
-"""The headers of the columns that a workbook of flagged rows adds."""
+"""A workbook of flagged rows adds columns with these headers."""
 ADDED_COLUMNS = ("row_in_upload", "problems_found")
 EXCLUSIONS = "action = 'exclude'"
-"""SQL over a finding, for those that by default ask nothing of anybody."""
+"""By default, the findings that meet this condition ask nothing of anybody."""
 
 
 @dataclass(frozen=True)
 class Feedback:
     place: str | None = None
-    """SQL over the raw table, for where the sender finds the row. Default: its file and number."""
+    """This SQL over the raw table says where the sender finds the row. The default is its file and number."""
     leave_out: str = EXCLUSIONS
-    """SQL over a finding, which may query the source's tables, for those that the sender cannot help."""
+    """The sender cannot help the findings that meet this condition, which may query the source's tables."""

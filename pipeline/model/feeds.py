@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Feed:
-    """Stands in for a table's file."""
+    """Writes a table's raw rows where no file has them."""
 
     name: str
     digest: str
@@ -32,12 +32,12 @@ class Feed:
 
 @dataclass(frozen=True)
 class File:
-    """A delivered file. One in a zip is read from there, and never unpacked to disk."""
+    """Names a delivered file. One in a zip is read from there, and never unpacked to disk."""
 
     name: str
-    """Its path within the delivery."""
+    """A file goes by its path within the delivery."""
     path: Path
-    """Its own, or that of the zip that holds it."""
+    """This is the file's own path, or that of the zip that holds it."""
     member: tuple[ZipFile, ZipInfo] | None = None
     problem: str = ""
     """It is known already that it cannot be read."""
@@ -68,26 +68,26 @@ class Splitter(Protocol):
 
 
 class Form(Protocol):
-    """Another way in which a source's delivery can come than as a file per table."""
+    """Describes another way in which a source's delivery can come than as a file per table."""
 
     name: str
 
     def own_files(self, present: Sequence[File]) -> list[File]:
-        """None, if the delivery is not in this form."""
+        """Returns the files that are in this form. There are none if the delivery is not."""
 
     def splitter(self, files: Sequence[File], settings: "Settings", scratch: Path) -> Splitter: ...
 
     def made_on(self, files: Sequence[File]) -> date | None:
-        """The day on which the delivery says that it was made."""
+        """Returns the day on which the delivery says that it was made."""
 
     def merged(self, table: "Table") -> "Table":
-        """The table as mode merge takes it from this form."""
+        """Returns the table as mode merge takes it from this form."""
 
 
 @dataclass(frozen=True)
 class Delivery:
     files: dict[str, list[File]]
-    """By table. An optional table may have none."""
+    """Each table is listed with its files. An optional table may have none."""
     ignored: list[str]
     feeds: dict[str, Feed] = field(default_factory=dict)
     splitter: Splitter | None = None
@@ -97,18 +97,18 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Arrival:
-    """What an intake is asked to make a delivery of."""
+    """Describes what an intake is asked to make a delivery of."""
 
     home: Path
     batch: str
     path: Path
     settings: "Settings"
     upstream: Mapping[str, Sequence[Path]] | None = None
-    """The tables of the batch that this one follows, by `layer.table`."""
+    """These are the tables of the batch that this one follows, by `layer.table`."""
     upstream_rows: Mapping[str, str] = field(default_factory=dict)
-    """SQL for each of those, as readers saw it."""
+    """This has SQL for each of those tables, as readers saw it."""
 
 
 Intake = Callable[[Arrival], Delivery]
 Exporter = Callable[["DuckDBPyConnection", Mapping[str, str], Path], tuple[dict[str, int], list[str]]]
-"""Given a query per `layer.table` and a folder, returns the rows written and any warnings."""
+"""An exporter takes a query per `layer.table` and a folder, and returns the rows written and any warnings."""

@@ -19,26 +19,26 @@ Secret = Annotated[str, AfterValidator(_names_a_variable)]
 
 class FetchSettings(Strict):
     origin: str = Field(alias="from", min_length=1, repr=False)
-    """A URL, a folder, `python:module:function`, or `env:NAME` for any of those."""
+    """The origin is a URL, a folder, `python:module:function`, or `env:NAME` for any of those."""
     user: str | None = None
-    """For SFTP and ODK Central; for FHIR, the client's id."""
+    """SFTP and ODK Central sign in as this user. For FHIR, it is the client's id."""
     password: Secret | None = None
     token: Secret | None = None
     key_file: str | None = None
-    """A private key, for SFTP or FHIR. Paths start from the home."""
+    """SFTP and FHIR sign in with this private key. Paths start from the home."""
 
     known_hosts: str = "~/.ssh/known_hosts"
     one_delivery: bool | None = None
-    """Whether the folder is one delivery, or each thing in it is. Default: one, if a file there is a table's."""
+    """The folder is one delivery, or each thing in it is. By default it is one if a file there is a table's."""
 
     in_schema: str | None = Field(default=None, alias="schema")
     queries: dict[str, str] = {}
-    """By table."""
+    """A table that is listed here is fetched with its query."""
     archived: list[str] = []
-    """The tables whose owner moves old rows elsewhere, so that a row which is gone there stays here."""
+    """The owner of these tables moves old rows elsewhere, so a row that is gone there stays here."""
 
     overlap_minutes: int = Field(default=60, ge=0, le=10**7)
-    """For FHIR."""
+    """A FHIR export asks again for what changed in this long a time before the last one."""
     key_id: str | None = None
     scope: str = "system/*.read"
     records_at_once: int = Field(default=200, ge=1)

@@ -12,7 +12,7 @@ class FileRef(TypedDict):
     name: str
     sha256: str
     files: NotRequired[dict[str, str]]
-    """Each file's own hash, where the table has several."""
+    """Where the table has several files, each has its own hash here."""
 
 
 def hashes_by_file(delivered: FileRef) -> dict[str, str]:
@@ -25,7 +25,7 @@ def contents_in(files: Mapping[str, FileRef]) -> set[str]:
 
 
 class Part(TypedDict):
-    """A file, or one sheet of it."""
+    """A part is a file, or one sheet of it."""
 
     file: str
     sheet: str | None
@@ -42,13 +42,13 @@ class PartFacts(Part):
     title_rows: NotRequired[int]
     absent_columns: NotRequired[list[str]]
     lacks: NotRequired[list[str]]
-    """Every declared raw column that it does not have, whether or not that is reported."""
+    """The part lacks these declared raw columns, whether or not that is reported."""
     only_deletions: NotRequired[bool]
     """It has just the columns that a deletion needs."""
     is_inner: NotRequired[bool]
     """It is no sheet, and only tells apart the rows that one line or entry of its file gives."""
     problem: NotRequired[str]
-    """Why it could not be read. None of its rows was."""
+    """This says why the part could not be read. None of its rows was."""
     remedy: NotRequired[Remedy]
 
 
@@ -65,17 +65,17 @@ Oddity = Literal[
     "published",
 ]
 KEPT_ODDITIES = ("possible_total", "hidden")
-"""Those that only warn."""
+"""A row with one of these oddities is kept, with a warning."""
 
 
 class FileFacts(TypedDict):
-    """Of all of a table's parts together. Where they differ, of the first."""
+    """Describes all of a table's parts together. Where they differ, it describes the first."""
 
     file: str | None
     rows_read: int
     header_row: int
     headers: dict[str, str]
-    """By raw column, as the file spells them."""
+    """Each raw column has its header here, as the file spells it."""
     encoding: NotRequired[str | None]
     separator: NotRequired[str | None]
     sheet: NotRequired[str]
@@ -85,40 +85,40 @@ class FileFacts(TypedDict):
     decomposed_columns: NotRequired[list[str]]
     unknown_columns: NotRequired[list[str]]
     labels: NotRequired[list[str]]
-    """The unknown columns whose headers cannot be a row of data, and so may be shown."""
+    """The headers of these unknown columns cannot be a row of data, and so may be shown."""
     absent_columns: NotRequired[list[str]]
     whole_numbers: NotRequired[list[str]]
     database_numbers: NotRequired[list[str]]
-    """Only of a database's table: the columns that are numbers there, and so have a decimal point."""
+    """In a database's table, these columns are numbers there, and so have a decimal point."""
     fed: NotRequired[bool]
     """The source made the rows itself, and there was no file of this shape."""
     form: NotRequired[str]
-    """The name of the source's form that it came in. Dates are then ISO 8601, and numbers have a decimal point."""
+    """The table came in this form of the source's. Dates are then ISO 8601, and numbers have a decimal point."""
     merges_by_key: NotRequired[bool]
     """Each row replaces the record with its key, whatever the table's `merge_by` says."""
     notes: NotRequired[list[str]]
     parts: NotRequired[list[PartFacts]]
-    """Absent where the source made the rows."""
+    """No parts are listed where the source made the rows."""
     error_columns: NotRequired[list[str]]
-    """Those in which a cell may hold a spreadsheet's error."""
+    """In these columns, a cell may hold a spreadsheet's error."""
     garbled_columns: NotRequired[list[str]]
     dated_columns: NotRequired[list[str]]
     null_columns: NotRequired[list[str]]
-    """Likewise for text in the wrong encoding, a date, and the word NULL."""
+    """In these columns, a cell may hold text in the wrong encoding, a date, or the word NULL."""
     oddities: NotRequired[dict[Oddity, list[int]]]
-    """Rows that are no records."""
+    """These rows are no records, and are listed by what is odd about them."""
     public_names: NotRequired[list[str]]
-    """Those of its files and sheets that may be shown: they are plain, or a sender's, or hold many people."""
+    """These files and sheets may be named: their names are plain or a sender's, or they hold many people."""
     erasures: NotRequired[list[str]]
-    """The decisions to erase somebody that have been applied to it."""
+    """These decisions to erase somebody have been applied to the table."""
     erased: NotRequired[list[int]]
-    """The rows that they left blank."""
+    """The erasures left these rows blank."""
     other_sheets: NotRequired[list[PartFacts]]
-    """Sheets with rows that this table did not read."""
+    """These sheets have rows that this table did not read."""
 
 
 def odd_rows(file: FileFacts) -> list[int]:
-    """Those that are not kept, and so say nothing about how the others are written."""
+    """Returns the odd rows that are not kept, and so say nothing about how the others are written."""
     return [row for oddity, rows in file.get("oddities", {}).items() if oddity not in KEPT_ODDITIES for row in rows]
 
 

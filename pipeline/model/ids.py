@@ -23,7 +23,7 @@ NAMES_OF_ANY_KEY = ("id", "key", "code", "no", "number", "uuid", "row_id", "reso
 
 
 def is_id(table: Table, column: Column) -> bool:
-    """Whether the column's values name something, so that they are masked in reports and get pseudonyms."""
+    """Says whether the column's values name something, so that they are masked in reports and get pseudonyms."""
     if not column.publish or column.deidentify:
         return column.publish and column.deidentify in ("person", "pseudonym")
     if not isinstance(column, Text | Integer) or column.safe is True or getattr(column, "values", None):
@@ -37,7 +37,7 @@ def is_id(table: Table, column: Column) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Referral:
-    """Columns of one table that name a row of another."""
+    """Describes columns of one table that name a row of another."""
 
     columns: tuple[str, ...]
     source: "Source"
@@ -70,11 +70,11 @@ class IdSpaces:
         return self._root(self._node(table.name, column))
 
     def named(self, column: str) -> str:
-        """The space of a column of which only the name is known."""
+        """Returns the space of a column of which only the name is known."""
         return self._root(f"{self._source.name}.{column}")
 
     def referrals(self, table: Table) -> list[Referral]:
-        """Those that rules declare, and then each other column that is in the space of a table's key."""
+        """Returns the referrals that rules declare, and then any other column in the space of a table's key."""
         found = list(self._declared_referrals(table))
         taken = {column for referral in found for column in referral.columns}
         taken.update(table.record_columns if len(table.record_columns) == 1 else ())
@@ -98,7 +98,7 @@ class IdSpaces:
                 yield Referral(tuple(paired(rule, parent))[: len(parent.key)], source, parent, tuple(parent.key))
 
     def _declared_pairs(self, table: Table) -> Iterator[tuple[str, str | None, str]]:
-        """Each referring column, with the table and column that it refers to; or with another source's space."""
+        """Yields each referring column, with the table and column that it refers to; or with another source's space."""
         for rule in table.rules:
             if isinstance(rule, LookUp) and not rule.among_several:
                 yield rule.column, rule.to, rule.by

@@ -37,7 +37,7 @@ class Odd(Rule):
 
 @dataclass(frozen=True, kw_only=True)
 class Occasional(RowRule):
-    """Is looked for only in a column whose spelling has this trait, which spares the other columns a scan."""
+    """This rule is tried only on a column whose spelling has the trait, which spares the other columns a scan."""
 
     action: Action
     trait: Literal["errors", "garbled", "day_counts", "swapped", "maybe_swapped"]
@@ -127,7 +127,7 @@ def amended(column: str) -> Decided:
 
 
 def with_implied(declared: Sequence[Rule], columns: Sequence[Column], key: Sequence[str]) -> list[Rule]:
-    """Declared and implied rules, in the order in which they apply."""
+    """Returns the declared and implied rules, in the order in which they apply."""
     # A value is judged unreadable or missing only after the corrections that might supply it.
     start = next((i for i, rule in enumerate(declared) if not isinstance(rule, Exclude)), len(declared))
     corrected_at = {c: i + 1 for i, r in enumerate(declared) if isinstance(r, Correct) for c in r.set}

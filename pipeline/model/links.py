@@ -9,21 +9,21 @@ from pipeline.model.tables import Relation, Table
 
 @dataclass(frozen=True)
 class Link:
-    """A reference within one source."""
+    """Describes a reference within one source."""
 
     rule: References
     parent: Table
     pairs: dict[str, str]
-    """By own column, the parent's. Those of its key come first, in its order."""
+    """Each own column is paired with the parent's. Those of the parent's key come first, in its order."""
 
     @property
     def naming(self) -> list[str]:
-        """The own columns that hold the parent's key. Any others must only agree with the parent."""
+        """Returns the own columns that hold the parent's key. Any others must only agree with the parent."""
         return list(self.pairs)[: len(self.parent.key)]
 
 
 def paired(rule: References, parent: Relation) -> dict[str, str]:
-    """By name where the columns have the names of the key's, and else in their order."""
+    """Pairs columns with a key's: by name where they have its names, and else in their order."""
     columns, key = rule.named_columns, list(parent.key)
     others = [column for column in columns if column not in key]
     if key and set(key) <= set(columns) and set(others) <= {c.name for c in parent.columns if c.publish}:

@@ -53,7 +53,7 @@ class Safety:
 
 
 def safety_of(table: Table, column: Column, *, delivered: bool) -> Safety:
-    """Of the column's text as it was `delivered`, or else of its value in the kept table."""
+    """Says what may be shown of the column's text as it was `delivered`, or else of its value in the kept table."""
     readers = [column]
     if delivered and not column.sql:
         readers = [each for each in table.file_columns if each.raw_name == column.raw_name]
@@ -78,12 +78,12 @@ def shape_of(text: str) -> str:
 
 
 def looks_like_a_label(header: str) -> bool:
-    """Unlike a date, an id or an address. A name passes, so a header needs values beneath it as well."""
+    """Says whether a text is unlike a date, an id or an address. A name passes, so a header needs values beneath it."""
     return len(header) <= LONGEST_VALUE and header.lstrip("_#%")[:1].isalpha() and not re.search(r"\d{3}|@", header)
 
 
 def _forms(column: Column, *, is_an_id: bool, trusting: bool) -> Iterator[str]:
-    """Its readable values, and near misses of them."""
+    """Returns patterns for the column's readable values, and for near misses of them."""
     if isinstance(column.safe, str):
         yield column.safe
     if is_an_id and column.safe is not True:

@@ -31,7 +31,7 @@ class ParentDeleted(Rule):
 
 
 GONE = "healthpipe_gone"
-"""The column that a fetch adds to a table that it has compared. It is filled in the deletion of a record."""
+"""A fetch adds this column to a table that it has compared, and fills it in the deletion of a record."""
 FUTURE_VERSION = "future_version"
 _DELETION = "deletion"
 UNKNOWN_DELETED = Rule(
@@ -115,7 +115,7 @@ def future_version(column: Column) -> list[Rule]:
 
 
 def unplaced(sql: str, column: Column | None, what: str) -> Rule:
-    """In mode periods, for a row that names no period or no sender, unless its column's own rules hold it back."""
+    """Quarantines a row that names no period or no sender in mode periods, unless its column's own rules do."""
     when, says = f"{sql} IS NULL", f"{(column.header or column.name) if column else 'The row'} does not name {what}"
     if column and column.required:
         when += f" AND {name(column.name)} IS NOT NULL"

@@ -35,7 +35,7 @@ SELDOM_NONE = 5
 
 
 class Loaded(Protocol):
-    """A batch or its edition."""
+    """A mode is given a batch or its edition, and reads only these fields."""
 
     mode: str
     as_of: str
@@ -47,7 +47,7 @@ L = TypeVar("L", bound=Loaded)
 
 
 class LoadMode:
-    """The answers here are those of a batch that stands for everything."""
+    """Answers for a batch that replaces everything before it. Each other mode overrides what differs."""
 
     cumulative = False
     """A batch is judged against those before it. So they run one at a time, and each stays read as it was."""
@@ -59,97 +59,103 @@ class LoadMode:
     # What a delivery must have, and how it is read.
 
     def to_deliver(self, changed: AbstractSet[str], tables: AbstractSet[str]) -> AbstractSet[str]:
-        """Which of the tables a delivery must have in order to bring those that have changed."""
+        """Says which of the tables a delivery must have in order to bring those that have changed."""
         return tables
 
     def takes_single_files(self, tables: Sequence["Table"]) -> bool:
-        """Whether a changed file is a delivery without the unchanged files beside it."""
+        """Says whether a changed file is a delivery without the unchanged files beside it."""
         return False
 
     def is_changed_by(self, rows: int) -> bool:
-        """Whether a table that comes anew with so many rows changes what readers see."""
+        """Says whether a table that comes anew with so many rows changes what readers see."""
         return True
 
     def refuse_repeating(self, what: str) -> None:
         """Raises if rows that come again and again would be published each time."""
 
     def marks_of_changes(self, table: "Table") -> tuple[Updates | None, str | None]:
-        """How a file of updates and a deletion are known, where the mode carries those out."""
+        """Says how a file of updates and a deletion are known, where the mode carries those out."""
         return None, None
 
     # What a delivery replaces, and by which rules.
 
     def replaces_by(self, table: "Table") -> tuple[str, ...]:
-        """The columns by which delivered rows replace earlier ones. It is empty if no single row replaces another."""
+        """Returns the columns by which delivered rows replace earlier ones.
+
+        It is empty if no single row replaces another.
+        """
         return ()
 
     def takes_changes_of(self, table: "Table") -> bool:
-        """Whether a delivery may hold only the records that have changed. Those of a report would replace all of it."""
+        """Says whether a delivery may hold only the records that have changed.
+
+        Those of a report would replace all of it.
+        """
         return self.replaces_by(table) not in ((), REPORT)
 
     def declared(self, source: "Source") -> "Source":
-        """The source as this mode judges it. It raises if the source cannot run in this mode."""
+        """Returns the source as this mode judges it. It raises if the source cannot run in this mode."""
         return source
 
     def in_form(self, source: "Source", form: "Form") -> "Source":
-        """The source as this mode judges a delivery in that one of its forms."""
+        """Returns the source as this mode judges a delivery in that one of its forms."""
         return source
 
     def fitted(self, table: "Table") -> "Table":
         return table
 
     def rules(self, table: "Table", declared: Sequence[Rule]) -> list[Rule]:
-        """The declared rules of a fitted table, with those that its columns and the mode imply."""
+        """Returns the declared rules of a fitted table, with those that its columns and the mode imply."""
         own = [not_merged(table.deleted), *declared] if table.deleted else declared
         return with_implied(own, table.columns, table.key)
 
     rare_exclusions: AbstractSet[str] = frozenset((NOT_A_RECORD, ALREADY_LOADED.id, ERASED.id))
     """A table with only these excluding rules has no asset for its excluded rows."""
     bookkeeping: Sequence[Literal["sought"]] = ()
-    """The roles of the tables in which each judging step notes what it read of the earlier batches."""
+    """In the tables of these roles, each judging step notes what it read of the earlier batches."""
 
     # What a batch is judged against.
 
     def judged_against(self, earlier: Sequence[T]) -> list[T]:
-        """Those of the batches before it that the batch is added to."""
+        """Returns the earlier batches that a batch is added to."""
         return []
 
     def place_among(self, published: Sequence[Loaded], arrived: str) -> int:
-        """Where a batch goes when it is first published."""
+        """Says where a batch goes when it is first published."""
         return len(published)
 
     def dates_that_bear(self, batch: Loaded) -> list[str]:
-        """The batch's dates on which the rows of later batches depend."""
+        """Returns the batch's dates on which the rows of later batches depend."""
         return []
 
     def derived_as_of(self, batch: Loaded, earlier: Sequence[Loaded]) -> str:
-        """The as-of date of the derived tables and checks."""
+        """Returns the as-of date of the derived tables and checks."""
         return batch.as_of
 
     def decided_since(self, first: str, now: str) -> str:
-        """From when on a decision about a batch's rows applies to other deliveries, which may hold them again."""
+        """Says from when on a decision about a batch's rows applies to other deliveries, which may hold them again."""
         return first
 
     def may_bring_again(self, earlier: "LoadMode | None") -> bool:
-        """Whether a batch can hold the records of an earlier one in that mode."""
+        """Says whether a batch can hold the records of an earlier one in that mode."""
         return True
 
     # What a batch is compared with, to find what is unusual in it.
 
     def comparable(self, published: Sequence[T]) -> Sequence[T]:
-        """Those of the published batches, oldest first, that say how a batch should look."""
+        """Returns the published batches, oldest first, that say how a batch should look."""
         return published
 
     def counts_a_table(self, *, has_rows: bool) -> bool:
-        """Whether a batch's figures for a table say anything about the table."""
+        """Says whether a batch's figures for a table say anything about the table."""
         return True
 
     def has_like_senders(self, own: AbstractSet[str], earlier: AbstractSet[str]) -> bool:
-        """Whether a batch from the `earlier` senders says how one from its `own` should look."""
+        """Says whether a batch from the `earlier` senders says how one from its `own` should look."""
         return True
 
     def surprising_columns(self, differing: Iterable[str], undeclared: AbstractSet[str]) -> list[str]:
-        """Those of the columns in only one of two files that are worth a warning."""
+        """Returns the columns that are in only one of two files, and are worth a warning."""
         return list(differing)
 
     def compares_by_period(self, table: "Table") -> bool:
@@ -157,14 +163,14 @@ class LoadMode:
         return False
 
     rows_of_a_report = "sum(rows_in)::BIGINT"
-    """SQL over the batches that have a report, in the order of `_rank`."""
+    """This SQL counts a report's rows, over the batches that have it in the order of `_rank`."""
 
     def whole_reports(self, sizes: Sequence[int]) -> Sequence[int]:
-        """Those of the reports' sizes that count all of a report's rows."""
+        """Returns the sizes that count all of a report's rows."""
         return sizes
 
     def usual_rows(self, earlier: Sequence[int]) -> int | None:
-        """How many rows to expect after batches of these sizes, if that can be told."""
+        """Says how many rows to expect after batches of these sizes, if that can be told."""
         return earlier[-1]
 
     def usual_counts(self, earlier: Sequence[int]) -> list[float]:
@@ -172,7 +178,7 @@ class LoadMode:
         return [earlier[-1], median(earlier)]
 
     def is_steady(self, counts: Sequence[int]) -> bool:
-        """Whether a sender that has had rows, with these counts in the earlier batches, is expected in each."""
+        """Says whether a sender that has had rows, with these counts in the earlier batches, is expected in each."""
         sending = [at for at, count in enumerate(counts) if count]
         return len(sending) >= 0.75 * (sending[-1] - sending[0] + 1)
 
@@ -304,7 +310,7 @@ class Merge(Cumulative):
 
 
 class Periods(Merge):
-    """A merge in which the record is a sender's whole report for a period."""
+    """Merges as if the record were a sender's whole report for a period."""
 
     replaces_periods = True
     name = "periods"
@@ -345,5 +351,5 @@ MODES: dict[str, LoadMode] = {"snapshot": Snapshot(), "append": Append(), "merge
 
 
 def first_come(batches: Iterable[L]) -> list[L]:
-    """The batches whose rows keep their unique values, so that a row which is released later must wait behind them."""
+    """Returns the batches whose rows keep their unique values, so that a row released later must wait behind them."""
     return [batch for batch in batches if isinstance(MODES[batch.mode], Append)]

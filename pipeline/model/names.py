@@ -17,7 +17,7 @@ _TWO_SIGNS = re.compile("|".join(_SPELT_OUT))
 
 
 class _Spacing(dict[int, str]):
-    """For `translate`: puts blanks between words. Marks are kept, since they are the vowels of Thai and Hindi."""
+    """Tells `translate` to put blanks between words. Marks are kept, since they are the vowels of Thai and Hindi."""
 
     def __missing__(self, code: int) -> str:
         return self.setdefault(code, chr(code) if unicodedata.category(chr(code))[0] in "LMN" else " ")
@@ -34,7 +34,10 @@ def _words(text: str, signs: bool) -> list[str]:
 
 @lru_cache(4096)
 def loose(text: str) -> str:
-    """The form in which headers and file names are compared: no case, blanks or punctuation. `1-4` is not `14`."""
+    """Returns the form in which headers and file names are compared: no case, blanks or punctuation.
+
+    `1-4` is not `14`.
+    """
     words = " ".join(_words(unicodedata.normalize("NFKC", text).casefold(), signs=True))
     return re.sub(r"(?<!\d) | (?!\d)", "", words)
 
@@ -45,7 +48,7 @@ def snake_case(text: str) -> str:
 
 
 def name_for(header: str) -> str:
-    """In snake case, with its signs as words."""
+    """Makes a name of a header, in snake case and with its signs as words."""
     return "_".join(SIGNS.get(word, word) for word in _words(unicodedata.normalize("NFKC", header).lower(), signs=True))
 
 

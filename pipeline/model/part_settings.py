@@ -9,7 +9,7 @@ from pipeline.model.source import DateOrder
 from pipeline.model.strict import Strict
 
 SPELLING = ("date_order", "decimal_mark", "swapped_dates", "two_digit_years_from", "calendar")
-"""The settings that say how dates and numbers are written."""
+"""These settings say how dates and numbers are written."""
 
 
 def _known_encoding(name: str) -> str:
@@ -21,7 +21,7 @@ def _known_encoding(name: str) -> str:
 
 
 class PartSettings(Strict):
-    """How a file or sheet is written."""
+    """Says how a file or sheet is written."""
 
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     date_order: DateOrder | None = None

@@ -35,14 +35,14 @@ DECLARE_THE_PERSON = 'declare the id of the person with deidentify="person"'
 
 @dataclass(frozen=True)
 class PeopleList:
-    """A table whose key names one person."""
+    """Describes a table whose key names one person."""
 
     source: str
     table: str
     key: tuple[str, ...]
     """The person's id comes last, after any columns that it needs to be unique, such as a clinic."""
     spaces: tuple[str, ...]
-    """The id space of each of those columns."""
+    """Each column of the key is in this id space."""
     is_declared: bool
 
     @property
@@ -52,7 +52,7 @@ class PeopleList:
 
 @dataclass(frozen=True)
 class Owner:
-    """The columns of a table that hold the whole key of the person whose row it is."""
+    """Names the columns of a table that hold the whole key of the person whose row it is."""
 
     people: PeopleList
     columns: tuple[str, ...]
@@ -65,7 +65,7 @@ class People:
         self.tables = self._parents_first()
         self.lists = self._lists_of_other_sources()
         self.doubts: list[str] = []
-        """Why nobody can be erased until the declaration says more."""
+        """Each sentence says why nobody can be erased until the declaration says more."""
         self._owners: dict[str, Owner] = {}
         self._reached: dict[str, PeopleList] = {}
         self._add_named_lists()
@@ -73,19 +73,19 @@ class People:
             self._place(table)
 
     def owner(self, table: Table) -> Owner | None:
-        """None if its rows are nobody's, or are somebody's only through the rows that they refer to."""
+        """Returns a table's owner, or None if its rows are nobody's, or somebody's only through other rows."""
         return self._owners.get(table.name)
 
     def reached_from(self, table: Table) -> PeopleList | None:
-        """The people whose rows the table holds."""
+        """Returns the people whose rows the table holds."""
         return self._reached.get(table.name)
 
     def referrals(self, table: Table) -> list[Referral]:
-        """Its referrals to tables that hold people's rows."""
+        """Returns a table's referrals to tables that hold people's rows."""
         return [each for each in self._referrals[table.name] if self._people_behind(each)]
 
     def ways_to_its_person(self, table: Table) -> list[Referral]:
-        """The referrals that say whose a row is, where it has no person's key of its own."""
+        """Returns the referrals that say whose a row is, where it has no person's key of its own."""
         owner = self.owner(table)
         ways = (each for each in self.referrals(table) if self._people_behind(each) == self.reached_from(table))
         # Beside its own person, a row may name others, such as a carer.
@@ -96,24 +96,27 @@ class People:
         ]
 
     def person_named_by(self, referral: Referral) -> Owner | None:
-        """The parent's owner, if the referral holds a person's key and not that of one of their records."""
+        """Returns the parent's owner, if the referral holds a person's key and not that of one of their records."""
         owner = referral.source.people.owner(referral.parent)
         return owner if owner and set(owner.columns) == set(referral.parent_columns) else None
 
     def person_column(self, table: Table) -> str | None:
-        """The column by which a table's people are counted, and their dates are shifted."""
+        """Returns the column by which a table's people are counted, and their dates are shifted."""
         owner = self.owner(table)
         return _declared_person(table) or (owner.columns[-1] if owner else None)
 
     def counted_by(self, table: Table) -> str | None:
-        """The nearest that the table has to a column with one value for each person. None if it names nobody."""
+        """Returns the nearest that the table has to a column with one value for each person.
+
+        None if it names nobody.
+        """
         ways = (way.columns[-1] for way in self.ways_to_its_person(table))
         identifying = (c.name for c in table.columns if c.name in table.identifying and c.publish)
         return self.person_column(table) or next(ways, None) or next(identifying, None)
 
     @property
     def main_space(self) -> str | None:
-        """The ids of the people whom the source is about, such as its patients and not its staff."""
+        """Returns the ids of the people whom the source is about, such as its patients and not its staff."""
         own = [(self._source.table(each.table), each) for each in self.lists if each.source == self._source.name]
         foreign = (other.people.main_space for other in self._source.others.values())
         referred_to = [space for space in foreign if any(space == people.spaces[-1] for people in self.lists)]
@@ -132,7 +135,7 @@ class People:
         return self.spaces.of(table, _declared_person(table) or people.key[-1])
 
     def lists_meant(self, name: str, key: Sequence[str]) -> list[PeopleList]:
-        """The lists that had this name and key when somebody was erased. Either may have been renamed since."""
+        """Returns the lists that had this name and key when somebody was erased. Either may have been renamed since."""
         by_name = [people for people in self.lists if people.name == name]
         by_key = [people for people in self.lists if set(key) <= set(people.key)]
         if by_name or by_key or any(column.name == key[-1] for table in self.tables for column in table.columns):
@@ -141,7 +144,7 @@ class People:
         return [people for people in declared or self.lists[:1] if len(key) <= len(people.key)]
 
     def unique_ids(self, table: Table) -> list[tuple[str, ...]]:
-        """In a list of people: the columns besides its key whose values the declaration gives to one person each."""
+        """Returns the columns of a list of people, besides its key, whose values are each one person's."""
         owner = self.owner(table)
         if not owner or owner.people.table != table.name or owner.people.source != self._source.name:
             return []
@@ -151,12 +154,12 @@ class People:
         return [columns for columns in dict.fromkeys(found) if not set(columns) & {*owner.columns, *table.key}]
 
     def personal_ids(self, table: Table) -> list[tuple[str, ...]]:
-        """Its unique ids, and those by which a `LookAlike` rule compares people."""
+        """Returns a table's unique ids, and those by which a `LookAlike` rule compares people."""
         compared = ((column,) for rule in table.rules if isinstance(rule, LookAlike) for column in rule.ids)
         return list(dict.fromkeys([*self.unique_ids(table), *compared]))
 
     def other_ids(self, table: Table) -> list[str]:
-        """The codes besides their key by which a person is found, such as a passport or record number."""
+        """Returns the codes besides their key by which a person is found, such as a passport or record number."""
         if not self.reached_from(table):
             return []
         listed = {columns[0] for columns in (*self.personal_ids(table), *table.also_unique) if len(columns) == 1}
@@ -170,7 +173,7 @@ class People:
         return [column.name for column in table.columns if column.name in listed and column.publish]
 
     def record_ids(self, table: Table) -> list[str]:
-        """The columns that name one of its own records, such as a visit, rather than a person or another table's."""
+        """Returns the columns that name one of the table's own records, such as a visit, and no person."""
         key, owner = table.record_columns, self.owner(table)
         listed = {c for c in key if len(key) == 1 or c.endswith("_id") or not self.reached_from(table)}
         for rule in (rule for rule in table.rules if isinstance(rule, Unique)):
@@ -180,7 +183,7 @@ class People:
         return [column.name for column in table.columns if column.name in listed]
 
     def whole_record_ids(self, table: Table) -> list[tuple[str, ...]]:
-        """Each set of columns that names one of its records without naming a person, as a deletion may."""
+        """Returns each set of columns that names one of its records without naming a person, as a deletion may."""
         keys = [table.record_columns, *(rule.columns for rule in table.rules if isinstance(rule, Unique))]
         owner, own = self.owner(table), set(self.record_ids(table))
         rests = (tuple(column for column in key if not owner or column not in owner.columns) for key in keys)
@@ -189,7 +192,7 @@ class People:
         ]
 
     def referring_to_records(self, table: Table) -> list[str]:
-        """The columns that hold the id of a record in another table. Those that name a place are left out."""
+        """Returns the columns that hold the id of a record in another table. Those that name a place are left out."""
         referrals = self.referrals(table) if self.lists else self._referrals[table.name]
         single = (each for each in referrals if len(each.columns) == 1 and not self.person_named_by(each))
         return [each.columns[0] for each in single]
@@ -239,7 +242,7 @@ class People:
                 taken.update(self.spaces.of(table, each) for each in filter(None, (column, _declared_person(table))))
 
     def _origin(self, table: Table, column: str) -> tuple[Table, str] | None:
-        """Where a person's id is given out. None if that is a table which names its people otherwise."""
+        """Says where a person's id is given out, or returns None if that table names its people otherwise."""
         for referral in (each for each in self._referrals[table.name] if column in each.columns):
             parent_column = referral.parent_columns[referral.columns.index(column)]
             if referral.source is not self._source:
@@ -250,7 +253,7 @@ class People:
         return table, column
 
     def _named_id(self, table: Table) -> str | None:
-        """The column that the table's declaration, or else a usual name, marks as the id of its person."""
+        """Returns the column that the table's declaration, or else a usual name, marks as the id of its person."""
         if declared := table.erase_by or _declared_person(table):
             return declared
         key, referring = table.record_columns, self._referring_columns(table)
@@ -315,7 +318,7 @@ def birth_columns(table: Table) -> list[str]:
 
 
 def raw_cells(table: Table, columns: Sequence[str]) -> list[str]:
-    """The raw columns from which these are made, the row's file or sheet among them."""
+    """Returns the raw columns from which these are made, the row's file or sheet among them."""
     made_of = {word for column in columns for sql in table.column(column).expressions for word in words_in(sql)}
     cells = [column.raw_name for column in table.cells_behind(columns)]
     return list(dict.fromkeys([*cells, *(place for place in table.reads_its_place if place in made_of)]))
@@ -341,7 +344,7 @@ def _is_a_record_number(table: Table, column: str) -> bool:
 
 
 def _key_of_a_person(table: Table, id: str) -> list[str]:
-    """The table's whole key, without the columns that only tell one person's rows apart."""
+    """Returns the table's whole key, without the columns that only tell one person's rows apart."""
     key = list(table.record_columns)
     if table.erase_by or id not in key:
         return [id]
@@ -356,7 +359,7 @@ def _key_of_a_person(table: Table, id: str) -> list[str]:
 
 
 def _is_a_list_of_people(table: Table, *, leads_to_others: bool) -> bool:
-    """For a table in which no column is marked as the id of a person."""
+    """Says whether a table in which no column is marked as a person's id is a list of people all the same."""
     key, names = table.record_columns, name_columns(table)
     if not key:
         return False
@@ -368,7 +371,7 @@ def _is_a_list_of_people(table: Table, *, leads_to_others: bool) -> bool:
 
 
 def dated_record(table: Table) -> str | None:
-    """In a table that leads to nobody: the key by which each record's dates are shifted together."""
+    """Returns the key by which each record's dates are shifted together, in a table that leads to nobody."""
     key = table.record_columns
     has_dates = any(isinstance(column, Date) for column in table.columns)
     ids = [column for column in key if is_id(table, table.column(column))]

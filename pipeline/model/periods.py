@@ -21,7 +21,7 @@ PeriodType = Literal[
     "yearly",
 ]
 REPORT = ("_sender", "_period")
-"""The columns of a kept row that say whose report for which period it is in."""
+"""These columns of a kept row say whose report for which period it is in."""
 WEEKS = {
     "weekly": (0, ""),
     "weekly_wednesday": (2, "Wed"),
@@ -30,13 +30,16 @@ WEEKS = {
     "weekly_saturday": (5, "Sat"),
     "weekly_sunday": (6, "Sun"),
 }
-"""How many days after Monday each kind of week starts, and what DHIS2 writes before its W."""
+"""Each kind of week starts so many days after Monday, and DHIS2 writes this before its W."""
 _UNITS = {"daily": "day", "monthly": "month", "quarterly": "quarter", "yearly": "year"} | dict.fromkeys(WEEKS, "week")
 _YEAR = r"(19\d\d|20[0-5]\d)"
 
 
 def first_day(column: Column, type: PeriodType) -> str:
-    """SQL for the start of the period that a date lies in, or that a text spells. Null if it spells no such period."""
+    """Returns SQL for the start of the period that a date lies in, or that a text spells.
+
+    Null if it spells no such period.
+    """
     if not isinstance(column, Date):
         return _first_day_spelt(f"upper({name(column.name)}::VARCHAR)", type)
     if type in WEEKS:
@@ -72,7 +75,7 @@ def _first_day_spelt(text: str, type: PeriodType) -> str:
 
 
 def spelt(day: str, type: str) -> str:
-    """SQL for a day's period as DHIS2 spells it. `type` is SQL too."""
+    """Returns SQL for a day's period as DHIS2 spells it. `type` is SQL too."""
     start = f"list_position({literal(list(WEEKS))}, {type})"
     days_after_monday, prefix = (f"{literal(list(each))}[{start}]" for each in zip(*WEEKS.values(), strict=True))
     fourth_day = f"({_start_of_week(day, days_after_monday)} + 3)"

@@ -19,7 +19,7 @@ from pipeline.model.file_facts import Part
 from pipeline.model.names import loose, snake_case
 
 MARK_OF_A_COPY = re.compile(r"(?i)(?:(?:^|(?<=/))copy of |(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+(?=(?:\.\w+)*$))")
-"""What a browser or a file manager adds to a name."""
+"""A browser or a file manager adds this to the name of a copy."""
 ROWS_PER_PART = 10**10
 MOST_PARTS = 10**5
 ROWS_PER_COLUMN = MOST_PARTS * ROWS_PER_PART
@@ -27,7 +27,7 @@ AnyPart = TypeVar("AnyPart", bound=Part, covariant=True)
 
 
 def part_in(row: str) -> str:
-    """SQL for the part of a row's id."""
+    """Returns SQL for the part of a row's id."""
     return f"({row} // {ROWS_PER_PART} % {MOST_PARTS})"
 
 
@@ -43,7 +43,7 @@ def part_of(row: int) -> int:
 
 
 def letters_of(column: int) -> str:
-    """As a spreadsheet heads its columns, from 1."""
+    """Spells a column's number, from 1, as a spreadsheet heads its columns."""
     return letters_of((column - 1) // 26) + chr(ord("A") + (column - 1) % 26) if column else ""
 
 
@@ -56,7 +56,7 @@ def part_name(file: str | None, sheet: str | None) -> str:
 
 
 def row_label(row: int, file: str | None, sheet: str | None) -> str:
-    """What follows the word "row" in a sentence. Only among several parts does it name one."""
+    """Returns what follows the word "row" in a sentence. Only among several parts does it name one."""
     number = (
         f"{number_of(row)}, column {letters}" if (letters := letters_of(row // ROWS_PER_COLUMN)) else number_of(row)
     )
@@ -82,7 +82,7 @@ def fits(pattern: str, name: str) -> bool:
 
 
 def is_meant(given: str, file: str, sheet: str | None) -> bool:
-    """Whether a person means this part by a name or a pattern: its path, file name, stem or sheet."""
+    """Says whether a person means this part by a name or a pattern: its path, file name, stem or sheet."""
     base = PurePosixPath(file)
     names = filter(None, (file, base.name, base.stem, sheet, sheet and f"{base.stem} {sheet}"))
     return any(
@@ -93,18 +93,18 @@ def is_meant(given: str, file: str, sheet: str | None) -> bool:
 
 @dataclass(frozen=True)
 class RowName:
-    """A row as a person names it. Where the table has one part, the number is enough."""
+    """Holds a row as a person names it. Where the table has one part, the number is enough."""
 
     number: int
     file: str = ""
     sheet: str = ""
     column: str = ""
-    """In letters, where columns of the file become rows."""
+    """Where columns of the file become rows, the column is named in letters."""
 
 
 @dataclass(frozen=True)
 class Parts(Generic[AnyPart]):
-    """Those of one table in one batch."""
+    """Holds the parts of one table in one batch."""
 
     parts: Sequence[AnyPart]
 
@@ -118,7 +118,7 @@ class Parts(Generic[AnyPart]):
         return row_label(row, self.of(row)["file"], self.of(row)["sheet"])
 
     def find(self, named: RowName, table: str) -> int:
-        """The row's id."""
+        """Returns the id of the row that a person has named."""
         found = self.numbered()
         if named.file:
             exact = {n: part for n, part in found.items() if part["file"] == named.file}

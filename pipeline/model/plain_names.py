@@ -24,7 +24,7 @@ _AN_ID = re.compile(r"(?<!\d)(?!(?:19|20)\d\d[01]\d[0-3]\d(?:\d{4}|\d{6})?(?!\d)
 
 
 def words_of(name: str) -> list[str]:
-    """MaryBanda is two."""
+    """Splits a name into its words. MaryBanda is two."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 
 

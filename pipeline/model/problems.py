@@ -1,4 +1,7 @@
-"""Something to know about a batch, as a code and its figures. `messages/en.toml` has the words."""
+"""Something to know about a batch, as a code and its figures. `messages/en.toml` has the words.
+
+To add one, yield a `Problem` and give its code an entry there.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -47,7 +50,7 @@ class Problem:
     severity: Severity = Severity.ERROR
     remedy: Remedy | None = None
     actions: tuple[Action, ...] = ()
-    """Those that would deal with it, and are possible now. The assessment fills this in."""
+    """These actions would deal with the problem, and are possible now. The assessment fills them in."""
 
     @classmethod
     def of_error(cls, code: str, error: HealthpipeError) -> "Problem":
@@ -63,7 +66,7 @@ class Problem:
 
     @property
     def cause(self) -> str:
-        """A declared rule has its own."""
+        """Says why the problem usually happens. A declared rule has its own words for that."""
         return self._advice("cause")
 
     @property
@@ -76,7 +79,7 @@ class Problem:
 
     @property
     def acceptable(self) -> bool:
-        """True if a person may publish the batch all the same."""
+        """Says whether a person may publish the batch all the same."""
         return self.code not in BREAKAGES
 
     @property

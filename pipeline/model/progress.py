@@ -4,4 +4,4 @@ Say = Callable[[str], None]
 
 
 class RowCount(str):
-    """A message of progress within a step. There are many, so a log may pass over most."""
+    """Reports progress within a step. There are many such messages, so a log may pass over most."""

@@ -29,7 +29,10 @@ CHANGE_NO_ROW: dict[type, set[str]] = {
 
 
 def recipe_of(declared: object, without: Collection[str] = ()) -> object:
-    """As plain values. A field that has its default is left out, so adding one changes no stored hash."""
+    """Returns a declaration as plain values.
+
+    A field that has its default is left out, so adding one changes no hash.
+    """
     if declared is MISSING or isinstance(declared, str | int | float | None):
         return declared
     if is_dataclass(declared):

@@ -12,7 +12,7 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 def reworded(value: Value, change: Callable[[str], str], *, keys: bool = True) -> Value:
-    """Each text in it, however deep in lists and dicts."""
+    """Rewords each text in a record, however deep in lists and dicts."""
     new: Any = value
     if type(new) is str:
         new = change(new)
@@ -24,7 +24,7 @@ def reworded(value: Value, change: Callable[[str], str], *, keys: bool = True) -
 
 
 def renamed(record: Value, names: Mapping[str, str]) -> Value:
-    """Only where a record can name a file or sheet. Elsewhere, the same word may be somebody's value."""
+    """Replaces names only where a record can name a file or sheet. Elsewhere, the same word may be somebody's value."""
     change = replacing_words(names, any_case=False)
 
     def of(value: Any) -> Any:
@@ -36,7 +36,7 @@ def renamed(record: Value, names: Mapping[str, str]) -> Value:
 
 
 def replacing_words(new: Mapping[str, str], *, any_case: bool = True) -> Callable[[str], str]:
-    """Each where no letter or digit touches it. The time does not grow with their number, which may be thousands."""
+    """Replaces each word where no letter or digit touches it. Thousands of words take no longer than a few."""
     fold = str.lower if any_case else str
     words, places = {fold(old): text for old, text in new.items()}, defaultdict[str, set[tuple[int, int]]](set)
     for old in new:

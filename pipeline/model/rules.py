@@ -26,13 +26,13 @@ class Rule:
     id: str
     _: KW_ONLY
     says: str = ""
-    """What is wrong with a row that the rule fires on."""
+    """This says what is wrong with a row that the rule fires on."""
     cause: str = ""
-    """Why that usually happens."""
+    """This says why that usually happens."""
     fix: str = ""
-    """What to do about it."""
+    """This says what to do about it."""
     asks: str = ""
-    """What a right value is like, for the template's guide."""
+    """This says what a right value is like, for the template's guide."""
     urgent: bool = False
     """Somebody may come to harm, so its findings lead the report and the workbook, and raise an alert."""
     stage: str | None = None
@@ -71,19 +71,19 @@ class Rule:
         return digest(type(self).__name__, self.expressions, self.named_columns)[:8]
 
     def reads(self) -> set[str]:
-        """The words among which are the columns that the rule looks at."""
+        """Returns the words among which are the columns that the rule looks at."""
         return set(self.named_columns).union(*map(words_in, self.expressions))
 
 
 @dataclass(frozen=True)
 class RowRule(Rule):
     when: str
-    """A DuckDB condition on one row. `raw.x` is x as delivered, and `$x` is a parameter."""
+    """The rule fires where this DuckDB condition holds. `raw.x` is x as delivered, and `$x` is a parameter."""
     _: KW_ONLY
     column: str | None = None
-    """The column that findings point at."""
+    """Findings point at this column."""
     value: str | None = None
-    """SQL for the value that findings record, in place of that column's text."""
+    """Findings record the value of this SQL, in place of that column's text."""
 
     @property
     def sentence(self) -> str:
@@ -146,7 +146,7 @@ class References(Rule):
 
     column: str | Sequence[str]
     to: str
-    """A table of this source, or another source's as `source.layer.table`."""
+    """The parent is a table of this source, or another source's as `source.layer.table`."""
     _: KW_ONLY
     among: Literal["kept", "delivered"] = "kept"
     """With `delivered`, a quarantined parent does not take its children along: they get a warning."""
@@ -166,7 +166,7 @@ class References(Rule):
 
     @property
     def label(self) -> str:
-        """Its columns, as the subject of a sentence."""
+        """Names the rule's columns, as the subject of a sentence."""
         return " with ".join(self.named_columns)
 
     @property
@@ -194,13 +194,13 @@ class LookUp(Rule):
     to: str
     _: KW_ONLY
     by: str
-    """The other table's column that has the value."""
+    """This column of the other table has the value."""
     among_several: bool = False
     """That column has several values, with spaces between."""
     take: Sequence[str] = ()
-    """Columns that get their text from that row's of the same name, before any rule applies."""
+    """These columns get their text from that row's of the same name, before any rule applies."""
     where: str = "true"
-    """A condition on `raw.` text, for the rows that it applies to."""
+    """The rule applies to the rows that meet this condition on `raw.` text."""
 
     @property
     def expressions(self) -> list[str]:
@@ -219,13 +219,13 @@ class Unique(Rule):
     _: KW_ONLY
     keep: Literal["first", "last", "none"] = "first"
     prefer: str | None = None
-    """An ORDER BY list that picks the copy to keep, before `keep` breaks ties."""
+    """This ORDER BY list picks the copy to keep, before `keep` breaks ties."""
     among: Literal["kept", "delivered"] = "kept"
     """With `delivered`, a quarantined row counts as a copy too."""
     ignore_case: bool = False
     action: Action = "quarantine"
     review: bool = False
-    """Also opens a task for each group of copies, in which a person can choose the one to keep."""
+    """The rule also opens a task for each group of copies, in which a person can choose the one to keep."""
 
     @property
     def sentence(self) -> str:
@@ -255,7 +255,7 @@ class SamePerson(Rule):
     on: Sequence[str]
     _: KW_ONLY
     compare: Sequence[str] = ()
-    """Further columns that the review item reports as agreeing or differing."""
+    """The review also reports these columns as agreeing or differing."""
     action: Action = field(default="review", init=False)
 
     @property
@@ -277,7 +277,7 @@ class LookAlike(Rule):
     _: KW_ONLY
     ids: Sequence[str] = ()
     address: Sequence[str] = ()
-    """Its parts, the most specific first."""
+    """The parts of the address are listed with the most specific first."""
     action: Action = field(default="review", init=False)
 
     @property
@@ -299,7 +299,7 @@ class OfWholeTable(Rule):
 @dataclass(frozen=True)
 class TableTest(OfWholeTable):
     run: Callable[[Any, str], list[str]]
-    """Given a DuckDB connection and the kept rows as SQL, returns a sentence per failure."""
+    """It takes a DuckDB connection and the kept rows as SQL, and returns a sentence per failure."""
     _: KW_ONLY
     holds: bool = False
     version: str = ""
@@ -313,7 +313,7 @@ class Check(OfWholeTable):
     sql: str
     _: KW_ONLY
     holds: bool = False
-    """Whether a failure holds the batch, or only warns."""
+    """A failure holds the batch if this is set, and else only warns."""
 
     @property
     def sentence(self) -> str:
@@ -326,4 +326,4 @@ class PanderaCheck(Check):
 
     sql: str = field(default="", init=False)
     schema: Any
-    """A `DataFrameModel`, a `DataFrameSchema`, a check on the whole frame, or checks by column."""
+    """This is a `DataFrameModel`, a `DataFrameSchema`, a check on the whole frame, or checks by column."""

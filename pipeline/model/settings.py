@@ -37,11 +37,11 @@ class TableSettings(Strict):
     file: str | None = None
     sheet: str | None = None
     parts: dict[str, PartSettings] = {}
-    """By a part's name, or a pattern."""
+    """A part is known by its name, or by a pattern."""
     hold_above: Share | None = None
     aliases: dict[str, Texts] = {}
     senders: Texts = []
-    """All that are expected, in every batch or for every period. Any other is a finding."""
+    """These senders are expected in every batch or for every period. Any other is a finding."""
 
     @property
     def listed_senders(self) -> list[str]:
@@ -98,7 +98,7 @@ class Settings(PartSettings):
 
 
 def resolve(source: Source, stored: Mapping[str, Any], overrides: Mapping[str, str]) -> Settings:
-    """`stored` is the whole of healthpipe.toml, whose top-level values apply to every source."""
+    """Returns a source's settings. `stored` is the whole of healthpipe.toml, whose top-level values apply to all."""
     values: dict[str, Any] = {"mode": source.mode, "hold_above": source.hold_above}
     values |= {"date_order": source.date_order, "look_alikes": source.look_alikes}
     values["sinks"] = {kind: {"to": f"exports/{source.name}", "format": kind} for kind in source.exporters}
@@ -128,7 +128,7 @@ def resolve(source: Source, stored: Mapping[str, Any], overrides: Mapping[str, s
 def variant_chosen(
     source: Source, home: Path, stored: Mapping[str, Any], overrides: Mapping[str, str]
 ) -> dict[str, str]:
-    """The setting that picks the source's variant, if it has any. With just one, that is the default."""
+    """Returns the setting that picks the source's variant, if it has any. With just one, that is the default."""
     if not (variants := source.variants):
         return {}
     names = variants.names(home)
@@ -139,7 +139,7 @@ def variant_chosen(
 def configure(
     source: Source, home: Path, stored: Mapping[str, Any], overrides: Mapping[str, str]
 ) -> tuple[Source, Settings]:
-    """The declaration and the settings with which one batch is run."""
+    """Returns the declaration and the settings with which one batch is run."""
     chosen = variant_chosen(source, home, stored, overrides)
     if source.variants:
         source = source.variants.load(home, chosen[source.variants.setting])

@@ -7,13 +7,13 @@ from pydantic import Field
 from pipeline.model.strict import Strict, Texts
 
 SINK_FORMATS = ("csv", "parquet", "xlsx", "duckdb", "postgres", "dhis2", "feedback")
-"""Those that every source has. A source adds its own with `exporters`."""
+"""Every source has these formats, and adds its own with `exporters`."""
 _UID = "[A-Za-z][A-Za-z0-9]{10}"
 
 
 class SinkSettings(Strict):
     to: str
-    """A path, relative to the home; a PostgreSQL or DHIS2 URL; or `env:NAME`, to keep a password out of the file."""
+    """A sink writes to a path in the home, to a PostgreSQL or DHIS2 URL, or to `env:NAME`, which hides a password."""
     format: str | None = None
     tables: Texts = []
     identifying: bool = True

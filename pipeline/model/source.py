@@ -23,7 +23,7 @@ DateOrder = Literal["dmy", "mdy"]
 
 @dataclass(frozen=True)
 class Parameter:
-    """A limit or code list. SQL reads it as `$name`, and settings can change it."""
+    """Declares a limit or code list. SQL reads it as `$name`, and settings can change it."""
 
     default: bool | int | float | str | Path | Sequence[str] | Mapping[str, str]
     about: str = ""
@@ -31,7 +31,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class CodeList(Parameter):
-    """A list of codes, or the path of a file that has them: a FHIR ValueSet or CSV. A path starts from the home."""
+    """Declares a list of codes, or a FHIR ValueSet or CSV file that has them. A path starts from the home."""
 
     default: Sequence[str] | str | Path
 
@@ -47,20 +47,20 @@ class Sample:
     """It makes no defects of its own, so the demo adds the drill's."""
     home_files: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
-    """The files that the home must have, and the settings to run with, for its deliveries to be read."""
+    """A generated delivery can be read only if the home has these files, and it is run with these settings."""
     write_night: Callable[[Path, int, int, date, int], object] | None = None
-    """Given the full load's arguments and a night's number, writes what changed on that night."""
+    """It takes the full load's arguments and a night's number, and writes what changed on that night."""
     write_earlier: Callable[[Path, int, int, date, date], object] | None = None
-    """Given the delivery's arguments and an earlier day, writes the snapshot of that day."""
+    """It takes the delivery's arguments and an earlier day, and writes the snapshot of that day."""
     formats: Mapping[str, Callable[[Path, date], object]] = field(default_factory=dict)
-    """By name: rewrites, in another format, a folder that was written for that day."""
+    """Each rewrites, in the format that it is named for, a folder that was written for that day."""
     remark: str = ""
-    """A query on what is published, whose rows are sentences that the demo prints."""
+    """The demo prints the rows of this query on what is published, each of which is a sentence."""
 
 
 @dataclass(frozen=True)
 class Variants:
-    """A source whose columns and rules come from a file in the home, chosen by a parameter.
+    """Declares that a source's columns and rules come from a file in the home, which a parameter chooses.
 
     Each variant's batches are judged against each other only.
     """
@@ -74,24 +74,27 @@ class Variants:
 
 @dataclass(frozen=True)
 class Indicators:
-    """A derived table that can be sent to DHIS2: one row per facility and period, one column per figure."""
+    """Declares that a derived table can be sent to DHIS2.
+
+    It has a row per facility and period, and a column per figure.
+    """
 
     table: str
     facility: str = "facility"
     period: str = "period"
     org_unit: str | None = None
-    """A column with the facility's DHIS2 id, used where settings give none."""
+    """This column has the facility's DHIS2 id, which is used where the settings give none."""
     period_type: PeriodType = "monthly"
-    """Where `period` is a date: the length of the period that it lies in."""
+    """Where `period` is a date, it lies in a period of this length."""
     shares: Sequence[str] = ()
-    """The figures that lie between 0 and 1, which pages show as percentages."""
+    """These figures lie between 0 and 1, and pages show them as percentages."""
     follow_up_days: Mapping[str, int] = field(default_factory=dict)
-    """By figure of a cohort: how long after its period it can still change. Pages mark it until then."""
+    """A cohort's figure can still change for this long after its period. Pages mark it until then."""
 
 
 @dataclass(frozen=True)
 class Headline:
-    """A part of the batch report, from SQL over `layer.table` names. Its labels are masked like any value.
+    """Declares a part of the batch report, as SQL over `layer.table` names. Its labels are masked like any value.
 
     One row becomes tiles, titled by the column names. With `bars`, each row is a label and then numbers.
     """
@@ -103,13 +106,13 @@ class Headline:
 
 @dataclass(frozen=True)
 class Follows:
-    """Another source, each of whose published batches is a delivery to this one."""
+    """Names another source, each of whose published batches is a delivery to this one."""
 
     source: str
     tables: Sequence[str]
-    """The `layer.table` names that it reads."""
+    """The source reads these `layer.table` names of the other."""
     ids: Sequence[str] = ()
-    """Its own columns for that source's id of a person. The first that a row fills counts."""
+    """These own columns hold the other source's id of a person. The first that a row fills counts."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ class Source:
     indicators: Indicators | None = None
     headlines: Sequence[Headline] = ()
     look_alikes: bool = True
-    """Whether `LookAlike` rules apply, unless the setting says otherwise."""
+    """`LookAlike` rules apply if this is set, unless the setting says otherwise."""
     uploads: bool = False
     """People upload its files by hand. Each is a batch of its own, and gets a report for whoever sent it."""
     variants: Variants | None = None
@@ -139,13 +142,13 @@ class Source:
     forms: Sequence[Form] = ()
     follows: Follows | None = None
     others: Mapping[str, "Source"] = field(default_factory=dict, repr=False, compare=False)
-    """The sources whose published tables it reads. Loading it from a home fills this in."""
+    """The source reads the published tables of these. Loading it from a home fills this in."""
     exporters: Mapping[str, Exporter] = field(default_factory=dict)
     """Formats of its own. Each is a sink by default."""
     forget: Callable[[Path], None] | None = None
     """Takes whoever has been erased out of the files that it keeps in the home, besides its batches."""
     joined_by: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For a list of people, the columns in which the sender gives the keys of the same person's other records."""
+    """In these columns of a list of people, the sender gives the keys of the same person's other records."""
 
     def __post_init__(self) -> None:
         require_name("source", self.name)
@@ -191,11 +194,11 @@ class Source:
         return Link(rule, parent := self.table(rule.to), paired(rule, parent))
 
     def links(self, table: Table) -> list[Link]:
-        """Its references to this source's other tables."""
+        """Returns a table's references to this source's other tables."""
         return [self.link(rule) for rule in table.rules if isinstance(rule, References) and not rule.is_foreign]
 
     def referred_to(self, rule: References) -> Table | Derived | None:
-        """The table, whichever source declares it. None if that source is not loaded."""
+        """Returns the table that a rule refers to, or None if the source that declares it is not loaded."""
         if not rule.is_foreign:
             return self.table(rule.to)
         name, qualified = rule.to.split(".", 1)
@@ -210,7 +213,7 @@ class Source:
         return known[qualified]
 
     def in_form(self, form: str | None, mode: Mode) -> "Source":
-        """As a delivery in that one of its forms is judged."""
+        """Returns the source as it judges a delivery in that one of its forms."""
         chosen = next((each for each in self.forms if each.name == form), None)
         return MODES[mode].in_form(self, chosen) if chosen else self
 

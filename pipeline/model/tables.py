@@ -68,7 +68,7 @@ class Relation:
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Relation):
-    """One delivered table: its columns, and the rules that its rows must pass."""
+    """Declares one delivered table: its columns, and the rules that its rows must pass."""
 
     rules: Sequence[Rule] = ()
     identity: Sequence[str] = ()
@@ -78,28 +78,28 @@ class Table(Relation):
     sheets: Sequence[str] = ()
     """Names or patterns of the sheets to read in a workbook. Default: the one whose header fits."""
     wide: Mapping[str, str] = field(default_factory=dict)
-    """For each column of figures, the headers of the file's columns that become its rows, as `"Tested {sex}"`."""
+    """Each column of figures lists the file's headers that become its rows, such as `"Tested {sex}"`."""
     version: str | None = None
-    """In mode merge: the column that orders a record's versions."""
+    """In mode merge, this column orders a record's versions."""
     deleted: str | None = None
-    """A condition that marks a row as the deletion of its record."""
+    """A row that meets this condition is the deletion of its record."""
     merge_by: Sequence[str] = ()
-    """In mode merge, in place of the key: a batch's rows with the same values here replace the earlier ones."""
+    """In mode merge, a batch's rows replace the earlier ones with the same values in these columns, not the key."""
     updates: Updates | None = None
     sender: str | None = None
-    """Who sent a row: a column, `_file`, `_sheet`, or SQL over the row."""
+    """This says who sent a row. It is a column, `_file`, `_sheet`, or SQL over the row."""
     sender_names: str | None = None
-    """A query over `layer.table` names that gives each sender, and the name by which pages show it."""
+    """This query over `layer.table` names gives each sender, and the name by which pages show it."""
     period: str | None = None
-    """The column that says which period a row reports on: a date, or a period as DHIS2 spells it."""
+    """This column says which period a row reports on. It is a date, or a period as DHIS2 spells it."""
     period_type: PeriodType = "monthly"
     erase_by: str | None = None
-    """The column that names one person for `erase`, where the one declared `person` may be several people's."""
+    """This column names one person for `erase`, where the one declared `person` may be several people's."""
     feedback: Feedback = field(default_factory=Feedback)
     origin: Sequence[str] = ()
-    """For rows that were made from another file's: the two columns with that file and row, which reports then give."""
+    """If the rows were made from another file's, these two columns have that file and row, which reports then give."""
     measure_names: str | None = None
-    """The column that says in words what a row measures, for the drift check."""
+    """This column says in words what a row measures, for the drift check."""
     optional: bool = False
     """A delivery may lack the file, which gives an empty table."""
     consults: Sequence[str] = ()
@@ -172,12 +172,12 @@ class Table(Relation):
 
     @property
     def period_start(self) -> str:
-        """SQL over a typed row. A time is in the period of the day that was written."""
+        """Returns SQL over a typed row. A time is in the period of the day that was written."""
         return first_day(self.column(self.days.get(str(self.period), str(self.period))), self.period_type)
 
     @property
     def sender_sql(self) -> str:
-        """SQL over a typed row. Blanks that were typed twice make no other sender."""
+        """Returns SQL over a typed row. Blanks that were typed twice make no other sender."""
         sender = self.sender or "NULL"
         sql = SENDERS_BY_PLACE.get(sender) or (quoted(sender) if self.sender and sender.isidentifier() else sender)
         return rf"nullif(trim(regexp_replace(({sql})::VARCHAR, '[\s\pZ]+', ' ', 'g')), '')"
@@ -198,7 +198,7 @@ class Table(Relation):
 
     @cached_property
     def every_rule(self) -> list[Rule]:
-        """In whichever mode."""
+        """Returns the rules that the table has in any mode."""
         rules = self.all_rules("append")
         for mode in ("merge", "periods") if self.period else ("merge",):
             known = set(map(repr, rules))
@@ -207,7 +207,7 @@ class Table(Relation):
 
     @cached_property
     def days(self) -> dict[str, str]:
-        """By timestamp, the column that was added for its day."""
+        """Returns, by timestamp, the column that was added for its day."""
         formulas = {column.name: column.sql for column in self.columns}
         days = {column.name: column.day_column() for column in self.columns if isinstance(column, Timestamp)}
         return {name: day.name for name, day in days.items() if formulas.get(day.name) == day.sql}
@@ -218,17 +218,20 @@ class Table(Relation):
 
     @property
     def keeps_its_sender(self) -> bool:
-        """True if a kept row says who sent it."""
+        """Says whether a kept row says who sent it."""
         return self.sender in ("_file", "_sheet", *(column.name for column in self.columns if column.publish))
 
     def columns_behind(self, names: Sequence[str]) -> list[str]:
-        """The declared columns that these stand for. A report's sender and period are worked out from others."""
+        """Returns the declared columns that these stand for.
+
+        A report's sender and period are worked out from others.
+        """
         if tuple(names) != REPORT:
             return list(names)
         return [c.name for c in self.columns if c.name == self.period or c.name in words_in(self.sender or "")]
 
     def cells_behind(self, names: Iterable[str]) -> list[Column]:
-        """The file's columns from which these columns are made."""
+        """Returns the file's columns from which these columns are made."""
         needed = set(names)
         for column in reversed(self.columns):
             if column.name in needed:
@@ -236,14 +239,14 @@ class Table(Relation):
         return [column for column in self.file_columns if column.name in needed]
 
     def with_headings(self, message: str, column_name: str | None) -> str:
-        """A finding's message for its sender, who knows the column by the heading in the template."""
+        """Returns a finding's message for its sender, who knows the column by the heading in the template."""
         for column in self.file_columns:
             if column.name == column_name and message.startswith(f"{column.name} "):
                 return column.heading + message.removeprefix(column.name)
         return message
 
     def left_empty_without(self, raw_names: Collection[str]) -> list[str]:
-        """The published columns of which a file says nothing, if it lacks those raw columns."""
+        """Returns the published columns of which a file says nothing, if it lacks those raw columns."""
         behind = {column.name: self.cells_behind([column.name]) for column in self.columns if column.publish}
         return [name for name, cells in behind.items() if cells and all(c.raw_name in raw_names for c in cells)]
 
@@ -254,14 +257,14 @@ class Table(Relation):
 
     @property
     def deletion_columns(self) -> list[str]:
-        """All that a deletion needs, and what those are made from."""
+        """Returns all that a deletion needs, and what those are made from."""
         needed = {*self.merged_by, *words_in(self.deleted or ""), self.version}
         for column in reversed(self.columns):
             needed |= set().union(*map(words_in, column.expressions)) if column.name in needed else set()
         return [column.name for column in self.columns if column.name in needed]
 
     def parts_of(self, rule_id: str, parts: Collection[str | None] = ()) -> list[Rule]:
-        """The parts of a rule that a finding or summary names, or all of them if it names none that is declared."""
+        """Returns the parts of a rule that a finding or summary names, or all if it names no declared one."""
         rules = [rule for rule in self.every_rule if rule.id == rule_id]
         if rule_id == FUTURE_VERSION and not rules:  # A form, such as FHIR, chose the version.
             rules = [rule for column in self.columns if isinstance(column, Date) for rule in future_version(column)]
@@ -288,12 +291,12 @@ class Table(Relation):
         return list(dict.fromkeys(c for rule in self.rules if isinstance(rule, Correct) for c in rule.set))
 
     def formulas(self, column: Column) -> list[str]:
-        """The SQL that computes, parses or corrects it."""
+        """Returns the SQL that computes, parses or corrects it."""
         corrections = (rule.set.get(column.name) for rule in self.rules if isinstance(rule, Correct))
         return [*column.expressions, *filter(None, corrections)]
 
     def made_from(self, column: Column) -> list[Column]:
-        """The other columns that it is computed or corrected from, however indirectly, or whose header it reads."""
+        """Returns the columns that this one is computed or corrected from, at any remove, or whose header it reads."""
         found = {column.name}
         for each in (*reversed(self.columns), *reversed(self.columns)):
             if each.name in found:
@@ -302,13 +305,19 @@ class Table(Relation):
         return [each for each in self.columns if each.name in found and each is not column]
 
     def identifying_rows(self, column: Column) -> str:
-        """SQL over its columns' text, for the rows in which this one is identifying. Empty if there are none."""
+        """Returns SQL over its columns' text, for the rows in which this one is identifying.
+
+        Empty if there are none.
+        """
         reading = (column, *(() if column.safe is True else self.made_from(column)))
         return " OR ".join(f"({sql})" for sql in dict.fromkeys(each.identifying_sql for each in reading) if sql)
 
     @property
     def reads_its_place(self) -> list[str]:
-        """Those of `_file` and `_sheet` that its SQL reads. Equal cells in two parts are then two records."""
+        """Returns those of `_file` and `_sheet` that the table's SQL reads.
+
+        Equal cells in two parts are then two records.
+        """
         formulas = (sql for column in self.columns for sql in self.formulas(column))
         words = set[str]().union(*map(words_in, formulas), *(rule.reads() for rule in self.rules))
         words |= words_in(self.sender or "")
@@ -316,7 +325,7 @@ class Table(Relation):
 
     @cached_property
     def identifying(self) -> set[str]:
-        """Those that are declared so, and those that are made from one or read its header."""
+        """Names the columns that are declared identifying, and those that are made from one or read its header."""
         found = {column.name for column in self.columns if column.identifying}
         headers = {column.plain_header for column in self.file_columns if column.identifying}
         doubtful = [column for column in self.columns if column.safe is not True]
@@ -329,21 +338,21 @@ class Table(Relation):
 
 @dataclass(frozen=True, kw_only=True)
 class Derived(Relation):
-    """A table made by one query or function, which sees only the tables listed in `reads`."""
+    """Declares a table that one query or function makes, from only the tables listed in `reads`."""
 
     layer: str
     sql: str = ""
     reads: Sequence[str]
     """Each is `layer.table`, or `source.layer.table` for what another source has published."""
     function: Callable[..., object] | None = None
-    """In place of `sql`: given a pandas frame for each of `reads`, and any parameter that it names, returns a frame."""
+    """In place of `sql`, this makes a pandas frame from one for each of `reads`, and any parameter that it names."""
     rules: Sequence[Rule] = ()
     as_json: str | None = None
-    """A report file to write from a table of dotted names and values, nested by those names."""
+    """This report file is written from a table of dotted names and values, nested by those names."""
     left_out: Mapping[str, str] = field(default_factory=dict)
-    """For `why`: reasons that a record is not here, each with a condition in which `$key` is the record's id."""
+    """`why` gives these reasons for a record that is not here. In each condition, `$key` is the record's id."""
     explains: str | None = None
-    """For `why`: SQL over one of its rows that says in words what the row means. `$key` is the record's id."""
+    """`why` says in words what a row means with this SQL over the row, in which `$key` is the record's id."""
     partial: bool = False
     """Most records are not in it, so their absence needs no reason."""
 

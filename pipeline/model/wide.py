@@ -30,13 +30,16 @@ def check_wide(table: str, wide: Mapping[str, str], columns: Sequence[Column]) -
 
 @dataclass(frozen=True)
 class Template:
-    """The headers of one column of figures."""
+    """Matches the headers of one column of figures."""
 
     text: str
     columns: Mapping[str, Column]
 
     def read(self, header: str, *, strictly: bool) -> dict[str, str] | None:
-        """By column, its text in the header. Unless `strictly`, that need not be a value, and is then a finding."""
+        """Returns, by column, its text in the header.
+
+        Unless `strictly`, that need not be a value, and is then a finding.
+        """
         names = _PLACE.findall(self.text)
         is_bare = bool(_PLACE.fullmatch(self.text.strip()))
         found = self._patterns[strictly or is_bare].fullmatch(" ".join(header.split()))

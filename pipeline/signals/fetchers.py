@@ -17,7 +17,7 @@ PIECE_ROWS = 1_000_000
 
 
 def list_directory_files(base_path: str | Path, file_regex: str) -> list[str]:
-    """The files whose names match anywhere, sorted so that chunks are the same in every run."""
+    """Returns the files whose names match anywhere, sorted so that chunks are the same in every run."""
     if not Path(base_path).is_dir():
         raise UsageError(f"{base_path} is not a folder.")
     return sorted(

@@ -50,7 +50,7 @@ DRIVER = "a load.py"
 class _FinishedPortions(Proposal):
     portions: Timeline
     discarding: str | None
-    """A call whose other batches go: those that are to be done again, and those that a kill left."""
+    """This call's other batches go: those that are to be done again, and those that a kill left."""
 
     def offer(self, timeline: Timeline) -> Publication:
         return examine(self.portions)

@@ -15,7 +15,7 @@ from pipeline.store.records import read_record
 
 @dataclass
 class Portion:
-    """The rows of one chunk that went through one unit, or through none. It is one batch."""
+    """Describes the rows of one chunk that went through one unit, or through none. They are one batch."""
 
     batch: str
     chunk: int

@@ -140,7 +140,7 @@ def _working_in(workdir: str | Path) -> Iterator[CodeFolder]:
 
 
 def _callers_folder() -> Path:
-    """The folder of the script that called. In a notebook, the working directory."""
+    """Returns the folder of the script that called. In a notebook, the working directory."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__") in (__name__, "contextlib"):
         frame = frame.f_back

@@ -22,7 +22,7 @@ def split_of(patients: set[int], earlier: dict[int, int]) -> dict[int, int]:
 
 
 def read_split(given: EarlierSplit) -> dict[int, int]:
-    """From a frame with `pid` and `val`, or from TRAIN files of an earlier load."""
+    """Reads a split from a frame with `pid` and `val`, or from TRAIN files of an earlier load."""
     try:
         if isinstance(given, pd.DataFrame):
             return dict(zip(given["pid"].astype(int), given["val"].astype(int), strict=True))

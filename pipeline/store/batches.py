@@ -1,4 +1,8 @@
-"""What is known about each batch: where it came from, how it is to be run, and how it stands."""
+"""What is known about each batch: where it came from, how it is to be run, and what state it is in.
+
+A batch's record and its edition in `published.json` both have its `Provenance`. They differ while a later run of the
+batch is held or has failed. Where they agree, `verify --repair` can make either again from the other.
+"""
 
 import re
 from dataclasses import dataclass, field, fields
@@ -19,7 +23,7 @@ from pipeline.store.records import find_record, read_record
 from pipeline.store.steps import Manifest, read_manifest, step_folder
 
 Terms = dict[str, bool | int | float | str | list[str] | dict[str, str] | None]
-"""The settings that decide how rows are judged, as they were for one run."""
+"""A batch's terms are the settings that decide how rows are judged, as they were for one run."""
 
 
 class State(StrEnum):
@@ -37,31 +41,34 @@ class State(StrEnum):
 
 
 UNSETTLED = (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED)
-"""The states of a batch whose run has not begun, or did not come to its end."""
+"""A batch is in one of these states if its run has not begun, or did not come to its end."""
 
 
 @dataclass(kw_only=True)
 class Provenance:
-    """What a batch's tables are made from. A batch has that of its latest run, and an edition that of its own."""
+    """Says what a batch's tables are made from.
+
+    `Batch` has this of its latest run, and `Edition` of a published one.
+    """
 
     path: str = ""
     as_of: str
     arrived: str
     mode: str = "snapshot"
     scope: str = ""
-    """The variant of the source, such as a programme."""
+    """The scope names the source's variant, such as a programme."""
     overrides: dict[str, str] = field(default_factory=dict)
     terms: Terms = field(default_factory=dict)
     generation: int = 0
     """Part of every fingerprint; `--force` raises it."""
     files: dict[str, FileRef] = field(default_factory=dict)
-    """Each table's file name and hash, which stand in for the delivery once that is gone."""
+    """Each table has its file's name and hash here, which identify the delivery once that is gone."""
     made_from: list[str] = field(default_factory=list)
-    """The batches of another source whose rows it was given."""
+    """The batch was given the rows of these batches of another source."""
     foreign: dict[str, str] = field(default_factory=dict)
-    """A hash of each table of another source, as its rules, derived tables and checks read it."""
+    """Each table of another source has a hash here, as the batch's rules, derived tables and checks read it."""
     steps: dict[str, str] = field(default_factory=dict)
-    """Each step's fingerprint."""
+    """Each step has its fingerprint here."""
     pruned: bool = False
     """Its tables are deleted, and only its manifests remain."""
 
@@ -80,28 +87,28 @@ class Batch(Provenance):
     source: str
     name: str
     as_of_given: bool = False
-    """True if a person gave the as-of date."""
+    """A person gave the as-of date."""
     state: State = State.NEW
     problems: list[Problem] = field(default_factory=list)
-    """What holds it, or went wrong in its last run."""
+    """These problems hold the batch, or went wrong in its last run."""
     changes: list[Problem] = field(default_factory=list)
-    """What readers lost by it, or what last happened to its rows after they were published."""
+    """These notes say what readers lost by the batch, or what last happened to its published rows."""
     drill_seed: int | None = None
-    """Set for a drill, which is never published."""
+    """Only a drill has a seed, and a drill is never published."""
     driver: str = ""
-    """The program of the user's that makes it, and that alone may change it."""
+    """This program of the user's makes the batch, and alone may change it."""
     senders: list[str] = field(default_factory=list)
-    """If its uploader is limited to senders: those whose rows it may bring or take."""
+    """If the uploader is limited to senders, the batch may bring or take only the rows of these."""
     known_hashes: dict[str, str] = field(default_factory=dict)
-    """By a stamp that any change to the file changes."""
+    """Each file's hash is kept under a stamp that any change to the file changes."""
     hidden_names: dict[str, str] = field(default_factory=dict)
-    """Those of its files and sheets that could be a person's, each with the number that it goes by."""
+    """These names of files and sheets could be a person's, so each goes by a number."""
     delivery_signature: str = ""
     read_signature: str = ""
-    """The delivery's when it was last seen, and when `files` was last read from it."""
+    """These are the delivery's signatures when it was last seen, and when `files` was last read from it."""
     recipe_signature: str = ""
     restated_by: str = ""
-    """The decision or other batch's run that has changed it since its own last run."""
+    """This decision, or other batch's run, has changed the batch since its own last run."""
     last_run: str = ""
 
     def follow(self, edition: Provenance) -> None:
@@ -114,7 +121,7 @@ class Batch(Provenance):
 
 
 class RunEntry(TypedDict):
-    """A row of `audit.runs`."""
+    """Describes a run, as a row of `audit.runs`."""
 
     run_id: str
     source: str

@@ -1,3 +1,29 @@
+"""The home folder, which holds everything that healthpipe stores.
+
+healthpipe.toml                  settings
+sources/*.py                     the user's own sources
+inbox/<source>/<batch>           deliveries, which are never modified
+lake/format.json                 the format's version; a newer one is refused untouched
+lake/<source>/published.json     what readers see
+lake/<source>/changes/           the rows that each revision moved
+lake/<source>/compacted/         copies of merged tables, for speed
+lake/<source>/workbooks/         what each workbook of flagged rows showed
+lake/<source>/sinks/, exported/  what each sink was last given, and where each export went
+lake/<source>/fetched/           where each fetched delivery came from, and how far fetching has got
+lake/<source>/decisions/         a second copy of each decision
+lake/<source>/batches/<batch>/   batch.json, a folder for each step, and an entry for each run
+decisions/<source>/              one file per decision; only an erasure changes one
+erasures/                        the receipt of each erasure
+programmes/, signals/            the schemas of beneficiaries, and the code folder of signals
+keys/                            the secret of each de-identified export, and that of erasures
+accounts/                        the console's accounts, and the log of unmasked looks
+uploads/, exports/               what the console received, and what default sinks wrote
+reports/<source>/                the page of quality, and each batch's logs and reports
+.scratch-*/                      the tables of a trial; the next command clears what a kill left
+warehouse.duckdb                 views over what is published
+dagster/                         the Dagster instance, unless DAGSTER_HOME is set
+"""
+
 import os
 import tomllib
 from dataclasses import dataclass

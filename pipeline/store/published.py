@@ -31,12 +31,12 @@ class PublishedTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Replacement:
-    """A quarantined row of an earlier batch, and the mended row that took its place."""
+    """Names a quarantined row of an earlier batch, and the mended row that took its place."""
 
     table: str
     batch: str
     file: str
-    """The hash of the file that the old row is in."""
+    """The old row is in the file with this hash."""
     row: int
     by_batch: str
     by_row: int
@@ -46,7 +46,7 @@ class Replacement:
 
 @dataclass(frozen=True)
 class Merging:
-    """How a table's versions are told apart, so that they can be read without the declaration."""
+    """Says how a table's versions are told apart, so that they can be read without the declaration."""
 
     table: str
     kept: str
@@ -54,12 +54,12 @@ class Merging:
     by: list[str]
     version: str | None
     content: list[str]
-    """The columns in which two versions can differ."""
+    """Two versions can differ in these columns."""
     typed: str | None = None
     checkpoints: list[str] = field(default_factory=list)
-    """The table of typed rows, kept or not, if there is one; and that with the table of their text."""
+    """These name the table of typed rows, kept or not, if there is one; and that with the table of their text."""
     key: list[str] | None = None
-    """The columns that name a record, if any do. With None, the history has only whole groups."""
+    """These columns name a record. With None, the history has only whole groups."""
     version_is_a_time: bool = field(default=False, compare=False)
 
     @property
@@ -68,7 +68,7 @@ class Merging:
 
     @property
     def within(self) -> list[str]:
-        """The columns that tell apart the records of a group which is replaced as a whole."""
+        """Returns the columns that tell apart the records of a group which is replaced as a whole."""
         return [column for column in self.key or () if column not in self.by]
 
     @property
@@ -92,33 +92,33 @@ class FindingRules:
 
 @dataclass
 class Edition(Provenance):
-    """One batch's tables, as one run made them. It is never changed in place."""
+    """Lists one batch's tables, as one run made them. It is never changed in place."""
 
     batch: str
     tables: dict[str, PublishedTable]
-    """By `layer.table`."""
+    """Each table is listed as `layer.table`."""
     ledger: list[LedgerLine]
     hashes: dict[str, str]
     kept_rows: dict[str, str] = field(default_factory=dict)
-    """By table, a checksum of the kept rows' numbers."""
+    """Each table has a checksum of its kept rows' numbers here."""
     shape: str = ""
-    """A hash of the columns and keys that were declared."""
+    """This is a hash of the columns and keys that were declared."""
     rules: dict[str, str] = field(default_factory=dict)
-    """By kind of step, a hash of the declaration and the settings."""
+    """Each kind of step has a hash of the declaration and the settings here."""
     history: str = ""
     sequel: str = ""
     decisions: list[str] = field(default_factory=list)
-    """What it was judged with: hashes of the earlier and of the later batches that bear on it, and the decisions."""
+    """The batch was judged with these decisions, and against earlier and later batches with these hashes."""
     against: dict[str, str] = field(default_factory=dict)
-    """By judging step, a hash of the earlier batches when it was made. What it read of them has not changed."""
+    """Each judging step was made against earlier batches with this hash. What it read of them has not changed."""
     derived_behind: bool = False
     """An earlier batch has changed since its derived tables were made. Readers have only the last batch's."""
     replaces: list[Replacement] = field(default_factory=list)
     accepted_despite: list[Problem] = field(default_factory=list)
     tolerated: list[Problem] = field(default_factory=list)
-    """What would hold it, had it not been published already when it was judged again."""
+    """These problems would hold the batch, had it not been published already when it was judged again."""
     displaced: "Edition | None" = None
-    """What readers had of the batch before this was accepted, in case that is reversed."""
+    """Readers had this edition before the present one was accepted, and get it back if that is reversed."""
     renewed: bool = False
     """New content was delivered in its place, so it is newer than its place in the list says."""
     withdrawn: bool = False
@@ -126,17 +126,20 @@ class Edition(Provenance):
     merged: list[Merging] = field(default_factory=list)
     finding_rules: dict[str, FindingRules] = field(default_factory=dict)
     contents: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """By `layer.table`, its number of rows and a hash of its columns, which spare a reader opening each file."""
+    """Each table has its number of rows and a hash of its columns here, which spare a reader opening each file."""
     revision: int = 0
-    """In the last edition of a source: how many times its published batches have changed."""
+    """The last edition of a source counts here how many times its published batches have changed."""
 
     @property
     def is_whole(self) -> bool:
-        """Whether it stands for everything, so that readers need no batch before it."""
+        """Says whether it stands for everything, so that readers need no batch before it."""
         return not MODES[self.mode].cumulative
 
     def hashes_behind(self, table: str) -> dict[str, str] | str | None:
-        """What readers see of a `layer.table` changes with these. A merged one is read from several files."""
+        """Returns the hashes with which readers' view of a `layer.table` changes.
+
+        A merged one is read from several files.
+        """
         return self.hashes if self.merged else self.hashes.get(table)
 
     def parts_of(self, table: str) -> list[PartLine]:
@@ -156,18 +159,18 @@ class Edition(Provenance):
         return read_manifest(folder) if (folder := self.folder_of(home, step)) else None
 
     def file_of(self, home: Home, table: str, role: str) -> Path | None:
-        """A declared table's raw, kept or other file, whatever its layer was called then."""
+        """Returns a declared table's raw, kept or other file, whatever its layer was called then."""
         folder = self.folder_of(home, f"{'read' if role == 'raw' else 'judge'}.{table}")
         paths = (home.root / each.path for each in self.tables.values() if each.role == role)
         return next((path for path in paths if path.parent == folder), None)
 
     def kept_name(self, table: str) -> str | None:
-        """A declared table's `layer.table`, whatever its layer was called then."""
+        """Returns a declared table's `layer.table`, whatever its layer was called then."""
         step = f"/judge.{table}@"
         return next((name for name, each in self.tables.items() if each.role == "kept" and step in each.path), None)
 
     def as_batch(self, record: Batch) -> Batch:
-        """The batch as readers have it, whatever a later run of it did."""
+        """Returns the batch as readers have it, whatever a later run of it did."""
         return replace(record, **self.provenance(path=record.path))
 
 
@@ -197,7 +200,7 @@ def published_file(home: Home, source: str) -> Path:
 
 
 def read_editions(home: Home, source: str) -> list[Edition]:
-    """In the order in which the batches were first published."""
+    """Returns a source's editions, in the order in which their batches were first published."""
     path = published_file(home, source)
     return list(_editions_in(path, hashlib.sha256(path.read_bytes()).digest())) if path.exists() else []
 
@@ -221,7 +224,7 @@ def write_published(home: Home, source: str, editions: Iterable[Edition]) -> Non
 
 
 def shown(editions: Sequence[Edition]) -> list[Edition]:
-    """In each scope, the newest snapshot, and the batches appended since it was published."""
+    """Returns what readers see: in each scope, the newest snapshot and the batches added since it was published."""
     editions = [edition for edition in editions if not (edition.pruned or edition.withdrawn)]
     snapshots = sorted((e.as_of, e.arrived, at, e.scope) for at, e in enumerate(editions) if e.is_whole)
     base = {scope: at for _, _, at, scope in snapshots}
@@ -243,12 +246,12 @@ def place_of(editions: Sequence[Edition], batch: str, arrived: str, mode: str) -
 
 
 def earlier_than(editions: Sequence[Edition], place: int, scope: str) -> list[Edition]:
-    """What the batch in that place is added to."""
+    """Returns what the batch in that place is added to."""
     return shown([edition for edition in editions[:place] if edition.scope == scope])
 
 
 def table_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]]:
-    """The files behind each `layer.table`. A derived table already covers the batches before its own."""
+    """Returns the files behind each `layer.table`. A derived table already covers the batches before its own."""
     files: dict[str, dict[str, list[Path]]] = {}
     for edition in editions:
         for name, (role, path) in edition.tables.items():
@@ -260,7 +263,7 @@ def table_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]
 
 
 def runs_in_use(batch: Batch, edition: Edition | None) -> list[dict[str, str]]:
-    """The steps of its latest run, of what readers have, and of what they would get back."""
+    """Returns the steps of its latest run, of what readers have, and of what they would get back."""
     return [each.steps for each in (batch, edition, edition and edition.displaced) if each]
 
 
@@ -282,5 +285,5 @@ def revision_of(editions: Iterable[Edition]) -> int:
 
 
 def changes_file(home: Home, source: str, revision: int) -> Path:
-    """The rows that entered, left or changed in that revision. It counts once the revision is published."""
+    """Returns the rows that entered, left or changed in that revision. It counts once the revision is published."""
     return home.lake / source / "changes" / f"{revision:07}.parquet"

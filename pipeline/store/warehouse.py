@@ -1,4 +1,8 @@
-"""SQL names for what is stored: in memory for one query, or saved as warehouse.duckdb."""
+"""SQL names for what is stored: in memory for one query, or saved as warehouse.duckdb.
+
+A DuckDB file admits one writer and no reader beside it, so DuckDB only computes, and Parquet stores. The file is
+replaced and never written to: a process that has it open keeps its old views, and blocks nothing.
+"""
 
 import glob
 import json
@@ -41,7 +45,7 @@ Wanted = Callable[[str, str], bool]
 
 # Hospitals often cannot download extensions, and nothing here may try to.
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "allow_community_extensions": False}
-FOR_OLDER_CLIENTS = {"storage_compatibility_version": "v1.2.0"}
+FOR_OLDER_CLIENTS = {"storage_compatibility_version": "v1.2.0"}  # The drivers of dashboards lag behind.
 VIEWS_VERSION = 5
 """Raised when the file of an unchanged home should be made again."""
 _ACROSS_BATCHES = {

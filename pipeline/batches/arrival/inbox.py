@@ -14,11 +14,11 @@ ARCHIVES = (".7z", ".rar", ".tar", ".tgz")
 
 @dataclass(frozen=True)
 class NotRun:
-    """Something in the inbox that is no batch yet."""
+    """Describes something in the inbox that is no batch yet."""
 
     source: str
     name: str
-    """Its path inside the source's inbox."""
+    """This is the file's or folder's path inside the source's inbox."""
     reason: str
     is_ignored: bool
     """It will never be run as it is."""
@@ -40,7 +40,7 @@ def entries_of(folder: Path) -> list[Path]:
 
 
 def deliveries_in(inbox: Path) -> dict[str, Path]:
-    """By batch name. Of two files that differ only in extension, the second keeps its extension."""
+    """Returns the deliveries by batch name. Of two that differ only in extension, the second keeps its extension."""
     found: dict[str, Path] = {}
     for path in entries_of(inbox):
         if path.is_dir() or path.suffix.lower() in DELIVERABLE:
@@ -53,7 +53,7 @@ def has_settled(path: Path, seconds: float) -> bool:
 
 
 def unready(path: Path, seconds: float) -> tuple[str, bool] | None:
-    """Why it cannot be run now, and whether that is for good."""
+    """Says why a delivery cannot be run now, and whether that is for good."""
     try:
         files = paths_in(path)
         # Copying can preserve a file's modification time, but not its change time.

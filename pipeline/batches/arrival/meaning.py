@@ -44,7 +44,7 @@ def mode_today(home: Home, source: Source, batch: Batch) -> str:
 
 
 def takes_turns(home: Home, source: Source, batch: Batch) -> bool:
-    """Whether its run is judged against other batches, or its last one was, so that none may change meanwhile."""
+    """Says whether the batch is, or last was, judged against others, none of which may then change during its run."""
     stored = find_batch(home, source.name, batch.name) or batch
     return stored.load_mode.cumulative or MODES[mode_today(home, source, batch)].cumulative
 
@@ -56,7 +56,7 @@ def give_date(batch: Batch, as_of: date) -> None:
 def decide_date(
     home: Home, batch: Batch, files: Mapping[str, FileRef], given: date | None, made_on: date | None
 ) -> None:
-    """`files` are what lies at the batch's path now. A date that was given for other bytes says nothing of them.
+    """Gives the batch its as-of date. `files` lie at its path now, and a date given for other bytes does not count.
 
     Other bytes for a batch that was never published only mend it, so it keeps its date and its place.
     """
@@ -81,7 +81,7 @@ def decide_date(
 
 
 def take_date_of(batch: Batch, as_of: str, arrived: str) -> None:
-    """For a batch that is made from another source's."""
+    """Gives a batch that is made from another source's batch the dates of that one."""
     if batch.files and arrived > batch.arrived:
         batch.arrived, batch.as_of_given = now(), False
     batch.as_of = batch.as_of if batch.as_of_given else as_of

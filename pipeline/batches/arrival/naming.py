@@ -34,7 +34,7 @@ _TEXT = (".csv", ".tsv", ".txt", ".json", ".ndjson")
 
 
 def names_a_person(home: Home, source: Source, name: str, listing: Listing, overrides: Mapping[str, str]) -> bool:
-    """Whether it is the full name of somebody in the delivery; or, among a few people, a word of it or their id."""
+    """Says whether `name` is the full name of somebody delivered; or, among a few people, a part of it or an id."""
     known = vocabulary_of(source)
     if is_plain(name, known) or source.intake or find_batch(home, source.name, name):
         return False
@@ -60,7 +60,7 @@ def names_a_person(home: Home, source: Source, name: str, listing: Listing, over
 
 
 def _people_in(home: Home, source: Source, settings: Settings, listing: Listing) -> tuple[set[str], set[str]]:
-    """Their ids, and their names."""
+    """Returns the ids and the names of the people in a delivery."""
     people, full_names = set[str](), set[str]()
     for table, rows in _raw_rows(home, source, settings, listing):
         owner, names = source.people.owner(table), [table.column(column).raw_name for column in name_columns(table)]
@@ -95,7 +95,10 @@ def delivered_names(home: Home, batch: Batch, listing: Listing) -> list[str]:
 
 
 def path_to_store(home: Home, batch: Batch) -> str:
-    """Without an erased person's name, unless the delivery lies in the inbox, where the path is what tells it."""
+    """Returns the batch's path without an erased person's name.
+
+    In the inbox it stays, since the path names the batch.
+    """
     if (home.root / batch.path).is_relative_to(home.inbox(batch.source)):
         return batch.path
     return renamed({"path": batch.path}, _erasures(home, batch).renames(Path(batch.path).parts[-1:]))["path"]
@@ -106,7 +109,7 @@ def _erasures(home: Home, batch: Batch) -> Erasures:
 
 
 def hidden_names(home: Home, source: Source, batch: Batch, delivered: Sequence[str], error: str = "") -> dict[str, str]:
-    """As far as its tables have been read. An `error` may quote the sheets of a workbook that was not."""
+    """Returns a label for each file or sheet whose name could be a person's. An `error` may quote further sheets."""
     read = [step.file for step in finished_steps(home, batch).values() if step.kind == "read"]
     stored = (name for file in batch.files.values() for name in hashes_by_file(file))
     path, sheets = home.root / batch.path, list[str]()

@@ -49,7 +49,7 @@ def register_inbox(home: Home, source: Source) -> None:
 
 
 def returned_to_the_inbox(home: Home, source: Source) -> Iterator[tuple[Path, Path]]:
-    """Each returned workbook that has stopped changing, and where its receipt is kept."""
+    """Yields each returned workbook that has stopped changing, and where its receipt is kept."""
     settle = resolve(source, home.settings(), {}).settle_seconds
     seen = {(batch.path, batch.delivery_signature) for batch in list_batches(home, source.name)}
     for _, path, _ in _inbox(home, source):
@@ -60,7 +60,7 @@ def returned_to_the_inbox(home: Home, source: Source) -> Iterator[tuple[Path, Pa
 
 
 def not_run(home: Home, source: Source) -> Iterator[NotRun]:
-    """Everything in the inbox that is no batch, with the reason."""
+    """Yields everything in the inbox that is no batch, with the reason."""
     inbox, settle = home.inbox(source.name), resolve(source, home.settings(), {}).settle_seconds
     known = {batch.path for batch in list_batches(home, source.name)}
     folders = _inbox_folders(home, source)
@@ -84,7 +84,7 @@ def not_run(home: Home, source: Source) -> Iterator[NotRun]:
 
 
 def newly_delivered(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
-    """Each with a key. Dagster never runs one key twice, so it differs even when an earlier delivery is put back."""
+    """Yields each changed batch with a key. Dagster runs a key once, so a delivery that is put back gets a new one."""
     batches = list_batches(home, source.name)
     latest = owners(source, batches)
     for batch in batches:
@@ -95,7 +95,7 @@ def newly_delivered(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
 
 
 def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
-    """Batches that are new, changed or unfinished, with the reason."""
+    """Yields the batches that are new, changed or unfinished, with the reason."""
     timeline, batches = Timeline.read(Runtime(home, ""), source), list_batches(home, source.name)
     settled, latest = timeline.with_withdrawals(), owners(source, batches)
     stale = outdated(home, source).stale_batches
@@ -132,7 +132,7 @@ def _reads_outdated_tables(timeline: Timeline, batch: Batch, stale: set[str]) ->
 
 
 def _inbox(home: Home, source: Source) -> Iterator[tuple[str, Path, dict[str, str]]]:
-    """Each delivery's name and path, and the settings that its folder stands for."""
+    """Yields each delivery's name and path, and the settings that its folder stands for."""
     if (followed := latest_to_follow(home, source)) and resolve(source, home.settings(), {}).follow:
         yield followed.name, followed, {}
     folders = _inbox_folders(home, source)
@@ -148,7 +148,7 @@ def _inbox_folders(home: Home, source: Source) -> dict[Path, dict[str, str]]:
 
 
 def _left_behind(home: Home, source: Source, batch: Batch) -> bool:
-    """Whether it follows a batch that is no longer the newest."""
+    """Says whether it follows a batch that is no longer the newest."""
     path = home.root / batch.path
     return bool(followed_batch(home, source, path)) and path != latest_to_follow(home, source)
 

@@ -20,11 +20,11 @@ from pipeline.store.home import Home
 
 @dataclass(frozen=True)
 class Request:
-    """Whatever is left out stays as the batch has it."""
+    """Says which batch to run, and how. Whatever is left out stays as the batch has it."""
 
     batch: str
     path: Path | None = None
-    """Given only when a person names the delivery."""
+    """The path is given only when a person names the delivery."""
     as_of: date | None = None
     overrides: Mapping[str, str] | None = None
     force: bool = False
@@ -34,11 +34,11 @@ class Request:
     senders: Sequence[str] = ()
     """The person who names the delivery is limited to these senders."""
     listing: Listing | None = None
-    """The files at `path`, if the caller has listed them already."""
+    """A caller that has listed the files at `path` already passes them on here."""
 
 
 def requested_batch(home: Home, source: Source, request: Request) -> Batch:
-    """The stored batch with the request's changes, or a new one. Nothing is saved."""
+    """Returns the stored batch with the request's changes, or a new one. Nothing is saved."""
     batch = find_batch(home, source.name, request.batch)
     if batch is None:
         inbox = home.inbox(source.name)
@@ -67,7 +67,7 @@ def requested_batch(home: Home, source: Source, request: Request) -> Batch:
 def batch_for(
     home: Home, source: Source, name: str, path: Path, overrides: Mapping[str, str], *, replace: bool = False
 ) -> str:
-    """`name`, or else `name-2` and so on. The caller holds the source's naming lock until the batch is saved.
+    """Returns `name`, or else `name-2` and so on. The caller holds the naming lock until the batch is saved.
 
     An undone batch stays undone, and a delivery takes the place of another only if told to.
     """
@@ -82,5 +82,5 @@ def batch_for(
 
 
 def owners(source: Source, batches: Sequence[Batch]) -> dict[str, Batch]:
-    """By path. Of the batches that came from one place, only the last has a claim to what lies there now."""
+    """Returns, by path, the last batch that came from it. Only that one has a claim to what lies there now."""
     return {batch.path: batch for batch in batches if kind_of(source, batch).is_real}

@@ -26,7 +26,10 @@ from pipeline.store.steps import Steps
 
 
 class BatchBuild(Build):
-    """The engine's build, in its place among the source's batches. It brings `batch` up to date, and saves nothing."""
+    """Puts the engine's build in its place among the source's batches.
+
+    It brings `batch` up to date, and saves nothing.
+    """
 
     def __init__(self, timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> None:
         home, self.timeline = timeline.home, timeline
@@ -63,11 +66,11 @@ class BatchBuild(Build):
 
     @property
     def of_same_files(self) -> Edition | None:
-        """Its published edition, unless other files have been delivered since."""
+        """Returns its published edition, unless other files have been delivered since."""
         return self.published if self.published and self.published.files == self.batch.files else None
 
     def holds(self) -> list[Problem]:
-        """By every step that is stored, whichever run made it."""
+        """Returns what holds the batch in every step that is stored, whichever run made it."""
         return [hold for hold in self.faults() if self._is_holding(hold)]
 
     def holds_of(self, step: Step) -> list[Problem]:
@@ -75,7 +78,7 @@ class BatchBuild(Build):
         return [hold for hold in (*self._faults_of(step), *at_the_gate) if self._is_holding(hold)]
 
     def faults(self) -> list[Problem]:
-        """What would hold the batch if nobody had accepted it."""
+        """Returns what would hold the batch if nobody had accepted it."""
         return [*(hold for step in self.plan.steps.values() for hold in self._faults_of(step)), *self._of_the_gate()]
 
     @property
@@ -84,7 +87,7 @@ class BatchBuild(Build):
 
     @property
     def judged_so_far(self) -> Edition | None:
-        """Without the derived tables that a held batch may lack. None unless every table is judged."""
+        """Returns the batch's edition without its derived tables, or None unless every table is judged."""
         known = {self.folder(step): self.known(step) for kind in ("read", "judge") for step in self.plan.of_kind(kind)}
         return self.edition_of(cast(Steps, known)) if all(known.values()) else None
 

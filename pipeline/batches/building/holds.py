@@ -39,7 +39,7 @@ def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Pro
 
 
 def held_by_rule(facts: JudgeFacts) -> dict[str, int]:
-    """The quarantined rows that count towards the threshold."""
+    """Returns the quarantined rows that count towards the threshold."""
     settled = (WITHHELD.id, REPLACED.id, UNREADABLE_PART.id)
     return {rule: found["held"] for rule, found in facts["rules"].items() if found["held"] and rule not in settled}
 

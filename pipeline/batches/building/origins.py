@@ -26,17 +26,17 @@ from pipeline.store.steps import Steps
 
 class Origin:
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
-        """The declaration by which these rows can be judged. `before` is what the batch has stored."""
+        """Returns the declaration by which these rows can be judged. `before` is what the batch has stored."""
         return source
 
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
         raise NotImplementedError
 
     def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
-        """Called while the batch still names the files that it had before."""
+        """Dates the batch, which at this point still names the files that it had before."""
 
     def is_a_returned_workbook(self) -> bool:
-        """Such a file is handed in, and is never a batch's delivery."""
+        """Says whether the file is a returned workbook, which is handed in and is never a batch's delivery."""
         return False
 
 
@@ -44,7 +44,7 @@ class Origin:
 class Files(Origin):
     listing: Listing
     as_of: date | None = None
-    """Given together with the path."""
+    """A person gave this date together with the path."""
 
     def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
         decide_date(home, batch, raw.files, self.as_of, raw.delivery.made_on)
@@ -83,7 +83,7 @@ class Upstream(Origin):
 
 
 class Stored(Origin):
-    """Whatever has become of the delivery."""
+    """Takes the rows from the batch's own raw tables, whatever has become of the delivery."""
 
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
         refuse_if_pruned(batch)
@@ -99,7 +99,7 @@ class Stored(Origin):
 
 @dataclass(frozen=True)
 class Given(Origin):
-    """The rows that a load.py or a test hands over."""
+    """Takes the rows that a load.py or a test hands over."""
 
     delivery: Delivery
 
@@ -114,7 +114,7 @@ def origin_at(home: Home, source: Source, listing: Listing, as_of: date | None =
 
 
 def still_delivered(home: Home, source: Source, batch: Batch) -> Origin | None:
-    """Where the batch came from, if the same content still lies there."""
+    """Returns where the batch came from, if the same content still lies there."""
     origin = origin_at(home, source, Listing(home.root / batch.path))
     with suppress(HealthpipeError):
         if origin.is_a_returned_workbook():

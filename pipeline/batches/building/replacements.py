@@ -28,7 +28,7 @@ FEWEST_CELLS = 3
 
 
 def find_replacements(build: Build, published: Edition | None) -> list[Replacement]:
-    """`published` is the same upload as readers have it. What it replaced stays so while the mended row is kept."""
+    """Finds the earlier rows that an upload mends. Those that its `published` edition replaced stay replaced."""
     found: list[Replacement] = []
     for table in build.source.tables:
         having = (
@@ -106,7 +106,7 @@ def _pairs(
 
 
 def _quarantined(build: Build, table: Table, earlier: Sequence[Edition]) -> Iterator[str]:
-    """The earlier quarantined rows, typed. Batches that spell their dates and numbers alike share one query."""
+    """Yields the earlier quarantined rows, typed. Batches that spell their dates and numbers alike share one query."""
     home, table = (
         build.runtime.home,
         replace(table, columns=table.file_columns, key=(), identity=(), rules=(), also_unique=(), measures={}),

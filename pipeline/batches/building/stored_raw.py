@@ -62,7 +62,7 @@ def _is_from_a_file(file: FileFacts) -> bool:
 
 
 def _new_names(table: Table, settings: Settings, file: FileFacts) -> dict[str, str]:
-    """Each stored column's raw name under today's declaration."""
+    """Returns each stored column's raw name under today's declaration."""
     declared = {column.raw_name: column.header or column.name for column in table.file_columns}
     known = {loose(each): raw for raw, options in spellings_of(table, settings).items() for each in options}
     # A raw name has no signs, so one that was `% positive`'s may be `Positive`'s now. The header then decides.

@@ -27,7 +27,7 @@ class Basis:
     settings: Settings
     terms: Terms
     spelled_as_before: bool
-    """The settings alone would not read its dates and numbers as they were read."""
+    """These are the settings that differ from today's."""
     outdated: list[str]
     """The settings in which it differs from today's."""
 

@@ -18,7 +18,7 @@ from pipeline.store.stack import NO_ROWS, Stack
 
 Types = Mapping[str, str]
 Pair = tuple[Edition | None, Edition | None]
-"""One batch's edition before and after."""
+"""A pair has one batch's edition before a change, and after it."""
 
 
 def comparing(runtime: Runtime, source: Source) -> AbstractContextManager[DuckDBPyConnection]:
@@ -28,7 +28,7 @@ def comparing(runtime: Runtime, source: Source) -> AbstractContextManager[DuckDB
 
 @dataclass(frozen=True)
 class Side:
-    """One declared table, in editions that are shown together."""
+    """Returns the names of the stored tables that say which rows are live."""
 
     stack: Stack
     table: str
@@ -47,7 +47,7 @@ class Side:
 
     @property
     def stored_in(self) -> tuple[str, str, str]:
-        """The tables that say which of its rows are live."""
+        """Names the stored tables that say which rows are live."""
         return self.kept, f"admitted.{self.table}", f"superseded.{self.table}"
 
     def rows(self, table: str, editions: Sequence[Edition | None]) -> str | None:
@@ -55,7 +55,7 @@ class Side:
 
 
 def content_of(edition: Edition | None, table: str) -> str | None:
-    """A file's hash, unless it has no rows."""
+    """Returns the hash of a table's file, or None if it has no rows."""
     return edition.hashes.get(table) if edition and edition.contents.get(table, (1, ""))[0] else None
 
 
@@ -73,7 +73,7 @@ def types_of(db: DuckDBPyConnection, rows: str | None) -> dict[str, str]:
 
 
 def comparable(columns: Collection[str], own: Types, other: Types) -> list[str]:
-    """SQL for each column, such that equal values hash alike on both sides, whatever the declaration was."""
+    """Returns SQL for each column, such that equal values hash alike on both sides, whatever the declaration was."""
 
     def value(column: str) -> str:
         if column not in own:
@@ -88,7 +88,7 @@ def hashed(values: Sequence[str]) -> str:
 
 
 def value_columns(*sides: Types) -> list[str]:
-    """Without those that say where a row is from, or how it was corrected."""
+    """Returns the tables' columns, without those that say where a row is from or how it was corrected."""
     columns = dict.fromkeys(column for types in sides for column in types if not column.startswith("_"))
     return [c for c in columns if not (c.endswith("_original") and c.removesuffix("_original") in columns)]
 

@@ -25,7 +25,7 @@ class Impact:
         self._hit: set[tuple[str, str]] | None = None
 
     def affected(self, edition: Edition, was: Sequence[Edition], becomes: Sequence[Edition]) -> set[str]:
-        """`was` are the batches that it was judged against, and `becomes` those that it would be now."""
+        """Names the tables to judge again, now that the batches before the edition are `becomes` and not `was`."""
         tables = {line["table"] for line in edition.ledger}
         old, new = ({e.batch: e for e in side} for side in (was, becomes))
         unlike = [b for b in old | new if _state(old.get(b)) != _state(new.get(b))]
@@ -49,7 +49,10 @@ class Impact:
         }
 
     def _looked_up(self, was: Stack, becomes: Stack, since: Edition) -> set[tuple[str, str]] | None:
-        """By batch and table, from that edition on. None if a file cannot be read."""
+        """Returns each batch and table, from that edition on, that looked up a changed row.
+
+        None means a damaged file.
+        """
         batches = [edition.batch for edition in self._chain.editions]
         later = replace(self._chain, editions=self._chain.editions[batches.index(since.batch) :])
         tables = dict.fromkeys(line["table"] for edition in later.editions for line in edition.ledger)
@@ -75,7 +78,7 @@ class _Differences:
         self.cannot_tell = False
 
     def of(self, lookup: Lookup) -> str | None:
-        """A query for the values whose answer differs."""
+        """Returns a query for the values whose answer differs."""
         was, becomes = Side(self._was, lookup.table), Side(self._becomes, lookup.table)
         match lookup.among:
             case "live":
@@ -95,7 +98,7 @@ class _Differences:
         return lookup.hashes(rows) if rows else None
 
     def _live_rows(self, was: Side, becomes: Side) -> list[str]:
-        """Tables of each side's live rows, among those that may differ."""
+        """Names a table of each side's live rows, among those that may differ."""
         if was.table not in self._live:
             self._live[was.table], pairs = [], differing(was, becomes, was.stored_in, becomes.stored_in)
             # A batch's date says which version is the later one.
@@ -138,7 +141,7 @@ def _in_one_only(sides: Sequence[str | None]) -> str | None:
 
 
 def _state(edition: Edition | None) -> object:
-    """All of it that a later batch's rules can read."""
+    """Returns all that a later batch's rules can read of an edition."""
     if not edition:
         return None
     hashes = {table: edition.hashes[table] for table, stored in edition.tables.items() if stored.role != "failing"}
@@ -146,7 +149,7 @@ def _state(edition: Edition | None) -> object:
 
 
 def _shared_files(later: Edition, earlier: Edition | None, table: str) -> dict[str, str]:
-    """Those of the earlier batch that the later one has as already loaded."""
+    """Returns the earlier batch's files that the later one excluded as already loaded."""
     if not earlier or table not in later.files or table not in earlier.files:
         return {}
     own = set(hashes_by_file(later.files[table]).values())

@@ -29,7 +29,7 @@ WHY = "Stands in for a decision that was lost."
 
 
 def require_decisions(home: Home, source: str) -> None:
-    """To go on without one would take it back: an undone batch would be published again."""
+    """Raises if a decision is lost, since to go on would take it back: an undone batch would be published again."""
     if _with_a_copy_only(home, source) or any(_stand_ins(home, source)):
         raise StepError(
             f"{decisions_folder(home, source)} lacks a decision, so nothing of {source} can be changed",
@@ -55,7 +55,10 @@ def restore_decisions(home: Home, source: str) -> None:
 
 
 def forget_lost(home: Home, source: str) -> None:
-    """Where no copy is left. Batches stay undone or accepted, and the other lost decisions no longer apply."""
+    """Gives up the decisions of which no copy is left.
+
+    Batches stay undone or accepted, and the rest no longer apply.
+    """
     for folder in (decisions_folder(home, source), copies_folder(home, source)):
         for path in (path for path in decision_files(folder) if not find_record(path, StoredDecision)):
             path.rename(path.with_suffix(".damaged"))
@@ -76,7 +79,7 @@ def _gaps(home: Home, source: str) -> list[int]:
 
 
 def _stand_ins(home: Home, source: str) -> Iterator[Decision]:
-    """One for each decision that a stored batch rests on, and that is not there."""
+    """Yields a substitute for each lost decision that a stored batch rests on."""
     editions, batches = read_editions(home, source), list_batches(home, source)
     history = read_decisions(home, source).history  # Last, since a decision is written before what it changes.
     made = {(decision.kind, decision.batch) for decision in history}

@@ -26,13 +26,13 @@ from pipeline.store.published import Edition, shown
 class Outdated:
     source: str
     declared: list[str] = field(default_factory=list)
-    """The batches that were judged by another declaration, or other settings."""
+    """These batches were judged by another declaration, or with other settings."""
     tables: dict[str, list[str]] = field(default_factory=dict)
-    """By another source's table, the batches that read it before it changed."""
+    """Each table of another source is listed with the batches that read it before it changed."""
     followed: str = ""
-    """The source that it is made from, if readers see that differently now."""
+    """This names the source that it is made from, if readers see that differently now."""
     error: str = ""
-    """Why today's rules cannot be told."""
+    """This says why today's rules cannot be told."""
 
     @property
     def batches(self) -> list[str]:
@@ -40,17 +40,17 @@ class Outdated:
 
     @property
     def stale_batches(self) -> set[str]:
-        """Those that read another source's table before it changed."""
+        """Names the batches that read another source's table before it changed."""
         return set[str]().union(*self.tables.values())
 
     @property
     def is_stale(self) -> bool:
-        """Whether its tables disagree with those of another source."""
+        """Says whether its tables disagree with those of another source."""
         return bool(self.tables or self.followed)
 
     @property
     def sentence(self) -> str:
-        """Empty if readers' tables are up to date."""
+        """Says what is out of date, or is empty if nothing is."""
         forms = {"unknown": self.error, "declared": self.declared, "tables": self.tables, "followed": self.followed}
         figures = {**vars(self), "batches": self.batches, "tables": list(self.tables)}
         return " ".join(text("outdated", form, figures=figures) for form, applies in forms.items() if applies)

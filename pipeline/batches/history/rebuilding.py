@@ -51,7 +51,7 @@ def _again(timeline: Timeline, edition: Edition) -> Edition:
 
 
 def _as_far_as_before(timeline: Timeline, record: Batch) -> Batch:
-    """For a batch that is held, or whose run failed."""
+    """Makes again the steps that a held or failed batch had got through."""
     done = {manifest.step for manifest in finished_steps(timeline.home, record).values() if manifest.sound}
     build = BatchBuild(timeline, replace(record), Stored(), Keep.ALL)
     for step in (step for step in build.plan.steps.values() if step.name in record.steps):

@@ -1,4 +1,9 @@
-"""Judges published batches again, until each agrees with the decisions, the declaration and the other batches."""
+"""Judges published batches again, until each agrees with the decisions, the declaration and the other batches.
+
+A change to one batch can reach those after it, and `impact` says which of their tables it does. Thresholds are not
+applied a second time. Derived tables are made anew only for a batch that is judged again or is the last, since readers
+have no other's.
+"""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -26,7 +31,7 @@ MOST_PASSES = 10
 
 
 def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> BatchBuild:
-    """First brings the batches that it is appended to into the declaration's present shape."""
+    """Plans a batch's build, after bringing the batches that it is added to into the declaration's present shape."""
     basis = basis_of(timeline.home, timeline.source, batch, keep)
     earlier = timeline.earlier_than(batch.name, batch) if kind_of(timeline.source, batch).is_managed else []
     if misfits := _misfits(Plan(basis.source), earlier):
@@ -50,7 +55,7 @@ def restated(timeline: Timeline) -> Timeline:
 
 
 def with_batches_rebuilt(timeline: Timeline, batches: Collection[str], keep: Keep | None = None) -> Timeline:
-    """With these batches judged again, by default with today's settings, and the others in agreement with them."""
+    """Judges these batches again, by default with today's settings, and brings the others into agreement with them."""
     timeline = timeline.with_withdrawals()
     for chain in list(timeline.chains.values()):
         if any(edition.batch in batches for edition in chain):
@@ -61,7 +66,7 @@ def with_batches_rebuilt(timeline: Timeline, batches: Collection[str], keep: Kee
 def judged_again(
     timeline: Timeline, edition: Edition, origin: Origin | None = None, keep: Keep = Keep.ALL
 ) -> tuple[Edition, list[Problem]]:
-    """By default with the settings that it was published with. Also returns what no person could let through."""
+    """Judges an edition again, by default with its own settings. Also returns the holds that nobody can accept."""
     batch = edition.as_batch(require_batch(timeline.home, timeline.source.name, edition.batch))
     timeline.runtime.say(f"judge batch {batch.name} again")
     build = BatchBuild(timeline, batch, origin or Stored(), keep)
@@ -76,7 +81,10 @@ def judged_again(
 
 
 def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str], keep: Keep = Keep.ALL) -> Timeline:
-    """Each of the `misfits` is judged again in any case, and `keep` is for that."""
+    """Judges batches again until none changes.
+
+    The `misfits` are judged in any case, with the settings that `keep` says.
+    """
     broken: dict[str, list[Problem]] = {}
     for _ in range(MOST_PASSES):
         before, chain = timeline, list(filter(None, map(timeline.edition, batches)))
@@ -108,7 +116,7 @@ def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str
 def _caught_up(
     timeline: Timeline, edition: Edition, settled: Sequence[Edition], impact: Impact
 ) -> tuple[Edition, bool]:
-    """The edition as one of today's earlier batches, and whether any of its tables must be judged again for that."""
+    """Notes today's earlier batches in an edition, and says whether any of its tables must be judged again."""
     earlier = timeline.earlier_than(edition.batch, edition)
     if edition.history == stamp_of(earlier):
         return edition, False
@@ -122,6 +130,6 @@ def _caught_up(
 
 
 def _misfits(plan: Plan, editions: Sequence[Edition]) -> set[str]:
-    """The batches whose kept tables are not in the declared shape."""
+    """Returns the batches whose kept tables are not in the declared shape."""
     declared = shape(plan)
     return {edition.batch for edition in editions if edition.shape != declared}

@@ -14,7 +14,7 @@ from pipeline.store.batches import Batch
 
 
 def recipe_signature(timeline: Timeline, batch: Batch) -> str:
-    """Changes whenever today's settings, rules or decisions could make the same delivery end differently."""
+    """Returns a hash that changes whenever settings, rules or decisions could make a delivery end differently."""
     source, settings = configure(timeline.source, timeline.home.root, timeline.home.settings(), batch.overrides)
     recipe = whole_recipe(plan_of(source, settings.mode), settings, parameters_of(settings, batch))
     bearing = timeline.bearing_on(batch.name, batch.arrived, batch.scope)
@@ -22,7 +22,7 @@ def recipe_signature(timeline: Timeline, batch: Batch) -> str:
 
 
 def keep_up_to_date(batch: Batch, was: Batch, before: Timeline, after: Timeline) -> None:
-    """The nightly run need not redo what a decision has just done."""
+    """Spares the nightly run from redoing what a decision has just done to a batch."""
     with suppress(HealthpipeError):  # A batch whose settings are wrong can still be undone.
         up_to_date = was.recipe_signature == recipe_signature(before, was)
         if up_to_date and not basis_of(before.home, before.source, batch, Keep.ALL).outdated:

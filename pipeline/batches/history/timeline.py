@@ -22,14 +22,14 @@ from pipeline.store.published import Edition, Replacement, earlier_than, place_o
 
 @dataclass(frozen=True)
 class Timeline:
-    """As stored, or as it would be after a run or a decision."""
+    """Holds a source's editions and decisions, as they are stored or as they would be after a change."""
 
     runtime: Runtime
     source: Source
     editions: Sequence[Edition]
     decisions: Decisions
     settled: Sequence[Edition] = ()
-    """The editions as they were when each last agreed with those before it."""
+    """These are the editions as they were when each last agreed with those before it."""
 
     @classmethod
     def read(cls, runtime: Runtime, source: Source) -> "Timeline":
@@ -49,7 +49,7 @@ class Timeline:
 
     @cached_property
     def chains(self) -> dict[str, list[Edition]]:
-        """What readers see, by scope. Each edition is judged against those before it."""
+        """Returns what readers see, by scope. Each edition is judged against those before it."""
         chains = defaultdict(list)
         for edition in self.shown.values():
             chains[edition.scope].append(edition)
@@ -70,7 +70,7 @@ class Timeline:
         return replace(self, editions=editions)
 
     def with_withdrawals(self) -> "Timeline":
-        """Each edition taken from readers, or given back, as the decisions in force demand."""
+        """Takes each edition from readers, or gives it back, as the decisions in force demand."""
 
         def settled(edition: Edition) -> Edition:
             if edition.displaced and not self._is_accepted(edition):
@@ -120,13 +120,13 @@ class Timeline:
         )
 
     def is_behind(self, edition: Edition) -> bool:
-        """Whether it was judged with other decisions, or against other batches, than it would be now."""
+        """Says whether it was judged with other decisions, or against other batches, than it would be now."""
         if edition.derived_behind and edition.batch in self.shown and not self.later_than(edition.batch):
             return True
         return (edition.history, edition.sequel, edition.decisions) != stamps(self.context_of(edition.batch, edition))
 
     def bearing_on(self, batch: str, arrived: str, scope: str) -> list[Decision]:
-        """The decisions that change a batch's tables."""
+        """Returns the decisions that change a batch's tables."""
         is_a_registry = kind_of(self.source).is_a_registry
 
         def bears(decision: Decision) -> bool:
@@ -183,7 +183,7 @@ class Timeline:
 
     @cached_property
     def _releases(self) -> list[Decision]:
-        """Those whose rows wait behind later batches. A merged row does not: it is a version like any other."""
+        """Returns the releases whose rows wait behind later batches. A merged row never waits: it is a version."""
         queueing = {edition.batch for edition in first_come(self.shown.values())}
         return [d for d in self.decisions.in_force if d.kind == "release" and d.batch in queueing]
 
@@ -201,13 +201,13 @@ def record_state(timeline: Timeline, batch: Batch, holds: Sequence[Problem] = ()
 
 
 def stamps(around: Context) -> tuple[str, str, list[str]]:
-    """What an edition records of its context."""
+    """Returns what an edition records of its context."""
     sequel = digest(around.sequel) if around.sequel else ""
     return stamp_of(around.earlier), sequel, list(dict.fromkeys(decision.id for decision in around.decisions))
 
 
 def stamp_of(earlier: Sequence[Edition]) -> str:
-    """A hash of these editions. Each holds the hash of those before it."""
+    """Returns a hash of these editions. Each holds the hash of those before it."""
     if not earlier:
         return ""
     last = earlier[-1]

@@ -39,10 +39,10 @@ class Change(TypedDict):
     table: str
     change: What
     reason: Reason | None
-    """Why they left or changed."""
+    """This says why the rows left or changed."""
     count: int
     rows: list[int]
-    """The first of them. A derived table's rows have no numbers, and a whole batch's need none."""
+    """Only the first rows are listed. A derived table's rows have no numbers, and a whole batch's need none."""
     whole: bool
     """The batch itself came or went."""
     file: NotRequired[str]
@@ -52,7 +52,7 @@ class Change(TypedDict):
 
 @dataclass(frozen=True)
 class Moved:
-    """Rows of one table and batch that entered, left or changed for one reason."""
+    """Holds the rows of one table and batch that entered, left or changed for one reason."""
 
     batch: str
     table: str
@@ -66,13 +66,16 @@ class Moved:
 
     @property
     def numbers(self) -> pa.Array:
-        """One for each line in the record of changes. A derived row has a line of its own if it has a key."""
+        """Returns a row number for each line of `audit.changes`.
+
+        A derived row has its own line only if it has a key.
+        """
         if self.rows is None:
             return pa.nulls(1 if self.keys is None else len(self.keys), pa.int64())
         return pa.array(self.rows.to_numpy() % ROWS_PER_PART)
 
     def summary(self, source: str) -> Change:
-        """Without the keys, which may identify people."""
+        """Describes the move without its keys, which may identify people."""
         return Change(
             source=source,
             batch=self.batch,
@@ -88,7 +91,7 @@ class Moved:
 def by_part(
     edition: Edition, table: str, what: What, reason: Reason | None, rows: pa.Array, keys: pa.Array
 ) -> Iterator[Moved]:
-    """`rows` are ids, in order."""
+    """Splits moved rows by the part that they are in. `rows` are ids, in order."""
     parts, ids = Parts(edition.parts_of(table)), rows.to_numpy()
     for start, end in pairwise([0, *(np.flatnonzero(np.diff(ids // ROWS_PER_PART)) + 1).tolist(), len(ids)]):
         own = parts.of(ids[start])
@@ -99,7 +102,7 @@ def by_part(
 def write_changes(
     path: Path, moved: Sequence[Moved], source: str, revision: int, run_id: str, decisions: Sequence[Decision]
 ) -> None:
-    """In the shape of `audit.changes`. Also where no row moved, so that a lost file shows."""
+    """Writes a revision's rows of `audit.changes`. The file is written even if no row moved, so that its loss shows."""
     shared = (source, revision, datetime.fromisoformat(now()), run_id)
     together = ", ".join(list(dict.fromkeys(decision.id for decision in decisions))[:DECISIONS_NAMED]) or None
     with replacing(path) as draft, pq.ParquetWriter(draft, _SCHEMA) as writer:

@@ -17,13 +17,13 @@ from pipeline.store.steps import sha256_of
 
 MOST_FILES = 40
 MOST_SUPERSEDED = 0.08
-"""As a share of a table's rows. Every query has to skip them."""
+"""A table is compacted once this share of its rows is superseded, since every query has to skip those."""
 FEW_ROWS = 20_000
 ROW_BYTES = 200
 
 
 def compact(timeline: Timeline, settings: Settings) -> None:
-    """The caller holds the source's lock."""
+    """Compacts each merged table that is due. The caller holds the source's lock."""
     home, source = timeline.home, timeline.source.name
     for stack in (Stack(home, source, chain) for chain in timeline.chains.values()):
         for table in filter(_is_due, stack.versioned.values()):

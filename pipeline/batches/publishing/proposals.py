@@ -67,14 +67,14 @@ def timeline_to_change(runtime: Runtime, source: Source) -> Timeline:
 
 @contextmanager
 def trial(home: Home, say: Say = lambda message: None) -> Iterator[Runtime]:
-    """A runtime in which changes are carried out without changing the home."""
+    """Yields a runtime in which changes are carried out without changing the home."""
     with scratch_folder(home) as folder:
         yield Runtime(home, str(uuid4()), say=say, scratch=Home(folder), foreseen={})
 
 
 @dataclass
 class Editions(Proposal):
-    """A change to the list of published batches, for which no loss is held. By default it catches up with decisions."""
+    """Changes the list of published batches, and holds no loss. By default it catches up with the decisions."""
 
     change: Callable[[Timeline], Timeline] = restated
 
@@ -100,7 +100,10 @@ class Delivery(Proposal):
         compact(publication.timeline, self.build.settings)
 
     def let_through(self, timeline: Timeline) -> Publication | None:
-        """None if anything holds the batch. It is measured even then, so that whoever accepts it knows the loss."""
+        """Takes the batch to the gate, and returns None if it is held.
+
+        Its loss is measured even then, for whoever accepts.
+        """
         build, batch = self.build, self.build.batch
         build.found_at_the_gate = []
         if timeline.is_undone(batch.name, batch.path):

@@ -28,7 +28,7 @@ from pipeline.store.stack import Stack
 
 class FailingRows(TypedDict):
     check: str
-    """The name of the table with its rows."""
+    """A check goes by the name of the table with its failing rows."""
     before: int
     after: int
 
@@ -36,12 +36,12 @@ class FailingRows(TypedDict):
 class Effect(TypedDict):
     source: str
     batches: list[str]
-    """Those that are judged again."""
+    """These batches are judged again."""
     changes: list[Change]
     rows: list[Cause]
     derived: list[DerivedFigures]
     checks: list[FailingRows]
-    """Those on whole tables for which the number differs."""
+    """Only the checks whose number of failing rows differs are listed."""
     holds: list[str]
     applied: bool
     notes: list[str]
@@ -65,7 +65,7 @@ def apply_rules(
     expected: Effect | None = None,
     identifying: bool = False,
 ) -> Effect:
-    """`expected` is what a person has agreed to. A run or an edit may have come since."""
+    """Publishes what today's rules give, unless that is no longer the `expected` effect that a person agreed to."""
     effects: list[Effect] = []
 
     def check(publication: Publication) -> None:

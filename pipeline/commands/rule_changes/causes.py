@@ -22,11 +22,11 @@ class Cause(TypedDict):
     table: str
     change: What
     rule: str | None
-    """None where no rule fired on the row itself, as when a column's type or formula has changed."""
+    """No rule is named if none fired on the row itself, as when a column's type or formula has changed."""
     sender: str | None
     count: int
     records: NotRequired[list[str]]
-    """The first of their keys, for whoever asked for identifying values."""
+    """The first keys are listed for whoever asked for identifying values."""
 
 
 def causes_in(
@@ -65,7 +65,7 @@ def _senders(table: Table, side: Side) -> str:
 
 
 def _rules(what: str, old: Side, new: Side) -> str:
-    """The rule that removes a row now, that removed it before, or that corrects it otherwise than before."""
+    """Returns the rule that removes a row now, that removed it before, or that corrects it otherwise than before."""
     before, after = (side.stack.rows(f"findings.{side.table}") or _NO_FINDINGS for side in (old, new))
     where = f"action = {literal('correct')}" if what == "changed" else "is_reason"
     before, after = (

@@ -21,7 +21,7 @@ FIGURES_LISTED = 1000
 
 class Figure(TypedDict):
     row: dict[str, str | None]
-    """The values that name its row."""
+    """These values name the figure's row."""
     column: str
     before: str | None
     after: str | None
@@ -33,7 +33,7 @@ class DerivedFigures(TypedDict):
     rows_after: int
     count: int
     figures: list[Figure]
-    """The first of them."""
+    """Only the first figures are listed."""
 
 
 def figures_in(

@@ -26,7 +26,7 @@ class Drill:
 
     @cached_property
     def defect_log(self) -> Manifest:
-        """The step that makes the copy. The log lies beside the copy, where no rule reads it."""
+        """Makes the damaged copy, and the log of the damage. The log lies beside the copy, where no rule reads it."""
         build = _judged(self.undamaged)
         fingerprint = digest(build.fingerprints, build.source.drill, self.seed)
         return build.make(DEFECT_LOG, fingerprint, lambda task: (damage(task, build, self.seed), []))
@@ -60,7 +60,7 @@ class Drill:
 
 
 class _WithCopies:
-    """The batch's raw tables, with the damaged copies in place of some."""
+    """Gives the batch's raw tables, with the damaged copies in place of some."""
 
     def __init__(self, whole: RawTables, copies: Delivered) -> None:
         self._of = dict.fromkeys(copies.files, copies)

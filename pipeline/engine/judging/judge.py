@@ -2,6 +2,9 @@
 
 A `Judge` types the rows, and `find` then notes each rule that fires on each row. The first rule that removes a row is
 its reason. `results/writer.py` writes the kept rows, the quarantined rows and the findings from those notes.
+
+Rules on one row apply in declared order, and see earlier corrections. Uniqueness comes after them, so that a bad copy
+cannot displace a good one. Reviews are opened last, among the kept rows.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

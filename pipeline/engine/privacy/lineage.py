@@ -47,7 +47,10 @@ class Lineage:
 
 
 def lineages(sql: str, tables: Mapping[str, Iterable[str]], columns: Sequence[str | int]) -> list[Lineage]:
-    """Of these columns of a query, by name or position. `tables` holds the columns of each that it may read."""
+    """Traces these columns of a query, by name or position.
+
+    `tables` holds the columns of each table that it may read.
+    """
     readable = {table: list(names) for table, names in tables.items()}
     code = code_digest(("engine/privacy/lineage.py", "sqltext.py"), ("sqlglot",))
     key = digest(code, sql, readable, list(columns))
@@ -55,7 +58,7 @@ def lineages(sql: str, tables: Mapping[str, Iterable[str]], columns: Sequence[st
 
 
 def by_name(column: str, tables: Mapping[str, Iterable[str]]) -> Lineage:
-    """For code that cannot be read: a column is its namesakes, or else is made from everything."""
+    """Traces code that cannot be read: a column is made from its namesakes, or else from everything."""
     namesakes = [(table, column) for table, columns in tables.items() if column in columns]
     return Lineage(namesakes) if namesakes else _everything(tables)
 
@@ -158,7 +161,7 @@ def _names(scope: Scope) -> list[str]:
 
 
 def _sides(scope: Scope) -> Iterator[Scope]:
-    """The queries that a union is made of, at any depth where they are matched by name."""
+    """Yields the queries that a union is made of, at any depth where they are matched by name."""
     for side in scope.set_operation_scopes:
         both_by_name = scope.expression.args.get("by_name") and side.expression.args.get("by_name")
         yield from _sides(side) if both_by_name else [side]

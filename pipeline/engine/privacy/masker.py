@@ -21,7 +21,7 @@ class Masker:
     table: Table
     rows: str
     raw_columns: Collection[str] | None = None
-    """Those that `rows` has, if it is the raw table and not the kept one."""
+    """If `rows` is the raw table and not the kept one, these are its columns."""
 
     def shown(self, column: Column, texts: Sequence[str | None]) -> list[str]:
         safety = safety_of(self.table, column, delivered=self.raw_columns is not None)
@@ -60,7 +60,7 @@ class Masker:
 def shown_as(
     trait: Trait, texts: Sequence[str | None], db: DuckDBPyConnection, plan: Plan, rows_of: Callable[[str], str | None]
 ) -> list[str]:
-    """For a column of a query. A copy of a delivered column is shown as that column would be, if `rows_of` has it."""
+    """Masks the texts of a query's column. A copy of a delivered column is masked like that, if `rows_of` has it."""
     origin = None if trait.identifying else trait.origin
     for table in (table for table in plan.source.tables if origin and plan.kept_name(table) == origin.table):
         assert origin

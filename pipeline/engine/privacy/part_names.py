@@ -41,7 +41,7 @@ def public_names(db: DuckDBPyConnection, source: Source, table: Table, file: Fil
 
 
 def has_a_name_from(db: DuckDBPyConnection, text: str, rows: str, columns: Sequence[str]) -> bool:
-    """Whether it has two words of one person's name, as `Mary Banda and others` does."""
+    """Says whether it has two words of one person's name, as `Mary Banda and others` does."""
     if not columns or len(words := strange_words(text, ())) < 2:
         return False
     full = f"lower(concat_ws(' ', {names(columns)}))"

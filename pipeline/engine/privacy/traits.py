@@ -36,17 +36,17 @@ _PLACE_IN_THE_DELIVERY = (*_PLACES, *(f"other_{each}" for each in _PLACES), "row
 
 @dataclass(frozen=True)
 class SourceColumn:
-    """The column in which to count how many people share a text."""
+    """Names the column in which to count how many people share a text."""
 
     table: str
     column: str
     person: str | None
     identifying_rows: str = ""
     stored_as: Mapping[str, str] = field(default_factory=dict)
-    """SQL over the declared columns, and the name that each has in this table."""
+    """Each piece of SQL over the declared columns has this name in the stored table."""
 
     def personal(self, present: Collection[str]) -> str:
-        """SQL for the rows in which it is identifying."""
+        """Returns SQL for the rows in which it is identifying."""
         texts = {
             column: f"nullif(trim({quoted(stored)}::VARCHAR), '')" if stored in present else "NULL::VARCHAR"
             for column, stored in self.stored_as.items()
@@ -54,13 +54,13 @@ class SourceColumn:
         return with_columns_as(self.identifying_rows, texts)
 
     def hidden(self, rows: str, present: Collection[str]) -> str | None:
-        """A query for its values in those rows, as text. A copy has lost the columns that tell them."""
+        """Returns a query for its values in those rows, as text. A copy has lost the columns that tell them."""
         if not self.identifying_rows or self.column not in present:
             return None
         return f"SELECT DISTINCT {quoted(self.column)}::VARCHAR FROM {rows} WHERE {self.personal(present)}"
 
     def common(self, rows: str, present: Collection[str]) -> str | None:
-        """A query for the texts that many people share."""
+        """Returns a query for the texts that many people share."""
         if self.column not in present or self.column == self.person:
             return None
         people = f"DISTINCT {quoted(self.person)}" if self.person and self.person in present else "*"
@@ -80,11 +80,11 @@ class Trait:
     is_dated: bool = False
     is_aggregate: bool = False
     made_from: Sequence[str] = ()
-    """The columns of free text, in its own table, with which it is hidden."""
+    """The column is hidden together with these columns of free text in its own table."""
     may_be_an_id: bool = False
     """It is a number that was made from free text, here or in a table before."""
     space: str = ""
-    """For an id, its id space."""
+    """An id belongs to this id space."""
 
     @property
     def safety(self) -> Safety:
@@ -106,7 +106,7 @@ class Traits:
         self._known: dict[str, dict[str, Trait]] = {}
 
     def of(self, table: str) -> dict[str, Trait]:
-        """By column, for a `layer.table`. What the source does not declare is absent."""
+        """Returns the traits of a `layer.table` by column. What the source does not declare is absent."""
         if table.count(".") == 2:
             source, name = table.split(".", 1)
             return Traits(self._source.others[source]).of(name) if source in self._source.others else {"": _UNKNOWN}
@@ -115,7 +115,7 @@ class Traits:
         return self._known.get(table, {})
 
     def of_query(self, sql: str, types: Sequence[str]) -> list[Trait]:
-        """For each column of a check's or a headline's query, given their SQL types."""
+        """Returns the trait of each column of a check's or a headline's query, given their SQL types."""
         named = [table for table in tables_in(sql) if self.of(table)]
         traced = lineages(sql, {table: self.of(table) for table in named}, range(len(types)))
         kinds = {"DATE": Date, "BOOLEAN": Boolean}
@@ -268,7 +268,7 @@ class Traits:
 
 
 def _is_closed(column: Column) -> bool:
-    """Once typed, it cannot hold a name."""
+    """Says whether a column, once typed, cannot hold a name."""
     return not isinstance(column, Text) or bool(column.values) or column.safe is True
 
 

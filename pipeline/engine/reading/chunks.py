@@ -18,32 +18,32 @@ Rows = Sequence[Sequence[str]]
 
 @dataclass(frozen=True)
 class Spread:
-    """The columns of a wide file that give one row for each of its own."""
+    """Describes the columns of a wide file that give one row for each of the file's rows."""
 
     texts: dict[str, str]
-    """By raw column, what their headers say."""
+    """Their headers give this text to each raw column."""
     figures: dict[str, int]
-    """By raw column, the position of its field."""
+    """Each raw column of figures is read from the field at this position."""
 
 
 @dataclass(frozen=True)
 class Header:
     separator: str
-    """Empty where the format has none."""
+    """The separator is empty where the format has none."""
     row: int
     cells: list[str]
-    """One per field of a data row."""
+    """There is one cell for each field of a data row."""
     names: list[str]
-    """Raw-layer names. Fewer than `cells` where a row ends in fields that hold nothing."""
+    """These name the raw columns. They are fewer than `cells` where a row ends in fields that hold nothing."""
     unknown: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
     declared: dict[int, Column] = field(default_factory=dict)
-    """By position, the first column that reads the field."""
+    """Each position is listed with the first column that reads its field."""
     amounts: set[int] = field(default_factory=set)
-    """The positions of the numbers that are no part of the key."""
+    """The fields at these positions are numbers, and no part of the key."""
     spreads: list[Spread] = field(default_factory=list)
     own_rows: Rows = ()
-    """As they stand in the file. A header may have several."""
+    """These are the header's rows as the file has them."""
     titles: Rows = ()
     only_deletions: bool = False
     lacks: list[str] = field(default_factory=list)
@@ -51,18 +51,18 @@ class Header:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows below the header, blank ones included."""
+    """Holds consecutive rows below the header, blank ones included."""
 
     fields: list[pa.Array]
-    """One array per raw column. All are null in a malformed row."""
+    """There is one array for each raw column. All are null in a malformed row."""
     malformed: pa.Array
-    """The whole line where a row is malformed, and null elsewhere."""
+    """This has the whole line where a row is malformed, and null elsewhere."""
 
     def __len__(self) -> int:
         return len(self.malformed)
 
     def has_content(self) -> pa.Array | None:
-        """Which rows are not blank, or None if all of them have content."""
+        """Says which rows are not blank, or returns None if all of them have content."""
         content = pc.is_valid(self.malformed)
         for cells in self.fields:
             filled = pc.fill_null(pc.invert(pc.utf8_is_space(cells)), False)
@@ -73,7 +73,7 @@ class Chunk:
 
 
 class Bytes:
-    """A column's text as NumPy sees it, for quick tests that spare nearly every value a dearer one."""
+    """Holds a column's text as NumPy sees it, for quick tests that spare nearly every value a dearer one."""
 
     def __init__(self, cells: pa.Array) -> None:
         _, offsets, data = cells.buffers()
@@ -84,15 +84,15 @@ class Bytes:
         self.first, self.last = self.text[self.starts], self.text[self.ends - 1]
 
     def may_be_padded(self) -> bool:
-        """Whether some value starts or ends with anything but a visible ASCII character."""
+        """Says whether some value starts or ends with anything but a visible ASCII character."""
         return any((edge.view(np.int8) <= ord(" ")).any() for edge in (self.first, self.last))
 
     def may_be_decomposed(self) -> bool:
-        """Whether some value has an accent apart from its letter, as macOS may write it."""
+        """Says whether some value has an accent apart from its letter, as macOS may write it."""
         return bool(len(self.text) and self.text.max() >= 0xCC and (self.text >> 1 == 0xCC >> 1).any())
 
     def has(self, pattern: bytes) -> bool:
-        """Whether the values, run together, have this pattern of characters outside ASCII."""
+        """Says whether the values, run together, have this pattern of characters outside ASCII."""
         return self._is_wide and bool(re.search(pattern, self.text.data))
 
     @cached_property
@@ -111,7 +111,7 @@ class Bytes:
         return bool((self.text[starts + 1] == ord("U")).any())
 
     def may_hold_dates(self) -> bool:
-        """Such as 2024-04-01, 1-Apr or Oct-14."""
+        """Says whether some value could be like 2024-04-01, 1-Apr or Oct-14."""
         sizes, dash = self.ends - self.starts, ord("-")
         iso, short = self.starts[sizes == 10], (sizes == 5) | (sizes == 6)
         return bool(
@@ -120,7 +120,7 @@ class Bytes:
         )
 
     def may_hold_errors(self) -> bool:
-        """Whether some value could be like #N/A, Err:502 or 1.19908001234567E+15."""
+        """Says whether some value could be like #N/A, Err:502 or 1.19908001234567E+15."""
         if (self.first == ord("#")).any():
             return True
         ends = self.ends[self.ends - self.starts >= len("Err:502")]
@@ -130,7 +130,7 @@ class Bytes:
 
 
 def undisguised(cells: pa.Array) -> pa.Array:
-    r"""Without what is the file's way of writing, and no part of the value.
+    r"""Removes what is the file's way of writing, and no part of the value.
 
     That is MySQL's \N, the guards in ="007" and '007 that keep a spreadsheet off a number, and no-break spaces.
     """

@@ -54,7 +54,7 @@ def find_files(source: Source, settings: Settings, listing: Listing) -> Delivery
 
 
 def delivery_at(source: Source, settings: Settings, listing: Listing, scratch: Path) -> Delivery:
-    """What lies there, as a file per table or in one of the source's forms."""
+    """Returns what lies there, as a file per table or in one of the source's forms."""
     if not (found := find_form(source, settings, listing)):
         return find_files(source, settings, listing)
     form, files, ignored = found
@@ -63,7 +63,7 @@ def delivery_at(source: Source, settings: Settings, listing: Listing, scratch: P
 
 
 def find_form(source: Source, settings: Settings, listing: Listing) -> tuple[Form, list[File], list[str]] | None:
-    """The form that the delivery is in, its files, and the names of the rest. A file per table comes first."""
+    """Returns the form that the delivery is in, its files, and the names of the rest. A file per table comes first."""
     if not (source.forms and listing.path.exists()):
         return None
     for is_nested_too in (False, True):
@@ -118,7 +118,7 @@ def _forms(file: File) -> tuple[str, str, str]:
 
 
 def _foremost(files: list[File]) -> list[File]:
-    """Those nearest the top, and of them, those in a preferred format."""
+    """Returns the files nearest the top, and of them, those in a preferred format."""
 
     def rank(file: File) -> tuple[int, bool]:
         return file.name.count("/"), file.suffix not in _PREFERRED
@@ -139,7 +139,7 @@ def _by_name(table: Table, settings: Settings, files: list[File]) -> list[File]:
 
 
 def _numbered(table: Table, names: set[str], files: list[File]) -> list[File]:
-    """An export that is split as patients-1.csv, patients-2.csv. A gap in the numbers is a missing part."""
+    """Finds an export that is split as patients-1.csv, patients-2.csv. A gap in the numbers is a missing part."""
     split = ((file, _NUMBERED.fullmatch(_forms(file)[2])) for file in files)
     numbers = {file.name: int(found[2]) for file, found in split if found and loose(found[1]) in names}
     parts = _foremost([file for file in files if numbers.get(file.name, 10**4) < 10**4])
@@ -157,7 +157,7 @@ def _numbered(table: Table, names: set[str], files: list[File]) -> list[File]:
 
 
 def _by_pattern(table: Table, settings: Settings, files: list[File]) -> list[File]:
-    """Whatever its format: a sender's PDF is a part that cannot be read, and so is a zip that cannot be opened."""
+    """Finds the files that match, in any format: a sender's PDF or a broken zip is a part that cannot be read."""
     names = names_of(table, settings)
 
     def matches(file: File) -> bool:
@@ -169,7 +169,7 @@ def _by_pattern(table: Table, settings: Settings, files: list[File]) -> list[Fil
 
 
 def _tables_in(workbook: File, source: Source, settings: Settings) -> set[str]:
-    """The tables that have a sheet of their own there."""
+    """Returns the tables that have a sheet of their own there."""
     sheets = []
     with suppress(DeliveryError):
         sheets = [reader.sheet or "" for reader in open_sheets(workbook, None)]

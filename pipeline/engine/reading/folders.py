@@ -35,7 +35,7 @@ def is_litter(path: PurePath) -> bool:
 
 
 def stem(path: PurePath) -> str:
-    """A file's name without its extensions, or a folder's name."""
+    """Returns a file's name without its extensions, or a folder's name."""
     while not (isinstance(path, Path) and path.is_dir()) and path.suffix.lower() in DELIVERABLE:
         path = path.with_suffix("")
     return path.name
@@ -147,7 +147,7 @@ class _Unpacking:
 
 
 def signature(path: Path) -> str:
-    """Changes whenever a file is added, removed or written to. Empty if the delivery is gone."""
+    """Returns a hash that changes whenever a file is added, removed or written. It is empty if the delivery is gone."""
     try:
         names = ((str(file.relative_to(path)) if file != path else file.name, file) for file in paths_in(path))
         stats = [(name, (stat := file.stat()).st_size, stat.st_mtime_ns) for name, file in names]
@@ -157,7 +157,7 @@ def signature(path: Path) -> str:
 
 
 def hash_of(file: File) -> str:
-    """Of its content. A zip's member that cannot be read is known by what the zip says of it."""
+    """Hashes a file's content. A zip's member that cannot be read is known by what the zip says of it."""
     if not file.problem or not file.member:
         tolerated = [DeliveryError] if file.member or file.problem else []
         with suppress(*tolerated), unreadable(file), file.open() as stream:
@@ -167,7 +167,7 @@ def hash_of(file: File) -> str:
 
 
 def hash_files(files: Mapping[str, Sequence[File]], known: dict[str, str]) -> dict[str, FileRef]:
-    """Each table's file name and hash. `known` spares unchanged files a reading, and is brought up to date."""
+    """Returns each table's file name and hash. `known` spares unchanged files a reading, and is brought up to date."""
     before, started = dict(known), time.time()
     known.clear()
 

@@ -21,7 +21,10 @@ from pipeline.model.tables import Table
 
 
 class Head:
-    """A sheet's first rows, and the one that is most like the table's header. Without a table, the shape decides."""
+    """Holds a sheet's first rows, and finds the one most like the table's header.
+
+    Without a table, the shape decides.
+    """
 
     def __init__(self, reader: Reader, table: Table | None, settings: Settings) -> None:
         self.reader, self._table, self._settings = reader, table, settings
@@ -96,7 +99,7 @@ class Head:
 
 
 def _labels(cells: Sequence[str], below: Rows, table: Table | None) -> set[str]:
-    """The cells that cannot be a row of data. One that has lost its line end has no values beneath it."""
+    """Returns the cells that cannot be a row of data. One that has lost its line end has no values beneath it."""
     rows = [row for row in below if len(row) == len(cells)]
     is_bare = not any(map(any, below)) and (not table or len(cells) <= len(table.file_columns))
     filled = (cell for at, cell in enumerate(cells) if is_bare or any(row[at].strip() for row in rows))
@@ -104,7 +107,10 @@ def _labels(cells: Sequence[str], below: Rows, table: Table | None) -> set[str]:
 
 
 def joined(rows: Rows) -> Sequence[str]:
-    """A header of several rows, as one. A group's label stands for the blank cells to its right, as if merged."""
+    """Joins a header of several rows into one.
+
+    A group's label also heads the blank cells to its right, as if merged.
+    """
     if len(rows) == 1:
         return rows[0]
     cells, groups = [], [""] * len(rows)
@@ -117,7 +123,7 @@ def joined(rows: Rows) -> Sequence[str]:
 
 
 def _are_one_header(rows: Rows, below: Rows) -> bool:
-    """Without a table to go by: labels above figures, under groups that span several of them."""
+    """Says, without a table to go by, whether the rows are labels under groups that span several of them."""
     *upper, lowest = ([cell.strip() for cell in row] for row in rows)
     filled = {at: cell for at, cell in enumerate(lowest) if cell}
     if len(labels_in(lowest, below)) < len(filled) or not likeness(filled, below):

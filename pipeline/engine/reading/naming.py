@@ -71,7 +71,7 @@ def name_columns(file: str, found: Header, table: Table | None, settings: Settin
 
 
 def spellings_of(table: Table, settings: Settings) -> dict[str, list[str]]:
-    """For each raw column, the headers that may feed it, best first."""
+    """Returns, for each raw column, the headers that may feed it, best first."""
     spellings: dict[str, list[str]] = {}
     own = settings.of(table)
     for column in table.file_columns:

@@ -39,7 +39,7 @@ def file_notes(table: str, file: FileFacts) -> Iterator[Problem]:
 
 
 def unread_sheets(files: Sequence[FileFacts]) -> Iterator[Problem]:
-    """Given all of a batch's tables, since one table's other sheet may be another's own."""
+    """Names the sheets that no table read. It is given all tables, since one's other sheet may be another's own."""
     read = {(part["file"], part["sheet"]) for file in files for part in parts_of(file)}
     others = {(p["file"], p["sheet"]): p["rows_read"] for file in files for p in file.get("other_sheets", ())}
     read |= {at for at in others if at[1] == GUIDE_SHEET}  # healthpipe wrote that itself.

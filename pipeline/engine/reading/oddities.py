@@ -103,7 +103,7 @@ class Oddities:
             self._found[row.number] = "subheader"
 
     def _candidates(self, chunk: Chunk) -> Iterator[int]:
-        """The rows whose first filled cell could open a header, a title or a total."""
+        """Yields the rows whose first filled cell could open a header, a title or a total."""
         first = chunk.fields[0]
         if first.null_count:
             line = pc.replace_substring_regex(chunk.malformed, r'^"?([^,;|\t"]*)(?s:.*)', r"\1")
@@ -163,7 +163,7 @@ class Oddities:
             return sum(map(bool, column(at))) >= max(0.9 * counted()[-1], 2)
 
         def sums(row: _Row, since: int, *, or_counts: bool) -> dict[int, float]:
-            """By place, its figures that are the sum of the rows above, or of those since the last total."""
+            """Returns, by place, a row's figures that sum the rows above, or those since the last total."""
             end, figures = row.number - start, enumerate(map(_figures, row.cells[: len(self._own)]))
             return {
                 at: figure[mark]
@@ -210,7 +210,7 @@ class Oddities:
             return (cell or "" for number, cell in cells if number < final.number and number not in self._found)
 
         def terms(cells: Iterable[str], mark: int, most: float) -> list[float]:
-            """None once they exceed the figure, which for an ordinary record is after a few rows."""
+            """Returns the terms of a sum, or none once they exceed the figure, as an ordinary record's soon do."""
             found, total = [], 0.0
             for term in filter(None, ((_figures(cell) or (0, 0))[mark] for cell in cells)):
                 if (total := total + term) > most + 1e-6:
@@ -228,7 +228,7 @@ class Oddities:
         return sums >= 2 or sums == len(figures) == 1
 
     def _remarks(self, last: list[_Row]) -> list[_Row]:
-        """The short or worded rows at the end, below one that is neither."""
+        """Returns the short or worded rows at the end, below one that is neither."""
         most = 1 if len(self._own) < 4 else 2
 
         def is_a_remark(row: _Row) -> bool:
@@ -259,7 +259,7 @@ class Oddities:
 
 
 def _figures(cell: str) -> tuple[float, float] | None:
-    """As a number with a decimal point, and as one with a decimal comma."""
+    """Reads a cell as a number with a decimal point, and as one with a decimal comma."""
     text = re.sub(r"[\s'%]", "", cell)
     if not re.fullmatch(r"-?\d+([.,]\d+)*", text):
         return None

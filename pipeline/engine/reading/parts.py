@@ -82,12 +82,18 @@ class Opener:
             sheet.release()
 
     def _is_no_table(self, head: Head) -> bool:
-        """Such as a sheet of instructions. One that is as wide as the table may be a sender's, without its header."""
+        """Says whether a sheet is one of instructions or the like.
+
+        One as wide as the table may only lack its header.
+        """
         needed = sum(not column.optional for column in self.table.file_columns) if self.table else 0
         return head.is_empty or (head.score <= (needed > 3) and head.width <= needed / 2)
 
     def _best(self, file: File, sheets: Sequence[Reader]) -> Reader:
-        """The visible sheet whose header fits. Reading one of two that do would lose the other's rows unseen."""
+        """Returns the visible sheet whose header fits.
+
+        Reading one of two that do would lose the other's rows unseen.
+        """
         heads = [self._head(sheet) for sheet in sheets if sheet.is_visible] or [self._head(sheets[0])]
         table = self.table
         own = [head for head in heads if table and head.score and loose(str(head.reader.sheet)) == loose(table.name)]
@@ -130,7 +136,7 @@ def check_header(files: Sequence[File], table: Table, settings: Settings) -> Non
 
 
 def is_blank(files: Sequence[File], table: Table, settings: Settings) -> bool:
-    """True if the files have a header and nothing below it, as a template has that nobody filled in."""
+    """Says whether the files have a header and nothing below it, as a template has that nobody filled in."""
     if any(file.size > SMALL_BYTES for file in files):
         return False
     for part in Opener(table, settings).parts(files):

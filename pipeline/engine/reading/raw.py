@@ -1,4 +1,8 @@
-"""Writes a table's parts to the raw layer, as one table of text."""
+"""Writes a table's parts to the raw layer, as one table of text.
+
+Each row gets `_batch`, `_file`, `_sheet`, `_row` and `_loaded_at`, and a line that cannot be split is kept whole in
+`_line`. Rows are streamed, so no table has to fit in memory.
+"""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -42,7 +46,7 @@ def raw_schema(names: Sequence[str]) -> pa.Schema:
 
 
 def raw_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    """For the rows that `Traits.watch` returns."""
+    """Opens a Parquet file for the rows that `Traits.watch` returns."""
     return parquet_writer(path, encoded(schema.empty_table()).schema)
 
 
@@ -54,7 +58,7 @@ def write_absent(table: Table, target: Path) -> FileFacts:
 
 @dataclass
 class RawLayer:
-    """Where one table's rows go, and what is noted about them on the way."""
+    """Writes one table's raw rows, and notes what it sees of them on the way."""
 
     target: Path
     batch: str = ""
@@ -203,7 +207,7 @@ class RawLayer:
 
 
 def in_groups(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
-    """Small tables joined into row groups of a good size. Each may lack some of the schema's columns."""
+    """Joins small tables into row groups of a good size. Each may lack some of the schema's columns."""
     group, size = [schema.empty_table()], 0
     for rows in chain(tables, [None]):
         group += [] if rows is None else [rows]

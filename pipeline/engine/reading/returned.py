@@ -24,18 +24,18 @@ _OWN_HEADERS = (PLACE, PROBLEMS, REFERENCE)
 @dataclass(frozen=True)
 class Edit:
     place: str
-    """Where it is now, as in "workbook row 3". The delivery's rows have other numbers."""
+    """This says where the row is now, as in "workbook row 3". The delivery's rows have other numbers."""
     reference: str
     shown: ShownRow
     cells: dict[str, str]
-    """The new text, by raw column."""
+    """Each edited raw column has its new text here."""
 
 
 @dataclass
 class Returned:
     edits: list[Edit] = field(default_factory=list)
     not_taken: list[str] = field(default_factory=list)
-    """A sentence for whatever else was done to the workbook. None holds a value."""
+    """Each sentence tells of something else that was done to the workbook. None holds a value."""
 
 
 def is_returned(listing: Listing) -> bool:
@@ -55,7 +55,7 @@ def _is_ours(sheets: Sequence[Reader]) -> bool:
 
 
 def stamps_of(file: File) -> list[str]:
-    """One for each batch whose rows it has."""
+    """Returns a workbook's stamps, one for each batch whose rows it has."""
     sheets = open_sheets(file, None) if file.suffix in _WORKBOOKS else []
     if not _is_ours(sheets):
         raise DeliveryError(f"{file.name} is a delivery, and lies among returned workbooks; hand them in apart.")
@@ -69,7 +69,7 @@ def _first_row(sheet: Reader) -> list[str]:
 
 
 def as_compared(text: str | None) -> str:
-    """Without what a spreadsheet program changes by itself."""
+    """Returns a cell's text without what a spreadsheet program changes by itself."""
     plain = re.sub(r"(?:_x005F)?_x00[01][0-9A-F]_|[\x00-\x08\x0b-\x1f]", "", (text or "")[:LONGEST_CELL])
     return re.sub(r"[\s\u200b\ufeff]+", " ", normalize("NFC", plain)).strip()
 
@@ -123,7 +123,7 @@ def _as_written(own: Mapping[str, ShownRow]) -> Iterator[tuple[str, str]]:
 
 
 def _rows_of(sheet: Reader, found: Returned) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's number, and its cells by their headers."""
+    """Yields each row's number, and its cells by their headers."""
     with unreadable(sheet.file):
         rows = sheet.heads()[""]
         at = next((at for at, row in enumerate(rows) if REFERENCE in map(as_compared, row)), None)

@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
 
 def titles_among(file: str, above: Rows, header: Header, below: Rows, declared: int) -> Rows:
-    """The filled rows above the header. The first `declared` rows are titles, whatever they look like."""
+    """Returns the filled rows above the header. The first `declared` rows are titles, whatever they look like."""
     filled = {number: row for number, row in enumerate(above, 1) if "".join(row).strip()}
     if not filled:
         return ()
@@ -41,7 +41,7 @@ def _kind(cell: str) -> str:
 
 
 def likeness(cells: Mapping[int, str], below: Rows, typed: Collection[int] = ()) -> dict[int, bool]:
-    """For each cell above a column with digits throughout, whether it is like that column's values."""
+    """Returns, for each cell above a column with digits throughout, whether it is like that column's values."""
     telling = {}
     for at, cell in cells.items():
         kinds = {_kind(each[at].strip()) for each in below if at < len(each) and each[at].strip()}
@@ -66,7 +66,10 @@ def _is_like_data(row: Sequence[str], header: Header, below: Rows) -> bool:
 
 
 def labels_in(row: Sequence[str], below: Rows) -> list[str]:
-    """The cells that could head a column. A number or a date can if it is one of a series, or unlike those beneath."""
+    """Returns the cells that could head a column.
+
+    A number or a date can if it is one of a series, or unlike those beneath.
+    """
     cells = {at: cell.strip() for at, cell in enumerate(row) if cell.strip()}
     whole = [int(cell) for cell in cells.values() if cell.isascii() and cell.isdigit() and len(cell) < 9]
     is_a_series = len(whole) > 2 and whole[0] in (0, 1) and all(b - a == 1 for a, b in pairwise(whole))
@@ -84,7 +87,7 @@ def labels_in(row: Sequence[str], below: Rows) -> list[str]:
 
 
 def is_a_record(row: Sequence[str], below: Rows) -> bool:
-    """Whether a row that would be the header is like those beneath it, as in a file that has none."""
+    """Says whether a row that would be the header is like those beneath it, as in a file that has none."""
     labels = labels_in(row, below)
     alike = likeness({at: cell.strip() for at, cell in enumerate(row) if cell.strip()}, below)
     figures = [at for at, is_like in alike.items() if is_like and row[at].strip() not in labels]
@@ -92,12 +95,12 @@ def is_a_record(row: Sequence[str], below: Rows) -> bool:
 
 
 def is_a_rule(row: Sequence[str]) -> bool:
-    """Whether the row is one cell of dashes, as CDC WONDER draws between a table and its notes."""
+    """Says whether the row is one cell of dashes, as CDC WONDER draws between a table and its notes."""
     return bool(row and re.fullmatch(r"-{3,}", row[0]) and not any(row[1:]))
 
 
 def is_a_subheader(row: Sequence[str], below: Rows) -> bool:
-    """HXL tags, a line of dashes, or words of its own above every column of figures."""
+    """Says whether a row has HXL tags, a line of dashes, or words of its own above every column of figures."""
     cells = {at: cell.strip() for at, cell in enumerate(row) if cell.strip()}
     if all(re.fullmatch(r"#[a-z]\S*( +\+\S+)*", cell) for cell in cells.values()):
         return 2 * len(cells) >= len(row)

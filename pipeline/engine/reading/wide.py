@@ -21,7 +21,7 @@ def is_wide(table: Table, matched: Collection[str]) -> bool:
 
 
 def headers_read(table: Table, cells: Sequence[str], *, strictly: bool) -> Iterator[tuple[int, str, dict[str, str]]]:
-    """For each header that becomes rows: its position, its column of figures, and the texts in it."""
+    """Yields, for each header that becomes rows: its position, its column of figures, and the texts in it."""
     columns = {column.name: column for column in table.file_columns}
     templates = {figures: Template(text, columns) for figures, text in table.wide.items()}
     for at, cell in enumerate(cells if templates else ()):
@@ -81,7 +81,7 @@ class Lengthener:
         return long
 
     def made_of(self, rows: Sequence[int]) -> list[int]:
-        """The ids of the rows that these of the file gave."""
+        """Returns the ids of the rows that these of the file gave."""
         return [int(each) for ids in self._ids for each in ids[np.isin(ids % ROWS_PER_COLUMN, rows)]]
 
     def _column(self, spread: Spread) -> int:

@@ -31,7 +31,7 @@ def locating_bad_values(task: Task) -> Iterator[None]:
 
 
 def _places_of(task: Task, texts: list[str], said: str) -> Iterator[str]:
-    """The delivered cells that hold one of the texts, and failing that, the table that the step reads."""
+    """Yields the delivered cells that hold one of the texts, and failing that, the table that the step reads."""
     for table, path in task.inputs.items() if texts else ():
         output = next(output for output in task.plan.writer[table].outputs if output.name == table)
         present = {row["column_name"] for row in records(task.connection, f"DESCRIBE FROM {parquet(path)}")}

@@ -51,7 +51,7 @@ Work = Callable[[Task], tuple[Facts, list[str]]]
 
 @dataclass(frozen=True)
 class Runtime:
-    """The caller supplies these: a home, a run's id, a way to connect to DuckDB, and somewhere to report progress."""
+    """Holds what the caller supplies: a home, a run's id, a way to connect to DuckDB, and where to report progress."""
 
     home: Home
     run_id: str

@@ -34,7 +34,7 @@ def run_check(task: Task, check: Check) -> CheckFacts:
 
 
 def _by_pandera(task: Task, check: PanderaCheck) -> tuple[str, str]:
-    """A query for the failing rows, and one with the same columns by which masking can trace them."""
+    """Returns a query for the failing rows, and one with the same columns by which masking can trace them."""
     from pipeline.engine.steps.own_pandera import failures_in  # pandera is slow to import.
 
     db, subject, table = task.connection, task.step.subject, ".".join(map(name, task.step.reads[0].split(".")))

@@ -33,7 +33,7 @@ def _column(field: Field, type: object = None) -> "pandera.Column":
 
 
 def contract_for_frames(output: Output) -> "pandera.DataFrameSchema":
-    """For a team's own code, whose frames have pandas' usual types and may lack or add columns of their own."""
+    """Returns a contract for a team's own code, whose frames have pandas' types and may lack or add columns."""
     import pandas as pd
     import pandera.pandas as pandera
 
@@ -51,7 +51,7 @@ def _is_unique(key: list[str], frame: "pd.DataFrame") -> "pd.Series[bool]":
 
 
 def breaches(connection: DuckDBPyConnection, output: Output, path: Path) -> list[str]:
-    """Each way in which the file breaks its contract. Names columns and rows, never values."""
+    """Says each way in which the file breaks its contract. It names columns and rows, and never values."""
     with pq.ParquetFile(path) as file:
         types, size = {field.name: field.type for field in file.schema_arrow}, file.metadata.num_rows
     found = list(_wrong_columns(output, types))
@@ -106,7 +106,7 @@ def _has_deletions(rows: pa.Table) -> bool:
 
 
 def _batches(path: Path, fields: Sequence[Field]) -> Iterator[pa.Table]:
-    """Every row, in few batches, since each call of pandera has a cost of its own."""
+    """Yields every row in few pieces, since each call of pandera has a cost of its own."""
     encoded = [field.name for field in fields if field.type == "VARCHAR" and not field.values]
     groups, size = [], 0
     with pq.ParquetFile(path, read_dictionary=encoded) as file:

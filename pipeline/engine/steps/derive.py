@@ -1,4 +1,7 @@
-"""Makes a derived table from the tables that it declares, and no others."""
+"""Makes a derived table from the tables that it declares, and no others.
+
+So the asset graph misses no dependency.
+"""
 
 import traceback
 from collections.abc import Callable, Mapping
@@ -24,7 +27,7 @@ def derive(task: Task, derived: Derived) -> None:
 
 
 def derived_query(db: DuckDBPyConnection, plan: Plan, derived: Derived, parameters: Mapping[str, object]) -> str:
-    """The database has the tables that it reads."""
+    """Returns a derived table's query, for a database that has the tables that it reads."""
     columns = ", ".join(f"CAST({name(c.name)} AS {c.sql_type}) AS {name(c.name)}" for c in derived.columns)
     if derived.function:
         db.register("returned", _called(db, derived, derived.function, parameters))

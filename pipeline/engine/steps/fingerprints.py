@@ -1,4 +1,9 @@
-"""What a step depends on, as a hash. A step whose fingerprint is already stored is not run again."""
+"""What a step depends on, as a hash. A step whose fingerprint is already stored is not run again.
+
+It covers the file's content, the declaration, the settings that the step reads, the decisions and batches that bear on
+it, the fingerprints upstream, the engine's own code, and the libraries that do the work. `--force` changes every
+fingerprint, so published files are never rewritten.
+"""
 
 from collections.abc import Mapping
 
@@ -18,14 +23,14 @@ _APPLIED_LATER = ("hold_above",)
 
 
 def engine_code() -> str:
-    """Changes with any code that could make a step's tables come out differently."""
+    """Returns a hash of all the code that could make a step's tables come out differently."""
     libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "chardet", "splink", "babel", "xlrd")
     queries = (f"store/{module}.py" for module in ("stack", "layouts", "scans", "history", "erasures"))
     return code_digest(("engine", "model", "sqltext.py", *queries), (*libraries, "sqlglot", "pandas", "numpy"))
 
 
 def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> str:
-    """The part of the declaration and of the settings that this step uses."""
+    """Returns the part of the declaration and of the settings that this step uses."""
     subject = step.subject
     if isinstance(step.check, PanderaCheck):
         from pipeline.engine.steps.own_pandera import recipe_of_schema  # pandera is slow to import.
@@ -55,25 +60,25 @@ def recipe(step: Step, settings: Settings, parameters: Mapping[str, object]) -> 
 
 
 def masking(step: Step) -> str:
-    """What the step's stored samples depend on. It is no part of the recipe, since it changes no row."""
+    """Returns what the step's stored samples depend on. It is no part of the recipe, since it changes no row."""
     columns = step.subject.columns if step.kind in ("judge", "check") else ()
     return digest([(column.safe, column.identifying_where, column.deidentify) for column in columns])
 
 
 def whole_recipe(plan: Plan, settings: Settings, parameters: Mapping[str, object]) -> str:
-    """Changes whenever a new run of an unchanged delivery could end differently."""
+    """Returns a hash that changes whenever a new run of an unchanged delivery could end differently."""
     recipes = [recipe(step, settings, parameters) for step in plan.steps.values()]
     return digest(recipes, list(map(settings.threshold, plan.source.tables)), settings.hold_if_shrunk_by)
 
 
 def rules_of(plan: Plan, settings: Settings) -> dict[str, str]:
-    """By kind of step, a hash of the declaration and settings. It is alike for all batches that are judged alike."""
+    """Hashes the declaration and settings for each kind of step. It is alike for all batches that are judged alike."""
     parameters, kinds = settings.parameters | {"as_of": None}, ("judge", "derive", "check")
     return {kind: digest(sorted(recipe(step, settings, parameters) for step in plan.of_kind(kind))) for kind in kinds}
 
 
 def shape(plan: Plan) -> str:
-    """Changes with whatever makes one batch's kept rows unfit to stand beside another's."""
+    """Returns a hash of the declared columns and keys, which batches that are read together must share."""
     aside = ("header", "aliases", "optional", "identifying", "raw_as")
     tables = {plan.kept_name(table): table for table in plan.source.tables}
     return digest([

@@ -33,7 +33,7 @@ def cells_of(table: Table, columns: Sequence[str]) -> tuple[str, ...]:
 
 
 def words_of(line: str) -> set[str]:
-    """What could be an id in a line that cannot be split."""
+    """Returns what could be an id in a line that cannot be split."""
     cells = (folded(cell.strip(' "')) for cell in re.split(_SEPARATORS, line))
     return {*cells, *re.findall(r"\w+(?:[-.]\w+)*", line.lower())}
 
@@ -51,7 +51,7 @@ def reads_other_tables(table: Table, expressions: Sequence[str]) -> bool:
 
 
 def placing_columns(people: People, table: Table) -> list[str]:
-    """The columns that say which report or group a row replaces, if that may hold other people's rows too.
+    """Returns the columns that say which report or group a row replaces, if that may hold other people's rows too.
 
     An erased row keeps them, or the report that it replaced would come back.
     """
@@ -71,7 +71,7 @@ class MarkedRows:
 
     @cached_property
     def theirs(self) -> set[int]:
-        """The rows of people who have been erased."""
+        """Returns the rows of people who have been erased."""
         found = (self._with_their_key - self._spared) | self._in_lines()
         for cells, hashes in self._by_cells("erase").items():
             found |= self._matching(cells, hashes)
@@ -80,7 +80,7 @@ class MarkedRows:
         return found
 
     def mentions(self) -> dict[str, set[int]]:
-        """By raw column, the other people's rows that name an erased person there."""
+        """Returns, by raw column, the other people's rows that name an erased person there."""
         found = defaultdict[str, set[int]](set)
         for cells, hashes in self._by_cells("clear").items():
             found[cells[-1]] |= self._matching(cells, hashes)
@@ -89,7 +89,7 @@ class MarkedRows:
         return {cell: rows for cell, rows in found.items() if rows}
 
     def places_kept(self) -> dict[str, set[int]]:
-        """By raw column, the erased rows that keep their cell."""
+        """Returns, by raw column, the erased rows that keep their cell."""
         if not ((by := self.task.plan.load_mode.replaces_by(self.table)) and self.theirs):
             return {}
         placing, rows = placing_columns(self._people, self.table), set(self.theirs)
@@ -101,7 +101,7 @@ class MarkedRows:
         return {cell.raw_name: rows for cell in self.table.cells_behind(placing)}
 
     def _versions_of_others_records(self, placing: Sequence[str]) -> set[int]:
-        """The rows that replace a record which readers see, such as a visit first filed under somebody else."""
+        """Returns the rows that replace a record which readers see, such as a visit first filed under somebody else."""
         table, cells = self.table, self.table.cells_behind(placing)
         current = self.task.before.current(self.task.plan.kept_name(table))
         is_personal = any(cell.name in table.identifying for cell in cells) or self._needs_other_tables
@@ -124,7 +124,7 @@ class MarkedRows:
 
     @cached_property
     def _keys(self) -> dict[tuple[str, ...], set[str]]:
-        """By this table's columns, the hashes of erased people's keys."""
+        """Returns, by this table's columns, the hashes of erased people's keys."""
         hashes = defaultdict(set)
         for mark in self.erasures.marks("person", self.task.scope):
             if columns := self._columns_with_the_key(mark):
@@ -155,7 +155,7 @@ class MarkedRows:
 
     @cached_property
     def _spared(self) -> set[int]:
-        """The rows that were delivered with an erased person's id, which a steward has corrected to another's."""
+        """Returns the rows that came with an erased person's id, which a steward has corrected to another's."""
         hashes = self._by_cells("spare").get((), ())
         return self._matching((), hashes) & self._with_their_key
 
@@ -170,7 +170,7 @@ class MarkedRows:
         return found
 
     def _names_nobody_else(self, marked: Sequence[str]) -> str:
-        """A condition for the rows that lead to no person but through the marked cells."""
+        """Returns a condition for the rows that lead to no person but through the marked cells."""
         ways = [cells_of(self.table, way.columns) for way in self._people.ways_to_its_person(self.table)]
         leading = [*([cells_of(self.table, self._owner.columns)] if self._owner else ())]
         leading += ways if tuple(marked) not in ways else []
@@ -185,7 +185,7 @@ class MarkedRows:
         return hashes
 
     def _matching(self, cells: Sequence[str], hashes: Collection[str], where: str = "true") -> set[int]:
-        """By the cells as they were delivered, or as they are read. Without cells, by the whole row."""
+        """Finds the marked rows by their cells as delivered or as read. Without cells, it compares the whole row."""
         found = self._among(self._raw, cells or whole_row(self.table, self.file["headers"]), hashes, _as_cells, where)
         if typed := self._typed(cells):
             found |= self._among(typed, cells, hashes, _as_cells, where)
@@ -225,7 +225,10 @@ class MarkedRows:
         return {column for column, *_ in self.task.connection.execute(f"DESCRIBE FROM {self._raw}").fetchall()}
 
     def _typed(self, cells: Sequence[str]) -> str | None:
-        """Those cells as the source types and corrects them, so that 4711.0 is 4711. None if that changes nothing."""
+        """Types and corrects those cells as the source does, so that 4711.0 is 4711.
+
+        It returns None if nothing changes.
+        """
         by_cell = {column.raw_name: column for column in reversed(self.table.columns)}
         columns = [by_cell[cell] for cell in cells if cell in by_cell]
         if len(columns) < len(cells) or all(map(self._is_plain, columns)) or self._needs_other_tables:

@@ -9,13 +9,13 @@ from pipeline.model.tables import Derived
 
 
 def parameters_of(derived: Derived, known: Collection[str]) -> list[str]:
-    """Those that its function asks for by name, after the frames."""
+    """Returns the parameters that a derived table's function asks for by name, after the frames."""
     asked = list(inspect.signature(derived.function).parameters)[len(derived.reads) :] if derived.function else []
     return [each for each in asked if each in known]
 
 
 def code_of(function: Callable[..., object]) -> str:
-    """Changes with its file and the modules beside that, any of which it may use."""
+    """Hashes a function's file and the modules beside that, any of which it may use."""
     folder = Path(file_of(function)).parent
     while (folder / "__init__.py").exists() and folder.parent.name not in ("site-packages", "src", ""):
         folder = folder.parent

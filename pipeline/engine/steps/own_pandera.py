@@ -50,7 +50,7 @@ def recipe_of_schema(check: PanderaCheck) -> list[object]:
 
 
 def _code_behind(declared: object) -> list[str]:
-    """Of a function, or of a model's methods. Pandera's own are covered by its version."""
+    """Returns the code of a function, or of a model's methods. Pandera's own is covered by its version."""
     members = [vars(base).values() for base in declared.__mro__] if isinstance(declared, type) else [[declared]]
     functions = (getattr(member, "__func__", member) for each in members for member in each)
     own = (
@@ -60,7 +60,10 @@ def _code_behind(declared: object) -> list[str]:
 
 
 def failures_in(frame: pd.DataFrame, check: PanderaCheck) -> tuple[pd.DataFrame, list[str]]:
-    """The place in the frame and the name of each failure, and the columns that failed. No value is in either."""
+    """Returns the place in the frame and the name of each failure, and the columns that failed.
+
+    No value is in either.
+    """
     errors: list[SchemaError] = []
     try:
         schema_of(check).validate(frame, lazy=True)

@@ -17,14 +17,17 @@ from pipeline.model.tables import Table
 class RawTables(Protocol):
     @property
     def files(self) -> dict[str, FileRef]:
-        """What was delivered for each table."""
+        """Returns what was delivered for each table."""
 
     @property
     def delivery(self) -> Delivery:
-        """The files that are still to be read."""
+        """Returns the files that are still to be read."""
 
     def fingerprint(self, table: str, recipe: str) -> str:
-        """Of the step that reads the table. `recipe` stands for how it would be read today."""
+        """Returns the fingerprint of the step that reads the table.
+
+        `recipe` is a hash of how it would be read today.
+        """
 
     def write(self, task: Task, table: Table) -> FileFacts: ...
 

@@ -34,7 +34,10 @@ def scratch_build(
 
 
 def rehearse(home: Home, source: Source) -> None:
-    """Every step on empty tables, which raises for any SQL that cannot be bound. What has passed is not tried again."""
+    """Runs every step on empty tables, which raises for any SQL that cannot be bound.
+
+    What has passed is not tried again.
+    """
     # A function need not cope with empty tables, so a query without rows stands in for it.
     derived = [replace(t, function=None, sql=_no_rows(t.columns)) if t.function else t for t in source.derived]
     source = replace(source, derived=derived)

@@ -84,7 +84,7 @@ def judge(task: Task, table: Table, file: FileFacts, raw: RawTables) -> tuple[Ju
 
 
 def judge_of(task: Task, table: Table, file: FileFacts) -> type[Judge]:
-    """The judge for what the table's rows replace: nothing, whole reports, or records."""
+    """Returns the judge for what the table's rows replace: nothing, whole reports, or records."""
     if not (by := task.plan.load_mode.replaces_by(table)):
         return Judge
     return PeriodJudge if by == REPORT else UpdateJudge if is_an_update(table, file) else MergeJudge
@@ -93,7 +93,7 @@ def judge_of(task: Task, table: Table, file: FileFacts) -> type[Judge]:
 def _repeated_parts(
     task: Task, table: Table, delivered: Mapping[str, str], parts: Mapping[int, PartFacts]
 ) -> dict[int, str]:
-    """The parts that repeat another of this delivery. Where names say whose rows they are, those count too."""
+    """Returns the parts that repeat another of this delivery. Where names say whose rows they are, those count too."""
     first: dict[tuple[str, str, str | None], int] = {}
     readable = [number for number, part in parts.items() if part["rows_read"] and part["file"] in delivered]
     for number in sorted(readable, key=lambda number: bool(MARK_OF_A_COPY.search(parts[number]["file"]))):
@@ -106,7 +106,10 @@ def _repeated_parts(
 def _already_loaded(
     task: Task, table: Table, delivered: Mapping[str, str], parts: Mapping[int, PartFacts]
 ) -> dict[int, str]:
-    """By part, the earlier batch that has read the same file. Where names say whose rows they are, those count too."""
+    """Returns, by part, the earlier batch that has read the same file.
+
+    Where names say whose rows they are, those count too.
+    """
 
     def identity(name: str, sha256: str) -> tuple[str, str]:
         return MARK_OF_A_COPY.sub("", PurePosixPath(name).name) if "_file" in table.reads_its_place else "", sha256

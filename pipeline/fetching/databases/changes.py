@@ -35,7 +35,7 @@ class Changes:
         spellings = spellings_of(table, self._job.settings)
         found = {cell: _spelt(spellings.get(cell, []), self._columns) for cell in naming_cells(table)}
         self.cells = {cell: column for cell, column in found.items() if column}
-        """By raw name, the database's columns that name a record."""
+        """These columns of the database name a record. Each is listed by its raw name."""
 
     def write(self, target: Path, remembered: str | None) -> tuple[str, Counts | None]:
         """Returns the name under which the rows are remembered now, and their counts unless nothing is new."""
@@ -105,7 +105,10 @@ class Changes:
         return not table.merge_by and not any(table.formulas(c) or c.if_invalid != "quarantine" for c in columns)
 
     def _differing(self, row_hash: str) -> tuple[str, int]:
-        """A query for the rows to bring, and how many they are. If they are too many to ask for, it gives all."""
+        """Returns a query for the rows to bring, and how many they are.
+
+        If they are too many to ask for, it gives all.
+        """
         origin, query, first_cell = self._origin, self._query, next(iter(self.cells.values()))
         sought = f"SELECT _row_hash, _number FROM listed SEMI JOIN differing USING (_record) LIMIT {origin.most_sought}"
         hashes, numbers = (column.to_pylist() for column in self._db.sql(sought).to_arrow_table().columns)
@@ -116,7 +119,7 @@ class Changes:
 
 
 def _folded(cell: str) -> str:
-    """SQL that is alike for the texts that a run may read as one key, such as 007 and 7."""
+    """Returns SQL that is alike for the texts that a run may read as one key, such as 007 and 7."""
     return f"""CASE WHEN try_cast({cell} AS BIGINT) IS NOT NULL THEN hash(try_cast({cell} AS BIGINT))
                ELSE hash(nullif(lower(nfc_normalize(trim({cell}, {BLANKS}))), '')) END"""
 
@@ -128,6 +131,6 @@ def _spelt(spellings: list[str], columns: list[str]) -> str | None:
 
 
 def _as_read(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """As the raw layer will have them."""
+    """Returns the values as the raw layer will have them."""
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     return undisguised(cells) if Bytes(cells).may_be_disguised() else pc.if_else(pc.equal(cells, ""), None, cells)

@@ -36,17 +36,17 @@ class Rows:
     names: list[str]
     blocks: Iterator[Block]
     numbers: set[str]
-    """The columns that are numbers in the database. It is complete once the blocks have been read."""
+    """These columns are numbers in the database. The set is complete once the blocks have been read."""
 
 
 class Dialect:
     driver: ClassVar[str]
-    """For a URL that names none."""
+    """This driver is used if the URL names none."""
     opening: ClassVar[tuple[str, ...]] = ()
     reasons: ClassVar[dict[object, str]] = {}
-    """By the database's code for an error."""
+    """Each of the database's error codes is listed with its reason."""
     most_sought: ClassVar[int] = 100_000
-    """How many rows one query may ask for by their hashes."""
+    """One query may ask for this many rows by their hashes."""
     db: sa.Connection
 
     def __init__(self, address: str, options: FetchSettings, home: Path) -> None:
@@ -68,7 +68,7 @@ class Dialect:
 
     @contextmanager
     def snapshot(self) -> Iterator[Self]:
-        """One transaction, which is never committed."""
+        """Opens one transaction, which is never committed."""
         try:
             connection = self.engine().connect()
         except sa.exc.DBAPIError:
@@ -97,7 +97,7 @@ class Dialect:
 
     @cached_property
     def tables(self) -> list[str]:
-        """With the views."""
+        """Names the database's tables and views."""
         inspector = sa.inspect(self.db)
         names = [*self.own_tables(), *inspector.get_view_names(self.schema)]
         with suppress(NotImplementedError):
@@ -115,7 +115,7 @@ class Dialect:
             return list(result.keys())
 
     def row_hash(self, query: str, columns: Sequence[str]) -> str:
-        """SQL for a BIGINT that changes with any value in a row of the query."""
+        """Returns SQL for a BIGINT that changes with any value in a row of the query."""
         raise NotImplementedError
 
     def only(self, query: str, row_hash: str, hashes: Sequence[int]) -> str:
@@ -212,7 +212,10 @@ class MySql(Dialect):
         return f"CAST(CONV(LEFT(SHA2(CONCAT_WS(',', {cells}), 256), 15), 16, 10) AS SIGNED)"
 
     def rows(self, query: str) -> Rows:
-        """As the server writes them. The driver's objects would lose a ZEROFILL's zeros, and make days of a TIME."""
+        """Yields rows as the server writes them.
+
+        The driver's objects would lose a ZEROFILL's zeros, and make days of a TIME.
+        """
         from pymysql.constants import FIELD_TYPE as TYPE  # type: ignore[import-untyped]
 
         driver: Any = self.db.connection.driver_connection

@@ -22,7 +22,7 @@ from pipeline.fetching.databases.dialects import (
 from pipeline.web import SECONDS_TO_CONNECT
 
 INTEGERS, FRACTIONS = (20, 21, 23), (700, 701, 1700)
-"""The ids of those types."""
+"""PostgreSQL knows the types of numbers by these ids."""
 HASHED_AS_THEY_ARE = (16, 21, 23, 700, 701, 1082, 1114, 1184, 2950)
 """Booleans, small integers, floats, times and UUIDs. The hash of a numeric ignores its sign, and JSON has none."""
 

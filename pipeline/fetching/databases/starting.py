@@ -68,7 +68,7 @@ def _without_password(origin: str, name: str) -> dict[str, str]:
 
 
 def _settings_with(home: Home, name: str, fetch: Mapping[str, str]) -> str:
-    """The text of healthpipe.toml, with its own lines as they are."""
+    """Returns the text of healthpipe.toml, with its own lines as they are."""
     path = home.settings().folder / "healthpipe.toml"  # This says so if the file is not valid as it is.
     before = path.read_text(encoding="utf-8-sig").rstrip() if path.exists() else ""
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fetch.items())

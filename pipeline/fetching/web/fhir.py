@@ -48,7 +48,7 @@ class Manifest(BaseModel):
     deleted: list[Listed] | None = None
     error: list[Listed] | None = None
     outcome: list[Listed] | None = None
-    """What later versions of the standard call `error`."""
+    """Later versions of the standard have this in place of `error`."""
     link: list[Link] | None = None
 
 

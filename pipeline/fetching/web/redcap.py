@@ -65,7 +65,7 @@ class Redcap:
         return look_so and not self._rows(id_field, {"fields[0]": id_field, "records[0]": ids[0]})[1:]
 
     def _fields(self) -> list[str]:
-        """The first is the record's id."""
+        """Returns the project's fields, of which the first is the record's id."""
         try:
             fields = self._client.parsed(self._post({"content": "metadata", "format": "json"}))
             return [fields[0]["field_name"], *(field["field_name"] for field in fields[1:])]
@@ -80,7 +80,7 @@ class Redcap:
         return {option: "true" for option, is_wanted in wanted.items() if is_wanted}
 
     def _rows(self, id_field: str, options: dict[str, str]) -> list[list[str]]:
-        """With the header. With no records there is none, but a line break."""
+        """Returns the rows with their header. With no records there is no header, but a line break."""
         # Its bytes may not be UTF-8, and are passed on for the run to judge.
         text = self._post(FLAT | {"csvDelimiter": ","} | options).content.decode("utf-8-sig", "surrogateescape")
         try:

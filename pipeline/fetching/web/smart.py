@@ -61,7 +61,7 @@ def _algorithm_for(key: Any) -> str:
 
 
 def _private_key(job: Job) -> tuple[Any, str]:
-    """And its id. The file is PEM, a JWK, or a set of those."""
+    """Returns the private key and its id. The file is PEM, a JWK, or a set of those."""
     text = job.path("key_file").read_bytes()
     try:
         if not text.lstrip().startswith(b"{"):

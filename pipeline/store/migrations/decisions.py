@@ -22,7 +22,10 @@ def with_whole_records(decision: Stored, lake: Path) -> Stored:
 
 
 def _names_a_record(decision: Stored, effect: Stored) -> bool:
-    """True if every part of its key was delivered, and none is corrected. What cannot be told is taken as faulty."""
+    """Says whether every part of its key was delivered, and none is corrected.
+
+    What cannot be told is taken as faulty.
+    """
     cells = {column: text for column, text in effect["match"].items() if column != "_line"}
     if not decision["record_key"] or None in cells.values() or not effect["values"].keys() <= cells.keys():
         return False

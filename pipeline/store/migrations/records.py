@@ -93,7 +93,7 @@ def _ledger_of(stored: Stored, folder: Path) -> list[Stored]:
 
 
 def _reading_of(judged: Stored, path: Path, table: str) -> Stored | None:
-    """The facts of the step that a judging step was made from, by any record that names both."""
+    """Returns the facts of the step that a judging step was made from, by any record that names both."""
     folder = path.parents[2]
     runs = [*_stored_in(folder.parents[1] / "published.json", []), _stored_in(folder / "batch.json", {"steps": {}})]
     for steps in (run["steps"] for run in runs if run["steps"].get(judged["step"]) == judged["fingerprint"]):

@@ -54,6 +54,9 @@ def _is_of_a_workbook(step: Stored, folder: Path) -> bool:
 
 @lru_cache(8)
 def _marked_runs(path: Path, modified: int) -> list[dict[str, str]]:
-    """The steps of each marked run in a record. After a year of nights, a source's list is too long to read often."""
+    """Returns the steps of each marked run in a record.
+
+    After a year of nights, a source's list is too long to read often.
+    """
     stored = json.loads(path.read_bytes())
     return [run["steps"] for run in (stored if isinstance(stored, list) else [stored]) if run.get("mended")]

@@ -2,6 +2,8 @@
 
 For each table it proves, from the written files, that what readers see + entered - left = what they will see.
 From that proof come the record of changes, and the holds for what readers would lose.
+
+An undo or a reversal is proved and recorded, and never held, since the loss is what was asked for.
 """
 
 from collections.abc import Sequence
@@ -24,7 +26,7 @@ __all__ = ["Limits", "examine"]
 
 
 def examine(timeline: Timeline, limits: Limits | None = None, before: Sequence[Edition] | None = None) -> Publication:
-    """Against what is published, unless `before` is given. Without `limits`, no loss is held: a person asked for it."""
+    """Compares a timeline with what is published, or with `before`. Without `limits`, no loss holds the change."""
     home, name = timeline.home, timeline.source.name
     publication = Publication(timeline, timeline.runtime.published.editions(name) if before is None else before)
     if limits and limits.senders and (delivered := timeline.edition(limits.batch or "")):
@@ -64,7 +66,7 @@ def _examine_scope(
 
 
 def _person_behind(publication: Publication, was: Stack, limits: Limits | None) -> Reason | None:
-    """Whether an undo or another decision moves the rows, and no delivery."""
+    """Says which decision moves the rows, an undo or another, or returns None if a delivery does."""
     if limits and limits.batch:
         return None
     after = publication.timeline

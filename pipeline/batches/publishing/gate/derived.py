@@ -35,7 +35,7 @@ def derived_moves(
 
 
 def _moves(db: duckdb.DuckDBPyConnection, derived: Derived, old: str, new: str) -> str:
-    """A query for each kind of move, with its count and keys. A changed row without a key leaves and enters."""
+    """Returns a query for each kind of move, with its count and keys. A changed row without a key leaves and enters."""
     types = types_of(db, old), types_of(db, new)
     columns, sides = list(types[0] | types[1]), []
     for rows, own, other, sign in ((old, *types, -1), (new, *types[::-1], 1)):

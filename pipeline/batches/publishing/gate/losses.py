@@ -31,16 +31,16 @@ _NO_LOSS = ["decision", "undo", "judged_again"]
 class Limits:
     settings: Settings
     batch: str | None = None
-    """The one that is being published. None for a decision about rows, which may take its own rows out."""
+    """This names the batch that is being published. A decision about rows has none, and may take its own rows out."""
     senders: Sequence[str] = ()
-    """If any, only their rows may be brought, changed or taken out."""
+    """If senders are given, only their rows may be brought, changed or taken out."""
 
     def is_too_much(self, lost: int, before: int, fewest: int = 1) -> bool:
         return lost >= fewest and lost > self.settings.hold_if_shrunk_by * before
 
 
 def losses_in(proof: Proof, limits: Limits) -> Iterator[Problem]:
-    """Only the largest measure that is over its limit, since the smaller ones repeat it."""
+    """Yields the holds of the largest measure that is over its limit, since the smaller ones only repeat it."""
     own = proof.becomes.by_batch.get(limits.batch or "")
     kind = _Shortfall if own and own.is_whole else _OfReports if isinstance(proof.layout, Reports) else _Measure
     measure = kind(proof, limits, own)

@@ -31,7 +31,7 @@ def others_rows_sent(home: Home, source: Source, edition: Edition, senders: Sequ
 
 
 def others_rows_taken(proof: Proof, senders: Sequence[str], delivered: str | None) -> Iterator[Problem]:
-    """Also a row that is replaced by an equal one, or a deletion that is lifted, since the record changes hands."""
+    """Refuses a change to another sender's rows. An equal row or a lifted deletion counts: the record changes hands."""
     was, own = proof.was, proof.becomes.by_batch.get(delivered or "")
     if not (live := was.stack.live(was.kept)):
         return
@@ -61,7 +61,7 @@ def _refusal(form: str, table: str, senders: Sequence[str], **figures: object) -
 
 
 def with_senders(table: Table | None, side: Side, rows: str) -> str:
-    """Kept rows with `_sent_by`, which is empty where that cannot be told."""
+    """Adds `_sent_by` to kept rows. It is empty where the sender cannot be told."""
     if table and table.keeps_its_sender:
         return f"(SELECT *, {table.sender_sql} AS _sent_by FROM {with_column(rows, str(table.sender))})"
     # An edition without `sent_by` knows the sender only of a row with a finding.

@@ -7,14 +7,14 @@ from duckdb import DuckDBPyConnection
 from pipeline.sqltext import literal
 
 MOST_COMPARISONS = 250_000
-"""Within one group whose rows have no key. In a larger one, they are paired in their order."""
+"""A group whose rows have no key is paired by likeness up to this many comparisons, and beyond that by order."""
 
 _FREE_GONE = "(FROM gone ANTI JOIN pairs ON gone._id = pairs.old)"
 _FREE_CAME = "(FROM came ANTI JOIN pairs ON came._id = pairs.new WHERE NOT _deleted)"
 
 
 def pair_rows(db: DuckDBPyConnection, same_files: Sequence[str], *, has_key: bool, by_group: bool) -> None:
-    """`same_files` are the batches in which a row's number means what it meant."""
+    """Fills the table `pairs`. In the batches `same_files`, a row's number means what it meant."""
 
     def pair(on: str, where: str = "true") -> None:
         old, new = (

@@ -40,7 +40,7 @@ class Proof:
         self.layout = becomes.layout if becomes.layout.by else was.layout
         self._by_person = by_person
         self.is_damaged = self.has_rows = False
-        """What readers had cannot be read; and rows were compared one by one."""
+        """`is_damaged` says that what readers had cannot be read, and `has_rows` that rows were compared one by one."""
         self.after = self._count(becomes)
         try:
             self.before = self._count(was)
@@ -139,7 +139,7 @@ class Proof:
         self._explain([new for _, new in pairs], same_files)
 
     def _explain(self, editions: Sequence[Edition | None], same_files: Sequence[str]) -> None:
-        """The table `moves`. A row that leaves is named as readers had it, and any other as they will have it."""
+        """Fills the table `moves`. A row that leaves is named as readers had it, and any other as they will have it."""
         no_findings = "(SELECT '' AS batch, 0 AS row_number, '' AS record_key, '' AS action, false AS is_reason)"
         findings = self.becomes.rows(f"findings.{self.table}", editions) or no_findings
         is_same_file = f"gone._batch IN {literal(['', *same_files])}"

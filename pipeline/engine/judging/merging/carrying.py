@@ -53,7 +53,7 @@ def find_carried(task: Task, table: Table, file: FileFacts, typed: str) -> list[
 
 
 def carried_value(table: Table, column: str) -> str:
-    """Empty unless the row keeps its stored value there. A person's correction may fill a cell that the file lacks."""
+    """Returns SQL for the stored value that a row keeps, if any. A correction may fill a cell that the file lacks."""
     is_silent = " AND ".join(f"{raw_name(cell.name)} IS NULL" for cell in table.cells_behind([column]))
     return f"if({is_silent}, _carried.{name(column)}, NULL)"
 

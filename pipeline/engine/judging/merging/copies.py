@@ -17,12 +17,12 @@ _ALWAYS_SAID = ("published", "quarantined", "excluded")
 
 
 def naming_cells(table: Table) -> list[str]:
-    """The raw columns by which a record is known again."""
+    """Returns the raw columns by which a record is known again."""
     return list(dict.fromkeys(c.raw_name for c in table.cells_behind([*table.merged_by, *table.record_columns])))
 
 
 def last_sent(raw: str, cells: Sequence[str], batches: Sequence[str], marker: str = GONE) -> str:
-    """Each record's raw rows in the last of the batches that has it, unless the `marker` says there that it is gone."""
+    """Returns each record's raw rows in the last batch that has it, unless the `marker` says that it is gone."""
     turns = f"(SELECT unnest({literal(list(batches))}) AS _batch, unnest(range({len(batches)})) AS _turn)"
     return f"""(
         FROM (SELECT {names(cells)}, {name(marker)}, _batch, _row FROM {raw}) JOIN {turns} USING (_batch)
@@ -31,7 +31,7 @@ def last_sent(raw: str, cells: Sequence[str], batches: Sequence[str], marker: st
 
 
 def account_for_the_origin(task: Task, table: Table, counts: Counts) -> Iterator[str]:
-    """The notes of a table whose files have been written."""
+    """Yields the notes that account for the origin's rows, once the table's files have been written."""
     fates, expected = _fates(task, table), counts["rows"] + counts["archived"]
     archived = f", and {counts['archived']:,} that it no longer has are kept" if counts["archived"] else ""
     listed = ", ".join(f"{rows:,} {fate}" for fate, rows in (dict.fromkeys(_ALWAYS_SAID, 0) | fates).items())
@@ -85,7 +85,7 @@ def _fates(task: Task, table: Table) -> dict[str, int]:
 
 
 def _unpublished(task: Task, table: Table) -> list[str]:
-    """The earlier fetches of the table that readers lack, back to the last that brought all of it."""
+    """Returns the earlier fetches of the table that readers lack, back to the last that brought all of it."""
     home, source = task.before.home, task.plan.source.name
     published, lacking = {task.batch, *(edition.batch for edition in task.before.editions)}, list[str]()
     fetches = [batch for batch in sorted(compared_batches(home, source), reverse=True) if batch <= task.batch]

@@ -27,10 +27,10 @@ class LateRows:
         self.has_a_pool = False
         """Earlier batches had such rows, and those that still wait are in the table `pool`."""
         self.are_ready = False
-        """Some of them can enter now."""
+        """Some of the waiting rows can enter now."""
 
     def note_who_waits(self) -> None:
-        """The table `waiting`: this batch's rows whose only fault is a parent that has not come."""
+        """Fills the table `waiting` with this batch's rows whose only fault is a parent that has not come."""
         query = f"""
             CREATE OR REPLACE TABLE waiting AS SELECT _row FROM found JOIN rules USING (rule)
             WHERE action IN {literal(REMOVING)} AND NOT overruled GROUP BY _row
@@ -39,7 +39,7 @@ class LateRows:
         (self.count,) = one_row(self._db, query)
 
     def gather(self, no_rows: str) -> None:
-        """The table `admitted`: the earlier batches' waiting rows whose parents are all here now."""
+        """Fills the table `admitted` with the earlier batches' waiting rows whose parents are all here now."""
         if not self._task.before.count(f"waiting.{self._table.name}"):
             self._db.execute(f"CREATE TABLE admitted AS FROM {no_rows}")
             return

@@ -24,10 +24,10 @@ Among = Literal["live", "exists", "removed", "waiting", "everything"]
 @dataclass(frozen=True)
 class Lookup:
     among: Among
-    """Live rows; whether a record is live or deleted; the removed rows' keys; or waiting rows."""
+    """A lookup reads live rows, whether a record is live or deleted, the removed rows' keys, or waiting rows."""
     table: str = ""
     columns: Sequence[str] = ()
-    """Without any, every row of the table bears on it."""
+    """If no column is named, every row of the table bears on the lookup."""
     blanks_match: bool = False
 
     @classmethod
@@ -39,7 +39,7 @@ class Lookup:
         return json.dumps(astuple(self))
 
     def texts(self, rows: str, columns: Sequence[str] | None = None) -> str:
-        """A query for these rows' values, each as one text."""
+        """Returns a query for these rows' values, each as one text."""
         listed = names(dict.fromkeys(columns := self.columns if columns is None else columns)) or "1"
         texts = (f"{name(column)}::VARCHAR" for column in columns)
         parts = ["''", *(f"coalesce({text}, '')" if self.blanks_match else text for text in texts)]
@@ -103,7 +103,7 @@ class Lookups:
                 self.of_everything()
 
     def of_versions(self, late: LateRows, *, has_deletions: bool) -> None:
-        """What mode merge adds: each record's versions, the rows that wait, and the children of what is deleted."""
+        """Notes what mode merge looks up: versions, waiting rows, and the children of what is deleted."""
         task, table = self._task, self._table
         source = task.plan.source
         records = Lookup("live", table.name, table.merged_by, blanks_match=True)

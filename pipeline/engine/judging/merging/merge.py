@@ -239,7 +239,7 @@ class MergeJudge(Judge):
             """)
 
     def _as_versions(self, rows: str) -> str:
-        """In the shape of the kept table. A deletion keeps only what places it."""
+        """Returns SQL for the rows in the shape of the kept table. A deletion keeps only what places it."""
         fields = [field.name for field in self.task.step.output("kept").fields if field.name != "_deleted"]
         if not self._has_deletions:
             return f"(SELECT {names(fields)}, false AS _deleted FROM {rows})"
@@ -270,7 +270,10 @@ class MergeJudge(Judge):
         return bool(self.db.execute(query).fetchall())
 
     def _contest(self, rule: Unique) -> tuple[Unique, Contest]:
-        """Among the copies of one version. A row that waits for its parent takes part, since it may yet enter."""
+        """Lets only the copies of one version compete.
+
+        A row that waits for its parent takes part, since it may yet enter.
+        """
         contenders = contenders_for(rule)
         if rule.among == "kept":
             contenders = "(FROM judged ANTI JOIN (FROM removed ANTI JOIN waiting USING (_row)) USING (_row))"
@@ -294,7 +297,7 @@ class MergeJudge(Judge):
             self.late.note_who_waits()
         self._look_up_records()
         across = {at: r for at, r in uniques.items() if self._may_clash_across_records(r)}
-        # Holding back a record's newest version puts its older one back in the contest.
+        # Quarantining a record's newest version puts its older one back in the contest.
         while across and sum(self._find_among_records(position, rule) for position, rule in across.items()):
             pass
         for position, rule in across.items():
@@ -363,11 +366,11 @@ class MergeJudge(Judge):
         return entering, surviving
 
     def _striking_rules(self) -> list[int]:
-        """The positions of the rules whose rows say that their record is gone."""
+        """Returns the positions of the rules whose rows say that their record is gone."""
         return [at for at, rule in enumerate(self.rules) if isinstance(rule, Exclude)]
 
     def _placing_columns(self) -> Sequence[str]:
-        """The columns without which a row names no group."""
+        """Returns the columns without which a row names no group."""
         return self.table.merged_by[:1]
 
     def _empty_groups(self) -> None:

@@ -44,7 +44,7 @@ class UpdateJudge(MergeJudge):
         )"""
 
     def _keep_what_the_file_lacks(self) -> None:
-        """That is done once each row's record is found."""
+        """Nothing is kept yet, since each row's record has to be found first."""
 
     def _lookups(self) -> Lookups:
         lookups = super()._lookups()
@@ -52,7 +52,7 @@ class UpdateJudge(MergeJudge):
         return lookups
 
     def _ways(self) -> Iterator[str]:
-        """Queries for a row and its record, the surest first."""
+        """Gives the queries that pair a row with its record, the surest first."""
         assert self.table.updates
         record, home = self._record, self.task.before.home
         yield f"SELECT sent._row, known.{record} FROM sent JOIN known ON _id = lower(known.{record})"

@@ -24,7 +24,7 @@ class Versions:
         self._db.execute(f"CREATE TABLE ranks AS FROM {ranked(task.stack.editions)}")
 
     def look_up(self, live: str, sought: str) -> None:
-        """The table `prior`: the latest earlier version of each record that is sought."""
+        """Fills the table `prior` with the latest earlier version of each record that is sought."""
         rows = f"(FROM {live} AS own SEMI JOIN {sought} AS sought ON {self._of_same_group('own', 'sought')})"
         self._db.execute(f"""
             CREATE TABLE prior AS
@@ -35,7 +35,7 @@ class Versions:
         """)
 
     def place(self, arrivals: str, quarantined: str, *, may_repeat: bool) -> None:
-        """The table `placed`, for the records that have more than one version or a deletion.
+        """Fills the table `placed` for the records that have more than one version or a deletion.
 
         Any other arrival is simply inserted, and a full load has hardly anything else.
         """
@@ -85,7 +85,7 @@ class Versions:
             self._spare(quarantined)
 
     def held_back(self, quarantined: str) -> int:
-        """How many live rows have a newer version among the quarantined ones."""
+        """Counts the live rows that have a newer version among the quarantined ones."""
         version = name(self._merging.version) if self._merging.version else "0"
         ((count,),) = self._db.execute(f"""
             SELECT count(*) FROM placed AS seen SEMI JOIN (

@@ -26,7 +26,7 @@ def check_raw(task: Task, rows_read: int) -> list[str]:
 
 
 def count_ledger(task: Task, table: Table, parts: Mapping[int, PartFacts]) -> tuple[LedgerLine, str, list[str]]:
-    """The ledger's line for a table, a checksum of its kept rows, and the ways in which it does not add up."""
+    """Returns the ledger's line for a table, a checksum of its kept rows, and the ways in which it does not add up."""
     paths: dict[str, Path] = {PLACES[o.role]: task.target(o.role) for o in task.step.outputs if o.role in PLACES}
     paths |= {"rows_in": task.inputs[task.plan.raw_name(table)], "reasons": task.target("findings")}
     scans = {what: _named_rows(what, parquet(path)) for what, path in paths.items()}
@@ -72,7 +72,7 @@ def count_ledger(task: Task, table: Table, parts: Mapping[int, PartFacts]) -> tu
 
 
 def _named_rows(what: str, scan: str) -> str:
-    """Each row's id, and the rule that removed it."""
+    """Returns each row's id, and the rule that removed it."""
     if what == "reasons":
         return f"(SELECT row_number AS _row, rule AS _rule FROM {scan} WHERE is_reason)"
     return f"(SELECT _row, {'NULL' if what in ('rows_in', 'kept') else '_rule'} AS _rule FROM {scan})"

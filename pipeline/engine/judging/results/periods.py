@@ -10,7 +10,10 @@ from pipeline.sqltext import literal, name, parquet
 
 
 def periods_query(task: Task, table: Table) -> str:
-    """A row per report. One more has no period, and holds the settings, so that they are there without any report."""
+    """Returns a query with a row per report.
+
+    One more row has no period, and holds the settings even without a report.
+    """
     kept, type = parquet(task.target("kept")), literal(table.period_type)
     columns = [column.name for column in table.file_columns if column.publish]
     empty = ", ".join(f"count(*) - count({name(column)})" for column in columns)

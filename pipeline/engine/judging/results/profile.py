@@ -49,7 +49,7 @@ def profile_of(task: Task, table: Table, empty_cells: Mapping[str, int], deletio
 
 
 def quantiles_of(rows: str, measured: str | list[str], by: Sequence[str], within: Sequence[str] = ()) -> str:
-    """For each label, and each value of the columns `within`: `size`, and the quantiles of the logarithm."""
+    """Returns a query for `size` and the quantiles of the logarithm, by label and by the columns `within`."""
     columns = [measured] if isinstance(measured, str) else measured
     values = ", ".join(f"{name(column)}::DOUBLE" for column in columns)
     groups, outer = ("".join(f"{name(c)}, " for c in each) for each in ((*within, *by), within))
@@ -74,7 +74,7 @@ def _label(measure: str, by: Sequence[str]) -> str:
 
 
 def _names(task: Task, table: Table, label: str, masker: Masker) -> dict[str, str]:
-    """By label, what the first rows call it, where that may be shown."""
+    """Returns, by label, what the first rows call it, where that may be shown."""
     column = table.column(str(table.measure_names))
     first = f"SELECT {label} AS label, {name(column.name)} AS words FROM {parquet(task.target('kept'))} LIMIT 100000"
     found = task.connection.execute(f"SELECT label, min(words) FROM ({first}) GROUP BY label").fetchall()

@@ -13,7 +13,7 @@ from pipeline.sqltext import literal, name, names, parquet, words_in
 
 
 def note_senders(task: Task, table: Table, raw: str) -> None:
-    """The table `senders_of`. A row that cannot be split has a sender only if its place names one."""
+    """Fills the table `senders_of`. A row that cannot be split has a sender only if its place names one."""
     sql = task.fill(table.sender_sql)
     if table.sender in SENDERS_BY_PLACE:
         query = f"SELECT _row, {sql} AS sender FROM {raw}"
@@ -27,7 +27,7 @@ def note_senders(task: Task, table: Table, raw: str) -> None:
 
 
 def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
-    """A row for each delivered one, from which `store.sent_again` tells what has been sent again.
+    """Returns a query with a row for each delivered one, from which `sent_again` tells what has been sent again.
 
     `part_of` has a hash for the row's record, its group, and last its report. `replaces` has those that the mode does.
     """
@@ -57,13 +57,13 @@ def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
 
 
 def is_a_fault(table: Table) -> str:
-    """SQL over a finding of this batch, for those that count against its sender when it is judged."""
+    """Returns SQL over a finding of this batch, for those that count against its sender when it is judged."""
     of_parents = [rule.id for rule in table.every_rule if isinstance(rule, ParentRemoved)]
     return f"action <> 'exclude' AND decision_id IS NULL AND rule NOT IN {literal(['', *of_parents])}"
 
 
 def senders_query(task: Task, table: Table) -> str:
-    """A row for each sender that has rows in the batch, or is listed."""
+    """Returns a query with a row for each sender that has rows in the batch, or is listed."""
     listed = literal(task.settings.of(table).listed_senders)
     return f"""
         WITH fates AS (

@@ -26,7 +26,7 @@ _TALLIED = (("rule",), ("rule", "action"), ("rule", "action", "message"), ("rule
 
 
 def summarise(task: Task, table: Table, present: Collection[str], amended: Amended) -> dict[str, RuleFacts]:
-    """By rule id, for the rules that fired. `amended` holds the text that people gave, by column and row."""
+    """Summarises each rule that fired, by its id. `amended` holds the text that people gave, by column and row."""
     tallies: list[Counter[tuple[Any, ...]]] = [Counter() for _ in _TALLIED]
     reasons: Counter[tuple[Any, ...]] = Counter()
     first: dict[str, dict[int, Row]] = defaultdict(dict)
@@ -56,7 +56,7 @@ def summarise(task: Task, table: Table, present: Collection[str], amended: Amend
 
 
 def _in_whole_rows(path: Path) -> Iterator[pa.Table]:
-    """The findings in pieces. They are in the order of their rows, and no row is in two pieces."""
+    """Yields the findings in pieces. They are in the order of their rows, and no row is in two pieces."""
     read = ["row_number", "rule", "action", "message", "rule_part", "is_reason", *_PLACE]
     with pq.ParquetFile(path) as file:
         unread, rest = file.metadata.num_rows, file.schema_arrow.empty_table().select(read)
@@ -82,7 +82,7 @@ def _note_first_rows(findings: pa.Table, first: dict[int, Row]) -> None:
 
 
 def as_corrected(new: str, delivered: str) -> str:
-    """A cell that a person corrected, wherever it is shown as text."""
+    """Writes a cell that a person corrected, for wherever it is shown as text."""
     return f"{new or 'empty'} (corrected from {delivered or 'empty'})"
 
 
@@ -122,7 +122,7 @@ def _add_samples(
 
 
 def _involved(table: Table, rule_id: str, parts: Collection[str], present: Collection[str]) -> list[Column]:
-    """Only the key and the columns that the rule reads: any other could be free text about a person."""
+    """Returns only the key and the columns that the rule reads: any other could be free text about a person."""
     involved = set(table.key).union(*(rule.reads() for rule in table.parts_of(rule_id, parts)))
     columns = {c.raw_name: c for c in table.file_columns if c.name in involved and c.raw_name in present}
     return list(columns.values())[:SAMPLE_COLUMNS]

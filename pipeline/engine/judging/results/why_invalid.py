@@ -90,7 +90,7 @@ CAUSES = [
 
 
 def why_invalid(types: Collection[str]) -> str:
-    """SQL over a `value` and the type that `reads` it. Only the causes for these `types` are planned."""
+    """Returns SQL over a `value` and the type that `reads` it. Only the causes for these `types` are planned."""
     cases = (
         f"WHEN list_contains({literal(about)}, reads) AND {condition} THEN {literal(f': {words}')}"
         for about, condition, words in CAUSES

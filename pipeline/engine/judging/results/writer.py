@@ -104,7 +104,7 @@ class Writer:
             self.empty_cells = stream_to_parquet(db, verbatim.without(judged), target, row_bytes, complete)
 
     def _describe_parts(self) -> None:
-        """The table `parts`: those of this batch, and of each batch that a finding can point at."""
+        """Fills the table `parts` with the parts of this batch, and of each batch that a finding can point at."""
         around, name = self.task.around, self.table.name
         batches: dict[str, Sequence[Part]] = {e.batch: e.parts_of(name) for e in (*around.earlier, *around.later)}
         batches[self.task.batch] = parts_of(self.file)
@@ -117,7 +117,7 @@ class Writer:
         self.task.connection.register("parts", pa.Table.from_pylist(rows, pa.schema(types)))
 
     def _placed(self, rows: str) -> str:
-        """With the file and sheet of `_row`, and of `other_row`."""
+        """Adds the file and sheet of `_row`, and of `other_row`."""
         return f"""(
             SELECT rows.*, own.file, own.sheet, other.file AS other_file, other.sheet AS other_sheet FROM {rows} rows
             LEFT JOIN parts own ON own._batch = {literal(self.task.batch)} AND own._part = {part_in("rows._row")}
@@ -132,7 +132,7 @@ class Writer:
         return f"SELECT {names(field.name for field in self.task.step.output('typed').fields)} FROM {NOT_EXCLUDED}"
 
     def _held_back(self) -> str | None:
-        """The quarantined rows as they would be kept, but for copies and those without a period or required value."""
+        """Returns the quarantined rows as if kept, but for copies and those without a period or required value."""
         if "quarantine" not in self._actions:
             return None
         fields = _held_back_fields(self.task)

@@ -31,7 +31,7 @@ def kept_rows(table: Table, scan: str | None) -> str:
 
 
 class _Keys:
-    """SQL for the values that a `Unique` rule compares."""
+    """Builds SQL for the values that a `Unique` rule compares."""
 
     def __init__(self, table: Table, rule: Unique, contenders: str = "") -> None:
         values = [f"lower({name(c)}::VARCHAR)" if rule.ignore_case else name(c) for c in rule.columns]
@@ -51,15 +51,15 @@ def contenders_for(rule: Unique) -> str:
 
 @dataclass(frozen=True)
 class Contest:
-    """Who competes for a unique value."""
+    """Says which rows compete for a unique value."""
 
     contenders: str
     holders: str
-    """Published rows, which win."""
+    """These published rows hold their values already, and win."""
     latecomers: Mapping[int, int]
-    """The turn of each row that comes after all the others."""
+    """These rows come after all the others, each in its turn."""
     handicap: str | None = None
-    """A condition that puts a row behind the rest."""
+    """This condition puts a row behind the rest."""
 
 
 def unique_findings(task: Task, table: Table, rule: Unique, position: int, contest: Contest) -> str:
@@ -130,7 +130,7 @@ def overtaken_findings(task: Task, table: Table, rule: Unique, position: int) ->
 
 
 def copies_to_review(table: Table, rule: Unique, position: int) -> str:
-    """A query in the shape of the table `pairs`. The copies of one value have one topic, and so one task."""
+    """Returns a query in the shape of the table `pairs`. The copies of one value have one topic, and so one task."""
     return f"""
         SELECT _row, rule, {record_key(table, delivered=True)} AS record_key, other_batch, other_row, topic,
                {literal(", ".join(rule.columns))} AS agrees
@@ -140,7 +140,7 @@ def copies_to_review(table: Table, rule: Unique, position: int) -> str:
 
 
 def same_person_pairs(table: Table, rule: SamePerson, position: int) -> str:
-    """A query in the shape of the table `pairs`. The later record of each pair comes first."""
+    """Returns a query in the shape of the table `pairs`. The later record of each pair comes first."""
     fields = [*rule.on, *rule.compare]
     folded = ", ".join(f"{_folded(column)} AS _field_{n}" for n, column in enumerate(fields))
     keys = ", ".join(f"_field_{n}" for n in range(len(rule.on)))

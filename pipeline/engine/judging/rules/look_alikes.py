@@ -30,7 +30,7 @@ SplinkSetting = dict[str, Any]
 
 
 def look_alike_pairs(task: Task, table: Table, rule: LookAlike, position: int) -> str:
-    """A query in the shape of the table `pairs`. The later record of each pair comes first."""
+    """Returns a query in the shape of the table `pairs`. The later record of each pair comes first."""
     from splink import DuckDBAPI, Linker, SettingsCreator
 
     fields = {"given": rule.first_name, "family": rule.last_name, "born": rule.birth_date}
@@ -73,7 +73,7 @@ def look_alike_pairs(task: Task, table: Table, rule: LookAlike, position: int) -
 
 
 def _gather_candidates(task: Task, table: Table, fields: dict[str, str], ids: list[str], address: list[str]) -> None:
-    """The table `candidates`: each person who shares a block with someone, where one of the two is new."""
+    """Fills the table `candidates` with each person who shares a block with someone, where one of the two is new."""
     folded = ", ".join(f"{_letters_and_digits(column)} AS {field}" for field, column in fields.items())
     person = f"_batch, _row, {record_key(table)} AS _key, {folded}"
     own = ["given", "family", "born"]

@@ -11,20 +11,23 @@ from pipeline.sqltext import literal, name, names, raw_name
 
 
 def applying(rules: Sequence[Rule], table: Table, file: FileFacts) -> dict[int, LookUp]:
-    """By position, those whose columns the file has."""
+    """Returns, by position, the look-ups whose columns the file has."""
     lacking = {column.name for column in table.file_columns if column.raw_name not in file["headers"]}
     return {at: rule for at, rule in enumerate(rules) if isinstance(rule, LookUp) and lacking.isdisjoint(rule.reads())}
 
 
 def aliases_of(table: Table, reference: References) -> list[LookUp]:
-    """The other ways in which a row may name its parent. One that waits has such a name in the parent's place."""
+    """Returns the other ways in which a row may name its parent.
+
+    A row that waits has such a name in the parent's place.
+    """
     return [
         r for r in table.rules if isinstance(r, LookUp) and (r.to, *r.take) == (reference.to, *reference.named_columns)
     ]
 
 
 def sought_by(rule: LookUp) -> str:
-    """SQL over the other table's rows, for the values that lead to them."""
+    """Returns SQL over the other table's rows, for the values that lead to them."""
     return f"unnest(string_split({name(rule.by)}, ' '))" if rule.among_several else f"{name(rule.by)}::VARCHAR"
 
 
@@ -35,7 +38,7 @@ def _asking(task: Task, rule: LookUp, rows: str) -> str:
 def with_taken(
     task: Task, rules: Mapping[int, LookUp], texts: str, amended: Mapping[str, Collection[int]]
 ) -> tuple[str, list[str]]:
-    """The text with what rows take from other tables, and the columns where any did. A person's text stays."""
+    """Adds the text that rows take from other tables, and names the columns where any did. A person's text stays."""
     changed: list[str] = []
     for position, rule in ((position, rule) for position, rule in rules.items() if rule.take):
         taken = f"taken_{position}"
@@ -59,7 +62,7 @@ def with_taken(
 
 
 def not_found(task: Task, rule: LookUp, position: int) -> str:
-    """A query in the shape of the table `found`."""
+    """Returns a query in the shape of the table `found`."""
     value = raw_name(rule.column)
     rows = f"{_asking(task, rule, 'judged')} ANTI JOIN {known_to(task, rule)} ON _sought = {value}"
     return f"SELECT _row, {position} AS rule, {value} AS value FROM {rows}"

@@ -24,14 +24,14 @@ def reference_findings(task: Task, table: Table, rule: References | ParentRemove
 
 
 def breaks(rule: References) -> str:
-    """Which of the strays the rule fires on."""
+    """Returns SQL that says which of the stray rows the rule fires on."""
     return ("NOT was_delivered" if rule.among == "delivered" else "true") + (
         " AND NOT is_blank" if rule.allow_blank else ""
     )
 
 
 def as_one(columns: Iterable[str]) -> str:
-    """As a finding spells a key of several columns. It is null if any of them is."""
+    """Returns SQL that spells a key of several columns as a finding does. It is null if any of them is."""
     return "(" + " || '|' || ".join(f"{column}::VARCHAR" for column in columns) + ")"
 
 
@@ -40,7 +40,7 @@ def as_delivered(rule: References) -> str:
 
 
 def names_its_parent(table: Table, link: Link, child: str, parent: str, columns: Iterable[str] = ()) -> str:
-    """A condition on two rows with these aliases: on the parent's key, unless other `columns` are given."""
+    """Returns a condition that joins two rows with these aliases, on the parent's key unless `columns` are given."""
     return " AND ".join(
         _equal(f"{child}.{name(own)}", f"{parent}.{name(link.pairs[own])}", table.column(own).sql_type, theirs.sql_type)
         for own in columns or link.naming
@@ -57,7 +57,7 @@ def _is_blank(rule: References) -> str:
 
 
 def find_strays(task: Task, table: Table, rule: References, strays: str, rows: str) -> None:
-    """Those of the rows whose parent is not kept, and whether it was delivered at all. A deleted one counts as kept."""
+    """Finds the rows whose parent is not kept, and whether it was delivered at all. A deleted parent counts as kept."""
     link = task.plan.source.link(rule)
     parent, kept = link.parent, task.plan.kept_name(link.parent)
     live, matches = task.stack.live(kept), names_its_parent(table, link, "child", "parent")
@@ -97,7 +97,7 @@ def find_strays(task: Task, table: Table, rule: References, strays: str, rows: s
 
 
 def _find_unlisted(task: Task, table: Table, rule: References, strays: str, rows: str) -> None:
-    """As `find_strays`, in another source's table. A test's stand-in for that has no key, so names must agree."""
+    """Finds the rows that another source's table lacks. A test's table has no key, so the names must agree."""
     other, listed = task.plan.source.referred_to(rule), ".".join(map(name, rule.to.split(".")))
     pairs = paired(rule, other) if other else {column: column for column in rule.named_columns}
     types = {column: type for column, type, *_ in task.connection.execute(f"DESCRIBE FROM {listed}").fetchall()}

@@ -38,7 +38,7 @@ def with_row_rules(
 
 
 def row_findings(rows: str, table: Table, rules: Sequence[Rule], parameters: Mapping[str, object]) -> str | None:
-    """A query over rows that have their flags, in the shape of the table `found`."""
+    """Returns a query over rows that have their flags, in the shape of the table `found`."""
     flagged = {position: rule for position, rule in enumerate(rules) if isinstance(rule, RowRule)}
     if not flagged:
         return None
@@ -59,13 +59,13 @@ def row_findings(rows: str, table: Table, rules: Sequence[Rule], parameters: Map
 
 
 def column_of(table: Table, rule: Rule) -> str | None:
-    """The column that a rule's findings point at: the one it names, or the only one it reads."""
+    """Returns the column that a rule's findings point at: the one it names, or the only one it reads."""
     read = rule.named_columns[:1] or columns_of(table, rule)
     return read[0] if len(read) == 1 else None
 
 
 def columns_of(table: Table, rule: Rule) -> list[str]:
-    """Those that its findings record: the one it names, or else all that it reads."""
+    """Returns the columns that a rule's findings record: the one it names, or else all that it reads."""
     if rule.named_columns:
         return rule.named_columns if isinstance(rule, Unique | References) else rule.named_columns[:1]
     return [column.name for column in table.columns if column.name in rule.reads()]

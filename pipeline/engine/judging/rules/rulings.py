@@ -23,7 +23,7 @@ class Ruling:
 
 
 def delivered_text(column: str, present: Collection[str]) -> str:
-    """The form in which a decision remembers a cell."""
+    """Returns the form in which a decision remembers a cell."""
     return (
         f"nullif(trim({name(column)}, {BLANKS}), '')"
         if column in (*present, "_line", "_file", "_sheet")
@@ -45,7 +45,7 @@ def naming_cells(table: Table) -> list[str]:
 
 
 def names_a_record(table: Table, match: Match, at_issue: Collection[str]) -> bool:
-    """Whether the key in these cells can be trusted to find one record: it is delivered, filled, and not in doubt."""
+    """Says whether the key in these cells surely finds one record: it is delivered, filled, and not in doubt."""
     columns, blank = table.cells_behind(table.key), (None, "#N/A", *NOT_A_VALUE)
     return bool(columns) and not any(
         column.name in at_issue or match.get(column.raw_name) in (*blank, *column.missing) for column in columns
@@ -68,14 +68,17 @@ class Rulings:
         self._in_effect: set[tuple[int, str]] = set()
 
     def note_releases(self) -> None:
-        """Once the table `found` names the decisions. A waiver of a rule that no longer fires releases nothing."""
+        """Notes which rows were released, once `found` names the decisions.
+
+        Waiving a rule that no longer fires releases none.
+        """
         query = "SELECT _row, decision FROM found WHERE decision IS NOT NULL"
         self._in_effect = set(self._task.connection.execute(query).fetchall()) if self.all else set()
         if self._task.around.releases:
             self._list_released()
 
     def amendments(self) -> dict[str, dict[int, Ruling]]:
-        """By column and row. The latest decision about a cell wins."""
+        """Returns the corrections by column and row. The latest decision about a cell wins."""
         amended: dict[str, dict[int, Ruling]] = defaultdict(dict)
         declared = {column.name for column in self._table.file_columns}
         for ruling in self.all:
@@ -87,7 +90,7 @@ class Rulings:
         return {c: {row: r.effect.values[c] for row, r in rows.items()} for c, rows in self.amendments().items()}
 
     def rejected(self) -> dict[str, list[int]]:
-        """The rows that each correction is to leave alone."""
+        """Returns the rows that each correction is to leave alone."""
         rows: dict[str, list[int]] = defaultdict(list)
         for ruling in self.all:
             if ruling.effect.does == "reject" and ruling.effect.rule:
@@ -95,7 +98,7 @@ class Rulings:
         return rows
 
     def latecomers(self, rule: Unique) -> dict[int, int]:
-        """The rows that claim their value only since a release, each with its turn. They displace nobody."""
+        """Returns the rows that claim their value only since a release, each with its turn. They displace nobody."""
         cells = {column.name for column in self._table.cells_behind(rule.columns)}
 
         def is_late(effect: Effect) -> bool:
@@ -157,7 +160,7 @@ class Rulings:
         return any(effect.does == "stay" and effect.batch == self._task.batch for effect in decision.effects)
 
     def _list_released(self) -> None:
-        """The table `released`: the rows of this and other batches that a release let in, each with its turn."""
+        """Fills the table `released` with the rows of any batch that a release let in, each with its turn."""
         task = self._task
         releases = [
             {"decision": decision.id, "_batch": decision.batch, "turn": turn, "behind": decision.behind}

@@ -13,11 +13,11 @@ from pipeline.sqltext import literal
 _IN_ICU = {"thai": "buddhist", "ethiopian": "ethiopic"}
 _EPOCH = date(1970, 1, 1)
 Starts = Mapping[tuple[int, int], int]
-"""By year and month, as days from 1970."""
+"""The start of each month is counted in days from 1970, by year and month."""
 
 
 def in_gregorian(calendar: str, text: str, month_first: str) -> str:
-    """SQL for the text, with its date converted."""
+    """Returns SQL for the text, with its date converted."""
     return f"hp_gregorian({text}, {month_first}, {_table_of(calendar)})"
 
 

@@ -6,12 +6,12 @@ from functools import cache
 
 LANGUAGES = ("en", "fr", "es", "pt", "de", "it", "nl", "da", "sw")
 FILLERS = ("de", "del", "do", "le", "er", "º")
-"""As in "12 de marzo de 2024" and "le 1er mars"."""
+"""These words add nothing to a date, as in "12 de marzo de 2024" and "le 1er mars"."""
 _ARABIC_MARKS = {"\u066b": ".", "\u066c": " "}
 
 
 def in_ascii(character: str) -> str | None:
-    """A digit or a mark that has an ASCII twin. A superscript or a fraction has none."""
+    """Returns the ASCII twin of a digit or a mark. A superscript or a fraction has none."""
     if unicodedata.category(character) == "Nd":
         return str(unicodedata.decimal(character))
     is_wide = unicodedata.decomposition(character).startswith("<wide>")
@@ -19,7 +19,7 @@ def in_ascii(character: str) -> str | None:
 
 
 def in_english(words: Iterable[str]) -> dict[str, str]:
-    """For the words that need it: an English month, or nothing for a word that adds nothing to a date.
+    """Translates a date's words: a month into English, and a word that adds nothing into nothing.
 
     `words` are in lower case, without accents. One that could be two months is left out.
     """
@@ -38,7 +38,7 @@ def is_of_a_date(words: Iterable[str]) -> bool:
 
 @cache
 def _names() -> tuple[set[tuple[str, str]], set[str]]:
-    """Each month's names with its short English one, and the names of weekdays."""
+    """Returns each month's names with its short English one, and the names of weekdays."""
     from babel.dates import get_day_names, get_month_names  # Slow to import, and seldom needed.
 
     english = get_month_names("abbreviated", locale="en")

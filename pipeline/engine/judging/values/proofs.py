@@ -21,7 +21,7 @@ from pipeline.sqltext import literal, raw_name
 CLEAR_MAJORITY = 10
 ENOUGH_TO_CONTRADICT = 5
 EARLY_DAYS = 12 / 30.4
-"""The share of dates that fall on day 1 to 12."""
+"""This share of all dates falls on day 1 to 12."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Evidence:
         return part_name(self.parts[part]["file"], self.parts[part]["sheet"] if part else None)
 
     def setting(self, part: int, name: str) -> str:
-        """What to set for just this part."""
+        """Returns what to set for just this part."""
         facts = self.parts[part]
         alone = sum(each["file"] == facts["file"] for each in self.parts.values()) == 1
         label = facts["file"] if alone else f"{facts['file'].rpartition('/')[2].rpartition('.')[0]} {facts['sheet']}"
@@ -101,7 +101,7 @@ def date_orders(evidence: Evidence) -> dict[int, str]:
 
 
 def swapped_dates(evidence: Evidence, *, has_text: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The parts whose ISO dates are to be swapped back, and those that leave a little doubt.
+    """Returns the parts whose ISO dates are to be swapped back, and those that leave a little doubt.
 
     A spreadsheet in another locale makes dates of days 1 to 12, wrongly, and leaves the later days as text.
     """
@@ -135,7 +135,7 @@ def swapped_dates(evidence: Evidence, *, has_text: bool) -> tuple[tuple[int, ...
 
 
 def made_dates(evidence: Evidence) -> tuple[int, ...]:
-    """The parts in which a text column has dates among short codes or bands, as a spreadsheet makes of 1-4."""
+    """Returns the parts in which a text column has dates among short codes or bands, as a spreadsheet makes of 1-4."""
     workbooks = [number for number, part in evidence.parts.items() if part.get("is_workbook")]
     form = r"\d" if isinstance(evidence.column, Code) else r"^\PL*\d\PL*( ?(y|m)\pL*)?$"
     found = evidence.by_part(
@@ -159,7 +159,10 @@ _PROOFS = """coalesce(sum(delivered) FILTER (point AND NOT comma), 0),
 def marks_by_part(
     db: DuckDBPyConnection, table: Table, rows: str, typed_in: Mapping[str, str]
 ) -> dict[int, tuple[int, int, int]]:
-    """What all of the table's numbers prove together. `typed_in` has, by column, SQL for the rows that do not count."""
+    """Returns what all of the table's numbers prove together.
+
+    `typed_in` has, by column, SQL for the rows that do not count.
+    """
     columns = (c for c in table.file_columns if isinstance(c, Quantity) and not (c.parse or c.decimal_mark))
     texts = ", ".join(f"if(_row IN {typed_in.get(c.name, '[0]')}, NULL, {raw_name(c.name)})" for c in columns)
     counted = f"(SELECT *, count(*) AS delivered FROM (SELECT _part, unnest([{texts}]) AS t FROM {rows}) GROUP BY ALL)"
@@ -168,7 +171,7 @@ def marks_by_part(
 
 
 def decimal_marks(evidence: Evidence) -> dict[int, str]:
-    """By part. They settle only values such as 1,234, which read both ways: the column decides, or else its file.
+    """Returns the decimal mark of each part, for values such as 1,234. The column decides, or else its file.
 
     A value that a person typed in later proves nothing about the others.
     """

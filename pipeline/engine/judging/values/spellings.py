@@ -40,12 +40,12 @@ class Spelling:
     decimal_marks: str = "."
     other_order: tuple[int, ...] = ()
     part_marks: tuple[tuple[int, str], ...] = ()
-    """The parts that differ from the two above."""
+    """These parts differ from the column in the order of their dates, or in their decimal mark."""
     swapped: tuple[int, ...] = ()
     maybe_swapped: tuple[int, ...] = ()
-    """Parts whose ISO dates have day and month swapped, or may have."""
+    """In these parts, ISO dates have day and month swapped, or may have."""
     digits: str = ""
-    """The characters that stand for ASCII ones."""
+    """These characters are used in place of ASCII ones."""
     words: tuple[tuple[str, str], ...] = ()
     first_year: int | None = None
     day_counts: bool = False
@@ -54,9 +54,9 @@ class Spelling:
     errors: bool = False
     garbled: bool = False
     made_dates: tuple[int, ...] = ()
-    """The parts in which a spreadsheet has made dates of some text."""
+    """In these parts, a spreadsheet has made dates of some text."""
     calendars: tuple[tuple[int, str], ...] = ()
-    """The parts that have another than the Gregorian."""
+    """These parts have another calendar than the Gregorian."""
     iso: bool = False
     """A program wrote it, to a standard that allows nothing but ISO 8601."""
 
@@ -72,7 +72,7 @@ class Spelling:
         return cls(**{name: frozen(value) for name, value in facts.items()})
 
     def tidied(self, column: Column, text: str) -> str:
-        """SQL for the text in ASCII digits and English, without the column's sign and unit."""
+        """Returns SQL for the text in ASCII digits and English, without the column's sign and unit."""
         if self.digits:
             text = (
                 f"translate({text}, {literal(self.digits)}, {literal(''.join(map(str, map(in_ascii, self.digits))))})"
@@ -100,7 +100,7 @@ class Spelling:
 class Spellings:
     columns: dict[str, Spelling] = field(default_factory=dict)
     doubts: dict[int, DeliveryError] = field(default_factory=dict)
-    """By part, why it cannot be read without guessing."""
+    """Each part that cannot be read without guessing has its error here."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -113,7 +113,7 @@ def find_spellings(
     amended: Mapping[str, Collection[int]],
     as_before: Mapping[str, SpellingFacts] | None = None,
 ) -> Spellings:
-    """`rows` is a relation with each column's trimmed text; `file` is what the reader noted.
+    """Finds how each column is written. `rows` has its trimmed text, and `file` is what the reader noted.
 
     A column in `as_before` is read as it was then, whatever the settings say now.
     """
@@ -159,7 +159,7 @@ def _is_checked_text(column: Column) -> TypeGuard[Text]:
 
 
 def _known(column: Column, file: FileFacts, *, is_amended: bool) -> Spelling | None:
-    """What the reader's notes settle, without a look at the rows."""
+    """Returns what the reader's notes settle, without a look at the rows."""
     if is_amended:
         return None
     if column.raw_name not in file["headers"]:
@@ -173,7 +173,7 @@ def _known(column: Column, file: FileFacts, *, is_amended: bool) -> Spelling | N
 
 @dataclass(frozen=True)
 class _Survey:
-    """What holds for all of one column's texts. One that has none is plain in every way."""
+    """Says what holds for all of one column's texts. A column that has none is plain in every way."""
 
     position: int
     is_plain: bool = True
@@ -188,7 +188,7 @@ class _Survey:
 def _survey(
     db: DuckDBPyConnection, rows: str, part: str, columns: Sequence[Column], amended: Mapping[str, Collection[int]]
 ) -> dict[str, _Survey]:
-    """One pass for all the columns. Dates and measurements repeat, so distinct texts are far fewer than rows."""
+    """Surveys all the columns in one pass. Dates and measurements repeat, so distinct texts are far fewer than rows."""
     if not columns:
         return {}
     texts = ", ".join(raw_name(column.name) for column in columns)

@@ -18,7 +18,7 @@ NOT_A_VALUE = ("NA", "N/A", "NULL", "na", "n/a", "null", "Null", "N/a", "Na", "N
 
 
 def text_rows(table: Table, scan: str, file: FileFacts, amended: Mapping[str, Mapping[int, str]] | None = None) -> str:
-    """The well-formed rows, with each column's text trimmed, and null where it means "no value".
+    """Returns the well-formed rows, with each column's text trimmed, and null where it means "no value".
 
     `amended` holds the text that people gave in place of the delivered, by column and row.
     """
@@ -42,7 +42,7 @@ def raw_rows(path: Path, file: FileFacts) -> str:
 
 
 def with_raw_extras(table: Table, scan: str, file: FileFacts, parameters: Mapping[str, object]) -> str:
-    """The raw rows, followed by the computed columns that the raw layer is to have."""
+    """Returns the raw rows, followed by the computed columns that the raw layer is to have."""
     texts = ", ".join(f"{delivered_as(column, file)} AS {raw_name(column.name)}" for column in table.file_columns)
     extras = (f"({fill(c.sql, parameters)})::VARCHAR AS {name(c.name)}" for c in table.columns if c.sql and c.in_raw)
     delivered = "COLUMNS(lambda c: NOT starts_with(c, '_raw_'))"
@@ -86,7 +86,7 @@ def typed_rows(
 
 
 def with_report(table: Table, rows: str, parameters: Mapping[str, object]) -> str:
-    """Typed rows, with the sender and the period of the report that each is in. Letter case makes no other sender."""
+    """Adds to typed rows the sender and period of the report that each is in. Letter case makes no other sender."""
     if not table.period:
         return rows
     sender = f"upper({fill(table.sender_sql, parameters)})" if table.sender else "''"
@@ -112,8 +112,8 @@ def delivered_as(column: Column, file: FileFacts) -> str:
     return f"CASE WHEN {is_missing} THEN NULL ELSE {text} END"
 
 
-def is_read_as_it_stands(column: Column, file: FileFacts) -> bool:
-    """Whether each of its values is the raw text, or else is reported as unreadable."""
+def is_read_unchanged(column: Column, file: FileFacts) -> bool:
+    """Says whether each of its values is the raw text, or else is reported as unreadable."""
     is_plain = isinstance(column, Text) and not (column.parse or column.values or column.upper)
     is_plain = is_plain and column.raw_name not in file.get("null_columns", ())
     return is_plain and column.if_invalid != "ignore" and delivered_as(column, file) == name(column.raw_name)

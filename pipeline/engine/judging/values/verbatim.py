@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.engine.judging.values.typed import is_read_as_it_stands
+from pipeline.engine.judging.values.typed import is_read_unchanged
 from pipeline.engine.sql_structure import has_a_window
 from pipeline.model.file_facts import FileFacts
 from pipeline.model.implied import INVALID
@@ -22,7 +22,10 @@ from pipeline.sqltext import names
 
 
 def verbatim_columns(table: Table, file: FileFacts, fired: Sequence[Rule], amended: Collection[str]) -> dict[str, str]:
-    """By kept column, the raw one that it equals in every row. `fired` are the row rules that found something."""
+    """Returns, by kept column, the raw one that it equals in every row.
+
+    `fired` are the row rules that found something.
+    """
     corrections = [rule for rule in fired if isinstance(rule, Correct)]
     expressions = [sql for column in table.columns for sql in (column.sql, column.parse) if sql]
     expressions += [sql for rule in corrections for sql in rule.set.values()]
@@ -30,7 +33,7 @@ def verbatim_columns(table: Table, file: FileFacts, fired: Sequence[Rule], amend
         return {}  # The rows would come in any order, and each group of them would need the whole raw file.
     changed = {*amended, *(column for rule in corrections for column in rule.set)}
     changed.update(column for rule in fired if rule.id == INVALID for column in rule.named_columns)
-    same = (c for c in table.file_columns if c.publish and c.name not in changed and is_read_as_it_stands(c, file))
+    same = (c for c in table.file_columns if c.publish and c.name not in changed and is_read_unchanged(c, file))
     origin = ["_batch", "_file", *(["_sheet"] if "parts" in file else [])]
     return {column.name: column.raw_name for column in same} | dict(zip(origin, origin, strict=True))
 

@@ -35,25 +35,25 @@ NOT_READ = {
 
 
 class Reader:
-    """One sheet of a file. Most formats have just the one, which has no name."""
+    """Reads one sheet of a file. Most formats have just the one, which has no name."""
 
     suffixes: ClassVar[tuple[str, ...]] = ()
     signature: ClassVar[bytes | None] = None
-    """A pattern for a file's first bytes, which count for more than its name."""
+    """A file's first bytes match this pattern, which counts for more than its name."""
     is_fallback: ClassVar[bool] = False
     is_preferred: ClassVar[bool] = True
     """Of two files with a table's name, one in a preferred format is read, and the other is listed."""
     companions: ClassVar[tuple[str, ...]] = ()
-    """Suffixes of the files beside it that it reads too."""
+    """The reader also reads the files beside its own that have these suffixes."""
     header_row: ClassVar[int | None] = None
-    """The number of the header's row, in a format that names its columns."""
+    """In a format that names its columns, the header counts as this row."""
     is_workbook: ClassVar[bool] = False
 
     sheet: str | None = None
     is_visible = True
     encoding: str | None = None
     database_numbers: Sequence[str] | None = None
-    """Of a table that was fetched from a database, the headers of the columns that are numbers there."""
+    """In a table that was fetched from a database, the columns with these headers are numbers there."""
 
     def __init_subclass__(cls) -> None:
         READERS.append(cls)
@@ -66,7 +66,7 @@ class Reader:
         return [cls(file, encoding)]
 
     def heads(self) -> dict[str, Rows]:
-        """The first rows, by each separator that could split them, or under "" if there is none."""
+        """Returns the first rows, by each separator that could split them, or under "" if there is none."""
         raise NotImplementedError
 
     def chunks(self, header: Header) -> Iterator[Chunk]:
@@ -74,22 +74,22 @@ class Reader:
 
     @property
     def left(self) -> int:
-        """How many empty columns to the left of the table are left out."""
+        """Counts the empty columns to the left of the table, which are left out."""
         return 0
 
     def marked_rows(self) -> dict[int, Oddity]:
-        """By number, those that are hidden or struck through."""
+        """Returns the numbers of the rows that are hidden or struck through."""
         return {}
 
     def placeholders(self, header: str) -> list[str]:
-        """The codes that the file itself labels as standing for no number, such as 998 for "don't know"."""
+        """Returns the codes that the file itself labels as standing for no number, such as 998 for "don't know"."""
         return []
 
     def is_fixed_width(self) -> bool:
         return False
 
     def filled_rows(self) -> int:
-        """Of a sheet that is not read."""
+        """Counts the filled rows of a sheet that is not read."""
         return 0
 
     def release(self) -> None:
@@ -136,7 +136,7 @@ def seekable(file: File) -> Path | io.BytesIO:
 
 @contextmanager
 def unreadable(file: File, *also: type[Exception]) -> Iterator[None]:
-    """`also` are the errors that a format's own library raises."""
+    """Turns a failure to read into a delivery's error. `also` are the errors that a format's own library raises."""
     faults = (OSError, EOFError, zlib.error, pa.ArrowException, BadZipFile, NotImplementedError, *also)
     try:
         yield

@@ -12,7 +12,7 @@ from pipeline.engine.reading.formats.base import Reader, seekable
 from pipeline.model.feeds import File
 
 FETCHED, NUMBERS = b"fetched", b"numbers"
-"""The metadata of a database's table: when it was fetched, and which of its columns are numbers."""
+"""A database's table has these keys in its metadata: when it was fetched, and which of its columns are numbers."""
 
 
 class Parquet(Reader):

@@ -99,7 +99,7 @@ def _parse_whole(block: bytes, header: Header) -> Chunk | None:
 
 
 def _parse_lines(lines: list[bytes], header: Header, *, final: bool) -> tuple[list[Sequence[str] | str], list[bytes]]:
-    """The rows, and the last lines if their quote may yet be closed by the next block."""
+    """Returns the rows, and the last lines if their quote may yet be closed by the next block."""
     rows: list[Sequence[str] | str] = []
     at = 0
     while at < len(lines):
@@ -139,7 +139,7 @@ def _with_doubled_quotes(line: str, header: Header) -> str:
 
 
 def _spanning_row(lines: list[bytes], header: Header) -> tuple[list[str], int] | None:
-    """A row with quoted line breaks, or None if the first line's quote was simply never closed."""
+    """Returns a row with quoted line breaks, or None if the first line's quote was simply never closed."""
     reader = csv.reader(
         io.TextIOWrapper(io.BytesIO(b"\n".join(lines)), "utf-8", "backslashreplace"),
         delimiter=header.separator,

@@ -2,15 +2,15 @@ import re
 from dataclasses import dataclass, field
 
 Cell = tuple[int, int]
-"""A row and a column, from 0."""
+"""A cell is a row and a column, counted from 0."""
 UNCALCULATED = "#FORMULA!"
-"""Stands for a formula that has no stored result."""
+"""A formula that has no stored result is read as this."""
 
 
 @dataclass
 class Shown:
     texts: dict[Cell, str] = field(default_factory=dict)
-    """In place of the cell's value."""
+    """These texts are read in place of their cells' values."""
     percent: set[Cell] = field(default_factory=set)
     merged: list[tuple[Cell, Cell]] = field(default_factory=list)
     hidden: set[int] = field(default_factory=set)
@@ -29,7 +29,7 @@ class Shown:
 
 
 def pads(number_format: str) -> bool:
-    """Such as 00000 for a postcode, or 000-00-0000."""
+    """Says whether a number format pads with zeros, as 00000 does for a postcode."""
     return bool(re.fullmatch(r"0[0 -]*0", _picture(number_format)))
 
 

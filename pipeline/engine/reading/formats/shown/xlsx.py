@@ -52,7 +52,7 @@ def _xml(archive: ZipFile, member: str) -> Element:
 
 
 def _formats_that_matter(styles: Element) -> dict[str, str]:
-    """By the number with which a cell names its style."""
+    """Returns the formats that change what a cell shows, by the number with which a cell names its style."""
     own = {each.get("numFmtId", ""): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/{*}numFmt")}
     codes = ((_BUILT_IN_FORMATS | own).get(xf.get("numFmtId", ""), "") for xf in styles.iterfind("{*}cellXfs/{*}xf"))
     return {str(at): code for at, code in enumerate(codes) if pads(code) or is_percent(code)}
