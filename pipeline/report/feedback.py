@@ -106,7 +106,8 @@ class SenderWorkbooks:
         """What readers have of these rows."""
         out = [line for line in lines if not line.inserted or line.view.batch.state is State.HELD]
         earlier = sum((line.shown.table, line.view.batch.name, line.shown.row) in self._seen_earlier for line in out)
-        said = f"Of those, {len(out) - earlier:,} are missing from the figures until corrected."
+        missing = len(out) - earlier
+        said = f"Of those, {missing:,} {'is' if missing == 1 else 'are'} missing from the figures until corrected."
         return said + (f" For {earlier:,} more, the figures have what you sent earlier." if earlier else "")
 
     @cached_property

@@ -123,7 +123,8 @@ def test_a_mistyped_year_is_named_and_stays_off_the_page(feed):
         "NSW sent 1 row for 201604,",
         "NSW sent 1 row for 202704,",
     ]
-    assert "2016" not in re.sub(r'"data:.*?"', "", write_quality_page(feed.bench.home, feed.source).read_text())
+    needs, _, figures = write_quality_page(feed.bench.home, feed.source).read_text().partition("<section")
+    assert "201604" in needs and "Apr 2026" in figures and "2016" not in figures
 
 
 def test_a_correction_with_a_point_is_not_read_as_thousands_in_a_file_with_decimal_commas(bench):
@@ -142,17 +143,17 @@ def test_a_report_in_two_files_stays_whole_when_only_one_is_corrected(feed):
 
 
 def test_who_is_expected_and_when_a_period_is_due(feed):
-    feed.bench.settings('[own]\ndue_after_days = 10\ntables.beds.senders = ["WA"]')
+    feed.bench.settings('[own]\ndue_after_days = 10\ntables.beds.senders = ["NSW", "VIC", "WA"]')
     feed.send("04-10", report("NSW", 3, 1), ["NSW,1926-03-01,2"])
     feed.send("05-11", report("VIC", 4, 1))
     assert feed.warnings() == [
         *(f"{sender} has not reported for 202604, which was due on 2026-05-10." for sender in ("NSW", "WA")),
-        "WA has not reported for 202603, which was due on 2026-04-10.",
+        *(f"{sender} has not reported for 202603, which was due on 2026-04-10." for sender in ("VIC", "WA")),
     ]
     assert feed.grid("status") == {
-        "NSW 192603": "late",
+        "NSW 192603": "before_start",
         **{"NSW 202603": "on_time", "NSW 202604": "missing", "NSW 202605": "not_due"},
-        **{"VIC 202604": "late", "VIC 202605": "not_due"},
+        **{"VIC 202603": "missing", "VIC 202604": "late", "VIC 202605": "not_due"},
         **{"WA 202603": "missing", "WA 202604": "missing", "WA 202605": "not_due"},
     }
 

@@ -36,7 +36,7 @@ def sized(number, **counts):
 
 def test_findings_are_new_open_or_fixed_and_a_silent_sender_has_a_row(bench):
     source = declare(bench)
-    bench.settings('[own.tables.visits]\nsenders = ["Ford"]')
+    bench.settings('[own.tables.visits]\nsenders = ["Ford", "Hill", "Lake"]')
     month(bench, source, 1, "1,Hill,never,\n2,Hill,,900\n3,Hill,,\n4,Lake,soon,\n")
     assert bench.sql("SELECT row_number, sender FROM audit.findings ORDER BY 1") == [
         (2, "Hill"),
@@ -50,7 +50,7 @@ def test_findings_are_new_open_or_fixed_and_a_silent_sender_has_a_row(bench):
         ("Lake", 1, 0, 1, 0, 1, 0, 0),
         ("Ford", 0, 0, 0, 0, 0, 0, 0),
         ("Hill", 3, 2, 1, 1, 1, 1, 1),
-        ("Lake", 0, 0, 0, 0, 0, 1, 0),  # Sending nothing fixes nothing.
+        ("Lake", 0, 0, 0, 0, 0, 0, 0),  # Its row is gone from the snapshot, so it is neither open nor fixed.
     ]
     month(bench, source, 3, "1,Hill,,\n2,Hill,,\n3,Hill,,\n")
     undo_batch(bench.home, "own", "m2", Signature())
@@ -98,8 +98,8 @@ def test_the_check_warns_of_silence_and_of_an_outlier_and_then_recovers(bench):
 
 def test_the_report_ranks_senders_and_masks_a_name_typed_in_their_column(bench):
     source = declare(bench)
-    bench.settings('[own.tables.visits]\nsenders = ["Lake"]')
-    month(bench, source, 1, sized(1, Hill=9, Lake=1) + "a,Hill,never,\nb,Lake,never,\nc,Ada Lovelace,,\n")
+    bench.settings('[own.tables.visits]\nsenders = ["Hill", "Lake"]')
+    month(bench, source, 1, sized(1, Hill=19, Lake=9) + "a,Hill,never,\nb,Lake,never,\nc,Ada Lovelace,,\n")
     report = (bench.home.root / "reports/own/m1/report.html").read_text()
     ranking = report[report.index('id="senders"') :]
     assert ranking.index("Lake") < ranking.index("Hill")

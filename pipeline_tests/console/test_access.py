@@ -118,7 +118,7 @@ def test_every_route_against_every_account(bench, site):
         ("hill_uploader", "feedback", None),
     ]
     pages = {"unmasked report", "feedback", "quarantine", "quarantined row", "list of reviews", "review", "look up"}
-    pages |= {"list of decisions", "rows that a decision moves", "person to erase"}
+    pages |= {"list of decisions", "rows that a decision moves", "person to erase", "open findings"}
     assert set(bench.column("SELECT page FROM audit.looks WHERE who = 'steward' AND source = 'own'")) == pages
 
 

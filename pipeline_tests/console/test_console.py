@@ -97,7 +97,7 @@ def test_a_held_batch_of_a_users_source_is_accepted(bench, console, page):
     source = bench.declare('source = Source("own", tables=[Table("t", columns=[Integer("n")])])')
     bench.run(source, t="n\n1\nx")
     page.goto(console)
-    page.get_by_role("link", name="own batch b1").click()
+    page.get_by_role("link", name="Batch b1: Held").click()
     page.get_by_label("Your name").fill("desk")
     page.get_by_role("button", name="Accept and publish").click()
     page.get_by_role("button", name="Yes, go on").click()

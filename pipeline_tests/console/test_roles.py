@@ -114,7 +114,7 @@ def test_a_team_from_an_empty_home(bench, page):
         user.sees("Tembo")
 
         user.become("viewer")
-        user.sees("1 open review")
+        user.sees("1 case waits for review")
         user.click("south")
         user.sees("Quarantined rows")
         assert "Tembo" not in page.content() and "Unmask" not in page.content()

@@ -93,6 +93,19 @@ def test_a_facility_is_told_what_is_fixed_and_what_is_left(bench, site):
     assert "1 of your rows is left to correct" in page and "1 problem that your rows had before is fixed" in page
 
 
+def test_a_second_uploader_does_not_take_a_file_from_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(work, "SECONDS_TO_WAIT", 60)
+    office = Office(tmp_path)
+    form, files = {"target": "beneficiaries: cash"}, {"north.csv": "first_name,last_name,dob\nAda,Phiri,never\n"}
+    with serving(office.home) as site:
+        first = site.sign_in("uploader")
+        batch = site.ask(first, "POST", "/upload", form, files).headers["Location"]
+        assert (
+            "already uploaded this very file" in site.ask(site.sign_in("steward"), "POST", "/upload", form, files).text
+        )
+        assert "Phiri" in site.ask(first, "GET", batch).text
+
+
 def test_two_people_with_one_invalid_id_are_corrected_and_not_chosen_between(tmp_path):
     national_id = {"type": "string", "title": "National Identification", "uniqueness": True, "pattern": "^[0-9]{3}$"}
     office = Office(tmp_path, {"properties": {"national_id": national_id}})

@@ -66,12 +66,11 @@ def test_only_the_edited_cells_change_and_the_row_leaves_every_count(bench, mode
     with feedback_on(bench.home, clinic.source) as feedback:
         assert feedback.senders == {"Lake": 1}
 
-    decided = bench.sql("SELECT decision_id, kind, who FROM audit.decisions ORDER BY row_number")
-    assert [each[1:] for each in decided] == [("release", "Hill")] * 2
-    logged = bench.column("SELECT decision_id FROM audit.changes WHERE revision = 2 ORDER BY row_number")
-    assert logged == [each[0] for each in decided]
-    reverse_decision(bench.home, decided[1][0], Signature())
-    assert (clinic.births["1"], clinic.births["2"]) == ((30, 3.2), (2, 9.0))
+    ((decision, *said),) = bench.sql("SELECT DISTINCT decision_id, kind, who FROM audit.decisions")
+    assert said == ["release", "Hill"]
+    assert bench.column("SELECT decision_id FROM audit.changes WHERE revision = 2") == [decision] * 2
+    reverse_decision(bench.home, decision, Signature())
+    assert clinic.births == {"2": (2, 9.0), "3": (3, 3.0), "5": (5, 2.9)}
 
 
 def test_returned_unedited_or_twice_it_changes_nothing_and_says_so(bench):
@@ -122,7 +121,9 @@ def test_the_workbook_of_an_undone_batch_changes_nothing(bench):
     clinic = Clinic(bench, "append")
     mended = mend(clinic.workbook(), {2: {"day": "30/06/2026"}})
     undo_batch(bench.home, "own", "june", Signature())
-    assert clinic.hand_in(mended)["summary"] == "Nothing changes: no edit could be taken."
+    clinic.deliver("july", "9,Lake,01/07/2026,3000,\n", 7)
+    done = clinic.hand_in(mended)
+    assert (done["summary"], done["batch"]) == ("Nothing changes: no edit could be taken.", "june")
 
 
 @pytest.mark.parametrize(("mode", "batch"), [("snapshot", "july"), ("merge", "july"), *((m, "june") for m in MODES)])

@@ -1,5 +1,4 @@
 import csv
-import re
 
 import pytest
 
@@ -73,7 +72,5 @@ def test_headlines_and_the_drills_score(bench, small_export, page):
     tb.sample.write(register := bench.root / "register", 300, 0, AS_OF)
     bench.run(tb, register)
     text = text_of(page, bench.home.reports("tb", "b1") / "report.html")
-    facilities = {row["facility"] for row in csv.DictReader((register / "books.csv").open())}
-    assert re.search(r"\d+treated", text) and any(
-        name in text.partition("Errors by facility")[2] for name in facilities
-    )
+    (treated,) = bench.column("SELECT count(*) FROM tb_clean.tb_reg")
+    assert f" {treated}treated" in text

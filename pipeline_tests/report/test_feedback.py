@@ -35,7 +35,7 @@ def test_each_sender_gets_only_its_flagged_rows_with_the_cells_marked(bench):
     month(bench, declare(bench), 1, ROWS)
     assert "2 workbooks, with 3 rows" in bench.cli("feedback", "own", "--to", "out").stdout
     first, rows, _ = openpyxl.load_workbook(bench.root / "out" / "Hill.xlsx").worksheets
-    assert "Hill" in first["A1"].value and "Rows with a problem: 2. Of those, 1 " in first["A3"].value
+    assert "Hill" in first["A1"].value and "Rows to correct: 2. Of those, 1 " in first["A3"].value
     assert [row[2:6] for row in rows.values][1:] == [("1", "Hill", "never", None), ("2", "Hill", None, "900")]
     assert [cell.coordinate for row in rows for cell in row if cell.fill.fgColor.rgb == "FFFFC7CE"] == ["E2", "F3"]
     assert "day is not a believable date" in rows["B2"].value and "type the right value" in rows["B2"].value
@@ -73,7 +73,7 @@ def test_names_stay_text_in_file_names_and_cells(bench):
     senders = ["../../up", "=cmd|x", "CON", "hill", "Hill", "a/b", "a_b", "Sjælland", "x" * 300, "No sender", ""]
     source = declare(bench)
     month(bench, source, 1, "".join(f"{at},{sender},never,\n" for at, sender in enumerate(senders)))
-    written, names = write(bench, source), file_names(senders)
+    written, names = write(bench, source), file_names({sender: sender for sender in senders})
     assert len({name.casefold() for name in written}) == len(list((bench.root / "out").glob("*.xlsx"))) == len(senders)
     assert names["Sjælland"] == "Sjælland.xlsx" and names["CON"] != "CON.xlsx"
     cell = openpyxl.load_workbook(bench.root / "out" / names["=cmd|x"]).worksheets[1]["D2"]

@@ -173,7 +173,7 @@ def test_a_workbook_says_where_readers_have_the_earlier_report(feed):
     feed.send("05-10", report("NSW", 3, 1, 2))
     feed.send("05-12", report("NSW", 3, "x", "y"), report("NSW", 4, 1, "z"))
     said = first_sheet(feedback_for(feed.bench, feed.source, "NSW"))
-    assert "1 are missing from the figures until corrected. For 2 more, the figures have what you sent earlier" in said
+    assert "1 is missing from the figures until corrected. For 2 more, the figures have what you sent earlier" in said
 
 
 def test_a_returned_workbook_is_one_decision_and_says_which_cells_are_still_wrong(bench):

@@ -72,11 +72,11 @@ def test_a_year_of_late_missing_and_corrected_reports_reads_as_sql_has_it(bench,
         page.click("main button")
         page.click("a[href='/source/own']")
         tiles = page.locator("[data-figure]").all_inner_texts()
-        in_all = sum(kept + held for *_, kept, held in grid)
+        in_all = sum(kept + held for *_, kept, held in grid) + 31  # January is off the grid, and has one finding.
         assert [tile.split("\n") for tile in tiles] == [
             ["93.3%", "complete", "28 of 30 reports due"],
             ["82.1%", "on time", "23 of 28 received"],
-            [f"{900 / in_all:.1f}%", "with a problem", f"9 of {in_all} rows"],
+            [f"{1000 / in_all:.1f}%", "to correct", f"10 of {in_all} rows"],
         ]
         assert cells(page, "[data-part=grid]")[1:] == [
             [clinic, *(MARKS[row[2]] for row in grid if row[0] == clinic)] for clinic in (ford, "Lake", "Hill")
@@ -88,8 +88,8 @@ def test_a_year_of_late_missing_and_corrected_reports_reads_as_sql_has_it(bench,
             ]
             assert [on_time, late, missing] == statuses
             assert (int(delivered), int(problems)) == (sum(row[4] + row[5] for row in own), flagged[own[0][1]])
-        assert [row[1:] for row in cells(page, "[data-part=rules]")[1:]] == [["5", "5"], ["3", "3"], ["1", "0"]]
-        by_sender = f"SELECT sender, sum(kept + quarantined)::VARCHAR, sum(open_findings)::VARCHAR {shown}"
+        assert [row[1:] for row in cells(page, "[data-part=rules]")[1:]] == [["6", "6"], ["3", "3"], ["1", "0"]]
+        by_sender = "SELECT sender, sum(kept + quarantined)::VARCHAR, sum(open_findings)::VARCHAR FROM audit.reporting"
         assert {tuple(row[:3]) for row in cells(page, "[data-part=senders]")[1:]} == set(
             bench.sql(f"{by_sender} GROUP BY 1 HAVING sum(open_findings) > 0")
         )
