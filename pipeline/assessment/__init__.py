@@ -47,7 +47,7 @@ class Assessment:
 
     @cached_property
     def freed(self) -> Counter[str]:
-        """By table, the quarantined rows that a later batch has let in, replaced or sent again."""
+        """Counts, by table, the quarantined rows that a later batch has let in, replaced or sent again."""
         return self.count_freed()
 
     @property
@@ -120,7 +120,7 @@ class Assessment:
 
 
 class Assessor:
-    """One source's records, read once."""
+    """Assesses a source's batches, and reads its records only once for all of them."""
 
     def __init__(self, home: Home, source: str) -> None:
         self.home, self.source = home, source
@@ -146,9 +146,7 @@ class Assessor:
             undone_by=undone_by,
             actions=tuple(_possible(batch, state, is_shown=bool(seen), is_undone=bool(undone_by))),
         )
-        return assessment.having(
-            [*self._still_standing(batch, state), *self._decided(batch, undone_by), *batch.changes]
-        )
+        return assessment.having([*self._unresolved(batch, state), *self._decided(batch, undone_by), *batch.changes])
 
     def with_tables_to_show(self, batch: Batch) -> Batch:
         """A run that broke off has none of its own, so the batch is shown with those that readers still see."""
@@ -183,7 +181,7 @@ class Assessor:
             return Counter(dict(connection.execute(f"SELECT _batch, count(*) FROM {freed} GROUP BY ALL").fetchall()))
         return Counter()  # A stored file is damaged, which `verify` reports.
 
-    def _still_standing(self, batch: Batch, state: State) -> Iterator[Problem]:
+    def _unresolved(self, batch: Batch, state: State) -> Iterator[Problem]:
         for problem in batch.problems:
             if problem.code == "run_again" and state is not State.RUNNING:
                 continue

@@ -10,12 +10,12 @@ from pipeline.store.home import Home
 
 
 def words_for(action: Action, batch: Batch, part: str = "label") -> str:
-    """`part` is label, button or job. Not every action has the last two."""
+    """Returns an action's label, button or job, as `part` says. Not every action has the last two."""
     return text("action", action, part, {"source": batch.source})
 
 
 def arguments_for(action: Action, assessment: Assessment, home: Home | None = None) -> list[str]:
-    """Those of `healthpipe`. Without the home, they name no folder."""
+    """Returns the arguments of the `healthpipe` command that takes an action. Without the home, they name no folder."""
     batch = assessment.batch
     if action in (Action.RERUN, Action.RENAME):
         name = batch.name if action is Action.RERUN else f"{batch.name}-{batch.delivery_signature[:6]}"

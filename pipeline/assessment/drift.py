@@ -38,7 +38,7 @@ UNIT_CHANGES = [
 
 
 class Rows(NamedTuple):
-    """Those of a batch, or of one sender's period."""
+    """The figures of the rows of a batch, or of one sender's period."""
 
     delivered: int
     kept: int
@@ -50,7 +50,10 @@ class Rows(NamedTuple):
 def drift_of(
     now: TableFacts, before: Sequence[TableFacts], mode: LoadMode, kind: Kind, *, by_period: bool = False
 ) -> list[Problem]:
-    """Where rows are compared `by_period`, only the columns of the files are compared here."""
+    """Warns where a table differs from its earlier batches.
+
+    Where rows are compared `by_period`, only the files' columns are compared here.
+    """
     before = [facts for facts in before if mode.counts_a_table(has_rows=_has_records(facts))]
     if not before or now.judged["already_loaded_by"] or not mode.counts_a_table(has_rows=_has_records(now)):
         return []
@@ -99,7 +102,7 @@ def _row_count(now: TableFacts, before: Sequence[TableFacts], mode: LoadMode) ->
 
 
 def _share_change(now: tuple[int, int], before: Sequence[tuple[int, int]], least: float) -> tuple[float, float] | None:
-    """Each pair is a part and its whole. Returns the share and the usual share, if they differ."""
+    """Returns a share and the usual share, if they differ. Each pair is a part and its whole."""
     shares = [part / whole for part, whole in before if whole]
     if not now[1] or not shares:
         return None

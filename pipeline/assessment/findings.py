@@ -34,25 +34,25 @@ _NO_LOSS = (ALREADY_LOADED.id, REPLACED.id, WITHHELD.id)
 
 
 def assess(home: Home, source: Source, batch: Batch, only: Relation | None = None) -> Assessment:
-    """`source` is the batch's variant. With `only`, the findings are those of that table."""
+    """Assesses a batch with all its findings, or `only` one table's. `source` is the batch's variant."""
     return Findings(Assessor(home, source.name), source, batch).assessment(only)
 
 
 def assess_load(home: Home, source: Source, batches: Sequence[Batch]) -> Assessment:
-    """Of the batches that are the chunks of one load. A table's losses are those of all of them together."""
+    """Assesses the batches that are the chunks of one load. A table's losses are those of all of them together."""
     assessor = Assessor(home, source.name)
     chunks = [Findings(assessor, source, batch) for batch in batches]
     judged = {table.name: [facts.judged for each in chunks if (facts := each.facts(table))] for table in source.tables}
     own = (problem for each in chunks for problem in each.assessment().problems)
     problems = [problem for problem in own if problem.code not in ("few_kept", "no_rows", "rule")]
     problems += [problem for table, facts in judged.items() for problem in _few_kept(table, facts)]
-    return replace(chunks[0].standing, problems=list(dict.fromkeys(problems)))
+    return replace(chunks[0].stored, problems=list(dict.fromkeys(problems)))
 
 
 class Findings:
     def __init__(self, assessor: Assessor, source: Source, batch: Batch, *, compared: bool = True) -> None:
-        """Unless it is `compared`, there is no word of drift or of senders."""
-        self.standing, self._kind = assessor.of(batch), kind_of(source, batch)
+        """Drift and senders are looked at only if the batch is `compared` with earlier ones."""
+        self.stored, self._kind = assessor.of(batch), kind_of(source, batch)
         self._assessor, self._source, self._batch = assessor, source, batch
         self._is_compared = compared and self._kind.is_managed
         self._facts: dict[str, TableFacts | None] = {}
@@ -70,10 +70,10 @@ class Findings:
     def assessment(self, only: Relation | None = None) -> Assessment:
         relations = [only] if only else [*self._source.tables, *self._source.derived]
         problems = [problem for relation in relations for problem in self._of(relation)]
-        standing = self.standing
-        if self._kind.is_a_registry and standing.readers == "this_run" and standing.open_reviews:
-            standing = replace(standing, actions=(Action.CLOSE_REVIEWS, *standing.actions))
-        return standing.having(problems if only else [*problems, *self._of_all_tables()])
+        stored = self.stored
+        if self._kind.is_a_registry and stored.readers == "this_run" and stored.open_reviews:
+            stored = replace(stored, actions=(Action.CLOSE_REVIEWS, *stored.actions))
+        return stored.having(problems if only else [*problems, *self._of_all_tables()])
 
     def _of(self, relation: Relation) -> Iterator[Problem]:
         failures = []
@@ -90,7 +90,7 @@ class Findings:
         yield from (replace(each, severity=Severity.WARNING) for each in failures if each not in self._batch.problems)
 
     def _of_rows(self, table: Table, now: TableFacts) -> Iterator[Problem]:
-        facts, holds = now.judged, [hold for hold in self.standing.problems if hold.holds and hold.table == table.name]
+        facts, holds = now.judged, [hold for hold in self.stored.problems if hold.holds and hold.table == table.name]
         is_over = any(hold.code == "threshold" for hold in holds)
         losses = [] if is_over else list(_few_kept(table.name, [facts]))
         yield from urgent_in(self._assessor.home, self._source, self._batch, table)
@@ -122,7 +122,7 @@ class Findings:
         line = facts["ledger"]
         if rows := line.get("held_back"):
             yield note("newer_held_back", table.name, rows=rows)
-        if (rows := line.get("let_in")) and self.standing.readers == "this_run":
+        if (rows := line.get("let_in")) and self.stored.readers == "this_run":
             yield note("let_in", table.name, rows=rows, batches=list(line["let_in_from"]))
         if erased := facts["rules"].get(ERASED.id):
             yield note("erased", table.name, rows=erased["rows"])
@@ -132,7 +132,7 @@ class Findings:
             yield _what_was_compared(table, now.read["headers"])
 
     def _known_senders(self, table: Table) -> set[str]:
-        """Those of the latest batches before this one, and those that are listed."""
+        """Returns the senders of the latest batches before this one, and those that are listed."""
         batch, step = self._batch, f"judge.{table.name}"
         earlier = [e for e in self._assessor.editions if e.arrived < batch.arrived and not e.withdrawn]
         steps = filter(
@@ -146,8 +146,8 @@ class Findings:
         tables = {table.name: facts for table in self._source.tables if (facts := self.facts(table))}
         if len(tables) == len(self._source.tables) and not any(f.judged["ledger"]["rows_in"] for f in tables.values()):
             yield warning("no_rows")
-        if self.standing.readers == "this_run":
-            yield from _waiting({name: facts.judged for name, facts in tables.items()}, self.standing.freed)
+        if self.stored.readers == "this_run":
+            yield from _waiting({name: facts.judged for name, facts in tables.items()}, self.stored.freed)
             for batch, table, rows in self._assessor.let_in_since(self._batch.name):
                 yield note("let_in_since", table, batch=batch, rows=rows)
         yield from unread_sheets([facts.read for facts in tables.values()])
@@ -168,7 +168,7 @@ def urgent_in(home: Home, source: Source, batch: Batch, table: Table) -> Iterato
 
 
 def _fired(table: Table, facts: JudgeFacts) -> Iterator[Problem]:
-    """Those that removed the most rows come first."""
+    """Yields a problem for each rule that fired, starting with the one that removed the most rows."""
     rows_in = facts["ledger"]["rows_in"]
     for rule, found in sorted(facts["rules"].items(), key=lambda each: (-each[1]["removed"], -each[1]["rows"])):
         parts = table.parts_of(rule, found["parts"])

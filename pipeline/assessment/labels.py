@@ -28,7 +28,7 @@ def masked(view: BatchView, files: Mapping[str, str], sql: str, rows: list[Row])
 def _common_and_personal(
     view: BatchView, files: Mapping[str, str], trait: Trait, values: list[str]
 ) -> tuple[set[str], set[str]]:
-    """Of a copy's values: those that many people share, and those that stand in a row where they are identifying."""
+    """Returns the values that many people share, and those that also stand in a row where they are identifying."""
     if not (origin := trait.origin) or origin.table not in files or not values:
         return set(), set()
     rows, present = files[origin.table], types_of(view.db, files[origin.table])

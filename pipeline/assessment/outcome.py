@@ -137,7 +137,10 @@ def outcome_of(home: Home, source: Source, assessment: Assessment) -> Outcome:
 
 
 def next_steps_of(assessment: Assessment, home: Home | None = None) -> dict[str, str]:
-    """Without the home, the commands name no folder, as suits a file that may be forwarded."""
+    """Returns the command for each advised action.
+
+    Without the home they name no folder, as suits a file that may be forwarded.
+    """
     commands = {action: arguments_for(action, assessment, home) for action in assessment.advised}
     return {words_for(a, assessment.batch): shlex.join(["healthpipe", *words]) for a, words in commands.items()}
 
@@ -184,7 +187,7 @@ def _rules(table: Table, facts: JudgeFacts) -> Iterator[RuleOutcome]:
 
 
 def upload_counts(table: Table, facts: JudgeFacts) -> dict[str, int]:
-    """Each row is counted once, under its first problem."""
+    """Counts an upload's rows, each once, under its first problem."""
     line = facts["ledger"]
     removed = {rule: found["removed"] for rule, found in facts["rules"].items()}
     duplicates = sum(removed.get(id, 0) for id in {rule.id for rule in table.rules if isinstance(rule, Unique)})

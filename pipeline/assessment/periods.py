@@ -48,7 +48,10 @@ class Reports:
         self._reports = reports_in(home, [*shown(earlier), own], self.table.name)
 
     def by_sender(self) -> dict[str, list[Row]]:
-        """For each sender in the batch, its latest periods as they stood then. `is_own` marks the batch's."""
+        """Returns the latest periods of each sender in the batch, as they stood then.
+
+        `is_own` marks the batch's own.
+        """
         own, total = literal(self.batch.name), self.batch.load_mode.rows_of_a_report
         query = f"""
             WITH reports AS (FROM {self._reports} WHERE period_start IS NOT NULL), last AS (
@@ -113,7 +116,7 @@ class Reports:
             )
 
     def _silent(self, names: SenderLabels) -> Iterator[Problem]:
-        """Each missing report is news once, in the first batch after it fell due."""
+        """Warns of each missing report once, in the first batch after it fell due."""
         is_news = f"due >= {literal(self._since)}::DATE" if self._since else "true"
         query = f"""
             SELECT sender, period, due FROM {self._grid}

@@ -31,12 +31,12 @@ class SenderLabels:
         return self.declared.get(sender or "") or self.names[sender]
 
     def unmasked(self, sender: str | None) -> str:
-        """For whoever may see the sender's rows."""
+        """Returns a sender's name for somebody who may see its rows."""
         return self.declared.get(sender or "") or sender or UNNAMED
 
     @cached_property
     def declared(self) -> dict[str, str]:
-        """By sender, the name that the table's `sender_names` gives, where that may be shown."""
+        """Returns, by sender, the name that the table's `sender_names` gives, where that may be shown."""
         if not (sql := self.names.table.sender_names):
             return {}
         # A held batch may lack the table, and the ids then serve.

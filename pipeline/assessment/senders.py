@@ -92,7 +92,7 @@ def near_misses(names: SenderLabels, now: TableFacts, known: set[str]) -> Iterat
 
 
 def silent_senders(sent: Sequence[Row], editions: Sequence[Edition]) -> dict[str, str]:
-    """By sender that has stopped while the others went on, the as-of date of its last new rows.
+    """Finds the senders that stopped while the others went on, each with the as-of date of its last new rows.
 
     `sent` has the `rows` that each `batch` had of each sender, who is in `whose`. A snapshot repeats the rows of a
     sender that has stopped, so there only a change in their number counts as new.

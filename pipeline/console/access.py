@@ -48,12 +48,12 @@ def _decision(visit: Visit) -> list[DecisionRow]:
 
 
 def sees_report(account: Account) -> bool:
-    """Its samples and figures are of every sender."""
+    """Says whether an account may see a batch's report, whose samples and figures are of every sender."""
     return not account.senders
 
 
 def sees_flagged_rows(visit: Visit) -> bool:
-    """Of the whole batch: a steward does, and so does whoever uploaded it."""
+    """Says whether an account may see all of a batch's flagged rows. A steward may, and so may whoever uploaded it."""
     account = visit.account
     is_own = account.acts_as("uploader") and uploader_of(visit.home, visit.stored_batch()) == account.name
     return DECIDE_FOR_ALL.is_met_by(account) or is_own
@@ -65,7 +65,7 @@ def sees_feedback(visit: Visit, sender: str) -> bool:
 
 
 def sees_all_feedback(account: Account, sender: str) -> bool:
-    """From every batch, whoever uploaded it."""
+    """Says whether an account may see a sender's rows from every batch, whoever uploaded it."""
     return account.acts_as("uploader") and sender in account.senders if account.senders else account.acts_as("steward")
 
 

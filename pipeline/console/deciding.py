@@ -72,7 +72,10 @@ def reverse(visit: Visit) -> Response:
 def decided_after_a_preview(
     visit: Visit, action: str, decide: Callable[[Signature], Result], *, asks: bool = True, subject: str = ""
 ) -> Response:
-    """`subject` is a hash of the rows that are meant, so that the decision is about those that were shown."""
+    """Shows what a decision would do, and makes it once that is confirmed.
+
+    `subject` is a hash of the rows that are meant, so that the decision is about those that were shown.
+    """
     if asks and (visit["preview"] or visit["foreseen"]):
         foreseen = decide(replace(visit.signature, dry_run=True))
         # Somebody else may have decided or delivered since the person looked.
@@ -102,7 +105,7 @@ def decided_after_a_preview(
 def changes_in_words(
     visit: Visit, changes: Sequence[Change], *, expected: bool = False, numbered: bool = True
 ) -> list[ShownChange]:
-    """With the people, for a steward who may see every sender's rows."""
+    """Words each change for a page. A steward who may see every sender's rows is also told whom it is about."""
     own, shown = [change for change in changes if visit.account.sees(change["source"])], []
     for at, change in enumerate(own):
         is_named = at < CHANGES_NAMED and DECIDE_FOR_ALL.is_met_by(visit.account)

@@ -49,7 +49,7 @@ def template(visit: Visit) -> Response:
 
 
 def made(visit: Visit, name: str, write: Callable[[Path], None]) -> Response:
-    """In the home, since it may hold personal data."""
+    """Writes a file and sends it. It is written in the home, since it may hold personal data."""
     folder = tempfile.TemporaryDirectory(dir=make_folder(visit.home.root / "uploads"), prefix=".download-")
     write(path := Path(folder.name) / "file.xlsx")
     return FileResponse(path, filename=name, background=BackgroundTask(folder.cleanup))

@@ -87,7 +87,7 @@ def _chosen(listed: list[Row]) -> Iterator[Chosen]:
 
 
 def _selection(visit: Visit) -> Selection:
-    """From the address, or from the form with which the list is narrowed."""
+    """Reads the list's filter from the address, or from the form with which it is narrowed."""
     return Selection(**{each.name: visit[each.name] for each in fields(Selection)})
 
 

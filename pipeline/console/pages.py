@@ -73,7 +73,7 @@ def batch(visit: Visit) -> Response:
 
 
 def _buttons(assessment: Assessment, here: str) -> Iterator[tuple[Action, str]]:
-    """Each action that the console can take, and the address that takes it."""
+    """Yields each action that the console can take, and the address that takes it."""
     for action in (action for action in assessment.actions if words_for(action, assessment.batch, "button")):
         command, *arguments = arguments_for(action, assessment)
         yield action, f"/decisions/{arguments[0]}/reverse" if action is Action.RESTORE else f"{here}/{command}"
@@ -84,7 +84,7 @@ def _with_senders(view: BatchView) -> list[Table]:
 
 
 def _senders_to_tell(visit: Visit, view: BatchView) -> dict[str, str]:
-    """By sender, its name and how many rows it has to correct."""
+    """Returns, by sender, its name and how many rows it has to correct."""
     if not visit.account.senders and not access.sees_flagged_rows(visit):
         return {}
     rows = sum((rows_to_correct(view, table) for table in _with_senders(view)), Counter[str]())

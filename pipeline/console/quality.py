@@ -91,7 +91,7 @@ def _outside_the_batches(visit: Visit, sources: Sequence[str], *, is_masked: boo
 
 
 def _reachable(visit: Visit, needs: Sequence[Need]) -> list[Need]:
-    """Without the links to pages that the account may not open."""
+    """Sorts the needs, and removes the links to pages that the account may not open."""
     needed = {"/reviews": access.DECIDE_FOR_ALL, "/upload": access.DELIVER}
     return [
         need if needed.get(need.address, access.VIEW).is_met_by(visit.account) else need._replace(address="")

@@ -105,7 +105,7 @@ class Visit:
         return problem(self.request, message, status)
 
     def page(self, template: str, **values: object) -> Response:
-        """With `is_masked`, a file whose name could be a person's goes by its number."""
+        """Renders a page. With `is_masked`, a file whose name could be a person's goes by its number."""
         who = self["who"] or unquote(self.request.cookies.get("healthpipe_who", ""))
         page = _render(self.request, template, who=who, **values)
         for source in self.home.stored_sources() if values.get("is_masked") else ():

@@ -18,7 +18,7 @@ SENTENCES_SAID = 8
 
 
 def findings_after(preview: Preview, decided: Sequence[Decision]) -> list[list[Finding]]:
-    """For each of the decided rows, the findings that it would have."""
+    """Returns the findings that each of the decided rows would have."""
     places: dict[tuple[str, str], list[int]] = defaultdict(list)
     for each in decided:
         places[each.batch, str(each.table)].append(each.row or 0)
@@ -32,7 +32,7 @@ def findings_after(preview: Preview, decided: Sequence[Decision]) -> list[list[F
 def note_fates(
     preview: Preview, result: Result, decided: Sequence[Decision], labels: Sequence[str], *, wanted_kept: bool
 ) -> None:
-    """`labels` name the decided rows."""
+    """Adds to the result what becomes of the decided rows, which `labels` name."""
     fates, details, is_one = Counter[str](), Counter[str](), len(decided) == 1
     for each, findings in zip(decided, findings_after(preview, decided), strict=True):
         reason = next((finding for finding in findings if finding["is_reason"]), None)

@@ -25,7 +25,10 @@ class Identity:
         return self.has_its_key_alone and names_a_record(self.table, self.cells, involved)
 
     def match(self, involved: Collection[str] | None, also: Collection[str] = ()) -> tuple[Match, int]:
-        """`involved` are the columns at issue, or None for all of them. `also` are further raw columns."""
+        """Returns the cells by which a decision finds this row again, and which of several such rows it is.
+
+        `involved` are the columns at issue, or None for all of them. `also` are further raw columns.
+        """
         if not self.is_named_by_key(involved):
             return self.cells, self.nth
         at_issue = (column.raw_name for column in self.table.file_columns if column.name in (involved or ()))

@@ -19,13 +19,13 @@ LONGEST_NAME = 100
 
 
 def as_published(home: Home, source: str, name: str) -> Batch:
-    """With the rows that readers have, whatever has been delivered since."""
+    """Returns the batch with the rows that readers have, whatever has been delivered since."""
     batch = require_batch(home, source, name)
     return next((edition.as_batch(batch) for edition in read_shown(home, source) if edition.batch == name), batch)
 
 
 def people_at(view: BatchView, table: Table, rows: Collection[int]) -> dict[int, tuple[str, str]]:
-    """By row: its name or else its key, and where it is."""
+    """Returns, for each row, its person's name or else its key, and where it is."""
     found = {}
     for raw in view.rows(f"FROM {view.scan('raw', table)} WHERE _row IN {literal(sorted(rows))} ORDER BY _row"):
         cells, place = view.as_shown(table, raw), f"row {view.parts(table).label(raw['_row'])} of {view.batch.name}"

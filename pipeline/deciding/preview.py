@@ -53,7 +53,7 @@ class Preview:
         return sorted(column for column in blamed if column and decided.row in empty.get(column, ()))
 
     def _empty_cells(self, batch: str, table: str) -> dict[str, set[int]]:
-        """By column, those of the kept rows with a finding about it in which it is empty."""
+        """Returns, by column, the kept rows that have a finding about it and in which it is empty."""
         if (batch, table) not in self._empty:
             edition, home = self.edition(batch), self.timeline.home
             assert edition
@@ -70,7 +70,10 @@ class Preview:
 
 
 def preview_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], senders: Sequence[str]) -> Preview:
-    """`timeline` holds the new decisions already, and `senders` are those that their maker is limited to."""
+    """Works out what readers would see after new decisions, without publishing it.
+
+    `timeline` holds the decisions already, and `senders` are those that their maker is limited to.
+    """
     before, batch = timeline.edition(batch.name), replace(batch)
     timeline = restated(timeline)
     edition, undone = timeline.shown.get(batch.name), timeline.is_undone(batch.name, batch.path)

@@ -85,7 +85,7 @@ def still_to_settle(home: Home, sources: Sequence[str], limit: int, offset: int)
 
 
 def people_in(home: Home, tasks: Sequence[ReviewTask], most: int = 4) -> dict[str, list[tuple[str, str]]]:
-    """By review: whom each record is about, and where it is."""
+    """Returns, for each review, whom its records are about and where they are."""
     wanted: dict[tuple[str, str, str], set[int]] = defaultdict(set)
     for task in tasks:
         for batch, row in task["members"][:most]:
@@ -99,7 +99,7 @@ def people_in(home: Home, tasks: Sequence[ReviewTask], most: int = 4) -> dict[st
 
 
 def settle_reviews(home: Home, review_ids: list[str], verdict: str, keep: str | None, signature: Signature) -> Result:
-    """`keep` is `none`, or one of the task's `names`, or the end of one."""
+    """Records one answer to these reviews. `keep` is `none`, or one of the task's `names`, or the end of one."""
     first = find_task(home, review_ids[0])
     source, tasks = find_source(home, first["source"]), list[ReviewTask]()
 

@@ -59,7 +59,10 @@ def release_row(
     signature: Signature,
     rule: str | None = None,
 ) -> Result:
-    """Without values, overrules the rule that quarantined each row. With them, the rows face every rule again."""
+    """Lets quarantined rows in.
+
+    Without values, it overrules the rule that quarantined each. With them, the rows face every rule again.
+    """
 
     def at_issue(findings: list[Finding]) -> list[Finding]:
         reasons = [each for each in findings if each["is_reason"] and each["action"] == "quarantine"]
@@ -161,7 +164,7 @@ def _decided(rows: Sequence[_Row], common: Decision, effects_of: Callable[[_Row]
 
 
 def _effects(row: _Row, values: Mapping[str, str], matched: Mapping[str | None, set[str]]) -> Iterator[Effect]:
-    """`matched` has, for each earlier decision, the cells by which it finds its rows."""
+    """Yields what releasing one row does. `matched` has the cells by which each earlier decision finds its rows."""
     reason, batch = next((each for each in row.findings if each["is_reason"]), None), row.view.batch.name
     _refuse_if_settled(row, reason)
     # It builds on the earlier decisions about the row, so it lapses when they do.
@@ -209,7 +212,7 @@ def _as_typed(table: Table, values: Mapping[str, str]) -> dict[str, str]:
 
 
 def by_column(table: Table, cells: Mapping[str, str]) -> dict[str, str]:
-    """One cell can feed several columns, and a new value goes to them all."""
+    """Returns the cells by the declared columns that they feed. One cell can feed several."""
     return {column.name: cells[column.raw_name] for column in table.file_columns if column.raw_name in cells}
 
 
@@ -221,7 +224,10 @@ def claims_a_value(table: Table, effects: Sequence[Effect]) -> bool:
 
 
 def about_rows_of(view: BatchView, signature: Signature, kind: Kind) -> Decision:
-    """It also applies to the deliveries that can hold those rows again. Batches that are added up already cannot."""
+    """Starts a decision about a batch's rows.
+
+    It also applies to the deliveries that can hold those rows again, which batches that are added up already cannot.
+    """
     batch, decision = view.batch, replace(signature.on(view.batch, kind), scope=view.batch.scope)
     since = view.mode.decided_since(batch.arrived, now())
     added = (e for e in read_editions(view.home, batch.source) if not e.is_whole and e.arrived >= since)

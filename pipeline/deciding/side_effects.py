@@ -19,7 +19,7 @@ Rows = dict[tuple[str, str], set[int]]
 
 
 def refuse_side_effects(before: Timeline, publication: Publication, batch: str) -> None:
-    """`batch` is the one that the decisions are about."""
+    """Refuses decisions about `batch` that would take an unrelated row from readers."""
     after = publication.timeline
     old, own = before.edition(batch), after.shown.get(batch)
     given = {decision.id for decision in after.decisions.in_force} - {d.id for d in before.decisions.in_force}

@@ -66,7 +66,10 @@ def list_tasks(
 def open_tasks(
     home: Home, sources: Sequence[str], choosing: Sequence[str], limit: int, offset: int
 ) -> list[ReviewTask]:
-    """In the sources that are `choosing`, a pair that is one person stays open until one of the two is kept."""
+    """Returns the open reviews.
+
+    In the sources that are `choosing`, a pair that is one person stays open until one of the two is kept.
+    """
     having = f"bool_or(status = 'pending' OR status = 'same' AND list_contains({literal(list(choosing))}, source))"
     where, page = f"list_contains({literal(list(sources))}, source)", f"LIMIT {limit} OFFSET {offset}"
     return _tasks(home, TASKS.format(where=where, having=having, page=page))
@@ -79,7 +82,7 @@ def find_task(home: Home, review_id: str) -> ReviewTask:
 
 
 def with_row_numbers(task: ReviewTask) -> ReviewTask:
-    """For output, in which `names` says which part each row is in."""
+    """Returns the task with row numbers in place of ids, for output. Its `names` say which part each row is in."""
     flagged, members = ([(b, number_of(row)) for b, row in places] for places in (task["flagged"], task["members"]))
     return task | {"flagged": flagged, "members": members}
 

@@ -47,7 +47,7 @@ class Whereabouts:
         self._layout = self._stack.layout(self._stack.kept_name(table.name) or "")
 
     def of(self, edits: Sequence[Edit]) -> Iterator[tuple[BatchView, dict[int, Edit]]]:
-        """Each batch with the rows in it that the edits are about. An edit whose record is gone is left out."""
+        """Yields each batch with the rows in it that the edits are about. An edit whose record is gone is left out."""
         left = dict(enumerate(edits))
         for view in self._views:
             found = self._matches(view, {at: edit.shown for at, edit in left.items()}) if left else {}
@@ -62,7 +62,7 @@ class Whereabouts:
         return view.batch.name == self.issued.batch and hashes_of(view.batch.files).get(self._table.name) == own
 
     def _matches(self, view: BatchView, shown: Mapping[int, ShownRow]) -> dict[int, int]:
-        """By key where one row has it, and else by every cell."""
+        """Finds a workbook's rows in a batch: by key where one row has it, and else by every cell."""
         if self.has_its_rows(view):
             return {at: row.row for at, row in shown.items()}
         table, key = self._table, naming_cells(self._table)
@@ -92,7 +92,7 @@ class Whereabouts:
         return rows
 
     def _no_longer_live(self, view: BatchView, rows: Sequence[int]) -> tuple[set[int], set[int]]:
-        """Those of the rows for which another stands, and those that are deletions."""
+        """Returns those of the rows that another has replaced, and those that are deletions."""
         table, listed = self._table, literal(list(rows))
         copies = view.findings(table, f"rule IN {literal([ALREADY_LOADED.id, REPLACED.id])} AND row_number IN {listed}")
         outdated, deleted = {finding["row_number"] for finding in copies}, set[int]()

@@ -218,7 +218,7 @@ class _Workbook:
         is_unsplit = identity.cells["_line"] and not amended
         for raw, text in edit.cells.items():
             now = edit.shown.shown(raw) if is_unsplit else amended.get(raw, identity.cells.get(raw))
-            standing, overruled = self._typed_before(table, edit, raw)
+            in_force, overruled = self._typed_before(table, edit, raw)
             if raw not in identity.cells:
                 self._passed_over["The source does not read these cells"].append(f"{headers[raw]} in {edit.place}")
             elif as_compared(now) == as_compared(text):
@@ -229,9 +229,9 @@ class _Workbook:
             elif as_compared(text) in overruled:
                 why = "A steward has reversed these corrections, so they are not made again"
                 self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
-            elif as_compared(text) in standing or as_compared(now) not in (
+            elif as_compared(text) in in_force or as_compared(now) not in (
                 as_compared(edit.shown.shown(raw)),
-                *standing,
+                *in_force,
             ):
                 why = "These cells have had another value since the workbook was written, so their edits lapse"
                 self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
@@ -241,14 +241,14 @@ class _Workbook:
 
     def _typed_before(self, table: Table, edit: Edit, raw: str) -> tuple[set[str], set[str]]:
         """What this cell came back with earlier: the texts that stand, and those that someone else reversed."""
-        standing, overruled, columns = set[str](), set[str](), by_column(table, {raw: ""})
+        in_force, overruled, columns = set[str](), set[str](), by_column(table, {raw: ""})
         for decision, reversal in self._earlier[edit.reference]:
             texts = {as_compared(e.values[c]) for e in decision.effects for c in columns if c in e.values}
             if not reversal:
-                standing |= texts
+                in_force |= texts
             elif reversal.who != self._signature.who:
                 overruled |= texts
-        return standing, overruled
+        return in_force, overruled
 
     def _appraise(self, preview: Preview, result: Result) -> None:
         senders = self._signature.senders if any(table.sender for table in self._source.tables) else ()
@@ -288,7 +288,7 @@ def _has_a_doubtful_point(view: BatchView, table: Table, row: int, raw: str, tex
 def _effects(
     view: BatchView, identity: Identity, row: int, edit: Edit, cells: Mapping[str, str], reason: str | None
 ) -> Iterator[Effect]:
-    """One for each cell, so that each holds for as long as its own faulty value is delivered."""
+    """Yields an effect for each cell, so that each holds for as long as its own faulty value is delivered."""
     table, amended = identity.table, view.amendments(identity.table).get(row, {})
     if identity.cells["_line"] and not amended:  # A malformed line has no cells but those that it is given.
         cells = {raw: text for raw, text in edit.shown.amended.items() if raw in identity.cells} | dict(cells)

@@ -102,7 +102,7 @@ def _deleted_when(columns: Sequence[Column]) -> Iterator[str]:
 def _reference(
     table: TableProfile, own: Sequence[str], parent: TableProfile, theirs: Sequence[str]
 ) -> Iterator[References]:
-    """It only warns, since a database may have been told not to check."""
+    """Drafts a foreign key as a reference. It only warns, since a database may have been told not to check."""
     pairs = dict(zip(_named(parent, theirs), _named(table, own), strict=False))
     if not parent.key or set(pairs) != set(parent.key):
         return

@@ -63,7 +63,10 @@ _IN_SQL = {
 
 
 def count_kinds(db: DuckDBPyConnection, scan: str, columns: Sequence[Column]) -> dict[str, Counts]:
-    """One query for the whole table, since planning a query costs more than running it on a sample."""
+    """Counts what each column's values look like.
+
+    One query serves the table, since planning costs more than running.
+    """
     texts = ", ".join(f"trim({name(column.raw_name)}, {BLANKS})" for column in columns)
     looks = {look: f"regexp_full_match(t, {literal(pattern)})" for look, pattern in _LOOKS.items()} | _IN_SQL
     sums = "".join(f'coalesce(sum(n) FILTER (is_a_value AND {sql}), 0) AS "{look}", ' for look, sql in looks.items())

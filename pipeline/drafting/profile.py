@@ -66,12 +66,12 @@ class TableProfile:
         return next((column for column in self.columns if column.name == name), None)
 
     def put(self, column: Column) -> Column:
-        """In place of the one with its name."""
+        """Puts a column in place of the one with its name."""
         self.columns = [column if each.name == column.name else each for each in self.columns]
         return column
 
     def header_of(self, column: Column) -> str:
-        """As the sample spells it."""
+        """Returns a column's header as the sample spells it."""
         headers = [header for part in self.shape.parts for header in part.headers]
         alike = (header for header in headers if loose(header) == loose(column.name))
         return column.header or (column.name if column.name in headers else next(alike, column.name))
@@ -170,7 +170,7 @@ def _second_name(column: Column) -> str:
 
 
 def _keep_as_text(table: TableProfile, column: Column, unread: int, counts: Counts) -> None:
-    """Where the type reads most values, a second column has those, and each of the others is a warning."""
+    """Drafts a column as text. Where a type reads most values, a second column has those, and warns of the others."""
     text = Text(column.name, header=column.header, optional=column.optional, identifying=column.identifying)
     if unread <= (1 - TYPICAL_SHARE) * counts["filled"] and not table.column(_second_name(column)):
         header, about = table.header_of(column), f"{column.name}, where it can be read."
@@ -183,7 +183,7 @@ def _keep_as_text(table: TableProfile, column: Column, unread: int, counts: Coun
 
 
 def _leave_out_totals(db: DuckDBPyConnection, table: TableProfile) -> None:
-    """Where columns become rows, their total would stand on each of those rows."""
+    """Drops the total of columns that become rows, since it would stand on each of those rows."""
     for figures in table.wide:
         for column in [c for c in table.columns if c.name not in (figures, *named_in(table.wide))]:
             is_total = bool(ONLY_TOTAL.fullmatch(table.header_of(column)))

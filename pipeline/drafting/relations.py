@@ -25,7 +25,7 @@ def suggest_relations(db: DuckDBPyConnection, tables: Sequence[TableProfile]) ->
 
 
 def _is_named_after(column: str, table: TableProfile) -> bool:
-    """As `child`, `child_id` and `child_code` are after `children`, and not after `child_visits`."""
+    """Says whether a column is named after a table, as `child_id` is after `children`, and not after `child_visits`."""
     thing = re.sub(r"_?(id|uuid|code|key|no|number)$", "", column)
     return table.name in (thing, f"{thing}s", f"{thing}es", f"{thing}ren", f"{thing[:-1]}ies")
 

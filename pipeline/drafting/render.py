@@ -59,7 +59,7 @@ def on_one_line(text: str) -> str:
 
 
 def render_test(name: str, table: TableProfile) -> str:
-    """With a made-up row, since the sample's are people's."""
+    """Writes a first test. Its row is made up, since the sample's are people's."""
     typed = (c for c in table.columns if not c.expressions and (not isinstance(c, Text) or c.values))
     column = next(typed, None)
     row = {(column or table.columns[0]).name: "no such value"}

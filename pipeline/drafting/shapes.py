@@ -71,7 +71,7 @@ class Shape:
 def shapes_in(
     source: str, paths: Sequence[Path], settings: Settings, dictionary: Path | None
 ) -> tuple[list[Shape], list[str]]:
-    """Also returns what was left out, and why."""
+    """Groups the sample's files and sheets into tables. Also returns what was left out, and why."""
     left_out: list[str] = []
     files = [file for path in paths for file in _files(path, left_out)]
     others = [file for file in files if not (dictionary and file.path.resolve() == dictionary.resolve())]

@@ -76,7 +76,7 @@ def _reporting(db: DuckDBPyConnection, table: TableProfile) -> Iterator[str]:
 
 
 def _future_dates(db: DuckDBPyConnection, table: TableProfile) -> Iterator[Rule]:
-    """One rule for all the dates that are mostly past."""
+    """Yields one warning for all the columns whose dates are mostly past."""
     past = []
     for column in (c for c in table.columns if isinstance(c, Date) and not LOOKS_AHEAD.search(c.name)):
         query = f"SELECT avg(({name(column.name)}::DATE <= current_date)::INTEGER) FROM {name(table.name)}"

@@ -48,7 +48,7 @@ ALWAYS_OUT_OF_REACH = "Backups of the home or of a sink, and whatever was downlo
 
 @dataclass
 class Receipt:
-    """It says nothing of who the person was."""
+    """The record of an erasure, which says nothing of who the person was."""
 
     source: str
     rows: list[RowsOf]
@@ -125,7 +125,7 @@ def erase(
 
 
 def finish_erasing(home: Home, say: Say = lambda message: None) -> Receipt | None:
-    """If an erasure was killed. One that is under way is left to itself."""
+    """Finishes an erasure that was killed. One that is under way is left to itself."""
     if not home.journal.exists() or is_locked(home, "erasure"):
         return None
     with locked(home, "erasure"):
@@ -147,13 +147,13 @@ def _with_their_lists(source: Source) -> list[str]:
 
 
 def _affected(home: Home, names: Sequence[str]) -> list[Source]:
-    """These sources, and those of which any batch has read them, published or not."""
+    """Returns these sources, and those of which any batch has read them, published or not."""
     return [find_source(home, name) for name in Graph(home, list_batches).with_readers(names)]
 
 
 @contextmanager
 def _plans(home: Home, source_name: str, ids: Sequence[str]) -> Iterator[list[Plan]]:
-    """One for the source that lists the person, and then one for each source that could hold something of theirs."""
+    """Plans for the source that lists the person, and then for each that could hold something of theirs."""
     with open_lake(home, source := find_source(home, source_name)) as lake:
         found = chosen(lake, source, ids)
         people, keys = found[0].people, {key for person in found for key in person.keys}
@@ -214,7 +214,7 @@ def _holding(home: Home, sources: Sequence[Source], say: Say) -> Iterator[None]:
 
 @dataclass
 class _Erasure(Proposal):
-    """One source's share: every table that it has stored is made anew, without the person."""
+    """Carries out one source's share: every table that it has stored is made anew, without the person."""
 
     share: Share
     proved: "_Erasure | None" = None

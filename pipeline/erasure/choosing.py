@@ -12,7 +12,7 @@ from pipeline.people.stored_rows import Lake
 
 
 def chosen(lake: Lake, source: Source, ids: Sequence[str]) -> list[Person]:
-    """One person, in each variant that has them. Each id after the first names a record that looks like them."""
+    """Finds one person, in each variant that has them. Each id after the first names a record that looks like them."""
     first, *others = (_the_only_person(Search(lake, source, id)) for id in ids)
     for id, other in zip(ids[1:], others, strict=True):
         known = {record.id for person in first for record in (*person.look_alikes(), *person.records())}
@@ -58,7 +58,7 @@ def _listed(people: Sequence[Sequence[Person]]) -> str:
 
 
 def _refuse_a_mere_number(search: Search) -> None:
-    """Where people are numbered too, a visit's number may have been meant as a person's, and mistyped."""
+    """Refuses a bare number that is only a visit's, where people are numbered too. It may be a person's, mistyped."""
     is_a_number = search.is_bare and search.id.isdigit() and not is_distinctive(search.id)
     are_numbered = any(key[-1].isdigit() for person in search.people[0] for key in person.keys)
     if is_a_number and are_numbered and not any(hit.place.is_their_key for hit in search.hits):

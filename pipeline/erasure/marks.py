@@ -28,7 +28,10 @@ from pipeline.store.erasures import folded, key_text, text_of
 
 
 class Marks:
-    """For one person in one variant of a source. Until they are hashed, the marks hold the texts themselves."""
+    """What marks one person's rows in one variant of a source.
+
+    Until they are hashed, the marks hold the texts themselves.
+    """
 
     def __init__(self, person: Person) -> None:
         self.person, self._stored, self._model = person, person.stored, person.stored.people
@@ -60,7 +63,7 @@ class Marks:
 
     @cached_property
     def distinctive_ids(self) -> set[str]:
-        """Their ids that can be looked for in any text."""
+        """Returns those of the person's ids that can be looked for in any text."""
         person, ids = self.person, set[str]()
         for table in person.tables:
             owner = self._model.owner(table)
@@ -113,7 +116,7 @@ class Marks:
             self._mark("clear", table, referral.columns, values)
 
     def _mark_ids(self, table: Table) -> None:
-        """They stay out if they come again under a new key, with the same name and one of their other ids."""
+        """Keeps the person out if they come again under a new key, with the same name and one of their other ids."""
         person, names = self.person, name_columns(table)
         for columns in self._model.whole_record_ids(table):
             self._mark("erase_unowned", table, columns, person.theirs_alone(table, columns))
@@ -124,7 +127,9 @@ class Marks:
             self._mark("erase", table, with_names, {row.values(with_names) for row in rows})
 
     def _mark_rows_that_replaced_nothing(self, table: Table) -> None:
-        """Those that were never kept, and those of a group that is theirs alone, need not keep their place."""
+        """Marks the rows that need not keep their place: those that were never kept, or are of a group that is theirs
+        alone.
+        """
         rows, by = self.person.rows_of(table), table.merged_by
         is_grouped = placing_columns(self._model, table)
         shares_a_record = by and {row.values(by) for row in rows if all(row.values(by))} - self.person.theirs_alone(
@@ -175,7 +180,7 @@ class Marks:
     def _mentioning(
         self, table: Table, words: Collection[str], among: Collection[str] | None = None, but: Collection[str] = ()
     ) -> Iterator[tuple[Row, str]]:
-        """Each row and raw column in which one of these stands, with no letter or digit touching it."""
+        """Yields each row and raw column in which one of these words stands, with no letter or digit touching it."""
         for raw in self._stored.raw_tables[table.name]:
             texts = {f.name for f in pq.read_schema(raw.path) if f.type in (pa.string(), ENCODED_TEXT)}
             cells = [cell for cell in raw.columns if cell in texts - set(but) and (among is None or cell in among)]
@@ -214,7 +219,10 @@ class Marks:
 
 
 def _texts_with(path: Path, columns: Sequence[str], words: Collection[str]) -> Mapping[str, set[str]]:
-    """Only each column's dictionary is searched, which is far shorter than the column."""
+    """Finds a file's texts that have these words.
+
+    It searches each column's dictionary, which is far shorter than the column.
+    """
     pattern, without = "|".join(map(re.escape, words)), replacing_words(dict.fromkeys(words, ""))
 
     def in_group(number: int) -> list[tuple[str, str]]:

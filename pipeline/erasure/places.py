@@ -50,7 +50,10 @@ _MASKED = ("logs", "report.html", "ledger.json", "before_after.svg")
 
 @dataclass
 class Sweep:
-    """Of one source, whose tables have been made anew. The caller holds its locks."""
+    """Clears the person from everything but the tables of one source, which are made anew already.
+
+    The caller holds its locks.
+    """
 
     home: Home
     source: Source
@@ -74,7 +77,7 @@ class Sweep:
 
 
 def _earlier_steps(sweep: Sweep) -> None:
-    """And drills, which can be run again."""
+    """Removes the steps of earlier runs, and drills, which can be run again."""
     editions = {edition.batch: edition for edition in read_editions(sweep.home, sweep.source.name)}
     for batch in sweep.batches:
         root, edition = sweep.home.batch_folder(batch.source, batch.name), editions.get(batch.name)
@@ -116,7 +119,10 @@ def _changes(sweep: Sweep) -> None:
 
 
 def _recogniser_of_derived_rows(sweep: Sweep) -> Callable[[str], bool]:
-    """For `table/key`. Only an id or an identifying column counts, so that a rate of ward 1 keeps its key."""
+    """Returns a test of whether a derived row, as `table/key`, is the person's.
+
+    Only an id or an identifying column counts, so that a rate of ward 1 keeps its key.
+    """
     source, values, personal = sweep.source, set(sweep.share.values), {}
     traits, tables = Traits(source), source.people.tables
     things = {source.people.spaces.of(t, c) for t in tables if not source.people.reached_from(t) for c in t.key}
@@ -183,7 +189,7 @@ def _uploads(sweep: Sweep) -> None:
 
 
 def _receipts(sweep: Sweep) -> None:
-    """That of somebody else may list the person as a record that looked like them."""
+    """Clears the person from other people's receipts, which may list them as a record that looked alike."""
     for path in (sweep.home.root / "erasures").glob("*.json"):
         receipt = json.loads(path.read_bytes())
         listed = receipt.get("look_alikes", []) if receipt["source"] == sweep.source.name else []
@@ -204,7 +210,7 @@ def _reports(sweep: Sweep) -> None:
 
 
 def _exports(sweep: Sweep) -> None:
-    """Those in the home's own folder go. Each sink is then fed, and what is left is listed."""
+    """Deletes the exports in the home's own folder, feeds each sink again, and lists what is left."""
     home, source, fed = sweep.home, sweep.source, set()
     for record, left in exports_of(home, source.name).items():
         if Path(left.place).is_relative_to(home.root / "exports") and Path(left.place) != home.root / "exports":
@@ -226,7 +232,7 @@ def _exports(sweep: Sweep) -> None:
 
 
 def _dagster(sweep: Sweep) -> None:
-    """Its events are masked, and may show an id that the source calls safe."""
+    """Clears Dagster's events. They are masked, but may show an id that the source calls safe."""
     folder = sweep.home.dagster_folder()
     for path in sorted(folder.rglob("*")) if sweep.share.words or sweep.share.renames else ():
         try:
@@ -239,7 +245,7 @@ def _dagster(sweep: Sweep) -> None:
 
 
 def _deliveries(sweep: Sweep) -> None:
-    """Those that were fetched go, and those that people delivered are listed."""
+    """Deletes the deliveries that were fetched, and lists those that people delivered."""
     for path in discard_erased(sweep.home, sweep.source, holds_the_locks=True):
         sweep.out_of_reach.append(f"The fetched delivery at {path}, until its batch has been read or undone.")
     fetched = fetched_deliveries(sweep.home, sweep.source.name)

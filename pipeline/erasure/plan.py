@@ -67,13 +67,13 @@ class Share:
     """By table, the keys of the latter."""
 
     def rewording(self) -> Callable[[str], str]:
-        """For text that is only read by people."""
+        """Returns a function that takes the person out of text which only people read."""
         ids, names = replacing_words(self.words), replacing_words(self.renames, any_case=False)
         return lambda text: ids(names(text))
 
 
 class Plan:
-    """One source's rows of one person, in every variant."""
+    """What an erasure would do to one source: the person's rows in every variant."""
 
     def __init__(self, lake: Lake, source: Source, found: Sequence[Person]) -> None:
         self.home, self.source, self.decisions = lake.home, source, read_decisions(lake.home, source.name)
@@ -109,7 +109,7 @@ class Plan:
             yield f"Not erased: the name of {named:,} of the batches, which looks like theirs, and cannot be changed."
 
     def batches_named_after_them(self) -> dict[str, str]:
-        """Each as the receipt gives it."""
+        """Returns the batches whose names give the person away, each as the receipt names it."""
         masked = {b.name: self.without_the_person(b.name) for b in self._batches if not is_plain(b.name, ())}
         return {name: shown for name, shown in masked.items() if shown != name}
 
@@ -171,7 +171,7 @@ class Plan:
         return {(cell, folded(row.cells.get(cell))) for row, cell in self._mentions}
 
     def _others_by_part(self) -> Counter[str]:
-        """For each name of a file or sheet, how many rows of other people it has."""
+        """Counts, for each name of a file or sheet, how many rows of other people it has."""
         others = Counter(dict.fromkeys((name for batch in self._batches for name in batch.hidden_names), 0))
         for batch in (batch for batch in self._batches if not is_a_batch(self.home, batch.path)):
             others.setdefault(PurePosixPath(batch.path).name, 1)  # One word of a folder's name is not enough.
@@ -184,7 +184,9 @@ class Plan:
         return others
 
     def _in_names_of_files(self, others: Counter[str]) -> list[str]:
-        """Their ids and their full name; and any name with one word of theirs, if nobody else is in that file."""
+        """Returns what to take out of file names: the person's ids and full name, and any name with one word of theirs
+        if nobody else is in that file.
+        """
         by_name, ids = replacing_words(dict.fromkeys(self._name_words, MASK)), self.ids
         alone = {name: PurePosixPath(name).stem for name, rows in others.items() if rows <= 0}
         whole = (n for n, stem in alone.items() if folded(stem) in ids or (by_name(n) != n and not is_plain(n, ())))
@@ -264,7 +266,7 @@ def _numbers_of(rows: Iterable[Row]) -> dict[str, list[int]]:
 
 
 def _keys_of(rows: Iterable[Row]) -> dict[str, list[str]]:
-    """By table, each way in which findings and the record of changes name these rows."""
+    """Returns, by table, each way in which findings and the record of changes name these rows."""
     keys = defaultdict[str, set[str]](set)
     for row in rows:
         own_ids = ([column] for column in row.typed if column == "resource_id")

@@ -41,7 +41,7 @@ class Record:
 
 
 class Person:
-    """Their rows in one variant of one source."""
+    """One person's rows in one variant of one source."""
 
     def __init__(self, stored: StoredRows, people: PeopleList, verdicts: Sequence[Decision] = ()) -> None:
         """`verdicts` are the decisions in which a steward said that two records are, or are not, one person."""
@@ -117,7 +117,7 @@ class Person:
         return {NamedId(columns, own, row.name_words) for row, columns in ids if all(own := row.values(columns))}
 
     def keys_as_written(self) -> list[tuple[str, ...]]:
-        """Their keys in the letter case of their rows, those of the list first."""
+        """Returns the person's keys in the letter case of their rows, those of the list of people first."""
         owners = ((table, owner) for table in self.tables if (owner := self._model.owner(table)))
         written: dict[Key, tuple[str, ...]] = {}
         for table, owner in owners:
@@ -126,7 +126,7 @@ class Person:
         return list(written.values())
 
     def records(self) -> list[Record]:
-        """Each of their keys, with the names and birth dates that were delivered for it."""
+        """Returns each of the person's keys, with the names and birth dates that were delivered for it."""
         owned = [row for table in self.tables for row in self._owned(table) if not row.cells["_line"]]
         by_key = {key: [row for row in owned if key in self._keys_of(row)] for key in sorted(self.keys)}
         return [self._record(key, rows) for key, rows in by_key.items()] or [self._record((), list(self.rows))]
@@ -173,7 +173,10 @@ class Person:
         return found - self.keys
 
     def _keys_of_records(self, table: Table, record_keys: Iterable[str | None]) -> set[Key]:
-        """`record_keys` are as findings and reviews spell them."""
+        """Returns the keys of the people whose records these are.
+
+        `record_keys` are as findings and reviews spell them.
+        """
         columns = table.record_columns
         keys = [tuple(folded(each).split("|", len(columns) - 1)) for each in record_keys]
         return {key for row in self.stored.having(table, columns, keys) for key in self._keys_of(row)}

@@ -81,7 +81,7 @@ class Search:
 
     @cached_property
     def people(self) -> list[list[Person]]:
-        """Each person to whom the id leads, as their rows in each variant. Only their keys are gathered yet."""
+        """Returns each person to whom the id leads, as their rows in each variant. Only their keys are gathered yet."""
         found: list[list[Person]] = []
         for hit in sorted(self.hits, key=lambda hit: not hit.place.stored.whose(hit.row)):
             for person in self._people_behind(hit, found) if len(found) <= MOST_PEOPLE else ():
@@ -113,7 +113,7 @@ class Search:
         return next(filter(None, map(self._terms.get, names)), "")
 
     def _text_for(self, place: Place) -> str:
-        """Empty unless the place's table has every column that is named."""
+        """Returns the text to look for in a column. It is empty unless that table has every column that is named."""
         if self.is_bare:
             return self.id
         named = sum(bool(self._term(place.table, column.name)) for column in place.table.columns)
@@ -139,7 +139,7 @@ class Search:
         return all(plain(hit.row.value(c)) == plain(text) for c in others if (text := self._term(table, c)))
 
     def _in_lines(self) -> list[Hit]:
-        """Of a line that cannot be split, no more is known than that it has the id somewhere."""
+        """Finds the malformed lines that have the id somewhere. No more can be known of a line that cannot be split."""
         if not (self.is_bare and is_distinctive(self.id)):
             return []
         tables = ((stored, table) for stored in self.variants for table in stored.source.tables)

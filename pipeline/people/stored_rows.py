@@ -53,7 +53,7 @@ LOOSELY = Comparison(
 
 
 def loosened(text: str) -> str:
-    """Without letter case, spaces and punctuation. A number keeps its decimal point, since 7.0 is 7 and not 70."""
+    """Drops letter case, spaces and punctuation. A number keeps its decimal point, since 7.0 is 7 and not 70."""
     text = as_whole_number(folded(text))
     return text if re.fullmatch(r"\d+\.\d+", text) else re.sub(r"[\W_]", "", text)
 
@@ -92,7 +92,7 @@ class Lake:
 
 @contextmanager
 def open_lake(home: Home, source: Source) -> Iterator[Lake]:
-    """With that source's limit on memory."""
+    """Opens the stored rows for searching, within that source's limit on memory."""
     with database_for("Finding the person", home, resolve(source, home.settings(), {})) as db:
         yield Lake(home, db)
 
@@ -170,7 +170,7 @@ class StoredRows:
         return self._fetch(table, self._numbers({raw.path: raw}, condition))
 
     def _search(self, table: Table, column: Column, texts: list[str], how: Comparison) -> list[Row]:
-        """One query reads all the files that hold the column in the same way."""
+        """Finds the rows with these texts in a column. One query reads all the files that hold it in the same way."""
         asked = defaultdict[tuple[str, str], dict[Path, RawTable]](dict)
 
         def ask(path: Path | None, raw: RawTable, text: str, row: str = "_row") -> None:

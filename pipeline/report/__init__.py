@@ -51,7 +51,7 @@ def write_report(
 
 
 def write_load_report(home: Home, source: Source, name: str, batches: Sequence[str], notes: Sequence[str]) -> Path:
-    """One report over several batches that are parts of one load."""
+    """Writes one report over several batches that are parts of one load."""
     first, *others = (require_batch(home, source.name, batch) for batch in batches)
     with viewing(home, source, first) as view:
         content = report_of(

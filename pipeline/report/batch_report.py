@@ -126,7 +126,7 @@ def _judged_in(view: BatchView) -> list[Table]:
 
 
 def _ledger(views: Sequence[BatchView], assessment: Assessment) -> dict[str, Counter[str]]:
-    """As it stands now: a row that a later batch has let in or replaced is no longer quarantined."""
+    """Returns each table's counts as of now: a row that a later batch has settled is no longer quarantined."""
     lines: dict[str, Counter[str]] = defaultdict(Counter)
     for line in (view.judged(table)["ledger"] for view in views for table in _judged_in(view)):
         lines[line["table"]].update({count: line[count] for count in COUNTS})
@@ -235,7 +235,7 @@ def _pairs(views: Sequence[BatchView], table: Table, identifying: bool) -> list[
 
 
 def _drill(view: BatchView) -> ScoreFacts | None:
-    """Of this batch if it is a drill, or else of a drill on its delivery."""
+    """Returns the score of this batch if it is a drill, or else that of a drill on its delivery."""
     drills = view.home.batch_folder(view.source.name, "any").parent.glob("drill-*")
     for batch in (view.batch, *filter(None, (find_batch(view.home, view.source.name, path.name) for path in drills))):
         if not kind_of(view.source, batch).is_real and batch.path == view.batch.path:

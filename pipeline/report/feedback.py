@@ -37,7 +37,7 @@ TO_DO = "Compare the red cell with your own records, and type the right value."
 
 
 def rows_to_correct(view: BatchView, table: Table) -> Counter[str]:
-    """By sender, the batch's rows that have an open finding."""
+    """Counts, by sender, the batch's rows that have an open finding."""
     query = f"SELECT sender, count(DISTINCT _row) AS rows FROM {view.open_findings(table)} GROUP BY sender"
     return Counter({row["sender"] or "": row["rows"] for row in view.rows(query)})
 
@@ -56,7 +56,7 @@ class SenderWorkbooks:
 
     @cached_property
     def senders(self) -> dict[str, int]:
-        """Those with something to fix, and how many rows."""
+        """Counts the rows to correct of each sender that has any."""
         found = sum((rows_to_correct(view, table) for view in self.views for table in self.tables), Counter[str]())
         return dict(sorted(found.items()))
 
@@ -68,7 +68,7 @@ class SenderWorkbooks:
         return [SenderLabels.of(self.newest, table) for table in self.tables]
 
     def write_all(self, folder: Path) -> dict[str, int]:
-        """By file name, its rows."""
+        """Writes a workbook for each sender, and returns the number of rows in each file."""
         names, lines = file_names({sender: self.name_of(sender) for sender in self.senders}), self._lines("true")
         before = find_record(folder / WRITTEN, list[str]) or []
         write_json(folder / WRITTEN, sorted({*before, *names.values()}))
@@ -86,7 +86,7 @@ class SenderWorkbooks:
         self._write(sender, self._lines(f"coalesce(sender, '') = {literal(sender)}")[sender], path)
 
     def _lines(self, where: str) -> dict[str, dict[str, list[Line]]]:
-        """By sender and table, the urgent ones first."""
+        """Returns the rows to correct by sender and table, the urgent ones first."""
         found: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
         for table in self.tables:
             lines = (line for view in self.views for line in lines_of(view, table, view.open_findings(table), where))
@@ -112,7 +112,7 @@ class SenderWorkbooks:
 
     @cached_property
     def _seen_earlier(self) -> set[tuple[str, str, int]]:
-        """By table, batch and row."""
+        """Returns the table, batch and id of each quarantined row of which readers see an earlier version."""
         view = self.newest
         others = [e for e in read_shown(view.home, view.source.name) if e.scope == view.batch.scope]
         stack = view.stack_of(list({e.batch: e for e in (*others, *view.stack.editions)}.values()))
@@ -158,7 +158,10 @@ class SenderWorkbooks:
 def feedback_on(
     home: Home, source: Source, batch: str | None = None, *, published: bool = False
 ) -> Iterator[SenderWorkbooks]:
-    """By default on all that readers see, and on the latest delivery if that is held, when senders are needed most."""
+    """Opens the workbooks for one batch, or by default for all that readers see.
+
+    The latest delivery counts too if it is held, since senders are needed most then.
+    """
     if not any(table.sender for table in source.tables):
         raise UsageError(f"No table of source '{source.name}' says who sent a row; declare Table(sender=...).")
 
@@ -182,7 +185,10 @@ def feedback_on(
 
 
 def file_names(called: Mapping[str, str]) -> dict[str, str]:
-    """By sender, from what it is `called`. A name that could be misread or confused gets a mark of its own."""
+    """Returns each sender's file name, from what it is `called`.
+
+    A name that could be confused gets a mark of its own.
+    """
     plain = {
         sender: re.sub(r"[^\w ()+,.'&-]|\.\.", "_", name).strip(" .-+").encode()[:100].decode(errors="ignore")
         for sender, name in called.items()

@@ -41,7 +41,7 @@ class FindingList:
 
     @cached_property
     def rows(self) -> list[list[Row]]:
-        """Each row's findings. The urgent rows come first, and then those whose faulty value is commonest."""
+        """Returns each row's findings. The urgent rows come first, and then those whose faulty value is commonest."""
         found = self.open_rows.view.rows(f"""
             WITH selected AS (
                 SELECT *, count(*) OVER (PARTITION BY table_name, column_name, value) AS alike
@@ -66,7 +66,7 @@ class FindingList:
 
     @cached_property
     def common_values(self) -> list[CommonValue]:
-        """Those that several rows share."""
+        """Returns the faulty values that several rows share."""
         example = "arg_min(struct_pack(_batch, rule, rule_part), (_batch, _row)) AS example"
         every = self.open_rows.counted(self.selection, "table_name, column_name, value", example)
         found = [each | each["example"] for each in every if each["column_name"] and each["rows"] > 1][:VALUES_SHOWN]
@@ -83,7 +83,7 @@ class FindingList:
         ]
 
     def choices(self, field: str) -> dict[str, str]:
-        """For a field of the selection: what it can be set to, and the words for that."""
+        """Returns what a field of the selection can be set to, and the words for each choice."""
         wider = replace(self.selection, **{field: ""})
         if field != "sender":
             found = self.open_rows.counted(

@@ -45,7 +45,7 @@ class Line:
 
 
 def headers_of(view: BatchView, table: Table) -> dict[str, str]:
-    """As the template has them, and without the columns that a workbook of flagged rows adds."""
+    """Returns the headings as the template has them, without the columns that a workbook of flagged rows adds."""
     declared = {column.raw_name: column.heading for column in reversed(table.file_columns)}
     delivered = view.file(table)["headers"].items()
     # In another form, such as FHIR, the unpublished columns are the reader's own notes.
@@ -58,7 +58,10 @@ def headers_of(view: BatchView, table: Table) -> dict[str, str]:
 def lines_of(
     view: BatchView, table: Table, among: str = "", where: str = "action <> 'exclude'", *, everything: bool = False
 ) -> Iterator[Line]:
-    """`where` picks from `among` the findings, by default all. With `everything`, the rows without any come too."""
+    """Yields the rows that have findings, with their cells.
+
+    `where` picks from `among` the findings, by default all. With `everything`, the rows without any come too.
+    """
     among = among or f"(SELECT *, row_number AS _row FROM {view.scan('findings', table)})"
     parts, raw = view.parts(table), str(view.scan("raw", table))
     columns, amendments = list(headers_of(view, table)), view.amendments(table)
@@ -109,7 +112,7 @@ def lines_of(
 
 
 def _split(line: str, separator: str, width: int) -> list[str | None]:
-    """As many cells as fit, with whatever is left over in the last."""
+    """Splits a malformed line into as many cells as fit, with whatever is left over in the last."""
     cells = next(csv.reader([line], delimiter=separator))
     fitted = [*cells[: width - 1], separator.join(cells[width - 1 :])]
     return [*fitted, *[None] * width][:width]
@@ -126,7 +129,10 @@ def _in_words(table: Table, finding: Finding, batch: str) -> str:
 
 
 def write_rows_to_mend(book: Any, sheets: Mapping[str, tuple[Table, Sequence[Line]]]) -> None:
-    """With a stamp for each batch, so that what comes back is known as corrections. `sheets` are by title."""
+    """Writes the `sheets`, which are by title.
+
+    Each batch gets a stamp, so that what comes back is known as corrections.
+    """
     by_batch: dict[BatchView, list[Line]] = defaultdict(list)
     for line in (line for _, lines in sheets.values() for line in lines):
         by_batch[line.view].append(line)

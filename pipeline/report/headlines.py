@@ -32,7 +32,10 @@ class HeadlineReport(TypedDict):
 def headlines_of(
     views: Sequence[BatchView], *, identifying: bool = False, in_all: bool = False
 ) -> Iterator[HeadlineReport]:
-    """`in_all` is of all that readers had after the batch, and not only of its own rows."""
+    """Yields a source's own figures.
+
+    With `in_all`, they cover all that readers had after the batch, and not only its rows.
+    """
     first = views[0]
     if not (first.source.headlines and first.manifests and first.batch.steps.keys() <= first.manifests.keys()):
         return

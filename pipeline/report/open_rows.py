@@ -101,7 +101,7 @@ class OpenRows:
 
     @cached_property
     def having_findings(self) -> list[Row]:
-        """Each `table_name` and `sender` with open findings, for the tables that have senders."""
+        """Returns each `table_name` and `sender` with open findings, for the tables that have senders."""
         tables = literal(["", *(table.name for table in self.view.source.tables if table.sender)])
         return self.view.rows(
             f"SELECT DISTINCT table_name, sender, whose FROM open_findings WHERE table_name IN {tables} ORDER BY ALL"
@@ -133,7 +133,10 @@ class OpenRows:
 
 @contextmanager
 def open_rows_of(home: Home, source: Source, senders: Sequence[str] = (), batch: str = "") -> Iterator[OpenRows | None]:
-    """Of what readers see, or of one batch, which may be held. None if nothing is published."""
+    """Opens the findings of what readers see, or of one batch, which may be held.
+
+    It gives None if nothing is published.
+    """
     if batch:
         with viewing_as_reported(home, source, require_batch(home, source.name, batch)) as view:
             yield OpenRows(source, view, [view.stack], senders)

@@ -61,7 +61,7 @@ class Samples:
         self.view, self.table, self._identifying = view, table, identifying
 
     def removed_by(self, rule_ids: Sequence[str]) -> dict[str, list[RemovedRow]]:
-        """By rule. The cells of all of them are read together, and each column is masked once."""
+        """Returns a few of the rows that each rule removed. All are read together, so each column is masked once."""
         is_out = f"is_reason AND {self.view.is_still_out(self.table, 'row_number')}"
         found = {rule_id: self._first(f"rule = {literal(rule_id)} AND {is_out}") for rule_id in rule_ids}
         only = not self._identifying or len(self.table.columns) > 40
@@ -162,7 +162,10 @@ class Samples:
         return set(self.table.key).union(*(rule.reads() for rule in parts))
 
     def _columns(self, involved: set[str], *, only: bool) -> list[Column]:
-        """With `only`, none but those involved: any other could be free text about a person."""
+        """Chooses the columns to show.
+
+        With `only`, they are just those involved: any other could be free text about a person.
+        """
         present = self.view.file(self.table)["headers"]
         columns = [c for c in self.table.file_columns if c.raw_name in present and (c.publish or c.name in involved)]
         ranked = sorted((c for c in columns if not only or c.name in involved), key=lambda c: c.name not in involved)

@@ -22,7 +22,7 @@ from pipeline.store.stack import Stack, same
 
 class WithQuarantined(ExitStack):
     def __init__(self, view: BatchView, scans: Mapping[str, str], held: Mapping[str, str]) -> None:
-        """`scans` are the tables as they are. `held` has, by kept table that has any, the rows to add."""
+        """`scans` are the tables as they are, and `held` has the quarantined rows to add to each kept table."""
         super().__init__()
         self.view, self.scans, self.held, self._shown = view, scans, held, set[str]()
 
@@ -38,7 +38,7 @@ class WithQuarantined(ExitStack):
         return cls(view, scans, held)
 
     def rows(self, sql: str) -> list[Row] | None:
-        """None if nothing that the query reads has a quarantined row."""
+        """Runs a query with the quarantined rows added, or returns None if nothing that it reads has any."""
         if not any(map(self._differs, tables_in(sql))):
             return None
         for table in tables_in(sql):
@@ -94,7 +94,7 @@ def _of_a_stack(stack: Stack, table: Table) -> str | None:
 
 
 def _without_copies(table: Table, held: str, kept: str, stack: Stack | None) -> str:
-    """Nor a newer version of a record or a report of which readers still have an older one."""
+    """Leaves out repeated rows, and those whose record or report readers have in an older version."""
     if table.key and all(table.column(column).publish for column in table.key):
         once = f"(SELECT DISTINCT ON ({names(table.key)}) * FROM {held} ORDER BY _batch DESC, _row DESC)"
         return f"(FROM {once} ANTI JOIN {kept} USING ({names(table.key)}))"

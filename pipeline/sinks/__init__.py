@@ -45,7 +45,10 @@ def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:
 
 
 def sinks_behind(home: Home, source: Source, settings: Settings) -> list[str]:
-    """Where nothing is published any more, only those that can take back what they were given."""
+    """Returns the sinks that lack what readers see.
+
+    If nothing is published any more, only those count that can take back what they were given.
+    """
     behind = not_given_what_readers_see(home, source.name, settings)
     if read_shown(home, source.name):
         return behind
@@ -58,6 +61,6 @@ def takes_back(source: Source, sink: SinkSettings) -> bool:
 
 
 def batch_to_feed_sinks(home: Home, source: Source) -> str | None:
-    """If a sink lacks what is published, a batch whose run would bring it up to date."""
+    """Returns a batch whose run would bring the sinks up to date, if one of them is behind."""
     behind = sinks_behind(home, source, resolve(source, home.settings(), {}))
     return next((edition.batch for edition in reversed(read_shown(home, source.name)) if behind), None)

@@ -63,7 +63,7 @@ class Job:
 
     @contextmanager
     def tables(self, patterns: Sequence[str], path: Path | None) -> Iterator[tuple[DuckDBPyConnection, list[Selected]]]:
-        """With as much as the sink may disclose. `path` is None for a server."""
+        """Opens the chosen tables, with as much as the sink may disclose. `path` is None for a server."""
         disclosure, chosen = disclosure_of(self.published, self.sink, path), self.published.select(patterns)
         with database_for("The export", self.home, self.settings) as db:
             if not (tables := disclosure.apply(db, chosen, path)):
@@ -76,7 +76,7 @@ class Job:
 class Sink(Protocol):
     @property
     def takes_back(self) -> bool:
-        """It has work to do even when nothing is published any more."""
+        """Says whether the sink has work to do even when nothing is published any more."""
 
     def write(self, job: Job) -> Exported: ...
 

@@ -161,7 +161,7 @@ class Deidentifying:
         traits: Mapping[str, Trait],
         is_personal: bool,
     ) -> tuple[str | None, str]:
-        """Its SQL, and what the manifest says of it."""
+        """Returns the SQL that de-identifies a column, and what the manifest says of it."""
         value, trait, least = name(column), traits[column], self.smallest_count
         counts = [name(each) for each in traits if traits[each].treatment == "count"]
         first = int(max(edition.as_of for edition in self.published.editions)[:4]) - OLDEST
@@ -215,7 +215,10 @@ def _blurred(count: str, least: int) -> str:
 
 
 def _is_one_date(db: DuckDBPyConnection, table: Selected, column: str) -> bool:
-    """Such as the days of the export or of a migration, which the recipient may know."""
+    """Says whether a column's dates mostly fall in one week, as an export's or a migration's do.
+
+    The recipient may know those.
+    """
     days = f"""SELECT {name(column)}::DATE AS day, count(*) AS n, min(_person) AS a, max(_person) AS z
                FROM ({table.query}) WHERE {name(column)} IS NOT NULL GROUP BY 1"""
     weeks = f"""SELECT sum(n) OVER week / sum(n) OVER () AS share, min(a) OVER week <> max(z) OVER week AS several

@@ -33,7 +33,10 @@ class Deltas:
         return list(accumulate(hashes, digest))
 
     def since(self, state: str, table: str) -> Delta | None:
-        """None if it has to be sent whole: after an undo or a decision, or because its rows have no names."""
+        """Returns what has changed in a table, or None if it must be sent whole.
+
+        It must after an undo or a decision, or if its rows have no names.
+        """
         if state not in self.states:
             return None
         published, count = self.published, self.states.index(state) + 1

@@ -16,7 +16,7 @@ from pipeline.sinks.selection import Published, Selected
 
 
 class Disclosure(Protocol):
-    """`path` is None for a database."""
+    """Decides how much of the tables an export shows. `path` is None for a database."""
 
     notes: list[str]
 

@@ -46,7 +46,7 @@ class Masking:
         return f"SELECT {', '.join(columns)} FROM ({table.query})" if columns else None
 
     def _audit(self, db: DuckDBPyConnection, table: Selected) -> str:
-        """Each row is masked as the findings of the table that it is about. The rest of it is counts."""
+        """Masks each row of an audit table as the findings of the table that it is about. The rest of it is counts."""
         declared = [each for each in self.published.findings if self.traits(each)]
         if table.name == "audit.findings":
             parts = [f"({self._query(db, self.published.table(each))})" for each in declared]
@@ -69,14 +69,14 @@ class Masking:
         pass
 
     def _traits(self, table: str) -> dict[str, Trait]:
-        """Where variants disagree about a column, the warier one wins."""
+        """Returns each column's traits. Where variants disagree about a column, the warier one wins."""
         found = [(column, trait) for variant in self._variants for column, trait in variant.of(table).items()]
         return dict(sorted(found, key=lambda each: (each[1].identifying, each[1].form != ANYTHING)))
 
     def cell(
         self, db: DuckDBPyConnection, table: str, column: str, types: Mapping[str, str], *, dates: bool = True
     ) -> str:
-        """Without `dates`, a text that holds one is hidden too."""
+        """Returns the SQL that masks a column. Without `dates`, a text that holds one is hidden too."""
         value, is_text = name(column), types[column] == "VARCHAR"
         is_ours = is_text and self.traits(table)[column].form == ANYTHING
         if is_ours and column in _NAMES_OF_PARTS and self._labels:
@@ -138,6 +138,6 @@ class Masking:
         return unsafe
 
     def _rows_of(self, db: DuckDBPyConnection, origin: SourceColumn) -> tuple[str, Mapping[str, str]] | None:
-        """Its table's rows and columns, if that is published and has it."""
+        """Returns the rows and columns of the table that a column comes from, if that is published and has it."""
         rows = self.published.table(origin.table) if origin.table in self.published.scans else None
         return (f"({rows.query})", types) if rows and origin.column in (types := rows.columns(db)) else None

@@ -55,7 +55,7 @@ def short_names(columns: Collection[str]) -> dict[str, str]:
 
 
 def table_names(source: str, tables: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """Likewise: by `layer.table`, its schema and name."""
+    """Returns the schema and name of each `layer.table`, cut to fit PostgreSQL and still distinct."""
     cut = {table: (_cut(f"{source}_{table.split('.')[0]}"), _cut(table.split(".")[1])) for table in tables}
     alike = Counter(cut.values())
     return {table: (s, short if alike[s, short] == 1 else _marked(short, table)) for table, (s, short) in cut.items()}
@@ -67,7 +67,10 @@ def columns_of(server: Any, target: str) -> dict[str, str]:
 
 
 def add_columns(server: Any, target: str, columns: Mapping[str, str]) -> None:
-    """If the table is there. A column that is no longer exported stays, empty, since a view may name it."""
+    """Adds new columns to a table that exists.
+
+    One that is no longer exported stays, empty, since a view may name it.
+    """
     existing = columns_of(server, target)
     for column in (column for column in columns if existing and column not in existing):
         server.execute(f"ALTER TABLE {target} ADD COLUMN {name(column)} {columns[column]}")

@@ -34,7 +34,7 @@ class Selected:
         return {column[0]: column[1] for column in db.execute(f"DESCRIBE {self.query}").fetchall()}
 
     def with_text(self, db: DuckDBPyConnection, expression: str) -> "Selected":
-        """Each text column passed through an expression, in which `{}` stands for it."""
+        """Passes each text column through an expression, in which `{}` stands for the column."""
         columns = (
             f"{expression.replace('{}', name(column))} AS {name(column)}" if type == "VARCHAR" else name(column)
             for column, type in self.columns(db).items()
@@ -74,7 +74,7 @@ class Published:
         return [table for table, role in self.roles.items() if role == "findings"]
 
     def select(self, patterns: Sequence[str]) -> list[Selected]:
-        """Without patterns: the kept and derived tables, and not the rows as they were delivered."""
+        """Returns the tables that match the patterns. Without any, those are the kept and derived tables."""
         usual = [table for table in self.scans if self.roles[table] in ("kept", "derived")]
         chosen = [] if patterns else usual
         for pattern in patterns:

@@ -24,7 +24,10 @@ BUILT_IN = ("ehr", "tb", "labs", "beneficiaries", "signals")
 def find_source(
     home: Home, name: str, warn: Callable[[str], None] = lambda problem: None, *, rehearsed: bool = True
 ) -> Source:
-    """`warn` hears of mistakes in other sources, which do not stop this one. Unless `rehearsed`, no SQL is tried."""
+    """Loads a source by name.
+
+    `warn` hears of mistakes in other sources, which do not stop this one. Unless `rehearsed`, no SQL is tried.
+    """
     catalogue = _Catalogue(home, rehearsed=rehearsed)
     if name not in catalogue.names and name not in catalogue.problems:
         hint = suggest(name, catalogue.names)
@@ -82,7 +85,7 @@ class _Catalogue:
         return set(BUILT_IN) - names
 
     def source(self, name: str, waiting: Sequence[str] = ()) -> Source:
-        """`waiting` are the sources that read this one, and that it therefore cannot read."""
+        """Loads one source. `waiting` are the sources that read it, and that it therefore cannot read."""
         if name in self.problems:
             raise DeclarationError(self.problems[name])
         path, source = self._own.get(name) or (None, self._built_in(name))

@@ -43,7 +43,10 @@ class OwnFile:
 
     @property
     def could_be_shared(self) -> bool:
-        """Such as a code list that nothing uses yet. A table with no source is more likely a slip."""
+        """Says whether a file without a source may be meant for others, as a code list is.
+
+        A lone table is more likely a slip.
+        """
         useful = any(isinstance(value, list | tuple | set | dict | FunctionType) for value in self.values)
         return useful and not any(isinstance(value, Relation) for value in self.values)
 

@@ -13,7 +13,7 @@ from pipeline.store.warehouse import OFFLINE
 
 
 def rows_seen(home: Home, source: str, shown: Sequence[Edition], tables: Iterable[str]) -> dict[str, int]:
-    """By `layer.table`. One that no shown batch has is empty."""
+    """Counts the rows that readers see of each `layer.table`. A table that no published batch has is empty."""
     scans = Scans(home, source, shown)
     counts = dict.fromkeys(tables, 0)
     queries = [f"SELECT '{table}', count(*) FROM {scans[table]}" for table in counts if table in scans.roles]
@@ -21,7 +21,10 @@ def rows_seen(home: Home, source: str, shown: Sequence[Edition], tables: Iterabl
 
 
 def findings_seen(home: Home, source: str, shown: Sequence[Edition]) -> dict[tuple[str, str], dict[str, int]]:
-    """By table and rule, the rows of each batch on which it fired. A row that waited and was let in does not count."""
+    """Counts, by table and rule, each batch's rows on which the rule fired.
+
+    A row that waited and was let in does not count.
+    """
     queries = []
     for stack in Scans(home, source, shown).stacks.values():
         for table in dict.fromkeys(line["table"] for edition in stack.editions for line in edition.ledger):

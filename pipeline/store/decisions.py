@@ -69,7 +69,7 @@ class Mark:
 
     @property
     def key(self) -> list[str]:
-        """For `person`, the columns whose values are hashed."""
+        """Returns the columns whose values a `person` effect hashes."""
         return self.columns or [self.table]
 
 
@@ -225,7 +225,7 @@ def record_decisions(home: Home, source: str, decisions: Sequence[Decision], fir
 
 
 def rewrite_decisions(home: Home, source: str, decisions: Sequence[Decision]) -> None:
-    """Only an erasure does this."""
+    """Overwrites stored decisions with these versions. Only an erasure may do that."""
     new = {decision.entry: decision for decision in decisions}
     for id in {decision.id for decision in decisions}:
         paths = [*decisions_folder(home, source).glob(pattern := f"[0-9]*-{id}.json")]
@@ -285,6 +285,6 @@ def by_decision(rows: Iterable[DecisionRow]) -> list[list[DecisionRow]]:
 
 
 def verdict_rows(home: Home) -> list[Mapping[str, object]]:
-    """In the shape of `audit.verdicts`."""
+    """Returns the rows of `audit.verdicts`."""
     in_force = (row for row in decision_rows(home) if row["kind"] in VERDICTS and not row["reversed_by"])
     return [{**row, "verdict": row["kind"]} for row in in_force]

@@ -71,7 +71,7 @@ class Erasures:
         return self.hashed("")
 
     def renames(self, names: Collection[str]) -> dict[str, str]:
-        """For the files and sheets that are named after an erased person: as before, by an id, or in two words."""
+        """Returns a new name for each file or sheet that is named after an erased person."""
         marked = self.hashes("rename")
 
         def is_theirs(name: str) -> bool:
@@ -97,7 +97,7 @@ class Erasures:
 
 
 def erasures_upstream(home: Home, source: Source) -> list[Decision]:
-    """Those of the people whom it refers to in other sources. They stay out of it, whenever it was declared."""
+    """Returns the erasures of the people whom this source refers to in other sources, who must stay out of it too."""
     found, lists = [], [people for people in source.people.lists if people.source != source.name]
     for other in source.others.values() if lists else ():
         for decision in (*read_decisions(home, other.name).erasures, *erasures_upstream(home, other)):

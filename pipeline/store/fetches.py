@@ -78,7 +78,7 @@ def counts_of(home: Home, source: str, batch: str) -> dict[str, Counts]:
 
 
 def hashes_file(home: Home, source: str, name: str) -> Path:
-    """It has a hash of each record of one table, as it was last fetched. The place has its name."""
+    """Returns the file with a hash of each record of one table, as it was last fetched."""
     return _folder(home, source) / "hashes" / name
 
 
@@ -89,7 +89,7 @@ def forget_unused_hashes(home: Home, source: str, state: FetchState) -> None:
 
 
 def fetched_deliveries(home: Home, source: str) -> dict[Path, Fetched]:
-    """By their place in the inbox, oldest first."""
+    """Returns the fetched deliveries by their path in the inbox, oldest first."""
     records = (find_record(path, Fetched) for path in _folder(home, source).glob("[!.]*.json"))
     return {home.inbox(source) / each.delivery: each for each in sorted(filter(None, records), key=lambda r: r.when)}
 
@@ -103,7 +103,7 @@ def is_fetching(home: Home, source: str) -> bool:
 
 
 def last_failure(home: Home, source: str) -> FetchState | None:
-    """If the source is still to be fetched, and the last fetch that ended failed or was killed."""
+    """Returns the state of the last fetch, if it failed or was killed and the source is still fetched."""
     own, state = home.settings().get(source), read_state(home, source)
     if not isinstance(own, dict) or "fetch" not in own:
         return None
@@ -119,7 +119,7 @@ def fetch_problem(home: Home, source: str) -> str | None:
 
 
 def fetch_problems(home: Home) -> dict[str, str]:
-    """By source. One whose first fetch failed has no batch yet."""
+    """Says, by source, what is wrong with its fetch. That includes a source which has no batch yet."""
     return {name: problem for name in home.settings() if name.isidentifier() and (problem := fetch_problem(home, name))}
 
 

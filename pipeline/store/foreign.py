@@ -28,7 +28,7 @@ class Published:
         return self.foreseen[source] if source in self.foreseen else read_editions(self.home, source)
 
     def table(self, qualified: str) -> Foreign | None:
-        """By its `source.layer.table`."""
+        """Returns another source's table, given as `source.layer.table`."""
         if qualified in self.stand_ins:
             return self.stand_ins[qualified]
         source, table = qualified.split(".", 1)

@@ -35,14 +35,14 @@ class Graph:
                 self.reads[source] = read_by(records(home, source))
 
     def with_readers(self, sources: Iterable[str]) -> list[str]:
-        """These and every source that reads them, however indirectly. Each comes after what it reads."""
+        """Returns these sources and all that read them, however indirectly. Each comes after what it reads."""
         found = list(sources)
         for source in found:
             found += [reader for reader, read in self.reads.items() if source in read and reader not in found]
         return self._in_order(found)
 
     def with_inputs(self, sources: Iterable[str]) -> list[str]:
-        """These and every source that they read, likewise."""
+        """Returns these sources and all that they read, however indirectly. Each comes after what it reads."""
         found = list(sources)
         for source in found:
             found += sorted(self.reads.get(source, set()) - set(found))

@@ -22,7 +22,10 @@ _TEXT = re.compile(r'(?<=>)[^<]+|(?<= title=")[^"]+')
 def names_to_hide(
     batch: str, files: Iterable[str], read: Sequence[FileFacts], known: Collection[str], sheets: Iterable[str] = ()
 ) -> dict[str, str]:
-    """`files` are all of the delivery's, and `read` says what is known of them so far."""
+    """Returns a label for each name of a file or sheet that could be a person's.
+
+    `files` are all of the delivery's, and `read` says what is known of them so far.
+    """
     parts = [part for file in read for part in parts_seen(file)]
     public = {name for file in read for name in file.get("public_names", ())}
     own_sheets = (str(part["sheet"]) for part in parts if part["sheet"] and not part.get("is_inner"))
@@ -40,7 +43,7 @@ def names_to_hide(
 
 
 def labels_in(home: Home, source: str, batch: Batch | None = None) -> dict[str, str]:
-    """For text that is about the batch, and may mention the others."""
+    """Returns the labels of hidden names, for text that is about this batch and may mention the others."""
     labels: dict[str, str] = {}
     for path in sorted((home.lake / source).glob("batches/*/batch.json")):
         with suppress(OSError, ValueError):
@@ -61,12 +64,12 @@ def hiding(home: Home, source: str, batch: Batch | None = None) -> Hide:
 
 
 def masked(value: Value, hide: Hide) -> Value:
-    """Each text in it but the keys, which are healthpipe's own words."""
+    """Masks each text in a record. Its keys are healthpipe's own words, and stay."""
     return reworded(value, hide, keys=False)
 
 
 def hiding_in_pages(home: Home, source: str, batch: Batch | None = None) -> Hide:
-    """In a page's text, and not in its tags or its style."""
+    """Returns a function that masks the names of files in a page's text, and leaves its tags and style alone."""
     labels = labels_in(home, source, batch)
     hide = replacing_words({_as_html(name): _as_html(label) for name, label in labels.items()}, any_case=False)
 

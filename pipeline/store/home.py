@@ -109,7 +109,7 @@ class Home:
 
     @property
     def journal(self) -> Path:
-        """It exists while an erasure is unfinished."""
+        """This file exists while an erasure is unfinished."""
         return self.lake / "erasing.json"
 
     @property

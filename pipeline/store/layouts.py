@@ -16,7 +16,7 @@ from pipeline.store.stack import NO_ROWS, Stack, ranked, union_of
 
 
 class Layout:
-    """Each batch adds its rows to those before it."""
+    """How a kept table's rows lie in its batches' files. Here, each batch adds its rows to those before it."""
 
     by: Sequence[str] = ()
     """The columns by which a later batch's rows replace earlier ones."""
@@ -30,7 +30,7 @@ class Layout:
         self.stack, self.kept = stack, kept
 
     def live(self) -> str | None:
-        """Each record's latest version. In a merged table that may be a deletion."""
+        """Returns a scan of each record's latest version. In a merged table that may be a deletion."""
         return self.stack.rows(self.kept)
 
     def current(self) -> str | None:
@@ -54,7 +54,7 @@ class Layout:
         return str(self.stack.rows(table))
 
     def delivered(self, columns: Sequence[str]) -> Sequence[str]:
-        """Those of the columns in which a difference is a change to the record."""
+        """Returns the columns in which a difference is a change to the record."""
         return columns
 
     def kin(self, period: str | None) -> Sequence[str]:
@@ -63,7 +63,7 @@ class Layout:
 
 
 class Versioned(Layout):
-    """Each row is a version of a record, or its deletion."""
+    """The layout of a merged table, in which each row is a version of a record, or its deletion."""
 
     def __init__(self, stack: Stack, merged_in: Mapping[str, Merging]) -> None:
         *_, self.merging = merged_in.values()
@@ -135,7 +135,7 @@ class Versioned(Layout):
         ))"""
 
     def states(self) -> Iterator[str]:
-        """After each stored edition, a name for the table's content. It does not depend on the other tables."""
+        """Yields a name for the table's content after each published batch. It does not depend on the other tables."""
         state, tables = hashlib.sha256(), (self.kept, f"admitted.{self.table}", f"superseded.{self.table}")
         for edition in self.stack.editions:
             if not edition.hashes:
@@ -151,8 +151,8 @@ class Versioned(Layout):
 
 
 class Reports(Versioned):
-    """Each record is a sender's whole report for a period."""
+    """The layout of mode periods, in which each record is a sender's whole report for a period."""
 
     def kin(self, period: str | None) -> Sequence[str]:
-        """In a report with a row for each day, one day's row is no version of another's."""
+        """Returns the columns that match a row with its earlier version. One day's row is no version of another's."""
         return [*self.by, str(period)] if period else self.by

@@ -37,7 +37,7 @@ def all_open_findings(stack: Stack) -> str:
 
 
 def open_findings(stack: Stack, table: str) -> str:
-    """One table's open findings, without `dependent_rows`."""
+    """Returns a scan of one table's open findings, without `dependent_rows`."""
     if not stack.count(f"findings.{table}"):
         return NOTHING_OPEN
     period_type = _rules(stack, table).period_type
@@ -92,7 +92,7 @@ def _is_the_rows_own(stack: Stack, rules: FindingRules) -> Iterator[str]:
 
 
 def _with_dependent_rows(stack: Stack, table: str) -> str:
-    """Each row that is quarantined, with how many rows of any table have a finding only because it is."""
+    """Adds to each quarantined row how many rows of any table have a finding only because of it."""
     dependents = []
     for child in _tables_with_findings(stack):
         if rules := [rule for rule, parent in _rules(stack, child).parents.items() if parent == table]:

@@ -24,7 +24,9 @@ Rows = Iterator[tuple[Any, ...]]
 def run_query(
     home: Home, query: str, batch: str | None = None, editions: Mapping[str, list[Edition]] | None = None
 ) -> Iterator[tuple[list[str], Rows]]:
-    """Over one batch whatever its state, or else over these editions, or else over what is published."""
+    """Runs a user's query over one batch whatever its state, or else over these editions, or else over what is
+    published.
+    """
     with _executed(home, query, batch, editions) as result:
         columns = [column[0] for column in (result and result.description) or ()]
         yield _distinct(columns), _fetch(result) if columns else iter(())

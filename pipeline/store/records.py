@@ -27,7 +27,7 @@ def read_record(path: Path, kind: type[Record]) -> Record:
 
 
 def find_record(path: Path, kind: type[Record]) -> Record | None:
-    """For a file that the home can do without: None if it is missing or damaged."""
+    """Reads a record that the home can do without, and returns None if it is missing or damaged."""
     try:
         return read_record(path, kind)
     except (FileNotFoundError, Damaged):

@@ -29,7 +29,10 @@ def as_seen(scan: str, role: str) -> str:
 
 
 def scan_of(stack: Stack, table: str, role: str, *, of_current_rows: bool = False) -> str:
-    """With `of_current_rows`, findings about versions that are outdated are left out."""
+    """Returns a scan of a table across batches.
+
+    With `of_current_rows`, findings about outdated versions are left out.
+    """
     if role in OF_ALL_BATCHES:
         return str(stack.latest(table))
     if role == "kept":
@@ -38,7 +41,10 @@ def scan_of(stack: Stack, table: str, role: str, *, of_current_rows: bool = Fals
 
 
 class Scans(Mapping[str, str]):
-    """By `layer.table`, for a source's editions that are shown together. Each is worked out when it is asked for."""
+    """A scan for each `layer.table` of the batches that readers see together.
+
+    Each is worked out when it is asked for.
+    """
 
     def __init__(self, home: Home, source: str, editions: Sequence[Edition]) -> None:
         scopes = dict.fromkeys(edition.scope for edition in editions)
@@ -57,7 +63,7 @@ class Scans(Mapping[str, str]):
         return len(self.roles)
 
     def of_scopes(self) -> Iterator[tuple[str, Callable[[], str]]]:
-        """Each variant's kept tables, as `layer.table_variant`, with just its own columns and types."""
+        """Yields each variant's kept tables, as `layer.table_variant`, with just its own columns and types."""
         for scope, stack in self.stacks.items():
             tables = {name for edition in stack.editions for name, t in edition.tables.items() if t.role == "kept"}
             yield from ((f"{t}_{snake_case(scope)}", partial(scan_of, stack, t, "kept")) for t in tables if scope)

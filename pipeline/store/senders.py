@@ -64,7 +64,10 @@ def _of_a_table(current: Stack, table: str, editions: Sequence[Edition]) -> str:
 
 
 def _batches(current: Stack, table: str, editions: Sequence[Edition]) -> str:
-    """`replaced_at` is the place of the snapshot that took a batch from readers."""
+    """Returns a query with a row for each batch.
+
+    `replaced_at` is the place of the snapshot that took it from readers.
+    """
     seen = {edition.batch for edition in current.editions}
     snapshots = [place for place, edition in enumerate(editions) if edition.is_whole]
 

@@ -11,19 +11,19 @@ _NOTHING_SENT = f"""(SELECT *, NULL::VARCHAR AS sender, NULL::VARCHAR AS fate, N
 
 
 def sent_by(stack: Stack, table: str) -> str:
-    """Each delivered row's sender, period and fate. An older edition has none of them, or only the sender."""
+    """Returns a scan of each delivered row's sender, period and fate. An older release stored at most the sender."""
     return union_of([_NOTHING_SENT, *filter(None, [stack.rows(f"sent_by.{table}")])])
 
 
 def findings_of(stack: Stack, table: str) -> str:
-    """With `_batch` and `_row`, and with every column, though an older edition lacks some."""
+    """Returns a scan of a table's findings, with `_batch`, `_row` and the columns that older releases lacked."""
     declared = ", ".join(f"NULL::{type} AS {column}" for column, type in audit.FINDINGS.items())
     rows = union_of([f"(SELECT {declared} WHERE false)", str(stack.rows(f"findings.{table}"))])
     return f"(SELECT *, batch AS _batch, row_number AS _row FROM {rows})"
 
 
 def sent_again(stack: Stack, table: str, among: str) -> str:
-    """Those of the rows `among` whose record, group or report came again, and in `_by` the first batch to bring it.
+    """Finds the rows `among` whose record, group or report came again. `_by` is the first batch to bring it.
 
     A stray row that is quarantined is no new version of a whole report. A row that names no period or no sender has
     come again once all the reports have that it could belong to.

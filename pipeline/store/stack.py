@@ -23,7 +23,7 @@ def compacted_folder(home: Home, source: str) -> Path:
 
 
 def ranked(editions: Sequence[Edition]) -> str:
-    """Each batch with its as-of date, and its rank where versions tie or a table has none."""
+    """Returns a scan of each batch's as-of date and rank. The rank decides where versions tie, or a table has none."""
     in_order = sorted(editions, key=lambda edition: (edition.as_of, edition.arrived, edition.batch))
     batches, days = literal([e.batch for e in in_order]), literal([e.as_of for e in in_order])
     return (
@@ -32,7 +32,7 @@ def ranked(editions: Sequence[Edition]) -> str:
 
 
 def same(columns: Sequence[str], one: str, other: str) -> str:
-    """In a table without a key, a blank is a value like any other."""
+    """Returns SQL that is true where two rows agree in these columns. Two blanks agree."""
     return " AND ".join(f"{one}.{name(column)} IS NOT DISTINCT FROM {other}.{name(column)}" for column in columns)
 
 
@@ -44,7 +44,7 @@ class Stack:
 
     @cached_property
     def merged(self) -> dict[str, Merging]:
-        """By the name of the kept table."""
+        """Says how each merged table is merged, by the name of its kept table."""
         return {merging.kept: merging for edition in self.editions for merging in edition.merged}
 
     @cached_property
@@ -65,7 +65,7 @@ class Stack:
         return self.versioned.get(kept) or Layout(self, kept)
 
     def layout_beside(self, table: str, role: str) -> "Layout":
-        """That of the kept table beside which another `layer.table` lies."""
+        """Returns the layout of the kept table that another `layer.table`, such as its findings, belongs to."""
         short = "" if role == "raw" else table.partition(".")[2]
         beside = (kept for kept, each in self.merged.items() if table in each.checkpoints or each.table == short)
         return self.layout(next(beside, ""))

@@ -177,7 +177,7 @@ def _create_views(
 
 
 def audit_query(home: Home, editions: Mapping[str, list[Edition]], table: str) -> str:
-    """For `ledger`, `open_findings`, `senders` or `reporting`."""
+    """Returns the query behind `audit.ledger`, `open_findings`, `senders` or `reporting`."""
     if table == "ledger":
         return _rows(_ledger(editions), audit.LEDGER)
     columns, scans_of = _ACROSS_BATCHES[table]

@@ -70,7 +70,7 @@ def all_issued(home: Home, source: str) -> dict[str, Issued]:
 
 
 def reissue(home: Home, stamp: str, workbook: Issued) -> None:
-    """Only an erasure changes what a stamp stands for."""
+    """Changes the record of what a workbook showed. Only an erasure may do that."""
     write_json(_folder(home, workbook.source) / f"{stamp}.json", workbook)
 
 

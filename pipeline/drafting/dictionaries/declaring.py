@@ -95,7 +95,7 @@ class Declarer:
     today: Column | None = None
 
     def add_rules(self, question: Question, in_row: Mapping[str, Question], begun: Callable[[], str] = str) -> None:
-        """`begun` gives the condition under which the row has the question's form at all."""
+        """Adds a question's rules. `begun` gives the condition under which the row has the question's form at all."""
         if question.is_delivered:
             translator = Translator(in_row, question, self.today)
             self.table.rules += self._rules(question, translator, begun)

@@ -48,7 +48,7 @@ Kind = Literal["condition", "number", "text", "date", "choice", "ticks", "today"
 
 
 class Untranslatable(Exception):
-    """Its message says why."""
+    """An expression cannot be turned into SQL. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -231,7 +231,7 @@ class Translator:
 
 
 def _published(question: Question) -> dict[str, str]:
-    """By code, the published value as SQL."""
+    """Returns, for each of a question's codes, the published value as SQL."""
     return (
         {"1": "true", "0": "false"} if question.kind is Boolean else {c: literal(v) for c, v in question.values.items()}
     )

@@ -45,6 +45,6 @@ class Question:
 
 
 def plain(label: object) -> str:
-    """Of several languages, the first; without markup, on one line."""
+    """Returns a label on one line and without markup. Of several languages, it takes the first."""
     text = next(iter(label.values()), "") if isinstance(label, dict) else label or ""
     return " ".join(html.unescape(re.sub(r"</?[a-zA-Z][^<>]*>", " ", str(text))).split())[:LONGEST_LABEL]

@@ -154,7 +154,9 @@ def _declare(db: DuckDBPyConnection, table: TableProfile, questions: Sequence[Qu
 
 
 def _missing_codes(db: DuckDBPyConnection, table: TableProfile, questions: Sequence[Question]) -> list[str]:
-    """Those that stand where a number, a date or a choice should, or have a checkbox of their own."""
+    """Finds the codes for missing data: those that stand where a number, date or choice should, or have their own
+    checkbox.
+    """
     found = set[str]()
     for question in questions:
         texts = []

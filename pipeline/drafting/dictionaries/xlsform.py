@@ -131,7 +131,9 @@ def _headed(owner: TableProfile, header: str) -> Column | None:
 
 
 def _exclude_rejected(root: TableProfile, repeats: Sequence[TableProfile]) -> None:
-    """With the rows of their repeats, whose ids in ODK Central start with the submission's."""
+    """Excludes rejected submissions, and the rows of their repeats, whose ids in ODK Central start with the
+    submission's.
+    """
     for header, words in REJECTED.items():
         says = "A reviewer rejected the submission"
         if column := _headed(root, header):

@@ -58,7 +58,10 @@ class Quality:
             self._needs += needs_in_section(self.source.name, section, is_a_sender=bool(self.senders))
 
     def needs(self, batches: Sequence[Assessment]) -> list[Need]:
-        """With those of the source's batches, which are about every sender."""
+        """Lists what needs a person.
+
+        Problems of whole batches are about every sender, so a limited account gets none.
+        """
         if self.senders:
             return most_urgent_first(self._needs)
         name = self.source.name

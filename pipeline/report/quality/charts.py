@@ -20,7 +20,10 @@ _AXIS_ENDS = (0.01, 0.02, 0.04, 0.08, 0.12, 0.2, 0.4, 0.6, 0.8, 1)
 
 
 def stacked_shares(days: Sequence[date], labels: Sequence[str], shares: Mapping[str, Sequence[float]]) -> str:
-    """`shares` are by colour, with one for each day. Returns an image's address."""
+    """Draws a stacked bar for each day, and returns the image's address.
+
+    `shares` are by colour, with one for each day.
+    """
     ordinals = [day.toordinal() for day in days]
     step = min((later - earlier for earlier, later in pairwise(ordinals)), default=1)
     span = max(ordinals[-1] - ordinals[0], 5 * step) + step
@@ -39,7 +42,7 @@ def stacked_shares(days: Sequence[date], labels: Sequence[str], shares: Mapping[
 
 
 def _spaced(places: Sequence[float], least: float) -> list[int]:
-    """From the last backwards, those whose labels have room."""
+    """Chooses the places whose labels have room, from the last backwards."""
     chosen = [len(places) - 1]
     for at in reversed(range(len(places))):
         if places[chosen[-1]] - places[at] >= least:

@@ -50,7 +50,7 @@ def most_urgent_first(needs: Iterable[Need]) -> list[Need]:
 
 
 def needs_in_section(source: str, section: Section, *, is_a_sender: bool) -> Iterator[Need]:
-    """With `is_a_sender`, the section has only the reader's own rows."""
+    """Yields what a section's tables need. With `is_a_sender`, the section has only the reader's own rows."""
     for rule in (rule for rule in section.rules if rule["is_urgent"]):
         address = replace(section.selection, rule=rule["rule"], urgent="yes").address(source)
         yield Need("urgent", source, text("need", "urgent", figures=rule), address)

@@ -120,7 +120,7 @@ def _key(value: Value) -> str:
 
 
 class Memory:
-    """Each value that a receiver may hold, and whether it has confirmed that."""
+    """Remembers each value that a receiver may hold, and whether it has confirmed that."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

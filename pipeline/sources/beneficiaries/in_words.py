@@ -26,7 +26,7 @@ def between(low: float | None, high: float | None) -> str:
 
 
 def pattern_in_words(pattern: str) -> str | None:
-    """None unless it is a plain run of letters, digits and fixed text, from start to end."""
+    """Describes a pattern that is a plain run of letters, digits and fixed text. For any other, it returns None."""
     pieces = list(_PIECE.finditer(inner := pattern[1:-1]))
     if not (pieces and pattern[0] + pattern[-1] == "^$" and "".join(piece[0] for piece in pieces) == inner):
         return None

@@ -19,7 +19,7 @@ IN_MMOL_PER_MOL = "59261-8"
 
 
 def _in_any_coding(condition: str) -> str:
-    """`condition` reads `each`, which is written system|code."""
+    """Returns SQL that is true if any coding meets `condition`. That reads `each`, which is written system|code."""
     tested = f"list_bool_or(list_transform(string_split(codings, ' '), lambda each: {condition}))"
     return f"CASE WHEN codings IS NULL THEN false ELSE {tested} END"
 

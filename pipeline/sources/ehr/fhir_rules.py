@@ -79,7 +79,7 @@ def by_identifier(what: str) -> LookUp:
 
 
 def dated_by(column: Column) -> list[Rule]:
-    """In a CSV export the date is needed. FHIR R4 makes it optional."""
+    """Returns the rules for a missing date. A CSV export needs it, and FHIR R4 makes it optional."""
     return [
         Quarantine(
             MISSING,

@@ -12,7 +12,10 @@ Tables = dict[str, list[list[object]]]
 
 
 def write_night(folder: Path, patients: int, seed: int, as_of: date, night: int) -> None:
-    """`patients`, `seed` and `as_of` are the full load's. The night's own date is `night` days later."""
+    """Writes the changes of the night that is `night` days after the full load.
+
+    `patients`, `seed` and `as_of` are that load's.
+    """
     random, sent = Random(f"{seed}/night {night}"), _no_rows()
     morning = datetime.combine(as_of + timedelta(night - 1), time(8))
 

@@ -321,7 +321,7 @@ IN_EVERY_TABLE = [
 
 
 def _with_fhir(table: Table, date: str = "") -> Table:
-    """`date` is the column that says when it happened."""
+    """Adds the columns and rules that FHIR needs to a table. `date` is the column that says when it happened."""
     excluding, others = ([r for r in table.rules if (r is VOID) == is_void] for is_void in (True, False))
     rules = [EXACT_COPY, *excluding, *(dated_by(table.column(date)) if date else ()), *others, *OF_FHIR]
     declared = [column for column in table.columns if column.name not in table.days.values()]

@@ -32,7 +32,7 @@ _OF_QUARANTINED_PATIENTS = """
 
 
 def loads_folder(home: Home) -> Path:
-    """It exists in a home that is the work folder of a load.py."""
+    """Returns the folder that exists only in a home which is the work folder of a load.py."""
     return home.lake / "signals" / "loads"
 
 

@@ -32,7 +32,7 @@ class CodeFolder:
 
     @cached_property
     def _mapped(self) -> dict[str, str]:
-        """By the headers `source` and `destination`. A file without them has just those two columns."""
+        """Reads map.tsv by the headers `source` and `destination`. A file without them has just those two columns."""
         path = self.root / "configs" / "map.tsv"
         rows = [
             [cell.strip() for cell in row] for row in csv.reader(read_text(path).splitlines(), delimiter="\t") if row
@@ -60,7 +60,7 @@ class CodeFolder:
         return self._spellings.get(name.lower(), name)
 
     def named(self, given: str) -> str:
-        """Likewise, for a name that the team's own code gives."""
+        """Returns the signal for a name that the team's own code gives."""
         return given.strip() if given.strip() in self.signals else self.resolve(given)
 
     def is_demographic(self, name: str) -> bool:

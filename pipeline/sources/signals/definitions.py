@@ -29,7 +29,7 @@ class Signal:
 
     @property
     def channels(self) -> dict[str, str]:
-        """Each delivered column, and the column of the engine's table that holds it."""
+        """Returns each delivered column, with the column of the engine's table that holds it."""
         times = {f"time_{n}": f"time_{n}" for n in range(len(self.t_ch))}
         return times | {f"value_{n}": f"{self.kind(n)}_{n}" for n in range(len(self.v_ch))}
 
@@ -46,7 +46,7 @@ class Signal:
 
     @property
     def references(self) -> list[Reference]:
-        """None if the signal has been redefined in other units."""
+        """Returns the signal's usual values. It has none if it has been redefined in other units."""
         usual = BUILT_IN.get(self.name)
         same = usual and (usual.units, usual.v_categ) == (self.units, self.v_categ)
         return REFERENCES.get(self.name, []) if same else []

@@ -77,7 +77,10 @@ class Dictionary:
 
 
 def _ancestors(name: str) -> Iterator[str]:
-    """These systems spell a code's parent as the start of the code, so no licensed list is needed."""
+    """Yields a code's ancestors.
+
+    These systems spell a parent as the start of the code, so no licensed list is needed.
+    """
     system, _, code = name.partition(":")
     if not re.fullmatch(r"[A-Za-z0-9.]{1,10}", code):
         return

@@ -59,7 +59,7 @@ class FinalFiles:
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
     def present(self) -> dict[str, list[int]]:
-        """Each signal's chunks."""
+        """Returns the numbers of each signal's chunks."""
         found: dict[str, list[int]] = {}
         for path in self.folder.glob("[A-Za-z]*.*"):
             if path.suffix[1:].isdecimal():

@@ -62,7 +62,7 @@ def with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def trace(before: pd.DataFrame, after: pd.DataFrame) -> np.ndarray:
-    """For each row that a unit left, the position of the row that it came from, or -1.
+    """Returns, for each row that a unit left, the position of the row that it came from, or -1.
 
     The index tells, unless the unit made a new one. Then rows are paired by patient and by the
     columns that came through unchanged, and what remains by patient alone.
@@ -85,7 +85,7 @@ def trace(before: pd.DataFrame, after: pd.DataFrame) -> np.ndarray:
 
 
 def _keys(frame: pd.DataFrame, columns: list[str]) -> pd.Index:
-    """One distinct key per row: its values, and how often they have come before."""
+    """Returns a distinct key for each row, from its values and how often they have come before."""
     hashes = pd.util.hash_pandas_object(
         frame[columns].assign(pid=pd.to_numeric(frame["pid"], "coerce").astype(float)), index=False
     )

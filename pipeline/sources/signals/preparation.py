@@ -158,7 +158,10 @@ class Preparation:
         )
 
     def _is_valid(self, rows: Rows) -> bool:
-        """By the very rules that will judge the rows. An unknown patient is nothing that a unit could mend."""
+        """Says whether the rows pass the very rules that will judge them.
+
+        An unknown patient is nothing that a unit could mend.
+        """
         source = replace(self.source, derived=[])
         delivery = Delivery({}, [], feeds_of(source.tables, [rows], "trial", "", ""))
         with scratch_folder(self.ids.home) as scratch:

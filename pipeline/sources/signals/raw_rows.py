@@ -90,7 +90,7 @@ def _numbered(rows: Sequence[Rows]) -> Iterator[Rows]:
 
 
 def feeds_of(tables: Sequence[Table], rows: Iterable[Rows], batch: str, file: str, digest: str) -> dict[str, Feed]:
-    """For rows that are in memory."""
+    """Returns a feed for each table, from rows that are in memory."""
     given = list(rows)
 
     def feed(table: Table) -> Feed:

@@ -128,7 +128,7 @@ def export_repository(
 
 
 def _build(folder: Path) -> None:
-    """In a process of its own, since the loader ends its process on some faults and prints patients' rows."""
+    """Runs the loader in a process of its own, since it ends its process on some faults and prints patients' rows."""
     make_folder(folder / "repository")
     done = subprocess.run([sys.executable, folder / "rep_configs" / "load_with_medpython.py"], capture_output=True)
     write_text(log := folder / "outputs" / "loader.log", (done.stdout + done.stderr).decode(errors="replace"))

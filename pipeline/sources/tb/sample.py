@@ -180,7 +180,7 @@ def _patient(random: Random, as_of: date, tb_number: str) -> Line:
 
 
 def _misread(random: Random, line: Line) -> None:
-    """Each fault also takes from the truth whatever it makes unknowable."""
+    """Plants a scanner's faults in a line, and takes from the truth whatever each makes unknowable."""
     if random.random() < 0.015:
         line.boxes["participant_age"], line.age = random.choice(["3_5", "_4O", "l2_"]), None
     if random.random() < 0.01:

@@ -12,7 +12,7 @@ Stored = dict[str, Any]
 
 
 def with_whole_records(decision: Stored, lake: Path) -> Stored:
-    """Such a decision gets the rest of its record from the row that it was about. If that is gone, it lapses."""
+    """Adds the rest of its record to an old decision, from the row that it was about. If that is gone, it lapses."""
     if decision.get("scope") is not None or not decision.get("row"):
         return decision
     effects = (

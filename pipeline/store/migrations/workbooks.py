@@ -13,7 +13,10 @@ _OF_SOME_SENDERS = {"of_some_senders": True}
 
 
 def manifest(stored: Stored, path: Path) -> Stored:
-    """Its rows replace single records whatever `merge_by` says, and those that were published already are set aside."""
+    """Converts a step of a batch that format 2 made from a workbook.
+
+    Its rows replace single records whatever `merge_by` says, and those that were published already are excluded.
+    """
     kind = stored["step"].partition(".")[0]
     if kind not in ("read", "judge") or not _is_of_a_workbook(stored, path.parents[2]):
         return stored

@@ -14,7 +14,10 @@ Texts = Mapping[int, Sequence[str]]
 
 
 def faults_reported(names: Sequence[str], others: Texts, outcomes: Texts, read: Counter[str]) -> dict[int, str]:
-    """By file. `others` are the values that are no resources, and `read` counts the resources of each type."""
+    """Returns, by file, the faults that an export reports of itself.
+
+    `others` are the values that are no resources, and `read` counts the resources of each type.
+    """
     faults = {}
     for source, texts in outcomes.items():
         if errors := sum(map(_errors_in, texts)):

@@ -153,7 +153,7 @@ def _is_sound(mapped: Mapped) -> str:
 
 
 def _with_wrong_types(rows: pa.Table, type: str) -> pa.Table:
-    """In place of each resource's structure, of which there are few, the elements that do not fit."""
+    """Replaces each resource's structure with the elements that do not fit. There are few distinct structures."""
     structures = rows["wrong_type"].combine_chunks().dictionary_encode()
     shape = MAPPED[type].shape
     wrong = [", ".join(misfits(json.loads(each), shape)) or None for each in structures.dictionary.to_pylist()]

@@ -145,7 +145,10 @@ class FhirSplitter:
             yield rows
 
     def _resolved(self, rows: pa.Table) -> pa.Table:
-        """In a Bundle, a reference names its entry's urn:uuid, which need not be the resource's id."""
+        """Turns references into ids.
+
+        In a Bundle, one names its entry's urn:uuid, which need not be the resource's id.
+        """
 
         def put(column: str, values: pa.Array) -> pa.Table:
             return rows.set_column(rows.column_names.index(column), column, values)
@@ -195,7 +198,7 @@ class FhirSplitter:
 
     @cached_property
     def _not_fhir(self) -> set[int]:
-        """Such as an export's manifest, or its client's log."""
+        """Returns the files that hold no resource, such as an export's manifest or its client's log."""
         return {source for source, counts in enumerate(self._by_file) if set(counts) == {NO_RESOURCE}}
 
     @cached_property

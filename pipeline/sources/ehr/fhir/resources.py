@@ -34,7 +34,10 @@ def _start(file: File) -> bytes:
 
 
 def fhir_files(present: Sequence[File]) -> list[File]:
-    """Where any file begins like a resource, every JSON file counts, so that a damaged one is not passed over."""
+    """Returns a delivery's FHIR files.
+
+    If any begins like a resource, every JSON file counts, so that a damaged one is not passed over.
+    """
 
     def begins_like_one(file: File) -> bool:
         return not file.problem and bool(re.match(rb'[^\w{]*{.*"resourceType"', _start(file).replace(b"\0", b""), re.S))
@@ -46,7 +49,7 @@ def fhir_files(present: Sequence[File]) -> list[File]:
 
 
 def transaction_day(files: Sequence[File]) -> date | None:
-    """From a bulk export's manifest, or else from the log in which its client repeats that."""
+    """Reads the day of a bulk export from its manifest, or else from the log in which its client repeats that."""
     others = (file for file in files if _suffix(file) == ".json" or PurePosixPath(file.name).name == "log.ndjson")
     for start in (_start(file).replace(b"\0", b"") for file in others):
         if found := re.search(rb'"transactionTime"\s*:\s*"(\d{4}-\d\d-\d\d)', start):
@@ -80,7 +83,10 @@ def texts_of(file: File, encoding: str) -> Iterator[tuple[np.ndarray, pa.Array]]
 
 
 def _cut(block: bytes, ends: np.ndarray) -> pa.Array:
-    """Without a copy. A byte that is not UTF-8 becomes an escape that JSON lacks, which costs its line alone."""
+    """Cuts a block into lines without a copy.
+
+    A byte that is not UTF-8 becomes an escape that JSON lacks, which costs its line alone.
+    """
     offsets = pa.py_buffer(np.insert(ends, 0, 0).astype(np.int32))
     texts = pa.Array.from_buffers(pa.binary(), len(ends), [None, offsets, pa.py_buffer(block)])
     try:

@@ -73,7 +73,10 @@ class Split:
                 self._is_done = True
 
     def _flattened(self) -> Iterator[Flat]:
-        """In order. Each thread has a database of its own, and only a few blocks are in memory."""
+        """Yields the flattened blocks in order.
+
+        Each thread has a database of its own, and only a few blocks are in memory.
+        """
         threads = min(self._settings.threads or os.cpu_count() or 1, MOST_THREADS)
         idle: SimpleQueue[DuckDBPyConnection] = SimpleQueue()
 
