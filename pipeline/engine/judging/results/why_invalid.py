@@ -91,9 +91,9 @@ CAUSES = [
 
 def why_invalid(types: Collection[str]) -> str:
     """Returns SQL over a `value` and the type that `reads` it. Only the causes for these `types` are planned."""
-    cases = (
+    cases = [
         f"WHEN list_contains({literal(about)}, reads) AND {condition} THEN {literal(f': {words}')}"
         for about, condition, words in CAUSES
         if any(type in about for type in types)
-    )
-    return f"CASE {' '.join(cases)} END" if types else "NULL"
+    ]
+    return f"CASE {' '.join(cases)} END" if cases else "NULL"
