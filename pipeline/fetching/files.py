@@ -64,9 +64,11 @@ class Files:
             try:
                 yield from self._fetch(remote, place)
             except FileNotFoundError:
-                raise FetchError("The folder does not exist, or a file left it during the fetch.") from None
+                raise FetchError(
+                    f"The folder {self.where}, of the setting 'fetch.from', does not exist, or lost a file."
+                ) from None
             except PermissionError:
-                raise FetchError("The folder, or a file in it, may not be read by this user.") from None
+                raise FetchError(f"The folder {self.where}, or a file in it, may not be read by this user.") from None
 
     def _fetch(self, remote: AbstractFileSystem, place: Place) -> Iterator[Brought]:
         listed = self._list(remote)
