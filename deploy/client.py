@@ -33,7 +33,9 @@ def backfill(port: int, source: str, batches: Sequence[str]) -> None:
 
 
 def run_statuses(port: int) -> list[str]:
-    return [run["status"] for run in _ask(port, "{ runsOrError { ... on Runs { results { status } } } }")["results"]]
+    """Of the batches' runs. The sensor's runs of the checks are left out."""
+    runs = _ask(port, "{ runsOrError { ... on Runs { results { jobName status } } } }")["results"]
+    return [run["status"] for run in runs if not run["jobName"].endswith("_checks_job")]
 
 
 def _ask(port: int, query: str, **variables: object) -> Any:

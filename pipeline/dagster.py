@@ -11,13 +11,23 @@ from pipeline.orchestration.reading import frame_of
 from pipeline.sources import find_source
 from pipeline.store.home import Home
 
-__all__ = ["definitions", "published", "read_table"]
+__all__ = ["HealthpipeComponent", "definitions", "published", "read_table"]
 
 
 def definitions(sources: Iterable[str], home: str | Path | None = None) -> dg.Definitions:
     """The assets, checks, jobs, sensor and schedule of these sources, and the jobs for decisions. Call it once."""
     place = _home(home)
     return embedded(place, [find_source(place, each) for each in ([sources] if isinstance(sources, str) else sources)])
+
+
+class HealthpipeComponent(dg.Component, dg.Model, dg.Resolvable):
+    """The same definitions for a `defs.yaml`, in which `home` is relative to the project's root."""
+
+    sources: list[str]
+    home: str | None = None
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        return definitions(self.sources, self.home and context.project_root / Path(self.home).expanduser())
 
 
 def published(source: str) -> dg.AssetDep:

@@ -13,7 +13,7 @@ SLOW_TO_IMPORT = [
     "pipeline.commands.deliveries",
     "pandera.pandas",
     "pandera.backends.pandas.builtin_checks",
-    "pipeline.orchestration.launch",
+    "pipeline.orchestration.definitions",
     "pipeline.commands.tracing",
     "pipeline.commands.repair",
     "pipeline.sources.ehr",

@@ -75,14 +75,13 @@ def generate(
 
 def demo(seed: Seed = 0, home: HomePath = None) -> None:
     """Generate seeded deliveries, run them, and say where to look next."""
-    from pipeline.commands.demo import run_demo, show_in_dagster
+    from pipeline.commands.demo import run_demo
 
     place, outcomes, remarks = open_home(home), list["RunOutcome"](), list[str]()
     print("Generating and running a made-up delivery for each source. This takes a minute or two.\n", flush=True)
     for name, start in run_demo(place, seed, DEMO_AS_OF, remarks):
         with progress(name, logged=False) as say:
             outcomes.append(start(say))
-    show_in_dagster(place)
     counts = COUNTS[:4]
     print_table(
         ["source", "batch", "state", "rows in", "= kept", "+ quarantined", "+ excluded", "commonest reason"],

@@ -21,9 +21,7 @@ def ui(
     home: HomePath = None,
 ) -> None:
     """Start the Dagster UI, with the inbox sensors and nightly schedules."""
-    from pipeline.orchestration.instance import open_instance, prepare_instance, turn_telemetry_off
-    from pipeline.orchestration.serving import serve
-    from pipeline.orchestration.showing import show_present_state
+    from pipeline.orchestration.serving import prepare_instance, serve, turn_telemetry_off
     from pipeline.sources import load_sources
     from pipeline.store.files import make_folder
 
@@ -38,14 +36,7 @@ def ui(
         make_folder(place.inbox(source.name))
     inbox = f"Drop deliveries in {place.inbox('<source>')}."
     print(f"Starting on http://{host}:{port}. {'It only shows, and runs nothing.' if read_only else inbox}", flush=True)
-
-    def catch_up() -> None:
-        with open_instance(place) as instance:
-            for source in () if read_only else sources:
-                if source.name in place.stored_sources():
-                    show_present_state(place, source, instance)
-
-    serve(place, host, port, read_only=read_only, meanwhile=catch_up)
+    serve(place, host, port, read_only=read_only)
 
 
 def console(

@@ -7,20 +7,16 @@ from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
-from pipeline.after_publish import run_to_the_end
 from pipeline.assessment.outcome import RunOutcome
 from pipeline.batches.arrival.requests import Request
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.run import Run, open_run
+from pipeline.batches.run import open_run
 from pipeline.commands.deliveries import add_home_files, run_delivery
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.model.progress import Say
 from pipeline.model.source import Sample, Source
-from pipeline.orchestration.instance import open_instance
-from pipeline.orchestration.launch import launch
-from pipeline.orchestration.showing import show_present_state
-from pipeline.sources import find_source, load_sources
+from pipeline.sources import load_sources
 from pipeline.store.batches import list_batches
 from pipeline.store.files import make_folder
 from pipeline.store.home import Home
@@ -46,12 +42,10 @@ def run_demo(
                 "give the demo a folder of its own with --home."
             )
     for source, sample in samples:
-        # One runs through Dagster, so that its UI has a run. It catches up with the others, which is far quicker.
-        carry_out = launch if source is samples[0][0] else run_to_the_end
         if source.follows:
             yield source.name, partial(_following, home, source.name, source.follows.source, as_of)
         else:
-            yield source.name, partial(_demo_of, home, source, sample, seed, as_of, remarks, carry_out)
+            yield source.name, partial(_demo_of, home, source, sample, seed, as_of, remarks)
         if sample.write_night:
             yield source.name, partial(_night_of, home, source, sample, seed, as_of)
         if sample.remark:
@@ -59,25 +53,12 @@ def run_demo(
                 remarks += [sentence for (sentence,) in rows]
 
 
-def show_in_dagster(home: Home) -> None:
-    with open_instance(home) as instance:
-        for name in home.stored_sources():
-            show_present_state(home, find_source(home, name), instance)
-
-
 def _following(home: Home, name: str, upstream: str, as_of: date, say: Say) -> RunOutcome:
     return run_delivery(home, name, Path(upstream), BATCH, as_of, say=say)
 
 
 def _demo_of(
-    home: Home,
-    source: Source,
-    sample: Sample,
-    seed: int,
-    as_of: date,
-    remarks: list[str],
-    carry_out: Callable[[Run], None],
-    say: Say,
+    home: Home, source: Source, sample: Sample, seed: int, as_of: date, remarks: list[str], say: Say
 ) -> RunOutcome:
     _earlier_months(home, source, sample, seed, as_of, say)
     say("generate a delivery")
@@ -87,7 +68,7 @@ def _demo_of(
     if sample.flawless and source.drill:
         remarks.append(_plant_defects(home, source, folder, seed, as_of))
     add_home_files(home, sample)
-    return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say, carry_out=carry_out)
+    return run_delivery(home, source.name, folder, BATCH, as_of, sample.settings, say=say)
 
 
 def _earlier_months(home: Home, source: Source, sample: Sample, seed: int, as_of: date, say: Say) -> None:

@@ -1,7 +1,7 @@
 """One asset check per rule, contract and ledger.
 
-They are not partitioned. The UI would call a partitioned check failed for as long as any batch had failed it, and
-would colour it by whichever batch ran last. `present` keeps each on the source's present state instead.
+They are not partitioned, since the UI would call a check failed for as long as any batch had failed it. Nor are they
+blocking: a held batch's op fails by itself, and a run of the checks alone must get past a red one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,9 +24,7 @@ LEDGER = "Rows in = kept + quarantined + excluded, counted from the written file
 
 def check_specs(plan: Plan, step: Step) -> Iterator[dg.AssetCheckSpec]:
     def spec(output: Output, name: str, description: str) -> dg.AssetCheckSpec:
-        return dg.AssetCheckSpec(
-            name, asset=asset_key(plan.source, output.name), description=description, blocking=True
-        )
+        return dg.AssetCheckSpec(name, asset=asset_key(plan.source, output.name), description=description)
 
     for output in filter(is_asset, step.outputs):
         yield spec(output, "contract", CONTRACT)

@@ -15,7 +15,6 @@ from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import reject_correction, release_row
 from pipeline.errors import StepError, UsageError
 from pipeline.model.places import RowName
-from pipeline.sources import find_source
 from pipeline.store.home import Home
 
 
@@ -71,8 +70,6 @@ def decision_jobs(home: Home) -> list[dg.JobDefinition]:
                 if not given.who.strip():
                     raise UsageError("Give your name as `who`; it is kept with the decision.")
                 result = call(given, Signature(given.who, given.why, context.log.info, given.dry_run))
-                for source in {result.source, *(change["source"] for change in result.changes)}:
-                    runs.touched[source] = find_source(home, source)
                 said = runs.masked(_in_words(result))
                 if not result.complete:
                     raise StepError(said)

@@ -6,10 +6,12 @@ from typing import Any
 
 import dagster as dg
 
+from pipeline.errors import StepError
 from pipeline.fetching import fetch
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
-from pipeline.orchestration.keys import fetch_job_name, fetch_key
+from pipeline.orchestration.keys import asset_job, fetch_key, group_of
+from pipeline.orchestration.retrying import REASON
 from pipeline.orchestration.schedules import on_schedule
 from pipeline.store.fetches import is_fetching, last_failure
 from pipeline.store.files import now
@@ -22,26 +24,23 @@ def after_the_fetch(source: Source, raw: dg.AssetsDefinition) -> dg.AssetsDefini
     return raw.map_asset_specs(lambda spec: spec.merge_attributes(deps=[fetch_key(source)]))
 
 
-def fetch_definitions(
-    home: Home, source: Source, settings: Settings, executor: dg.ExecutorDefinition | None
-) -> dg.Definitions:
-    job = fetch_job_name(source)
+def fetch_definitions(home: Home, source: Source, settings: Settings) -> dg.Definitions:
+    job = f"{source.name}_fetch_job"
     about = "Brings what is new into the inbox, and makes a batch of each delivery."
 
     @dg.asset(
         key=fetch_key(source),
-        group_name=source.name,
+        group_name=group_of(fetch_key(source)),
         description=about,
         kinds={"fetch"},
         required_resource_keys={"healthpipe"},
     )
     def deliveries(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
         runs = context.resources.healthpipe
-        runs.touched[source.name] = source
         with runs.plainly():
             haul = fetch(home, source, context.log.info)
             if haul.error:
-                raise haul.error
+                raise StepError(f"{haul.error} Its settings are under [{source.name}.fetch] in healthpipe.toml.")
         said = {"batches": ", ".join(each.delivery for each in haul.deliveries) or "Nothing is new."}
         said |= {"from": haul.deliveries[0].where} if haul.deliveries else {}
         return dg.MaterializeResult(metadata=said | ({"notes": " ".join(haul.notes)} if haul.notes else {}))
@@ -62,11 +61,11 @@ def fetch_definitions(
             if waited >= timedelta(seconds=wait):
                 # With the hour, since a run that never begins would otherwise be the last.
                 key = f"{failure.started}/{waited // timedelta(seconds=LONGEST_WAIT)}"
-                yield dg.RunRequest(key, tags={"healthpipe/reason": "the last fetch failed"})
+                yield dg.RunRequest(key, tags={REASON: "the last fetch failed"})
 
     return dg.Definitions(
         assets=[deliveries],
-        jobs=[dg.define_asset_job(job, [deliveries], description=about, executor_def=executor)],
+        jobs=[asset_job(job, [deliveries], description=about)],
         schedules=[on_schedule(settings, f"{source.name}_fetch", job, about, due)],
         sensors=[again],
     )

@@ -7,6 +7,7 @@ import dagster as dg
 
 from pipeline.assessment.findings import assess
 from pipeline.batches.run import Run
+from pipeline.engine.plan import Plan
 from pipeline.errors import Held
 from pipeline.messages import joined, text
 from pipeline.model.problems import Problem
@@ -32,15 +33,17 @@ def checks_of(run: Run, only: Relation | None = None) -> BatchChecks:
 
 
 def stop_if_held(run: Run, holds: Sequence[Problem]) -> None:
-    if not run.is_stopped_by(holds):
-        return
-    run.measure_losses()
-    checks = checks_of(run)
+    if run.is_stopped_by(holds):
+        run.measure_losses()
+        raise held(checks_of(run), run.build.plan)
+
+
+def held(checks: BatchChecks, plan: Plan) -> HeldWithAdvice:
     assessment, links = checks.assessment, checks.links
-    said, rows = evidence_of(each for step in run.build.plan.steps.values() for each in checks.of(step))
+    said, rows = evidence_of(each for step in plan.steps.values() for each in checks.of(step))
     # No batch's run has that check, so it names the hold whatever else is running.
-    hold = {"the hold": links.check(dg.AssetCheckKey(published_key(run.source), ALL_CLEAR))}
+    hold = {"the hold": links.check(dg.AssetCheckKey(published_key(plan.source), ALL_CLEAR))}
     steps = hold | rows | links.reports | links.actions(assessment, assessment.advised)
-    figures = {"batch": run.batch.name, "source": run.source.name, "readers": assessment.for_readers}
+    figures = {"batch": links.batch.name, "source": plan.source.name, "readers": assessment.for_readers}
     figures["what"] = joined([*(problem.sentence for problem in assessment.reasons if problem.holds), said])
-    raise HeldWithAdvice(text("check", "run_held", figures=figures), in_order(steps))
+    return HeldWithAdvice(text("check", "run_held", figures=figures), in_order(steps))

@@ -1,45 +1,43 @@
 from contextlib import suppress
+from functools import partial
+from typing import cast
 
 import dagster as dg
 
-from pipeline.engine.merge_plan import fullest_plan, plan_of
+from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Output, Plan
 from pipeline.errors import HealthpipeError
-from pipeline.model.modes import MODES
+from pipeline.model.modes import Mode
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.store.batches import list_batches
 from pipeline.store.home import Home
 
 LOCATION = "healthpipe"
-ALL_CLEAR, FRESH, COMPLETE = "all_clear", "fresh", "complete"
-IN_THE_LOCATION = {".dagster/repository": f"__repository__@{LOCATION}"}
-"""The UI lists a run under its job only if the run names the code location."""
+ALL_CLEAR, TODAYS_RULES, FRESH, COMPLETE = "all_clear", "todays_rules", "fresh", "complete"
+# A process per step costs seconds each, and DuckDB uses every core as it is.
+asset_job = partial(dg.define_asset_job, executor_def=dg.in_process_executor)
 
 
 def job_name(source: Source, *, drill: bool = False) -> str:
     return f"{source.name}_drill_job" if drill else f"{source.name}_job"
 
 
-def fetch_job_name(source: Source) -> str:
-    return f"{source.name}_fetch_job"
-
-
-def partitions_name(source: Source) -> str:
-    return f"{source.name}_batches"
+def checks_job_name(source: Source) -> str:
+    return f"{source.name}_checks_job"
 
 
 def partitions(source: Source) -> dg.DynamicPartitionsDefinition:
-    return dg.DynamicPartitionsDefinition(name=partitions_name(source))
+    return dg.DynamicPartitionsDefinition(name=f"{source.name}_batches")
 
 
 def graph_of(home: Home, source: Source, settings: Settings) -> Plan:
-    """The plan that has every asset and check of the source's batches. Merging has all that the other modes have."""
+    """The fullest plan among those of today's mode and of the modes in which batches were run."""
+    plans = [plan_of(source, settings.mode)]
     with suppress(HealthpipeError):
-        batches = [] if settings.load_mode.merges else list_batches(home, source.name)
-        if any(batch.steps and MODES[batch.mode].merges for batch in batches):
-            return fullest_plan(source)
-    return plan_of(source, settings.mode)
+        modes = {batch.mode for batch in list_batches(home, source.name) if batch.steps} - {settings.mode}
+        plans += (plan_of(source, cast(Mode, mode)) for mode in sorted(modes))
+    return max(plans, key=lambda plan: len(plan.writer))
 
 
 def is_asset(output: Output) -> bool:
@@ -52,10 +50,17 @@ def asset_key(source: Source, table: str) -> dg.AssetKey:
 
 
 def owner_key(plan: Plan, table: str) -> dg.AssetKey:
-    """The asset that stands for a `layer.table` in the graph."""
+    """The asset that stands for a `layer.table`, or for another source's `source.layer.table`, in the graph."""
+    if table.count(".") == 2:
+        return dg.AssetKey(table.split("."))
     step = plan.writer[table]
     output = next(output for output in step.outputs if output.name == table)
     return asset_key(plan.source, table if is_asset(output) else step.output("kept").name)
+
+
+def group_of(key: dg.AssetKey) -> str:
+    """The graph shows only the last part of a key, so each layer is a group within its source's."""
+    return "/".join(key.path[:2])
 
 
 def fetch_key(source: Source) -> dg.AssetKey:

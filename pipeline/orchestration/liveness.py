@@ -11,37 +11,34 @@ from pipeline.store.locks import is_locked, lock_path, locked
 
 HOLDS_LOCK = ".healthpipe/holds-lock"
 SECONDS_TO_TAKE_THE_LOCK = 600
-_UNFINISHED = [dg.DagsterRunStatus[s] for s in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
+UNFINISHED = [dg.DagsterRunStatus[s] for s in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
 
 # Dagster writes a run's last event after its resources are closed, so the lock has to outlive them.
 _held: dict[str, ExitStack] = {}
-
-
-def hold(home: Home, run_id: str) -> ExitStack:
-    stack = ExitStack()
-    stack.callback(lock_path(home, "run", run_id).unlink, missing_ok=True)
-    stack.enter_context(locked(home, "run", run_id))
-    return stack
 
 
 def mark_alive(home: Home, instance: dg.DagsterInstance, run_id: str) -> None:
     for earlier in list(_held):
         if (run := instance.get_run_by_id(earlier)) is None or run.is_finished:
             _held.pop(earlier).close()
-    _held[run_id] = hold(home, run_id)
-    instance.add_run_tags(run_id, alive_tags(home, run_id))
+    _held[run_id] = ExitStack()
+    _held[run_id].callback(lock_path(home, "run", run_id).unlink, missing_ok=True)
+    _held[run_id].enter_context(locked(home, "run", run_id))
+    instance.add_run_tags(run_id, _alive_tags(home, run_id))
 
 
-def alive_tags(home: Home, run_id: str) -> dict[str, str]:
+def _alive_tags(home: Home, run_id: str) -> dict[str, str]:
     """With the run's id, since a retry inherits the tags of the run before it."""
-    return {HOLDS_LOCK: f"{run_id} {_place(home)}"}
+    # Several homes may share one instance, and each knows only its own locks.
+    place = "home" if home.dagster_folder().is_relative_to(home.root) else home.root
+    return {HOLDS_LOCK: f"{run_id} {place}"}
 
 
 def fail_dead_runs(home: Home, instance: dg.DagsterInstance) -> None:
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
+    for record in instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED)):
         run = record.dagster_run
         if run.tags.get(HOLDS_LOCK, "").startswith(run.run_id):
-            dead = alive_tags(home, run.run_id).items() <= run.tags.items() and not is_locked(home, "run", run.run_id)
+            dead = _alive_tags(home, run.run_id).items() <= run.tags.items() and not is_locked(home, "run", run.run_id)
         else:  # It began, and died before it took its lock.
             ours = run.remote_job_origin is not None and run.remote_job_origin.location_name == LOCATION
             dead = ours and time.time() - (record.start_time or time.time()) > SECONDS_TO_TAKE_THE_LOCK
@@ -49,8 +46,3 @@ def fail_dead_runs(home: Home, instance: dg.DagsterInstance) -> None:
             continue
         if (latest := instance.get_run_by_id(run.run_id)) and not latest.is_finished:
             instance.report_run_failed(latest, "Its process was killed. The next run of the batch resumes it.")
-
-
-def _place(home: Home) -> str:
-    """Several homes may share one instance, and each knows only its own locks."""
-    return "home" if home.dagster_folder().is_relative_to(home.root) else str(home.root)

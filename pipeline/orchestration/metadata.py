@@ -86,8 +86,8 @@ class Links:
     def check(self, key: dg.AssetCheckKey) -> dg.MetadataValue[Any]:
         return self._page(f"/assets/{'/'.join(key.asset_key.path)}?view=checks&checkDetail={key.name}")
 
-    def run(self) -> dg.MetadataValue[Any]:
-        return self._page(f"/runs/{quote(self.batch.last_run)}")
+    def runs(self) -> dg.MetadataValue[Any]:
+        return self._page(f"/runs?q[0]={quote(f'tag:dagster/partition={self.batch.name}', safe='')}&view=runs")
 
     def query(self, sql: str) -> str:
         return sql_command(self.home, sql, "--batch", self.batch.name)

@@ -3,7 +3,7 @@
 Red means that somebody must act, amber that what readers see has findings, and green neither.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,18 +22,17 @@ from pipeline.model.plain_names import vocabulary_of
 from pipeline.model.settings import resolve
 from pipeline.model.source import Source
 from pipeline.orchestration.checks import check_specs
-from pipeline.orchestration.keys import ALL_CLEAR, FRESH, asset_key, check_name, graph_of, published_key
-from pipeline.orchestration.metadata import Links, Metadata, as_table, in_order, sql_command
-from pipeline.orchestration.verdicts import BatchChecks, Colour, Verdict, evidence_of
+from pipeline.orchestration.keys import ALL_CLEAR, FRESH, TODAYS_RULES, asset_key, check_name, graph_of, published_key
+from pipeline.orchestration.materialisations import what_readers_see
+from pipeline.orchestration.metadata import Links, Metadata, in_order, sql_command
+from pipeline.orchestration.verdicts import BatchChecks, Colour, Verdict, evidence_of, sink_verdict
 from pipeline.store.batches import Batch, State, list_batches
 from pipeline.store.counts import findings_seen
 from pipeline.store.fetches import fetch_problem
 from pipeline.store.freshness import overdue
 from pipeline.store.home import Home
-from pipeline.store.published import Edition, revision_of, shown
 
 BATCHES_NAMED = 10
-TODAYS_RULES = "todays_rules"
 
 
 class Present:
@@ -62,7 +61,8 @@ class Present:
         for verdict in self._in_what_readers_see():
             if (old := verdicts.get(verdict.key)) and (verdict.colour > old.colour or not (old.colour or old.metadata)):
                 verdicts[verdict.key] = verdict
-        return verdicts | {verdict.key: verdict for verdict in self.of_the_source()}
+        sinks = (sink_verdict(self.home, self.source, name) for name in self.settings.sinks)
+        return verdicts | {verdict.key: verdict for verdict in (*sinks, *self.of_the_source())}
 
     def of_the_source(self) -> Iterator[Verdict]:
         yield self._all_clear()
@@ -120,12 +120,20 @@ class Present:
 
     def _all_clear(self) -> Verdict:
         key = dg.AssetCheckKey(published_key(self.source), ALL_CLEAR)
-        waiting = [each for each in map(self.assessor.of, reversed(self.batches.values())) if each.needs_a_person]
+        assessments = [self.assessor.of(batch) for batch in reversed(self.batches.values())]
+        waiting = [each for each in assessments if each.needs_a_person]
+        cut_short = [each.batch.name for each in assessments if each.state in (State.UNFINISHED, State.INTERRUPTED)]
+        closing = [text("check", "resumes", figures={"batches": cut_short})] if cut_short else []
+        seen = what_readers_see(self.editions)
+        closing.append(
+            text("check", "readers_see", figures={"what": seen["readers see"], "revision": seen["revision"]})
+        )
         known = vocabulary_of(self.source)
         ignored = [each.masked(known) for each in not_run(self.home, self.source) if each.is_ignored]
         ignored[:0] = filter(None, [fetch_problem(self.home, self.source.name)])
         if not waiting and not ignored:
-            return Verdict(key, sentence=text("check", "all_clear"))
+            colour = Colour.AMBER if cut_short else Colour.GREEN
+            return Verdict(key, colour, " ".join([text("check", "all_clear"), *closing]))
         sentences, steps = [], Metadata()
         for each in waiting[:BATCHES_NAMED]:
             links, figures = (
@@ -135,25 +143,8 @@ class Present:
             lead = text("check", "in_need_published" if each.state is State.PUBLISHED else "in_need", figures=figures)
             said, rows = evidence_of(verdict for name, verdict in self._in_held_batches if name == each.batch.name)
             sentences.append(" ".join(filter(None, [lead, *links.masked(each.why[:3]), said, each.for_readers])))
-            own = {**rows, **({"its run": links.run()} if each.batch.last_run else {})}
-            own |= links.actions(each, each.advised)
+            own = rows | {"its runs": links.runs()} | links.actions(each, each.advised)
             steps |= {f"{each.batch.name}: {label}": value for label, value in own.items()}
         if more := [each.batch.name for each in waiting[BATCHES_NAMED:]]:
             sentences.append(text("check", "more_in_need", figures={"batches": more}))
-        return Verdict(key, Colour.RED, "\n\n".join([*sentences, *ignored[:BATCHES_NAMED]]), in_order(steps))
-
-
-def what_readers_see(editions: Sequence[Edition]) -> Metadata:
-    current = shown(editions)
-    names = [edition.batch for edition in current]
-    said = (
-        f"{len(names):,} batches, up to {names[-1]}" if len(names) > 1 else f"batch {names[0]}" if names else "nothing"
-    )
-    kept = sum(line["kept"] for edition in current for line in edition.ledger)
-    counted = "versions that readers have" if any(edition.merged for edition in current) else "rows that readers see"
-    return {"readers see": said, counted: kept, "revision": revision_of(editions)}
-
-
-def ledger_of(edition: Edition) -> Metadata:
-    lines = [{k: v for k, v in Metadata(line).items() if isinstance(v, int | str)} for line in edition.ledger]
-    return {"as of": edition.as_of, "ledger": as_table(lines)}
+        return Verdict(key, Colour.RED, "\n\n".join([*sentences, *ignored[:BATCHES_NAMED], *closing]), in_order(steps))

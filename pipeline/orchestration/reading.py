@@ -15,8 +15,6 @@ from pipeline.store import warehouse
 from pipeline.store.home import Home
 from pipeline.store.queries import query_frame
 
-TABLES, WAREHOUSE = "healthpipe_tables", "healthpipe_warehouse"
-
 
 def frame_of(home: Home, table: str) -> pd.DataFrame:
     return query_frame(home, f"FROM {'.'.join(map(name, table.split('.')))}")
@@ -44,8 +42,4 @@ class Tables(dg.ConfigurableIOManager):
         return frame_of(Home.locate(Path(self.home)), f"{source}_{'.'.join(table)}")
 
     def handle_output(self, context: dg.OutputContext, obj: object) -> None:
-        raise UsageError(f"{TABLES} only reads. To publish a table, declare it as Derived.")
-
-
-def readers(home: Home) -> dict[str, object]:
-    return {TABLES: Tables(home=str(home.root)), WAREHOUSE: Warehouse(home=str(home.root))}
+        raise UsageError("healthpipe_tables only reads. To publish a table, declare it as Derived.")

@@ -12,14 +12,16 @@ from pipeline.orchestration.keys import job_name
 from pipeline.store.batches import Batch, State, list_batches
 from pipeline.store.home import Home
 
+REASON = "healthpipe/reason"
 ASKED_AFTER = "healthpipe/asked_after"
 """The batch and its last run when a run was asked for. While those are the same, that run has not begun on it."""
 FIRST_WAIT, LONGEST_WAIT = 15, 3600
 _ENDED_BADLY = [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 
 
-def request_for(batch: Batch, key: str, reason: str) -> dg.RunRequest:
-    return dg.RunRequest(key, partition_key=batch.name, tags={"healthpipe/reason": reason, ASKED_AFTER: _mark(batch)})
+def request_for(source: Source, batch: Batch, key: str, reason: str) -> dg.RunRequest:
+    tags = {REASON: reason, ASKED_AFTER: _mark(batch)}
+    return dg.RunRequest(key, job_name=job_name(source), partition_key=batch.name, tags=tags)
 
 
 def retries(home: Home, source: Source, instance: dg.DagsterInstance) -> Iterator[dg.RunRequest]:
@@ -35,7 +37,7 @@ def retries(home: Home, source: Source, instance: dg.DagsterInstance) -> Iterato
         if lost and len(lost) == len(attempts[mark]):
             wait = min(FIRST_WAIT * 4 ** (len(lost) - 1), LONGEST_WAIT)
             if time.time() >= lost[-1].update_timestamp.timestamp() + wait:
-                yield request_for(batch, f"{mark}/again {len(lost)}", "its run did not begin")
+                yield request_for(source, batch, f"{mark}/again {len(lost)}", "its run did not begin")
 
 
 def _mark(batch: Batch) -> str:

@@ -5,12 +5,13 @@ import dagster as dg
 
 from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.errors import UsageError
+from pipeline.messages import joined, text
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
 from pipeline.orchestration.retrying import request_for
 from pipeline.orchestration.sensors import catch_up
 from pipeline.sinks import batch_to_feed_sinks
-from pipeline.store.batches import require_batch
+from pipeline.store.batches import State, list_batches
 from pipeline.store.home import Home
 
 
@@ -20,8 +21,13 @@ def nightly_schedule(home: Home, source: Source, settings: Settings, job: str) -
         reasons = {batch.name: reason for batch, reason in due_for_a_run(home, source)}
         if batch := batch_to_feed_sinks(home, source):
             reasons.setdefault(batch, "sink behind")
-        requests = [request_for(require_batch(home, source.name, name), name, why) for name, why in reasons.items()]
-        return requests or dg.SkipReason("No batch is new, changed or unfinished.")
+        batches = {batch.name: batch for batch in list_batches(home, source.name)}
+        requests = [request_for(source, batches[name], name, why) for name, why in reasons.items()]
+        held = [name for name, batch in batches.items() if batch.state is State.HELD and name not in reasons]
+        waiting = text("check", "left_held", figures={"batches": held}) if held else ""
+        if requests and waiting:
+            context.log.warning(waiting)
+        return requests or dg.SkipReason(joined(["No batch is new, changed or unfinished.", waiting]))
 
     about = "Runs every batch that is new, changed or unfinished."
     return on_schedule(settings, f"{source.name}_nightly", job, about, due)

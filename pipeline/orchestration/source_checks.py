@@ -6,9 +6,10 @@ import dagster as dg
 
 from pipeline.model.settings import Settings
 from pipeline.model.source import Source
-from pipeline.orchestration.keys import ALL_CLEAR, FRESH, published_key
-from pipeline.orchestration.present import TODAYS_RULES, Present
-from pipeline.store.home import Home
+from pipeline.orchestration.keys import ALL_CLEAR, FRESH, TODAYS_RULES, asset_key, is_asset, published_key
+from pipeline.orchestration.materialisations import what_readers_see
+from pipeline.orchestration.present import Present
+from pipeline.store.counts import rows_seen
 
 ABOUT = {
     ALL_CLEAR: "Nothing waits for a person: no batch is held or has failed, and nothing in the inbox is ignored.",
@@ -17,16 +18,30 @@ ABOUT = {
 }
 
 
-def source_checks(home: Home, source: Source, settings: Settings) -> dg.AssetsDefinition:
+def source_checks(source: Source, settings: Settings) -> dg.AssetsDefinition:
     names = [ALL_CLEAR, TODAYS_RULES, *([FRESH] if settings.due_every_days else [])]
 
     @dg.multi_asset_check(
         name=f"{source.name}_fresh",
         specs=[dg.AssetCheckSpec(name, asset=published_key(source), description=ABOUT[name]) for name in names],
         can_subset=True,
+        required_resource_keys={"healthpipe"},
     )
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        verdicts = Present(home, source).of_the_source()
-        yield from (verdict.as_result() for verdict in verdicts if verdict.key in context.selected_asset_check_keys)
+        with context.resources.healthpipe.plainly():
+            present = context.resources.healthpipe.present(source)
+            yield from (v.as_result() for v in present.of_the_source() if v.key in context.selected_asset_check_keys)
+            for observation in _row_counts(present) if present.editions else ():
+                context.op_execution_context.log_event(observation)
 
     return check
+
+
+def _row_counts(present: Present) -> Iterator[dg.AssetObservation]:
+    """The UI shows an observation beside the materialisation before it. History is worked out only when it is read."""
+    outputs = (output for step in present.plan.steps.values() for output in step.outputs)
+    tables = [output.name for output in outputs if is_asset(output) and output.role != "history"]
+    seen = what_readers_see(present.editions)
+    yield dg.AssetObservation(published_key(present.source), metadata=seen)
+    for table, rows in rows_seen(present.home, present.source.name, present.shown, tables).items():
+        yield dg.AssetObservation(asset_key(present.source, table), metadata={"dagster/row_count": rows, **seen})

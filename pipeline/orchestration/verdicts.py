@@ -18,10 +18,12 @@ from pipeline.model.rules import LookAlike
 from pipeline.model.source import Source
 from pipeline.model.tables import Table
 from pipeline.orchestration.checks import by_id
-from pipeline.orchestration.keys import asset_key, check_name, is_asset
+from pipeline.orchestration.keys import COMPLETE, asset_key, check_name, is_asset, sink_key
 from pipeline.orchestration.metadata import Links, Metadata, as_markdown, as_table, in_order
 from pipeline.sqltext import literal
 from pipeline.store.batches import manifest_of
+from pipeline.store.home import Home
+from pipeline.store.sinks import last_fed
 from pipeline.store.steps import Manifest
 
 CHECKS_SHOWN = 4
@@ -49,21 +51,13 @@ class Verdict:
     every_row: str = ""
     """For a rule that fired, the query for its findings."""
 
-    @property
-    def severity(self) -> dg.AssetCheckSeverity:
-        return dg.AssetCheckSeverity.ERROR if self.colour is Colour.RED else dg.AssetCheckSeverity.WARN
-
-    @property
-    def description(self) -> str | None:
-        return as_markdown(self.sentence) or None
-
     def as_result(self) -> dg.AssetCheckResult:
         return dg.AssetCheckResult(
             asset_key=self.key.asset_key,
             check_name=self.key.name,
             passed=self.colour is Colour.GREEN,
-            severity=self.severity,
-            description=self.description,
+            severity=dg.AssetCheckSeverity.ERROR if self.colour is Colour.RED else dg.AssetCheckSeverity.WARN,
+            description=as_markdown(self.sentence) or None,
             metadata=self.metadata,
         )
 
@@ -75,7 +69,7 @@ class BatchChecks:
     links: Links
 
     def of(self, step: Step) -> Iterator[Verdict]:
-        if not (manifest := self._manifest(step.name)):
+        if not (manifest := self.manifest(step.name)):
             return
         own = [problem for problem in self.assessment.problems if problem.table == step.subject.name]
         for output in (output for output in step.outputs if is_asset(output) and output.name in manifest.tables):
@@ -85,7 +79,7 @@ class BatchChecks:
             counted = {"rows checked": manifest.tables[output.name].rows}
             yield self._verdict(output, "contract", breaches, counted, {"see the rows": rows})
         for check in step.subject.checks if step.kind != "read" and not step.check else ():
-            if checked := self._manifest(check_step(step.subject, check)):
+            if checked := self.manifest(check_step(step.subject, check)):
                 rows = self.links.query(f"FROM {self.source.name}_{failing_table(step.subject, check)}")
                 shown = {"see every row": rows, "first rows": as_table(checked.checked["first_rows"])}
                 failures = [problem for problem in own if problem.rule == check.id]
@@ -151,7 +145,7 @@ class BatchChecks:
         cause = said["likely cause"] and text("check", "likely_cause", figures={"cause": said["likely cause"]})
         return Verdict(key, Colour.RED if holds else Colour.AMBER, sentence, metadata, cause, shown or {})
 
-    def _manifest(self, step: str) -> Manifest | None:
+    def manifest(self, step: str) -> Manifest | None:
         return manifest_of(self.links.home, self.assessment.batch, step)
 
     def _sample(self, sample: SampleRow) -> Metadata:
@@ -164,6 +158,11 @@ class BatchChecks:
                 "" if is_own else f" of batch {sample['other_batch']}"
             )
         return record
+
+
+def sink_verdict(home: Home, source: Source, name: str) -> Verdict:
+    key, warnings = dg.AssetCheckKey(sink_key(source, name), COMPLETE), last_fed(home, source.name, name).warnings
+    return Verdict(key, Colour.AMBER, " ".join(warnings)[:20_000]) if warnings else Verdict(key)
 
 
 def evidence_of(verdicts: Iterable[Verdict]) -> tuple[str, Metadata]:

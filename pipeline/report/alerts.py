@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from urllib.parse import quote
 
 from pipeline.assessment import Assessment, Assessor
 from pipeline.assessment.actions import batch_address
@@ -74,6 +73,7 @@ def send_alerts(home: Home, source: Source, settings: Settings, batches: Iterabl
 def _situations(home: Home, source: Source, settings: Settings, batches: Iterable[Batch]) -> Iterator[tuple[str, ...]]:
     """A topic, what tells one occurrence from the next, a title and a body. All is well where the title is empty."""
     ui, assessor = settings.ui_url.rstrip("/"), Assessor(home, source.name)
+    checks = f"{ui}/assets/{source.name}/audit/published?view=checks"
     for each in (assessor.of(batch) for batch in batches if kind_of(source, batch).is_real):
         if each.state is State.RUNNING or (each.state in (State.NEW, State.UNFINISHED) and not each.needs_a_person):
             continue
@@ -82,13 +82,12 @@ def _situations(home: Home, source: Source, settings: Settings, batches: Iterabl
         # A failure's message can quote a file's name or header, so only a hold's own sentences are sent.
         why = each.why if each.state is State.HELD else [text("alert", "reason_withheld")]
         why = masked(why, hiding(home, source.name, batch)) if each.needs_a_person else why
-        body = f"{joined([*why, each.for_readers])}\n{ui}/runs/{quote(batch.last_run)}"
+        body = f"{joined([*why, each.for_readers])}\n{checks}&checkDetail=all_clear"
         yield f"batch {batch.name}", digest(str(each.state), batch.files), title if each.needs_a_person else "", body
         urgent = joined([f"{problem.sentence} {problem.fix}" for problem in _urgent(home, source, each)])
         title = text("alert", "title_urgent", figures=figures) if urgent else ""
         link = settings.console_url.rstrip("/") + batch_address(source.name, batch.name)
         yield f"urgent {batch.name}", digest(batch.files), title, f"{urgent}\n{link}"
-    checks = f"{ui}/assets/{source.name}/audit/published?view=checks"
     problem = fetch_problem(home, source.name)  # One message, however often it is tried again.
     yield "fetch", "failed", f"healthpipe: {source.name} cannot be fetched" if problem else "", f"{problem}\n{checks}"
     late = overdue(home, source.name)

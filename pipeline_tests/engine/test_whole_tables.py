@@ -50,11 +50,13 @@ def test_a_check_warns_or_holds_and_shows_its_rows_masked(bench, own):
     with Dagster(bench, own) as dagster:
         bench.register(own, write_files(bench.root / "short", doses=DOSES, totals="n\n5"))
         assert not dagster.run("short").success
+        dagster.tick()
         assert dagster.colours().items() >= {("doses total", "red"), ("published all_clear", "red")}
         assert "the check total on doses returns 1 row" in dagster.said("doses total").description.replace("\\", "")
         assert bench.sql("FROM own_failing.doses_total", "short") == [(4, "Yolanda")]
         accept_batch(bench.home, "own", "short", Signature())
         assert dagster.run("short").success
+        dagster.tick()
         assert dagster.colours() == {"doses total": "amber", "coverage too_high": "amber"}
         (rows,) = (value for label, value in dagster.said("coverage too_high").metadata.items() if "first" in label)
         assert [record.data for record in rows.records] == [{"town": "Hill", "rate": "150.0", "child": "•••"}]

@@ -197,7 +197,7 @@ def test_an_unread_delivery_is_listed_by_an_erasure_and_goes_once_it_is_read(ben
     (unread,) = brought(bench)
     assert str(unread) in erase(bench.home, "own", "P700001", "Grace", "asked").out_of_reach[0]
     with Dagster(bench, bench.source) as dagster:
-        assert dagster.tick().run_requests and not dagster.tick().run_requests
+        assert dagster.tick() and not dagster.tick()
     assert not unread.exists() and weights(bench) == {"P100001": 1, "P100002": 1}
 
 
@@ -226,14 +226,21 @@ def test_in_dagster_it_is_upstream_of_the_raw_layer_and_on_the_schedule(bench):
         )
         assert (schedule.cron_schedule, schedule.job_name) == ("30 1 * * *", "own_fetch_job")
         assert len(schedule.evaluate_tick(dg.build_schedule_context(dagster.instance)).run_requests) == 1
-        assert fetch_in(dagster).success and len(dagster.tick().run_requests) == 1
+        assert fetch_in(dagster).success and len(dagster.tick()) == 1
         assert weights(bench) == ALL and list(dagster.partitions().values()) == ["MATERIALIZED"]
-        assert fetch_in(dagster).success and not dagster.tick().run_requests
+        assert fetch_in(dagster).success and not dagster.tick()
+
+
+def test_a_failed_fetch_names_its_folder_and_the_setting(bench):
+    set_up(bench, "absent")
+    with Dagster(bench, bench.source) as dagster:
+        said = failure_of(fetch_in(dagster)).error.message
+    assert "The folder absent, of the setting 'fetch.from', does not exist" in said and "[own.fetch]" in said
 
 
 def test_a_failure_turns_the_source_red_alerts_once_and_is_tried_again(bench, receiver, monkeypatch):
     monkeypatch.setenv("CLINIC_DB", f"postgresql://me:{PASSWORD}@127.0.0.1:{free_port()}/clinic")
-    set_up(bench, "env:CLINIC_DB", general=receiver.setting)
+    set_up(bench, "env:CLINIC_DB", general=f"{receiver.setting}\nsettle_seconds = 0")
     with Dagster(bench, bench.source, stored=True) as dagster:
 
         def retries_after(**wait):
@@ -244,12 +251,13 @@ def test_a_failure_turns_the_source_red_alerts_once_and_is_tried_again(bench, re
 
         for _ in range(2):
             assert "cannot be reached" in failure_of(fetch_in(dagster)).error.message
-            assert dagster.colours() == {"published all_clear": "red"}
             dagster.tick()
+            assert dagster.colours() == {"published all_clear": "red"}
         assert [message["title"] for message in receiver.messages] == ["healthpipe: own cannot be fetched"]
         assert (retries_after(minutes=-1), retries_after(minutes=5)) == (0, 1)
         assert [(each["source"], each["status"]) for each in bench.json("status")] == [("own", "failed")]
         assert "The last fetch of own failed" in bench.cli("status").stdout
         monkeypatch.setenv("CLINIC_DB", in_sqlite(bench, TABLES))
-        assert fetch_in(dagster).success and dagster.colours() == {} and retries_after(days=1) == 0
+        assert fetch_in(dagster).success and dagster.tick()
+        assert dagster.colours() == {} and retries_after(days=1) == 0
     assert files_with(bench, PASSWORD) == [] and PASSWORD not in str(receiver.messages)

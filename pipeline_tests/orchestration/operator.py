@@ -5,15 +5,22 @@ from contextlib import ExitStack
 import dagster as dg
 
 from pipeline.orchestration.definitions import definitions_for
-from pipeline.orchestration.instance import open_instance
 from pipeline.orchestration.keys import partitions
+from pipeline.orchestration.serving import prepare_instance
+
+
+def open_instance(home):
+    """The home's own, without the four helper processes that capture a run's output."""
+    no_capture = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+    return dg.DagsterInstance.local_temp(str(prepare_instance(home)), {"compute_logs": no_capture})
 
 
 class Dagster(ExitStack):
     def __init__(self, bench, source, *, stored=False):
         """Unless it is `stored` in the home, the instance is in memory, which is quicker."""
         super().__init__()
-        self.source, self.definitions, self.cursor = source, definitions_for(bench.home, [source]), None
+        self.source, self.definitions = source, definitions_for(bench.home, [source])
+        self.cursor, self.run_keys = None, set()
         self.instance = self.enter_context(open_instance(bench.home) if stored else dg.DagsterInstance.ephemeral())
         self.enter_context(dg.partition_loading_context(dynamic_partitions_store=self.instance))
         self.checks = {
@@ -39,14 +46,31 @@ class Dagster(ExitStack):
         config = {"ops": {f"decide_{job}": {"config": {"source": self.source.name, "who": "op", "why": ""} | given}}}
         return self.definitions.resolve_job_def(job).execute_in_process(config, self.instance, raise_on_error=False)
 
-    def tick(self, *, launch=True):
-        """The inbox sensor, and the runs that it asks for."""
+    def sense(self):
+        """One tick of the inbox sensor, without the requests whose keys the daemon would know."""
         context = dg.build_sensor_context(instance=self.instance, definitions=self.definitions, cursor=self.cursor)
         tick = self.definitions.resolve_sensor_def(f"{self.source.name}_inbox").evaluate_tick(context)
-        self.cursor = tick.cursor
-        for request in tick.run_requests if launch else ():
-            self.run(request.partition_key, tags=request.tags)
-        return tick
+        self.cursor, self.skip_message = tick.cursor, tick.skip_message
+        requests = [request for request in tick.run_requests if request.run_key not in self.run_keys]
+        self.run_keys |= {request.run_key for request in requests if request.run_key}
+        return requests
+
+    def tick(self):
+        """Runs what the sensor asks for until it is quiet, and returns the results of the batches' runs."""
+        results = []
+        for _ in range(20):
+            if not (requests := self.sense()):
+                return results
+            results += [self.run(r.partition_key, tags=r.tags) for r in requests if r.partition_key]
+            # The checks that were asked for beside a batch are asked for again after it.
+            if all(not request.partition_key for request in requests):
+                self.run_checks(*requests)
+        raise AssertionError("The sensor never comes to rest.")
+
+    def run_checks(self, request):
+        job = self.definitions.resolve_job_def(request.job_name)
+        job = job.get_subset(asset_selection=set(), asset_check_selection=set(request.asset_check_keys))
+        job.execute_in_process(instance=self.instance)
 
     def said(self, check):
         """None where the UI says "Not evaluated", or "Execution failed" in red."""

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -43,33 +42,16 @@ def test_findings_are_amber_for_as_long_as_readers_see_them(bench, dagster):
     dagster.deliver("b", CLEAN)
     assert dagster.colours() == {}
     dagster.run("a")
+    dagster.tick()
     assert dagster.colours() == {}
 
     undone = undo_batch(bench.home, "own", "b", Signature())
     dagster.tick()
     assert (dagster.colours(), dagster.partitions()) == ({"people big": "amber"}, {"a": "MATERIALIZED"})
-    shown = dagster.instance.get_latest_materialization_event(dagster.key("audit.published")).asset_materialization
-    assert [shown.metadata[label].value for label in ("readers see", "rows that readers see")] == ["batch a", 4]
+    assert "readers see batch a" in dagster.said("published all_clear").description
     reverse_decision(bench.home, undone.decisions[0], Signature())
     dagster.tick()
     assert (dagster.colours(), dagster.partitions()) == ({}, {"a": "MATERIALIZED", "b": "MATERIALIZED"})
-
-
-def test_batches_that_were_run_without_dagster_are_there_at_the_next_tick(bench, dagster):
-    bench.run(dagster.source, batch="a", people=WARNS, wards="name")
-    held = bench.run(dagster.source, batch="bad", people=HOLDS, wards="name")
-    assert dagster.tick().run_requests == []
-    assert (dagster.colours(), dagster.partitions()) == (RED, {"a": "MATERIALIZED", "bad": "FAILED"})
-    assert dagster.partitions("clean.people") == {"a": "MATERIALIZED", "bad": "MATERIALIZED"}
-    assert dagster.instance.get_run_by_id(held["run_id"]).is_failure
-
-    accept_batch(bench.home, "own", "bad", Signature())
-    dagster.tick()
-    assert dagster.partitions() == dagster.partitions("gold.total") == {"a": "MATERIALIZED", "bad": "MATERIALIZED"}
-    undo_batch(bench.home, "own", "bad", Signature())
-    assert dagster.tick().run_requests == []
-    events = len(dagster.instance.fetch_materializations(dagster.key("clean.people"), limit=99).records)
-    assert (dagster.colours(), events, dagster.instance.get_runs_count()) == ({"people big": "amber"}, 3, 1)
 
 
 def test_appended_findings_stay_amber(bench, dagster):
@@ -86,7 +68,9 @@ def test_a_hold_is_red_until_it_is_dealt_with_whatever_runs_meanwhile(bench, dag
     dagster.deliver("a", CLEAN)
     dagster.deliver("bad", HOLDS)
     assert (dagster.colours(), dagster.partitions()["bad"]) == (RED, "FAILED")
+    assert "big fired first in people.csv" in dagster.said("published all_clear").description
     dagster.run("a")
+    dagster.tick()
     assert dagster.colours() == RED and dagster.said("people big").description.startswith("Batch bad is held.")
     if ending == "corrected":
         dagster.deliver("bad", CLEAN)
@@ -98,18 +82,17 @@ def test_a_hold_is_red_until_it_is_dealt_with_whatever_runs_meanwhile(bench, dag
 
 
 @pytest.mark.parametrize("assets", [(), ("gold.total",), ("audit.published",)])
-def test_a_held_run_fails_on_one_paragraph_with_links_and_no_stack_trace(bench, dagster, assets):
+def test_a_held_run_fails_on_one_paragraph_with_links(bench, dagster, assets):
     bench.register(dagster.source, write_files(bench.root / "bad", people=HOLDS, wards="name"))
     failure = failure_of(dagster.run("bad", *assets))
     assert "Batch bad of own is held. 2 of 4 rows of people" in failure.error.message
-    assert (failure.error.stack, failure.error.cause, hasattr(sys, "tracebacklimit")) == ([], None, False)
+    assert (failure.error.cause, failure.error.context) == (None, None)
     advice = {label.split(". ")[1]: value.value for label, value in failure.user_failure_data.metadata.items()}
     assert advice["the hold"] == "/assets/own/audit/published?view=checks&checkDetail=all_clear"
     assert "big fired first in people.csv, on rows 4, 5. Likely cause: A slip." in failure.error.message
     assert [row.data["row"] for row in advice["big on people: first rows"].records] == [4, 5]
     form = yaml.safe_load(parse_qs(urlsplit(advice["open accept_batch, filled in"]).query)["config"][0])
     assert form["ops"]["decide_accept_batch"]["config"] == {"source": "own", "batch": "bad", "who": "", "why": ""}
-    assert "big fired first in people.csv" in dagster.said("published all_clear").description
     assert re.findall(r"\(job (\w+)\)", " ".join(advice)) == ["own_job", "accept_batch", "undo_batch"]
     assert {"report", "odd on people: see every row"} <= advice.keys()
     assert dagster.partitions("gold.total").get("bad") != "MATERIALIZED"
@@ -150,6 +133,7 @@ def test_a_decision_job_fails_as_its_command_does_and_needs_a_name(bench, dagste
     assert bench.sql("FROM audit.decisions") == []
     assert "is quarantined by odd" in failure_of(dagster.decide("release_row", **row)).error.message
     assert dagster.decide("release_row", **row).success
+    dagster.tick()
     assert dagster.colours() == {"people big": "amber", "people odd": "amber"}
 
 
@@ -164,7 +148,8 @@ def test_whatever_in_the_inbox_is_not_run_is_named(bench, dagster):
         "june.7z": "it is an archive other than a zip; unpack it into a folder.",
         "notes.pdf": "only .csv",
     }
-    tick, status = dagster.tick().skip_message, bench.cli("status").stdout
+    dagster.tick()
+    tick, status = dagster.skip_message, bench.cli("status").stdout
     for name, reason in reasons.items():
         assert f"inbox/own/{name} is not run: {reason}" in status
         # Dagster gets only the names that cannot be a person's.

@@ -8,8 +8,8 @@ import dagster as dg
 import pytest
 
 from pipeline.orchestration.definitions import definitions_for
-from pipeline.orchestration.instance import open_instance
 from pipeline.sources.ehr import source as ehr
+from pipeline_tests.orchestration.operator import open_instance
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ def key(name):
 
 def sense(defs, instance):
     context = dg.build_sensor_context(instance=instance, definitions=defs)
-    return defs.resolve_sensor_def("ehr_inbox").evaluate_tick(context).run_requests
+    return [r for r in defs.resolve_sensor_def("ehr_inbox").evaluate_tick(context).run_requests if r.partition_key]
 
 
 def execute(defs, instance, batch, *assets):
@@ -59,7 +59,11 @@ def test_the_graph(defs):
         "drill.score",
     ]
     assert graph.get_all_asset_keys() == set(map(key, names))
-    assert {parent.path[1] for parent in graph.get(key("gold.care_gap_a1c")).parent_keys} == {"silver", "quarantine"}
+    assert {parent.path[1] for parent in graph.get(key("gold.care_gap_a1c")).parent_keys} == {"silver"}
+    assert graph.get(key("quarantine.patients")).parent_keys == {key("bronze.patients")}
+    assert graph.get(key("silver.encounters")).parent_keys >= {key("bronze.encounters"), key("silver.patients")}
+    groups = {graph.get(each).group_name for each in graph.get_all_asset_keys() if each.path[2] == "observations"}
+    assert groups == {"ehr/bronze", "ehr/silver", "ehr/quarantine", "ehr/excluded"}
     checks = {(check.asset_key.path[2], check.name) for check in graph.asset_check_keys if check.name.startswith("DQ")}
     own = {
         ("encounters", "DQ1"),

@@ -21,7 +21,7 @@ def test_the_inbox_runs_each_night_and_history_is_an_asset_with_its_counts(bench
     with Dagster(bench, bench.declare(CLINIC)) as dagster:
         for night in (0, 5):
             deliver(bench, night)
-            assert dagster.tick().run_requests or dagster.tick().run_requests
+            assert dagster.tick()
         assert dagster.partitions("history.people") == {"n00": "MATERIALIZED", "n05": "MATERIALIZED"}
         (record,) = dagster.instance.fetch_materializations(dagster.key("clean.people"), limit=1).records
         counts = {"inserted": 0, "updated": 1, "unchanged": 0, "stale": 0, "deleted": 0}

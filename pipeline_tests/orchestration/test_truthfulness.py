@@ -38,8 +38,7 @@ def test_every_step_is_made_in_its_op_on_a_connection_from_the_resource(dagster,
     monkeypatch.setattr(DuckDBResource, "get_connection", lambda self: given.append(1) or connect(self))
     monkeypatch.setattr(build, "workspace", lambda *given: used.append(1) or workspace(*given))
     dagster.deliver("load", LOAD)
-    (request,) = dagster.tick(launch=False).run_requests
-    logs = dagster.instance.all_logs(dagster.run(request.partition_key).run_id)
+    logs = dagster.instance.all_logs(dagster.run("load").run_id)
     made = {line.user_message: line.step_key for line in logs if line.user_message.count(" ") == 1}
     steps = ["read people", "read visits", "judge people", "judge visits", "derive total"]
     assert {step: made[step] for step in steps} == {step: f"own_{step.split()[0]}" for step in steps}
@@ -70,20 +69,16 @@ def test_counts_are_what_readers_see_with_the_batchs_own_beside_them(bench, dags
 @pytest.mark.parametrize("ending", ["report_run_failed", "report_run_canceled"])
 def test_a_run_that_never_began_is_asked_for_again_and_is_red_meanwhile(bench, dagster, monkeypatch, ending):
     dagster.deliver("load", {"people": "id,n\na,1", "visits": "id,who"})
-    (first,) = dagster.tick(launch=False).run_requests
+    first, _checks = dagster.sense()
     getattr(dagster.instance, ending)(dagster.queue(first))
-
-    def new_requests():
-        return [each for each in dagster.tick(launch=False).run_requests if each.run_key != first.run_key]
-
-    assert (new_requests(), dagster.colours()) == ([], {"published all_clear": "red"})
+    assert (dagster.tick(), dagster.colours()) == ([], {"published all_clear": "red"})
     assert [(each["status"], len(each["why"])) for each in batch_statuses(bench.home)] == [("new", 1)]
     monkeypatch.setattr(retrying, "FIRST_WAIT", 0)
-    (second,) = new_requests()
+    (second,) = dagster.sense()
     dagster.queue(second)
-    assert (new_requests(), dagster.colours()) == ([], {"published all_clear": "red"})
+    assert (dagster.tick(), dagster.colours()) == ([], {"published all_clear": "red"})
     dagster.run("load", tags=second.tags)
-    assert (new_requests(), dagster.colours(), bench.states()) == ([], {}, {"load": "published"})
+    assert (dagster.tick(), dagster.colours(), bench.states()) == ([], {}, {"load": "published"})
 
 
 def test_a_held_batch_is_red_while_it_is_run_again(bench, dagster, monkeypatch):
@@ -101,13 +96,13 @@ def test_a_held_batch_is_red_while_it_is_run_again(bench, dagster, monkeypatch):
     assert (set(meanwhile), dagster.colours(), bench.states()) == ({"RED"}, {}, {"bad": "published"})
 
 
-def test_accepting_and_undoing_at_once_launches_nothing_and_breaks_no_queued_run(bench, dagster):
+def test_accepting_and_undoing_at_once_breaks_no_queued_run(bench, dagster):
     dagster.deliver("bad", HELD)
-    (request,) = dagster.tick().run_requests
+    dagster.tick()
     accept_batch(bench.home, "own", "bad", Signature())
-    assert dagster.tick().run_requests == []
+    request, _checks = dagster.sense()
     queued = dagster.queue(request)
     undo_batch(bench.home, "own", "bad", Signature())
-    assert (dagster.tick().run_requests, list(dagster.partitions())) == ([], ["bad"])
+    assert (dagster.tick(), list(dagster.partitions())) == ([], ["bad"])
     dagster.instance.report_run_canceled(queued)
-    assert (dagster.tick().run_requests, dagster.partitions(), dagster.colours()) == ([], {}, {})
+    assert (dagster.tick(), dagster.partitions(), dagster.colours()) == ([], {}, {})

@@ -1,12 +1,10 @@
 """`healthpipe ui` in a real browser, through a backlog, the schedule, an alert, a sink and decisions."""
 
 import re
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from pipeline.sources import ehr
 from pipeline_tests.kit import eventually, write_files
 
 pytestmark = pytest.mark.slow
@@ -19,7 +17,7 @@ SOURCE = """
     source = Source("own", mode="append", tables=[people])
 """
 SETTINGS = """settle_seconds = 1
-built_in_sources = ["ehr"]
+built_in_sources = []
 [own]
 schedule = "* * * * *"
 [own.sinks.copy]
@@ -56,23 +54,19 @@ class Screen:
         self.open(asset, "Row count")
         return int(re.search(r"Row count\s+(\d+)", self.page.inner_text("body"))[1])
 
-    def graph(self, source):
-        """By asset: where its box begins, and its colour."""
-        self.page.set_viewport_size({"width": 1500, "height": 2600})  # A box out of sight is not drawn.
-        self.open(f"/locations/healthpipe/asset-groups/{source}", "published")
-        return eventually(self.coloured_boxes, 120)
-
-    def red_assets(self, source):
-        return {text for text, _, colour in self.graph(source) if colour == "red"}
+    def red_assets(self):
+        self.page.set_viewport_size({"width": 2600, "height": 1500})  # A box out of sight is not drawn.
+        self.open(f"{PUBLISHED}?view=lineage&lineageScope=upstream&lineageDepth=2", "quarantine")
+        return {name for name, colour in eventually(self.coloured_boxes, 120) if colour == "red"}
 
     def coloured_boxes(self):
-        """Nothing until every box has its colour, which arrives a few boxes at a time and after a run ends."""
+        """Nothing until every asset has its colour, which arrives a few boxes at a time and after a run ends."""
         boxes = self.page.locator("foreignObject").evaluate_all(
             """nodes => nodes.map(node => [node.firstElementChild?.innerText.trim().split('\\n')[0],
-                Number(node.getAttribute('x')),
                 [...node.innerHTML.matchAll(/(?:accent|background)-(red|yellow|green)/g)].at(-1)?.[1]])"""
         )
-        return all(colour for _, _, colour in boxes) and boxes
+        assets = [(name, colour) for name, colour in boxes if name in ("people", "published")]
+        return len(assets) == 4 and all(colour for _, colour in assets) and assets
 
 
 def people(bad, good):
@@ -82,11 +76,10 @@ def people(bad, good):
     }
 
 
-def test_every_page_tells_what_needs_a_person(bench, small_export, page, receiver):
+def test_every_page_tells_what_needs_a_person(bench, page, receiver):
     source, inbox, requested = bench.declare(SOURCE), bench.home.inbox("own"), []
     bench.settings(receiver.setting + SETTINGS)
     page.on("request", lambda request: requested.append(request.url))
-    bench.run(ehr.source, small_export)
     bench.run(source, batch="first", **people(1, 19))
     # A backlog, and a batch that only the schedule knows of.
     for name, files in {"a_held": people(3, 3), "b_clean": people(0, 7)}.items():
@@ -99,9 +92,12 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page, receive
         runs = dict(bench.sql("SELECT batch, arg_min(run_id, started_at) FROM audit.runs GROUP BY batch"))
         screen.open(f"/runs/{runs['nightly']}", "own_nightly", "RUN_SUCCESS")
         (alert,) = receiver.messages
-        screen.open(urlsplit(alert["message"].split()[-1]).path, "Batch a_held of own is held.", "RUN_FAILURE")
+        screen.open(alert["message"].split()[-1].partition(":3000")[2], "Batch a_held is held.")
+        screen.open(page.locator("a[href*='partition%3Da_held']").first.get_attribute("href"))
+        page.locator(f"a[href*='/runs/{runs['a_held']}']").first.click()
+        screen.shows("Batch a_held of own is held.", "RUN_FAILURE")
         screen.shows("big fired first in people.csv, on rows 2, 3, 4. Likely cause: A slip.", "shape <a>*")
-        assert not re.search("Stack Trace|DagsterAssetCheckFailedError", page.inner_text("body"))
+        assert not re.search("DagsterAssetCheckFailedError|The above exception", page.inner_text("body"))
         hold, form = (page.locator(f"a[href*='{to}']").first.get_attribute("href") for to in ("all_clear", "accept_b"))
         screen.open(hold, "Batch a_held is held.", "big fired first in people.csv")
 
@@ -110,7 +106,7 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page, receive
         screen.shows("Launched run")
         screen.until(PEOPLE, {"big": "red"}, "big")
         screen.open(f"{PUBLISHED}?view=partitions", "Failed (1)", "Materialized (3)")
-        eventually(lambda: screen.red_assets("own") >= {"people", "published"}, 120)
+        eventually(lambda: screen.red_assets() >= {"people", "published"}, 120)
         assert (screen.row_count(PEOPLE), screen.row_count("/assets/own/quarantine/people")) == (19 + 7 + 28, 1 + 2)
         screen.open("/assets/own/sink/copy", str(bench.home.root / "out"))
         assert len(next((bench.home.root / "out").glob("*clean*people.csv")).read_text().splitlines()) == 1 + 54
@@ -121,31 +117,17 @@ def test_every_page_tells_what_needs_a_person(bench, small_export, page, receive
         bench.cli("undo", "own", "nightly")
         screen.until(PEOPLE, {"big": "amber"}, "big")
         screen.shows("In batch first:")
-        assert (screen.row_count(PEOPLE), screen.red_assets("own")) == (19 + 7, set())
+        assert (screen.row_count(PEOPLE), screen.red_assets()) == (19 + 7, set())
 
-        by_hand = bench.json("run", "own", write_files(bench.root / "worse", **people(5, 1)), expect=1)["run_id"]
+        # A batch from the command line gets a real run, which can be re-executed once its file is mended.
+        bench.cli("run", "own", write_files(bench.root / "worse", **people(5, 1)), expect=1)
         screen.until(PUBLISHED, {"all_clear": "red"})
-        screen.open(f"/runs/{by_hand}", "Made outside Dagster.", "by big")
-
-        nodes = screen.graph("ehr")
-        columns = [sorted(text for text, x, _ in nodes if x == place) for place in sorted({x for _, x, _ in nodes})]
-        tables = [
-            "conditions",
-            "encounters",
-            "medication_codes",
-            "medications",
-            "observations",
-            "organizations",
-            "patients",
-            "procedures",
-        ]
-        set_aside = sorted(
-            [
-                *tables,
-                *(table for table in tables if table not in ("patients", "medication_codes", "organizations")),
-                "identity_review",
-            ]
-        )
-        assert columns[:5] == [tables, tables, set_aside, ["care_gap_a1c"], ["published"]]
+        screen.open("/runs?q[0]=tag%3Adagster%2Fpartition%3Dworse&view=runs")
+        page.get_by_role("link", name="View", exact=True).first.click()
+        screen.shows("Batch worse of own is held.", "big fired first in people.csv, on rows 2, 3", "RUN_FAILURE")
+        write_files(bench.root / "worse", **people(0, 6))
+        page.get_by_role("button", name="Re-execute all").click()
+        eventually(lambda: bench.states()["worse"] == "published")
+        assert len(receiver.messages) == 2
     assert [url for url in requested if url.startswith("http") and not url.startswith(address)] == []
     assert not re.search("DEBUG|Traceback|Warning", (bench.root / "server.log").read_text())

@@ -12,11 +12,9 @@ from pipeline.engine.reading.raw import RawLayer
 from pipeline.model.feeds import File
 from pipeline.model.masking import Safety
 from pipeline.model.settings import Settings, configure
-from pipeline.orchestration.definitions import job_of
-from pipeline.orchestration.instance import open_instance
-from pipeline.orchestration.showing import show_present_state
 from pipeline.sources import find_source
 from pipeline_tests.kit import AS_OF, write_files
+from pipeline_tests.orchestration.operator import Dagster
 from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.sinks.test_files import run_export
 
@@ -160,9 +158,9 @@ def test_no_marker_reaches_a_masked_place_or_an_export(bench, name, receiver):
         "held",
         "failed",
     ]
-    with open_instance(bench.home) as instance:
-        assert show_present_state(bench.home, source, instance)
-        job_of(bench.home, source).execute_in_process(instance=instance, partition_key="second", raise_on_error=False)
+    with Dagster(bench, source, stored=True) as dagster:
+        assert dagster.tick()
+        dagster.run("second")
     assert marked(bench.root / "whole")
     (bench.home.root / "reports" / "terminal.txt").write_text("".join([*said, *map(str, receiver.messages)]))
     assert receiver.messages

@@ -13,12 +13,11 @@ from pipeline.drafting import draft_source
 from pipeline.erasure import erase, finish_erasing, look_for, places
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.places import RowName
-from pipeline.orchestration.instance import open_instance
-from pipeline.orchestration.showing import show_present_state
 from pipeline.store.decisions import read_decisions
 from pipeline_tests.console.site import PASSWORD, serving
 from pipeline_tests.faults.clinic import faults
 from pipeline_tests.kit import Bench, contents, ledger, write_files
+from pipeline_tests.orchestration.operator import Dagster
 from pipeline_tests.privacy.clinic import BY, FULL, HER_ID, HERS, VISITS, with_her_everywhere, with_her_once
 from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.sinks.test_files import run_export
@@ -59,8 +58,8 @@ def everywhere(tmp_path_factory):
         bench.source, bench.workbook = with_her_everywhere(bench)
         bench.cli("report", "own", "full", "--identifying")
         run_export(bench, bench.source, to="study", deidentify=True, **{"for": "uni"})
-        with open_instance(bench.home) as instance:
-            assert show_present_state(bench.home, bench.source, instance)
+        with Dagster(bench, bench.source, stored=True) as dagster:
+            assert dagster.tick()
     return bench
 
 

@@ -8,7 +8,7 @@ from pipeline.commands.trials import try_rule
 from pipeline.engine.privacy.traits import Traits
 from pipeline.errors import DeclarationError, DeliveryError, UsageError
 from pipeline.model.masking import safety_of
-from pipeline.orchestration.instance import open_instance, turn_telemetry_off
+from pipeline.orchestration.serving import turn_telemetry_off
 from pipeline.sources.ehr import source as ehr
 from pipeline.sources.labs import source as labs
 from pipeline.sources.tb import source as tb
@@ -162,8 +162,6 @@ def test_telemetry_is_off_beside_a_dagster_yaml_of_ones_own(bench):
     import dagster as dg
 
     (settings := bench.home.create().dagster_folder() / "dagster.yaml").write_text("# Ours\nnux:\n  enabled: false")
-    with open_instance(bench.home) as instance:
-        assert not instance.telemetry_enabled
     assert [turn_telemetry_off(settings.parent) for _ in range(2)] == [True, False]
     with dg.DagsterInstance.from_config(str(settings.parent)) as instance:
         assert not instance.telemetry_enabled and not instance.nux_enabled

@@ -10,12 +10,10 @@ import pytest
 from pipeline.batches.arrival.pending import register_inbox
 from pipeline.commands.deliveries import run_delivery
 from pipeline.errors import UsageError
-from pipeline.orchestration.definitions import job_of
-from pipeline.orchestration.instance import open_instance
-from pipeline.orchestration.showing import show_present_state
 from pipeline.sources import find_source
 from pipeline_tests.console.site import serving
 from pipeline_tests.kit import AS_OF, SHARED, needs_shared, write_files
+from pipeline_tests.orchestration.operator import Dagster
 from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.sinks.test_files import run_export
 
@@ -37,9 +35,9 @@ def rows(prefix, people, each=1):
 
 def masked_places(bench, source, batch, receiver, said):
     """After a run of the batch in Dagster too."""
-    with open_instance(bench.home) as instance:
-        assert show_present_state(bench.home, source, instance)
-        job_of(bench.home, source).execute_in_process(instance=instance, partition_key=batch, raise_on_error=False)
+    with Dagster(bench, source, stored=True) as dagster:
+        dagster.tick()
+        dagster.run(batch)
     assert receiver.messages
     (out := bench.root / "out").mkdir(exist_ok=True)
     (out / "said.txt").write_text("".join([*said, bench.cli("status").stdout, json.dumps(receiver.messages)]))

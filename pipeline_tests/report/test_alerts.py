@@ -29,7 +29,9 @@ def test_a_held_or_failed_batch_sends_one_message_without_patient_data(bench, re
         "healthpipe: own batch bad is held",
         "healthpipe: own batch broken is failed",
     ]
-    assert all("http://127.0.0.1:3000/runs/" in message["message"] for message in receiver.messages)
+    assert all(
+        "http://127.0.0.1:3000/assets/own/audit/published?" in message["message"] for message in receiver.messages
+    )
     assert "Ada" not in str(receiver.messages) and "1970" not in str(receiver.messages)
 
 

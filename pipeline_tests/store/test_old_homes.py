@@ -35,7 +35,7 @@ from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.erasure import erase
 from pipeline.errors import DeliveryError, UsageError
-from pipeline.orchestration.instance import prepare_instance
+from pipeline.orchestration.serving import prepare_instance
 from pipeline.report import write_reports
 from pipeline.sources import find_source
 from pipeline.store.batches import require_batch
