@@ -19,7 +19,7 @@ import pandas as pd
 from pipeline.batches.building.holds import holds_of
 from pipeline.batches.building.origins import Given
 from pipeline.batches.building.terms import Keep
-from pipeline.batches.publishing.proposals import Delivery, Editions, TodaysRules, carry_out
+from pipeline.batches.publishing.proposals import BuiltBatch, Editions, TodaysRules, carry_out
 from pipeline.engine.database import connect_in_memory, records
 from pipeline.engine.plan import Role, Step
 from pipeline.engine.steps.build import Runtime
@@ -118,7 +118,7 @@ class Result:
         if before and stand_ins != before._runtime.stand_ins:
             carry_out(self._runtime, source, TodaysRules())
         batch = self._new_batch(folder.name if before else "first", as_of)
-        self._delivery = Delivery.of(self._runtime, source, batch, Given(feeds.Delivery(files, [])), Keep.NOTHING)
+        self._delivery = BuiltBatch.of(self._runtime, source, batch, Given(feeds.Delivery(files, [])), Keep.NOTHING)
         self._build = self._delivery.build
         save_batch(home, batch)
         for name in self._given:

@@ -19,7 +19,7 @@ from pipeline.batches.history.outdated import outdated
 from pipeline.batches.history.restating import start_build
 from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.proposals import Delivery, carry_out, timeline_to_change
+from pipeline.batches.publishing.proposals import BuiltBatch, carry_out, timeline_to_change
 from pipeline.batches.publishing.publication import Publication
 from pipeline.batches.states import mark_failed, mark_running
 from pipeline.engine.drill import Drill
@@ -120,11 +120,11 @@ class Run:
         if not build.kind.is_real:
             raise UsageError(f"Batch '{batch.name}' is a drill, and a drill is never published.")
         build.ensure_all()
-        delivery, self._was_at_the_gate = Delivery(build), True
-        self.publication = carry_out(self.runtime, self.declared, delivery, has_the_lock=self._in_turn)
+        proposal, self._was_at_the_gate = BuiltBatch(build), True
+        self.publication = carry_out(self.runtime, self.declared, proposal, has_the_lock=self._in_turn)
         self.publication.note_on(batch)
         self.notes += filter(None, [outdated(self.runtime.home, self.declared).sentence])
-        if delivery.is_let_through and (published := self.publication.timeline.edition(batch.name)):
+        if proposal.is_let_through and (published := self.publication.timeline.edition(batch.name)):
             batch.steps = published.steps
         return build.holds()
 
@@ -196,7 +196,7 @@ class Run:
         if self.build.kind.is_real and self.build.holds() and not self._was_at_the_gate:
             self._was_at_the_gate = True
             with suppress(HealthpipeError):  # The gate is passed again when the batch is accepted.
-                Delivery(self.build).let_through(self.build.timeline)
+                BuiltBatch(self.build).let_through(self.build.timeline)
 
     @contextmanager
     def aside(self) -> Iterator[None]:

@@ -139,7 +139,7 @@ class BatchView:
         return scan
 
     def is_still_out(self, table: Table, row: str) -> str:
-        """SQL that is false for a row which a later batch has settled. `row` is the column with its id."""
+        """Returns SQL that is false for a row which a later batch has settled. `row` is the column with its id."""
         is_newest = self.stack.editions[-1].batch == self.batch.name
         if is_newest and not self.stack.count(f"admitted.{table.name}"):
             return "true"

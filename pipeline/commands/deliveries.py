@@ -103,9 +103,9 @@ def _require_own_rows(home: Home, source: Source, request: Request, listing: Lis
     """A limited account's delivery is tried first, so that a refused one leaves no batch. Its run asks again."""
     batch = requested_batch(home, source, replace(request, batch=f"trial-{uuid4().hex}"))
     with proposals.trial(home) as runtime:
-        delivery = proposals.Delivery.of(runtime, source, batch, origin_at(home, source, listing), Keep.NOTHING)
-        proposals.carry_out(runtime, source, delivery)
-    if others := [hold.sentence for hold in delivery.build.found_at_the_gate if hold.code == "others"]:
+        proposal = proposals.BuiltBatch.of(runtime, source, batch, origin_at(home, source, listing), Keep.NOTHING)
+        proposals.carry_out(runtime, source, proposal)
+    if others := [hold.sentence for hold in proposal.build.found_at_the_gate if hold.code == "others"]:
         raise UsageError(others[0])
 
 

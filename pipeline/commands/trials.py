@@ -11,7 +11,7 @@ from pipeline.batches.arrival.meaning import decide_mode
 from pipeline.batches.building.origins import Stored
 from pipeline.batches.building.terms import READING, Keep
 from pipeline.batches.history.timeline import Timeline
-from pipeline.batches.publishing.proposals import Delivery, Proposal, carry_out, judged_anew, trial
+from pipeline.batches.publishing.proposals import BuiltBatch, Proposal, carry_out, judged_anew, trial
 from pipeline.batches.publishing.publication import Publication
 from pipeline.batches.view import BatchView, viewing
 from pipeline.commands.histogram import Hits, hits_of
@@ -168,9 +168,9 @@ def _with_overrides(
     for batch in batches if is_read_anew else ():
         decide_mode(home, source, batch)
     if is_one_batch:
-        delivery = Delivery.of(runtime, source, batches[0], Stored(), Keep.NOTHING if is_read_anew else Keep.READING)
-        carry_out(runtime, source, delivery)
-        editions, holds = [delivery.build.edition], delivery.build.holds()
+        proposal = BuiltBatch.of(runtime, source, batches[0], Stored(), Keep.NOTHING if is_read_anew else Keep.READING)
+        carry_out(runtime, source, proposal)
+        editions, holds = [proposal.build.edition], proposal.build.holds()
     else:
         publication = carry_out(runtime, source, _ChangedSettings(batches, Keep.NOTHING if is_read_anew else None))
         editions, holds = [publication.timeline.shown[name] for name in names], publication.holds

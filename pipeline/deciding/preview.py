@@ -11,7 +11,7 @@ from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.history.restating import restated, start_build
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.gate import Limits, examine
-from pipeline.batches.publishing.proposals import Delivery
+from pipeline.batches.publishing.proposals import BuiltBatch
 from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.database import blaming, connect_in_memory, records
 from pipeline.errors import StepError
@@ -94,7 +94,7 @@ def preview_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], sen
 
     build = start_build(timeline, batch, Stored(), Keep.ALL)
     build.ensure_all()
-    publication, holds = Delivery(build).let_through(timeline) if has_ended else None, build.holds()
+    publication, holds = BuiltBatch(build).let_through(timeline) if has_ended else None, build.holds()
     if broken := [hold.sentence for hold in holds if changes_rows and not hold.acceptable]:
         raise StepError(broken[0])
     if publication and (own := publication.timeline.edition(batch.name)):

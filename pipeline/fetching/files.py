@@ -43,7 +43,7 @@ class Remote:
     """It changes whenever the file is written to."""
 
 
-Listing = dict[str, Remote]
+RemoteFiles = dict[str, Remote]
 """Each file is listed by its path within the folder."""
 
 
@@ -92,7 +92,7 @@ class Files:
         if waiting:
             self.job.notes.append(f"Still being written, and left for the next fetch: {waiting:,} of the deliveries.")
 
-    def _copy(self, remote: AbstractFileSystem, name: str, files: Listing, place: Place) -> Brought:
+    def _copy(self, remote: AbstractFileSystem, name: str, files: RemoteFiles, place: Place) -> Brought:
         folder, after = self.job.empty_folder(), dict(place)
         targets = {path: folder / path.removeprefix(f"{name}/") for path in files}
 
@@ -119,7 +119,7 @@ class Files:
         was_seen = any(key in place for key in keys.values())
         return Brought(after, folder, date_named(stem(PurePosixPath(name))) or (date.today() if was_seen else None))
 
-    def _with_their_company(self, changed: set[str], files: Listing) -> set[str]:
+    def _with_their_company(self, changed: set[str], files: RemoteFiles) -> set[str]:
         """Returns the changed files, and the unchanged ones without which they would be no whole delivery."""
         source = self.job.source
         is_enough = self.job.mode.takes_single_files(source.tables)
@@ -134,11 +134,11 @@ class Files:
     def _key(self, path: str) -> str:
         return digest(self.where, path)
 
-    def _has_settled(self, files: Listing) -> bool:
+    def _has_settled(self, files: RemoteFiles) -> bool:
         age = min(abs(time.time() - file.modified) for file in files.values())
         return age >= self.job.settings.settle_seconds and not any(p.lower().endswith(STILL_COPYING) for p in files)
 
-    def _is_one_delivery(self, listed: Listing) -> bool:
+    def _is_one_delivery(self, listed: RemoteFiles) -> bool:
         if self.job.options.one_delivery is not None:
             return self.job.options.one_delivery
         source = self.job.source
@@ -153,8 +153,8 @@ class Files:
                 return True
         return False
 
-    def _deliveries(self, listed: Listing, is_one: bool) -> dict[str, Listing]:
-        found: dict[str, Listing] = {}
+    def _deliveries(self, listed: RemoteFiles, is_one: bool) -> dict[str, RemoteFiles]:
+        found: dict[str, RemoteFiles] = {}
         ignored = 0
         for path, file in listed.items():
             if is_one or "/" in path or path.lower().endswith((*DELIVERABLE, *STILL_COPYING)):
@@ -165,9 +165,9 @@ class Files:
             self.job.notes.append(f"Left there, in a format that is not read: {counted(ignored, 'file')}.")
         return found
 
-    def _list(self, remote: AbstractFileSystem, name: str = WHOLE_FOLDER) -> Listing:
+    def _list(self, remote: AbstractFileSystem, name: str = WHOLE_FOLDER) -> RemoteFiles:
         """Returns the files of one delivery, or of all. fsspec's own walk passes over a folder that it cannot read."""
-        found: Listing = {}
+        found: RemoteFiles = {}
 
         def add(path: str, name: str, info: Mapping[str, Any]) -> None:
             if info["type"] == "link" or info.get("islink"):

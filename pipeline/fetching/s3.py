@@ -9,7 +9,7 @@ from s3fs import S3FileSystem
 
 from pipeline.errors import UsageError
 from pipeline.fetching.base import FetchError, Job
-from pipeline.fetching.files import WHOLE_FOLDER, Files, Listing, described, is_visible
+from pipeline.fetching.files import WHOLE_FOLDER, Files, RemoteFiles, described, is_visible
 
 
 class S3(Files):
@@ -28,10 +28,10 @@ class S3(Files):
         except BotoCoreError as error:
             raise FetchError(f"S3 cannot be reached ({type(error).__name__}).") from None
 
-    def _list(self, remote: AbstractFileSystem, name: str = WHOLE_FOLDER) -> Listing:
+    def _list(self, remote: AbstractFileSystem, name: str = WHOLE_FOLDER) -> RemoteFiles:
         """Lists only under the prefix. HEAD gives a coarser time, and may be refused for a folder's name."""
         bucket, _, prefix = f"{self.root}/".partition("/")
-        found: Listing = {}
+        found: RemoteFiles = {}
         following: dict[str, str] = {}
         while True:
             page = remote.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix + name, **following)

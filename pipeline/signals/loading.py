@@ -12,7 +12,7 @@ from uuid import uuid4
 
 import pandas as pd
 
-from pipeline.batches.building.holds import held_by_rule, over_the_threshold
+from pipeline.batches.building.holds import over_the_threshold, quarantined_by_rule
 from pipeline.batches.building.origins import Given
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.restating import start_build
@@ -168,7 +168,7 @@ class Loading:
     def _refuse_if_mostly_quarantined(self, new: Sequence[Portion], groups: Sequence[Sequence[Prepared]]) -> None:
         """The threshold is that of any table, over all the call's chunks so far."""
         parts = [*self.call.parts, *new]
-        by_rule = sum((self._held_in(portion) for portion in parts if portion.quarantined), Counter[str]())
+        by_rule = sum((self._quarantined_in(portion) for portion in parts if portion.quarantined), Counter[str]())
         rows_in, name = sum(portion.rows_in for portion in parts), self.call.name.rpartition("-")[0]
         if not new or not (holds := list(over_the_threshold(name, rows_in, by_rule, self.settings.hold_above))):
             return
@@ -183,9 +183,9 @@ class Loading:
             record_state(self._timeline([]), require_batch(self.home, "signals", portion.batch), holds)
         raise Held(f"Chunk {worst.chunk} is held. So far, {holds[0].sentence} See why with: {query}. {mend}")
 
-    def _held_in(self, portion: Portion) -> Counter[str]:
+    def _quarantined_in(self, portion: Portion) -> Counter[str]:
         steps = self._edition(portion.batch).stored_steps(self.home).values()
-        return sum((Counter(held_by_rule(step.judged)) for step in steps if step.kind == "judge"), Counter())
+        return sum((Counter(quarantined_by_rule(step.judged)) for step in steps if step.kind == "judge"), Counter())
 
     def _write_final_files(self, chunk: int, parts: Sequence[Portion], changed: set[str]) -> None:
         number = self.call.file_number(chunk)

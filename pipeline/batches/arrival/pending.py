@@ -97,13 +97,13 @@ def newly_delivered(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
 def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
     """Yields the batches that are new, changed or unfinished, with the reason."""
     timeline, batches = Timeline.read(Runtime(home, ""), source), list_batches(home, source.name)
-    settled, latest = timeline.with_withdrawals(), owners(source, batches)
+    as_decided, latest = timeline.with_withdrawals(), owners(source, batches)
     stale = outdated(home, source).stale_batches
     for batch in batches:
         state, edition = current_state(home, batch), timeline.shown.get(batch.name)
         if not kind_of(source, batch).is_managed or state is State.RUNNING:
             continue
-        if timeline.edition(batch.name) != settled.edition(batch.name):
+        if timeline.edition(batch.name) != as_decided.edition(batch.name):
             yield batch, "decision unfinished"
         elif timeline.is_undone(batch.name, batch.path) or _left_behind(home, source, batch):
             continue

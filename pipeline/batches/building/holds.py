@@ -35,13 +35,13 @@ def holds_of(step: Step, manifest: Manifest, settings: Settings) -> Iterator[Pro
             figures = {"missing": unread, "parts": len(listed_parts(line["parts"]))}
             yield Problem("part", table.name, figures, UNREADABLE_PART.id)
         yield from missing[:PARTS_NAMED]
-    yield from over_the_threshold(table.name, line["rows_in"], held_by_rule(facts), settings.threshold(table))
+    yield from over_the_threshold(table.name, line["rows_in"], quarantined_by_rule(facts), settings.threshold(table))
 
 
-def held_by_rule(facts: JudgeFacts) -> dict[str, int]:
+def quarantined_by_rule(facts: JudgeFacts) -> dict[str, int]:
     """Returns the quarantined rows that count towards the threshold."""
-    settled = (WITHHELD.id, REPLACED.id, UNREADABLE_PART.id)
-    return {rule: found["held"] for rule, found in facts["rules"].items() if found["held"] and rule not in settled}
+    not_counted = (WITHHELD.id, REPLACED.id, UNREADABLE_PART.id)
+    return {rule: found["held"] for rule, found in facts["rules"].items() if found["held"] and rule not in not_counted}
 
 
 def over_the_threshold(table: str, rows_in: int, by_rule: Mapping[str, int], limit: float) -> Iterator[Problem]:

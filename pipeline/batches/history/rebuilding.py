@@ -28,7 +28,7 @@ def rebuilt(timeline: Timeline) -> Rebuilt:
         displaced = edition.displaced and _again(timeline, edition.displaced)
         again = replace(_again(timeline, edition), displaced=displaced)
         timeline = replace(timeline, editions=[*timeline.editions[:at], again, *timeline.editions[at + 1 :]])
-    timeline = restated(replace(timeline, settled=timeline.editions))
+    timeline = restated(replace(timeline, last_agreed=timeline.editions))
     records = []
     for record in list_batches(timeline.home, timeline.source.name):
         if record.pruned or not kind_of(timeline.source, record).is_real:

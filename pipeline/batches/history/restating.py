@@ -35,7 +35,7 @@ def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) ->
     basis = basis_of(timeline.home, timeline.source, batch, keep)
     earlier = timeline.earlier_than(batch.name, batch) if kind_of(timeline.source, batch).is_managed else []
     if misfits := _misfits(Plan(basis.source), earlier):
-        timeline = _settled(timeline, [edition.batch for edition in earlier], misfits)
+        timeline = _brought_to_agree(timeline, [edition.batch for edition in earlier], misfits)
     return BatchBuild(timeline, batch, origin, keep)
 
 
@@ -50,7 +50,7 @@ def restated(timeline: Timeline) -> Timeline:
                 misfits = _misfits(Plan(variant), chain)
         # Batches that are all of an older shape agree with each other, and stay until one of them is judged.
         if behind or 0 < len(misfits) < len(chain):
-            timeline = _settled(timeline, [edition.batch for edition in chain], misfits)
+            timeline = _brought_to_agree(timeline, [edition.batch for edition in chain], misfits)
     return timeline
 
 
@@ -59,7 +59,9 @@ def with_batches_rebuilt(timeline: Timeline, batches: Collection[str], keep: Kee
     timeline = timeline.with_withdrawals()
     for chain in list(timeline.chains.values()):
         if any(edition.batch in batches for edition in chain):
-            timeline = _settled(timeline, [edition.batch for edition in chain], batches, keep or what_stays(chain))
+            timeline = _brought_to_agree(
+                timeline, [edition.batch for edition in chain], batches, keep or what_stays(chain)
+            )
     return restated(timeline)
 
 
@@ -80,7 +82,9 @@ def judged_again(
     return again, [hold for hold in build.faults() if not hold.acceptable]
 
 
-def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str], keep: Keep = Keep.ALL) -> Timeline:
+def _brought_to_agree(
+    timeline: Timeline, batches: Sequence[str], misfits: Collection[str], keep: Keep = Keep.ALL
+) -> Timeline:
     """Judges batches again until none changes.
 
     The `misfits` are judged in any case, with the settings that `keep` says.
@@ -89,12 +93,13 @@ def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str
     for _ in range(MOST_PASSES):
         before, chain = timeline, list(filter(None, map(timeline.edition, batches)))
         with comparing(timeline.runtime, timeline.source) as db:
-            impact, settled = Impact(db, Stack(timeline.home, timeline.source.name, chain)), shown(timeline.settled)
+            impact = Impact(db, Stack(timeline.home, timeline.source.name, chain))
+            last_agreed = shown(timeline.last_agreed)
             for edition in chain:
                 is_misfit = edition.batch in misfits and edition.batch not in broken
                 if not is_misfit and not timeline.is_behind(edition):
                     continue
-                edition, is_affected = _caught_up(timeline, edition, settled, impact)
+                edition, is_affected = _caught_up(timeline, edition, last_agreed, impact)
                 timeline = timeline.with_edition(edition)
                 if is_misfit or is_affected or timeline.is_behind(edition):
                     edition, broken[edition.batch] = judged_again(
@@ -103,9 +108,9 @@ def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str
                     timeline = timeline.with_edition(edition)
         if timeline is before:
             break
-        others = [edition for edition in timeline.settled if edition.scope != chain[0].scope]
+        others = [edition for edition in timeline.last_agreed if edition.scope != chain[0].scope]
         own = [edition for edition in timeline.editions if edition.scope == chain[0].scope]
-        timeline = replace(timeline, settled=[*others, *own])
+        timeline = replace(timeline, last_agreed=[*others, *own])
     else:
         raise StepError(f"The batches of {timeline.source.name} keep changing each other; reverse the last release.")
     if name := next((name for name, holds in broken.items() if holds), None):
@@ -114,13 +119,13 @@ def _settled(timeline: Timeline, batches: Sequence[str], misfits: Collection[str
 
 
 def _caught_up(
-    timeline: Timeline, edition: Edition, settled: Sequence[Edition], impact: Impact
+    timeline: Timeline, edition: Edition, last_agreed: Sequence[Edition], impact: Impact
 ) -> tuple[Edition, bool]:
     """Notes today's earlier batches in an edition, and says whether any of its tables must be judged again."""
     earlier = timeline.earlier_than(edition.batch, edition)
     if edition.history == stamp_of(earlier):
         return edition, False
-    was = list(takewhile(lambda e: e.batch != edition.batch, (e for e in settled if e.scope == edition.scope)))
+    was = list(takewhile(lambda e: e.batch != edition.batch, (e for e in last_agreed if e.scope == edition.scope)))
     affected = {line["table"] for line in edition.ledger}
     if edition.history == stamp_of(was):
         affected = impact.affected(edition, was, earlier)

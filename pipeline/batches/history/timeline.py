@@ -28,13 +28,13 @@ class Timeline:
     source: Source
     editions: Sequence[Edition]
     decisions: Decisions
-    settled: Sequence[Edition] = ()
+    last_agreed: Sequence[Edition] = ()
     """These are the editions as they were when each last agreed with those before it."""
 
     @classmethod
     def read(cls, runtime: Runtime, source: Source) -> "Timeline":
         stored, decisions = read_editions(runtime.home, source.name), read_decisions(runtime.home, source.name)
-        return cls(runtime, source, runtime.published.editions(source.name), decisions, settled=stored)
+        return cls(runtime, source, runtime.published.editions(source.name), decisions, last_agreed=stored)
 
     @property
     def home(self) -> Home:
@@ -72,14 +72,14 @@ class Timeline:
     def with_withdrawals(self) -> "Timeline":
         """Takes each edition from readers, or gives it back, as the decisions in force demand."""
 
-        def settled(edition: Edition) -> Edition:
+        def as_decided(edition: Edition) -> Edition:
             if edition.displaced and not self._is_accepted(edition):
-                return settled(replace(edition.displaced, revision=edition.revision))
+                return as_decided(replace(edition.displaced, revision=edition.revision))
             gone = self.is_undone(edition.batch, edition.path) or not self._is_accepted(edition)
             gone = gone or not self._withdrawn_upstream.isdisjoint(edition.made_from)
             return edition if gone == edition.withdrawn else replace(edition, withdrawn=gone)
 
-        return replace(self, editions=[settled(edition) for edition in self.editions])
+        return replace(self, editions=[as_decided(edition) for edition in self.editions])
 
     def is_undone(self, batch: str, path: str) -> bool:
         return self.decisions.undoing(batch) is not None or self._undone_upstream(path) is not None

@@ -82,14 +82,14 @@ class Editions(Proposal):
         return examine(self.change(timeline))
 
 
-class Delivery(Proposal):
+class BuiltBatch(Proposal):
     """Publishes a batch's tables, unless something holds them. The build is told what the gate found."""
 
     def __init__(self, build: BatchBuild) -> None:
         self.build, self.is_let_through = build, False
 
     @classmethod
-    def of(cls, runtime: Runtime, source: Source, batch: Batch, origin: Origin, keep: Keep) -> "Delivery":
+    def of(cls, runtime: Runtime, source: Source, batch: Batch, origin: Origin, keep: Keep) -> "BuiltBatch":
         return cls(start_build(timeline_to_change(runtime, source), batch, origin, keep))
 
     def offer(self, timeline: Timeline) -> Publication:

@@ -133,7 +133,7 @@ class Judge:
         self._apply_decisions()
         self._find_copies()
         self._find_replaced_rows()  # After the copies, so that those of a replaced row stay in quarantine.
-        entering, surviving = self._settle()
+        entering, surviving = self._final_rows()
         self._find_reviews(entering, surviving)
         self._drop_findings_of_erased_rows()
         self._drop_needless_findings()
@@ -229,7 +229,7 @@ class Judge:
                 FROM unnest({literal(list(replaced))}) AS replaced(_row)
             """)
 
-    def _settle(self) -> tuple[str, str]:
+    def _final_rows(self) -> tuple[str, str]:
         """Returns SQL for this batch's rows that readers get, and for the earlier rows that they keep."""
         return "(FROM judged ANTI JOIN removed USING (_row))", earlier_rows(self.task, self.table)
 

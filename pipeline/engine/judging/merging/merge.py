@@ -351,7 +351,7 @@ class MergeJudge(Judge):
             self._note(unique_findings(self.task, self.table, rule, position, contest))
         return int(one_row(self.db, "SELECT count(*) FROM removed")[0] - before)
 
-    def _settle(self) -> tuple[str, str]:
+    def _final_rows(self) -> tuple[str, str]:
         self._empty_groups()
         self._place()
         newest, surviving = self._newest()
