@@ -5,7 +5,7 @@ from pathlib import Path
 import dbt_project
 from bare_duckdb import TYPES
 
-from pipeline.model.settings import configure
+from pipeline.model.settings.resolving import configure
 from pipeline.sources.ehr import source
 from pipeline.sqltext import literal
 

@@ -11,7 +11,7 @@ from pipeline import Number, Source, Table, Text
 from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.engine.steps.build import Runtime
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 TESTS = {
     "glucose": (100, 0.3),

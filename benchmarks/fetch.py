@@ -14,7 +14,7 @@ from measure import HEALTHPIPE, compare, measure
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from pipeline.fetching import fetch
 from pipeline.sources import find_source
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 from pipeline_tests.fetching.servers import postgresql
 
 TABLE = """

@@ -23,14 +23,14 @@ from measure import (
     released,
 )
 
-from pipeline.commands.deliveries import run_delivery
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
+from pipeline.running.deliveries import run_delivery
 from pipeline.sources.ehr.sample import write_export
 from pipeline.sources.labs.sample import write_extract
-from pipeline.store.files import write_text
-from pipeline.store.home import Home
-from pipeline.store.queries import run_query
+from pipeline.store.disk.files import write_text
+from pipeline.store.disk.home import Home
+from pipeline.store.views.queries import run_query
 
 IMPORTS = [sys.executable, "-c", "import duckdb, pyarrow.parquet, pandera.pandas"]
 TIGHT = {"ehr": {"a1c_max": "6"}}

@@ -11,7 +11,7 @@ from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.sources import find_source
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 AS_OF = date(2026, 7, 1)
 SIZES = {"tb": (2_000, 20_000, 200_000), "labs": (800, 8_000, 80_000)}

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
-from pipeline.commands.deliveries import add_home_files
 from pipeline.engine.steps.build import Runtime
-from pipeline.model.problems import LOSSES
+from pipeline.model.facts.problems import LOSSES
+from pipeline.running.deliveries import add_home_files
 from pipeline.sources import find_source
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 START = date(2026, 1, 1)
 

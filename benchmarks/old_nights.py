@@ -13,7 +13,7 @@ from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.sources.ehr import source
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 START = date(2026, 1, 1)
 SEED = 0

@@ -14,9 +14,9 @@ from random import Random
 import uvicorn
 from measure import HEALTHPIPE, compare
 
-from pipeline.commands.deliveries import run_delivery
 from pipeline.console import console_app
-from pipeline.store.home import Home
+from pipeline.running.deliveries import run_delivery
+from pipeline.store.disk.home import Home
 
 SOURCE = """
 from pipeline import *

@@ -9,8 +9,8 @@ import numpy as np
 from pipeline import Table, Text
 from pipeline.assessment.earlier import BATCHES_REMEMBERED
 from pipeline.assessment.senders import sender_warnings
-from pipeline.model.modes import MODES
-from pipeline.store.sender_names import SenderNames
+from pipeline.model.declaration.modes import MODES
+from pipeline.store.lake.sender_names import SenderNames
 
 TABLE = Table("visits", sender="facility", columns=[Text("facility", safe=True)])
 SIZES, HISTORIES, MONTHS, FACILITIES = (3, 30, 300, 3_000), 200, 12, 20

@@ -11,11 +11,11 @@ if __name__ == "__main__":
     import dagster as dg
 
     from pipeline.batches.arrival.requests import Request
-    from pipeline.commands.deliveries import name_and_check
     from pipeline.orchestration.definitions import definitions_for
     from pipeline.orchestration.serving import prepare_instance
+    from pipeline.running.deliveries import name_and_check
     from pipeline.sources import find_source
-    from pipeline.store.home import Home
+    from pipeline.store.disk.home import Home
 
     name, path, as_of, home = sys.argv[1], Path(sys.argv[2]), date.fromisoformat(sys.argv[3]), Home(Path(sys.argv[4]))
     source = find_source(home, name)

@@ -14,8 +14,8 @@ from deploy.client import backfill, run_statuses
 from deploy.local import Cluster
 from pipeline.batches.arrival.requests import Request, requested_batch
 from pipeline.sources.ehr import source
-from pipeline.store.batches import save_batch
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import save_batch
 
 
 def seconds_with(workers: int, export: Path, batches: int, port: int) -> float:

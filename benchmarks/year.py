@@ -13,8 +13,8 @@ from pipeline.batches.arrival.requests import Request
 from pipeline.batches.run import open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.sources import find_source
-from pipeline.store.files import write_text
-from pipeline.store.home import Home
+from pipeline.store.disk.files import write_text
+from pipeline.store.disk.home import Home
 
 FIRST_DAY, PEOPLE, CHANGES = date(2026, 1, 1), 5_000, 50
 SOURCE = """from pipeline import *

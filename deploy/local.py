@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import HealthpipeError, StepError, UsageError
-from pipeline.store.files import make_folder, write_text
-from pipeline.store.home import Home
+from pipeline.store.disk.files import make_folder, write_text
+from pipeline.store.disk.home import Home
 
 HERE = Path(__file__).resolve().parent
 

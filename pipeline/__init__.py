@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING
 
 from pipeline.errors import UsageError, suggest
-from pipeline.model.columns import Boolean, Code, Date, Integer, Number, Text, Timestamp
-from pipeline.model.damage import Damage
-from pipeline.model.feedback import Feedback
-from pipeline.model.rules import (
+from pipeline.model.columns.types import Boolean, Code, Date, Integer, Number, Text, Timestamp
+from pipeline.model.declaration.feedback import Feedback
+from pipeline.model.declaration.source import AddRules, CodeList, Headline, Indicators, Parameter, Source
+from pipeline.model.declaration.tables import Derived, Table
+from pipeline.model.rules.damage import Damage
+from pipeline.model.rules.declared import (
     Check,
     Correct,
     Exclude,
@@ -19,8 +21,6 @@ from pipeline.model.rules import (
     Unique,
     Warn,
 )
-from pipeline.model.source import AddRules, CodeList, Headline, Indicators, Parameter, Source
-from pipeline.model.tables import Derived, Table
 
 if TYPE_CHECKING:
     from pandera.pandas import DataFrameSchema

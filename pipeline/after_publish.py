@@ -17,20 +17,20 @@ from pipeline.batches.run import Run, open_run
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, Held
 from pipeline.messages import first_of, joined, text
-from pipeline.model.problems import Problem
-from pipeline.model.settings import Settings, resolve
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.problems import Problem
+from pipeline.model.settings.resolving import Settings, resolve
 from pipeline.report import write_reports
 from pipeline.report.alerts import send_alerts
 from pipeline.report.run_files import write_log
 from pipeline.sinks import feed, sinks_behind, takes_back
 from pipeline.sinks.base import Exported
 from pipeline.sources import find_source
-from pipeline.store import warehouse
-from pipeline.store.batches import Batch, State, list_batches, require_batch
-from pipeline.store.files import now
-from pipeline.store.graph import Graph
-from pipeline.store.home import Home
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State, list_batches, require_batch
+from pipeline.store.lake.graph import Graph
+from pipeline.store.views import warehouse
 
 CHANGES_SAID = 6
 

@@ -9,7 +9,7 @@ import pandas as pd
 from pipeline.orchestration.definitions import embedded
 from pipeline.orchestration.reading import frame_of
 from pipeline.sources import find_source
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 __all__ = ["HealthpipeComponent", "definitions", "published", "read_table"]
 

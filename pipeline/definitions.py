@@ -1,6 +1,6 @@
 """Dagster's entry point."""
 
 from pipeline.orchestration.definitions import definitions_for
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 defs = definitions_for(Home.locate())

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UsageError
-from pipeline.store.files import replacing
+from pipeline.store.disk.files import replacing
 
 MAX_ROWS = 1_048_576
 MAX_CELL_LENGTH = 32_767

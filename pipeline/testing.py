@@ -25,18 +25,19 @@ from pipeline.engine.plan import Role, Step
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import DeclarationError, UsageError, suggest
 from pipeline.hashing import digest
-from pipeline.model import feeds
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.declaration import feeds
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.settings.resolving import resolve
 from pipeline.sqltext import literal, parquet
-from pipeline.store.batches import Batch, save_batch
-from pipeline.store.files import now
-from pipeline.store.foreign import Foreign
-from pipeline.store.home import Home, Toml
-from pipeline.store.published import Edition, shown
-from pipeline.store.stack import Stack, ranked
-from pipeline.store.steps import Manifest
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home, Toml
+from pipeline.store.lake.batches import Batch, save_batch
+from pipeline.store.lake.published import Edition, shown
+from pipeline.store.lake.steps import Manifest
+from pipeline.store.tables.foreign import Foreign
+from pipeline.store.tables.sql import ranked
+from pipeline.store.tables.stack import Stack
 
 __all__ = ["Finding", "Result", "run"]
 

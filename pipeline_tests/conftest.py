@@ -58,8 +58,8 @@ def tables_only(monkeypatch, request):
         return
     monkeypatch.setattr("pipeline.after_publish.write_reports", lambda *given: None)
     monkeypatch.setattr("pipeline.after_publish.write_log", lambda *given: None)
-    monkeypatch.setattr("pipeline.store.warehouse.rebuild", lambda home: None)
-    monkeypatch.setattr("pipeline.store.files.os.fsync", lambda descriptor: None)
+    monkeypatch.setattr("pipeline.store.views.warehouse.rebuild", lambda home: None)
+    monkeypatch.setattr("pipeline.store.disk.files.os.fsync", lambda descriptor: None)
 
 
 @pytest.fixture(scope="session")

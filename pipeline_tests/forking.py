@@ -10,12 +10,12 @@ from pathlib import Path
 PROCESSES = multiprocessing.get_context("forkserver")
 SLOW_TO_IMPORT = [
     "pipeline.cli",
-    "pipeline.commands.deliveries",
+    "pipeline.running.deliveries",
     "pandera.pandas",
     "pandera.backends.pandas.builtin_checks",
     "pipeline.orchestration.definitions",
-    "pipeline.commands.tracing",
-    "pipeline.commands.repair",
+    "pipeline.tracing.records",
+    "pipeline.upkeep.repair",
     "pipeline.sources.ehr",
     "dagster._core.storage.legacy_storage",
     "splink",

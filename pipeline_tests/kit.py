@@ -20,12 +20,12 @@ import pytest
 from pipeline.after_publish import reported_run, run_to_the_end
 from pipeline.assessment.statuses import batch_statuses
 from pipeline.batches.arrival.requests import Request, requested_batch
-from pipeline.commands.deliveries import run_delivery, run_outcome
 from pipeline.engine.steps.build import Runtime
+from pipeline.running.deliveries import run_delivery, run_outcome
 from pipeline.sources import find_source
-from pipeline.store.batches import save_batch
-from pipeline.store.home import Home
-from pipeline.store.queries import run_query
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import save_batch
+from pipeline.store.views.queries import run_query
 from pipeline_tests.forking import run_forked
 
 ROOT = Path(__file__).parents[1]

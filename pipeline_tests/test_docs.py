@@ -15,10 +15,10 @@ import typer
 import pipeline
 import pipeline.signals
 from pipeline.cli import app
-from pipeline.model.settings import Settings, resolve
+from pipeline.model.settings.resolving import Settings, resolve
 from pipeline.report.reference import reference_of
 from pipeline.sources import BUILT_IN, find_source
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 from pipeline_tests.kit import ROOT
 
 DOCS = ROOT / "docs"

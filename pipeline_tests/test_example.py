@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 from pipeline_tests.kit import ROOT
 
 pytestmark = pytest.mark.slow

@@ -16,15 +16,15 @@ from pipeline.batches.states import current_state
 from pipeline.engine.database import connect_in_memory
 from pipeline.errors import Damaged
 from pipeline.messages import text
-from pipeline.model.facts import LedgerLine
-from pipeline.model.problems import LOSSES, Action, Problem, Severity, note, warning
-from pipeline.store.batches import Batch, State, stored_ledger
-from pipeline.store.decisions import Decision, Decisions, read_decisions
-from pipeline.store.home import Home
-from pipeline.store.published import Edition, read_editions, shown
-from pipeline.store.sent_again import freed_rows
-from pipeline.store.sinks import last_fed
-from pipeline.store.stack import Stack
+from pipeline.model.facts.problems import LOSSES, Action, Problem, Severity, note, warning
+from pipeline.model.facts.steps import LedgerLine
+from pipeline.store.deciding.decisions import Decision, Decisions, read_decisions
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.sinks import last_fed
+from pipeline.store.lake.batches import Batch, State, stored_ledger
+from pipeline.store.lake.published import Edition, read_editions, shown
+from pipeline.store.tables.stack import Stack
+from pipeline.store.views.sent_again import freed_rows
 
 Readers = Literal["this_run", "earlier_run", "later_batch", "nothing"]
 _STOPPED = (State.FAILED, State.INTERRUPTED, State.UNFINISHED)

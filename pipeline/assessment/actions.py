@@ -4,9 +4,9 @@ from urllib.parse import quote
 
 from pipeline.assessment import Assessment
 from pipeline.messages import text
-from pipeline.model.problems import Action
-from pipeline.store.batches import Batch
-from pipeline.store.home import Home
+from pipeline.model.facts.problems import Action
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch
 
 
 def words_for(action: Action, batch: Batch, part: str = "label") -> str:

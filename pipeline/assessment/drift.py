@@ -12,9 +12,9 @@ from typing import NamedTuple
 from pipeline.assessment.earlier import TableFacts
 from pipeline.batches.kinds import Kind
 from pipeline.engine.reading.notes import listed
-from pipeline.model.facts import JudgeFacts, Measure
-from pipeline.model.modes import LoadMode
-from pipeline.model.problems import Problem, warning
+from pipeline.model.declaration.modes import LoadMode
+from pipeline.model.facts.problems import Problem, warning
+from pipeline.model.facts.steps import JudgeFacts, Measure
 
 DRIFT = ("rows", "quarantine", "empty", "columns", "distribution")
 Figures = dict[str, object]

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from pipeline.assessment import Assessor
-from pipeline.model.facts import JudgeFacts
-from pipeline.model.file_facts import FileFacts
-from pipeline.store.batches import Batch, manifest_of
-from pipeline.store.steps import Manifest
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.facts.steps import JudgeFacts
+from pipeline.store.lake.batches import Batch, manifest_of
+from pipeline.store.lake.steps import Manifest
 
 BATCHES_REMEMBERED = 8
 BATCHES_SEARCHED = 50

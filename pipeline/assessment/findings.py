@@ -17,15 +17,15 @@ from pipeline.batches.view import viewing
 from pipeline.engine.plan import check_step
 from pipeline.engine.reading.notes import file_notes, unread_sheets
 from pipeline.messages import joined
-from pipeline.model.facts import MOST_PARENTS_NOTED, JudgeFacts
-from pipeline.model.implied import ALREADY_LOADED, ERASED, REPLACED, UNREADABLE_PART, WITHHELD, Decided
-from pipeline.model.problems import Action, Problem, Severity, note, warning
-from pipeline.model.rules import REMOVING, Unique
-from pipeline.model.source import Source
-from pipeline.model.tables import Relation, Table
-from pipeline.store.batches import Batch, manifest_of
-from pipeline.store.home import Home
-from pipeline.store.sender_names import SenderNames
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Relation, Table
+from pipeline.model.facts.problems import Action, Problem, Severity, note, warning
+from pipeline.model.facts.steps import MOST_PARENTS_NOTED, JudgeFacts
+from pipeline.model.rules.declared import REMOVING, Unique
+from pipeline.model.rules.implied import ALREADY_LOADED, ERASED, REPLACED, UNREADABLE_PART, WITHHELD, Decided
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, manifest_of
+from pipeline.store.lake.sender_names import SenderNames
 
 MUCH_QUARANTINED = 0.1
 MUCH_NOT_KEPT = 0.5

@@ -6,7 +6,7 @@ from pipeline.batches.history.differences import types_of
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
 from pipeline.engine.privacy.traits import Trait
-from pipeline.model.masking import ANYTHING, MASK
+from pipeline.model.privacy.masking import ANYTHING, MASK
 from pipeline.sqltext import fill, literal
 
 

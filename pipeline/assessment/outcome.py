@@ -12,15 +12,15 @@ from pipeline.batches.building.holds import failed_check, missing_parts
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change
 from pipeline.engine.plan import check_step, failing_table
-from pipeline.model.facts import MERGED, CheckFacts, JudgeFacts, LedgerLine, listed_parts
-from pipeline.model.implied import ERASED, NOT_A_RECORD, REPLACED, WITHHELD
-from pipeline.model.problems import Problem
-from pipeline.model.rules import Check, Unique
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
-from pipeline.store.batches import State, finished_steps
-from pipeline.store.home import Home
-from pipeline.store.steps import Manifest
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.problems import Problem
+from pipeline.model.facts.steps import MERGED, CheckFacts, JudgeFacts, LedgerLine, listed_parts
+from pipeline.model.rules.declared import Check, Unique
+from pipeline.model.rules.implied import ERASED, NOT_A_RECORD, REPLACED, WITHHELD
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import State, finished_steps
+from pipeline.store.lake.steps import Manifest
 
 
 class RuleOutcome(TypedDict):

@@ -12,16 +12,17 @@ from pipeline.assessment.sender_labels import SenderLabels
 from pipeline.assessment.senders import LEAST_FACTOR, usual_if_far
 from pipeline.engine.database import Row, connect_in_memory, records
 from pipeline.messages import text
-from pipeline.model.columns import Integer
-from pipeline.model.facts import Measure
-from pipeline.model.periods import length_of
-from pipeline.model.problems import Problem, Severity, warning
-from pipeline.model.tables import Table
+from pipeline.model.columns.periods import length_of
+from pipeline.model.columns.types import Integer
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.problems import Problem, Severity, warning
+from pipeline.model.facts.steps import Measure
 from pipeline.sqltext import literal, name
-from pipeline.store.batches import Batch, finished_steps
-from pipeline.store.published import Edition, edition_of, shown
-from pipeline.store.reporting import LONGEST_GAP, grid_of, reports_in
-from pipeline.store.stack import Stack, union_of
+from pipeline.store.lake.batches import Batch, finished_steps
+from pipeline.store.lake.published import Edition, edition_of, shown
+from pipeline.store.tables.sql import union_of
+from pipeline.store.tables.stack import Stack
+from pipeline.store.views.reporting import LONGEST_GAP, grid_of, reports_in
 
 MOST_PROBLEMS = 50
 LATEST_PERIODS = 3

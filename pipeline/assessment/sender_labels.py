@@ -9,10 +9,10 @@ import duckdb
 
 from pipeline.assessment.labels import masked
 from pipeline.batches.view import BatchView, own_tables, tables_after
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
 from pipeline.sqltext import fill
-from pipeline.store.published import read_editions
-from pipeline.store.sender_names import UNNAMED, SenderNames
+from pipeline.store.lake.published import read_editions
+from pipeline.store.lake.sender_names import UNNAMED, SenderNames
 
 
 @dataclass

@@ -13,10 +13,10 @@ from statistics import median
 from pipeline.assessment.earlier import TableFacts
 from pipeline.assessment.sender_labels import SenderLabels
 from pipeline.engine.database import Row
-from pipeline.model.modes import FEWEST_BATCHES, LoadMode
-from pipeline.model.problems import Problem, warning
-from pipeline.store.published import Edition
-from pipeline.store.senders import BATCHES_EXPECTED
+from pipeline.model.declaration.modes import FEWEST_BATCHES, LoadMode
+from pipeline.model.facts.problems import Problem, warning
+from pipeline.store.lake.published import Edition
+from pipeline.store.views.senders import BATCHES_EXPECTED
 
 OF_SENDERS = ("silent", "outlier", "fewer", "new_sender")
 LEAST_FACTOR = 1.6

@@ -4,9 +4,9 @@ from typing import Literal, TypedDict
 
 from pipeline.assessment import Assessment, Assessor
 from pipeline.batches.arrival.inbox import NotRun
-from pipeline.store.batches import State, list_batches
-from pipeline.store.freshness import overdue
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import State, list_batches
+from pipeline.store.lake.freshness import overdue
 
 _SEEN = {"this_run": "yes", "earlier_run": "an earlier run"}
 

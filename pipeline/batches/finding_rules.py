@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from pipeline.engine.sql_structure import tables_in
-from pipeline.model.feedback import EXCLUSIONS
-from pipeline.model.implied import not_kept_id
-from pipeline.model.rules import References
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.declaration.feedback import EXCLUSIONS
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.declared import References
+from pipeline.model.rules.implied import not_kept_id
 from pipeline.sqltext import fill
-from pipeline.store.published import FindingRules
+from pipeline.store.lake.published import FindingRules
 
 
 def finding_rules_of(source: Source, parameters: Mapping[str, object]) -> dict[str, FindingRules]:

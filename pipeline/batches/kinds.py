@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pipeline.engine.reading.folders import Listing, hash_of
 from pipeline.errors import DeliveryError, UsageError
-from pipeline.model.file_facts import contents_in
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, State
-from pipeline.store.home import Home
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.files import contents_in
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State
 
 
 class Kind:

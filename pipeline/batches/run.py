@@ -26,13 +26,13 @@ from pipeline.engine.drill import Drill
 from pipeline.engine.reading.folders import Listing
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, Held, StepError, UsageError
-from pipeline.model.problems import Problem
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
-from pipeline.store import warehouse
-from pipeline.store.batches import Batch, RunEntry, State, find_batch, has_raw_tables, log_run, save_batch
-from pipeline.store.files import now
-from pipeline.store.steps import Manifest, clear_drafts
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.problems import Problem
+from pipeline.model.settings.resolving import Settings
+from pipeline.store.disk.files import now
+from pipeline.store.lake.batches import Batch, RunEntry, State, find_batch, has_raw_tables, log_run, save_batch
+from pipeline.store.lake.steps import Manifest, clear_drafts
+from pipeline.store.views import warehouse
 
 
 @contextmanager

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from pipeline.model.problems import Problem, Severity
-from pipeline.store.batches import Batch, State, require_batch, save_batch
-from pipeline.store.home import Home
-from pipeline.store.locks import is_locked, locked
+from pipeline.model.facts.problems import Problem, Severity
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import is_locked, locked
+from pipeline.store.lake.batches import Batch, State, require_batch, save_batch
 
 
 def mark_running(batch: Batch) -> None:

@@ -19,24 +19,24 @@ from pipeline.engine.judging.values.typed import raw_rows, text_rows, typed_rows
 from pipeline.engine.privacy.traits import Traits
 from pipeline.engine.steps.build import parameters_of
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.model.facts import JudgeFacts
-from pipeline.model.file_facts import FileFacts, PartFacts, parts_of
-from pipeline.model.implied import AMENDED
-from pipeline.model.modes import LoadMode
-from pipeline.model.places import Parts
-from pipeline.model.settings import Settings, configure
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.declaration.modes import LoadMode
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, PartFacts, parts_of
+from pipeline.model.facts.places import Parts
+from pipeline.model.facts.steps import JudgeFacts
+from pipeline.model.rules.implied import AMENDED
+from pipeline.model.settings.resolving import Settings, configure
 from pipeline.sqltext import literal, name, parquet, words_in
 from pipeline.store.audit import Finding
-from pipeline.store.batches import Batch, Provenance, finished_steps, refuse_if_pruned
-from pipeline.store.home import Home
-from pipeline.store.open_findings import open_findings
-from pipeline.store.published import Edition, edition_of, read_shown
-from pipeline.store.scans import Scans, as_seen
-from pipeline.store.sent_again import settled_rows
-from pipeline.store.stack import Stack
-from pipeline.store.steps import Manifest, table_file
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, Provenance, finished_steps, refuse_if_pruned
+from pipeline.store.lake.published import Edition, edition_of, read_shown
+from pipeline.store.lake.steps import Manifest, table_file
+from pipeline.store.tables.scans import Scans, as_seen
+from pipeline.store.tables.stack import Stack
+from pipeline.store.views.open_findings import open_findings
+from pipeline.store.views.sent_again import settled_rows
 
 
 class Amendment(TypedDict):

@@ -14,13 +14,13 @@ from pipeline.errors import UsageError
 from pipeline.messages import some, text
 
 if TYPE_CHECKING:
-    from pipeline.commands.rule_changes import Effect
+    from pipeline.trying.rule_changes import Effect
 
 FIGURES_PRINTED = 30
 
 
 def try_todays_rules(source: str, home: Path | None, *, as_json: bool, identifying: bool, strict: bool) -> None:
-    from pipeline.commands.rule_changes import try_rules
+    from pipeline.trying.rule_changes import try_rules
 
     with progress("trying", logged=False) as say:
         effect = try_rules(open_home(home), source, say, identifying=identifying)
@@ -44,7 +44,7 @@ def apply(
     identifying: Identifying = False,
 ) -> None:
     """Judge all that readers see by today's rules, and publish that."""
-    from pipeline.commands.rule_changes import apply_rules, refuse_if_held, try_rules
+    from pipeline.trying.rule_changes import apply_rules, refuse_if_held, try_rules
 
     place, expected = open_home(home), None
     if not yes:
@@ -71,7 +71,7 @@ def apply(
 
 
 def _print(effect: "Effect") -> None:
-    from pipeline.commands.rule_changes.figures import FIGURES_LISTED
+    from pipeline.trying.rule_changes.figures import FIGURES_LISTED
 
     tense = "applied" if effect["applied"] else "tried"
     if rows := effect["rows"]:

@@ -12,15 +12,15 @@ from pipeline.cli.display import plain, print_table, progress
 from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, Identifying, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
-from pipeline.model.places import part_name
+from pipeline.model.facts.places import part_name
 
 if TYPE_CHECKING:
-    from pipeline.commands.histogram import Hits
+    from pipeline.trying.histogram import Hits
 
 BAR_WIDTH = 40
 
 if TYPE_CHECKING:
-    from pipeline.commands.tracing import Traced
+    from pipeline.tracing.records import Traced
 
 
 def why(
@@ -30,7 +30,7 @@ def why(
     home: HomePath = None,
 ) -> None:
     """Follow one record through every batch, and say where it stopped."""
-    from pipeline.commands.tracing import trace_everywhere, trace_record
+    from pipeline.tracing.records import trace_everywhere, trace_record
 
     place, key = open_home(home), " ".join(words) if words else None
     if "=" in source:
@@ -106,7 +106,7 @@ def try_rule(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if any row or figure would change.")] = False,
 ) -> None:
     """Show what today's rules, one more rule or a changed limit would do, and change nothing."""
-    from pipeline.commands import trials
+    from pipeline.trying import trials
 
     if not (table or overrides or batch):
         try_todays_rules(source, home, as_json=as_json, identifying=identifying, strict=strict)
@@ -172,7 +172,7 @@ def report(
     from pipeline.assessment.findings import assess
     from pipeline.report import viewing_as_reported, write_report
     from pipeline.sources import find_source
-    from pipeline.store.batches import require_batch
+    from pipeline.store.lake.batches import require_batch
 
     place = open_home(home)
     if not batch:

@@ -10,7 +10,7 @@ from pipeline.cli.display import print_table, progress
 from pipeline.cli.opening import open_home
 from pipeline.cli.options import HomePath, Overrides, SourceName, parse_overrides
 from pipeline.errors import UsageError
-from pipeline.model.environment import FROM_THE_ENVIRONMENT
+from pipeline.model.settings.environment import FROM_THE_ENVIRONMENT
 from pipeline.shell import command
 
 
@@ -63,7 +63,7 @@ def template(
     home: HomePath = None,
 ) -> None:
     """Write a blank workbook for people to fill in."""
-    from pipeline.model.settings import configure
+    from pipeline.model.settings.resolving import configure
     from pipeline.report.template import write_template
     from pipeline.sources import find_source
 
@@ -78,7 +78,7 @@ def template(
 
 def describe(source: SourceName, overrides: Overrides = None, home: HomePath = None) -> None:
     """Print a source's tables, rules and parameters as Markdown."""
-    from pipeline.model.settings import configure
+    from pipeline.model.settings.resolving import configure
     from pipeline.report.reference import reference_of
     from pipeline.sources import find_source
 

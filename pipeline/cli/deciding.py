@@ -13,14 +13,14 @@ from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, SourceName
 from pipeline.errors import UsageError
 from pipeline.messages import joined
-from pipeline.model.places import ROWS_PER_PART, RowName, part_name
+from pipeline.model.facts.places import ROWS_PER_PART, RowName, part_name
 from pipeline.shell import command
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 if TYPE_CHECKING:
     from pipeline.deciding.choosing_rows import Matching
     from pipeline.deciding.recording import Result, Signature
-    from pipeline.store.decisions import DecisionRow
+    from pipeline.store.deciding.decisions import DecisionRow
 
 BatchName = Annotated[str, typer.Argument(metavar="BATCH")]
 TableName = Annotated[str, typer.Argument(metavar="TABLE")]
@@ -187,7 +187,7 @@ def reverse(
 
 def decisions(as_json: AsJson = False, home: HomePath = None) -> None:
     """List what people have decided."""
-    from pipeline.store.decisions import by_decision, decision_rows
+    from pipeline.store.deciding.decisions import by_decision, decision_rows
 
     rows = decision_rows(open_home(home))
     if as_json:

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pipeline.messages import counted, text
-from pipeline.model.facts import COUNTS, MERGED, LedgerLine, listed_parts
-from pipeline.model.places import part_name
-from pipeline.model.progress import RowCount, Say
-from pipeline.model.rewording import Value
-from pipeline.store.home import Home
+from pipeline.model.facts.places import part_name
+from pipeline.model.facts.progress import RowCount, Say
+from pipeline.model.facts.steps import COUNTS, MERGED, LedgerLine, listed_parts
+from pipeline.model.privacy.rewording import Value
+from pipeline.store.disk.home import Home
 
 if TYPE_CHECKING:
     from pipeline.assessment.outcome import RunOutcome
@@ -31,8 +31,8 @@ def plain(value: object) -> str:
 
 def unless_in_a_terminal(value: Value, home: Home, source: str, batch: str) -> Value:
     """Anything else may be a log, so there a file whose name could be a person's goes by its number."""
-    from pipeline.store.batches import find_batch
-    from pipeline.store.hidden_names import hiding, masked
+    from pipeline.store.lake.batches import find_batch
+    from pipeline.store.lake.hidden_names import hiding, masked
 
     return value if sys.stdout.isatty() else masked(value, hiding(home, source, find_batch(home, source, batch)))
 

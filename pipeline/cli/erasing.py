@@ -12,7 +12,7 @@ from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, Identifying, SourceName, ids_in
 from pipeline.errors import UsageError
 from pipeline.messages import counted
-from pipeline.model.masking import MASK
+from pipeline.model.privacy.masking import MASK
 
 if TYPE_CHECKING:
     from pipeline.erasure import Preview, Receipt

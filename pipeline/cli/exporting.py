@@ -44,10 +44,10 @@ def export(
 ) -> None:
     """Write published tables to files, PostgreSQL or a DHIS2 data value set."""
     from pipeline import sinks
-    from pipeline.commands.staleness import refuse_if_stale
-    from pipeline.model.settings import resolve
-    from pipeline.model.sink_settings import SinkSettings
+    from pipeline.model.settings.resolving import resolve
+    from pipeline.model.settings.sinks import SinkSettings
     from pipeline.sources import find_source
+    from pipeline.upkeep.staleness import refuse_if_stale
 
     place = open_home(home)
     with progress(f"exporting {source}") as say:
@@ -77,8 +77,8 @@ def feedback(
 ) -> None:
     """Write a workbook for each sender, with its rows to correct."""
     from pipeline import sinks
-    from pipeline.model.settings import resolve
-    from pipeline.model.sink_settings import SinkSettings
+    from pipeline.model.settings.resolving import resolve
+    from pipeline.model.settings.sinks import SinkSettings
     from pipeline.sinks.formats import ToSenders
     from pipeline.sources import find_source
 

@@ -25,8 +25,8 @@ def fetch(
     """Bring what is new from where the source's settings say, and run it."""
     from pipeline import fetching
     from pipeline.batches.arrival.requests import Request
-    from pipeline.commands.deliveries import run_request
     from pipeline.fetching.erased import discard_erased
+    from pipeline.running.deliveries import run_request
     from pipeline.sources import find_source
 
     place, outcomes = open_home(home), list["RunOutcome"]()

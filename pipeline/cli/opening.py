@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pipeline.cli.display import progress
 from pipeline.errors import HealthpipeError
-from pipeline.store.home import OUTDATED, Home
-from pipeline.store.scratch import clear_scratch_folders
+from pipeline.store.disk.home import OUTDATED, Home
+from pipeline.store.disk.scratch import clear_scratch_folders
 
 
 def open_home(given: Path | None) -> Home:

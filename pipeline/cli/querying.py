@@ -17,7 +17,7 @@ from pipeline.cli.options import AsJson, HomePath, SourceName, parse_date
 from pipeline.errors import StepError, UsageError
 from pipeline.messages import joined
 from pipeline.shell import command
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 ROWS_IN_A_TABLE = 200
 
@@ -38,12 +38,12 @@ def sql(
     home: HomePath = None,
 ) -> None:
     """Query what is published, now or as of a day, or one batch."""
-    from pipeline.store.queries import run_query
+    from pipeline.store.views.queries import run_query
 
     place, editions = _caught_up(open_home(home)), None
     with ExitStack() as stack:
         if day := parse_date(as_of):
-            from pipeline.commands.as_of import editions_as_of
+            from pipeline.trying.as_of import editions_as_of
 
             if batch is not None:
                 raise UsageError("Give --as-of or --batch, and not both.")
@@ -67,10 +67,10 @@ def sql(
 def status(as_json: AsJson = False, home: HomePath = None) -> None:
     """List the batches, their state and open reviews, and whatever in the inbox is not run."""
     from pipeline.assessment import statuses
-    from pipeline.commands.staleness import outdated_sources, unfed_sinks
-    from pipeline.commands.waiting import waiting_in_the_inbox
-    from pipeline.store.fetches import fetch_problems
-    from pipeline.store.freshness import overdue
+    from pipeline.store.exchanges.fetches import fetch_problems
+    from pipeline.store.lake.freshness import overdue
+    from pipeline.upkeep.staleness import outdated_sources, unfed_sinks
+    from pipeline.upkeep.waiting import waiting_in_the_inbox
 
     place = _caught_up(open_home(home))
     waiting, unfetched = waiting_in_the_inbox(place), fetch_problems(place)
@@ -112,7 +112,7 @@ def files(
     home: HomePath = None,
 ) -> None:
     """Name the files and sheets that reports give by number."""
-    from pipeline.store.batches import require_batch
+    from pipeline.store.lake.batches import require_batch
 
     names = require_batch(open_home(home), source, batch).hidden_names
     numbered = {label.replace("number", "sheet number"): name for name, label in names.items()}
@@ -125,7 +125,7 @@ def files(
 
 
 def _caught_up(home: Home) -> Home:
-    from pipeline.store.warehouse import rebuild_if_stale
+    from pipeline.store.views.warehouse import rebuild_if_stale
 
     with suppress(OSError, StepError):  # A home that is read-only or partly damaged can still be read.
         rebuild_if_stale(home)

@@ -45,7 +45,7 @@ def run(
     home: HomePath = None,
 ) -> None:
     """Run or resume one delivery, or hand in a returned workbook."""
-    from pipeline.commands.deliveries import run_delivery
+    from pipeline.running.deliveries import run_delivery
 
     place = open_home(home)
     with progress(source) as say:
@@ -88,7 +88,7 @@ def drill(
     home: HomePath = None,
 ) -> None:
     """Damage a copy of a delivery on purpose, and score the rules."""
-    from pipeline.commands.deliveries import drill_delivery
+    from pipeline.running.deliveries import drill_delivery
 
     with progress(f"{source} drill") as say:
         result = drill_delivery(open_home(home), source, path, seed, parse_date(as_of), parse_overrides(overrides), say)

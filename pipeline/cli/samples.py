@@ -22,7 +22,7 @@ from pipeline.cli.options import (
 )
 from pipeline.errors import UsageError, suggest
 from pipeline.messages import counted
-from pipeline.model.facts import COUNTS
+from pipeline.model.facts.steps import COUNTS
 from pipeline.shell import command
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def generate(
     home: HomePath = None,
 ) -> None:
     """Write a synthetic delivery to try things on."""
-    from pipeline.commands.deliveries import add_home_files
+    from pipeline.running.deliveries import add_home_files
     from pipeline.sources import find_source
 
     sample = find_source(open_home(home), source).sample
@@ -75,7 +75,7 @@ def generate(
 
 def demo(seed: Seed = 0, home: HomePath = None) -> None:
     """Generate seeded deliveries, run them, and say where to look next."""
-    from pipeline.commands.demo import run_demo
+    from pipeline.running.demo import run_demo
 
     place, outcomes, remarks = open_home(home), list["RunOutcome"](), list[str]()
     print("Generating and running a made-up delivery for each source. This takes a minute or two.\n", flush=True)

@@ -23,7 +23,7 @@ def ui(
     """Start the Dagster UI, with the inbox sensors and nightly schedules."""
     from pipeline.orchestration.serving import prepare_instance, serve, turn_telemetry_off
     from pipeline.sources import load_sources
-    from pipeline.store.files import make_folder
+    from pipeline.store.disk.files import make_folder
 
     require_free(host, port)
     place = open_home(home)
@@ -53,7 +53,7 @@ def console(
 
     from pipeline.console import console_app
     from pipeline.console.guard import public_origin
-    from pipeline.store.accounts import hasher, read_accounts
+    from pipeline.store.deciding.accounts import hasher, read_accounts
 
     place, origin = open_home(home), public_origin(public_url)
     if host not in ("127.0.0.1", "localhost") and not origin:

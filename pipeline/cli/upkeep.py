@@ -20,9 +20,9 @@ def verify(
     home: HomePath = None,
 ) -> None:
     """Check everything stored against its manifests and ledgers."""
-    from pipeline.commands.repair import Repair, repair_home
-    from pipeline.commands.staleness import stale_sources
-    from pipeline.commands.verification import verify_home
+    from pipeline.upkeep.repair import Repair, repair_home
+    from pipeline.upkeep.staleness import stale_sources
+    from pipeline.upkeep.verification import verify_home
 
     place, repair = open_home(home), repair or forget
     if not place.lake.is_dir():
@@ -56,8 +56,8 @@ def prune(
     home: HomePath = None,
 ) -> None:
     """Free superseded batches beyond the setting keep_superseded."""
-    from pipeline.commands.pruning import prune_source
     from pipeline.sources import find_source
+    from pipeline.upkeep.pruning import prune_source
 
     place = open_home(home)
     sources = [find_source(place, name) for name in ([source] if source else place.stored_sources())]

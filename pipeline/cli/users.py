@@ -12,8 +12,8 @@ from pipeline.cli.display import print_table
 from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath
 from pipeline.errors import UsageError, suggest
-from pipeline.store.accounts import Account, account_name, changing_accounts, hash_of, read_accounts
-from pipeline.store.home import Home
+from pipeline.store.deciding.accounts import Account, account_name, changing_accounts, hash_of, read_accounts
+from pipeline.store.disk.home import Home
 
 app = typer.Typer(help="Add, change and remove the console's accounts.", no_args_is_help=True, rich_markup_mode=None)
 

@@ -15,7 +15,7 @@ from pipeline.console.access import Need, Refused
 from pipeline.console.guard import Guard
 from pipeline.console.visit import Visit, problem
 from pipeline.errors import HealthpipeError, with_remedy
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 MAX_FILES = 30
 MAX_FIELDS = 2_100

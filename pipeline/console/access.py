@@ -8,9 +8,9 @@ from pipeline.deciding.tasks import find_task
 from pipeline.errors import UsageError
 from pipeline.report import REPORT
 from pipeline.sqltext import words_in
-from pipeline.store.accounts import Account, Role
-from pipeline.store.decisions import DecisionRow, decision_rows
-from pipeline.store.uploads import uploader_of
+from pipeline.store.deciding.accounts import Account, Role
+from pipeline.store.deciding.decisions import DecisionRow, decision_rows
+from pipeline.store.exchanges.uploads import uploader_of
 
 
 class Refused(UsageError):

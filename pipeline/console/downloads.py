@@ -15,7 +15,7 @@ from pipeline.report.feedback import feedback_on, file_names
 from pipeline.report.template import write_template
 from pipeline.report.upload import PAGE, WORKBOOK
 from pipeline.sources import find_source
-from pipeline.store.files import make_folder
+from pipeline.store.disk.files import make_folder
 
 REPORT_FILES = {REPORT: "The report, to forward", WORKBOOK: "Flagged rows, to fix", PAGE: "Every flagged row"}
 

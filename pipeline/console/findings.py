@@ -20,7 +20,7 @@ from pipeline.report.open_rows import OpenRows, Selection, key_of, open_rows_of
 from pipeline.sources import find_source
 from pipeline.sqltext import words_in
 from pipeline.store.audit import Finding
-from pipeline.store.batches import require_batch
+from pipeline.store.lake.batches import require_batch
 
 
 def page(visit: Visit) -> Response:

@@ -13,25 +13,25 @@ from pipeline.assessment.findings import assess
 from pipeline.assessment.sender_labels import SenderLabels
 from pipeline.assessment.statuses import assessments_of
 from pipeline.batches.view import BatchView
-from pipeline.commands.quarantine import quarantine_page, quarantined_row
-from pipeline.commands.tracing import trace_everywhere
 from pipeline.console import access
 from pipeline.console.downloads import REPORT_FILES
+from pipeline.console.quarantine import quarantine_page, quarantined_row
 from pipeline.console.visit import Visit
 from pipeline.deciding.reviews import answers_to, people_in, records_of, still_to_settle
 from pipeline.deciding.tasks import find_task
-from pipeline.model.problems import Action
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.problems import Action
 from pipeline.report.batch_report import ranked_senders, report_of
 from pipeline.report.feedback import rows_to_correct
 from pipeline.report.flagged import lines_of
 from pipeline.report.upload import upload_page
 from pipeline.sources import find_source
 from pipeline.sqltext import literal
-from pipeline.store.decisions import by_decision, decision_rows
-from pipeline.store.published import read_published
-from pipeline.store.sender_names import UNNAMED
-from pipeline.store.senders import sender_scans
+from pipeline.store.deciding.decisions import by_decision, decision_rows
+from pipeline.store.lake.published import read_published
+from pipeline.store.lake.sender_names import UNNAMED
+from pipeline.store.views.senders import sender_scans
+from pipeline.tracing.records import trace_everywhere
 
 PAGE_SIZE = 50
 Item = TypeVar("Item")

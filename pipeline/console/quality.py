@@ -7,8 +7,6 @@ from starlette.responses import Response
 
 from pipeline.assessment import Assessment
 from pipeline.assessment.statuses import assessments_of
-from pipeline.commands.staleness import outdated_sources, unfed_sinks
-from pipeline.commands.waiting import waiting_in_the_inbox
 from pipeline.console import access
 from pipeline.console.visit import Visit
 from pipeline.errors import HealthpipeError
@@ -16,9 +14,11 @@ from pipeline.hashing import digest
 from pipeline.report.quality import Quality
 from pipeline.report.quality.needs import Need, most_urgent_first, needs_in_batches
 from pipeline.sources import find_source
-from pipeline.store.batches import State
-from pipeline.store.fetches import fetch_problems
-from pipeline.store.published import read_editions, revision_of
+from pipeline.store.exchanges.fetches import fetch_problems
+from pipeline.store.lake.batches import State
+from pipeline.store.lake.published import read_editions, revision_of
+from pipeline.upkeep.staleness import outdated_sources, unfed_sinks
+from pipeline.upkeep.waiting import waiting_in_the_inbox
 
 MOST_REMEMBERED = 50
 _worked_out: dict[str, Quality] = {}

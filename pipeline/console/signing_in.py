@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from pipeline.console.visit import TOKEN_HOLDER, Visit
-from pipeline.store.accounts import Account, has_password, read_accounts
-from pipeline.store.home import Home
+from pipeline.store.deciding.accounts import Account, has_password, read_accounts
+from pipeline.store.disk.home import Home
 
 ADDRESS = "/sign-in"
 IDLE_SECONDS = 3600

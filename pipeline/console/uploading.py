@@ -9,21 +9,21 @@ from starlette.responses import RedirectResponse, Response
 
 from pipeline.assessment.actions import batch_address
 from pipeline.batches.kinds import kind_of
-from pipeline.commands.deliveries import run_delivery
 from pipeline.console.access import DECIDE_FOR_ALL
 from pipeline.console.deciding import changes_in_words
 from pipeline.console.visit import Visit
 from pipeline.engine.reading.folders import DELIVERABLE
 from pipeline.errors import UsageError
-from pipeline.model.settings import configure
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import configure
 from pipeline.report.template import guide_to
+from pipeline.running.deliveries import run_delivery
 from pipeline.sources import find_source, load_sources
-from pipeline.store.batches import State, list_batches
-from pipeline.store.decisions import hashes_of
-from pipeline.store.files import replacing
-from pipeline.store.steps import sha256_of
-from pipeline.store.uploads import new_upload_folder, uploader_file, uploader_of
+from pipeline.store.deciding.decisions import hashes_of
+from pipeline.store.disk.files import replacing
+from pipeline.store.exchanges.uploads import new_upload_folder, uploader_file, uploader_of
+from pipeline.store.lake.batches import State, list_batches
+from pipeline.store.lake.steps import sha256_of
 
 
 def form(visit: Visit) -> Response:

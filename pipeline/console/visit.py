@@ -11,18 +11,18 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from pipeline.batches.view import BatchView
-from pipeline.commands.quarantine import quarantined_row
+from pipeline.console.quarantine import quarantined_row
 from pipeline.deciding.recording import Signature
 from pipeline.errors import UsageError
-from pipeline.model.places import number_of
-from pipeline.model.progress import Say
+from pipeline.model.facts.places import number_of
+from pipeline.model.facts.progress import Say
 from pipeline.report import viewing_as_reported
 from pipeline.report.templating import Templates
 from pipeline.sources import find_source
-from pipeline.store.accounts import Account, log_look
-from pipeline.store.batches import Batch, require_batch
-from pipeline.store.hidden_names import hiding_in_pages
-from pipeline.store.home import Home
+from pipeline.store.deciding.accounts import Account, log_look
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, require_batch
+from pipeline.store.lake.hidden_names import hiding_in_pages
 
 TOKEN_HOLDER = Account("(token link)", "steward")
 _templates = Templates("pipeline.console", "pipeline.report", new_form_id=secrets.token_hex)

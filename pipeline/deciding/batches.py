@@ -6,12 +6,12 @@ from pipeline.batches.kinds import kind_of
 from pipeline.deciding.preview import Preview
 from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.errors import Remedy, UsageError
-from pipeline.model.problems import LOSSES, Problem
+from pipeline.model.facts.problems import LOSSES, Problem
 from pipeline.sources import find_source
-from pipeline.store.batches import Batch, State
-from pipeline.store.decisions import Decision, Decisions, decision_rows, hashes_of
-from pipeline.store.home import Home
-from pipeline.store.published import read_shown
+from pipeline.store.deciding.decisions import Decision, Decisions, decision_rows, hashes_of
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State
+from pipeline.store.lake.published import read_shown
 
 
 def accept_batch(home: Home, source_name: str, batch_name: str, signature: Signature) -> Result:

@@ -10,8 +10,8 @@ from pipeline.engine.database import blaming
 from pipeline.engine.judging.rules.rulings import delivered_text
 from pipeline.engine.sql_structure import conjuncts_of
 from pipeline.errors import StepError, UsageError
-from pipeline.model.places import ROWS_PER_PART, RowName, part_of
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import ROWS_PER_PART, RowName, part_of
 from pipeline.sqltext import literal, name
 from pipeline.store.audit import Finding
 

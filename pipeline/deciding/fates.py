@@ -7,12 +7,12 @@ from pipeline.deciding.preview import Preview
 from pipeline.deciding.recording import Result
 from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.messages import counted, first_of
-from pipeline.model.implied import AMENDED
-from pipeline.model.masking import safety_of
-from pipeline.model.places import other_row
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import other_row
+from pipeline.model.privacy.masking import safety_of
+from pipeline.model.rules.implied import AMENDED
 from pipeline.store.audit import Finding
-from pipeline.store.decisions import Decision
+from pipeline.store.deciding.decisions import Decision
 
 SENTENCES_SAID = 8
 

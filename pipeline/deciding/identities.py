@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from pipeline.batches.view import BatchView
 from pipeline.engine.judging.rules.rulings import delivered_text, names_a_record, naming_cells
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
 from pipeline.sqltext import literal
-from pipeline.store.decisions import Match
+from pipeline.store.deciding.decisions import Match
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pipeline.batches.publishing.changes import Change
 from pipeline.batches.view import BatchView, viewing
 from pipeline.errors import HealthpipeError
-from pipeline.model.places import RowName
-from pipeline.model.rules import LookAlike, SamePerson
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import RowName
+from pipeline.model.rules.declared import LookAlike, SamePerson
 from pipeline.sources import find_source
 from pipeline.sqltext import literal
-from pipeline.store.batches import Batch, require_batch
-from pipeline.store.home import Home
-from pipeline.store.published import read_shown
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, require_batch
+from pipeline.store.lake.published import read_shown
 
 LONGEST_NAME = 100
 

@@ -15,13 +15,13 @@ from pipeline.batches.publishing.proposals import BuiltBatch
 from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.database import blaming, connect_in_memory, records
 from pipeline.errors import StepError
-from pipeline.model.problems import Problem
+from pipeline.model.facts.problems import Problem
 from pipeline.sqltext import literal, parquet
 from pipeline.store.audit import Finding
-from pipeline.store.batches import Batch, State, has_raw_tables
-from pipeline.store.decisions import Decision
-from pipeline.store.home import Home
-from pipeline.store.published import Edition
+from pipeline.store.deciding.decisions import Decision
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State, has_raw_tables
+from pipeline.store.lake.published import Edition
 
 
 @dataclass(frozen=True)

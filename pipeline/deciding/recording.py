@@ -19,13 +19,21 @@ from pipeline.deciding.preview import Preview, preview_after
 from pipeline.deciding.side_effects import refuse_side_effects
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.model.facts import LedgerLine
-from pipeline.model.progress import Say
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, State, log_run, refuse_if_pruned, require_batch, save_batch, stored_ledger
-from pipeline.store.decisions import Decision, Decisions, Kind
-from pipeline.store.files import now
-from pipeline.store.home import Home
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.progress import Say
+from pipeline.model.facts.steps import LedgerLine
+from pipeline.store.deciding.decisions import Decision, Decisions, Kind
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import (
+    Batch,
+    State,
+    log_run,
+    refuse_if_pruned,
+    require_batch,
+    save_batch,
+    stored_ledger,
+)
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from pipeline.deciding.preview import Preview, findings_in
 from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.deciding.tasks import Place, ReviewTask, find_task, open_tasks
 from pipeline.errors import UsageError
-from pipeline.model.places import Parts, number_of
-from pipeline.model.rules import Unique
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.places import Parts, number_of
+from pipeline.model.rules.declared import Unique
 from pipeline.sources import find_source, load_sources
-from pipeline.store.batches import Batch
-from pipeline.store.decisions import Decision, Decisions, Effect, Kind, hashes_of
-from pipeline.store.files import now
-from pipeline.store.home import Home
+from pipeline.store.deciding.decisions import Decision, Decisions, Effect, Kind, hashes_of
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch
 
 ANSWERS = {"pair": ("same", "different", "keep"), "copies": ("keep",), "row": ("done",)}
 

@@ -12,18 +12,18 @@ from pipeline.deciding.people import people_at
 from pipeline.deciding.preview import Preview
 from pipeline.deciding.recording import Result, Signature, decide
 from pipeline.errors import UsageError, suggest
-from pipeline.model.implied import REPLACED, UNREADABLE_PART, WITHHELD, Malformed
-from pipeline.model.modes import first_come
-from pipeline.model.places import RowName, other_row
-from pipeline.model.rules import Rule, Unique
-from pipeline.model.tables import Table
+from pipeline.model.declaration.modes import first_come
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import RowName, other_row
+from pipeline.model.rules.declared import Rule, Unique
+from pipeline.model.rules.implied import REPLACED, UNREADABLE_PART, WITHHELD, Malformed
 from pipeline.sources import find_source
 from pipeline.store.audit import Finding
-from pipeline.store.batches import Batch, State, require_batch
-from pipeline.store.decisions import Decision, Decisions, Effect, Kind, new_id
-from pipeline.store.files import now
-from pipeline.store.home import Home
-from pipeline.store.published import read_editions
+from pipeline.store.deciding.decisions import Decision, Decisions, Effect, Kind, new_id
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State, require_batch
+from pipeline.store.lake.published import read_editions
 
 MOST_ROWS = 10_000
 """Every later run looks for each row of a decision again."""

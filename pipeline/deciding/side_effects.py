@@ -10,8 +10,8 @@ from pipeline.batches.publishing.publication import Publication
 from pipeline.deciding.preview import findings_in
 from pipeline.errors import HealthpipeError, Remedy, UsageError
 from pipeline.messages import counted
-from pipeline.model.places import own_row
-from pipeline.model.rules import References
+from pipeline.model.facts.places import own_row
+from pipeline.model.rules.declared import References
 from pipeline.shell import command
 
 Rows = dict[tuple[str, str], set[int]]

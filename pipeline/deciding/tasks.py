@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict, cast
 
 from pipeline.errors import Remedy, UsageError
-from pipeline.model.places import ROWS_PER_PART, number_of
+from pipeline.model.facts.places import ROWS_PER_PART, number_of
 from pipeline.sqltext import literal
-from pipeline.store.home import Home
-from pipeline.store.queries import run_query
+from pipeline.store.disk.home import Home
+from pipeline.store.views.queries import run_query
 
 Place = tuple[str, int]
 """A batch and a row's id."""

@@ -9,15 +9,16 @@ from pipeline.batches.view import BatchView
 from pipeline.deciding.identities import every_cell, texts_of
 from pipeline.engine.judging.rules.rulings import names_a_record, naming_cells
 from pipeline.engine.reading.returned import Edit
-from pipeline.model.implied import ALREADY_LOADED, REPLACED
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.implied import ALREADY_LOADED, REPLACED
 from pipeline.sqltext import literal, name, names
-from pipeline.store.batches import Batch, State, find_batch, require_batch
-from pipeline.store.decisions import hashes_of
-from pipeline.store.home import Home
-from pipeline.store.published import read_shown
-from pipeline.store.stack import Stack, same, union_of
-from pipeline.store.workbooks import Issued, ShownRow
+from pipeline.store.deciding.decisions import hashes_of
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.workbooks import Issued, ShownRow
+from pipeline.store.lake.batches import Batch, State, find_batch, require_batch
+from pipeline.store.lake.published import read_shown
+from pipeline.store.tables.sql import same, union_of
+from pipeline.store.tables.stack import Stack
 
 
 def batches_to_search(home: Home, issued: Issued) -> list[Batch]:

@@ -21,20 +21,20 @@ from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.returned import Edit, as_compared, read_returned, stamps_of
 from pipeline.errors import DeliveryError, HealthpipeError, UsageError
 from pipeline.messages import counted, some
-from pipeline.model.columns import Quantity
-from pipeline.model.feeds import File
-from pipeline.model.places import PART_OF_ROW, part_of
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Quantity
+from pipeline.model.declaration.feeds import File
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import PART_OF_ROW, part_of
 from pipeline.sqltext import literal, names
 from pipeline.store.audit import Finding
-from pipeline.store.batches import Batch, find_batch, require_batch
-from pipeline.store.decisions import Decision, Decisions, Effect, new_id
-from pipeline.store.files import write_json
-from pipeline.store.home import Home
-from pipeline.store.published import read_shown
-from pipeline.store.uploads import uploader_of
-from pipeline.store.workbooks import Issued, Receipt, find_issued
+from pipeline.store.deciding.decisions import Decision, Decisions, Effect, new_id
+from pipeline.store.disk.files import write_json
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.uploads import uploader_of
+from pipeline.store.exchanges.workbooks import Issued, Receipt, find_issued
+from pipeline.store.lake.batches import Batch, find_batch, require_batch
+from pipeline.store.lake.published import read_shown
 
 
 def hand_in(home: Home, source: Source, path: Path, signature: Signature) -> list[tuple[Corrections, Result]]:

@@ -15,20 +15,20 @@ from pipeline.engine.privacy.part_names import has_a_name_from
 from pipeline.engine.steps.rehearsal import scratch_build
 from pipeline.errors import UsageError
 from pipeline.messages import counted, joined
-from pipeline.model.columns import Text
-from pipeline.model.facts import JudgeFacts
-from pipeline.model.feeds import Delivery
+from pipeline.model.columns.types import Text
+from pipeline.model.declaration.feeds import Delivery
+from pipeline.model.declaration.people import name_columns
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import row_label
+from pipeline.model.facts.steps import JudgeFacts
 from pipeline.model.names import require_name
-from pipeline.model.people import name_columns
-from pipeline.model.places import row_label
-from pipeline.model.settings import Settings, resolve
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.settings.resolving import Settings, resolve
 from pipeline.sources import BUILT_IN
 from pipeline.sqltext import name as quoted
-from pipeline.store.files import write_text
-from pipeline.store.home import Home
-from pipeline.store.scratch import scratch_folder
+from pipeline.store.disk.files import write_text
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.scratch import scratch_folder
 
 UNTRANSLATED = "Not translated: "
 HEADING = "Drafted from samples. Guessed rules only warn. Make the right ones quarantine; mark identifying columns."

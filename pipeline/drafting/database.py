@@ -15,10 +15,10 @@ from pipeline.drafting.relations import leads_to
 from pipeline.drafting.shapes import Sampled, Shape, as_a_name
 from pipeline.drafting.suggestions import in_sql
 from pipeline.errors import UsageError
-from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
-from pipeline.model.feeds import File
+from pipeline.model.columns.types import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
+from pipeline.model.declaration.feeds import File
 from pipeline.model.names import loose
-from pipeline.model.rules import References
+from pipeline.model.rules.declared import References
 
 EDITED = re.compile(r"(date_?)?(last_?)?(changed|updated?|modified|edited)(_?(at|on|date|time|datetime))?")
 COUNTER = re.compile(r"((row|lock|record)_?)?version")

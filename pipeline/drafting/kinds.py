@@ -10,9 +10,9 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import records
 from pipeline.engine.judging.values.typed import NOT_A_VALUE
-from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
+from pipeline.model.columns.types import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
 from pipeline.model.names import snake_case
-from pipeline.model.settings import Settings
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import BLANKS, literal, name
 
 Counts = Mapping[str, Any]

@@ -16,15 +16,15 @@ from pipeline.engine.judging.values.spellings import Spelling, find_spellings
 from pipeline.engine.judging.values.typed import text_rows, typed_rows
 from pipeline.engine.reading.oddities import ONLY_TOTAL
 from pipeline.engine.reading.raw import RawLayer
-from pipeline.model.columns import Column, Date, Integer, Quantity, Text
-from pipeline.model.file_facts import odd_rows
+from pipeline.model.columns.types import Column, Date, Integer, Quantity, Text
+from pipeline.model.columns.wide import named_in
+from pipeline.model.declaration.source import DateOrder
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import odd_rows
+from pipeline.model.facts.places import ROWS_PER_COLUMN
 from pipeline.model.names import loose, name_for
-from pipeline.model.places import ROWS_PER_COLUMN
-from pipeline.model.rules import Rule
-from pipeline.model.settings import Settings
-from pipeline.model.source import DateOrder
-from pipeline.model.tables import Table
-from pipeline.model.wide import named_in
+from pipeline.model.rules.declared import Rule
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import literal, name, parquet, raw_name
 
 NAME_OF_A_THING = re.compile(

@@ -9,8 +9,8 @@ from duckdb import DuckDBPyConnection
 from pipeline.drafting.profile import TableProfile, rule_id
 from pipeline.engine.database import one_row
 from pipeline.messages import counted
-from pipeline.model.columns import Code, Text
-from pipeline.model.rules import References, Unique
+from pipeline.model.columns.types import Code, Text
+from pipeline.model.rules.declared import References, Unique
 from pipeline.sqltext import name
 
 OWN_ID = ("id", "uuid", "row_id")

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
 
 from pipeline.drafting.profile import TableProfile, date_order_of
-from pipeline.model.columns import Column, Text
-from pipeline.model.modes import Mode
-from pipeline.model.recipes import default_of
-from pipeline.model.rules import Rule
+from pipeline.model.columns.types import Column, Text
+from pipeline.model.declaration.modes import Mode
+from pipeline.model.declaration.recipes import default_of
+from pipeline.model.rules.declared import Rule
 
 LINE_WIDTH = 120
 

@@ -12,10 +12,10 @@ from pipeline.engine.reading.formats import READABLE, open_sheets
 from pipeline.engine.reading.header import Head
 from pipeline.engine.reading.titles import DAY_OR_MONTH, YEAR
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
+from pipeline.model.facts.places import fits, part_name
 from pipeline.model.names import loose, snake_case
-from pipeline.model.places import fits, part_name
-from pipeline.model.settings import Settings
+from pipeline.model.settings.resolving import Settings
 
 MOSTLY = 0.75
 """A part with this share of its columns in common joins a table that has several parts already."""

@@ -11,9 +11,9 @@ from duckdb import DuckDBPyConnection
 from pipeline.drafting.profile import TableProfile, rule_id
 from pipeline.drafting.relations import suggest_relations
 from pipeline.engine.database import one_row
-from pipeline.model.columns import Column, Date, Integer, Number, Text
-from pipeline.model.rules import Rule, Warn
-from pipeline.model.wide import named_in
+from pipeline.model.columns.types import Column, Date, Integer, Number, Text
+from pipeline.model.columns.wide import named_in
+from pipeline.model.rules.declared import Rule, Warn
 from pipeline.sqltext import name
 
 NEARLY_ALL = 0.9

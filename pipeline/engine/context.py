@@ -1,9 +1,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pipeline.model.facts import SpellingFacts
-from pipeline.store.decisions import Decision
-from pipeline.store.published import Edition, Replacement
+from pipeline.model.facts.steps import SpellingFacts
+from pipeline.store.deciding.decisions import Decision
+from pipeline.store.lake.published import Edition, Replacement
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from pipeline.errors import StepError
-from pipeline.model.periods import spelt
-from pipeline.model.settings import Settings
+from pipeline.model.columns.periods import spelt
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import literal, name
-from pipeline.store.files import temporary_beside
-from pipeline.store.home import Home
-from pipeline.store.warehouse import OFFLINE
+from pipeline.store.disk.files import temporary_beside
+from pipeline.store.disk.home import Home
+from pipeline.store.views.warehouse import OFFLINE
 
 Row = dict[str, Any]
 """Only its query knows which columns a row has."""

@@ -1,16 +1,16 @@
-"""The plan of a batch in mode merge: the same steps, and for each table the files that `store.layouts` reads."""
+"""The plan of a batch in mode merge: the same steps, and for each table the files that `store.tables.layouts` reads."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from pipeline.engine.plan import Field, Output, Plan, Step
 from pipeline.errors import DeclarationError
-from pipeline.model.columns import Date
-from pipeline.model.facts import MERGED
-from pipeline.model.modes import MODES, Mode
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
-from pipeline.store.published import Edition, Merging
+from pipeline.model.columns.types import Date
+from pipeline.model.declaration.modes import MODES, Mode
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.steps import MERGED
+from pipeline.store.lake.published import Edition, Merging
 
 _ROW = [Field("_batch", "VARCHAR", nullable=False), Field("_row", "BIGINT", nullable=False)]
 _DELETED = Field("_deleted", "BOOLEAN", nullable=False)

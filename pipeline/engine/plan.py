@@ -7,14 +7,14 @@ from typing import Literal
 
 from pipeline.engine.sql_structure import tables_in
 from pipeline.errors import DeclarationError, suggest
-from pipeline.model.columns import Column, Text
-from pipeline.model.modes import MODES, Mode
+from pipeline.model.columns.types import Column, Text
+from pipeline.model.declaration.modes import MODES, Mode
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Derived, Relation, Table
 from pipeline.model.names import snake_case
-from pipeline.model.rules import Check, LookUp, References
-from pipeline.model.source import Source
-from pipeline.model.tables import Derived, Relation, Table
+from pipeline.model.rules.declared import Check, LookUp, References
 from pipeline.store import audit
-from pipeline.store.published import Edition
+from pipeline.store.lake.published import Edition
 
 Role = Literal[
     "raw",

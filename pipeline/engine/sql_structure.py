@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.hashing import code_digest, digest
 from pipeline.sqltext import words_in
-from pipeline.store.remembered import remembered
+from pipeline.store.disk.remembered import remembered
 
 if TYPE_CHECKING:
     from sqlglot.tokenizer_core import Token

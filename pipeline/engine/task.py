@@ -8,14 +8,14 @@ from duckdb import DuckDBPyConnection
 from pipeline.engine.context import Context
 from pipeline.engine.plan import Plan, Role, Step
 from pipeline.errors import StepError
-from pipeline.model.progress import Say
-from pipeline.model.settings import Settings
+from pipeline.model.facts.progress import Say
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import fill, name
-from pipeline.store.foreign import Foreign
-from pipeline.store.published import Edition
-from pipeline.store.scans import scan_of
-from pipeline.store.stack import Stack
-from pipeline.store.steps import table_file
+from pipeline.store.lake.published import Edition
+from pipeline.store.lake.steps import table_file
+from pipeline.store.tables.foreign import Foreign
+from pipeline.store.tables.scans import scan_of
+from pipeline.store.tables.stack import Stack
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
 from pipeline.sqltext import name, words_in
 
 Days = tuple[tuple[str, str], ...]

@@ -25,21 +25,21 @@ from pipeline.erasure.choosing import chosen, refuse_doubts
 from pipeline.erasure.plan import Plan, RowsOf, Share
 from pipeline.erasure.proof import prove_that_others_stay, prove_that_they_go
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.model.masking import MASK
-from pipeline.model.places import number_of
-from pipeline.model.progress import Say
-from pipeline.model.rewording import replacing_words, reworded
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.places import number_of
+from pipeline.model.facts.progress import Say
+from pipeline.model.privacy.masking import MASK
+from pipeline.model.privacy.rewording import replacing_words, reworded
 from pipeline.people.person import Person, Record
 from pipeline.people.stored_rows import Lake, StoredRows, open_lake
 from pipeline.sources import find_source
-from pipeline.store.batches import list_batches, require_batch, save_batch
-from pipeline.store.decisions import Decision, Decisions, new_id, read_decisions, record_decisions
-from pipeline.store.files import TEMPORARY, now, write_json
-from pipeline.store.graph import Graph
-from pipeline.store.home import Home
-from pipeline.store.locks import is_locked, locked
-from pipeline.store.records import read_record
+from pipeline.store.deciding.decisions import Decision, Decisions, new_id, read_decisions, record_decisions
+from pipeline.store.disk.files import TEMPORARY, now, write_json
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import is_locked, locked
+from pipeline.store.disk.records import read_record
+from pipeline.store.lake.batches import list_batches, require_batch, save_batch
+from pipeline.store.lake.graph import Graph
 
 __all__ = ["Preview", "Receipt", "erase", "finish_erasing", "look_for"]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from pipeline.errors import UsageError
 from pipeline.messages import some
-from pipeline.model.people import DECLARE_THE_PERSON
-from pipeline.model.source import Source
+from pipeline.model.declaration.people import DECLARE_THE_PERSON
+from pipeline.model.declaration.source import Source
 from pipeline.people.person import Person, is_distinctive, label_of
 from pipeline.people.search import MOST_PEOPLE, Search
 from pipeline.people.stored_rows import Lake

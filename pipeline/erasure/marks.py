@@ -14,17 +14,17 @@ import pyarrow.parquet as pq
 
 from pipeline.engine.parquet_files import ENCODED_TEXT
 from pipeline.engine.steps.marked_rows import cells_of, placing_columns, reads_other_tables, words_of
-from pipeline.model.columns import Text
-from pipeline.model.ids import Referral
-from pipeline.model.people import name_columns
-from pipeline.model.rewording import replacing_words
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Text
+from pipeline.model.declaration.ids import Referral
+from pipeline.model.declaration.people import name_columns
+from pipeline.model.declaration.tables import Table
+from pipeline.model.privacy.rewording import replacing_words
 from pipeline.people.person import Person, is_distinctive
 from pipeline.people.raw_tables import Row
 from pipeline.people.stored_rows import Key
 from pipeline.sqltext import literal, name
-from pipeline.store.decisions import Does, Mark
-from pipeline.store.erasures import folded, key_text, text_of
+from pipeline.store.deciding.decisions import Does, Mark
+from pipeline.store.deciding.erasures import folded, key_text, text_of
 
 
 class Marks:

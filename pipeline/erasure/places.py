@@ -22,26 +22,26 @@ from pipeline.engine.privacy.traits import Traits
 from pipeline.erasure.plan import Share
 from pipeline.errors import HealthpipeError
 from pipeline.fetching.erased import discard_erased
-from pipeline.model.file_facts import parts_of
-from pipeline.model.masking import MASK
-from pipeline.model.rewording import renamed, replacing_words, reworded
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.files import parts_of
+from pipeline.model.privacy.masking import MASK
+from pipeline.model.privacy.rewording import renamed, replacing_words, reworded
+from pipeline.model.settings.resolving import resolve
 from pipeline.report import write_reports
 from pipeline.sinks import feed
 from pipeline.sqltext import name
-from pipeline.store import warehouse
-from pipeline.store.batches import Batch, finished_steps, has_raw_tables, list_batches
-from pipeline.store.decisions import decisions_folder, rewrite_decisions
-from pipeline.store.erasures import folded
-from pipeline.store.fetches import fetched_deliveries
-from pipeline.store.files import TEMPORARY, replacing, write_json
-from pipeline.store.home import Home
-from pipeline.store.published import read_editions, read_shown, unused_steps
-from pipeline.store.scratch import clear_scratch_folders
-from pipeline.store.sinks import exports_of, forget_fed
-from pipeline.store.stack import compacted_folder
-from pipeline.store.workbooks import ShownRow, all_issued, reissue
+from pipeline.store.deciding.decisions import decisions_folder, rewrite_decisions
+from pipeline.store.deciding.erasures import folded
+from pipeline.store.disk.files import TEMPORARY, replacing, write_json
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.scratch import clear_scratch_folders
+from pipeline.store.exchanges.fetches import fetched_deliveries
+from pipeline.store.exchanges.sinks import exports_of, forget_fed
+from pipeline.store.exchanges.workbooks import ShownRow, all_issued, reissue
+from pipeline.store.lake.batches import Batch, finished_steps, has_raw_tables, list_batches
+from pipeline.store.lake.published import read_editions, read_shown, unused_steps
+from pipeline.store.tables.stack import compacted_folder
+from pipeline.store.views import warehouse
 
 SECONDS_FOR_DAGSTER = 30
 SECONDS_OF_THE_LONGEST_RUN = 6 * 3600

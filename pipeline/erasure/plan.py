@@ -13,19 +13,19 @@ from pipeline.batches.arrival.following import is_a_batch
 from pipeline.batches.kinds import kind_of
 from pipeline.erasure.marks import Marks
 from pipeline.errors import UsageError
-from pipeline.model.facts import parts_seen
-from pipeline.model.ids import is_id
-from pipeline.model.masking import MASK
-from pipeline.model.people import name_columns
-from pipeline.model.plain_names import is_plain, pairs_in
-from pipeline.model.rewording import replacing_words
-from pipeline.model.source import Source
+from pipeline.model.declaration.ids import is_id
+from pipeline.model.declaration.people import name_columns
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.steps import parts_seen
+from pipeline.model.privacy.masking import MASK
+from pipeline.model.privacy.plain_names import is_plain, pairs_in
+from pipeline.model.privacy.rewording import replacing_words
 from pipeline.people.person import Person
 from pipeline.people.raw_tables import Row
 from pipeline.people.stored_rows import AMONG_SEVERAL, Lake
-from pipeline.store.decisions import Decision, Effect, Mark, read_decisions
-from pipeline.store.erasures import Cells, Erasures, folded
-from pipeline.store.workbooks import all_issued
+from pipeline.store.deciding.decisions import Decision, Effect, Mark, read_decisions
+from pipeline.store.deciding.erasures import Cells, Erasures, folded
+from pipeline.store.exchanges.workbooks import all_issued
 
 
 class RowsOf(TypedDict):

@@ -8,8 +8,8 @@ from pipeline.batches.publishing.publication import Publication
 from pipeline.erasure.plan import Share
 from pipeline.errors import StepError
 from pipeline.messages import some
-from pipeline.model.places import number_of
-from pipeline.store.batches import finished_steps
+from pipeline.model.facts.places import number_of
+from pipeline.store.lake.batches import finished_steps
 
 _WHAT_TO_DO = {
     "entered": "would be published in their place. Correct it, or settle its review, first",

@@ -12,13 +12,15 @@ from pipeline.errors import HealthpipeError, UsageError
 from pipeline.fetching.base import FetchError, Job
 from pipeline.fetching.choosing import fetcher_for
 from pipeline.fetching.landing import clear_scratch, finish_landing, land, scratch_of
-from pipeline.model.environment import from_environment
-from pipeline.model.progress import Say
-from pipeline.model.settings import configure, resolve
-from pipeline.model.source import Source
-from pipeline.store.batches import UNSETTLED, list_batches
-from pipeline.store.decisions import read_decisions
-from pipeline.store.fetches import (
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.progress import Say
+from pipeline.model.settings.environment import from_environment
+from pipeline.model.settings.resolving import configure, resolve
+from pipeline.store.deciding.decisions import read_decisions
+from pipeline.store.disk.files import make_folder, now
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.exchanges.fetches import (
     KILLED,
     Fetched,
     FetchState,
@@ -28,9 +30,7 @@ from pipeline.store.fetches import (
     read_state,
     save_state,
 )
-from pipeline.store.files import make_folder, now
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
+from pipeline.store.lake.batches import UNSETTLED, list_batches
 
 if TYPE_CHECKING:
     from pipeline.drafting import Draft

@@ -12,16 +12,16 @@ from pipeline.engine.reading.folders import hash_of, paths_in
 from pipeline.engine.reading.formats import READABLE
 from pipeline.errors import StepError, UsageError
 from pipeline.hashing import digest
-from pipeline.model.environment import from_environment
-from pipeline.model.feeds import File
-from pipeline.model.fetch_settings import FetchSettings
-from pipeline.model.modes import LoadMode
-from pipeline.model.progress import Say
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
-from pipeline.store.fetches import Counts, Place
-from pipeline.store.files import make_folder
+from pipeline.model.declaration.feeds import File
+from pipeline.model.declaration.modes import LoadMode
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.progress import Say
+from pipeline.model.settings.environment import from_environment
+from pipeline.model.settings.fetch import FetchSettings
+from pipeline.model.settings.resolving import Settings
+from pipeline.store.disk.files import make_folder
+from pipeline.store.exchanges.fetches import Counts, Place
 
 
 class FetchError(StepError):

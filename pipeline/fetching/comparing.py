@@ -24,15 +24,15 @@ from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.raw import write_as_a_run_would
 from pipeline.errors import DeliveryError
 from pipeline.fetching.base import Brought, Job, content_of
-from pipeline.model.feeds import Delivery
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.merging import GONE
-from pipeline.model.tables import Table
+from pipeline.model.declaration.feeds import Delivery
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.rules.merging import GONE
 from pipeline.sqltext import name, names, parquet, with_column
-from pipeline.store.batches import Batch, State, list_batches, manifest_of
-from pipeline.store.fetches import Counts, Place, was_fetched
-from pipeline.store.home import Home
-from pipeline.store.steps import step_folder, table_file
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.fetches import Counts, Place, was_fetched
+from pipeline.store.lake.batches import Batch, State, list_batches, manifest_of
+from pipeline.store.lake.steps import step_folder, table_file
 
 
 @dataclass(frozen=True)

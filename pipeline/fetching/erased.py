@@ -9,14 +9,14 @@ from pathlib import Path
 from pipeline.engine.reading.folders import Listing
 from pipeline.errors import DeliveryError
 from pipeline.fetching.landing import clear_scratch
-from pipeline.model.file_facts import parts_of
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, State, finished_steps, list_batches
-from pipeline.store.decisions import read_decisions
-from pipeline.store.erasures import Erasures
-from pipeline.store.fetches import fetched_deliveries, is_fetching
-from pipeline.store.home import Home
-from pipeline.store.locks import is_locked
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.files import parts_of
+from pipeline.store.deciding.decisions import read_decisions
+from pipeline.store.deciding.erasures import Erasures
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import is_locked
+from pipeline.store.exchanges.fetches import fetched_deliveries, is_fetching
+from pipeline.store.lake.batches import Batch, State, finished_steps, list_batches
 
 
 def discard_erased(home: Home, source: Source, *, holds_the_locks: bool = False) -> list[Path]:

@@ -22,11 +22,11 @@ from pipeline.errors import UsageError
 from pipeline.fetching.base import Brought, FetchError, Job
 from pipeline.hashing import digest
 from pipeline.messages import counted
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
+from pipeline.model.facts.places import fits, is_pattern
 from pipeline.model.names import loose
-from pipeline.model.places import fits, is_pattern
-from pipeline.store.fetches import Place
-from pipeline.store.files import make_folder
+from pipeline.store.disk.files import make_folder
+from pipeline.store.exchanges.fetches import Place
 
 SECONDS_WATCHED = 5
 """The server's clock may be wrong, and a copy may keep its time, so new files are also watched for a moment."""

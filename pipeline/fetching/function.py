@@ -10,7 +10,7 @@ from pathlib import Path
 from pipeline.engine.reading.folders import paths_in
 from pipeline.errors import UsageError
 from pipeline.fetching.base import Brought, FetchError, Job, content_of
-from pipeline.store.fetches import Place
+from pipeline.store.exchanges.fetches import Place
 
 
 class Function:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pipeline.batches.arrival.requests import Request, requested_batch
 from pipeline.fetching.base import Brought
-from pipeline.model.source import Source
-from pipeline.store.batches import find_batch, save_batch
-from pipeline.store.fetches import Fetched, FetchState, note_fetched, save_state
-from pipeline.store.files import now, seal, sync
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
+from pipeline.model.declaration.source import Source
+from pipeline.store.disk.files import now, seal, sync
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.exchanges.fetches import Fetched, FetchState, note_fetched, save_state
+from pipeline.store.lake.batches import find_batch, save_batch
 
 
 def scratch_of(home: Home, source: str) -> Path:

@@ -1,1 +1,1 @@
-"""Declarations: what a source is. Nothing here reads a file or runs a query."""
+"""Describes sources, their settings, and what runs note about them. Nothing here runs a query."""

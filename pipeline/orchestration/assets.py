@@ -15,8 +15,8 @@ from pipeline.engine.plan import Output, Plan, Step
 from pipeline.engine.steps.fingerprints import recipe
 from pipeline.errors import UsageError
 from pipeline.messages import some, text
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import Settings
 from pipeline.orchestration.checks import check_specs
 from pipeline.orchestration.holding import checks_of, stop_if_held
 from pipeline.orchestration.keys import asset_key, group_of, is_asset, partitions, published_key

@@ -10,9 +10,9 @@ import dagster as dg
 
 from pipeline.engine.plan import Output, Plan, Step
 from pipeline.messages import joined
-from pipeline.model.implied import Decided
-from pipeline.model.rules import Rule
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.declared import Rule
+from pipeline.model.rules.implied import Decided
 from pipeline.orchestration.keys import asset_key, check_name, is_asset
 from pipeline.orchestration.metadata import as_markdown
 

@@ -14,8 +14,8 @@ from pipeline.deciding.recording import Result, Signature
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import reject_correction, release_row
 from pipeline.errors import StepError, UsageError
-from pipeline.model.places import RowName
-from pipeline.store.home import Home
+from pipeline.model.facts.places import RowName
+from pipeline.store.disk.home import Home
 
 
 class Signed(dg.Config):

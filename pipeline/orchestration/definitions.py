@@ -4,8 +4,8 @@ from collections.abc import Iterable
 import dagster as dg
 
 from pipeline.errors import HealthpipeError
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import resolve
 from pipeline.orchestration.assets import drill_assets, published_asset, table_assets
 from pipeline.orchestration.decisions import decision_jobs
 from pipeline.orchestration.fetching import after_the_fetch, fetch_definitions
@@ -18,7 +18,7 @@ from pipeline.orchestration.sensors import inbox_sensor
 from pipeline.orchestration.sinks import sink_asset
 from pipeline.orchestration.source_checks import source_checks
 from pipeline.sources import load_sources
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 # Finished steps are skipped by their fingerprints, and a retry should report them all.
 RETRY_WHOLE = {"dagster/retry_strategy": "ALL_STEPS"}

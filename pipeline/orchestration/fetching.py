@@ -8,14 +8,14 @@ import dagster as dg
 
 from pipeline.errors import StepError
 from pipeline.fetching import fetch
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import Settings
 from pipeline.orchestration.keys import asset_job, fetch_key, group_of
 from pipeline.orchestration.retrying import REASON
 from pipeline.orchestration.schedules import on_schedule
-from pipeline.store.fetches import is_fetching, last_failure
-from pipeline.store.files import now
-from pipeline.store.home import Home
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.fetches import is_fetching, last_failure
 
 FIRST_WAIT, LONGEST_WAIT = 60, 3600
 

@@ -10,12 +10,12 @@ from pipeline.batches.run import Run
 from pipeline.engine.plan import Plan
 from pipeline.errors import Held
 from pipeline.messages import joined, text
-from pipeline.model.problems import Problem
-from pipeline.model.tables import Relation
+from pipeline.model.declaration.tables import Relation
+from pipeline.model.facts.problems import Problem
 from pipeline.orchestration.keys import ALL_CLEAR, published_key
 from pipeline.orchestration.metadata import Links, Metadata, in_order
 from pipeline.orchestration.verdicts import BatchChecks, evidence_of
-from pipeline.store.batches import State
+from pipeline.store.lake.batches import State
 
 
 class HeldWithAdvice(Held):

@@ -7,11 +7,11 @@ import dagster as dg
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Output, Plan
 from pipeline.errors import HealthpipeError
-from pipeline.model.modes import Mode
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
-from pipeline.store.batches import list_batches
-from pipeline.store.home import Home
+from pipeline.model.declaration.modes import Mode
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import Settings
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import list_batches
 
 LOCATION = "healthpipe"
 ALL_CLEAR, TODAYS_RULES, FRESH, COMPLETE = "all_clear", "todays_rules", "fresh", "complete"

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import dagster as dg
 
 from pipeline.orchestration.keys import LOCATION
-from pipeline.store.home import Home
-from pipeline.store.locks import is_locked, lock_path, locked
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import is_locked, lock_path, locked
 
 HOLDS_LOCK = ".healthpipe/holds-lock"
 SECONDS_TO_TAKE_THE_LOCK = 600

@@ -8,13 +8,13 @@ import dagster as dg
 from pipeline.engine.plan import Output, Step
 from pipeline.engine.reading.notes import file_notes, may_be_named
 from pipeline.hashing import digest
-from pipeline.model.file_facts import parts_of
+from pipeline.model.facts.files import parts_of
 from pipeline.orchestration.keys import asset_key
 from pipeline.orchestration.metadata import Links, Metadata, as_table
 from pipeline.orchestration.verdicts import BatchChecks, Verdict
-from pipeline.store.batches import manifest_of
-from pipeline.store.published import Edition, revision_of, shown
-from pipeline.store.steps import Manifest
+from pipeline.store.lake.batches import manifest_of
+from pipeline.store.lake.published import Edition, revision_of, shown
+from pipeline.store.lake.steps import Manifest
 
 Result = dg.MaterializeResult[Any] | dg.AssetCheckResult
 Tags = dict[str, str] | None

@@ -12,13 +12,13 @@ import yaml
 
 from pipeline.assessment import Assessment
 from pipeline.assessment.actions import arguments_for, batch_address, words_for
-from pipeline.model.problems import Action
-from pipeline.model.rewording import Value
-from pipeline.model.settings import Settings
+from pipeline.model.facts.problems import Action
+from pipeline.model.privacy.rewording import Value
+from pipeline.model.settings.resolving import Settings
 from pipeline.shell import command
-from pipeline.store.batches import Batch
-from pipeline.store.hidden_names import Hide, hiding, masked
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch
+from pipeline.store.lake.hidden_names import Hide, hiding, masked
 
 Metadata = dict[str, Any]
 

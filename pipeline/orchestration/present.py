@@ -18,19 +18,19 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import configured_for
 from pipeline.engine.merge_plan import plan_of
 from pipeline.messages import text
-from pipeline.model.plain_names import vocabulary_of
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.privacy.plain_names import vocabulary_of
+from pipeline.model.settings.resolving import resolve
 from pipeline.orchestration.checks import check_specs
 from pipeline.orchestration.keys import ALL_CLEAR, FRESH, TODAYS_RULES, asset_key, check_name, graph_of, published_key
 from pipeline.orchestration.materialisations import what_readers_see
 from pipeline.orchestration.metadata import Links, Metadata, in_order, sql_command
 from pipeline.orchestration.verdicts import BatchChecks, Colour, Verdict, evidence_of, sink_verdict
-from pipeline.store.batches import Batch, State, list_batches
-from pipeline.store.counts import findings_seen
-from pipeline.store.fetches import fetch_problem
-from pipeline.store.freshness import overdue
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.fetches import fetch_problem
+from pipeline.store.lake.batches import Batch, State, list_batches
+from pipeline.store.lake.freshness import overdue
+from pipeline.store.views.counts import findings_seen
 
 BATCHES_NAMED = 10
 

@@ -11,9 +11,9 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.errors import UsageError
 from pipeline.sqltext import name
-from pipeline.store import warehouse
-from pipeline.store.home import Home
-from pipeline.store.queries import query_frame
+from pipeline.store.disk.home import Home
+from pipeline.store.views import warehouse
+from pipeline.store.views.queries import query_frame
 
 
 def frame_of(home: Home, table: str) -> pd.DataFrame:

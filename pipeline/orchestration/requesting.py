@@ -9,14 +9,14 @@ from pipeline.assessment import Assessor
 from pipeline.batches.history.outdated import outdated
 from pipeline.batches.kinds import kind_of
 from pipeline.hashing import digest
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
 from pipeline.orchestration.keys import ALL_CLEAR, checks_job_name, job_name, published_key
 from pipeline.orchestration.liveness import UNFINISHED
 from pipeline.orchestration.present import Present
 from pipeline.orchestration.retrying import REASON
-from pipeline.store.batches import Batch, State, list_batches
-from pipeline.store.freshness import overdue
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State, list_batches
+from pipeline.store.lake.freshness import overdue
 
 AS_IT_STANDS = "healthpipe/as_it_stands"
 TOLD = ".healthpipe/told"

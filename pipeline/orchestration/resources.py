@@ -15,17 +15,17 @@ from pipeline.engine.database import with_macros
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, StepError
 from pipeline.messages import text
-from pipeline.model.progress import Say
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.progress import Say
 from pipeline.orchestration.holding import HeldWithAdvice
 from pipeline.orchestration.liveness import mark_alive
 from pipeline.orchestration.present import Present
 from pipeline.orchestration.requesting import TOLD, mark_of
 from pipeline.orchestration.stored import StoredBatch
-from pipeline.store.batches import find_batch
-from pipeline.store.hidden_names import hiding
-from pipeline.store.home import Home
-from pipeline.store.warehouse import OFFLINE
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import find_batch
+from pipeline.store.lake.hidden_names import hiding
+from pipeline.store.views.warehouse import OFFLINE
 
 
 class OpenRuns:

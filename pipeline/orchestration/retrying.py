@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import dagster as dg
 
 from pipeline.batches.states import note_unstarted
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
 from pipeline.orchestration.keys import job_name
-from pipeline.store.batches import Batch, State, list_batches
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State, list_batches
 
 REASON = "healthpipe/reason"
 ASKED_AFTER = "healthpipe/asked_after"

@@ -6,13 +6,13 @@ import dagster as dg
 from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.errors import UsageError
 from pipeline.messages import joined, text
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import Settings
 from pipeline.orchestration.retrying import request_for
 from pipeline.orchestration.sensors import catch_up
 from pipeline.sinks import batch_to_feed_sinks
-from pipeline.store.batches import State, list_batches
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import State, list_batches
 
 
 def nightly_schedule(home: Home, source: Source, settings: Settings, job: str) -> dg.ScheduleDefinition:

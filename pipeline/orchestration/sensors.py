@@ -9,19 +9,19 @@ from pipeline.deciding.workbooks import hand_in_the_inbox
 from pipeline.erasure import finish_erasing
 from pipeline.errors import HealthpipeError
 from pipeline.fetching.erased import discard_erased
-from pipeline.model.plain_names import vocabulary_of
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.privacy.plain_names import vocabulary_of
+from pipeline.model.settings.resolving import resolve
 from pipeline.orchestration.keys import checks_job_name, partitions, published_key
 from pipeline.orchestration.liveness import fail_dead_runs
 from pipeline.orchestration.requesting import backlog_request, checks_request, runs_under_way, stamp_of
 from pipeline.orchestration.retrying import request_for, retries
 from pipeline.report.alerts import send_alerts
 from pipeline.report.upgrading import rewrite_reports
-from pipeline.store.batches import State, list_batches
-from pipeline.store.fetches import fetch_problem
-from pipeline.store.home import Home
-from pipeline.store.published import read_published
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.fetches import fetch_problem
+from pipeline.store.lake.batches import State, list_batches
+from pipeline.store.lake.published import read_published
 
 
 def catch_up(home: Home, source: Source, instance: dg.DagsterInstance) -> None:

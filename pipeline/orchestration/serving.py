@@ -16,9 +16,9 @@ import yaml
 
 from pipeline.errors import StepError
 from pipeline.orchestration.keys import LOCATION
-from pipeline.store.files import replacing
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
+from pipeline.store.disk.files import replacing
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
 
 SECONDS_TO_STOP = 6
 RUN_SCRIPT = "import sys, importlib.metadata as m; m.entry_points(group='console_scripts')[sys.argv.pop(1)].load()()"

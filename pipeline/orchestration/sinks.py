@@ -7,7 +7,7 @@ import dagster as dg
 
 from pipeline.after_publish import feed_sink
 from pipeline.batches.run import Run
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
 from pipeline.orchestration.assets import asset_spec, op_of
 from pipeline.orchestration.keys import COMPLETE, published_key, sink_key
 from pipeline.orchestration.materialisations import Result

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import Settings
 from pipeline.orchestration.keys import ALL_CLEAR, FRESH, TODAYS_RULES, asset_key, is_asset, published_key
 from pipeline.orchestration.materialisations import what_readers_see
 from pipeline.orchestration.present import Present
-from pipeline.store.counts import rows_seen
+from pipeline.store.views.counts import rows_seen
 
 ABOUT = {
     ALL_CLEAR: "Nothing waits for a person: no batch is held or has failed, and nothing in the inbox is ignored.",

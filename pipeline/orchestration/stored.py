@@ -14,17 +14,17 @@ from pipeline.engine.plan import Plan
 from pipeline.engine.steps.fingerprints import rules_of
 from pipeline.errors import StepError
 from pipeline.messages import joined, text
-from pipeline.model.modes import Mode
-from pipeline.model.source import Source
+from pipeline.model.declaration.modes import Mode
+from pipeline.model.declaration.source import Source
 from pipeline.orchestration.holding import held
 from pipeline.orchestration.keys import sink_key
 from pipeline.orchestration.materialisations import Result, publication, results_of
 from pipeline.orchestration.metadata import Links
 from pipeline.orchestration.verdicts import BatchChecks, sink_verdict
 from pipeline.sinks import sinks_behind
-from pipeline.store.batches import State, require_batch
-from pipeline.store.home import Home
-from pipeline.store.published import read_editions
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import State, require_batch
+from pipeline.store.lake.published import read_editions
 
 
 class StoredBatch:

@@ -11,20 +11,20 @@ from pipeline.assessment.drift import DRIFT
 from pipeline.assessment.senders import OF_SENDERS
 from pipeline.engine.plan import Output, Step, check_step, failing_table
 from pipeline.messages import joined, text
-from pipeline.model.facts import COUNTS, SampleRow
-from pipeline.model.places import number_of, other_row, part_name
-from pipeline.model.problems import LOSSES, Problem, Severity
-from pipeline.model.rules import LookAlike
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import number_of, other_row, part_name
+from pipeline.model.facts.problems import LOSSES, Problem, Severity
+from pipeline.model.facts.steps import COUNTS, SampleRow
+from pipeline.model.rules.declared import LookAlike
 from pipeline.orchestration.checks import by_id
 from pipeline.orchestration.keys import COMPLETE, asset_key, check_name, is_asset, sink_key
 from pipeline.orchestration.metadata import Links, Metadata, as_markdown, as_table, in_order
 from pipeline.sqltext import literal
-from pipeline.store.batches import manifest_of
-from pipeline.store.home import Home
-from pipeline.store.sinks import last_fed
-from pipeline.store.steps import Manifest
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.sinks import last_fed
+from pipeline.store.lake.batches import manifest_of
+from pipeline.store.lake.steps import Manifest
 
 CHECKS_SHOWN = 4
 ROWS_NAMED = 5

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline.engine.steps.marked_rows import cells_of, key_in_line, words_of
-from pipeline.model.ids import NAMES_OF_ANY_KEY, Referral
-from pipeline.model.people import PeopleList, birth_columns, name_columns
-from pipeline.model.rules import LookAlike, SamePerson
-from pipeline.model.tables import Table
+from pipeline.model.declaration.ids import NAMES_OF_ANY_KEY, Referral
+from pipeline.model.declaration.people import PeopleList, birth_columns, name_columns
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.declared import LookAlike, SamePerson
 from pipeline.people.raw_tables import Row
 from pipeline.people.stored_rows import AMONG_SEVERAL, Key, StoredRows
 from pipeline.sqltext import parquet
-from pipeline.store.decisions import Decision
-from pipeline.store.erasures import folded
+from pipeline.store.deciding.decisions import Decision
+from pipeline.store.deciding.erasures import folded
 
 
 def is_distinctive(id: str) -> bool:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pipeline.engine.judging.values.typed import NOT_A_VALUE
 from pipeline.engine.steps.marked_rows import whole_row
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.people import name_columns
-from pipeline.model.tables import Table
-from pipeline.store.batches import Batch
-from pipeline.store.erasures import folded, text_of
-from pipeline.store.home import Home
-from pipeline.store.published import Edition, runs_in_use
-from pipeline.store.steps import Manifest, read_manifest, step_folder, table_file
+from pipeline.model.declaration.people import name_columns
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.store.deciding.erasures import folded, text_of
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch
+from pipeline.store.lake.published import Edition, runs_in_use
+from pipeline.store.lake.steps import Manifest, read_manifest, step_folder, table_file
 
 _NOTHING = {"", *map(folded, NOT_A_VALUE)}
 

@@ -7,14 +7,14 @@ from functools import cached_property
 
 from pipeline.engine.steps.marked_rows import words_of
 from pipeline.errors import UsageError
-from pipeline.model.columns import Integer
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Integer
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
 from pipeline.people.person import Person, is_distinctive
 from pipeline.people.raw_tables import Row
 from pipeline.people.stored_rows import AMONG_SEVERAL, EXACTLY, LOOSELY, Lake, StoredRows, loosened
-from pipeline.store.decisions import read_decisions
-from pipeline.store.erasures import Erasures, as_whole_number, folded
+from pipeline.store.deciding.decisions import read_decisions
+from pipeline.store.deciding.erasures import Erasures, as_whole_number, folded
 
 MOST_PEOPLE = 10
 """Of those who share an id, no more are worked out and listed."""

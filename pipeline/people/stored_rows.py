@@ -15,19 +15,19 @@ from pipeline.batches.view import configured_for
 from pipeline.engine.database import database_for, records
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.judging.values.typed import read_as
-from pipeline.model.columns import Column, Integer, Text
-from pipeline.model.ids import Referral
-from pipeline.model.implied import AMENDED, MALFORMED
-from pipeline.model.people import PeopleList
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Column, Integer, Text
+from pipeline.model.declaration.ids import Referral
+from pipeline.model.declaration.people import PeopleList
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.implied import AMENDED, MALFORMED
+from pipeline.model.settings.resolving import resolve
 from pipeline.people.raw_tables import RawTable, Row, raw_tables_of
 from pipeline.sqltext import BLANKS, literal, name, parquet
-from pipeline.store.batches import Batch, list_batches
-from pipeline.store.erasures import as_whole_number, folded
-from pipeline.store.home import Home
-from pipeline.store.published import read_editions
+from pipeline.store.deciding.erasures import as_whole_number, folded
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, list_batches
+from pipeline.store.lake.published import read_editions
 
 Key = tuple[str, ...]
 """Folded values."""

@@ -8,15 +8,15 @@ from pipeline.assessment import Assessment, Assessor
 from pipeline.assessment.findings import assess, assess_load
 from pipeline.batches.view import BatchView, viewing
 from pipeline.errors import StepError, UsageError
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
 from pipeline.report.batch_report import report_of
 from pipeline.report.run_files import write_figures
 from pipeline.report.templating import render, write_page
 from pipeline.report.upload import write_upload_report
-from pipeline.store.batches import Batch, State, require_batch
-from pipeline.store.files import write_text
-from pipeline.store.hidden_names import hiding_in_pages
-from pipeline.store.home import Home
+from pipeline.store.disk.files import write_text
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State, require_batch
+from pipeline.store.lake.hidden_names import hiding_in_pages
 
 REPORT = "report.html"
 

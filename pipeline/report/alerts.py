@@ -12,18 +12,18 @@ from pipeline.assessment.findings import urgent_in
 from pipeline.batches.kinds import kind_of
 from pipeline.hashing import digest
 from pipeline.messages import joined, text
-from pipeline.model.environment import looked_up
-from pipeline.model.problems import Problem
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, State
-from pipeline.store.fetches import fetch_problem
-from pipeline.store.files import write_json
-from pipeline.store.freshness import overdue
-from pipeline.store.hidden_names import hiding, masked
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
-from pipeline.store.records import find_record
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.problems import Problem
+from pipeline.model.settings.environment import looked_up
+from pipeline.model.settings.resolving import Settings
+from pipeline.store.disk.files import write_json
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.disk.records import find_record
+from pipeline.store.exchanges.fetches import fetch_problem
+from pipeline.store.lake.batches import Batch, State
+from pipeline.store.lake.freshness import overdue
+from pipeline.store.lake.hidden_names import hiding, masked
 
 SECONDS_BEFORE_RETRY = 300
 SECONDS_FOR_ALL = 20.0

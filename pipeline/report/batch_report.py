@@ -15,15 +15,15 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.view import BatchView
 from pipeline.engine.drill.score import SCORE
 from pipeline.messages import first_of
-from pipeline.model.facts import COUNTS, LedgerLine, PartLine, ScoreFacts, listed_parts
-from pipeline.model.implied import REPLACED
-from pipeline.model.rules import LookAlike, OfWholeTable, Rule
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.steps import COUNTS, LedgerLine, PartLine, ScoreFacts, listed_parts
+from pipeline.model.rules.declared import LookAlike, OfWholeTable, Rule
+from pipeline.model.rules.implied import REPLACED
 from pipeline.report.feedback import rows_to_correct
 from pipeline.report.headlines import HeadlineReport, headlines_of
 from pipeline.report.samples import CorrectedCell, Pair, RemovedRow, Samples
-from pipeline.store.batches import find_batch, finished_steps
-from pipeline.store.files import now
+from pipeline.store.disk.files import now
+from pipeline.store.lake.batches import find_batch, finished_steps
 
 SENTENCES_SHOWN = 6
 STAGES = ("raw", "text", "typed", "kept", "derived")

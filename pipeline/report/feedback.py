@@ -15,18 +15,18 @@ from pipeline.batches.view import BatchView, viewing
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
 from pipeline.messages import some
-from pipeline.model.feedback import FIRST_SHEET
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.declaration.feedback import FIRST_SHEET
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
 from pipeline.report.flagged import Line, lines_of, write_rows_to_mend
 from pipeline.spreadsheet import new_workbook, write_row
 from pipeline.sqltext import literal
-from pipeline.store.batches import State, list_batches, require_batch
-from pipeline.store.files import write_json
-from pipeline.store.home import Home
-from pipeline.store.published import read_shown
-from pipeline.store.records import find_record
-from pipeline.store.sent_again import rows_seen_in_an_earlier_version
+from pipeline.store.disk.files import write_json
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.records import find_record
+from pipeline.store.lake.batches import State, list_batches, require_batch
+from pipeline.store.lake.published import read_shown
+from pipeline.store.views.sent_again import rows_seen_in_an_earlier_version
 
 NO_SENDER = "No sender"
 WRITTEN = ".feedback.json"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from pipeline.batches.view import BatchView, configured_for
 from pipeline.engine.database import Row
-from pipeline.model.places import part_name
+from pipeline.model.facts.places import part_name
 from pipeline.report.open_rows import NONE, OpenRows, Selection, key_of
 from pipeline.report.samples import Samples
-from pipeline.store.batches import require_batch
+from pipeline.store.lake.batches import require_batch
 
 PAGE_SIZE = 50
 VALUES_SHOWN = 8

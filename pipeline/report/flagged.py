@@ -10,16 +10,16 @@ from typing import Any
 from pipeline.batches.view import BatchView
 from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.engine.reading.returned import as_compared
-from pipeline.model.feedback import PLACE, PROBLEMS, REFERENCE, STAMP_SHEET
-from pipeline.model.implied import REPLACED
-from pipeline.model.places import number_of, other_row, part_of
-from pipeline.model.rules import Unique
-from pipeline.model.tables import Table
+from pipeline.model.declaration.feedback import PLACE, PROBLEMS, REFERENCE, STAMP_SHEET
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import number_of, other_row, part_of
+from pipeline.model.rules.declared import Unique
+from pipeline.model.rules.implied import REPLACED
 from pipeline.spreadsheet import MAX_CELL_LENGTH, MAX_ROWS, write_row
 from pipeline.sqltext import BLANK, names, words_in
 from pipeline.store.audit import Finding
-from pipeline.store.decisions import hashes_of
-from pipeline.store.workbooks import Issued, ShownRow, issue, reference
+from pipeline.store.deciding.decisions import hashes_of
+from pipeline.store.exchanges.workbooks import Issued, ShownRow, issue, reference
 
 COLUMNS_IN_SIGHT = 12
 RED = {"bg_color": "#FFC7CE", "font_color": "#9C0006"}

@@ -12,8 +12,8 @@ from pipeline.assessment.labels import masked
 from pipeline.batches.view import BatchView, own_tables, tables_after
 from pipeline.engine.database import Row, without_values
 from pipeline.errors import StepError
-from pipeline.model.masking import MASK
-from pipeline.model.source import Headline
+from pipeline.model.declaration.source import Headline
+from pipeline.model.privacy.masking import MASK
 from pipeline.report.with_quarantined import WithQuarantined
 from pipeline.sqltext import fill
 

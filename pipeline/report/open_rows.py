@@ -11,14 +11,15 @@ from urllib.parse import urlencode
 from pipeline.assessment.sender_labels import SenderLabels
 from pipeline.batches.view import BatchView, viewing
 from pipeline.engine.database import Row
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
 from pipeline.report import viewing_as_reported
 from pipeline.sqltext import literal
-from pipeline.store.batches import require_batch
-from pipeline.store.home import Home
-from pipeline.store.open_findings import all_open_findings
-from pipeline.store.published import read_published, shown
-from pipeline.store.stack import Stack, union_of
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import require_batch
+from pipeline.store.lake.published import read_published, shown
+from pipeline.store.tables.sql import union_of
+from pipeline.store.tables.stack import Stack
+from pipeline.store.views.open_findings import all_open_findings
 
 NONE = "(none)"
 """In a selection: the rows without a sender, or without a period."""

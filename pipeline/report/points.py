@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pipeline.assessment import Assessment
 from pipeline.messages import first_of
-from pipeline.model.problems import Problem, Severity
+from pipeline.model.facts.problems import Problem, Severity
 
 SENTENCES_PER_POINT = 8
 RULES_NAMED = 4

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pipeline.engine.plan import Plan
 from pipeline.engine.privacy.traits import Trait, Traits
-from pipeline.model.columns import Column
-from pipeline.model.implied import Decided
-from pipeline.model.people import DECLARE_THE_PERSON
-from pipeline.model.rules import OfWholeTable, Rule
-from pipeline.model.source import Source
-from pipeline.model.tables import Relation
+from pipeline.model.columns.types import Column
+from pipeline.model.declaration.people import DECLARE_THE_PERSON
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Relation
+from pipeline.model.rules.declared import OfWholeTable, Rule
+from pipeline.model.rules.implied import Decided
 
 SENTENCES_LISTED = 3
 

@@ -12,10 +12,10 @@ from pipeline.assessment.outcome import outcome_of
 from pipeline.batches.publishing.changes import in_words
 from pipeline.batches.run import Run
 from pipeline.batches.view import BatchView
-from pipeline.model.masking import MASK
+from pipeline.model.privacy.masking import MASK
 from pipeline.report.templating import render
-from pipeline.store.files import now, write_text
-from pipeline.store.hidden_names import hiding, masked
+from pipeline.store.disk.files import now, write_text
+from pipeline.store.lake.hidden_names import hiding, masked
 
 
 def write_log(run: Run, log: list[str]) -> None:

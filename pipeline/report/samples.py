@@ -7,14 +7,14 @@ from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
 from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.engine.privacy.masker import Masker
-from pipeline.model.columns import Column
-from pipeline.model.masking import LONGEST_VALUE, MASK
-from pipeline.model.places import number_of, part_name
-from pipeline.model.rules import RowRule, Unique
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Column
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import number_of, part_name
+from pipeline.model.privacy.masking import LONGEST_VALUE, MASK
+from pipeline.model.rules.declared import RowRule, Unique
 from pipeline.sqltext import literal, name, names, words_in
 from pipeline.store.audit import Finding
-from pipeline.store.batches import find_batch
+from pipeline.store.lake.batches import find_batch
 
 ROWS_PER_RULE = 12
 PAIRS_PER_TABLE = 6

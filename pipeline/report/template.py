@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.model.columns import Boolean, Column, Date, Text
-from pipeline.model.feedback import GUIDE_SHEET
-from pipeline.model.rules import Quarantine, Unique
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Boolean, Column, Date, Text
+from pipeline.model.declaration.feedback import GUIDE_SHEET
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.declared import Quarantine, Unique
 from pipeline.spreadsheet import MAX_ROWS, new_workbook, write_row
 
 LONGEST_CHOICE_LIST = 255

@@ -10,10 +10,10 @@ from jinja2 import ChoiceLoader, Environment, FileSystemBytecodeCache, PackageLo
 from pipeline.assessment.actions import arguments_for, words_for
 from pipeline.assessment.senders import FEWEST_ROWS_RANKED
 from pipeline.messages import percent
-from pipeline.model.places import ROWS_PER_PART, number_of, other_row
-from pipeline.model.problems import Severity
+from pipeline.model.facts.places import ROWS_PER_PART, number_of, other_row
+from pipeline.model.facts.problems import Severity
 from pipeline.report.points import points_of
-from pipeline.store.files import replacing
+from pipeline.store.disk.files import replacing
 
 
 def _figure(value: object) -> str:

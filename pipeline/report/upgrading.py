@@ -4,14 +4,14 @@ from contextlib import suppress
 
 from pipeline.errors import HealthpipeError
 from pipeline.messages import counted
-from pipeline.model.progress import Say
+from pipeline.model.facts.progress import Say
 from pipeline.report import REPORT, write_reports
 from pipeline.sources import find_source
-from pipeline.store.batches import list_batches
-from pipeline.store.files import write_text
-from pipeline.store.hidden_names import hiding
-from pipeline.store.home import OUTDATED, Home
-from pipeline.store.locks import locked
+from pipeline.store.disk.files import write_text
+from pipeline.store.disk.home import OUTDATED, Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.lake.batches import list_batches
+from pipeline.store.lake.hidden_names import hiding
 
 
 def rewrite_reports(home: Home, say: Say = lambda message: None) -> str | None:

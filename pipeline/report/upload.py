@@ -6,7 +6,7 @@ from pipeline.batches.view import BatchView
 from pipeline.report.flagged import headers_of, lines_of, write_rows_to_mend, write_sheets
 from pipeline.report.templating import write_page
 from pipeline.spreadsheet import new_workbook
-from pipeline.store.batches import State
+from pipeline.store.lake.batches import State
 
 PAGE, WORKBOOK = "upload.html", "flagged.xlsx"
 

@@ -11,13 +11,14 @@ from pipeline.engine.database import Row, connect_in_memory, records, workspace
 from pipeline.engine.plan import Plan
 from pipeline.engine.sql_structure import tables_in
 from pipeline.engine.steps.derive import derived_query
-from pipeline.model.tables import Derived, Table
+from pipeline.model.declaration.tables import Derived, Table
 from pipeline.sqltext import fill, name, names, parquet
-from pipeline.store.files import temporary_beside
-from pipeline.store.foreign import Published
-from pipeline.store.scans import Scans, as_seen
-from pipeline.store.sent_again import settled_rows
-from pipeline.store.stack import Stack, same
+from pipeline.store.disk.files import temporary_beside
+from pipeline.store.tables.foreign import Published
+from pipeline.store.tables.scans import Scans, as_seen
+from pipeline.store.tables.sql import same
+from pipeline.store.tables.stack import Stack
+from pipeline.store.views.sent_again import settled_rows
 
 
 class WithQuarantined(ExitStack):

@@ -23,8 +23,8 @@ from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.database import database_for
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import Held, UsageError
-from pipeline.model.feeds import Delivery
-from pipeline.model.settings import resolve
+from pipeline.model.declaration.feeds import Delivery
+from pipeline.model.settings.resolving import resolve
 from pipeline.shell import command
 from pipeline.signals.progress import Call, Portion, all_calls
 from pipeline.sources.signals import declare
@@ -36,12 +36,12 @@ from pipeline.sources.signals.preparation import Preparation, Prepared
 from pipeline.sources.signals.raw_rows import feeds_of
 from pipeline.sources.signals.units import write_stub
 from pipeline.sqltext import parquet
-from pipeline.store import warehouse
-from pipeline.store.batches import Batch, State, finished_steps, list_batches, require_batch
-from pipeline.store.decisions import Decisions
-from pipeline.store.files import now
-from pipeline.store.home import Home
-from pipeline.store.published import Edition, edition_of, read_editions, table_files
+from pipeline.store.deciding.decisions import Decisions
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, State, finished_steps, list_batches, require_batch
+from pipeline.store.lake.published import Edition, edition_of, read_editions, table_files
+from pipeline.store.views import warehouse
 
 DRIVER = "a load.py"
 

@@ -8,9 +8,9 @@ from pipeline.hashing import digest
 from pipeline.model.names import snake_case
 from pipeline.sources.signals import loads_folder
 from pipeline.sources.signals.code_folder import CodeFolder, read_text
-from pipeline.store.files import write_json
-from pipeline.store.home import Home
-from pipeline.store.records import read_record
+from pipeline.store.disk.files import write_json
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.records import read_record
 
 
 @dataclass

@@ -21,10 +21,10 @@ from pipeline.sources.signals.final_files import FinalFiles
 from pipeline.sources.signals.frames import as_text
 from pipeline.sources.signals.patient_ids import PatientIds
 from pipeline.sources.signals.repository import write_configs
-from pipeline.store.batches import list_batches
-from pipeline.store.files import write_json, write_text
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
+from pipeline.store.disk.files import write_json, write_text
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.lake.batches import list_batches
 
 Data: TypeAlias = pd.DataFrame | Callable[[int, int], Iterable[pd.DataFrame]] | Iterable[pd.DataFrame]
 

@@ -4,17 +4,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.errors import StepError
-from pipeline.model.environment import from_environment, looked_up
-from pipeline.model.settings import Settings, check_format, resolve
-from pipeline.model.sink_settings import SinkSettings
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.environment import from_environment, looked_up
+from pipeline.model.settings.resolving import Settings, check_format, resolve
+from pipeline.model.settings.sinks import SinkSettings
 from pipeline.sinks.base import Exported, Job, Sink
 from pipeline.sinks.formats import sink_for
-from pipeline.store.files import now
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
-from pipeline.store.published import read_shown
-from pipeline.store.sinks import Fed, Left, last_fed, not_given_what_readers_see, note_export, note_fed, state_of
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.exchanges.sinks import (
+    Fed,
+    Left,
+    last_fed,
+    not_given_what_readers_see,
+    note_export,
+    note_fed,
+    state_of,
+)
+from pipeline.store.lake.published import read_shown
 
 __all__ = ["Exported", "batch_to_feed_sinks", "export", "feed", "sinks_behind", "takes_back"]
 

@@ -11,12 +11,12 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import database_for
 from pipeline.errors import UsageError
-from pipeline.model.settings import Settings
-from pipeline.model.sink_settings import SinkSettings
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import Settings
+from pipeline.model.settings.sinks import SinkSettings
 from pipeline.sinks.disclosure import disclosure_of
 from pipeline.sinks.selection import Published, Selected
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 
 @dataclass

@@ -5,8 +5,8 @@ from pathlib import Path
 from pipeline.errors import UsageError
 from pipeline.sinks.base import Exported, Job, counts
 from pipeline.sqltext import literal, name
-from pipeline.store.files import replacing
-from pipeline.store.warehouse import FOR_OLDER_CLIENTS
+from pipeline.store.disk.files import replacing
+from pipeline.store.views.warehouse import FOR_OLDER_CLIENTS
 
 
 class DatabaseFile:

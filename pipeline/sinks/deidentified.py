@@ -13,16 +13,16 @@ from pipeline.engine.database import one_row
 from pipeline.engine.plan import Plan
 from pipeline.engine.privacy.traits import Trait
 from pipeline.errors import UsageError
-from pipeline.model.masking import MASK
-from pipeline.model.people import DECLARE_THE_PERSON
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.declaration.people import DECLARE_THE_PERSON
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.privacy.masking import MASK
 from pipeline.sinks.manifest import manifest_path, refuse_other_files
 from pipeline.sinks.masked import Masking
 from pipeline.sinks.pseudonyms import LONGEST_SHIFT, define_macros, key_for
 from pipeline.sinks.selection import Published, Selected
 from pipeline.sqltext import literal, name, names
-from pipeline.store.files import write_text
+from pipeline.store.disk.files import write_text
 
 OLDEST = 90
 CAUTION = "This is pseudonymised data, not anonymous data. Someone who knows a person's story may recognise them."

@@ -8,8 +8,9 @@ from itertools import accumulate
 from pipeline.hashing import digest
 from pipeline.sinks.selection import Published, Selected
 from pipeline.sqltext import literal, names
-from pipeline.store.scans import Scans, as_seen
-from pipeline.store.stack import Stack, union_of
+from pipeline.store.tables.scans import Scans, as_seen
+from pipeline.store.tables.sql import union_of
+from pipeline.store.tables.stack import Stack
 
 PLACE = ("_batch", "_file", "_sheet", "_row")
 

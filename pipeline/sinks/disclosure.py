@@ -8,7 +8,7 @@ from typing import Protocol
 from duckdb import DuckDBPyConnection
 
 from pipeline.errors import UsageError
-from pipeline.model.sink_settings import SinkSettings
+from pipeline.model.settings.sinks import SinkSettings
 from pipeline.sinks.deidentified import Deidentifying
 from pipeline.sinks.manifest import refuse_if_deidentified
 from pipeline.sinks.masked import Masking

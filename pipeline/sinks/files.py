@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection
 from pipeline.errors import UsageError
 from pipeline.sinks.selection import Selected
 from pipeline.sqltext import literal
-from pipeline.store.files import replacing
+from pipeline.store.disk.files import replacing
 
 # A spreadsheet would run text that starts like a formula. A signed number is harmless.
 NOT_A_FORMULA = r"""CASE WHEN regexp_matches({}, '^[=+\-@\t\r]') AND NOT regexp_matches({}, '^[+-]\d+([.,]\d+)?$')

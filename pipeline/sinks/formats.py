@@ -7,8 +7,8 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.model.feeds import Exporter
-from pipeline.model.source import Source
+from pipeline.model.declaration.feeds import Exporter
+from pipeline.model.declaration.source import Source
 from pipeline.report.feedback import feedback_on
 from pipeline.sinks import files, workbook
 from pipeline.sinks.base import Exported, Job, Sink, counts

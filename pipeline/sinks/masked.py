@@ -9,11 +9,11 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import one_row
 from pipeline.engine.privacy.traits import SourceColumn, Trait, Traits
-from pipeline.model.masking import ANYTHING, DATE, HAS_A_DATE, LEAST_ID, MASK, NUMBER
+from pipeline.model.privacy.masking import ANYTHING, DATE, HAS_A_DATE, LEAST_ID, MASK, NUMBER
 from pipeline.sinks.selection import Published, Selected
 from pipeline.sqltext import literal, name
-from pipeline.store.hidden_names import labels_in
-from pipeline.store.stack import union_of
+from pipeline.store.lake.hidden_names import labels_in
+from pipeline.store.tables.sql import union_of
 
 _NAMES_OF_PARTS = ("_file", "_sheet", "file", "sheet", "other_file", "other_sheet", "origin_file")
 

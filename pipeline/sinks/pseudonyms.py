@@ -5,8 +5,8 @@ import re
 from duckdb import DuckDBPyConnection
 
 from pipeline.errors import UsageError
-from pipeline.store.home import Home
-from pipeline.store.keys import secret_in
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.keys import secret_in
 
 LONGEST_SHIFT = 365
 _BLOCK_BYTES = 64

@@ -9,13 +9,13 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import one_row
 from pipeline.errors import UsageError, suggest
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
 from pipeline.sqltext import name
-from pipeline.store.home import Home
-from pipeline.store.published import read_published, read_shown
-from pipeline.store.scans import Scans
-from pipeline.store.stack import union_of
-from pipeline.store.warehouse import audit_query
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.published import read_published, read_shown
+from pipeline.store.tables.scans import Scans
+from pipeline.store.tables.sql import union_of
+from pipeline.store.views.warehouse import audit_query
 
 AUDIT = ("audit.ledger", "audit.findings", "audit.senders", "audit.reporting")
 """An export has the source's own rows of these."""

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.errors import DeclarationError, HealthpipeError, UsageError, suggest
-from pipeline.model.links import paired
-from pipeline.model.rules import References
-from pipeline.model.settings import resolve
-from pipeline.model.source import AddRules, Source
+from pipeline.model.declaration.links import paired
+from pipeline.model.declaration.source import AddRules, Source
+from pipeline.model.rules.declared import References
+from pipeline.model.settings.resolving import resolve
 from pipeline.sources.own_files import OwnFile, own_files
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 
 if TYPE_CHECKING:
     from pipeline.engine.plan import Plan

@@ -15,8 +15,8 @@ from types import FunctionType
 
 import pipeline
 from pipeline.errors import HealthpipeError, suggest
-from pipeline.model.source import AddRules, Source
-from pipeline.model.tables import Relation
+from pipeline.model.declaration.source import AddRules, Source
+from pipeline.model.declaration.tables import Relation
 
 _loading = threading.RLock()
 _folders: list[str] = []

@@ -1,1 +1,1 @@
-"""The home folder: the lake, its manifests, and what is published."""
+"""Reads and writes what the home folder holds."""

@@ -9,16 +9,16 @@ import pytest
 
 from pipeline.assessment.findings import assess
 from pipeline.assessment.statuses import batch_statuses
-from pipeline.commands.deliveries import run_delivery
 from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.errors import DeliveryError
 from pipeline.messages import catalogue
-from pipeline.model.problems import HOLDS, Action
+from pipeline.model.facts.problems import HOLDS, Action
 from pipeline.report.feedback import feedback_on
+from pipeline.running.deliveries import run_delivery
 from pipeline.sources import tb
 from pipeline.sources.ehr import source as ehr
-from pipeline.store.batches import require_batch
+from pipeline.store.lake.batches import require_batch
 from pipeline_tests.kit import AS_OF, ROOT, write_files, write_workbook
 from pipeline_tests.sources.beneficiaries.office import HEADER, Office, person
 from pipeline_tests.workbooks import rows_in

@@ -10,8 +10,8 @@ from pipeline import Derived, Integer, Parameter, Quarantine, References, Source
 from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.engine.judging.judge import Judge
 from pipeline.errors import UsageError
-from pipeline.store.home import Home
-from pipeline.store.warehouse import rebuild_if_stale
+from pipeline.store.disk.home import Home
+from pipeline.store.views.warehouse import rebuild_if_stale
 from pipeline_tests.kit import ledger, write_files
 
 PEOPLE = Table(

@@ -7,11 +7,11 @@ import pytest
 
 from pipeline.batches.arrival.pending import due_for_a_run, newly_delivered, register_inbox
 from pipeline.batches.arrival.requests import Request
-from pipeline.commands.deliveries import run_request
 from pipeline.deciding.batches import accept_batch, reverse_decision
 from pipeline.deciding.recording import Signature
 from pipeline.engine.reading.folders import Listing
 from pipeline.errors import DeliveryError
+from pipeline.running.deliveries import run_request
 from pipeline_tests.kit import moved, write_files
 
 pytestmark = pytest.mark.slow

@@ -18,7 +18,7 @@ from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.errors import UsageError
-from pipeline.model.places import RowName
+from pipeline.model.facts.places import RowName
 from pipeline.report.feedback import feedback_on
 from pipeline_tests.kit import AS_OF, Bench, write_files
 from pipeline_tests.workbooks import feedback_for, mend, rows_in

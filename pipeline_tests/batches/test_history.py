@@ -141,7 +141,7 @@ def test_a_fix_to_the_engine_redoes_steps_but_only_when_asked_and_never_silently
         sys.path.insert(0, {str(upgraded.parent)!r})
         from pipeline.batches.arrival.pending import due_for_a_run
         from pipeline.sources import find_source
-        from pipeline.store.home import Home
+        from pipeline.store.disk.home import Home
         assert not list(due_for_a_run(Home.locate(), find_source(Home.locate(), "own")))
     """
     outcome = bench.json("run", "own", bench.root / "deliveries" / "b1", prelude=nothing_is_due, cold=True)

@@ -23,16 +23,16 @@ from hypothesis.stateful import (
 
 from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.batches.history.outdated import outdated
-from pipeline.commands.pruning import prune_source
-from pipeline.commands.rule_changes import apply_rules, try_rules
-from pipeline.commands.verification import verify_home
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import release_row
 from pipeline.deciding.tasks import list_tasks
 from pipeline.errors import UsageError
-from pipeline.store.batches import list_batches
+from pipeline.store.lake.batches import list_batches
+from pipeline.trying.rule_changes import apply_rules, try_rules
+from pipeline.upkeep.pruning import prune_source
+from pipeline.upkeep.verification import verify_home
 from pipeline_tests.batches.model import Decision, Model, Row, Version
 from pipeline_tests.kit import Bench, moved
 

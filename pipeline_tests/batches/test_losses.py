@@ -8,11 +8,11 @@ import openpyxl
 import pytest
 
 from pipeline.batches.publishing.gate import proof
-from pipeline.commands.deliveries import run_delivery
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.errors import UsageError
+from pipeline.running.deliveries import run_delivery
 from pipeline.sources import ehr, tb
 from pipeline.sources.ehr.sample import write_export
 from pipeline_tests.kit import AS_OF, ledger, moved, write_files

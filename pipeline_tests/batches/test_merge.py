@@ -6,17 +6,17 @@ import pytest
 
 from pipeline import Code, Source, Table, Text, Unique
 from pipeline.batches.publishing import compaction
-from pipeline.commands.as_of import editions_as_of
-from pipeline.commands.pruning import prune_source
-from pipeline.commands.repair import repair_home
-from pipeline.commands.tracing import trace_record
-from pipeline.commands.verification import verify_home
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.errors import DeclarationError, DeliveryError
-from pipeline.model.facts import MERGED
-from pipeline.store.queries import run_query
+from pipeline.model.facts.steps import MERGED
+from pipeline.store.views.queries import run_query
+from pipeline.tracing.records import trace_record
+from pipeline.trying.as_of import editions_as_of
+from pipeline.upkeep.pruning import prune_source
+from pipeline.upkeep.repair import repair_home
+from pipeline.upkeep.verification import verify_home
 from pipeline_tests.kit import Bench, moved, write_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from pipeline.batches.publishing import compaction
-from pipeline.commands.pruning import prune_source
-from pipeline.commands.verification import verify_home
 from pipeline.deciding.batches import reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
-from pipeline.model.facts import MERGED
+from pipeline.model.facts.steps import MERGED
+from pipeline.upkeep.pruning import prune_source
+from pipeline.upkeep.verification import verify_home
 from pipeline_tests.kit import AS_OF, Bench
 
 pytestmark = pytest.mark.usefixtures("tables_only")

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 
 from pipeline import Code, Derived, Integer, References, Source, Table, Text
-from pipeline.commands.rule_changes import try_rules
-from pipeline.commands.trials import try_rule
 from pipeline.engine.steps import fingerprints
 from pipeline.errors import DeclarationError, UsageError
-from pipeline.store.files import temporary_beside
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
-from pipeline.store.scratch import clear_scratch_folders, scratch_folder
+from pipeline.store.disk.files import temporary_beside
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.disk.scratch import clear_scratch_folders, scratch_folder
 from pipeline.testing import run
+from pipeline.trying.rule_changes import try_rules
+from pipeline.trying.trials import try_rule
 from pipeline_tests.kit import contents
 
 pytestmark = pytest.mark.usefixtures("tables_only")
@@ -88,7 +88,7 @@ def test_the_next_command_clears_what_a_killed_trial_left_in_the_home(bench):
         "own",
         "--set",
         "most=10",
-        prelude=KILL.format(module="commands.trials", function="_with_setting"),
+        prelude=KILL.format(module="trying.trials", function="_with_setting"),
         expect=-9,
     )
     assert list(bench.home.root.glob(".scratch-*/**/*.parquet"))
@@ -112,7 +112,7 @@ def test_a_declaration_is_tried_in_the_home_and_loads_where_that_cannot_be_writt
     def read_only(path):
         raise PermissionError(errno.EACCES, "Permission denied")
 
-    monkeypatch.setattr("pipeline.store.scratch.make_folder", read_only)
+    monkeypatch.setattr("pipeline.store.disk.scratch.make_folder", read_only)
     assert bench.declare(wrong).name == "own"
 
 
@@ -154,4 +154,4 @@ def test_a_migration_stops_at_a_damaged_file_and_names_it(bench, damage):
 
 def test_a_fingerprint_covers_the_libraries_and_the_queries_that_shape_results(monkeypatch):
     monkeypatch.setattr(fingerprints, "code_digest", lambda code, libraries: {*code, *libraries})
-    assert {"sqlglot", "pandas", "store/history.py"} <= fingerprints.engine_code()
+    assert {"sqlglot", "pandas", "store/tables"} <= fingerprints.engine_code()

@@ -13,9 +13,9 @@ from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.errors import DeclarationError, UsageError
-from pipeline.model.places import RowName
+from pipeline.model.facts.places import RowName
 from pipeline.report.quality import write_quality_page
-from pipeline.store.batches import require_batch
+from pipeline.store.lake.batches import require_batch
 from pipeline_tests.kit import Bench
 from pipeline_tests.sinks.test_files import run_export
 from pipeline_tests.workbooks import feedback_for, mend, rows_in

@@ -9,13 +9,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from pipeline.commands.as_of import editions_as_of
-from pipeline.commands.staleness import stale_sources
 from pipeline.deciding.batches import reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.erasure import erase
 from pipeline.errors import DeclarationError, UsageError
-from pipeline.store.queries import run_query
+from pipeline.store.views.queries import run_query
+from pipeline.trying.as_of import editions_as_of
+from pipeline.upkeep.staleness import stale_sources
 from pipeline_tests.kit import Bench, contents
 from pipeline_tests.privacy.searching import files_with
 

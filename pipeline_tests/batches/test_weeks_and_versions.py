@@ -8,9 +8,9 @@ import pytest
 from pipeline import Code, Date, Integer, Source, Table, Text, Timestamp
 from pipeline.engine.database import connect_in_memory
 from pipeline.errors import DeclarationError
-from pipeline.model.periods import first_day, spelt
-from pipeline.model.sink_settings import Dhis2Settings
-from pipeline.model.source import Indicators
+from pipeline.model.columns.periods import first_day, spelt
+from pipeline.model.declaration.source import Indicators
+from pipeline.model.settings.sinks import Dhis2Settings
 from pipeline.sinks.dhis2.values import ended_among, figures_of
 from pipeline_tests.kit import ledger
 

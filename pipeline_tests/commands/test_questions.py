@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from pipeline.commands.tracing import trace_record
-from pipeline.commands.trials import try_rule
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.errors import UsageError
 from pipeline.sources.ehr import source as ehr
+from pipeline.tracing.records import trace_record
+from pipeline.trying.trials import try_rule
 from pipeline_tests.kit import SHARED, needs_shared
 
 pytestmark = pytest.mark.slow

@@ -3,12 +3,12 @@
 import pytest
 
 from pipeline.batches.arrival.pending import due_for_a_run
-from pipeline.commands.rule_changes import apply_rules, try_rules
-from pipeline.commands.trials import try_rule
-from pipeline.commands.verification import verify_home
 from pipeline.deciding.batches import reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.errors import Held, StepError, UsageError
+from pipeline.trying.rule_changes import apply_rules, try_rules
+from pipeline.trying.trials import try_rule
+from pipeline.upkeep.verification import verify_home
 from pipeline_tests.kit import contents, moved
 
 pytestmark = pytest.mark.usefixtures("tables_only")

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import uvicorn
 
 from pipeline.console import console_app
-from pipeline.store.accounts import Account, changing_accounts, hash_of
+from pipeline.store.deciding.accounts import Account, changing_accounts, hash_of
 from pipeline_tests.kit import eventually, free_port
 
 PASSWORD = "correct horse battery"

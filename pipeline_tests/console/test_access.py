@@ -9,7 +9,7 @@ import pytest
 from pipeline.console import ROUTES, signing_in
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
-from pipeline.store.accounts import changing_accounts
+from pipeline.store.deciding.accounts import changing_accounts
 from pipeline_tests.console.site import ACCOUNTS, PASSWORD, serving
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pipeline.console import work
-from pipeline.store.locks import locked
+from pipeline.store.disk.locks import locked
 from pipeline_tests.console.site import serving
 from pipeline_tests.kit import eventually
 from pipeline_tests.sources.beneficiaries.office import Office, person

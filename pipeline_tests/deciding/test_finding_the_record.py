@@ -3,11 +3,11 @@
 import pytest
 
 from pipeline.batches.view import viewing
-from pipeline.commands.quarantine import quarantine_page, quarantined_row
+from pipeline.console.quarantine import quarantine_page, quarantined_row
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.sources.labs import source as labs
-from pipeline.store.batches import require_batch
+from pipeline.store.lake.batches import require_batch
 
 pytestmark = pytest.mark.slow
 ME = Signature("steward")

@@ -12,11 +12,11 @@ from pipeline import Date, Integer, Number, Source, Table, Timestamp
 from pipeline.engine.database import connect_in_memory, workspace
 from pipeline.engine.steps.rehearsal import rehearse
 from pipeline.errors import DeclarationError, DeliveryError
-from pipeline.model.settings import Settings
+from pipeline.model.settings.resolving import Settings
 from pipeline.sources.beneficiaries import load_programme
 from pipeline.sources.signals.definitions import parse_signals, signals_file
 from pipeline.sources.signals.dictionaries import Dictionary
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 from pipeline_tests.kit import Bench, ledger
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]

@@ -11,7 +11,7 @@ from pipeline.engine.judging.values.verbatim import Verbatim
 from pipeline.engine.plan import Field, Output
 from pipeline.engine.reading.formats import delimited
 from pipeline.engine.steps.contracts import breaches
-from pipeline.store.steps import read_manifest
+from pipeline.store.lake.steps import read_manifest
 
 
 @pytest.mark.parametrize("mode", ["snapshot", "merge"])

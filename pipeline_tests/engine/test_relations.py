@@ -7,14 +7,14 @@ import pytest
 
 from pipeline import Code, Integer, References, Source, Table
 from pipeline.batches.arrival.pending import due_for_a_run
-from pipeline.commands.rule_changes import apply_rules
-from pipeline.commands.tracing import trace_record
 from pipeline.deciding.batches import undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.erasure import erase
 from pipeline.errors import DeclarationError, StepError
 from pipeline.orchestration.definitions import definitions_for
 from pipeline.testing import run
+from pipeline.tracing.records import trace_record
+from pipeline.trying.rule_changes import apply_rules
 from pipeline_tests.kit import moved
 
 pytestmark = pytest.mark.usefixtures("tables_only")

@@ -2,7 +2,7 @@
 
 import duckdb
 
-from pipeline.commands.verification import verify_home
+from pipeline.upkeep.verification import verify_home
 from pipeline_tests.kit import write_files
 
 SOURCE = """

@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from pipeline.batches.arrival.pending import due_for_a_run
-from pipeline.commands.repair import repair_home
 from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
+from pipeline.upkeep.repair import repair_home
 from pipeline_tests.faults.clinic import OLD, SEES_BOTH, SEES_OLD, faults, run_new, seen, with_old_published
 from pipeline_tests.kit import Bench, contents, moved
 

@@ -11,8 +11,8 @@ import sqlglot
 from pipeline.engine.database import connect_in_memory, one_row
 from pipeline.fetching import fetch
 from pipeline.fetching.databases.dialects import SqlServer
-from pipeline.model.fetch_settings import FetchSettings
-from pipeline.store.fetches import fetched_deliveries
+from pipeline.model.settings.fetch import FetchSettings
+from pipeline.store.exchanges.fetches import fetched_deliveries
 from pipeline_tests.fetching import servers
 from pipeline_tests.fetching.clinic import ORIGIN, SOURCE, brought, files_with, only, ran, refusal, set_up, weights
 from pipeline_tests.kit import free_port, ledger

@@ -11,7 +11,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from pipeline.fetching import fetch
-from pipeline.store.fetches import fetched_deliveries
+from pipeline.store.exchanges.fetches import fetched_deliveries
 from pipeline_tests.fetching import servers
 from pipeline_tests.fetching.clinic import ADA, BO, HEADER, brought, files_with, ran, refusal, set_up, weights
 from pipeline_tests.kit import contents

@@ -13,8 +13,8 @@ import pytest
 from pipeline.erasure import erase
 from pipeline.errors import UsageError
 from pipeline.fetching import fetch
-from pipeline.store.fetches import fetch_problem, fetched_deliveries
-from pipeline.store.files import now
+from pipeline.store.disk.files import now
+from pipeline.store.exchanges.fetches import fetch_problem, fetched_deliveries
 from pipeline_tests.console.site import serving
 from pipeline_tests.fetching.clinic import (
     ADA,

@@ -18,7 +18,7 @@ from pipeline.erasure import erase
 from pipeline.errors import HealthpipeError
 from pipeline.fetching import draft_fetched_source
 from pipeline.sources import find_source
-from pipeline.store.fetches import fetched_deliveries, read_state, save_state
+from pipeline.store.exchanges.fetches import fetched_deliveries, read_state, save_state
 from pipeline_tests.fetching import servers
 from pipeline_tests.fetching.clinic import ORIGIN, SOURCE, brought, files_with, only, ran, set_up, weights
 from pipeline_tests.kit import ROOT, ledger

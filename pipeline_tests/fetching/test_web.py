@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from pipeline.drafting import draft_source
 from pipeline.erasure import erase
 from pipeline.fetching.erased import discard_erased
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 from pipeline.web import TRIES
 from pipeline_tests.fetching.clinic import brought, files_with, ran, refusal, set_up
 from pipeline_tests.fetching.servers import PASSWORD

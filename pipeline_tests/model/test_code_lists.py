@@ -6,7 +6,7 @@ import pytest
 
 from pipeline import CodeList, Parameter, Source, Table, Text
 from pipeline.errors import UsageError
-from pipeline.model.settings import resolve
+from pipeline.model.settings.resolving import resolve
 
 SOURCE = Source(
     "own", tables=[Table("t", columns=[Text("c")])], parameters={"own": CodeList("own.csv"), "plain": Parameter(("x",))}

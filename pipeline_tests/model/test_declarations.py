@@ -5,7 +5,7 @@ import pytest
 from pipeline import Derived, Parameter, References, Source, Table, Text, Unique, Warn
 from pipeline.engine.plan import Plan
 from pipeline.errors import HealthpipeError
-from pipeline.model.settings import resolve
+from pipeline.model.settings.resolving import resolve
 from pipeline.sources.ehr import source as ehr
 
 COLUMNS = [Text("name")]

@@ -9,11 +9,11 @@ import pipeline
 from pipeline import Check, Derived, Number, Quarantine, Source, Table, Text
 from pipeline.engine.plan import Plan
 from pipeline.engine.steps.fingerprints import whole_recipe
-from pipeline.model.columns import Column
-from pipeline.model.recipes import CHANGE_NO_ROW, recipe_of
-from pipeline.model.rules import Rule
-from pipeline.model.settings import Settings, TableSettings, resolve
-from pipeline.model.tables import Relation
+from pipeline.model.columns.types import Column
+from pipeline.model.declaration.recipes import CHANGE_NO_ROW, recipe_of
+from pipeline.model.declaration.tables import Relation
+from pipeline.model.rules.declared import Rule
+from pipeline.model.settings.resolving import Settings, TableSettings, resolve
 
 DECLARATIONS = [
     kind

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 # The first worker to judge the visits of batch b says which it is, and waits to be killed.
 STALL = """
     import os, pathlib, time
-    from pipeline.model.rules import TableTest
+    from pipeline.model.rules.declared import TableTest
 
     def stall(db, kept):
         marker = pathlib.Path(__file__).with_name("stalled")

@@ -2,13 +2,13 @@
 
 from datetime import timedelta
 
-from pipeline.commands.deliveries import run_delivery
 from pipeline.deciding.batches import undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import release_row
 from pipeline.deciding.tasks import list_tasks
-from pipeline.store.uploads import new_upload_folder
+from pipeline.running.deliveries import run_delivery
+from pipeline.store.exchanges.uploads import new_upload_folder
 from pipeline_tests.kit import AS_OF, write_files
 from pipeline_tests.workbooks import feedback_for
 

@@ -9,9 +9,9 @@ import pytest
 
 from pipeline import Date, Table, Text
 from pipeline.engine.reading.raw import RawLayer
-from pipeline.model.feeds import File
-from pipeline.model.masking import Safety
-from pipeline.model.settings import Settings, configure
+from pipeline.model.declaration.feeds import File
+from pipeline.model.privacy.masking import Safety
+from pipeline.model.settings.resolving import Settings, configure
 from pipeline.sources import find_source
 from pipeline_tests.kit import AS_OF, write_files
 from pipeline_tests.orchestration.operator import Dagster

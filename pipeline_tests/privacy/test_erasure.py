@@ -4,16 +4,16 @@ import shutil
 import pytest
 
 from pipeline.batches.publishing import compaction
-from pipeline.commands.deliveries import run_delivery
-from pipeline.commands.tracing import trace_record
 from pipeline.deciding.batches import accept_batch, reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.drafting import draft_source
 from pipeline.erasure import erase, finish_erasing, look_for, places
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.model.places import RowName
-from pipeline.store.decisions import read_decisions
+from pipeline.model.facts.places import RowName
+from pipeline.running.deliveries import run_delivery
+from pipeline.store.deciding.decisions import read_decisions
+from pipeline.tracing.records import trace_record
 from pipeline_tests.console.site import PASSWORD, serving
 from pipeline_tests.faults.clinic import faults
 from pipeline_tests.kit import Bench, contents, ledger, write_files

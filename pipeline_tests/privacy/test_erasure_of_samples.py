@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.commands.deliveries import add_home_files, run_delivery
 from pipeline.erasure import erase
+from pipeline.running.deliveries import add_home_files, run_delivery
 from pipeline.sources import find_source
 from pipeline_tests.faults.clinic import faults
 from pipeline_tests.kit import AS_OF, SHARED, needs_shared

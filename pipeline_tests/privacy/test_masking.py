@@ -4,14 +4,14 @@ import socket
 import pytest
 
 from pipeline import Boolean, Code, Date, Derived, Integer, Number, References, Source, Table, Text
-from pipeline.commands.trials import try_rule
 from pipeline.engine.privacy.traits import Traits
 from pipeline.errors import DeclarationError, DeliveryError, UsageError
-from pipeline.model.masking import safety_of
+from pipeline.model.privacy.masking import safety_of
 from pipeline.orchestration.serving import turn_telemetry_off
 from pipeline.sources.ehr import source as ehr
 from pipeline.sources.labs import source as labs
 from pipeline.sources.tb import source as tb
+from pipeline.trying.trials import try_rule
 from pipeline_tests.kit import write_workbook
 from pipeline_tests.sinks.test_files import run_export
 

@@ -8,8 +8,8 @@ import openpyxl
 import pytest
 
 from pipeline.batches.arrival.pending import register_inbox
-from pipeline.commands.deliveries import run_delivery
 from pipeline.errors import UsageError
+from pipeline.running.deliveries import run_delivery
 from pipeline.sources import find_source
 from pipeline_tests.console.site import serving
 from pipeline_tests.kit import AS_OF, SHARED, needs_shared, write_files

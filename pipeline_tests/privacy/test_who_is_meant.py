@@ -7,7 +7,6 @@ from datetime import date
 
 import pytest
 
-from pipeline.commands.tracing import trace_everywhere, trace_record
 from pipeline.deciding.reviews import settle_reviews
 from pipeline.deciding.rows import release_row
 from pipeline.deciding.tasks import list_tasks
@@ -16,6 +15,7 @@ from pipeline.errors import UsageError
 from pipeline.report.quality import write_quality_page
 from pipeline.sources.ehr import source as ehr
 from pipeline.sources.tb import source as tb
+from pipeline.tracing.records import trace_everywhere, trace_record
 from pipeline_tests.kit import contents, ledger
 from pipeline_tests.privacy.clinic import BY
 from pipeline_tests.privacy.searching import files_with

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from pipeline.commands.tracing import trace_record
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.sources import load_sources
 from pipeline.sources.beneficiaries.in_words import pattern_in_words
 from pipeline.sources.ehr import source as ehr
+from pipeline.tracing.records import trace_record
 from pipeline_tests.sources.beneficiaries.office import Office, person
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ import pytest
 
 from pipeline import Date, Integer, Source, Table, Text
 from pipeline.errors import UsageError
-from pipeline.model.settings import resolve
-from pipeline.model.sink_settings import SinkSettings
+from pipeline.model.settings.resolving import resolve
+from pipeline.model.settings.sinks import SinkSettings
 from pipeline.orchestration.definitions import definitions_for
 from pipeline.sinks import batch_to_feed_sinks, export
 from pipeline.sources.tb import source as tb

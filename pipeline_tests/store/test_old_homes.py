@@ -38,8 +38,8 @@ from pipeline.errors import DeliveryError, UsageError
 from pipeline.orchestration.serving import prepare_instance
 from pipeline.report import write_reports
 from pipeline.sources import find_source
-from pipeline.store.batches import require_batch
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import require_batch
 from pipeline_tests.faults.clinic import SEES_NEW, faults, seen
 from pipeline_tests.kit import ROOT, moved
 from pipeline_tests.privacy.searching import files_with

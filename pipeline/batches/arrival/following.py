@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from pipeline.errors import DeliveryError
-from pipeline.model.source import Source
-from pipeline.store.home import Home
-from pipeline.store.published import read_shown
+from pipeline.model.declaration.source import Source
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.published import read_shown
 
 
 def followed_batch(home: Home, source: Source, path: Path) -> str | None:

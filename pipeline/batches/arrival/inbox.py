@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.engine.reading.folders import DELIVERABLE, is_litter, paths_in, stem
-from pipeline.model.plain_names import is_plain
+from pipeline.model.privacy.plain_names import is_plain
 
 STILL_COPYING = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 ARCHIVES = (".7z", ".rar", ".tar", ".tgz")

@@ -11,15 +11,15 @@ from pipeline.engine.reading.folders import Listing, stem
 from pipeline.engine.reading.parts import has_updates
 from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
-from pipeline.model.file_facts import FileRef, contents_in
-from pipeline.model.modes import MODES
-from pipeline.model.recipes import recipe_of
-from pipeline.model.settings import configure, resolve, variant_chosen
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, find_batch
-from pipeline.store.files import now
-from pipeline.store.home import Home
-from pipeline.store.published import read_editions
+from pipeline.model.declaration.modes import MODES
+from pipeline.model.declaration.recipes import recipe_of
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.files import FileRef, contents_in
+from pipeline.model.settings.resolving import configure, resolve, variant_chosen
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, find_batch
+from pipeline.store.lake.published import read_editions
 
 _has_the_header: dict[tuple[object, ...], bool] = {}
 """A run asks several times, and a workbook is slow to open."""

@@ -12,20 +12,20 @@ from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.formats import open_sheets
 from pipeline.engine.reading.raw import write_as_a_run_would
 from pipeline.errors import HealthpipeError
-from pipeline.model.file_facts import hashes_by_file
-from pipeline.model.masking import MANY_PEOPLE
-from pipeline.model.people import name_columns, raw_cells
-from pipeline.model.plain_names import is_plain, known_words, pairs_in, strange_words, vocabulary_of
-from pipeline.model.rewording import renamed, replacing_words
-from pipeline.model.settings import Settings, configure
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
-from pipeline.store.batches import Batch, find_batch, finished_steps
-from pipeline.store.decisions import read_decisions
-from pipeline.store.erasures import Erasures
-from pipeline.store.hidden_names import names_to_hide
-from pipeline.store.home import Home
-from pipeline.store.scratch import scratch_folder
+from pipeline.model.declaration.people import name_columns, raw_cells
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import hashes_by_file
+from pipeline.model.privacy.masking import MANY_PEOPLE
+from pipeline.model.privacy.plain_names import is_plain, known_words, pairs_in, strange_words, vocabulary_of
+from pipeline.model.privacy.rewording import renamed, replacing_words
+from pipeline.model.settings.resolving import Settings, configure
+from pipeline.store.deciding.decisions import read_decisions
+from pipeline.store.deciding.erasures import Erasures
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.scratch import scratch_folder
+from pipeline.store.lake.batches import Batch, find_batch, finished_steps
+from pipeline.store.lake.hidden_names import names_to_hide
 
 NEUTRAL = "delivery"
 MOST_BYTES_OF_A_FEW = 2**25

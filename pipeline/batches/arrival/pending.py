@@ -17,14 +17,14 @@ from pipeline.engine.reading.folders import Listing, signature, stem
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
-from pipeline.store.batches import UNSETTLED, Batch, State, find_batch, list_batches, save_batch
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
-from pipeline.store.published import is_damaged
-from pipeline.store.records import find_record
-from pipeline.store.workbooks import Receipt, receipt_file
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import resolve
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.disk.records import find_record
+from pipeline.store.exchanges.workbooks import Receipt, receipt_file
+from pipeline.store.lake.batches import UNSETTLED, Batch, State, find_batch, list_batches, save_batch
+from pipeline.store.lake.published import is_damaged
 
 
 def register_inbox(home: Home, source: Source) -> None:

@@ -11,11 +11,11 @@ from pipeline.batches.arrival.meaning import decide_mode, decide_scope, give_dat
 from pipeline.batches.kinds import kind_of
 from pipeline.engine.reading.folders import Listing
 from pipeline.errors import DeliveryError, UsageError
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, find_batch
-from pipeline.store.decisions import read_decisions
-from pipeline.store.files import now
-from pipeline.store.home import Home
+from pipeline.model.declaration.source import Source
+from pipeline.store.deciding.decisions import read_decisions
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, find_batch
 
 
 @dataclass(frozen=True)

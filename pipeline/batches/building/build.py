@@ -18,11 +18,11 @@ from pipeline.engine.plan import Plan, Step
 from pipeline.engine.steps.build import Build
 from pipeline.engine.steps.erasing import Erasing
 from pipeline.engine.steps.fingerprints import rules_of, shape
-from pipeline.model.problems import LOSSES, Problem
-from pipeline.store.batches import Batch, finished_steps
-from pipeline.store.erasures import Erasures, erasures_upstream
-from pipeline.store.published import Edition, Replacement, edition_of, read_editions
-from pipeline.store.steps import Steps
+from pipeline.model.facts.problems import LOSSES, Problem
+from pipeline.store.deciding.erasures import Erasures, erasures_upstream
+from pipeline.store.lake.batches import Batch, finished_steps
+from pipeline.store.lake.published import Edition, Replacement, edition_of, read_editions
+from pipeline.store.lake.steps import Steps
 
 
 class BatchBuild(Build):

@@ -7,8 +7,8 @@ from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.engine.reading.folders import Listing
 from pipeline.errors import DeliveryError
-from pipeline.store.batches import Batch, State, has_raw_tables, list_batches
-from pipeline.store.published import is_damaged
+from pipeline.store.lake.batches import Batch, State, has_raw_tables, list_batches
+from pipeline.store.lake.published import is_damaged
 
 
 def choose_origin(

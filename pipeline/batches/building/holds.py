@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from pipeline.engine.plan import Step
-from pipeline.model.facts import JudgeFacts, LedgerLine, listed_parts
-from pipeline.model.implied import REPLACED, UNREADABLE_PART, WITHHELD
-from pipeline.model.problems import Problem
-from pipeline.model.rules import Check, Rule, TableTest
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
-from pipeline.store.steps import Manifest
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.problems import Problem
+from pipeline.model.facts.steps import JudgeFacts, LedgerLine, listed_parts
+from pipeline.model.rules.declared import Check, Rule, TableTest
+from pipeline.model.rules.implied import REPLACED, UNREADABLE_PART, WITHHELD
+from pipeline.model.settings.resolving import Settings
+from pipeline.store.lake.steps import Manifest
 
 PARTS_NAMED = 10
 

@@ -14,14 +14,14 @@ from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.returned import is_returned
 from pipeline.engine.steps.raw_tables import Delivered, RawTables
 from pipeline.errors import DeliveryError, HealthpipeError
-from pipeline.model.feeds import Arrival, Delivery
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, refuse_if_pruned
-from pipeline.store.home import Home
-from pipeline.store.published import earlier_than, read_editions, table_files
-from pipeline.store.scans import Scans
-from pipeline.store.steps import Steps
+from pipeline.model.declaration.feeds import Arrival, Delivery
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import Settings
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, refuse_if_pruned
+from pipeline.store.lake.published import earlier_than, read_editions, table_files
+from pipeline.store.lake.steps import Steps
+from pipeline.store.tables.scans import Scans
 
 
 class Origin:

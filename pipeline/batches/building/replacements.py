@@ -17,12 +17,12 @@ from pipeline.engine.database import database_for
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.judging.values.typed import text_rows, typed_rows
 from pipeline.engine.steps.build import Build
-from pipeline.model.columns import Boolean, Text
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.rules import Unique
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Boolean, Text
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.rules.declared import Unique
 from pipeline.sqltext import literal, name, parquet
-from pipeline.store.published import Edition, Replacement
+from pipeline.store.lake.published import Edition, Replacement
 
 FEWEST_CELLS = 3
 

@@ -14,15 +14,15 @@ from pipeline.engine.reading.raw import ORIGIN, write_absent
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
 from pipeline.hashing import digest
-from pipeline.model.feeds import Delivery
-from pipeline.model.file_facts import FileFacts
+from pipeline.model.declaration.feeds import Delivery
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
 from pipeline.model.names import loose
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import name, names
-from pipeline.store.batches import Batch
-from pipeline.store.steps import Manifest, Steps, altered_tables, table_file
+from pipeline.store.lake.batches import Batch
+from pipeline.store.lake.steps import Manifest, Steps, altered_tables, table_file
 
 
 def fitted(source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from pipeline.model.part_settings import SPELLING
-from pipeline.model.settings import Settings, configure
-from pipeline.model.source import Source
-from pipeline.store.batches import Provenance, Terms
-from pipeline.store.home import Home
-from pipeline.store.published import Edition
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.parts import SPELLING
+from pipeline.model.settings.resolving import Settings, configure
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Provenance, Terms
+from pipeline.store.lake.published import Edition
 
 READING = ("mode", *SPELLING)
 

@@ -9,12 +9,13 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import database_for
 from pipeline.engine.steps.build import Runtime
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import resolve
 from pipeline.sqltext import name
-from pipeline.store.layouts import Layout
-from pipeline.store.published import Edition
-from pipeline.store.stack import NO_ROWS, Stack
+from pipeline.store.lake.published import Edition
+from pipeline.store.tables.layouts import Layout
+from pipeline.store.tables.sql import NO_ROWS
+from pipeline.store.tables.stack import Stack
 
 Types = Mapping[str, str]
 Pair = tuple[Edition | None, Edition | None]

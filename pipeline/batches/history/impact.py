@@ -7,10 +7,11 @@ import duckdb
 
 from pipeline.batches.history.differences import Side, differing, find_touched, types_of
 from pipeline.engine.judging.merging.lookups import EVERYTHING, Lookup
-from pipeline.model.file_facts import hashes_by_file
+from pipeline.model.facts.files import hashes_by_file
 from pipeline.sqltext import names
-from pipeline.store.published import Edition
-from pipeline.store.stack import Stack, union_of
+from pipeline.store.lake.published import Edition
+from pipeline.store.tables.sql import union_of
+from pipeline.store.tables.stack import Stack
 
 
 class Impact:

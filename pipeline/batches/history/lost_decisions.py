@@ -7,8 +7,7 @@ from pathlib import Path
 
 from pipeline.batches.arrival.following import is_a_batch
 from pipeline.errors import Damaged, Remedy, StepError
-from pipeline.store.batches import State, list_batches
-from pipeline.store.decisions import (
+from pipeline.store.deciding.decisions import (
     Decision,
     StoredDecision,
     copies_folder,
@@ -20,10 +19,11 @@ from pipeline.store.decisions import (
     read_decisions,
     record_decisions,
 )
-from pipeline.store.files import replacing
-from pipeline.store.home import Home
-from pipeline.store.published import read_editions
-from pipeline.store.records import find_record
+from pipeline.store.disk.files import replacing
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.records import find_record
+from pipeline.store.lake.batches import State, list_batches
+from pipeline.store.lake.published import read_editions
 
 WHY = "Stands in for a decision that was lost."
 

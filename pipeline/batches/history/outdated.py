@@ -13,13 +13,13 @@ from pipeline.engine.plan import Plan
 from pipeline.engine.steps.fingerprints import rules_of
 from pipeline.errors import HealthpipeError
 from pipeline.messages import text
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
-from pipeline.store.batches import find_batch, require_batch
-from pipeline.store.foreign import Published
-from pipeline.store.graph import followed_source
-from pipeline.store.home import Home
-from pipeline.store.published import Edition, shown
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import resolve
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import find_batch, require_batch
+from pipeline.store.lake.graph import followed_source
+from pipeline.store.lake.published import Edition, shown
+from pipeline.store.tables.foreign import Published
 
 
 @dataclass

@@ -10,8 +10,8 @@ from pipeline.batches.history.restating import judged_again, restated
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.errors import HealthpipeError, StepError
-from pipeline.store.batches import Batch, finished_steps, list_batches
-from pipeline.store.published import Edition
+from pipeline.store.lake.batches import Batch, finished_steps, list_batches
+from pipeline.store.lake.published import Edition
 
 
 @dataclass(frozen=True)

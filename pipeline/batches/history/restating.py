@@ -20,11 +20,11 @@ from pipeline.batches.kinds import kind_of
 from pipeline.engine.plan import Plan
 from pipeline.engine.steps.fingerprints import shape
 from pipeline.errors import HealthpipeError, StepError
-from pipeline.model.problems import Problem
-from pipeline.model.settings import configure
-from pipeline.store.batches import Batch, require_batch
-from pipeline.store.published import OF_ALL_BATCHES, Edition, shown
-from pipeline.store.stack import Stack
+from pipeline.model.facts.problems import Problem
+from pipeline.model.settings.resolving import configure
+from pipeline.store.lake.batches import Batch, require_batch
+from pipeline.store.lake.published import OF_ALL_BATCHES, Edition, shown
+from pipeline.store.tables.stack import Stack
 
 # A later batch can change an earlier one, by a row that it replaces or that a released row waits behind.
 MOST_PASSES = 10

@@ -9,8 +9,8 @@ from pipeline.engine.steps.build import parameters_of
 from pipeline.engine.steps.fingerprints import whole_recipe
 from pipeline.errors import HealthpipeError
 from pipeline.hashing import digest
-from pipeline.model.settings import configure
-from pipeline.store.batches import Batch
+from pipeline.model.settings.resolving import configure
+from pipeline.store.lake.batches import Batch
 
 
 def recipe_signature(timeline: Timeline, batch: Batch) -> str:

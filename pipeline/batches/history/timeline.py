@@ -11,13 +11,13 @@ from pipeline.batches.states import derive_state
 from pipeline.engine.context import Context
 from pipeline.engine.steps.build import Runtime
 from pipeline.hashing import digest
-from pipeline.model.modes import first_come
-from pipeline.model.problems import Problem, note
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, save_batch
-from pipeline.store.decisions import Decision, Decisions, hashes_of, read_decisions
-from pipeline.store.home import Home
-from pipeline.store.published import Edition, Replacement, earlier_than, place_of, read_editions, shown
+from pipeline.model.declaration.modes import first_come
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.problems import Problem, note
+from pipeline.store.deciding.decisions import Decision, Decisions, hashes_of, read_decisions
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Batch, save_batch
+from pipeline.store.lake.published import Edition, Replacement, earlier_than, place_of, read_editions, shown
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 from typing_extensions import TypedDict
 
 from pipeline.engine.parquet_files import ARROW_TYPES
-from pipeline.model.file_facts import Part
-from pipeline.model.places import ROWS_PER_PART, Parts, part_name, part_of
-from pipeline.model.problems import Problem, note
+from pipeline.model.facts.files import Part
+from pipeline.model.facts.places import ROWS_PER_PART, Parts, part_name, part_of
+from pipeline.model.facts.problems import Problem, note
 from pipeline.store import audit
-from pipeline.store.decisions import Decision
-from pipeline.store.files import now, replacing
-from pipeline.store.published import Edition
+from pipeline.store.deciding.decisions import Decision
+from pipeline.store.disk.files import now, replacing
+from pipeline.store.lake.published import Edition
 
 ROWS_LISTED = 1000
 ROWS_IN_WORDS = 10

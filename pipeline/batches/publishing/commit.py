@@ -10,9 +10,9 @@ from pipeline.batches.history.timeline import Timeline, record_state
 from pipeline.batches.publishing.changes import write_changes
 from pipeline.batches.publishing.publication import Publication
 from pipeline.errors import Remedy, StepError
-from pipeline.store.batches import State, list_batches, require_batch, save_batch
-from pipeline.store.decisions import Decision, hashes_of
-from pipeline.store.published import Edition, changes_file, revision_of, write_published
+from pipeline.store.deciding.decisions import Decision, hashes_of
+from pipeline.store.lake.batches import State, list_batches, require_batch, save_batch
+from pipeline.store.lake.published import Edition, changes_file, revision_of, write_published
 
 
 def commit(publication: Publication, decisions: Sequence[Decision] = ()) -> Publication:

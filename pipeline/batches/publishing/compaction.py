@@ -6,14 +6,14 @@ from pathlib import Path
 from pipeline.batches.history.timeline import Timeline
 from pipeline.engine.database import database_for
 from pipeline.engine.parquet_files import stream_to_parquet
-from pipeline.model.settings import Settings
-from pipeline.store.files import TEMPORARY, seal, sync, temporary_beside
-from pipeline.store.home import Home
-from pipeline.store.layouts import Versioned
-from pipeline.store.published import read_shown
-from pipeline.store.scans import Scans
-from pipeline.store.stack import Stack, compacted_folder
-from pipeline.store.steps import sha256_of
+from pipeline.model.settings.resolving import Settings
+from pipeline.store.disk.files import TEMPORARY, seal, sync, temporary_beside
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.published import read_shown
+from pipeline.store.lake.steps import sha256_of
+from pipeline.store.tables.layouts import Versioned
+from pipeline.store.tables.scans import Scans
+from pipeline.store.tables.stack import Stack, compacted_folder
 
 MOST_FILES = 40
 MOST_SUPERSEDED = 0.08

@@ -23,14 +23,14 @@ from pipeline.batches.publishing.gate import Limits, examine
 from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError
-from pipeline.model.problems import LOSSES, Problem
-from pipeline.model.progress import Say
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
-from pipeline.store.batches import Batch, State, require_batch, save_batch
-from pipeline.store.decisions import Decision, record_decisions
-from pipeline.store.home import Home
-from pipeline.store.scratch import scratch_folder
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.problems import LOSSES, Problem
+from pipeline.model.facts.progress import Say
+from pipeline.model.settings.resolving import resolve
+from pipeline.store.deciding.decisions import Decision, record_decisions
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.scratch import scratch_folder
+from pipeline.store.lake.batches import Batch, State, require_batch, save_batch
 
 
 class Proposal:

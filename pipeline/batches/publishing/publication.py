@@ -6,11 +6,11 @@ from functools import cached_property
 
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change, Moved, as_note
-from pipeline.model.problems import LOSSES, Problem, note
-from pipeline.store.batches import Batch
-from pipeline.store.files import now
-from pipeline.store.published import Edition, shown
-from pipeline.store.stack import Stack
+from pipeline.model.facts.problems import LOSSES, Problem, note
+from pipeline.store.disk.files import now
+from pipeline.store.lake.batches import Batch
+from pipeline.store.lake.published import Edition, shown
+from pipeline.store.tables.stack import Stack
 
 LINES_NOTED = 20
 

@@ -9,8 +9,8 @@ from duckdb import DuckDBPyConnection
 from pipeline.drafting.profile import TableProfile
 from pipeline.engine.reading.formats import open_sheets
 from pipeline.errors import DeliveryError, UsageError
-from pipeline.model.feeds import File
-from pipeline.model.settings import Settings
+from pipeline.model.declaration.feeds import File
+from pipeline.model.settings.resolving import Settings
 
 
 def apply_dictionary(

@@ -13,9 +13,9 @@ from pipeline.drafting.dictionaries.expressions import Translator, Untranslatabl
 from pipeline.drafting.dictionaries.questions import Question
 from pipeline.drafting.profile import TableProfile, is_identifying, rule_id
 from pipeline.drafting.suggestions import in_sql
-from pipeline.model.columns import Boolean, Column, Text
+from pipeline.model.columns.types import Boolean, Column, Text
 from pipeline.model.names import loose, snake_case
-from pipeline.model.rules import RowRule, Rule, Warn
+from pipeline.model.rules.declared import RowRule, Rule, Warn
 from pipeline.sqltext import fill, literal, name, raw_name, words_in
 
 _PERSONAL_LABEL = re.compile(r"(?i)\b((tele|cell ?)?phone|mobile|to call|whatsapp|date of (birth|death)|national id)\b")

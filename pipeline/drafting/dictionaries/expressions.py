@@ -10,7 +10,7 @@ from lark import Lark, LarkError, Token, Tree
 
 from pipeline.drafting.dictionaries.questions import Question
 from pipeline.drafting.suggestions import in_sql
-from pipeline.model.columns import Boolean, Column, Date, Quantity
+from pipeline.model.columns.types import Boolean, Column, Date, Quantity
 from pipeline.sqltext import literal
 
 _PARSER = Lark(

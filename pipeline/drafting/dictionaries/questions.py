@@ -4,7 +4,7 @@ import html
 import re
 from dataclasses import dataclass, field
 
-from pipeline.model.columns import Column, Text
+from pipeline.model.columns.types import Column, Text
 
 LONGEST_LABEL = 100
 

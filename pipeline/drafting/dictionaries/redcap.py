@@ -14,11 +14,11 @@ from pipeline.drafting.dictionaries.questions import Question, plain
 from pipeline.drafting.profile import TableProfile
 from pipeline.engine.reading.raw import RawLayer
 from pipeline.errors import DeliveryError
-from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
-from pipeline.model.feeds import File
+from pipeline.model.columns.types import Boolean, Code, Column, Date, Integer, Number, Text, Timestamp
+from pipeline.model.declaration.feeds import File
 from pipeline.model.names import loose, snake_case
-from pipeline.model.rules import Warn
-from pipeline.model.settings import Settings
+from pipeline.model.rules.declared import Warn
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import name, raw_name
 
 # How each header starts, as the web page and as the API write it.

@@ -13,8 +13,8 @@ from pipeline.drafting.dictionaries.declaring import Declarer, declare_columns, 
 from pipeline.drafting.dictionaries.questions import Question, plain
 from pipeline.drafting.profile import TableProfile
 from pipeline.errors import DeliveryError
-from pipeline.model.columns import Code, Column, Date, Integer, Number, Text, Timestamp
-from pipeline.model.rules import Exclude, Quarantine, References
+from pipeline.model.columns.types import Code, Column, Date, Integer, Number, Text, Timestamp
+from pipeline.model.rules.declared import Exclude, Quarantine, References
 from pipeline.sqltext import name
 
 Element = Mapping[str, Any]

@@ -10,11 +10,11 @@ from pipeline.engine.steps.raw_tables import Delivered, RawTables
 from pipeline.engine.task import Task
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
-from pipeline.model.facts import DamageFacts, ScoreFacts
-from pipeline.model.feeds import Delivery, File
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.tables import Table
-from pipeline.store.steps import Manifest, table_file
+from pipeline.model.declaration.feeds import Delivery, File
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.facts.steps import DamageFacts, ScoreFacts
+from pipeline.store.lake.steps import Manifest, table_file
 
 
 class Drill:

@@ -13,12 +13,12 @@ from pipeline.engine.plan import derived_step
 from pipeline.engine.steps.build import Build
 from pipeline.engine.task import Task
 from pipeline.errors import UsageError
-from pipeline.model.columns import Integer, Text
-from pipeline.model.damage import Damage
-from pipeline.model.facts import DamageFacts
-from pipeline.model.file_facts import PartFacts, parts_of
-from pipeline.model.places import PART_OF_ROW, ROWS_PER_PART, Parts
-from pipeline.model.tables import Derived, Table
+from pipeline.model.columns.types import Integer, Text
+from pipeline.model.declaration.tables import Derived, Table
+from pipeline.model.facts.files import PartFacts, parts_of
+from pipeline.model.facts.places import PART_OF_ROW, ROWS_PER_PART, Parts
+from pipeline.model.facts.steps import DamageFacts
+from pipeline.model.rules.damage import Damage
 from pipeline.sqltext import literal, name, parquet
 
 DEFECT_LOG = derived_step(

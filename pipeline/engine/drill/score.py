@@ -7,10 +7,10 @@ from pipeline.engine.database import records, write_parquet
 from pipeline.engine.plan import derived_step
 from pipeline.engine.steps.build import Build
 from pipeline.engine.task import Task
-from pipeline.model.columns import Integer, Text
-from pipeline.model.facts import ScoreFacts
-from pipeline.model.places import ROWS_PER_PART
-from pipeline.model.tables import Derived
+from pipeline.model.columns.types import Integer, Text
+from pipeline.model.declaration.tables import Derived
+from pipeline.model.facts.places import ROWS_PER_PART
+from pipeline.model.facts.steps import ScoreFacts
 from pipeline.sqltext import literal, parquet
 
 COUNTS: tuple[Literal["injected", "caught", "missed", "false_alarms"], ...] = (

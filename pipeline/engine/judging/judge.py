@@ -39,10 +39,23 @@ from pipeline.engine.judging.values.verbatim import verbatim_columns
 from pipeline.engine.parquet_files import stream_to_parquet
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
-from pipeline.model.columns import Date
-from pipeline.model.facts import LedgerLine, Waiting
-from pipeline.model.file_facts import FileFacts, odd_rows
-from pipeline.model.implied import (
+from pipeline.model.columns.types import Date
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, odd_rows
+from pipeline.model.facts.places import PART_OF_ROW, part_in
+from pipeline.model.facts.steps import LedgerLine, Waiting
+from pipeline.model.rules.declared import (
+    Correct,
+    LookAlike,
+    LookUp,
+    References,
+    Review,
+    RowRule,
+    Rule,
+    SamePerson,
+    Unique,
+)
+from pipeline.model.rules.implied import (
     ALREADY_LOADED,
     ERASED,
     INVALID,
@@ -56,9 +69,6 @@ from pipeline.model.implied import (
     ParentRemoved,
     amended,
 )
-from pipeline.model.places import PART_OF_ROW, part_in
-from pipeline.model.rules import Correct, LookAlike, LookUp, References, Review, RowRule, Rule, SamePerson, Unique
-from pipeline.model.tables import Table
 from pipeline.sqltext import literal, names, parquet
 
 WORKING_TABLES = """

@@ -11,7 +11,7 @@ from sqlglot.optimizer.scope import Scope, build_scope
 
 from pipeline.hashing import code_digest, digest
 from pipeline.sqltext import fill, parameters_in
-from pipeline.store.remembered import remembered
+from pipeline.store.disk.remembered import remembered
 
 _AS_OF = "$as_of"
 _TODAY = (exp.CurrentDate, exp.CurrentTimestamp)

@@ -1,4 +1,4 @@
-"""Applies `model.masking` to one table's values, asking its rows which texts are common."""
+"""Applies `model.privacy.masking` to one table's values, asking its rows which texts are common."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.plan import Plan
 from pipeline.engine.privacy.traits import Trait
-from pipeline.model.columns import Column
-from pipeline.model.masking import MANY_PEOPLE, MASK, safety_of
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Column
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.privacy.masking import MANY_PEOPLE, MASK, safety_of
 from pipeline.sqltext import literal, name, with_columns_as
 
 

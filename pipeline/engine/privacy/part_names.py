@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.model.file_facts import FileFacts, parts_of
-from pipeline.model.masking import MANY_PEOPLE
-from pipeline.model.people import name_columns, raw_cells
-from pipeline.model.plain_names import is_plain, pairs_in, strange_words, vocabulary_of
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.declaration.people import name_columns, raw_cells
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, parts_of
+from pipeline.model.privacy.masking import MANY_PEOPLE
+from pipeline.model.privacy.plain_names import is_plain, pairs_in, strange_words, vocabulary_of
 from pipeline.sqltext import literal, name, names
 
 

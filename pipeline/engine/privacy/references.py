@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from pipeline.model.columns import Column
-from pipeline.model.ids import is_id
-from pipeline.model.links import paired
-from pipeline.model.rules import References
-from pipeline.model.source import Source
-from pipeline.model.tables import Derived, Table
+from pipeline.model.columns.types import Column
+from pipeline.model.declaration.ids import is_id
+from pipeline.model.declaration.links import paired
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Derived, Table
+from pipeline.model.rules.declared import References
 
 
 def with_identifying_references(source: Source) -> Source:

@@ -9,12 +9,12 @@ from pipeline.engine.plan import Output, Step
 from pipeline.engine.privacy.lineage import Lineage, by_name, lineages
 from pipeline.engine.privacy.references import with_identifying_references
 from pipeline.engine.sql_structure import tables_in
-from pipeline.model.columns import Boolean, Column, Date, Integer, Number, Text, Treatment
-from pipeline.model.ids import is_id
-from pipeline.model.masking import ANYTHING, MANY_PEOPLE, Safety, safety_of, safety_of_senders
-from pipeline.model.people import birth_columns, dated_record
-from pipeline.model.source import Source
-from pipeline.model.tables import Derived, Table
+from pipeline.model.columns.types import Boolean, Column, Date, Integer, Number, Text, Treatment
+from pipeline.model.declaration.ids import is_id
+from pipeline.model.declaration.people import birth_columns, dated_record
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Derived, Table
+from pipeline.model.privacy.masking import ANYTHING, MANY_PEOPLE, Safety, safety_of, safety_of_senders
 from pipeline.sqltext import name as quoted
 from pipeline.sqltext import parameters_in, with_columns_as, words_in
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.model.columns import Column
+from pipeline.model.columns.types import Column
 from pipeline.sqltext import NO_BREAK
 
 Rows = Sequence[Sequence[str]]

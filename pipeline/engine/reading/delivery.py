@@ -10,12 +10,12 @@ from pipeline.engine.reading.folders import ZIP, Listing, is_litter, stem
 from pipeline.engine.reading.formats import READABLE, READERS, open_sheets
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.messages import some
-from pipeline.model.feeds import Delivery, File, Form
+from pipeline.model.declaration.feeds import Delivery, File, Form
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import fits, is_pattern
 from pipeline.model.names import loose
-from pipeline.model.places import fits, is_pattern
-from pipeline.model.settings import Settings
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.settings.resolving import Settings
 
 _PREFERRED = {suffix for reader in READERS if reader.is_preferred for suffix in reader.suffixes}
 _WORKBOOKS = {suffix for reader in READERS if reader.is_workbook for suffix in reader.suffixes}

@@ -17,8 +17,8 @@ from pipeline.engine.reading.formats import READABLE, unreadable
 from pipeline.engine.reading.limits import MAX_FILES, MAX_HELD_BYTES, MAX_ZIP_BYTES, MAX_ZIP_DEPTH
 from pipeline.errors import DeliveryError
 from pipeline.hashing import digest
-from pipeline.model.feeds import File
-from pipeline.model.file_facts import FileRef
+from pipeline.model.declaration.feeds import File
+from pipeline.model.facts.files import FileRef
 
 ZIP = ".zip"
 DELIVERABLE = (*READABLE, ZIP)

@@ -14,10 +14,10 @@ from pipeline.engine.reading.naming import name_columns, spellings_of
 from pipeline.engine.reading.titles import is_a_record, is_a_rule, labels_in, likeness, titles_among
 from pipeline.engine.reading.wide import headers_read
 from pipeline.errors import DeliveryError
-from pipeline.model.masking import looks_like_a_label
+from pipeline.model.declaration.tables import Table
 from pipeline.model.names import loose
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
+from pipeline.model.privacy.masking import looks_like_a_label
+from pipeline.model.settings.resolving import Settings
 
 
 class Head:

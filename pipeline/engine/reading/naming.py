@@ -9,13 +9,13 @@ from unicodedata import normalize
 from pipeline.engine.reading.chunks import Header
 from pipeline.engine.reading.wide import is_wide, spreads_in
 from pipeline.errors import DeliveryError, Remedy
-from pipeline.model.columns import Quantity
-from pipeline.model.feedback import ADDED_COLUMNS, REFERENCE
-from pipeline.model.merging import GONE
+from pipeline.model.columns.types import Quantity
+from pipeline.model.columns.wide import named_in
+from pipeline.model.declaration.feedback import ADDED_COLUMNS, REFERENCE
+from pipeline.model.declaration.tables import Table
 from pipeline.model.names import loose, snake_case
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
-from pipeline.model.wide import named_in
+from pipeline.model.rules.merging import GONE
+from pipeline.model.settings.resolving import Settings
 
 
 def name_columns(file: str, found: Header, table: Table | None, settings: Settings, labels: Collection[str]) -> Header:

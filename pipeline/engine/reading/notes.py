@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pipeline.messages import text
-from pipeline.model.feedback import GUIDE_SHEET
-from pipeline.model.file_facts import FileFacts, PartFacts, parts_of
-from pipeline.model.places import part_name
-from pipeline.model.problems import Problem, note
+from pipeline.model.declaration.feedback import GUIDE_SHEET
+from pipeline.model.facts.files import FileFacts, PartFacts, parts_of
+from pipeline.model.facts.places import part_name
+from pipeline.model.facts.problems import Problem, note
 
 GROUPS_NAMED = 5
 

@@ -16,7 +16,7 @@ from pipeline.engine.reading.chunks import Bytes, Chunk, Header
 from pipeline.engine.reading.limits import MOST_HEADER_ROWS
 from pipeline.engine.reading.titles import is_a_rule, is_a_subheader
 from pipeline.errors import DeliveryError
-from pipeline.model.file_facts import Oddity
+from pipeline.model.facts.files import Oddity
 from pipeline.model.names import loose
 
 ROWS_SUMMED = 100_000

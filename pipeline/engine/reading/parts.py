@@ -8,12 +8,12 @@ from pipeline.engine.reading.delivery import sheets_of
 from pipeline.engine.reading.formats import Reader, open_sheets, unreadable
 from pipeline.engine.reading.header import Head
 from pipeline.errors import DeliveryError, Remedy, suggest
-from pipeline.model.feeds import File
-from pipeline.model.file_facts import PartFacts
+from pipeline.model.declaration.feeds import File
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import PartFacts
+from pipeline.model.facts.places import fits, is_pattern, part_name
 from pipeline.model.names import loose
-from pipeline.model.places import fits, is_pattern, part_name
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
+from pipeline.model.settings.resolving import Settings
 
 SMALL_BYTES = 500_000
 

@@ -22,14 +22,14 @@ from pipeline.engine.reading.parts import BadPart, Opener, OpenPart, none_is_rea
 from pipeline.engine.reading.traits import Traits
 from pipeline.engine.reading.wide import Lengthener
 from pipeline.errors import DeliveryError
-from pipeline.model.facts import with_problem
-from pipeline.model.feeds import Delivery, File
-from pipeline.model.file_facts import FileFacts, Oddity, PartFacts
-from pipeline.model.masking import looks_like_a_label
-from pipeline.model.merging import GONE
-from pipeline.model.places import ROWS_PER_PART, part_name
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
+from pipeline.model.declaration.feeds import Delivery, File
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, Oddity, PartFacts
+from pipeline.model.facts.places import ROWS_PER_PART, part_name
+from pipeline.model.facts.steps import with_problem
+from pipeline.model.privacy.masking import looks_like_a_label
+from pipeline.model.rules.merging import GONE
+from pipeline.model.settings.resolving import Settings
 
 ORIGIN = {
     "_batch": pa.string(),

@@ -12,9 +12,9 @@ from pipeline.engine.reading.folders import Listing
 from pipeline.engine.reading.formats import READERS, Reader, open_sheets, unreadable
 from pipeline.errors import DeliveryError
 from pipeline.messages import counted, some
-from pipeline.model.feedback import FIRST_SHEET, PLACE, PROBLEMS, REFERENCE, STAMP_SHEET
-from pipeline.model.feeds import File
-from pipeline.store.workbooks import Issued, ShownRow, reference
+from pipeline.model.declaration.feedback import FIRST_SHEET, PLACE, PROBLEMS, REFERENCE, STAMP_SHEET
+from pipeline.model.declaration.feeds import File
+from pipeline.store.exchanges.workbooks import Issued, ShownRow, reference
 
 LONGEST_CELL = 32_767
 _WORKBOOKS = {suffix for reader in READERS if reader.is_workbook for suffix in reader.suffixes}

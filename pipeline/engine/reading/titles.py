@@ -8,7 +8,7 @@ from statistics import median
 from pipeline.engine.reading.chunks import Header, Rows
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.messages import some
-from pipeline.model.columns import Date, Quantity
+from pipeline.model.columns.types import Date, Quantity
 from pipeline.model.names import loose
 
 ROWS_COMPARED = 50

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from pipeline.engine.parquet_files import encoded
 from pipeline.engine.reading.chunks import Bytes, undisguised
-from pipeline.model.file_facts import FileFacts
+from pipeline.model.facts.files import FileFacts
 
 _TESTS: dict[str, Callable[[Bytes], bool]] = {
     "filled": lambda text: True,

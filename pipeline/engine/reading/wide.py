@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from pipeline.engine.reading.chunks import Header, Spread
 from pipeline.engine.reading.oddities import TOTAL
 from pipeline.errors import DeliveryError
-from pipeline.model.places import ROWS_PER_COLUMN
-from pipeline.model.tables import Table
-from pipeline.model.wide import Template, named_in
+from pipeline.model.columns.wide import Template, named_in
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.places import ROWS_PER_COLUMN
 
 
 def is_wide(table: Table, matched: Collection[str]) -> bool:

@@ -10,7 +10,7 @@ import duckdb
 from pipeline.engine.database import blaming, records
 from pipeline.engine.task import Task
 from pipeline.errors import StepError
-from pipeline.model.places import number_of
+from pipeline.model.facts.places import number_of
 from pipeline.sqltext import literal, name, parquet
 
 

@@ -30,20 +30,20 @@ from pipeline.engine.steps.fingerprints import engine_code, masking, recipe
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.hashing import digest
-from pipeline.model.facts import Facts
-from pipeline.model.progress import Say
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Derived
-from pipeline.store import steps as stored
-from pipeline.store.batches import Batch
-from pipeline.store.files import now, temporary_beside
-from pipeline.store.foreign import Foreign, Published
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
-from pipeline.store.published import Edition, PublishedTable, contents_of, edition_of
-from pipeline.store.scans import BOOKKEEPING
-from pipeline.store.stack import Stack
-from pipeline.store.steps import Manifest, StoredTable
+from pipeline.model.declaration.tables import Derived
+from pipeline.model.facts.progress import Say
+from pipeline.model.facts.steps import Facts
+from pipeline.model.settings.resolving import Settings
+from pipeline.store.disk.files import now, temporary_beside
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.lake import steps as stored
+from pipeline.store.lake.batches import Batch
+from pipeline.store.lake.published import Edition, PublishedTable, contents_of, edition_of
+from pipeline.store.lake.steps import Manifest, StoredTable
+from pipeline.store.tables.foreign import Foreign, Published
+from pipeline.store.tables.scans import BOOKKEEPING
+from pipeline.store.tables.stack import Stack
 
 STEPS_AT_ONCE = 2
 Work = Callable[[Task], tuple[Facts, list[str]]]

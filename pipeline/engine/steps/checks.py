@@ -5,9 +5,9 @@ from pipeline.engine.privacy.masker import shown_as
 from pipeline.engine.privacy.traits import Traits
 from pipeline.engine.steps.derive import as_query, show_inputs
 from pipeline.engine.task import Task
-from pipeline.model.facts import CheckFacts
-from pipeline.model.rules import Check, PanderaCheck
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.steps import CheckFacts
+from pipeline.model.rules.declared import Check, PanderaCheck
 from pipeline.sqltext import name, names, parquet
 
 SAMPLE_ROWS = 10

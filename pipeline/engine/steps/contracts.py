@@ -15,7 +15,7 @@ from pipeline.engine.database import one_row
 from pipeline.engine.parquet_files import ARROW_TYPES, SQL_TYPES
 from pipeline.engine.plan import Field, Output
 from pipeline.messages import counted
-from pipeline.model.places import number_of
+from pipeline.model.facts.places import number_of
 from pipeline.sqltext import name, names, parquet
 
 if TYPE_CHECKING:  # They are slow to import, and a run may have no row to check.

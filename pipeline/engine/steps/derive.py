@@ -14,7 +14,7 @@ from pipeline.engine.steps.own_code import file_of, parameters_of
 from pipeline.engine.task import Task
 from pipeline.engine.written_days import in_a_query
 from pipeline.errors import DeclarationError, StepError
-from pipeline.model.tables import Derived
+from pipeline.model.declaration.tables import Derived
 from pipeline.sqltext import fill, name
 
 

@@ -16,12 +16,12 @@ from pipeline.engine.steps.marked_rows import MarkedRows
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.hashing import digest
-from pipeline.model.facts import parts_seen
-from pipeline.model.file_facts import FileFacts, FileRef, hashes_by_file
-from pipeline.model.rewording import renamed
-from pipeline.model.tables import Table
-from pipeline.store.erasures import Erasures
-from pipeline.store.steps import Steps
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, FileRef, hashes_by_file
+from pipeline.model.facts.steps import parts_seen
+from pipeline.model.privacy.rewording import renamed
+from pipeline.store.deciding.erasures import Erasures
+from pipeline.store.lake.steps import Steps
 
 _PLACE = ("_batch", "_file", "_sheet", "_row", "_loaded_at")
 

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from pipeline.engine.plan import Plan, Step
 from pipeline.engine.steps.own_code import code_of, parameters_of
 from pipeline.hashing import code_digest, digest
-from pipeline.model.part_settings import SPELLING
-from pipeline.model.recipes import recipe_of
-from pipeline.model.rules import LookAlike, PanderaCheck
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Derived, Table
+from pipeline.model.declaration.recipes import recipe_of
+from pipeline.model.declaration.tables import Derived, Table
+from pipeline.model.rules.declared import LookAlike, PanderaCheck
+from pipeline.model.settings.parts import SPELLING
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import parameters_in
 
 _ONLY_FOR_JUDGING = ("rules", "key", "also_unique", "identity", "measures", "measure_names", "stage", "consults")
@@ -25,7 +25,7 @@ _APPLIED_LATER = ("hold_above",)
 def engine_code() -> str:
     """Returns a hash of all the code that could make a step's tables come out differently."""
     libraries = ("duckdb", "pyarrow", "pandera", "python-calamine", "chardet", "splink", "babel", "xlrd")
-    queries = (f"store/{module}.py" for module in ("stack", "layouts", "scans", "history", "erasures"))
+    queries = ("store/tables", "store/deciding/erasures.py")
     return code_digest(("engine", "model", "sqltext.py", *queries), (*libraries, "sqlglot", "pandas", "numpy"))
 
 

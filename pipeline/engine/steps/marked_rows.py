@@ -11,15 +11,15 @@ from pipeline.engine.judging.values.spellings import find_spellings
 from pipeline.engine.judging.values.typed import raw_rows, text_rows, typed_rows
 from pipeline.engine.task import Task
 from pipeline.errors import DeliveryError
-from pipeline.model.columns import Column, Text
-from pipeline.model.file_facts import FileFacts
+from pipeline.model.columns.types import Column, Text
+from pipeline.model.declaration.people import Owner, People
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
 from pipeline.model.names import snake_case
-from pipeline.model.people import Owner, People
-from pipeline.model.rules import Correct
-from pipeline.model.tables import Table
+from pipeline.model.rules.declared import Correct
 from pipeline.sqltext import BLANKS, name, names, raw_name, words_in
-from pipeline.store.decisions import Mark
-from pipeline.store.erasures import Cells, Erasures, as_whole_number, folded, key_text, text_of
+from pipeline.store.deciding.decisions import Mark
+from pipeline.store.deciding.erasures import Cells, Erasures, as_whole_number, folded, key_text, text_of
 
 _SEPARATORS = r"[,;\t|]"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from pipeline.hashing import digest
-from pipeline.model.tables import Derived
+from pipeline.model.declaration.tables import Derived
 
 
 def parameters_of(derived: Derived, known: Collection[str]) -> list[str]:

@@ -9,7 +9,7 @@ from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
 
 from pipeline.engine.steps.own_code import code_of, file_of
 from pipeline.errors import DeclarationError, StepError, suggest
-from pipeline.model.rules import PanderaCheck
+from pipeline.model.rules.declared import PanderaCheck
 
 _OF_A_COLUMN = ("name", "dtype", "nullable", "unique", "required", "regex", "default")
 

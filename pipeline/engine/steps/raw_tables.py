@@ -8,10 +8,10 @@ from pipeline.engine.reading.raw import RawLayer, write_absent
 from pipeline.engine.task import Task
 from pipeline.errors import DeliveryError
 from pipeline.hashing import digest
-from pipeline.model.feeds import Delivery
-from pipeline.model.file_facts import FileFacts, FileRef
-from pipeline.model.progress import RowCount
-from pipeline.model.tables import Table
+from pipeline.model.declaration.feeds import Delivery
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, FileRef
+from pipeline.model.facts.progress import RowCount
 
 
 class RawTables(Protocol):

@@ -10,17 +10,17 @@ from pipeline.engine.plan import Plan
 from pipeline.engine.steps.build import Build, Runtime
 from pipeline.engine.steps.raw_tables import Delivered
 from pipeline.hashing import digest
-from pipeline.model.columns import Column
-from pipeline.model.feeds import Delivery
-from pipeline.model.settings import resolve
-from pipeline.model.source import Source
+from pipeline.model.columns.types import Column
+from pipeline.model.declaration.feeds import Delivery
+from pipeline.model.declaration.source import Source
+from pipeline.model.settings.resolving import resolve
 from pipeline.sqltext import name
-from pipeline.store.batches import Batch
-from pipeline.store.files import now
-from pipeline.store.foreign import Foreign
-from pipeline.store.home import Home
-from pipeline.store.remembered import remembered
-from pipeline.store.scratch import NoScratchSpace, scratch_folder
+from pipeline.store.disk.files import now
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.remembered import remembered
+from pipeline.store.disk.scratch import NoScratchSpace, scratch_folder
+from pipeline.store.lake.batches import Batch
+from pipeline.store.tables.foreign import Foreign
 
 ANY_DAY = date(2026, 1, 1)
 

@@ -7,11 +7,11 @@ from pipeline.engine.judging.results.ledger import count_ledger
 from pipeline.engine.judging.results.profile import profile_of
 from pipeline.engine.judging.results.writer import write_no_rows
 from pipeline.engine.task import Task
-from pipeline.model.facts import JudgeFacts
-from pipeline.model.file_facts import FileFacts, parts_of
-from pipeline.model.places import Parts
-from pipeline.model.rules import TableTest
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, parts_of
+from pipeline.model.facts.places import Parts
+from pipeline.model.facts.steps import JudgeFacts
+from pipeline.model.rules.declared import TableTest
 
 
 def is_idle(task: Task, table: Table, file: FileFacts) -> bool:

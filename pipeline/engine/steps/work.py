@@ -20,12 +20,12 @@ from pipeline.engine.reading.parts import has_no_rows
 from pipeline.engine.steps.raw_tables import RawTables
 from pipeline.engine.task import Task
 from pipeline.messages import some
-from pipeline.model.facts import JudgeFacts, with_problem
-from pipeline.model.file_facts import FileFacts, PartFacts, hashes_by_file, parts_of
-from pipeline.model.periods import REPORT
-from pipeline.model.places import MARK_OF_A_COPY, ROWS_PER_PART, Parts
-from pipeline.model.rules import TableTest
-from pipeline.model.tables import Table
+from pipeline.model.columns.periods import REPORT
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, PartFacts, hashes_by_file, parts_of
+from pipeline.model.facts.places import MARK_OF_A_COPY, ROWS_PER_PART, Parts
+from pipeline.model.facts.steps import JudgeFacts, with_problem
+from pipeline.model.rules.declared import TableTest
 from pipeline.sqltext import parquet
 
 

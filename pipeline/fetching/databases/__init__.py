@@ -14,11 +14,11 @@ from pipeline.fetching.databases.choosing import dialect_for
 from pipeline.fetching.databases.dialects import Dialect
 from pipeline.fetching.databases.writing import write_rows
 from pipeline.hashing import digest
+from pipeline.model.columns.periods import REPORT
+from pipeline.model.declaration.tables import Table
 from pipeline.model.names import loose
-from pipeline.model.periods import REPORT
-from pipeline.model.tables import Table
 from pipeline.sqltext import parquet
-from pipeline.store.fetches import Counts, Place
+from pipeline.store.exchanges.fetches import Counts, Place
 
 
 class Database:

@@ -19,12 +19,12 @@ from pipeline.fetching.comparing import Comparison
 from pipeline.fetching.databases.dialects import Dialect, inner
 from pipeline.fetching.databases.writing import write_rows
 from pipeline.hashing import digest
+from pipeline.model.declaration.tables import Table
 from pipeline.model.names import loose
-from pipeline.model.tables import Table
 from pipeline.sqltext import BLANKS, literal, names, parquet
-from pipeline.store.fetches import Counts, hashes_file
-from pipeline.store.files import replacing
-from pipeline.store.home import Home
+from pipeline.store.disk.files import replacing
+from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.fetches import Counts, hashes_file
 
 
 class Changes:

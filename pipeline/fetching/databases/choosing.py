@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.errors import UsageError
 from pipeline.fetching.databases.dialects import Dialect, MySql, Sqlite, SqlServer
 from pipeline.fetching.databases.postgres import Postgres
-from pipeline.model.fetch_settings import FetchSettings
+from pipeline.model.settings.fetch import FetchSettings
 
 DIALECTS: dict[str, type[Dialect]] = {"postgres": Postgres, "postgresql": Postgres, "mysql": MySql, "mariadb": MySql}
 DIALECTS |= {"mssql": SqlServer, "sqlite": Sqlite}

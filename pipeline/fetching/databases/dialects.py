@@ -16,8 +16,8 @@ import sqlalchemy as sa
 
 from pipeline.errors import UsageError
 from pipeline.fetching.base import FetchError
-from pipeline.model.environment import from_environment
-from pipeline.model.fetch_settings import FetchSettings
+from pipeline.model.settings.environment import from_environment
+from pipeline.model.settings.fetch import FetchSettings
 
 Block = Sequence[pa.Array | pa.ChunkedArray]
 """Some rows, as a column of text each."""

@@ -16,9 +16,9 @@ from pipeline.errors import UsageError, suggest
 from pipeline.fetching.databases.choosing import dialect_for
 from pipeline.fetching.databases.dialects import Dialect
 from pipeline.messages import counted
-from pipeline.model.environment import FROM_THE_ENVIRONMENT, from_environment
-from pipeline.store.files import write_text
-from pipeline.store.home import Home
+from pipeline.model.settings.environment import FROM_THE_ENVIRONMENT, from_environment
+from pipeline.store.disk.files import write_text
+from pipeline.store.disk.home import Home
 
 HEADING = "Drafted from the database's schema. Its references only warn. Mark the identifying columns."
 SECRET = re.compile("(?i)pass|pwd|secret|token|odbc")

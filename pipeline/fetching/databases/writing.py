@@ -10,10 +10,10 @@ from pipeline.engine.reading.formats.columnar import FETCHED, NUMBERS
 from pipeline.fetching.base import FetchError, Job
 from pipeline.fetching.databases.dialects import Rows
 from pipeline.messages import counted
-from pipeline.model.merging import GONE
-from pipeline.model.progress import RowCount
-from pipeline.model.tables import Table
-from pipeline.store.files import now
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.progress import RowCount
+from pipeline.model.rules.merging import GONE
+from pipeline.store.disk.files import now
 
 
 def write_rows(job: Job, table: Table, rows: Rows, target: Path, deletions: pa.Table | None = None) -> int:

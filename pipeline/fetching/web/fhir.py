@@ -20,8 +20,8 @@ from pipeline.fetching.comparing import comparing
 from pipeline.fetching.web.smart import BackendService
 from pipeline.hashing import digest
 from pipeline.sources.ehr.fhir.mapping import MAPPED
-from pipeline.store.fetches import Counts, Place
-from pipeline.store.files import make_folder
+from pipeline.store.disk.files import make_folder
+from pipeline.store.exchanges.fetches import Counts, Place
 from pipeline.web import DENIED, Client, Passing, WebError, pause_asked, without_secrets
 
 KICK_OFF = {"Accept": "application/fhir+json", "Prefer": "respond-async"}

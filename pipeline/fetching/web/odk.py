@@ -12,7 +12,7 @@ from zipfile import BadZipFile, ZipFile
 from pipeline.errors import UsageError
 from pipeline.fetching.base import Brought, FetchError, Job
 from pipeline.fetching.comparing import whole_export
-from pipeline.store.fetches import Place
+from pipeline.store.exchanges.fetches import Place
 from pipeline.web import Client, WebError, without_secrets
 
 

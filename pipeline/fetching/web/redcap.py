@@ -10,7 +10,7 @@ from requests import Response
 from pipeline.errors import UsageError
 from pipeline.fetching.base import Brought, FetchError, Job
 from pipeline.fetching.comparing import whole_export
-from pipeline.store.fetches import Place
+from pipeline.store.exchanges.fetches import Place
 from pipeline.web import Client, without_secrets
 
 FLAT = {"content": "record", "format": "csv", "type": "flat", "rawOrLabel": "raw", "rawOrLabelHeaders": "raw"}

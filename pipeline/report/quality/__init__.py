@@ -10,7 +10,7 @@ from markupsafe import Markup
 from pipeline.assessment import Assessment
 from pipeline.assessment.findings import assess
 from pipeline.assessment.statuses import assessments_of
-from pipeline.model.source import Source
+from pipeline.model.declaration.source import Source
 from pipeline.report.headlines import headlines_of
 from pipeline.report.open_rows import open_rows_of
 from pipeline.report.quality.charts import STATUS_COLOURS
@@ -24,11 +24,11 @@ from pipeline.report.quality.needs import (
 )
 from pipeline.report.quality.sections import Section, sections_of
 from pipeline.report.templating import render
-from pipeline.store.files import now, write_text
-from pipeline.store.freshness import overdue
-from pipeline.store.hidden_names import hiding_in_pages
-from pipeline.store.home import Home
-from pipeline.store.published import read_published
+from pipeline.store.disk.files import now, write_text
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.freshness import overdue
+from pipeline.store.lake.hidden_names import hiding_in_pages
+from pipeline.store.lake.published import read_published
 
 
 @dataclass

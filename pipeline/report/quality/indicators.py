@@ -14,14 +14,14 @@ from pipeline.batches.history.differences import types_of
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import Row
 from pipeline.errors import StepError
-from pipeline.model.columns import Text
-from pipeline.model.periods import PeriodType, first_day, length_of
+from pipeline.model.columns.periods import PeriodType, first_day, length_of
+from pipeline.model.columns.types import Text
 from pipeline.report.headlines import differing
 from pipeline.report.quality.sections import PERIODS_SHOWN
 from pipeline.report.with_quarantined import WithQuarantined
 from pipeline.sqltext import literal, name, names
-from pipeline.store.published import read_shown
-from pipeline.store.scans import Scans
+from pipeline.store.lake.published import read_shown
+from pipeline.store.tables.scans import Scans
 
 FACILITIES_SHOWN = 100
 

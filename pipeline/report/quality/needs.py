@@ -8,7 +8,7 @@ from pipeline.assessment import Assessment
 from pipeline.assessment.actions import batch_address
 from pipeline.assessment.drift import DRIFT
 from pipeline.messages import text
-from pipeline.model.problems import Severity
+from pipeline.model.facts.problems import Severity
 from pipeline.report.quality.sections import Section
 
 KINDS = (

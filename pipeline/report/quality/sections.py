@@ -9,14 +9,14 @@ from typing import Any
 
 from pipeline.assessment.senders import rank_of_share, silent_senders
 from pipeline.engine.database import Row
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
 from pipeline.report.open_rows import OpenRows, Selection
 from pipeline.report.quality.charts import RULE_COLOURS, STATUS_COLOURS, stacked_shares
 from pipeline.sqltext import literal
-from pipeline.store.open_findings import faults_of
-from pipeline.store.published import Edition
-from pipeline.store.reporting import LONGEST_GAP, reporting_of
-from pipeline.store.stack import union_of
+from pipeline.store.lake.published import Edition
+from pipeline.store.tables.sql import union_of
+from pipeline.store.views.open_findings import faults_of
+from pipeline.store.views.reporting import LONGEST_GAP, reporting_of
 
 PERIODS_SHOWN = 12
 DAYS_SHOWN = 60

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from pipeline.errors import UsageError
 from pipeline.hashing import digest
-from pipeline.model.sink_settings import Dhis2Settings
+from pipeline.model.settings.sinks import Dhis2Settings
 from pipeline.sinks.base import Exported, Job
 from pipeline.sinks.dhis2.conflicts import Refusals
 from pipeline.sinks.dhis2.values import Figures, Memory, Value, ended_among, figures_of
-from pipeline.store.files import write_text
-from pipeline.store.locks import locked
-from pipeline.store.published import read_shown
+from pipeline.store.disk.files import write_text
+from pipeline.store.disk.locks import locked
+from pipeline.store.lake.published import read_shown
 
 if TYPE_CHECKING:
     from pipeline.sinks.dhis2.server import Server

@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from pipeline.errors import StepError, UsageError
-from pipeline.model.environment import FROM_THE_ENVIRONMENT, from_environment
+from pipeline.model.settings.environment import FROM_THE_ENVIRONMENT, from_environment
 from pipeline.sinks.dhis2.conflicts import Summary
 from pipeline.web import Client, WebError, is_encrypted
 

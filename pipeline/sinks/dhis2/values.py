@@ -14,14 +14,14 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import connect_in_memory, records
 from pipeline.errors import UsageError, suggest
-from pipeline.model.columns import Text
-from pipeline.model.periods import WEEKS, PeriodType, first_day, length_of, spelt
-from pipeline.model.sink_settings import Dhis2Settings
-from pipeline.model.source import Indicators
+from pipeline.model.columns.periods import WEEKS, PeriodType, first_day, length_of, spelt
+from pipeline.model.columns.types import Text
+from pipeline.model.declaration.source import Indicators
+from pipeline.model.settings.sinks import Dhis2Settings
 from pipeline.sinks.selection import Selected
 from pipeline.sqltext import literal, name
-from pipeline.store.files import write_json
-from pipeline.store.records import read_record
+from pipeline.store.disk.files import write_json
+from pipeline.store.disk.records import read_record
 
 Value = dict[str, str | bool]
 PLACE = ("dataElement", "categoryOptionCombo", "attributeOptionCombo", "period", "orgUnit")

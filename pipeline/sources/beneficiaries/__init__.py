@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pipeline import Boolean, Derived, Integer, Parameter, Quarantine, Source, Text
 from pipeline.errors import DeclarationError, UsageError, suggest
-from pipeline.model.source import Sample, Variants
+from pipeline.model.declaration.source import Sample, Variants
 from pipeline.sources.beneficiaries.compile import TYPO, individuals
 from pipeline.sources.beneficiaries.households import households
 from pipeline.sources.beneficiaries.sample import SCHEMA, write_upload
 from pipeline.sources.beneficiaries.schema import parse_schema
-from pipeline.store.files import replacing
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
+from pipeline.store.disk.files import replacing
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
 
 # Dagster's checks are fixed when it loads, so the source lists every kind of rule that a programme can have.
 KINDS = {

@@ -8,10 +8,10 @@ import duckdb
 
 from pipeline import Boolean, Code, Date, Integer, LookAlike, Number, Quarantine, Table, Text, Unique
 from pipeline.errors import DeclarationError, suggest
-from pipeline.model.columns import BELIEVABLE_YEARS, Column
-from pipeline.model.merging import Updates
+from pipeline.model.columns.types import BELIEVABLE_YEARS, Column
 from pipeline.model.names import loose, snake_case
-from pipeline.model.rules import Rule
+from pipeline.model.rules.declared import Rule
+from pipeline.model.rules.merging import Updates
 from pipeline.sources.beneficiaries.households import OF_HOUSEHOLDS
 from pipeline.sources.beneficiaries.in_words import between, pattern_in_words
 from pipeline.sources.beneficiaries.schema import Property, Schema

@@ -1,6 +1,6 @@
 """An EHR export in Synthea's CSV layout, or as FHIR."""
 
-from pipeline.model.source import Parameter, Sample, Source
+from pipeline.model.declaration.source import Parameter, Sample, Source
 from pipeline.sources.ehr.codes import CODE_LISTS
 from pipeline.sources.ehr.derived import HEADLINES, care_gap_a1c, identity_review
 from pipeline.sources.ehr.drill import DRILL

@@ -1,9 +1,9 @@
 """Rules for what only FHIR can say. A CSV export has none of their columns."""
 
 from pipeline import Exclude, Quarantine, Unique, Warn
-from pipeline.model.columns import Column
-from pipeline.model.implied import ALREADY_LOADED, MISSING
-from pipeline.model.rules import LookUp, Rule
+from pipeline.model.columns.types import Column
+from pipeline.model.rules.declared import LookUp, Rule
+from pipeline.model.rules.implied import ALREADY_LOADED, MISSING
 
 IS_VOID = "status IN ('entered-in-error', 'refuted', 'not-done')"
 VOID = Exclude(

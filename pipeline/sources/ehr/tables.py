@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pipeline import Boolean, Code, Date, Integer, Number, Table, Text, Timestamp
-from pipeline.model.masking import NUMBER
+from pipeline.model.privacy.masking import NUMBER
 from pipeline.sources.ehr.fhir_rules import (
     EXACT_COPY,
     OF_FHIR,

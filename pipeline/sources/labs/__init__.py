@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pipeline import Derived, Headline, Integer, Parameter, Source, Text
-from pipeline.model.source import Sample
+from pipeline.model.declaration.source import Sample
 from pipeline.sources.labs.sample import write_extract
 from pipeline.sources.labs.tables import labs, patients, visits
 

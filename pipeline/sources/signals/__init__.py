@@ -5,13 +5,13 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
-from pipeline.model.feeds import Arrival, Delivery
-from pipeline.model.source import Follows, Headline, Sample, Source
+from pipeline.model.declaration.feeds import Arrival, Delivery
+from pipeline.model.declaration.source import Follows, Headline, Sample, Source
 from pipeline.sources.signals.code_folder import CodeFolder
 from pipeline.sources.signals.sample import write_long_files
 from pipeline.sources.signals.tables import TABLES, final_table, signal_table
-from pipeline.store.home import Home
-from pipeline.store.records import read_record
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.records import read_record
 
 EHR_TABLES = [f"silver.{t}" for t in ("patients", "observations", "conditions", "medications", "procedures")]
 _ROWS_PER_SIGNAL = """

@@ -13,7 +13,7 @@ from pipeline.sources.signals.definitions import Signal
 from pipeline.sources.signals.table_tests import as_loaded
 from pipeline.sources.signals.tables import final_rows
 from pipeline.sqltext import literal
-from pipeline.store.files import TEMPORARY, replacing
+from pipeline.store.disk.files import TEMPORARY, replacing
 
 _AS_TEXT = "(FORMAT csv, DELIMITER '\t', HEADER false, QUOTE '', ESCAPE '')"
 

@@ -20,10 +20,10 @@ from pipeline.engine.reading.parts import check_header
 from pipeline.engine.reading.raw import RawLayer
 from pipeline.errors import DeliveryError, UsageError
 from pipeline.hashing import digest
-from pipeline.model.feeds import Arrival, Delivery, Feed, File
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.progress import RowCount, Say
-from pipeline.model.source import Source
+from pipeline.model.declaration.feeds import Arrival, Delivery, Feed, File
+from pipeline.model.declaration.source import Source
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.facts.progress import RowCount, Say
 from pipeline.sources.signals import EHR_TABLES, loads_folder
 from pipeline.sources.signals.catalogue import DIASTOLIC, MEASURES, SYSTOLIC
 from pipeline.sources.signals.code_folder import CodeFolder, own_code
@@ -31,8 +31,8 @@ from pipeline.sources.signals.patient_ids import PatientIds
 from pipeline.sources.signals.preparation import Preparation
 from pipeline.sources.signals.raw_rows import RawWriter
 from pipeline.sqltext import name
-from pipeline.store.files import TEMPORARY, make_folder
-from pipeline.store.home import Home
+from pipeline.store.disk.files import TEMPORARY, make_folder
+from pipeline.store.disk.home import Home
 
 ROWS_PER_CHUNK = 500_000
 _CHANNELS = [f"{kind}_{n}" for kind in ("time", "value") for n in range(10)]

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import DeliveryError
 from pipeline.sources.signals.frames import as_text
-from pipeline.store.decisions import read_decisions
-from pipeline.store.erasures import Erasures, folded
-from pipeline.store.files import replacing
-from pipeline.store.home import Home
-from pipeline.store.locks import locked
+from pipeline.store.deciding.decisions import read_decisions
+from pipeline.store.deciding.erasures import Erasures, folded
+from pipeline.store.disk.files import replacing
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
 
 LARGEST = 2**31 - 1
 ERASED = "(erased)"

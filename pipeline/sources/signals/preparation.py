@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 
 from pipeline.engine.steps.rehearsal import scratch_build
 from pipeline.errors import DeliveryError, StepError
-from pipeline.model.feeds import Delivery
-from pipeline.model.source import Source
+from pipeline.model.declaration.feeds import Delivery
+from pipeline.model.declaration.source import Source
 from pipeline.sources.signals.code_folder import CodeFolder
 from pipeline.sources.signals.frames import as_encoded_text, as_text, by_name, trace, with_numbers
 from pipeline.sources.signals.patient_ids import PatientIds, own_numbers
 from pipeline.sources.signals.raw_rows import Rows, feeds_of, repeated
 from pipeline.sources.signals.units import demand_unit, prompt_for_unit, run_unit
-from pipeline.store.scratch import scratch_folder
+from pipeline.store.disk.scratch import scratch_folder
 
 BOOKKEEPING = ("_origin_file", "_origin_row", "_fate", "_line", "_row")
 """Columns that an intake may add to a chunk, and that no unit sees."""

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from pipeline.engine.parquet_files import ENCODED_TEXT, GROUP_ROWS, parquet_writer
 from pipeline.engine.reading.raw import raw_schema
-from pipeline.model.feeds import Feed
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.progress import Say
-from pipeline.model.tables import Table
-from pipeline.store.files import now
+from pipeline.model.declaration.feeds import Feed
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.facts.progress import Say
+from pipeline.store.disk.files import now
 
 
 @dataclass(frozen=True)

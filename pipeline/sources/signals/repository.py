@@ -18,8 +18,8 @@ from pipeline.sources.signals.definitions import signals_file
 from pipeline.sources.signals.dictionaries import Dictionary
 from pipeline.sources.signals.final_files import FinalFiles
 from pipeline.sources.signals.patient_ids import PatientIds
-from pipeline.store.files import make_folder, write_text
-from pipeline.store.home import Home
+from pipeline.store.disk.files import make_folder, write_text
+from pipeline.store.disk.home import Home
 
 # Patients who lack a forced signal are reported by us, and must not stop the loader.
 _LOADER_SETTINGS = "allowed_missing_pids_from_forced_ratio=1;allowed_missing_pids_from_forced_cnt=0;run_parallel=0"

@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.hashing import digest
 from pipeline.model.names import snake_case
-from pipeline.model.rules import TableTest
+from pipeline.model.rules.declared import TableTest
 from pipeline.sources.signals.code_folder import CodeFolder, read_text, users_code
 from pipeline.sources.signals.definitions import Signal
 from pipeline.sqltext import literal

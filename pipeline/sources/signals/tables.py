@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from pipeline import Code, Date, Derived, Exclude, Integer, Number, Quarantine, Table, Text, Unique, Warn
-from pipeline.model.columns import Column
+from pipeline.model.columns.types import Column
 from pipeline.model.names import snake_case
-from pipeline.model.rules import Rule
+from pipeline.model.rules.declared import Rule
 from pipeline.sources.signals.catalogue import FORCED, GENDERS, ROUNDED
 from pipeline.sources.signals.code_folder import CodeFolder
 from pipeline.sources.signals.definitions import WHOLE_RANGES, Signal

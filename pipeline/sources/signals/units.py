@@ -10,7 +10,7 @@ import pandas as pd
 
 from pipeline.errors import StepError
 from pipeline.sources.signals.code_folder import CodeFolder, read_text, users_code
-from pipeline.store.files import write_text
+from pipeline.store.disk.files import write_text
 
 STUB = """\
 # The processing unit for {name}. It finds the DataFrame `df`, and must leave `df` with the columns

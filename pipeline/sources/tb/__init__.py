@@ -1,8 +1,8 @@
 """Malawi's TB facility register, filled in on paper and scanned with ScanForm."""
 
 from pipeline import Damage, Indicators, Parameter, Source
-from pipeline.model.rules import Action
-from pipeline.model.source import Sample
+from pipeline.model.declaration.source import Sample
+from pipeline.model.rules.declared import Action
 from pipeline.sources.tb.derived import DERIVED, HEADLINES
 from pipeline.sources.tb.sample import write_earlier, write_register
 from pipeline.sources.tb.tables import books, form_issues, register

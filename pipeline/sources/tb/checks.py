@@ -1,7 +1,7 @@
 """Which lines are not patients, and what is wrong with those that are. An Error quarantines; a Warning keeps."""
 
 from pipeline import Exclude, Quarantine, Unique, Warn
-from pipeline.model.rules import Rule
+from pipeline.model.rules.declared import Rule
 from pipeline.sources.tb import form
 from pipeline.sources.tb.columns import digits, marks, written
 

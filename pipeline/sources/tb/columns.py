@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from pipeline import Boolean, Code, Date, Integer, Number, Text
-from pipeline.model.columns import Column
+from pipeline.model.columns.types import Column
 from pipeline.sources.tb import form
 from pipeline.sqltext import literal
 

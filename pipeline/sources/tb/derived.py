@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from pipeline import Boolean, Derived, Headline, Integer, Number, Text
-from pipeline.model.columns import Column
+from pipeline.model.columns.types import Column
 from pipeline.sources.tb.columns import COLUMNS
 from pipeline.sqltext import name
 

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import UsageError
 from pipeline.store import audit
-from pipeline.store.files import replacing, write_json
-from pipeline.store.home import OUTDATED
+from pipeline.store.disk.files import replacing, write_json
+from pipeline.store.disk.home import OUTDATED
+from pipeline.store.lake.steps import sha256_of
 from pipeline.store.migrations import decisions, records, workbooks
-from pipeline.store.steps import sha256_of
 
 DAGSTER_SETTINGS_AS_SHIPPED = {"2226d2f800aa97de849fdc9acb449fea7c479b19b84bef27ebeb82eb345bc494"}
 

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pipeline.model.facts import COUNTS
-from pipeline.model.file_facts import hashes_by_file
-from pipeline.model.plain_names import known_words
-from pipeline.model.problems import Severity
-from pipeline.store.files import now
-from pipeline.store.hidden_names import names_to_hide
+from pipeline.model.facts.files import hashes_by_file
+from pipeline.model.facts.problems import Severity
+from pipeline.model.facts.steps import COUNTS
+from pipeline.model.privacy.plain_names import known_words
+from pipeline.store.disk.files import now
+from pipeline.store.lake.hidden_names import names_to_hide
 
 Stored = dict[str, Any]
 

@@ -16,8 +16,8 @@ from pipeline import Code, Date, Source, Table, Text
 from pipeline.engine.reading.formats import delimited
 from pipeline.engine.reading.parts import Opener
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import File
-from pipeline.model.settings import Settings
+from pipeline.model.declaration.feeds import File
+from pipeline.model.settings.resolving import Settings
 from pipeline_tests.kit import ledger, write_files
 
 pytestmark = pytest.mark.usefixtures("tables_only")

@@ -16,8 +16,8 @@ from pipeline.deciding.rows import release_row
 from pipeline.deciding.tasks import list_tasks
 from pipeline.engine.reading import folders
 from pipeline.errors import DeliveryError, UsageError
-from pipeline.model.places import RowName
-from pipeline.store.batches import require_batch
+from pipeline.model.facts.places import RowName
+from pipeline.store.lake.batches import require_batch
 from pipeline_tests.kit import contents, ledger, write_files, write_workbook
 
 HEADER = ["id", "day", "kg"]

@@ -12,7 +12,7 @@ from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.drafting import draft_source
 from pipeline.errors import DeclarationError, DeliveryError, UsageError
-from pipeline.model.places import RowName
+from pipeline.model.facts.places import RowName
 from pipeline.sources import find_source
 from pipeline_tests.engine.reading.test_field_forms import DOSES, ROWS, messages, source_of
 from pipeline_tests.kit import SHARED, ledger, needs_shared, write_files, write_workbook

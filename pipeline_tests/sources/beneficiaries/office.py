@@ -2,8 +2,8 @@ import json
 from datetime import date
 
 from pipeline.batches.arrival.requests import Request
-from pipeline.commands.deliveries import name_and_check
 from pipeline.deciding.recording import Signature
+from pipeline.running.deliveries import name_and_check
 from pipeline.sources.beneficiaries import source
 from pipeline_tests.kit import Bench, write_workbook
 

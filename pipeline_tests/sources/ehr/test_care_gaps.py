@@ -237,7 +237,7 @@ def test_codes_that_no_list_has_are_counted_and_a_list_of_ones_own_adds_them(ben
 
 
 def test_the_shipped_list_is_the_measures():
-    from pipeline.model.settings import resolve
+    from pipeline.model.settings.resolving import resolve
 
     codes = resolve(source, {}, {}).parameters["diabetes_codes"][-369:]
     assert (sum(code.isdigit() for code in codes), len(set(codes))) == (89, 369)

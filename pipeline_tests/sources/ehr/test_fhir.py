@@ -10,7 +10,7 @@ from pipeline.deciding.batches import accept_batch, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.deciding.rows import release_row
 from pipeline.errors import DeliveryError
-from pipeline.model.places import RowName
+from pipeline.model.facts.places import RowName
 from pipeline.sources import find_source
 from pipeline.sources.ehr import source
 from pipeline_tests.engine.reading.test_parts import write_zip

@@ -10,7 +10,7 @@ import pytest
 from pipeline.errors import HealthpipeError
 from pipeline.signals import big_files_fetcher, files_fetcher, list_directory_files, prepare_final_signals
 from pipeline.sources.signals.frames import trace
-from pipeline.store.home import Home
+from pipeline.store.disk.home import Home
 from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.sources.signals.loader import python, read_back
 

@@ -19,8 +19,8 @@ from pipeline.batches.publishing.gate.ownership import others_rows_sent, others_
 from pipeline.batches.publishing.gate.proof import Proof
 from pipeline.batches.publishing.publication import Publication
 from pipeline.batches.view import configured_for
-from pipeline.store.published import Edition, shown
-from pipeline.store.stack import Stack
+from pipeline.store.lake.published import Edition, shown
+from pipeline.store.tables.stack import Stack
 
 __all__ = ["Limits", "examine"]
 

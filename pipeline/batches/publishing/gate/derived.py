@@ -7,10 +7,10 @@ import duckdb
 
 from pipeline.batches.history.differences import comparable, hashed, types_of
 from pipeline.batches.publishing.changes import Moved, Reason
-from pipeline.model.source import Source
-from pipeline.model.tables import Derived
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Derived
 from pipeline.sqltext import name
-from pipeline.store.stack import Stack
+from pipeline.store.tables.stack import Stack
 
 
 def derived_moves(

@@ -7,18 +7,18 @@ from pipeline.batches.history.differences import Side, types_of
 from pipeline.batches.publishing.gate.ownership import with_senders
 from pipeline.batches.publishing.gate.proof import Proof
 from pipeline.engine.database import one_row
-from pipeline.model.columns import Date
-from pipeline.model.facts import lacking_by_part
-from pipeline.model.ids import is_id
-from pipeline.model.masking import MANY_PEOPLE, safety_of
-from pipeline.model.periods import REPORT, WEEKS
-from pipeline.model.problems import Problem
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
+from pipeline.model.columns.periods import REPORT, WEEKS
+from pipeline.model.columns.types import Date
+from pipeline.model.declaration.ids import is_id
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.problems import Problem
+from pipeline.model.facts.steps import lacking_by_part
+from pipeline.model.privacy.masking import MANY_PEOPLE, safety_of
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import literal, name
-from pipeline.store.layouts import Reports
-from pipeline.store.published import Edition
-from pipeline.store.sender_names import SenderNames
+from pipeline.store.lake.published import Edition
+from pipeline.store.lake.sender_names import SenderNames
+from pipeline.store.tables.layouts import Reports
 
 FEWEST_OF_A_GROUP = 2
 FEWEST_OF_A_SENDER = 10

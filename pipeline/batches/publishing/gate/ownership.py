@@ -6,14 +6,14 @@ from pipeline.batches.history.differences import Side
 from pipeline.batches.publishing.gate.proof import Proof
 from pipeline.engine.database import one_row
 from pipeline.engine.judging.rules.duplicates import record_key
-from pipeline.model.implied import ERASED
-from pipeline.model.problems import Problem
-from pipeline.model.source import Source
-from pipeline.model.tables import Table
+from pipeline.model.declaration.source import Source
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.problems import Problem
+from pipeline.model.rules.implied import ERASED
 from pipeline.sqltext import literal, with_column
-from pipeline.store.home import Home
-from pipeline.store.published import Edition
-from pipeline.store.stack import NO_ROWS, union_of
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.published import Edition
+from pipeline.store.tables.sql import NO_ROWS, union_of
 
 
 def others_rows_sent(home: Home, source: Source, edition: Edition, senders: Sequence[str]) -> Iterator[Problem]:

@@ -8,11 +8,11 @@ from pipeline.batches.history.differences import Pair, Side, comparable, find_to
 from pipeline.batches.publishing.changes import Moved, Reason, What, by_part
 from pipeline.batches.publishing.gate.pairing import pair_rows
 from pipeline.engine.database import one_row
-from pipeline.model.problems import Problem
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.problems import Problem
 from pipeline.sqltext import literal, name
-from pipeline.store.decisions import hashes_of
-from pipeline.store.published import Edition
+from pipeline.store.deciding.decisions import hashes_of
+from pipeline.store.lake.published import Edition
 
 _DAMAGED = (duckdb.IOException, duckdb.InvalidInputException)
 _NOTHING = """(SELECT NULL::BIGINT AS _id, NULL::VARCHAR AS _batch, NULL::BIGINT AS _row, false AS _deleted,

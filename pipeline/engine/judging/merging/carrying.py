@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from pipeline.engine.task import Task
-from pipeline.model.facts import lacking_by_part
-from pipeline.model.file_facts import FileFacts, parts_of
-from pipeline.model.places import PART_OF_ROW, Parts
-from pipeline.model.rules import Correct, Rule
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, parts_of
+from pipeline.model.facts.places import PART_OF_ROW, Parts
+from pipeline.model.facts.steps import lacking_by_part
+from pipeline.model.rules.declared import Correct, Rule
 from pipeline.sqltext import literal, name, names, raw_name
-from pipeline.store.stack import same
+from pipeline.store.tables.sql import same
 
 
 def find_carried(task: Task, table: Table, file: FileFacts, typed: str) -> list[str]:

@@ -6,12 +6,12 @@ from pipeline.engine.database import one_row
 from pipeline.engine.plan import Role
 from pipeline.engine.task import Task
 from pipeline.messages import counted, some
-from pipeline.model.implied import ERASED
-from pipeline.model.merging import GONE
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.implied import ERASED
+from pipeline.model.rules.merging import GONE
 from pipeline.sqltext import literal, name, names, parquet, with_column
-from pipeline.store.fetches import Counts, compared_batches, counts_of, was_fetched
-from pipeline.store.stack import union_of
+from pipeline.store.exchanges.fetches import Counts, compared_batches, counts_of, was_fetched
+from pipeline.store.tables.sql import union_of
 
 _ALWAYS_SAID = ("published", "quarantined", "excluded")
 

@@ -6,11 +6,11 @@ from pipeline.engine.database import one_row
 from pipeline.engine.judging.rules.look_ups import aliases_of, known_to
 from pipeline.engine.judging.rules.references import breaks, find_strays
 from pipeline.engine.task import Task
-from pipeline.model.facts import MOST_PARENTS_NOTED, Waiting
-from pipeline.model.rules import REMOVING, References, Rule, Unique
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.steps import MOST_PARENTS_NOTED, Waiting
+from pipeline.model.rules.declared import REMOVING, References, Rule, Unique
 from pipeline.sqltext import literal, name, names
-from pipeline.store.stack import same
+from pipeline.store.tables.sql import same
 
 
 class LateRows:

@@ -13,10 +13,10 @@ from pipeline.engine.judging.merging.late_rows import LateRows
 from pipeline.engine.judging.rules.look_ups import aliases_of, sought_by
 from pipeline.engine.judging.rules.references import as_one, names_its_parent
 from pipeline.engine.task import Task
-from pipeline.model.rules import LookAlike, LookUp, References, Rule, SamePerson, Unique
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.declared import LookAlike, LookUp, References, Rule, SamePerson, Unique
 from pipeline.sqltext import literal, name, names
-from pipeline.store.stack import Stack
+from pipeline.store.tables.stack import Stack
 
 Among = Literal["live", "exists", "removed", "waiting", "everything"]
 

@@ -22,16 +22,16 @@ from pipeline.engine.judging.rules.references import as_delivered, names_its_par
 from pipeline.engine.judging.rules.row_rules import column_of
 from pipeline.engine.task import Task
 from pipeline.errors import DeliveryError, Remedy
-from pipeline.model.facts import MERGED, LedgerLine, Waiting
-from pipeline.model.file_facts import FileFacts, parts_of
-from pipeline.model.implied import ALREADY_LOADED, ERASED, INVALID, MISSING, UNREADABLE_PART, ParentRemoved
-from pipeline.model.merging import CHILDREN_STAY, FUTURE_VERSION, GONE, UNKNOWN_DELETED, ParentDeleted
-from pipeline.model.places import PART_OF_ROW, Parts, part_name
-from pipeline.model.rules import Correct, Exclude, References, RowRule, Rule, Unique
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, parts_of
+from pipeline.model.facts.places import PART_OF_ROW, Parts, part_name
+from pipeline.model.facts.steps import MERGED, LedgerLine, Waiting
+from pipeline.model.rules.declared import Correct, Exclude, References, RowRule, Rule, Unique
+from pipeline.model.rules.implied import ALREADY_LOADED, ERASED, INVALID, MISSING, UNREADABLE_PART, ParentRemoved
+from pipeline.model.rules.merging import CHILDREN_STAY, FUTURE_VERSION, GONE, UNKNOWN_DELETED, ParentDeleted
 from pipeline.sqltext import literal, name, names, parquet, raw_name
-from pipeline.store.fetches import Counts, counts_of, was_fetched
-from pipeline.store.stack import same
+from pipeline.store.exchanges.fetches import Counts, counts_of, was_fetched
+from pipeline.store.tables.sql import same
 
 IS_DELETION = "_row IN (FROM deletions)"
 QUARANTINED = "(FROM judged SEMI JOIN (FROM removed WHERE action = 'quarantine') USING (_row))"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pipeline.engine.judging.merging.merge import MergeJudge
 from pipeline.messages import counted, some
 from pipeline.sqltext import parquet
-from pipeline.store.fetches import Counts
+from pipeline.store.exchanges.fetches import Counts
 
 
 class PeriodJudge(MergeJudge):

@@ -6,10 +6,10 @@ from pipeline.engine.database import blaming
 from pipeline.engine.judging.merging.lookups import Lookups
 from pipeline.engine.judging.merging.merge import MergeJudge
 from pipeline.engine.task import Task
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.merging import UNKNOWN_RECORD, UPDATED_TWICE
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
 from pipeline.model.names import snake_case
-from pipeline.model.tables import Table
+from pipeline.model.rules.merging import UNKNOWN_RECORD, UPDATED_TWICE
 from pipeline.sqltext import literal, name, names, parquet
 
 

@@ -6,8 +6,8 @@ Whatever is live of a record before this batch is one unit, though its rows may 
 
 from pipeline.engine.task import Task
 from pipeline.sqltext import literal, name, names
-from pipeline.store.published import Merging
-from pipeline.store.stack import ranked, same
+from pipeline.store.lake.published import Merging
+from pipeline.store.tables.sql import ranked, same
 
 SUPERSEDED = "(SELECT _batch, _row FROM placed WHERE NOT _is_live)"
 

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from pipeline.engine.database import one_row
 from pipeline.engine.task import Task
-from pipeline.model.facts import COUNTS, PLACES, LedgerLine, PartLine
-from pipeline.model.file_facts import PartFacts
-from pipeline.model.places import PART_OF_ROW, number_of
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import PartFacts
+from pipeline.model.facts.places import PART_OF_ROW, number_of
+from pipeline.model.facts.steps import COUNTS, PLACES, LedgerLine, PartLine
 from pipeline.sqltext import literal, parquet
 
 FLAGS = dict(zip(("correct", "warn", "review"), COUNTS[4:], strict=True))

@@ -1,11 +1,11 @@
-"""What a batch holds of each sender's period. `store.reporting` makes the grid from that."""
+"""What a batch holds of each sender's period. `store.views.reporting` makes the grid from that."""
 
 from pipeline.engine.judging.results.profile import quantiles_of
 from pipeline.engine.judging.results.senders import is_a_fault
 from pipeline.engine.task import Task
-from pipeline.model.implied import UNKNOWN_SENDER
-from pipeline.model.periods import REPORT, spelt
-from pipeline.model.tables import Table
+from pipeline.model.columns.periods import REPORT, spelt
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.implied import UNKNOWN_SENDER
 from pipeline.sqltext import literal, name, parquet
 
 

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 
 from pipeline.engine.privacy.masker import Masker
 from pipeline.engine.task import Task
-from pipeline.model.facts import Measure, Profile
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.steps import Measure, Profile
 from pipeline.sqltext import literal, name, parquet
 
 FEWEST_VALUES = 20

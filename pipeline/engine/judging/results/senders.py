@@ -1,14 +1,14 @@
-"""Who sent each row, and each sender's share of the batch. `store.senders` compares batches."""
+"""Who sent each row, and each sender's share of the batch. `store.views.senders` compares batches."""
 
 from collections.abc import Sequence
 
 from pipeline.engine.database import blaming
 from pipeline.engine.task import Task
-from pipeline.model.implied import ERASED, ParentRemoved
-from pipeline.model.masking import ANYTHING, MANY_PEOPLE, safety_of_senders
-from pipeline.model.periods import REPORT
-from pipeline.model.rules import Exclude, Rule
-from pipeline.model.tables import SENDERS_BY_PLACE, Table
+from pipeline.model.columns.periods import REPORT
+from pipeline.model.declaration.tables import SENDERS_BY_PLACE, Table
+from pipeline.model.privacy.masking import ANYTHING, MANY_PEOPLE, safety_of_senders
+from pipeline.model.rules.declared import Exclude, Rule
+from pipeline.model.rules.implied import ERASED, ParentRemoved
 from pipeline.sqltext import literal, name, names, parquet, words_in
 
 

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from pipeline.engine.database import Row, records
 from pipeline.engine.privacy.masker import Masker
 from pipeline.engine.task import Task
-from pipeline.model.columns import Column
-from pipeline.model.facts import RuleFacts, SampleRow
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Column
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.steps import RuleFacts, SampleRow
 from pipeline.sqltext import names, parquet
 
 SAMPLE_ROWS = 10

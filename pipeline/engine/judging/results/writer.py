@@ -19,10 +19,10 @@ from pipeline.engine.judging.values.verbatim import Verbatim
 from pipeline.engine.parquet_files import ARROW_TYPES, stream_to_parquet
 from pipeline.engine.plan import Field, Output, Role, computed_keys, removed_at
 from pipeline.engine.task import Task
-from pipeline.model.file_facts import Part, parts_of
-from pipeline.model.implied import Decided, Odd, UnreadablePart
-from pipeline.model.places import ROWS_PER_PART, Parts, part_in
-from pipeline.model.rules import REMOVING, Unique
+from pipeline.model.facts.files import Part, parts_of
+from pipeline.model.facts.places import ROWS_PER_PART, Parts, part_in
+from pipeline.model.rules.declared import REMOVING, Unique
+from pipeline.model.rules.implied import Decided, Odd, UnreadablePart
 from pipeline.sqltext import literal, name, names, parquet
 
 OTHER_ROW = f"""if({part_in("found.other_row")} = 0, (found.other_row % {ROWS_PER_PART})::VARCHAR,

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pipeline.engine.task import Task
-from pipeline.model.periods import REPORT
-from pipeline.model.rules import SamePerson, Unique
-from pipeline.model.tables import Table
+from pipeline.model.columns.periods import REPORT
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.declared import SamePerson, Unique
 from pipeline.sqltext import literal, name, names, parquet, raw_name
 
 # Beyond this, each record is paired with the first alone: a placeholder name must not open n² reviews.

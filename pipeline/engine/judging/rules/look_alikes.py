@@ -10,8 +10,8 @@ from typing import Any
 
 from pipeline.engine.judging.rules.duplicates import record_key
 from pipeline.engine.task import Task
-from pipeline.model.rules import LookAlike
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.declared import LookAlike
 from pipeline.sqltext import literal, name
 
 # Weights are in bits: how much more often one person's records show this than two people's.

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pipeline.engine.database import blaming, one_row
 from pipeline.engine.task import Task
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.rules import LookUp, References, Rule
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.rules.declared import LookUp, References, Rule
 from pipeline.sqltext import literal, name, names, raw_name
 
 

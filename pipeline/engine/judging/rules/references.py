@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from pipeline.engine.task import Task
-from pipeline.model.implied import ParentRemoved
-from pipeline.model.links import Link, paired
-from pipeline.model.rules import References
-from pipeline.model.tables import Table
+from pipeline.model.declaration.links import Link, paired
+from pipeline.model.declaration.tables import Table
+from pipeline.model.rules.declared import References
+from pipeline.model.rules.implied import ParentRemoved
 from pipeline.sqltext import name, raw_name
 
 # An id this long does not end some other field by chance.

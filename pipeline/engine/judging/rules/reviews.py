@@ -1,7 +1,7 @@
 """Turns the table `pairs` into review items, each with a lasting id and whatever verdict it has had."""
 
 from pipeline.engine.task import Task
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
 from pipeline.sqltext import literal
 
 

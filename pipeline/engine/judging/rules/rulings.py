@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from pipeline.engine.judging.values.typed import NOT_A_VALUE
 from pipeline.engine.task import Task
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.rules import Unique
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.rules.declared import Unique
 from pipeline.sqltext import BLANKS, NO_BREAK, literal, name, parquet, words_in
-from pipeline.store.decisions import VERDICTS, Decision, Effect, Match
+from pipeline.store.deciding.decisions import VERDICTS, Decision, Effect, Match
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.errors import DeliveryError, Remedy
 from pipeline.messages import some
-from pipeline.model.columns import Code, Column, Integer, Quantity
-from pipeline.model.file_facts import PartFacts
+from pipeline.model.columns.types import Code, Column, Integer, Quantity
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import PartFacts
+from pipeline.model.facts.places import number_of, part_name
 from pipeline.model.names import snake_case
-from pipeline.model.part_settings import PartSettings
-from pipeline.model.places import number_of, part_name
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
+from pipeline.model.settings.parts import PartSettings
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import literal, raw_name
 
 # How many times more values must prove one reading than the other, so that a few typos do not decide.

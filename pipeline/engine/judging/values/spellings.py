@@ -18,12 +18,12 @@ from pipeline.engine.judging.values.proofs import (
     swapped_dates,
 )
 from pipeline.errors import DeliveryError
-from pipeline.model.columns import Column, Date, Integer, Quantity, Text
-from pipeline.model.facts import SpellingFacts
-from pipeline.model.file_facts import FileFacts, parts_of
-from pipeline.model.places import PART_OF_ROW, Parts
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
+from pipeline.model.columns.types import Column, Date, Integer, Quantity, Text
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, parts_of
+from pipeline.model.facts.places import PART_OF_ROW, Parts
+from pipeline.model.facts.steps import SpellingFacts
+from pipeline.model.settings.resolving import Settings
 from pipeline.sqltext import literal, raw_name
 
 # Wider than letters and digits, whose classes take longer to compile than the query takes to run.

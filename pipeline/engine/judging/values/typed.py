@@ -7,11 +7,11 @@ from pipeline.engine.judging.merging.carrying import carried_value
 from pipeline.engine.judging.values.calendars import in_gregorian
 from pipeline.engine.judging.values.spellings import Spelling
 from pipeline.engine.written_days import in_a_row
-from pipeline.model.columns import Boolean, Code, Column, Date, Integer, Text, Timestamp
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.periods import spelt
-from pipeline.model.places import PART_OF_ROW
-from pipeline.model.tables import Table
+from pipeline.model.columns.periods import spelt
+from pipeline.model.columns.types import Boolean, Code, Column, Date, Integer, Text, Timestamp
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.facts.places import PART_OF_ROW
 from pipeline.sqltext import BLANKS, fill, literal, name, parquet, raw_name, with_column
 
 NOT_A_VALUE = ("NA", "N/A", "NULL", "na", "n/a", "null", "Null", "N/a", "Na", "NaN", "nan", "NAN", "NaT", ".")

@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 
 from pipeline.engine.judging.values.typed import is_read_unchanged
 from pipeline.engine.sql_structure import has_a_window
-from pipeline.model.file_facts import FileFacts
-from pipeline.model.implied import INVALID
-from pipeline.model.rules import Correct, Rule
-from pipeline.model.tables import Table
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts
+from pipeline.model.rules.declared import Correct, Rule
+from pipeline.model.rules.implied import INVALID
 from pipeline.sqltext import names
 
 

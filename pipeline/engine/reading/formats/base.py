@@ -15,8 +15,8 @@ import pyarrow as pa
 from pipeline.engine.reading.chunks import Chunk, Header, Rows
 from pipeline.engine.reading.limits import MAX_HELD_BYTES
 from pipeline.errors import DeliveryError, Remedy
-from pipeline.model.feeds import File
-from pipeline.model.file_facts import Oddity
+from pipeline.model.declaration.feeds import File
+from pipeline.model.facts.files import Oddity
 
 READERS: list[type["Reader"]] = []
 NOT_READ = {

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from pipeline.engine.reading.chunks import Chunk, Header, Rows, as_text
 from pipeline.engine.reading.formats.base import Reader, seekable
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
 
 FETCHED, NUMBERS = b"fetched", b"numbers"
 """A database's table has these keys in its metadata: when it was fetched, and which of its columns are numbers."""

@@ -15,7 +15,7 @@ from pipeline.engine.reading.chunks import Chunk, Header, Rows, chunk_of
 from pipeline.engine.reading.formats.base import Reader
 from pipeline.engine.reading.formats.text import blocks, encoding_of
 from pipeline.engine.reading.limits import MAX_HEADER_ROW, MAX_LINE_BYTES, MAX_LINES_PER_ROW
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
 
 SEPARATORS = ",;\t|"
 BLOCK_BYTES = 8 * 2**20

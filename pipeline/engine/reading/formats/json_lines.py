@@ -8,7 +8,7 @@ from pipeline.engine.reading.chunks import Chunk, Header, Rows, chunk_of
 from pipeline.engine.reading.formats.base import Reader, not_read
 from pipeline.engine.reading.formats.text import blocks, encoding_of
 from pipeline.engine.reading.limits import MAX_COLUMNS, MAX_LINE_BYTES
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
 
 _EXACT = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")

@@ -14,8 +14,8 @@ import pyarrow as pa
 from pipeline.engine.reading.chunks import Chunk, Header, Rows, as_text
 from pipeline.engine.reading.formats.base import Reader, seekable, unreadable
 from pipeline.errors import DeliveryError, Remedy
-from pipeline.model.columns import Code, Column, Date, Quantity
-from pipeline.model.feeds import File
+from pipeline.model.columns.types import Code, Column, Date, Quantity
+from pipeline.model.declaration.feeds import File
 
 CELLS_PER_CHUNK = 5_000_000
 _KINDS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}

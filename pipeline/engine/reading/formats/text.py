@@ -8,7 +8,7 @@ import pyarrow as pa
 from pipeline.engine.reading.formats.base import streamed
 from pipeline.engine.reading.limits import MAX_DETECTED_BYTES, MAX_LINE_BYTES
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
 
 ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),

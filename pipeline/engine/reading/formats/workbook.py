@@ -17,9 +17,9 @@ from pipeline.engine.reading.formats.base import Reader, seekable, unreadable
 from pipeline.engine.reading.formats.shown import Shown, inspect
 from pipeline.engine.reading.limits import MAX_COLUMNS, MAX_HEADER_ROW, MAX_SHEET_CELLS
 from pipeline.errors import DeliveryError
-from pipeline.model.columns import Date
-from pipeline.model.feeds import File
-from pipeline.model.file_facts import Oddity
+from pipeline.model.columns.types import Date
+from pipeline.model.declaration.feeds import File
+from pipeline.model.facts.files import Oddity
 
 ROWS_PER_CHUNK = 50_000
 DIGITS_KEPT = 15

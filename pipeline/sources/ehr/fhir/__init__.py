@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from pipeline.model.feeds import File, Splitter
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
+from pipeline.model.declaration.feeds import File, Splitter
+from pipeline.model.declaration.tables import Table
+from pipeline.model.settings.resolving import Settings
 from pipeline.sources.ehr.fhir_rules import IS_VOID, VOID
 
 

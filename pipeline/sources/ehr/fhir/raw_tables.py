@@ -16,12 +16,12 @@ from pipeline.engine.reading.raw import in_groups, raw_schema, raw_writer
 from pipeline.engine.reading.traits import Traits
 from pipeline.errors import DeliveryError
 from pipeline.messages import some
-from pipeline.model.feeds import File
-from pipeline.model.file_facts import FileFacts, PartFacts
-from pipeline.model.places import MARK_OF_A_COPY, ROWS_PER_PART
-from pipeline.model.progress import Say
-from pipeline.model.settings import Settings
-from pipeline.model.tables import Table
+from pipeline.model.declaration.feeds import File
+from pipeline.model.declaration.tables import Table
+from pipeline.model.facts.files import FileFacts, PartFacts
+from pipeline.model.facts.places import MARK_OF_A_COPY, ROWS_PER_PART
+from pipeline.model.facts.progress import Say
+from pipeline.model.settings.resolving import Settings
 from pipeline.sources.ehr.fhir.export_reports import OUTCOME, faults_reported
 from pipeline.sources.ehr.fhir.flattening import NO_RESOURCE, NOT_JSON
 from pipeline.sources.ehr.fhir.mapping import MAPPED

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pipeline.engine.reading.formats.base import streamed, unreadable
 from pipeline.engine.reading.formats.text import blocks
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
 
 MAX_JSON_BYTES = 2**28
 """Of one line or one Bundle, which is parsed in memory."""

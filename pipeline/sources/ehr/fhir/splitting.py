@@ -17,12 +17,12 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import blaming, connect_in_memory
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import File
-from pipeline.model.progress import RowCount, Say
-from pipeline.model.settings import Settings
+from pipeline.model.declaration.feeds import File
+from pipeline.model.facts.progress import RowCount, Say
+from pipeline.model.settings.resolving import Settings
 from pipeline.sources.ehr.fhir.flattening import BLOCK, MACROS, Flat, flatten
 from pipeline.sources.ehr.fhir.resources import BLOCK_BYTES, texts_of
-from pipeline.store.files import make_folder
+from pipeline.store.disk.files import make_folder
 
 MOST_THREADS = 8
 

@@ -10,7 +10,7 @@ from pipeline.engine.reading.formats.shown import ods, xls, xlsx
 from pipeline.engine.reading.formats.shown.cells import Shown
 from pipeline.engine.reading.limits import MAX_WORKBOOK_BYTES
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
 
 __all__ = ["Shown", "inspect"]
 

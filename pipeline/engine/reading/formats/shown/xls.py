@@ -8,7 +8,7 @@ from xlrd.compdoc import CompDocError
 from pipeline.engine.reading.formats.base import not_read, unreadable
 from pipeline.engine.reading.formats.shown.cells import Shown
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import File
+from pipeline.model.declaration.feeds import File
 
 _FAULTS = (xlrd.XLRDError, CompDocError, struct.error, IndexError, KeyError, AssertionError, ValueError)
 

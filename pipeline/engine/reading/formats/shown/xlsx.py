@@ -9,8 +9,8 @@ from zipfile import ZipFile
 from pipeline.engine.reading.formats.shown.cells import UNCALCULATED, Shown, is_percent, pads
 from pipeline.engine.reading.limits import MAX_SHEET_CELLS
 from pipeline.errors import DeliveryError
-from pipeline.model.feeds import File
-from pipeline.model.places import column_number
+from pipeline.model.declaration.feeds import File
+from pipeline.model.facts.places import column_number
 
 _BUILT_IN_FORMATS = {"9": "0%", "10": "0.00%"}
 _TRUE = ("1", "true")

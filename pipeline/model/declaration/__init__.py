@@ -1,0 +1,1 @@
+"""A source and its tables, put together from columns and rules."""

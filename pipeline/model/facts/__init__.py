@@ -1,0 +1,1 @@
+"""What a run notes about files, rows and batches."""

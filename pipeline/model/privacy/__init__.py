@@ -1,0 +1,1 @@
+"""Decides which values and names may be shown outside the lake."""

@@ -1,0 +1,1 @@
+"""What healthpipe.toml and `--set` may say, and how that is checked."""

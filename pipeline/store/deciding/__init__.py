@@ -1,0 +1,1 @@
+"""The records of what people decided, and of who may decide."""

@@ -1,0 +1,1 @@
+"""The records of what was fetched, uploaded, handed out or exported."""

@@ -1,0 +1,1 @@
+"""The records of steps, of batches and of what is published."""

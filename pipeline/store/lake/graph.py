@@ -1,0 +1,56 @@
+"""Which source reads which, by what each has stored: a followed batch, a reference, `consults` or a derived table."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from pathlib import PurePosixPath
+
+from pipeline.errors import Damaged, DeclarationError
+from pipeline.store.disk.home import Home
+from pipeline.store.lake.batches import Provenance
+from pipeline.store.lake.published import read_editions
+
+Records = Callable[[Home, str], Iterable[Provenance]]
+
+
+def followed_source(record: Provenance) -> str | None:
+    """A batch that is made from another source's has that batch's folder as its path."""
+    match PurePosixPath(record.path).parts:
+        case ("lake", source, "batches", _):
+            return source
+    return None
+
+
+def read_by(records: Iterable[Provenance]) -> set[str]:
+    """The other sources whose tables went into these batches."""
+    read = ((followed_source(each), *(table.partition(".")[0] for table in each.foreign)) for each in records)
+    return {source for sources in read for source in sources if source}
+
+
+class Graph:
+    def __init__(self, home: Home, records: Records = read_editions) -> None:
+        self.reads: dict[str, set[str]] = {}
+        for source in home.stored_sources():
+            with suppress(Damaged):  # `verify` reports that.
+                self.reads[source] = read_by(records(home, source))
+
+    def with_readers(self, sources: Iterable[str]) -> list[str]:
+        """Returns these sources and all that read them, however indirectly. Each comes after what it reads."""
+        found = list(sources)
+        for source in found:
+            found += [reader for reader, read in self.reads.items() if source in read and reader not in found]
+        return self._in_order(found)
+
+    def with_inputs(self, sources: Iterable[str]) -> list[str]:
+        """Returns these sources and all that they read, however indirectly. Each comes after what it reads."""
+        found = list(sources)
+        for source in found:
+            found += sorted(self.reads.get(source, set()) - set(found))
+        return self._in_order(found)
+
+    def _in_order(self, sources: list[str]) -> list[str]:
+        try:
+            return list(TopologicalSorter({s: self.reads.get(s, set()) & {*sources} for s in sources}).static_order())
+        except CycleError as error:
+            circle = " and ".join(dict.fromkeys(error.args[1]))
+            raise DeclarationError(f"The published tables of {circle} read each other; apply today's rules.") from None

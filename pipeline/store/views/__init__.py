@@ -1,0 +1,1 @@
+"""The SQL names that readers query, including those of the `audit` schema."""

@@ -1,0 +1,1 @@
+"""Answers `why`: what became of one person or record in each batch."""

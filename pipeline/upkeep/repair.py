@@ -1,0 +1,123 @@
+"""Rebuilds what `verify` found damaged, as far as the inputs allow."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from uuid import uuid4
+
+from pipeline.after_publish import reported_run
+from pipeline.batches.arrival.requests import Request
+from pipeline.batches.building.origins import Origin, Stored, still_delivered
+from pipeline.batches.building.terms import Keep
+from pipeline.batches.history.lost_decisions import forget_lost, lacks_a_decision, restore_decisions
+from pipeline.batches.history.restating import judged_again, restated, start_build
+from pipeline.batches.kinds import kind_of
+from pipeline.batches.publishing.changes import Change, give_up_on
+from pipeline.batches.publishing.compaction import damaged_copies
+from pipeline.batches.publishing.proposals import Editions, carry_out, timeline_to_change
+from pipeline.batches.states import derive_state
+from pipeline.engine.steps.build import Runtime
+from pipeline.errors import HealthpipeError
+from pipeline.model.facts.progress import Say
+from pipeline.sources import find_source
+from pipeline.store.deciding.decisions import read_decisions
+from pipeline.store.disk.home import Home
+from pipeline.store.disk.locks import locked
+from pipeline.store.disk.records import find_record
+from pipeline.store.lake.batches import Batch, RunEntry, State, batch_file, find_batch, list_batches, save_batch
+from pipeline.store.lake.published import Edition, published_file, read_editions
+from pipeline.store.views import warehouse
+from pipeline.upkeep.verification import Fault, lost_changes
+
+
+@dataclass
+class Repair:
+    failures: list[str] = field(default_factory=list)
+    """Each sentence says why something could not be rebuilt."""
+    changes: list[Change] = field(default_factory=list)
+
+
+def repair_home(home: Home, faults: Sequence[Fault], say: Say, *, forget: bool = False) -> Repair:
+    """Rebuilds the batches that have faults.
+
+    With `forget`, it goes on without any decision of which no copy is left.
+    """
+    repair = Repair()
+    for source in dict.fromkeys(fault.source for fault in faults):
+        damaged = {fault.batch for fault in faults if fault.source == source}
+        try:
+            with locked(home, "source", source):
+                _restore_records(home, source)
+                restore_decisions(home, source)
+                if forget:
+                    forget_lost(home, source)
+            read_decisions(home, source)
+            order = [*(e.batch for e in read_editions(home, source)), *(b.name for b in list_batches(home, source))]
+        except HealthpipeError as error:
+            repair.failures.append(str(error))
+            continue
+        if lacks_a_decision(home, source):
+            repair.failures.append(
+                f"No copy is left of a decision about {source}, and nothing of it is rebuilt without that. Restore "
+                "decisions/ from a backup, or add --forget-lost-decisions: batches then stay undone or accepted, and "
+                "rows that a lost decision let in leave."
+            )
+            continue
+        for name in (name for name in dict.fromkeys(order) if name in damaged or None in damaged):
+            try:
+                repair.changes += _rebuild(Runtime(home, str(uuid4()), say=say), source, name)
+            except HealthpipeError as error:
+                repair.failures.append(f"{source} batch {name}: {error}")
+    with suppress(HealthpipeError):
+        warehouse.rebuild(home)
+    return repair
+
+
+def _restore_records(home: Home, source: str) -> None:
+    """A batch's record and the list of what is published can each be made again from the other."""
+    listed = published_file(home, source)
+    if listed.exists() and find_record(listed, list[Edition]) is None:
+        listed.rename(listed.with_suffix(".damaged"))
+    for path in (home.lake / source).glob("batches/*/runs/[!.]*"):
+        if not find_record(path, RunEntry):
+            path.unlink()
+    for path in lost_changes(home, source, read_editions(home, source)):
+        give_up_on(path)
+    for path in list(damaged_copies(home, source)):
+        path.unlink()
+    editions = {edition.batch: edition for edition in read_editions(home, source)}
+    for name in {*editions, *(path.parent.name for path in (home.lake / source).glob("batches/*/batch.json"))}:
+        if find_record(record := batch_file(home, source, name), Batch):
+            continue
+        if not (edition := editions.get(name)):
+            record.rename(record.with_suffix(".damaged"))
+            continue
+        batch = Batch(source, name, **edition.provenance())
+        holds = edition.accepted_despite if edition.withdrawn else ()
+        derive_state(batch, holds, [], is_published=True, is_undone=edition.withdrawn and not holds)
+        save_batch(home, batch)
+
+
+def _rebuild(runtime: Runtime, source_name: str, name: str) -> list[Change]:
+    """Rebuilds a batch from its delivery if that is still what was read, and else from its stored raw tables."""
+    home, source, changes = runtime.home, find_source(runtime.home, source_name), []
+
+    def origin_of(batch: Batch) -> Origin:
+        return still_delivered(home, source, batch) or Stored()
+
+    with locked(home, "batch", source.name, name), locked(home, "source", source.name):
+        timeline, record = timeline_to_change(runtime, source), find_batch(home, source.name, name)
+        if not record or record.pruned or not record.steps or not kind_of(source, record).can_be_rebuilt:
+            return []
+        if edition := timeline.edition(name):
+            again, broken = judged_again(timeline, edition, origin_of(edition.as_batch(record)))
+            repaired = Editions(lambda stored: restated(stored.with_edition(again)))
+            changes = [] if broken else carry_out(runtime, source, repaired, has_the_lock=True).changes
+        if not edition or edition.steps != record.steps:
+            rebuilt = replace(record)
+            start_build(timeline, rebuilt, origin_of(record), Keep.ALL).ensure_all()
+            save_batch(home, rebuilt if kind_of(source, record).is_real else record)
+    if not edition and record.state is State.PUBLISHED:
+        with reported_run(runtime, source, Request(name, from_raw_tables=True)) as run:
+            run.publish()
+    return changes
