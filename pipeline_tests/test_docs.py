@@ -74,7 +74,7 @@ def test_every_file_that_is_named_is_there():
         f"pipeline_tests/{name}"
         for name in re.findall(r"`([\w/]*test_\w+\.py)`", (DOCS / "architecture.md").read_text())
     }
-    code = re.findall(r"`([\w/]+/\w+\.(?:py|toml))`", (DOCS / "architecture.md").read_text().split("## Guarantees")[0])
+    code = re.findall(r"`([\w/]+/(?!test_)\w+\.(?:py|toml|sql))`", (DOCS / "architecture.md").read_text())
     named |= {name if name.startswith("pipeline") else f"pipeline/{name}" for name in code}
     assert "deploy/healthpipe.service" in named and [name for name in named if not (ROOT / name).exists()] == []
 
