@@ -174,7 +174,8 @@ def test_a_mended_upload_has_one_figure(tmp_path):
     office.upload("again.xlsx", *(person(f"P{n}", f"id{n}") for n in range(9)))
     assert [status["quarantined"] for status in batch_statuses(office.home)] == [1, 0]
     page = report(office, "list", "beneficiaries")
-    assert set(re.findall(r"(\d+)(?: is| are|</b>)? ?quarantined", page)) == {"1"}
+    as_of_now = re.sub("Rule invalid_value fired on .*", "", page)
+    assert set(re.findall(r"(\d+)(?: is| are|</b>)? ?quarantined", as_of_now)) == {"1"}
     upload = (office.home.reports("beneficiaries", "list") / "upload.html").read_text()
     assert "1 of 11 rows were not inserted" in upload
 
