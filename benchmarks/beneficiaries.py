@@ -1,4 +1,7 @@
-"""Times an upload against a large registry, beside reading that workbook with pandas and openpyxl."""
+"""Times an upload against a large registry, beside reading that workbook with pandas and openpyxl.
+
+The target, for 100,000 rows against a registry of a million, is 3 times the reading.
+"""
 
 import argparse
 import csv

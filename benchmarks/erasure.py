@@ -1,4 +1,7 @@
-"""Erasing one patient from a large EHR export, beside loading that export."""
+"""Erasing one patient from a large EHR export, beside loading that export.
+
+The target, for 12.4 million rows, is the time of the load.
+"""
 
 import argparse
 import csv

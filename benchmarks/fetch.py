@@ -1,4 +1,7 @@
-"""Fetches a night that changes 1% of a table in PostgreSQL, against psql's COPY of the whole table to a file."""
+"""Fetches a night that changes 1% of a table in PostgreSQL, against psql's COPY of the whole table to a file.
+
+The target, for five million rows, is the time of the COPY, in under 1 GB.
+"""
 
 import argparse
 import statistics

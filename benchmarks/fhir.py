@@ -1,4 +1,7 @@
-"""Times a FHIR bulk export beside a bare DuckDB script that flattens the same fields to Parquet."""
+"""Times a FHIR bulk export beside a bare DuckDB script that flattens the same fields to Parquet.
+
+The target, for 1.1 GB of ndjson, is 3 times the script.
+"""
 
 import argparse
 import sys

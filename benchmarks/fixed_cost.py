@@ -1,4 +1,7 @@
-"""What work costs whatever its size: a small run, a release, wide tables, the demo, `init` and the tests."""
+"""What work costs whatever its size: a small run, a release, wide tables, the demo, `init` and the tests.
+
+docs/benchmarks.md has the targets. Those of `make test` and `make test-quick` are 0.33 and 0.25 of commit ae80892.
+"""
 
 import argparse
 import resource

@@ -1,4 +1,7 @@
-"""Mode merge: a night that changes 1% of the rows, beside the full load and dbt."""
+"""Mode merge: a night that changes 1% of the rows, beside the full load and dbt.
+
+The targets are 0.25 of the load, and after ten nights 1.5 times a snapshot for a count or a summary.
+"""
 
 import argparse
 import shutil

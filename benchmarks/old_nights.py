@@ -1,4 +1,7 @@
-"""A correction to night 1 of 100 of an EHR feed, and an undo of that night, beside one more night."""
+"""A correction to night 1 of 100 of an EHR feed, and an undo of that night, beside one more night.
+
+The target for the correction is 3 times the night.
+"""
 
 import argparse
 import csv

@@ -1,4 +1,7 @@
-"""Times 500 files of 200 rows beside one file of the same 100,000 rows."""
+"""Times 500 files of 200 rows beside one file of the same 100,000 rows.
+
+The target is twice the time of the one file.
+"""
 
 import argparse
 import shutil

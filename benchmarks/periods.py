@@ -1,4 +1,7 @@
-"""1,000 facilities report for 36 months. Times the page of quality over time, and one facility's re-send."""
+"""1,000 facilities report for 36 months. Times the page of quality over time, and one facility's re-send.
+
+The targets are twice the console's first page, and twice that file's time in an empty home.
+"""
 
 import argparse
 import statistics

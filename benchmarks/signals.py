@@ -1,4 +1,7 @@
-"""Times one load.py on `ETL_Infra` and on `pipeline.signals`, with 10 million lab rows."""
+"""Times one load.py on `ETL_Infra` and on `pipeline.signals`, with 10 million lab rows.
+
+The target is 0.17 of `ETL_Infra`'s time.
+"""
 
 import argparse
 import sys

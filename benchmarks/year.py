@@ -1,4 +1,7 @@
-"""Mode merge on a small feed: night 365 beside night 10, and `why` and `status` after each."""
+"""Mode merge on a small feed: night 365 beside night 10, and `why` and `status` after each.
+
+The targets are 1.3 times night 10 for a run, and 2 times for `why`.
+"""
 
 import argparse
 import shutil

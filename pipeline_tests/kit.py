@@ -73,12 +73,12 @@ class Bench:
         """As `healthpipe run` does it, but that a failed step raises its error."""
         path, runs = path or write_files(self.root / "deliveries" / batch, **files), []
 
-        def carry_out(run):
+        def make_steps(run):
             runs.append(run)
             run_to_the_end(run)
 
         overrides = {key: str(value) for key, value in (set or {}).items()}
-        outcome = run_delivery(self.home, source, path, batch, as_of, overrides, force=force, carry_out=carry_out)
+        outcome = run_delivery(self.home, source, path, batch, as_of, overrides, force=force, make_steps=make_steps)
         (run,) = runs
         if run.error:
             raise run.error

@@ -58,7 +58,7 @@ def run_delivery(
     who: str = "",
     senders: Sequence[str] = (),
     say: Say = lambda message: None,
-    carry_out: Callable[[Run], None] = run_to_the_end,
+    make_steps: Callable[[Run], None] = run_to_the_end,
 ) -> RunOutcome:
     """Runs a delivery, or hands in a returned workbook. `who` has uploaded it, and is limited to `senders`."""
     source = find_source(home, source, say) if isinstance(source, str) else source
@@ -72,17 +72,17 @@ def run_delivery(
     if senders:
         _require_own_rows(home, source, request, listing)
     request = name_and_check(home, source, request, named=batch is not None, needs_rows=bool(who) or source.uploads)
-    return run_request(home, source, request, say, carry_out)
+    return run_request(home, source, request, say, make_steps)
 
 
 def run_request(
-    home: Home, source: Source, request: Request, say: Say, carry_out: Callable[[Run], None] = run_to_the_end
+    home: Home, source: Source, request: Request, say: Say, make_steps: Callable[[Run], None] = run_to_the_end
 ) -> RunOutcome:
     """Runs a batch. A step that fails raises no error, since the outcome says why."""
     run = None
     try:
         with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
-            carry_out(run)
+            make_steps(run)
     except StepError:
         if not run:
             raise
