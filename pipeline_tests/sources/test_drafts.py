@@ -68,6 +68,13 @@ def test_single_quotes_are_named(bench):
         draft_source(bench.home, "s", [CASES / "single_quotes.csv"], {})
 
 
+@pytest.mark.parametrize("separator", ["\t", ",", ";", "|"])
+def test_a_first_row_of_numbers_is_not_taken_for_a_header(bench, separator):
+    folder = write_files(bench.root / "d", t="1 23 0\n1 0 0\n2 0 5\n".replace(" ", separator))
+    with pytest.raises(DeliveryError, match="has no header"):
+        draft_source(bench.home, "s", [folder], {})
+
+
 def test_only_a_word_for_no_value_is_blanked(bench):
     folder = write_files(
         bench.root / "d", t="a,b,load\n1.5,Suppressed,40\nUnreliable,2,Not detected\n2,3,Not detected\n"

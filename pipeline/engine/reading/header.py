@@ -143,6 +143,8 @@ def _are_one_header(rows: Rows, below: Rows) -> bool:
 
 
 def _header_likeness(cells: Sequence[str], below: Rows) -> int:
+    if len(cells) == 1 and not any(map(str.isalpha, cells[0])):
+        return 0  # It is a row of numbers that another separator divides.
     labels = set(labels_in(cells, below))
     # R and pandas leave the header of their row names blank.
     labels |= {""} if len(labels) == len(cells) - 1 > 0 and not cells[0].strip() else set()
