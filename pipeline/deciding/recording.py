@@ -81,6 +81,7 @@ Appraise = Callable[[Preview, Result], None]
 def decide(
     home: Home, source: Source, batch_name: str, signature: Signature, draft: Draft, appraise: Appraise | None = None
 ) -> Result:
+    """Records the decisions that `draft` makes about a batch, and publishes what follows from them."""
     kind_of(source, batch := require_batch(home, source.name, batch_name)).refuse_decisions(batch)
     refuse_if_pruned(batch)
     decided = _Decided(batch_name, signature, draft, appraise)

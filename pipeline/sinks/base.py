@@ -39,7 +39,9 @@ class Job:
     settings: Settings
     sink: SinkSettings
     to: str
+    """The path or URL to write to."""
     base: Path
+    """A relative path starts from this folder."""
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -78,7 +80,8 @@ class Sink(Protocol):
     def takes_back(self) -> bool:
         """Says whether the sink has work to do even when nothing is published any more."""
 
-    def write(self, job: Job) -> Exported: ...
+    def write(self, job: Job) -> Exported:
+        """Sends the tables that `job.tables` gives, and returns where they went and how many rows each had."""
 
 
 def counts(db: DuckDBPyConnection, tables: Sequence[Selected]) -> dict[str, int]:

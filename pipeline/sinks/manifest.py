@@ -8,8 +8,7 @@ import pydantic
 
 from pipeline.engine.reading.folders import is_litter
 from pipeline.errors import UsageError
-
-_FILES = (".csv", ".parquet", ".xlsx", ".duckdb")
+from pipeline.model.settings.sinks import FORMAT_OF_SUFFIX
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,8 @@ class _Owner:
 
 
 def manifest_path(path: Path) -> Path:
-    return path.with_name(f"{path.name}.manifest.json") if path.suffix.lower() in _FILES else path / "manifest.json"
+    is_a_file = path.suffix.lower() in FORMAT_OF_SUFFIX
+    return path.with_name(f"{path.name}.manifest.json") if is_a_file else path / "manifest.json"
 
 
 def refuse_other_files(path: Path | None, source: str, recipient: str, tables: Sequence[str]) -> None:

@@ -59,6 +59,13 @@ def test_identifying_columns_can_be_left_out(bench):
     assert not [name for name in ("Ada", "Byron", "Cut") if name in text]
 
 
+def test_a_workbook_needs_its_suffix(bench):
+    bench.run(SOURCE, t=FILE)
+    with pytest.raises(UsageError, match=r"ends in \.xlsx"):
+        run_export(bench, to="book", format="xlsx", deidentify=True)
+    assert not (bench.root / "book").exists()
+
+
 def test_nothing_unpublished_is_exported(bench):
     bench.run(SOURCE, t=FILE + "x,y,never,1\n")
     with pytest.raises(UsageError, match="nothing to export"):

@@ -16,6 +16,7 @@ from pipeline.store.lake.published import Edition, changes_file, revision_of, wr
 
 
 def commit(publication: Publication, decisions: Sequence[Decision] = ()) -> Publication:
+    """Records the rows that move, and then shows the change to readers by replacing `published.json`."""
     timeline, stored = publication.timeline, publication.before
     home, source = timeline.home, timeline.source.name
     if unbalanced := [hold.sentence for hold in publication.holds if not hold.acceptable]:

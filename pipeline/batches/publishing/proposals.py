@@ -46,6 +46,7 @@ class Proposal:
 
 
 def carry_out(runtime: Runtime, source: Source, proposal: Proposal, *, has_the_lock: bool = False) -> Publication:
+    """Builds a proposed change, takes it through the gate, and commits it unless this is a trial."""
     home, is_a_trial = runtime.home, runtime.foreseen is not None
     with nullcontext() if is_a_trial or has_the_lock else runtime.locked("source", source.name):
         timeline = timeline_to_change(runtime, source)

@@ -17,6 +17,8 @@ Treatment = Literal["person", "pseudonym", "shift", "year", "age", "count", "kee
 
 @dataclass(frozen=True)
 class Column:
+    """Declares one column of a table. Each subclass is a type of value."""
+
     name: str
     _: KW_ONLY
     header: str | None = None
@@ -52,7 +54,9 @@ class Column:
     """The table sets this where another column's header differs from this one's only in punctuation."""
 
     sql_type: ClassVar[str]
+    """The values are stored as this DuckDB type."""
     expected: ClassVar[str]
+    """These words complete "<column> is not ...", in findings and in the template."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or self.name != snake_case(self.name):
@@ -200,7 +204,7 @@ class Date(Column):
 
 @dataclass(frozen=True, kw_only=True)
 class Timestamp(Date):
-    """Holds a time, which is stored in UTC. One without an offset is taken to be UTC."""
+    """Holds a date and time, which is stored in UTC. One without an offset is taken to be UTC."""
 
     day: bool = True
     """Adds the column `<name>_day`, with the day as it was written."""

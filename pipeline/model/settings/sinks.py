@@ -8,6 +8,8 @@ from pipeline.model.settings.strict import Strict, Texts
 
 SINK_FORMATS = ("csv", "parquet", "xlsx", "duckdb", "postgres", "dhis2", "feedback")
 """Every source has these formats, and adds its own with `exporters`."""
+FORMAT_OF_SUFFIX = {".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx", ".duckdb": "duckdb", ".json": "dhis2"}
+"""A path with any other suffix is a folder."""
 _UID = "[A-Za-z][A-Za-z0-9]{10}"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from pipeline.sqltext import literal
 
-TEXT, NUMBERS, TIME, DATES = ("VARCHAR",), ("DOUBLE", "BIGINT"), ("TIMESTAMP",), ("DATE", "TIMESTAMP")
+TEXT, NUMBERS, TIMESTAMPS, DATES = ("VARCHAR",), ("DOUBLE", "BIGINT"), ("TIMESTAMP",), ("DATE", "TIMESTAMP")
 ANY = (*TEXT, *NUMBERS, *DATES, "BOOLEAN")
 _LETTERS = r"A-Za-z\x{aa}-\x{1fff}\x{3040}-\x{d7ff}"
 r"""Each \pL would take DuckDB longer to compile than a whole query takes."""
@@ -58,8 +58,12 @@ CAUSES = [
         "the year has two digits, and neither the setting two_digit_years_from nor century= puts it among the "
         "column's years=",
     ),
-    (TIME, "hp_has_slot(value)", "it could be a span of time, or a time and its offset"),
-    (TIME, "hp_has_named_zone(value)", "the name of its time zone could mean several; write the offset, as +03:00"),
+    (TIMESTAMPS, "hp_has_slot(value)", "it could be a span of time, or a time and its offset"),
+    (
+        TIMESTAMPS,
+        "hp_has_named_zone(value)",
+        "the name of its time zone could mean several; write the offset, as +03:00",
+    ),
     (
         DATES,
         _like(r"(^|\D)(9999|000[01]|1753|1899)|^1900\D?01\D?01|^0?1\D0?1\D1900"),

@@ -120,6 +120,7 @@ def is_read_unchanged(column: Column, file: FileFacts) -> bool:
 
 
 def read_as(column: Column, text: str, spelling: Spelling) -> str:
+    """Returns SQL that turns `text` into the column's value, or into null. A type without a branch is a number."""
     if isinstance(column, Text):
         if column.values:
             return f"{literal(column.spellings)}[lower({text})]"
