@@ -71,7 +71,7 @@ def test_every_file_that_is_named_is_there():
     folders = "deploy|benchmarks|examples|pipeline|pipeline_tests|docs"
     named = {name for page in PAGES for name in re.findall(rf"(?<![\w/.])(?:{folders})/[\w@./-]*\w", page.read_text())}
     named |= {
-        f"pipeline_tests/{name}"
+        f"pipeline_tests/{name.removeprefix('pipeline_tests/')}"
         for name in re.findall(r"`([\w/]*test_\w+\.py)`", (DOCS / "architecture.md").read_text())
     }
     code = re.findall(r"`([\w/]+/(?!test_)\w+\.(?:py|toml|sql))`", (DOCS / "architecture.md").read_text())
