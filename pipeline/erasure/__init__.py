@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from pipeline.after_publish import update_readers
+from pipeline.batches.history.outdated import outdated
 from pipeline.batches.history.rebuilding import Rebuilt, rebuilt
 from pipeline.batches.history.signatures import keep_up_to_date
 from pipeline.batches.history.timeline import Timeline
@@ -163,8 +164,18 @@ def _plans(home: Home, source_name: str, ids: Sequence[str]) -> Iterator[list[Pl
             found = [Person(stored, people, verdicts).join(keys) for stored in lake.variants(source)]
         plans = list[Plan]()
         for each in _affected(home, [source.name]):
+            _refuse_unapplied_derived_tables(home, each)
             plans.append(Plan(lake, each, _found_downstream(lake, each, plans) if plans else found))
         yield plans
+
+
+def _refuse_unapplied_derived_tables(home: Home, source: Source) -> None:
+    """An erasure makes derived tables by today's declaration, and nothing can prove which of their rows may change."""
+    if outdated(home, source).has_other_derived_tables:
+        raise UsageError(
+            f"Nobody was erased. The derived tables of {source.name} are declared in another way than they were "
+            f"published, and erasing would publish that. Run `healthpipe apply {source.name}` first, or put it back."
+        )
 
 
 def _found_downstream(lake: Lake, source: Source, upstream: Sequence[Plan]) -> list[Person]:

@@ -101,6 +101,16 @@ def test_a_night_names_the_derived_rows_that_it_moves_until_they_are_erased(benc
     assert set(bench.column("SELECT record_key FROM audit.changes WHERE table_name = 'gold.rates'")) == {"a", "b"}
 
 
+def test_an_erasure_does_not_publish_an_edit_of_another_sources_derived_table(bench, three):
+    bench.declare(SUMMARY.replace("max(rate)", "1000 * max(rate)"), "summary")
+    with pytest.raises(UsageError, match="healthpipe apply summary"):
+        erase(bench.home, "cases", "zq_1", "Grace", "asked")
+    assert three.rates() == [10, 10]
+    bench.declare(SUMMARY, "summary")
+    erase(bench.home, "cases", "zq_1", "Grace", "asked")
+    assert three.rates() == [9, 9]
+
+
 def test_what_would_be_held_is_stale_and_is_not_exported(bench, three):
     notes = " ".join(three.census(b=100_000, c=100_000)["notes"])
     assert "cases reads census, and was not judged again" in notes and three.rates() == [10, 10]

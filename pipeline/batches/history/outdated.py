@@ -27,6 +27,8 @@ class Outdated:
     source: str
     declared: list[str] = field(default_factory=list)
     """These batches were judged by another declaration, or with other settings."""
+    has_other_derived_tables: bool = False
+    """The derived tables that readers see were declared in another way than today's."""
     tables: dict[str, list[str]] = field(default_factory=dict)
     """Each table of another source is listed with the batches that read it before it changed."""
     followed: str = ""
@@ -82,6 +84,8 @@ def outdated_in(published: Published, source: Source) -> Outdated:
             kinds = list(rules) if edition is chain[-1] else ["judge"]
             if any(edition.rules.get(kind) != rules[kind] for kind in kinds):
                 found.declared.append(edition.batch)
+            if edition is chain[-1] and edition.rules.get("derive", rules["derive"]) != rules["derive"]:
+                found.has_other_derived_tables = True
             for table in {table for step in plan.steps.values() if step.kind in kinds for table in step.foreign}:
                 content = other.content if (other := table_of(table)) else None
                 if edition.foreign.get(table, content) != content:
