@@ -24,6 +24,7 @@ from pipeline.model.facts.steps import MOST_PARENTS_NOTED, JudgeFacts
 from pipeline.model.rules.declared import REMOVING, Unique
 from pipeline.model.rules.implied import ALREADY_LOADED, ERASED, REPLACED, UNREADABLE_PART, WITHHELD, Decided
 from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.fetches import counts_of
 from pipeline.store.lake.batches import Batch, manifest_of
 from pipeline.store.lake.sender_names import SenderNames
 
@@ -113,9 +114,10 @@ class Findings:
                 partial(viewing, self._assessor.home, self._source, self._batch),
             )
             reports = Reports(self._assessor, self._batch, table) if table.period else None
-            yield from (
-                reports.problems(now, names) if reports and by_period else sender_warnings(names, now, before, mode)
-            )
+            if reports and by_period:
+                yield from reports.problems(now, names)
+            elif not self._is_part_of_a_true_copy(table):
+                yield from sender_warnings(names, now, before, mode)
             yield from reports.fallen_figures(names) if reports else ()
             yield from near_misses(names, now, self._known_senders(table)) if table.sender else ()
         yield from (note("note", table.name, words=words) for words in facts.get("notes", ()))
@@ -130,6 +132,10 @@ class Findings:
             yield note("already_loaded", table.name, batch=earlier)
         if self._kind.answers_its_uploader and table is self._source.tables[0]:
             yield _what_was_compared(table, now.read["headers"])
+
+    def _is_part_of_a_true_copy(self, table: Table) -> bool:
+        """Such a batch has whichever rows differed, so their number says nothing of a sender."""
+        return table.name in counts_of(self._assessor.home, self._batch.source, self._batch.name)
 
     def _known_senders(self, table: Table) -> set[str]:
         """Returns the senders of the latest batches before this one, and those that are listed."""

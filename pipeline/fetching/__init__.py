@@ -97,7 +97,17 @@ def _bring(home: Home, source: Source, state: FetchState, haul: Haul, say: Say, 
     assert settings.fetch
     address = from_environment(settings.fetch.origin, "Setting 'fetch.from'").strip()
     scratch = scratch_of(home, source.name)
-    job = Job(address, variant, settings, settings.fetch, home.root, make_folder(scratch), say, haul.notes)
+    job = Job(
+        address,
+        variant,
+        settings,
+        settings.fetch,
+        home.root,
+        make_folder(scratch),
+        say,
+        haul.notes,
+        starts_anew=not state.place,
+    )
     fetcher = fetcher_for(job)
     with closing(fetcher.fetch(dict(state.place))) as coming:
         for brought in coming:

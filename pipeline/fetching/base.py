@@ -39,6 +39,8 @@ class Job:
     say: Say
     notes: list[str] = field(default_factory=list)
     """These notes are for whoever asked, and name no file."""
+    starts_anew: bool = False
+    """Every row is brought, whatever was fetched before."""
 
     def empty_folder(self) -> Path:
         shutil.rmtree(folder := self.scratch / "delivery", ignore_errors=True)

@@ -28,7 +28,7 @@ from pipeline.model.declaration.feeds import Delivery
 from pipeline.model.declaration.tables import Table
 from pipeline.model.facts.files import FileFacts
 from pipeline.model.rules.merging import GONE
-from pipeline.sqltext import name, names, parquet, with_column
+from pipeline.sqltext import literal, name, names, parquet, with_column
 from pipeline.store.disk.home import Home
 from pipeline.store.exchanges.fetches import Counts, Place, was_fetched
 from pipeline.store.lake.batches import Batch, State, list_batches, manifest_of
@@ -63,6 +63,9 @@ class Comparison:
         raw = parquet(*files)
         for column in (*cells, marker):
             raw = with_column(raw, column)
+        if self.job.starts_anew:  # Readers lack the deletions of a held batch, so those come again too.
+            unpublished = ["", *(batch.name for batch in self.earlier if batch.state is not State.PUBLISHED)]
+            raw = f"(FROM {raw} WHERE {name(marker)} IS NULL OR _batch NOT IN {literal(unpublished)})"
         # An erased row is blank, and a row without its key was never a record.
         needed = [column.raw_name for column in table.file_columns if column.name in table.key]
         is_named = " AND ".join(

@@ -121,6 +121,32 @@ def test_a_batch_accounts_for_every_row_and_a_deletion_passes_the_gate(bench, db
 
 
 @only("sqlite")
+def test_fetching_everything_brings_the_deletions_of_a_held_batch_again(bench, db):
+    set_up(bench, ORIGIN, mode="merge", general="hold_above = 0.1")
+    db.add("P3", None)
+    ran(bench)
+    db.do("DELETE FROM people WHERE patient_id = 'P3'", "UPDATE people SET kg = 'heavy' WHERE patient_id = 'P1'")
+    assert [each["status"] for each in ran(bench)] == ["held"]
+    db.do("UPDATE people SET kg = '61' WHERE patient_id = 'P1'")
+    brought(bench, everything=True)
+    ran(bench)
+    assert weights(bench) == {"P1": 61, "P2": 70}
+
+
+@only("sqlite")
+def test_a_copy_does_not_warn_that_a_sender_had_no_changes(bench, db):
+    set_up(bench, ORIGIN, mode="merge", source=SOURCE.replace("version=", 'sender="kg", version='))
+    bench.settings(
+        f"{(bench.home.root / 'healthpipe.toml').read_text()}\n[own.tables.people]\nsenders = ['60', '70', '1']"
+    )
+    db.add("P3", None)
+    ran(bench)
+    db.add("P4", None)
+    (outcome,) = ran(bench)
+    assert outcome["senders"] == []
+
+
+@only("sqlite")
 @pytest.mark.parametrize("setting", ['archived = ["people"]', 'queries.people = "SELECT * FROM people"'])
 def test_an_archived_table_or_a_query_keeps_what_is_gone(bench, db, setting):
     set_up(bench, ORIGIN, mode="merge")
