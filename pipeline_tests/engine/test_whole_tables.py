@@ -79,6 +79,12 @@ def test_another_sources_table_is_followed_at_once_and_an_edit_of_the_function_a
     assert (night(), bench.sql(RATES)) == ([], [("Bay", 50), ("Hill", 150)])
     bench.run(find_source(bench.home, "census"), batch="b2", people="town,n\nHill,6\nBay,4")
     assert (night(), bench.sql(RATES)) == ([], [("Bay", 50), ("Hill", 50)])
+    (helper := bench.home.root / "sources" / "helper.py").write_text("CODES = [1]")
+    assert night() == []
+    bench.declare(f"{OWN}\n    import helper")
+    night()
+    helper.write_text("CODES = [2]")
+    assert "b2" in night()
     bench.declare(OWN.replace("per * given", "per / 2 * given"))
     assert ("b2" in night(), bench.sql(RATES)) == (True, [("Bay", 25), ("Hill", 25)])
 
