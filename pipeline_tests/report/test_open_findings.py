@@ -71,6 +71,16 @@ def test_a_fault_stays_open_in_every_account_until_it_is_sent_again_or_decided(b
     assert open_by_each_account() == {1} and "urgent" not in needs(bench, source)
 
 
+def test_a_record_that_is_sent_again_counts_once_in_a_share(bench):
+    source = bench.declare(FAMILY.format(among="kept", mode="merge"))
+    bench.run(source, people="id,age\np,30\n", visits=VISITS + "1,p,Hill,x\n2,p,Hill,5\n3,p,Lake,y\n")
+    again = VISITS + "1,p,Hill,6\n2,p,Hill,5\n3,p,Lake,y\n4,p,Lake,7\n"
+    bench.run(source, batch="b2", as_of=date(2026, 8, 1), people="id,age\np,31\n", visits=again)
+    (section,) = Quality(bench.home, source).sections
+    assert (section.flagged, section.rows) == (1, 5)
+    assert {sender.name: sender.rows for sender in section.senders} == {"Hill": 2, "Lake": 2}
+
+
 @pytest.mark.parametrize("among", ["kept", "delivered"])
 def test_a_finding_that_only_follows_from_another_rows_is_counted_under_that_row(bench, among):
     source = bench.declare(FAMILY.format(among=among, mode="snapshot"))

@@ -17,6 +17,7 @@ from pipeline.store.lake.published import Edition
 from pipeline.store.tables.sql import union_of
 from pipeline.store.views.open_findings import faults_of
 from pipeline.store.views.reporting import LONGEST_GAP, reporting_of
+from pipeline.store.views.sent_again import outdated_rows, sent_by
 
 PERIODS_SHOWN = 12
 DAYS_SHOWN = 60
@@ -155,17 +156,19 @@ class _Gathering:
         seen = {edition.batch for stack in self._open.stacks for edition in stack.editions}
         senders, rows = list[Sender](), 0
         for table in tables:
-            sent = self._sent(table, stored)
+            sent, current = self._sent(table, stored), Counter[str]()
             for each in sent:
-                rows += each["rows"] * (each["batch"] in seen)
+                current[each["whose"]] += each["rows"] * (each["batch"] in seen)
                 if each["batch"] in of_batch:
                     of_batch[each["batch"]].rows += each["rows"]
+            current -= self._outdated(table)
+            rows += current.total()
             if recent.count(f"findings.{table.name}"):
                 faults = f"(FROM {faults_of(recent, table.name)} WHERE {self._open.is_own_sender})"
                 for batch, rule, flagged in self._by_first_rule(faults, "_batch"):
                     of_batch[batch].flagged[rule] += flagged
             if table.sender:
-                senders += self._senders_of(table, sent, seen, stored)
+                senders += self._senders_of(table, sent, current, stored)
         return self._section(tables, [slot for slot in slots.values() if slot.rows], senders, rows, by_period=False)
 
     def _sent(self, table: Table, editions: Sequence[Edition]) -> list[Row]:
@@ -178,12 +181,24 @@ class _Gathering:
         every = [{"batch": b, "whose": "", "sender": None, "rows": n["kept"] + n["quarantined"]} for b, n in lines]
         return [] if self._open.senders else every
 
-    def _senders_of(self, table: Table, sent: Sequence[Row], seen: set[str], stored: Sequence[Edition]) -> list[Sender]:
+    def _outdated(self, table: Table) -> Counter[str]:
+        """Counts each sender's rows that came again, so that a record counts once however often it was sent."""
+        counts = Counter[str]()
+        for stack in (stack for stack in self._open.stacks if len(stack.editions) > 1):
+            rows = f"{outdated_rows(stack, table.name)} LEFT JOIN {sent_by(stack, table.name)} USING (_batch, _row)"
+            query = f"""SELECT upper(coalesce(sender, '')) AS whose, count(*) AS rows FROM {rows}
+                        WHERE {self._open.is_own_sender} GROUP BY whose"""
+            counts.update({each["whose"]: each["rows"] for each in self._view.rows(query)})
+        return counts
+
+    def _senders_of(
+        self, table: Table, sent: Sequence[Row], current: Counter[str], stored: Sequence[Edition]
+    ) -> list[Sender]:
         senders = dict[str, Sender]()
         for each in sent:
             if each["whose"] not in senders:
                 senders[each["whose"]] = self._sender(table, each["sender"])
-            senders[each["whose"]].rows += each["rows"] * (each["batch"] in seen)
+                senders[each["whose"]].rows = current[each["whose"]]
         for whose, day in silent_senders(sent, stored).items():
             senders[whose].silent_since = day
         return self._with_flagged(table, senders)

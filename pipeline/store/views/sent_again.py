@@ -77,10 +77,21 @@ def settled_rows(stack: Stack, table: str) -> str:
 
 def freed_rows(stack: Stack, table: str) -> str:
     """The settled rows that were quarantined when they came."""
+    if not stack.count(f"findings.{table}"):
+        return NO_ROWS
     quarantined = f"(FROM {findings_of(stack, table)} WHERE action = 'quarantine' AND is_reason)"
     return (
         f"(SELECT DISTINCT _batch, _row FROM {quarantined} SEMI JOIN {settled_rows(stack, table)} USING (_batch, _row))"
     )
+
+
+def outdated_rows(stack: Stack, table: str) -> str:
+    """Returns a scan of the kept or quarantined rows for which a later delivery has another version."""
+    superseded, admitted = (stack.rows(f"{role}.{table}") or NO_ROWS for role in ("superseded", "admitted"))
+    return f"""(
+        SELECT _batch, _row FROM {superseded}
+        UNION SELECT _batch, _row FROM {freed_rows(stack, table)} ANTI JOIN {admitted} USING (_batch, _row)
+    )"""
 
 
 def rows_seen_in_an_earlier_version(stack: Stack, table: str) -> str:
