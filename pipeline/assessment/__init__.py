@@ -24,7 +24,7 @@ from pipeline.store.exchanges.sinks import last_fed
 from pipeline.store.lake.batches import Batch, State, stored_ledger
 from pipeline.store.lake.published import Edition, read_editions, shown
 from pipeline.store.tables.stack import Stack
-from pipeline.store.views.sent_again import freed_rows
+from pipeline.store.views.sent_again import freed_rows, may_have_settled_rows
 
 Readers = Literal["this_run", "earlier_run", "later_batch", "nothing"]
 _STOPPED = (State.FAILED, State.INTERRUPTED, State.UNFINISHED)
@@ -167,16 +167,16 @@ class Assessor:
         return Decisions()
 
     def _freed(self, edition: Edition) -> Counter[str]:
-        together = [other for other in self.shown.values() if other.scope == edition.scope]
-        is_newest = edition is together[-1] and not any(self.let_in_since(edition.batch))
-        tables = [] if is_newest else [line["table"] for line in edition.ledger if line["quarantined"]]
+        stack = Stack(self.home, self.source, [other for other in self.shown.values() if other.scope == edition.scope])
+        with_quarantine = (line["table"] for line in edition.ledger if line["quarantined"])
+        tables = [table for table in with_quarantine if may_have_settled_rows(stack, edition.batch, table)]
         for table in tables:
             if (edition.scope, table) not in self._freed_by_batch:
-                self._freed_by_batch[edition.scope, table] = self._count_freed(together, table)
+                self._freed_by_batch[edition.scope, table] = self._count_freed(stack, table)
         return +Counter({table: self._freed_by_batch[edition.scope, table][edition.batch] for table in tables})
 
-    def _count_freed(self, editions: Sequence[Edition], table: str) -> Counter[str]:
-        freed = freed_rows(Stack(self.home, self.source, editions), table)
+    def _count_freed(self, stack: Stack, table: str) -> Counter[str]:
+        freed = freed_rows(stack, table)
         with suppress(duckdb.IOException, duckdb.InvalidInputException), connect_in_memory() as connection:
             return Counter(dict(connection.execute(f"SELECT _batch, count(*) FROM {freed} GROUP BY ALL").fetchall()))
         return Counter()  # A stored file is damaged, which `verify` reports.

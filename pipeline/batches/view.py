@@ -36,7 +36,7 @@ from pipeline.store.lake.steps import Manifest, table_file
 from pipeline.store.tables.scans import Scans, as_seen
 from pipeline.store.tables.stack import Stack
 from pipeline.store.views.open_findings import open_findings
-from pipeline.store.views.sent_again import settled_rows
+from pipeline.store.views.sent_again import may_have_settled_rows, settled_rows
 
 
 class Amendment(TypedDict):
@@ -140,8 +140,7 @@ class BatchView:
 
     def is_still_out(self, table: Table, row: str) -> str:
         """Returns SQL that is false for a row which a later batch has settled. `row` is the column with its id."""
-        is_newest = self.stack.editions[-1].batch == self.batch.name
-        if is_newest and not self.stack.count(f"admitted.{table.name}"):
+        if not may_have_settled_rows(self.stack, self.batch.name, table.name):
             return "true"
         return f"{row} NOT IN (SELECT _row FROM {self.settled_rows(table)})"
 

@@ -71,6 +71,13 @@ def test_a_fault_stays_open_in_every_account_until_it_is_sent_again_or_decided(b
     assert open_by_each_account() == {1} and "urgent" not in needs(bench, source)
 
 
+def test_a_report_that_arrives_after_its_correction_is_settled_in_every_account(feed):
+    feed.send("05-12", report("NSW", 4, 1, 2))
+    feed.send("05-10", report("NSW", 4, 1, "x"))
+    assert feed.bench.sql("FROM audit.open_findings") == []
+    assert [batch["quarantined"] for batch in batch_statuses(feed.bench.home)] == [0, 0]
+
+
 def test_a_record_that_is_sent_again_counts_once_in_a_share(bench):
     source = bench.declare(FAMILY.format(among="kept", mode="merge"))
     bench.run(source, people="id,age\np,30\n", visits=VISITS + "1,p,Hill,x\n2,p,Hill,5\n3,p,Lake,y\n")

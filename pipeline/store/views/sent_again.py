@@ -75,6 +75,13 @@ def settled_rows(stack: Stack, table: str) -> str:
     return union_of([f"(SELECT _batch, _row FROM {scan})" for scan in scans])
 
 
+def may_have_settled_rows(stack: Stack, batch: str, table: str) -> bool:
+    """Spares the query for a batch that came last and has the latest date, which is what most runs ask about."""
+    latest = max(stack.editions, key=lambda edition: (edition.as_of, edition.arrived))
+    is_newest = batch == latest.batch == stack.editions[-1].batch
+    return not is_newest or bool(stack.count(f"admitted.{table}"))
+
+
 def freed_rows(stack: Stack, table: str) -> str:
     """The settled rows that were quarantined when they came."""
     if not stack.count(f"findings.{table}"):
