@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from pathlib import Path
 
-_LETTER = r"[\w\x80-\U0010ffff]"  # As DuckDB has it, so with the vowel marks that \w leaves out.
+_LETTER = r"(?:\w|[^\x00-\x7f])"  # As DuckDB has it, so with the vowel marks that \w leaves out.
 _TOKEN = re.compile(
     rf"""'(?:[^']|'')*' | --[^\n]*
       | \$(?P<parameter>\w+)

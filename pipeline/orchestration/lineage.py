@@ -3,7 +3,7 @@
 import dagster as dg
 
 from pipeline.engine.plan import Output, Plan, Step
-from pipeline.engine.privacy.lineage import lineages
+from pipeline.engine.sql_structure import lineages
 from pipeline.model.declaration.tables import Derived
 from pipeline.orchestration.keys import asset_key, is_asset, owner_key
 

@@ -5,7 +5,7 @@ from datetime import date, datetime
 import pytest
 
 from pipeline import Correct, Date, Derived, Source, Table, Text, Timestamp, Warn, testing
-from pipeline.engine.written_days import in_a_query
+from pipeline.engine.sql_structure import in_a_query
 from pipeline.errors import DeclarationError
 from pipeline_tests.kit import AS_OF
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from pipeline.engine.merge_plan import fullest_plan
 from pipeline.engine.plan import Output, Step
-from pipeline.engine.privacy.lineage import Lineage, by_name, lineages
 from pipeline.engine.privacy.references import with_identifying_references
-from pipeline.engine.sql_structure import tables_in
+from pipeline.engine.sql_structure import lineages, tables_in
+from pipeline.engine.sql_structure.facts import Lineage
 from pipeline.model.columns.types import Boolean, Column, Date, Integer, Number, Text, Treatment
 from pipeline.model.declaration.ids import is_id
 from pipeline.model.declaration.people import birth_columns, dated_record
@@ -220,7 +220,11 @@ class Traits:
 
     def _derived(self, derived: Derived, qualified: str) -> dict[str, Trait]:
         tables, names = {table: self.of(table) for table in derived.reads}, [c.name for c in derived.columns]
-        traced = [by_name(name, tables) for name in names] if derived.function else lineages(derived.sql, tables, names)
+        traced = (
+            [Lineage.by_name(name, tables) for name in names]
+            if derived.function
+            else lineages(derived.sql, tables, names)
+        )
         traits = {c.name: self._made(c, lineage) for c, lineage in zip(derived.columns, traced, strict=True)}
         person = next((name for name, trait in traits.items() if trait.treatment == "person"), None)
         return {

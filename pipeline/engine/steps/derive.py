@@ -10,9 +10,9 @@ from duckdb import DuckDBPyConnection
 
 from pipeline.engine.database import write_parquet
 from pipeline.engine.plan import Plan
+from pipeline.engine.sql_structure import in_a_query
 from pipeline.engine.steps.own_code import file_of, parameters_of
 from pipeline.engine.task import Task
-from pipeline.engine.written_days import in_a_query
 from pipeline.errors import DeclarationError, StepError
 from pipeline.model.declaration.tables import Derived
 from pipeline.sqltext import fill, name

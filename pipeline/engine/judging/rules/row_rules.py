@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pipeline.engine.sql_structure import has_a_window
-from pipeline.engine.written_days import in_a_row
+from pipeline.engine.sql_structure import has_a_window, in_a_row
 from pipeline.model.declaration.tables import Table
 from pipeline.model.rules.declared import Correct, References, RowRule, Rule, Unique
 from pipeline.sqltext import fill, literal, name, raw_name

@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.engine.judging.merging.carrying import carried_value
 from pipeline.engine.judging.values.calendars import in_gregorian
 from pipeline.engine.judging.values.spellings import Spelling
-from pipeline.engine.written_days import in_a_row
+from pipeline.engine.sql_structure import in_a_row
 from pipeline.model.columns.periods import spelt
 from pipeline.model.columns.types import Boolean, Code, Column, Date, Integer, Text, Timestamp
 from pipeline.model.declaration.tables import Table

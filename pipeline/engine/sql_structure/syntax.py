@@ -1,28 +1,12 @@
-"""What a user's SQL is made of, by sqlglot's reading of it. That is slow to load, and most runs do without it."""
+"""What can be seen in SQL without knowing its tables."""
 
-from functools import cache, partial
-from typing import TYPE_CHECKING
-
-from pipeline.hashing import code_digest, digest
-from pipeline.sqltext import words_in
-from pipeline.store.disk.remembered import remembered
-
-if TYPE_CHECKING:
-    from sqlglot.tokenizer_core import Token
+import sqlglot
+from sqlglot import TokenType, exp
+from sqlglot.errors import SqlglotError
+from sqlglot.tokenizer_core import Token
 
 
-@cache
 def tables_in(sql: str) -> tuple[str, ...]:
-    """Returns each `layer.table` and `source.layer.table` that it reads, in lower case."""
-    key = digest(code_digest(("engine/sql_structure.py",), ("sqlglot",)), sql)
-    return remembered(key, tuple[str, ...], partial(_tables_in, sql))
-
-
-def _tables_in(sql: str) -> tuple[str, ...]:
-    import sqlglot
-    from sqlglot import exp
-    from sqlglot.errors import SqlglotError
-
     try:
         tables = sqlglot.parse_one(sql, read="duckdb").find_all(exp.Table)
         names = [".".join(part.name for part in table.parts) for table in tables]
@@ -31,17 +15,12 @@ def _tables_in(sql: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.lower() for name in names if "." in name))
 
 
-@cache
 def has_a_window(sql: str) -> bool:
-    return "over" in words_in(sql) and any(token.token_type.name == "OVER" for token in _tokens(sql))
+    return any(token.token_type is TokenType.OVER for token in _tokens(sql))
 
 
 def conjuncts_of(condition: str) -> list[str]:
-    """Returns the parts that AND joins at its top. It raises a `SqlglotError` unless the text is one expression."""
-    import sqlglot
-    from sqlglot import TokenType, exp
-    from sqlglot.errors import SqlglotError
-
+    """Raises a `SqlglotError` unless the text is one expression."""
     (parsed,) = sqlglot.parse(condition, read="duckdb")[:1]
     if not isinstance(parsed, exp.Condition) or any(t.token_type is TokenType.SEMICOLON for t in _tokens(condition)):
         raise SqlglotError("it is a statement, or several")
@@ -49,10 +28,7 @@ def conjuncts_of(condition: str) -> list[str]:
     return [part.sql("duckdb") for part in whole.flatten(unnest=False)] if isinstance(whole, exp.And) else [condition]
 
 
-def _tokens(sql: str) -> list["Token"]:
-    import sqlglot
-    from sqlglot.errors import SqlglotError
-
+def _tokens(sql: str) -> list[Token]:
     try:
         return sqlglot.tokenize(sql, read="duckdb")
     except SqlglotError:
@@ -61,7 +37,7 @@ def _tokens(sql: str) -> list["Token"]:
 
 def _dotted_names(sql: str) -> list[str]:
     tokens = _tokens(sql)
-    dots = {at for at, token in enumerate(tokens) if token.token_type.name == "DOT"}
+    dots = {at for at, token in enumerate(tokens) if token.token_type is TokenType.DOT}
     runs: list[list[str]] = []
     for at, token in enumerate(tokens):
         if at - 1 in dots:

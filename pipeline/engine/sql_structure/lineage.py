@@ -1,17 +1,14 @@
 """Which columns of which tables a query's columns are made from."""
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, build_scope
 
-from pipeline.hashing import code_digest, digest
+from pipeline.engine.sql_structure.facts import Lineage
 from pipeline.sqltext import fill, parameters_in
-from pipeline.store.disk.remembered import remembered
 
 _AS_OF = "$as_of"
 _TODAY = (exp.CurrentDate, exp.CurrentTimestamp)
@@ -31,40 +28,10 @@ _PICKS_FIRST = (
     exp.Lead,
 )
 _PICKS_BY = (exp.ArgMin, exp.ArgMax, exp.FirstValue, exp.LastValue)
-logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
-@dataclass
-class Lineage:
-    inputs: list[tuple[str, str]] = field(default_factory=list)
-    """Each is a `layer.table` and a column. What is merely counted, joined on or filtered by is left out."""
-    is_copy: bool = True
-    """Each of its values is a value of an input."""
-    reads_today: bool = False
-    is_aggregate: bool = False
-    counts: bool = False
-    """It is made from a count or a sum."""
-
-
-def lineages(sql: str, tables: Mapping[str, Iterable[str]], columns: Sequence[str | int]) -> list[Lineage]:
-    """Traces these columns of a query, by name or position.
-
-    `tables` holds the columns of each table that it may read.
-    """
-    readable = {table: list(names) for table, names in tables.items()}
-    code = code_digest(("engine/privacy/lineage.py", "sqltext.py"), ("sqlglot",))
-    key = digest(code, sql, readable, list(columns))
-    return remembered(key, list[Lineage], lambda: list(map(_Query(sql, readable).lineage, columns)))
-
-
-def by_name(column: str, tables: Mapping[str, Iterable[str]]) -> Lineage:
-    """Traces code that cannot be read: a column is made from its namesakes, or else from everything."""
-    namesakes = [(table, column) for table, columns in tables.items() if column in columns]
-    return Lineage(namesakes) if namesakes else _everything(tables)
-
-
-def _everything(tables: Mapping[str, Iterable[str]]) -> Lineage:
-    return Lineage([(table, column) for table, columns in tables.items() for column in columns], is_copy=False)
+def lineages(sql: str, tables: Mapping[str, list[str]], columns: Sequence[str | int]) -> list[Lineage]:
+    return list(map(_Query(sql, tables).lineage, columns))
 
 
 class _Untraceable(Exception):
@@ -93,7 +60,7 @@ class _Query:
         try:
             self._column(self._root, column, found, ())
         except (_Untraceable, IndexError):
-            return _everything(self._tables)
+            return Lineage.everything(self._tables)
         return found
 
     def _column(self, scope: Scope | None, column: str | int, found: Lineage, path: tuple[Scope, ...]) -> None:

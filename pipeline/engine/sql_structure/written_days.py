@@ -4,8 +4,7 @@ Each timestamp has a column with that day beside it. A source's SQL is made to r
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeGuard
 
 import sqlglot
@@ -13,34 +12,18 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from pipeline.model.declaration.tables import Table
-from pipeline.sqltext import name, words_in
+from pipeline.engine.sql_structure.facts import Edit
+from pipeline.sqltext import name
 
-Days = tuple[tuple[str, str], ...]
+Days = Mapping[str, str]
 """This maps each timestamp column to its day column."""
-Edit = tuple[int, int, str]
 _OF_THE_DAY = {"year", "isoyear", "quarter", "month", "week", "day", "dayofmonth", "dayofweek", "dayofyear"}
 _OF_THE_DAY |= {"isodow", "weekday", "weekofyear", "dayname", "monthname", "yearweek", "dow", "doy", "hp_period"}
 _ORDERINGS = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 
 
-def in_a_row(sql: str, table: Table) -> str:
-    """Rewrites SQL over one row, in which a timestamp that was written without a time is also compared by its day."""
-    if table.days.keys().isdisjoint(words_in(sql)):
-        return sql
-    return _in_a_row(sql, tuple(table.days.items()), _dates_of(table))
-
-
-def in_a_query(sql: str, tables: Mapping[str, Table]) -> str:
-    """Rewrites a query to read the day that was written. `tables` are by the `layer.table` of their typed rows."""
-    words = words_in(sql)
-    known = tuple((each, tuple(table.days.items())) for each, table in tables.items() if words & table.days.keys())
-    return _in_a_query(sql, known, _dates_of(*tables.values())) if known else sql
-
-
-@cache
-def _in_a_row(sql: str, pairs: Days, dates: frozenset[str]) -> str:
-    days = dict(pairs)
+def in_a_row(sql: str, days: Days, dates: Collection[str]) -> list[Edit]:
+    """In SQL over one row, a timestamp that was written without a time is also compared by its day."""
 
     def is_own(node: exp.Expr) -> bool:
         is_a_timestamp = isinstance(node, exp.Column) and not node.table and node.name.lower() in days
@@ -57,16 +40,10 @@ def _in_a_row(sql: str, pairs: Days, dates: frozenset[str]) -> str:
                 is_a_day = f"hp_is_a_day({name(one)}, raw.{one}) OR hp_is_a_day({name(other)}, raw.{other})"
                 yield _span(left)[0], _span(right)[1], f"if({is_a_day}, {by_day}, {name(one)} {sign} {name(other)})"
 
-    try:
-        return _edited(sql, edits(sqlglot.parse_one(sql, read="duckdb")))
-    except SqlglotError:  # DuckDB says what is wrong with it.
-        return sql
+    return _edits_to(sql, edits)
 
 
-@cache
-def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...], dates: frozenset[str]) -> str:
-    known = {qualified: dict(days) for qualified, days in tables}
-
+def in_a_query(sql: str, known: Mapping[str, Days], dates: Collection[str]) -> list[Edit]:
     def day_of(column: str, alias: str, scope: Scope) -> str | None:
         """Finds the day of a timestamp that comes unchanged from its table, with all of the other columns."""
         for own_alias, (_, source) in scope.selected_sources.items():
@@ -90,10 +67,14 @@ def _in_a_query(sql: str, tables: tuple[tuple[str, Days], ...], dates: frozenset
                 if column.name.lower() not in grouped and (day := day_of(column.name.lower(), column.table, scope)):
                     yield (*_span(column), name(day))
 
+    return _edits_to(sql, edits)
+
+
+def _edits_to(sql: str, edits: Callable[[exp.Expr], Iterator[Edit]]) -> list[Edit]:
     try:
-        return _edited(sql, edits(sqlglot.parse_one(sql, read="duckdb")))
-    except SqlglotError:
-        return sql
+        return list(edits(sqlglot.parse_one(sql, read="duckdb")))
+    except SqlglotError:  # DuckDB says what is wrong with it.
+        return []
 
 
 def _is_plain_star(query: exp.Expr) -> bool:
@@ -149,16 +130,5 @@ def _is_a_date(node: exp.Expr, dates: Collection[str]) -> bool:
     return isinstance(node, exp.CurrentDate) or (isinstance(node, exp.Cast) and node.is_type("date"))
 
 
-def _dates_of(*tables: Table) -> frozenset[str]:
-    return frozenset(column.name for table in tables for column in table.columns if column.sql_type == "DATE")
-
-
 def _span(column: exp.Expr) -> tuple[int, int]:
     return column.this.meta["start"], column.this.meta["end"] + 1
-
-
-def _edited(sql: str, edits: Iterable[Edit]) -> str:
-    """The rest of the text stays as it was written."""
-    for start, end, new in sorted(set(edits), reverse=True):
-        sql = sql[:start] + new + sql[end:]
-    return sql
