@@ -80,6 +80,8 @@ def main() -> None:
     gc.set_threshold(100_000, 50, 100)  # At the default, collecting takes a second of importing Dagster.
     atexit.register(gc.freeze)  # Or Python would go through all of Dagster's objects once more before it ends.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # Arrow reuses freed blocks, which spares page faults.
+    bytes(30 * 2**20)  # So does glibc, with blocks up to the largest that it has seen freed.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # Or NumPy's idle threads spin for a tenth of a second.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Looking for them opens every installed package.
     os.umask(os.umask(0) | 0o007)  # Also for what libraries create.
     if isinstance(sys.stdout, io.TextIOWrapper):

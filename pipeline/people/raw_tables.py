@@ -44,8 +44,8 @@ class RawTable:
         return self.made("kept")
 
     @property
-    def kept_columns(self) -> Collection[str]:
-        return self.judged.tables[str(self.judged.table_in("kept"))].columns if self.judged and self.kept else ()
+    def kept_columns(self) -> dict[str, str]:
+        return self.judged.tables[str(self.judged.table_in("kept"))].columns if self.judged and self.kept else {}
 
     def made(self, role: str) -> Path | None:
         return _file_in(self.judge_folder, self.judged, role) if self.judged else None

@@ -171,11 +171,11 @@ class StoredRows:
 
     def _search(self, table: Table, column: Column, texts: list[str], how: Comparison) -> list[Row]:
         """Finds the rows with these texts in a column. One query reads all the files that hold it in the same way."""
-        asked = defaultdict[tuple[str, str], dict[Path, RawTable]](dict)
+        asked = defaultdict[tuple[str, str, str], dict[Path, RawTable]](dict)
 
-        def ask(path: Path | None, raw: RawTable, text: str, row: str = "_row") -> None:
+        def ask(path: Path | None, raw: RawTable, text: str, row: str = "_row", type: str = "VARCHAR") -> None:
             if path:
-                asked[how.condition.format(text=f"lower({text})", sought=literal(texts)), row][path] = raw
+                asked[text, row, type][path] = raw
 
         is_worked_out = bool(column.sql or column.parse or column.name in table.corrected_columns)
         for raw in (raw for raw in self.raw_tables[table.name] if raw.file["rows_read"]):
@@ -184,20 +184,23 @@ class StoredRows:
                 ask(raw.path, raw, _as_read(column, raw))
             may_differ = is_worked_out or not is_delivered or not isinstance(column, Text)
             if may_differ and column.name in raw.kept_columns:
-                ask(raw.kept, raw, f"{name(column.name)}::VARCHAR")
+                ask(raw.kept, raw, f"{name(column.name)}::VARCHAR", type=raw.kept_columns[column.name])
             if is_worked_out and list(table.record_columns) == [column.name]:
                 ask(raw.made("findings"), raw, "record_key", "row_number")
             if raw.may_have(AMENDED):
                 amended = f"if(rule = {literal(AMENDED)} AND column_name = {literal(column.name)}, new_value, NULL)"
                 ask(raw.made("findings"), raw, amended, "row_number")
-        found = (each for (condition, row), files in asked.items() for each in self._numbers(files, condition, row))
+        found = []
+        for (text, row, _), files in asked.items():
+            found += self._numbers(files, how.condition.format(text=f"lower({text})", sought=literal(texts)), row)
         return self._fetch(table, found)
 
     def _numbers(self, files: Mapping[Path, RawTable], where: str, row: str = "_row") -> list[tuple[RawTable, int]]:
+        """Each file must have the columns that the condition reads, with the same types. It is then opened once."""
         if not files:
             return []
         paths = literal([glob.escape(str(path)) for path in files])
-        scan = f"read_parquet({paths}, hive_partitioning = false, union_by_name = true, filename = '_path')"
+        scan = f"read_parquet({paths}, hive_partitioning = false, filename = '_path')"
         found = self.lake.db.execute(f"SELECT _path, {row} FROM {scan} WHERE {where}").fetchall()
         return [(files[Path(path)], number) for path, number in found]
 

@@ -1,12 +1,14 @@
 """A merged record's versions in order, and what they add up to."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict, cast
 
 from pipeline.batches.view import BatchView
 from pipeline.sqltext import literal, names
 from pipeline.store.tables.layouts import Versioned
 from pipeline.store.tables.scans import as_seen
+from pipeline.store.tables.sql import union_of
 
 VERSIONS_LISTED = 100
 
@@ -27,7 +29,10 @@ def versions_of(view: BatchView, table: Versioned, rows: Sequence[tuple[str, int
     merging = table.merging
     batches, ids = (literal([row[at] for row in rows]) for at in (0, 1))
     sought = f"(SELECT unnest({batches}) AS _batch, unnest({ids}) AS _row)"
-    records = f"(SELECT {names(merging.record)} FROM {table.versions()} SEMI JOIN {sought} USING (_batch, _row))"
+    # Only the files that can hold the rows are opened: their own batches', and those of rows that were let in later.
+    having = replace(table.stack, editions=[each for each in table.stack.editions if each.batch in dict(rows)])
+    versions = union_of([having.rows(table.kept) or table.versions(), table.admitted()])
+    records = f"(SELECT {names(merging.record)} FROM {versions} SEMI JOIN {sought} USING (_batch, _row))"
     found = view.rows(f"""
         SELECT {literal(merging.table)} AS "table", _change AS change, _valid_from::VARCHAR AS valid_from,
                _valid_to::VARCHAR AS valid_to, _batch AS batch, _file AS file, _sheet AS sheet, _row AS row

@@ -35,7 +35,7 @@ def history_of(table: "Versioned", among: str | None = None) -> str:
     if merging.within or merging.key is None:
         shrunk = places = ""
     return f"""(
-        WITH versions AS NOT MATERIALIZED (FROM {versions}), units AS (
+        WITH versions AS {"" if among else "NOT"} MATERIALIZED (FROM {versions}), units AS (
             SELECT {names(dict.fromkeys(unit))}, _deleted, max(_row) AS _last, count(*) AS _size,
                    sum({content}) AS _content{places}
             FROM versions GROUP BY ALL

@@ -31,29 +31,35 @@ def sent_by_query(task: Task, table: Table, rules: Sequence[Rule]) -> str:
 
     `part_of` has a hash for the row's record, its group, and last its report. `replaces` has those that the mode does.
     """
-    record, group = table.record_columns, table.merged_by
-    every = [record, group, REPORT if table.period else ()]
-    replaces_by = task.plan.load_mode.replaces_by(table)
+    replaces_by = tuple(task.plan.load_mode.replaces_by(table))
+    record, group, report = tuple(table.record_columns), tuple(table.merged_by), REPORT if table.period else ()
+    hashed = {kind: f"_hash_{at}" for at, kind in enumerate((record, group, report, replaces_by)) if kind}
 
-    def hashes(kinds: Sequence[Sequence[str]]) -> str:
-        texts = (" || chr(31) || ".join([literal(names(k)), *(f"{name(c)}::VARCHAR" for c in k)]) for k in kinds if k)
-        return f"[{', '.join(f'md5_number_lower({text})' for text in dict.fromkeys(texts))}]::UBIGINT[]"
+    def hashes(*kinds: tuple[str, ...]) -> str:
+        return f"[{', '.join(hashed[kind] for kind in dict.fromkeys(kinds) if kind)}]::UBIGINT[]"
 
     # A line that is struck out says something of its record. A repeated header or file does not.
     telling = [at for at, rule in enumerate(rules) if isinstance(rule, Exclude) and replaces_by != REPORT]
     # An erased row that has kept its place was sent all the same.
     erased = rules.index(ERASED)
     period = "_period_start" if table.period else "NULL::DATE"
+    each_hash = "".join(f", {_hash_of(kind)} AS {alias}" for kind, alias in hashed.items())
     return f"""
         SELECT {literal(task.batch)} AS _batch, _row, sender, coalesce(action, 'keep') AS fate,
                if(fate <> 'exclude' OR rule = {erased}, period_start, NULL) AS period_start,
-               if(fate <> 'exclude' OR rule IN {literal([*telling, erased])}, replaces, []) AS replaces, part_of
+               if(fate <> 'exclude' OR rule IN {literal([*telling, erased])},
+                  if(is_typed, {hashes(record, replaces_by)}, NULL), []) AS replaces,
+               if(is_typed, {hashes(record, group, report)}, NULL) AS part_of
         FROM senders_of LEFT JOIN removed USING (_row) LEFT JOIN (
-            SELECT _row, {period} AS period_start, {hashes(every)} AS part_of,
-                   {hashes([record, replaces_by])} AS replaces
-            FROM judged
+            SELECT _row, true AS is_typed, {period} AS period_start {each_hash} FROM judged
         ) USING (_row) ORDER BY _row
     """
+
+
+def _hash_of(columns: Sequence[str]) -> str:
+    """It is stored, so it is not DuckDB's own hash, which may change with a release."""
+    texts = [literal(names(columns)), *(f"{name(column)}::VARCHAR" for column in columns)]
+    return f"md5_number_lower({' || chr(31) || '.join(texts)})"
 
 
 def is_a_fault(table: Table) -> str:

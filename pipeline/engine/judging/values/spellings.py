@@ -28,6 +28,7 @@ from pipeline.sqltext import literal, raw_name
 
 # Wider than letters and digits, whose classes take longer to compile than the query takes to run.
 _MAY_NAME_A_MONTH = r"regexp_matches(t, '[^\x00-@]{3}.*[\d\x{80}-\x{ffff}]{2}')"
+ROWS_WORTH_A_QUERY = 20_000
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ def find_spellings(
         for c in columns
         if not known.get(c.name, True) or (_is_checked_text(c) and c.raw_name in dated and not c.values)
     ]
-    surveys = _survey(db, rows, part, unsure, amended)
+    surveys = _survey(db, rows, part, unsure, amended, file)
     for column in columns:
         survey, spelling = surveys.get(column.name), known.get(column.name)
         if _is_checked_text(column):
@@ -186,22 +187,28 @@ class _Survey:
 
 
 def _survey(
-    db: DuckDBPyConnection, rows: str, part: str, columns: Sequence[Column], amended: Mapping[str, Collection[int]]
+    db: DuckDBPyConnection,
+    rows: str,
+    part: str,
+    columns: Sequence[Column],
+    amended: Mapping[str, Collection[int]],
+    file: FileFacts,
 ) -> dict[str, _Survey]:
-    """Surveys all the columns in one pass. Dates and measurements repeat, so distinct texts are far fewer than rows."""
+    """Surveys all the columns at once. Dates and measurements repeat, so distinct texts are far fewer than rows."""
     if not columns:
         return {}
-    texts = ", ".join(raw_name(column.name) for column in columns)
-    cells = f"SELECT _row, unnest(range({len(columns)})) AS position, unnest([{texts}]) AS t FROM {rows}"
     typed_in = [[at, row] for at, column in enumerate(columns) for row in amended.get(column.name, ())]
     delivered = f"count(*) FILTER (NOT list_contains({literal(typed_in)}, [position, _row]))" if typed_in else "n"
+    counted = (
+        f"""SELECT position, t, {part} AS part, count(*) AS n, {delivered} AS delivered, min(_row) AS _row
+            FROM ({cells}) WHERE t IS NOT NULL GROUP BY position, t, part"""
+        for cells in _cells(rows, columns, file["rows_read"])
+    )
     is_a_date = (
         f"list_contains({literal([-1, *(at for at, c in enumerate(columns) if isinstance(c, Date))])}, position)"
     )
     found = db.execute(f"""
-        CREATE OR REPLACE TABLE surveyed AS
-        SELECT position, t, {part} AS part, count(*) AS n, {delivered} AS delivered, min(_row) AS _row
-        FROM ({cells}) WHERE t IS NOT NULL GROUP BY position, t, part;
+        CREATE OR REPLACE TABLE surveyed AS {" UNION ALL ".join(counted)};
 
         SELECT position, bool_and(if({is_a_date}, hp_is_plain_time(t), hp_is_plain_number(t))),
                bool_and(if({is_a_date}, hp_is_compact_date(t), regexp_full_match(t, '-?[0-9]+')))
@@ -209,6 +216,17 @@ def _survey(
     """).fetchall()
     surveys = {column.name: _Survey(at) for at, column in enumerate(columns)}
     return surveys | {columns[each[0]].name: _Survey(*each) for each in found}
+
+
+def _cells(rows: str, columns: Sequence[Column], count: int) -> list[str]:
+    """Returns queries that together have every cell.
+
+    A column on its own is counted by Parquet's dictionary, four times as fast. But each query has to be planned.
+    """
+    texts = [raw_name(column.name) for column in columns]
+    if count > ROWS_WORTH_A_QUERY * len(columns):
+        return [f"SELECT _row, {at} AS position, {text} AS t FROM {rows}" for at, text in enumerate(texts)]
+    return [f"SELECT _row, unnest(range({len(texts)})) AS position, unnest([{', '.join(texts)}]) AS t FROM {rows}"]
 
 
 def _of_numbers(evidence: Evidence, survey: _Survey, before: Spelling | None) -> Spelling:
