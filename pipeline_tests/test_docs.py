@@ -14,7 +14,7 @@ import typer
 
 import pipeline
 import pipeline.signals
-from pipeline.cli import app
+from pipeline.cli import app_for
 from pipeline.model.settings.resolving import Settings, resolve
 from pipeline.report.reference import reference_of
 from pipeline.sources import BUILT_IN, find_source
@@ -24,7 +24,7 @@ from pipeline_tests.kit import ROOT
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("*/*.md"))]
 PAGE_NAMED = {page.name: page for page in PAGES}
-CLI = typer.main.get_command(app)
+CLI = typer.main.get_command(app_for())
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -5,7 +5,7 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -63,17 +63,21 @@ class _GroupedHelp(TyperGroup):
                 formatter.write_dl([(f"{name:<9}", self.commands[name].get_short_help_str(100)) for name in names])
 
 
-app = typer.Typer(
-    cls=_GroupedHelp,
-    help="Turns messy deliveries into trusted tables, and accounts for every row.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in chain.from_iterable(GROUPS.values()):
-    app.command(_name_of(command))(command)
-app.add_typer(users.app, name="users")
+def app_for(words: Sequence[str] = ()) -> typer.Typer:
+    """Typer works out the options of every command that it has, so it is given only the one that the words name."""
+    app = typer.Typer(
+        cls=_GroupedHelp,
+        help="Turns messy deliveries into trusted tables, and accounts for every row.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    every = list(chain.from_iterable(GROUPS.values()))
+    for command in [each for each in every if _name_of(each) in words[:1]] or every:
+        app.command(_name_of(command))(command)
+    app.add_typer(users.app, name="users")
+    return app
 
 
 def main() -> None:
@@ -87,7 +91,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="healthpipe")
+        app_for(sys.argv[1:])(prog_name="healthpipe")
     except HealthpipeError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)

@@ -202,7 +202,7 @@ END;
 -- A one-element list names an intermediate value, which a macro would otherwise compute at each use.
 CREATE MACRO hp_moment(t, month_first, century) AS list_transform(
     list_transform(
-        [regexp_replace(t, '^((?:\pL{3} )?\pL{3} +\d\d?) (\d\d:\S+(?: \pL+)?) (\d{4})$', '\1 \3 \2')],  -- The year after the time.
+        [regexp_replace(t, '^((?:[A-Za-z]{3} )?[A-Za-z]{3} +\d\d?) (\d\d:\S+(?: [A-Za-z]+)?) (\d{4})$', '\1 \3 \2')],  -- The year after the time.
         lambda whole: {'day': hp_day_text(whole), 'whole': whole}
     ),
     lambda p: {

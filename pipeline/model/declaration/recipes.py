@@ -37,8 +37,9 @@ def recipe_of(declared: object, without: Collection[str] = ()) -> object:
         return declared
     if is_dataclass(declared):
         defaults = _defaults_of(cast(Any, type(declared)))
-        given = ((name, recipe_of(getattr(declared, name))) for name in defaults if name not in without)
-        return [type(declared).__name__, sorted((name, value) for name, value in given if value != defaults[name])]
+        given = [name for name, default in defaults.items() if getattr(declared, name) is not default]
+        recipes = ((name, recipe_of(getattr(declared, name))) for name in sorted(given) if name not in without)
+        return [type(declared).__name__, [(name, each) for name, each in recipes if each != recipe_of(defaults[name])]]
     if isinstance(declared, Mapping):
         return [(key, recipe_of(value)) for key, value in declared.items()]
     if isinstance(declared, list | tuple):
@@ -49,7 +50,7 @@ def recipe_of(declared: object, without: Collection[str] = ()) -> object:
 @cache
 def _defaults_of(kind: type) -> dict[str, object]:
     idle = set[str]().union(*(names for base, names in CHANGE_NO_ROW.items() if issubclass(kind, base)))
-    return {each.name: recipe_of(default_of(each)) for each in fields(kind) if each.name not in idle}
+    return {each.name: default_of(each) for each in fields(kind) if each.name not in idle}
 
 
 def default_of(field: Field[Any]) -> object:

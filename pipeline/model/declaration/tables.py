@@ -1,5 +1,5 @@
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -298,11 +298,22 @@ class Table(Relation):
     def made_from(self, column: Column) -> list[Column]:
         """Returns the columns that this one is computed or corrected from, at any remove, or whose header it reads."""
         found = {column.name}
-        for each in (*reversed(self.columns), *reversed(self.columns)):
-            if each.name in found:
-                found.update(*map(words_in, self.formulas(each)))
-                found.update(c.name for c in self.file_columns if not each.sql and c.raw_name == each.raw_name)
+        while more := {name for each in found for name in self._inputs.get(each, ())} - found:
+            found |= more
         return [each for each in self.columns if each.name in found and each is not column]
+
+    @cached_property
+    def _inputs(self) -> dict[str, set[str]]:
+        """Returns, by column, the words in its formulas and the columns that read the same header."""
+        readers = defaultdict[str, set[str]](set)
+        for column in self.file_columns:
+            readers[column.raw_name].add(column.name)
+        return {
+            column.name: set[str]().union(
+                *map(words_in, self.formulas(column)), () if column.sql else readers[column.raw_name]
+            )
+            for column in self.columns
+        }
 
     def identifying_rows(self, column: Column) -> str:
         """Returns SQL over its columns' text, for the rows in which this one is identifying.
