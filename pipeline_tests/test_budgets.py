@@ -3,6 +3,7 @@
 These are counts, and do not depend on the machine. A feature that needs more must save them elsewhere.
 """
 
+import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
@@ -113,3 +114,12 @@ def test_a_declaration_is_rehearsed_once_and_again_when_it_changes(bench, counti
     assert first and not again
     with pytest.raises(DeclarationError, match="it names 'unknown', which is no column"):
         bench.declare(declaration.format("unknown"))
+
+
+def test_a_known_declaration_runs_without_loading_sqlglot(bench):
+    labs.sample.write(folder := bench.root / "labs", 20, 0, AS_OF)
+    bench.run(labs, folder)
+    script = "import atexit, sys; atexit.register(lambda: print('sqlglot' in sys.modules)); import pipeline.__main__"
+    words = ["run", "labs", folder, "--as-of", str(AS_OF), "--home", bench.root / "second"]
+    printed = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True).stdout
+    assert "PUBLISHED" in printed and printed.endswith("False\n")
