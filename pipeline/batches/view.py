@@ -30,8 +30,8 @@ from pipeline.model.settings.resolving import Settings, configure
 from pipeline.sqltext import literal, name, parquet, words_in
 from pipeline.store.audit import Finding
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import Batch, Provenance, finished_steps, refuse_if_pruned
-from pipeline.store.lake.published import Edition, edition_of, read_shown
+from pipeline.store.lake.batches import Batch, finished_steps, refuse_if_pruned
+from pipeline.store.lake.published import Edition, Provenance, edition_of, read_shown
 from pipeline.store.lake.steps import Manifest, table_file
 from pipeline.store.tables.scans import Scans, as_seen
 from pipeline.store.tables.stack import Stack

@@ -77,13 +77,8 @@ def preview_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], sen
     before, batch = timeline.edition(batch.name), replace(batch)
     timeline = restated(timeline)
     edition, undone = timeline.shown.get(batch.name), timeline.is_undone(batch.name, batch.path)
-    if (
-        before
-        and edition
-        and (before.steps, before.files) == (batch.steps, batch.files)
-        and edition.files == batch.files
-    ):
-        batch.follow(edition)
+    if before and edition and before.is_the_run_of(batch) and edition.files == batch.files:
+        batch = edition.as_batch(batch)
     has_ended = batch.state not in (State.NEW, State.FAILED) or undone
     changes_rows = any(decision.effects for decision in new)
     is_seen = edition is not None and edition.steps == batch.steps and batch.state is not State.HELD

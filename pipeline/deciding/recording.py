@@ -92,7 +92,7 @@ def decide(
             with runtime.locked("batch", source.name, batch_name):
                 publication = carry_out(runtime, source, decided)
         except UsageError:
-            # A killed decision can be far enough along to refuse its own repeat, before readers see it.
+            # A killed decision can be far enough along to refuse its own repeat, before its sinks are fed.
             with suppress(HealthpipeError):
                 if not (signature.dry_run or decided.decisions):
                     after_a_change(carry_out(runtime, source, Editions()))

@@ -15,7 +15,7 @@ from pipeline.sqltext import literal, name, names
 from pipeline.store.deciding.decisions import hashes_of
 from pipeline.store.disk.home import Home
 from pipeline.store.exchanges.workbooks import Issued, ShownRow
-from pipeline.store.lake.batches import Batch, State, find_batch, require_batch
+from pipeline.store.lake.batches import Batch, State, batch_of, find_batch
 from pipeline.store.lake.published import read_shown
 from pipeline.store.tables.sql import same, union_of
 from pipeline.store.tables.stack import Stack
@@ -28,7 +28,7 @@ def batches_to_search(home: Home, issued: Issued) -> list[Batch]:
     mode = next((edition.load_mode for edition in chain if edition.batch == issued.batch), None)
     later = [e for e in chain if (e.as_of, e.arrived) > then and e.load_mode.may_bring_again(mode)]
     found = {
-        edition.batch: edition.as_batch(require_batch(home, issued.source, edition.batch))
+        edition.batch: batch_of(home, issued.source, edition)
         for edition in chain
         if edition.batch == issued.batch or edition in later
     }

@@ -53,6 +53,8 @@ class _FinishedPortions(Proposal):
     """This call's other batches go: those that are to be done again, and those that a kill left."""
 
     def offer(self, timeline: Timeline) -> Publication:
+        for edition in (each for each in timeline.editions if not self.portions.edition(each.batch)):
+            record_state(self.portions, require_batch(timeline.home, "signals", edition.batch))
         return examine(self.portions)
 
     def record(self, publication: Publication) -> None:

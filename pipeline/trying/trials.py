@@ -26,7 +26,7 @@ from pipeline.model.settings.resolving import configure
 from pipeline.sources import find_source
 from pipeline.sqltext import fill, name, parameters_in, parquet, with_column, words_in
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import Batch, require_batch
+from pipeline.store.lake.batches import Batch, batch_of, require_batch
 from pipeline.store.lake.published import read_shown
 from pipeline.store.tables.sql import union_of
 from pipeline.store.tables.stack import Stack
@@ -90,7 +90,7 @@ def _batches(home: Home, source: Source, batch_name: str | None, scope: str) -> 
         raise UsageError(
             f"Nothing of source '{source.name}' is published; run a delivery, or name a batch with --batch."
         )
-    return [e.as_batch(require_batch(home, source.name, e.batch)) for e in editions if e.scope == editions[-1].scope]
+    return [batch_of(home, source.name, e) for e in editions if e.scope == editions[-1].scope]
 
 
 def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
-from pipeline.after_publish import reported_run
-from pipeline.batches.arrival.requests import Request
 from pipeline.batches.building.origins import Origin, Stored, still_delivered
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.lost_decisions import forget_lost, lacks_a_decision, restore_decisions
@@ -17,15 +15,16 @@ from pipeline.batches.publishing.compaction import damaged_copies
 from pipeline.batches.publishing.proposals import Editions, carry_out, timeline_to_change
 from pipeline.batches.states import derive_state
 from pipeline.engine.steps.build import Runtime
-from pipeline.errors import HealthpipeError
+from pipeline.errors import HealthpipeError, StepError
 from pipeline.model.facts.progress import Say
 from pipeline.sources import find_source
 from pipeline.store.deciding.decisions import read_decisions
+from pipeline.store.disk.files import write_json
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.locks import locked
 from pipeline.store.disk.records import find_record
-from pipeline.store.lake.batches import Batch, RunEntry, State, batch_file, find_batch, list_batches, save_batch
-from pipeline.store.lake.published import Edition, published_file, read_editions
+from pipeline.store.lake.batches import Batch, RunEntry, batch_file, find_batch, list_batches, save_batch
+from pipeline.store.lake.published import Edition, backup_file, editions_by_batch, published_file, read_editions
 from pipeline.store.views import warehouse
 from pipeline.upkeep.verification import Fault, lost_changes
 
@@ -47,6 +46,7 @@ def repair_home(home: Home, faults: Sequence[Fault], say: Say, *, forget: bool =
         damaged = {fault.batch for fault in faults if fault.source == source}
         try:
             with locked(home, "source", source):
+                _restore_the_list(home, source, {fault.file for fault in faults})
                 _restore_records(home, source)
                 restore_decisions(home, source)
                 if forget:
@@ -73,11 +73,18 @@ def repair_home(home: Home, faults: Sequence[Fault], say: Say, *, forget: bool =
     return repair
 
 
+def _restore_the_list(home: Home, source: str, damaged: set[str]) -> None:
+    """Mends `published.json` from its backup, or the backup from it."""
+    listed, backup = published_file(home, source), backup_file(home, source)
+    for lost, copy in ((listed, backup), (backup, listed)):
+        if home.portable(lost) in damaged:
+            if (editions := find_record(copy, list[Edition])) is None:
+                raise StepError(f"No copy is left of {lost}, and nothing of {source} is rebuilt without it.")
+            write_json(lost, editions)
+
+
 def _restore_records(home: Home, source: str) -> None:
-    """A batch's record and the list of what is published can each be made again from the other."""
-    listed = published_file(home, source)
-    if listed.exists() and find_record(listed, list[Edition]) is None:
-        listed.rename(listed.with_suffix(".damaged"))
+    """Drops what is damaged and can be done without. A lost record of a batch is made from its edition."""
     for path in (home.lake / source).glob("batches/*/runs/[!.]*"):
         if not find_record(path, RunEntry):
             path.unlink()
@@ -85,7 +92,7 @@ def _restore_records(home: Home, source: str) -> None:
         give_up_on(path)
     for path in list(damaged_copies(home, source)):
         path.unlink()
-    editions = {edition.batch: edition for edition in read_editions(home, source)}
+    editions = editions_by_batch(home, source)
     for name in {*editions, *(path.parent.name for path in (home.lake / source).glob("batches/*/batch.json"))}:
         if find_record(record := batch_file(home, source, name), Batch):
             continue
@@ -117,7 +124,4 @@ def _rebuild(runtime: Runtime, source_name: str, name: str) -> list[Change]:
             rebuilt = replace(record)
             start_build(timeline, rebuilt, origin_of(record), Keep.ALL).ensure_all()
             save_batch(home, rebuilt if kind_of(source, record).is_real else record)
-    if not edition and record.state is State.PUBLISHED:
-        with reported_run(runtime, source, Request(name, from_raw_tables=True)) as run:
-            run.publish()
     return changes

@@ -10,15 +10,13 @@ import pyarrow.parquet as pq
 
 from pipeline.batches.history.lost_decisions import lacks_a_decision
 from pipeline.batches.publishing.compaction import damaged_copies
-from pipeline.errors import HealthpipeError
 from pipeline.model.facts.progress import Say
 from pipeline.model.facts.steps import PLACES
 from pipeline.store.deciding.decisions import StoredDecision, copies_folder, decision_files, decisions_folder
 from pipeline.store.disk.home import Home
-from pipeline.store.disk.locks import is_locked
 from pipeline.store.disk.records import find_record
-from pipeline.store.lake.batches import RunEntry, State, find_batch
-from pipeline.store.lake.published import Edition, changes_file, published_file, read_editions, revision_of
+from pipeline.store.lake.batches import Batch, RunEntry, State
+from pipeline.store.lake.published import Edition, backup_file, changes_file, published_file, revision_of
 from pipeline.store.lake.steps import Manifest, altered_tables, read_manifest, step_folder, table_file
 
 
@@ -38,11 +36,16 @@ def _faults(home: Home, source: str, say: Say) -> Iterator[Fault]:
     def fault(batch: str | None, path: Path, problem: str) -> Fault:
         return Fault(source, batch, home.portable(path), problem)
 
-    editions: dict[str, Edition] = {}
-    try:
-        editions = {edition.batch: edition for edition in read_editions(home, source)}
-    except HealthpipeError:
-        yield fault(None, published_file(home, source), "is damaged")
+    listed, backup = published_file(home, source), backup_file(home, source)
+    # The records come first, since one is stored as published only once it is listed.
+    batches = {path.parent.name: find_record(path, Batch) for path in listed.parent.glob("batches/[!.]*/batch.json")}
+    published = {name for name, batch in batches.items() if batch and batch.state is State.PUBLISHED}
+    stored = find_record(listed, list[Edition]) if listed.exists() else []
+    editions = {edition.batch: edition for edition in stored or ()}
+    if stored is None or published - editions.keys():
+        yield fault(None, listed, "is missing or damaged, or lacks a published batch")
+    elif editions and not find_record(backup, list[Edition]):
+        yield fault(None, backup, "is missing or damaged")
     decided = [*decision_files(decisions_folder(home, source)), *decision_files(copies_folder(home, source))]
     yield from (fault(None, path, "is damaged") for path in decided if not find_record(path, StoredDecision))
     if lacks_a_decision(home, source):
@@ -51,15 +54,11 @@ def _faults(home: Home, source: str, say: Say) -> Iterator[Fault]:
     for path in lost_changes(home, source, editions.values()):
         yield fault(None, path, "is missing or damaged, so audit.changes lacks that revision for good")
 
-    for name in sorted({*editions, *(path.name for path in (home.lake / source / "batches").glob("[!.]*"))}):
+    for name in sorted({*editions, *batches}):
         say(f"{source} batch {name}")
-        folder, edition, batch = home.batch_folder(source, name), editions.get(name), None
-        with suppress(HealthpipeError):
-            batch = find_batch(home, source, name)
-        if not batch and (edition or (folder / "batch.json").exists()):
+        folder, edition, batch = home.batch_folder(source, name), editions.get(name), batches.get(name)
+        if not batch:
             yield fault(name, folder / "batch.json", "is missing or damaged")
-        if batch and batch.state is State.PUBLISHED and not edition and not is_locked(home, "source", source):
-            yield fault(name, published_file(home, source), "does not list this published batch")
         yield from (
             fault(name, path, "is damaged") for path in folder.glob("runs/[!.]*") if not find_record(path, RunEntry)
         )

@@ -151,21 +151,24 @@ def test_a_fix_to_the_engine_redoes_steps_but_only_when_asked_and_never_silently
 def test_a_decision_that_is_finished_after_a_kill_feeds_the_sinks(bench, monkeypatch):
     source = declare(bench, 'Integer("n")', 'hold_above=1, rules=[Quarantine("big", "n > 9")]')
     bench.settings('[own.sinks.copy]\nto = "out.csv"')
-    for name, rows in (("a", "1\n10"), ("b", "2")):
+    for name, rows in (("a", "1\n10"), ("b", "2\n20")):
         bench.run(source, batch=name, t=f"n\n{rows}")
 
-    def killed(decide):
+    def killed(decide, at="batches.publishing.commit.write_published"):
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
-            patch.setattr("pipeline.batches.publishing.commit.write_published", lambda *_: sys.exit())
+            patch.setattr(f"pipeline.{at}", lambda *_: sys.exit())
             decide()
 
     def in_the_sink():
         return sorted(line.split(",")[0] for line in (bench.home.root / "out.csv").read_text().splitlines()[1:])
 
     killed(release := lambda: release_row(bench.home, "own", "a", "t", 3, {}, ME))
+    release()
+    assert in_the_sink() == ["1", "10", "2"]
+    killed(release := lambda: release_row(bench.home, "own", "b", "t", 3, {}, ME), at="after_publish.feed")
     with pytest.raises(UsageError, match="not quarantined"):
         release()
-    assert in_the_sink() == ["1", "10", "2"]
+    assert in_the_sink() == ["1", "10", "2", "20"]
     killed(lambda: undo_batch(bench.home, "own", "b", ME))
     assert ("b", "decision unfinished") in [(batch.name, why) for batch, why in due_for_a_run(bench.home, source)]
     assert bench.run_unattended(source, "b")["status"] == "undone"

@@ -106,9 +106,9 @@ def test_a_release_interrupted_just_before_publishing_is_finished_by_its_repeat(
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr("pipeline.batches.publishing.commit.write_published", lambda *_: sys.exit())
         release_row(bench.home, "own", "b1", "visits", 3, {}, ME)
-    with pytest.raises(UsageError, match="not quarantined"):
-        release_row(bench.home, "own", "b1", "visits", 3, {}, ME)
+    assert release_row(bench.home, "own", "b1", "visits", 3, {}, ME).changed == ["b1"]
     assert kept(bench) == {"1": 60, "2": 250, "3": 3.2}
+    assert bench.column("SELECT kind FROM audit.decisions") == ["release"]
 
 
 def test_a_malformed_line_or_a_copy_needs_values(bench, own):

@@ -8,8 +8,7 @@ from pipeline.model.declaration.source import Source
 from pipeline.model.settings.parts import SPELLING
 from pipeline.model.settings.resolving import Settings, configure
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import Provenance, Terms
-from pipeline.store.lake.published import Edition
+from pipeline.store.lake.published import Edition, Provenance, Terms
 
 READING = ("mode", *SPELLING)
 

@@ -16,7 +16,7 @@ from pipeline.messages import text
 from pipeline.model.declaration.source import Source
 from pipeline.model.settings.resolving import resolve
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import find_batch, require_batch
+from pipeline.store.lake.batches import batch_of, find_batch
 from pipeline.store.lake.graph import followed_source
 from pipeline.store.lake.published import Edition, shown
 from pipeline.store.tables.foreign import Published
@@ -104,4 +104,4 @@ def _is_behind_what_it_follows(published: Published, source: Source, edition: Ed
     newest = [each.batch for each in shown(published.editions(upstream))[-1:]]
     if newest != [PurePosixPath(edition.path).name]:
         return resolve(source, home.settings(), {}).follow
-    return not still_delivered(home, source, edition.as_batch(require_batch(home, source.name, edition.batch)))
+    return not still_delivered(home, source, batch_of(home, source.name, edition))

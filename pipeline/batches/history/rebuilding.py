@@ -33,9 +33,8 @@ def rebuilt(timeline: Timeline) -> Rebuilt:
     for record in list_batches(timeline.home, timeline.source.name):
         if record.pruned or not kind_of(timeline.source, record).is_real:
             continue
-        if (new := timeline.edition(record.name)) and record.steps in (old[record.name].steps, new.steps):
-            record.follow(new)
-            records.append(record)
+        if (new := timeline.edition(record.name)) and old[record.name].is_the_run_of(record):
+            records.append(new.as_batch(record))
         elif finished_steps(timeline.home, record):
             records.append(_as_far_as_before(timeline, record))
     return Rebuilt(timeline, records)

@@ -22,7 +22,7 @@ from pipeline.engine.steps.fingerprints import shape
 from pipeline.errors import HealthpipeError, StepError
 from pipeline.model.facts.problems import Problem
 from pipeline.model.settings.resolving import configure
-from pipeline.store.lake.batches import Batch, require_batch
+from pipeline.store.lake.batches import Batch, batch_of
 from pipeline.store.lake.published import OF_ALL_BATCHES, Edition, shown
 from pipeline.store.tables.stack import Stack
 
@@ -69,7 +69,7 @@ def judged_again(
     timeline: Timeline, edition: Edition, origin: Origin | None = None, keep: Keep = Keep.ALL
 ) -> tuple[Edition, list[Problem]]:
     """Judges an edition again, by default with its own settings. Also returns the holds that nobody can accept."""
-    batch = edition.as_batch(require_batch(timeline.home, timeline.source.name, edition.batch))
+    batch = batch_of(timeline.home, timeline.source.name, edition)
     timeline.runtime.say(f"judge batch {batch.name} again")
     build = BatchBuild(timeline, batch, origin or Stored(), keep)
     again = replace(

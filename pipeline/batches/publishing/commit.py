@@ -27,31 +27,30 @@ def commit(publication: Publication, decisions: Sequence[Decision] = ()) -> Publ
     changed = [edition for edition in timeline.editions if edition.batch in publication.batches]
     editions = [*timeline.editions[:-1], *(replace(last, revision=revision) for last in timeline.editions[-1:])]
     publication = replace(publication, timeline=replace(timeline, editions=editions))
-    # Records first: if the process dies in between, the next run finds the editions behind, and does this again.
+    # Notes first: if the process dies in between, the next run finds the editions behind, and does this again.
     path = changes_file(home, source, revision)
     write_changes(path, publication.moved, source, revision, timeline.runtime.run_id, decisions)
     for edition in changed:
         if old := before.get(edition.batch):
-            _follow(publication, old, edition)
+            _note_on_record(publication, old, edition)
     write_published(home, source, editions)
     if arrived := [hashes_of(edition.files) for edition in changed if edition.batch not in before]:
         _clear_overwrite_holds(publication.timeline, arrived)
     return publication
 
 
-def _follow(publication: Publication, old: Edition, new: Edition) -> None:
-    """Brings a batch's record up to date, unless a run of its own has gone further."""
+def _note_on_record(publication: Publication, old: Edition, new: Edition) -> None:
+    """Notes what happens to a batch's rows, and its new state, unless a run of its own has gone further."""
     timeline = publication.timeline
     record = require_batch(timeline.home, timeline.source.name, new.batch)
-    if record.state not in (State.PUBLISHED, State.UNDONE, State.HELD, State.UNFINISHED):
+    if record.state in (State.NEW, State.RUNNING, State.FAILED):
         return
     publication.note_on(record)
-    if new.pruned != old.pruned:
-        record.pruned = new.pruned
-    elif record.steps == old.steps and record.files == new.files:
-        record.follow(new)
-        record.restated_by = timeline.runtime.run_id
-        timeline.update_state(record, new.accepted_despite if new.withdrawn else ())
+    if old.is_the_run_of(record):
+        # If readers get other files back, this run's acceptance was reversed.
+        is_displaced = hashes_of(new.files) != hashes_of(old.files)
+        record = replace(record if is_displaced else new.as_batch(record), restated_by=timeline.runtime.run_id)
+        timeline.update_state(record, old.accepted_despite if is_displaced or new.withdrawn else ())
     elif new.withdrawn != old.withdrawn:
         timeline.update_state(record)
     save_batch(timeline.home, record)

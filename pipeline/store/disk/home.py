@@ -4,7 +4,7 @@ healthpipe.toml                  settings
 sources/*.py                     the user's own sources
 inbox/<source>/<batch>           deliveries, which are never modified
 lake/format.json                 the format's version; a newer one is refused untouched
-lake/<source>/published.json     what readers see
+lake/<source>/published.json     what readers see, with a backup beside it
 lake/<source>/changes/           the rows that each revision moved
 lake/<source>/compacted/         copies of merged tables, for speed
 lake/<source>/workbooks/         what each workbook of flagged rows showed

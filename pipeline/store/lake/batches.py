@@ -1,10 +1,11 @@
 """What is known about each batch: where it came from, how it is to be run, and what state it is in.
 
-A batch's record and its edition in `published.json` both have its `Provenance`. They differ while a later run of the
-batch is held or has failed. Where they agree, `verify --repair` can make either again from the other.
+A published batch's `Provenance` is stored once, as its edition in `published.json`, and reading the batch fills it in
+from there. `batch.json` has the provenance only of a run that is in any other state.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
@@ -12,18 +13,14 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from pipeline.errors import UsageError, suggest
-from pipeline.model.declaration.modes import MODES, LoadMode
-from pipeline.model.facts.files import FileRef
+from pipeline.errors import Damaged, Remedy, UsageError, suggest
 from pipeline.model.facts.problems import Problem
 from pipeline.model.facts.steps import LedgerLine
 from pipeline.store.disk.files import write_json
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.records import find_record, read_record
+from pipeline.store.lake.published import Edition, Provenance, editions_by_batch, published_file
 from pipeline.store.lake.steps import Manifest, read_manifest, step_folder
-
-Terms = dict[str, bool | int | float | str | list[str] | dict[str, str] | None]
-"""A batch's terms are the settings that decide how rows are judged, as they were for one run."""
 
 
 class State(StrEnum):
@@ -42,42 +39,6 @@ class State(StrEnum):
 
 UNSETTLED = (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED)
 """A batch is in one of these states if its run has not begun, or did not come to its end."""
-
-
-@dataclass(kw_only=True)
-class Provenance:
-    """Says what a batch's tables are made from.
-
-    `Batch` has this of its latest run, and `Edition` of a published one.
-    """
-
-    path: str = ""
-    as_of: str
-    arrived: str
-    mode: str = "snapshot"
-    scope: str = ""
-    """The scope names the source's variant, such as a programme."""
-    overrides: dict[str, str] = field(default_factory=dict)
-    terms: Terms = field(default_factory=dict)
-    generation: int = 0
-    """Part of every fingerprint; `--force` raises it."""
-    files: dict[str, FileRef] = field(default_factory=dict)
-    """Each table has its file's name and hash here, which identify the delivery once that is gone."""
-    made_from: list[str] = field(default_factory=list)
-    """The batch was given the rows of these batches of another source."""
-    foreign: dict[str, str] = field(default_factory=dict)
-    """Each table of another source has a hash here, as the batch's rules, derived tables and checks read it."""
-    steps: dict[str, str] = field(default_factory=dict)
-    """Each step has its fingerprint here."""
-    pruned: bool = False
-    """Its tables are deleted, and only its manifests remain."""
-
-    @property
-    def load_mode(self) -> LoadMode:
-        return MODES[self.mode]
-
-    def provenance(self, **but: object) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(Provenance)} | but
 
 
 @dataclass
@@ -110,10 +71,6 @@ class Batch(Provenance):
     restated_by: str = ""
     """This decision, or other batch's run, has changed the batch since its own last run."""
     last_run: str = ""
-
-    def follow(self, edition: Provenance) -> None:
-        """Takes over what judging its published tables again has changed."""
-        self.steps, self.files, self.terms, self.foreign = edition.steps, edition.files, edition.terms, edition.foreign
 
     @property
     def holds(self) -> list[Problem]:
@@ -154,7 +111,16 @@ def batch_file(home: Home, source: str, name: str) -> Path:
 
 def find_batch(home: Home, source: str, name: str) -> Batch | None:
     path = batch_file(home, source, name)
-    return read_record(path, Batch) if path.exists() else None
+    return _read(home, path) if path.exists() else None
+
+
+def _read(home: Home, path: Path) -> Batch:
+    record = read_record(path, Batch)
+    if record.state is not State.PUBLISHED:
+        return record
+    if edition := editions_by_batch(home, record.source).get(record.name):
+        return edition.as_batch(record)
+    raise Damaged(f"{published_file(home, record.source)} does not list batch '{record.name}'", Remedy("verify"))
 
 
 def require_batch(home: Home, source: str, name: str) -> Batch:
@@ -164,13 +130,24 @@ def require_batch(home: Home, source: str, name: str) -> Batch:
     raise UsageError(f"Source '{source}' has no batch '{name}'; {suggest(name, known)}")
 
 
+def batch_of(home: Home, source: str, edition: Edition) -> Batch:
+    """Returns the batch as that edition has it, whatever a later run of it did."""
+    return edition.as_batch(require_batch(home, source, edition.batch))
+
+
 def save_batch(home: Home, batch: Batch) -> None:
-    write_json(batch_file(home, batch.source, batch.name), batch)
+    write_json(batch_file(home, batch.source, batch.name), as_stored(vars(batch)))
+
+
+def as_stored(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out what a published batch's edition says. Its path stays, since a delivery can move."""
+    in_edition = {each.name for each in fields(Provenance)} - {"path"} if record["state"] == State.PUBLISHED else ()
+    return {name: value for name, value in record.items() if name not in in_edition}
 
 
 def list_batches(home: Home, source: str) -> list[Batch]:
     paths = (home.lake / source).glob("batches/*/batch.json")
-    return sorted((read_record(path, Batch) for path in paths), key=lambda batch: batch.arrived)
+    return sorted((_read(home, path) for path in paths), key=lambda batch: batch.arrived)
 
 
 def finished_steps(home: Home, batch: Batch) -> dict[Path, Manifest]:

@@ -7,8 +7,7 @@ from pathlib import PurePosixPath
 
 from pipeline.errors import Damaged, DeclarationError
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import Provenance
-from pipeline.store.lake.published import read_editions
+from pipeline.store.lake.published import Provenance, read_editions
 
 Records = Callable[[Home, str], Iterable[Provenance]]
 

@@ -1,24 +1,29 @@
 """What readers see. One file per source lists its published batches; replacing that file publishes."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pipeline.hashing import digest
 from pipeline.model.columns.periods import REPORT
 from pipeline.model.declaration.feedback import EXCLUSIONS
-from pipeline.model.declaration.modes import MODES
+from pipeline.model.declaration.modes import MODES, LoadMode
+from pipeline.model.facts.files import FileRef
 from pipeline.model.facts.problems import Problem
 from pipeline.model.facts.steps import LedgerLine, PartLine
 from pipeline.store.disk.files import write_json
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.records import read_record
-from pipeline.store.lake.batches import Batch, Provenance
 from pipeline.store.lake.steps import Manifest, Steps, read_manifest, step_folder, table_file
 
+if TYPE_CHECKING:
+    from pipeline.store.lake.batches import Batch
+
+Terms = dict[str, bool | int | float | str | list[str] | dict[str, str] | None]
+"""A batch's terms are the settings that decide how rows are judged, as they were for one run."""
 OF_ALL_BATCHES = ("derived", "failing")
 """Roles of the tables that already cover the batches before their own."""
 
@@ -88,6 +93,42 @@ class FindingRules:
     leave_out_reads: list[str] = field(default_factory=list)
     """SQL for the findings that ask nothing of anybody, and each `layer.table` that it reads."""
     period_type: str | None = None
+
+
+@dataclass(kw_only=True)
+class Provenance:
+    """Says what a batch's tables are made from.
+
+    `Batch` has this of its latest run, and `Edition` of a published one.
+    """
+
+    path: str = ""
+    as_of: str = ""
+    arrived: str = ""
+    mode: str = "snapshot"
+    scope: str = ""
+    """The scope names the source's variant, such as a programme."""
+    overrides: dict[str, str] = field(default_factory=dict)
+    terms: Terms = field(default_factory=dict)
+    generation: int = 0
+    """Part of every fingerprint; `--force` raises it."""
+    files: dict[str, FileRef] = field(default_factory=dict)
+    """Each table has its file's name and hash here, which identify the delivery once that is gone."""
+    made_from: list[str] = field(default_factory=list)
+    """The batch was given the rows of these batches of another source."""
+    foreign: dict[str, str] = field(default_factory=dict)
+    """Each table of another source has a hash here, as the batch's rules, derived tables and checks read it."""
+    steps: dict[str, str] = field(default_factory=dict)
+    """Each step has its fingerprint here."""
+    pruned: bool = False
+    """Its tables are deleted, and only its manifests remain."""
+
+    @property
+    def load_mode(self) -> LoadMode:
+        return MODES[self.mode]
+
+    def provenance(self, **but: object) -> dict[str, Any]:
+        return {each.name: copy(getattr(self, each.name)) for each in fields(Provenance)} | but
 
 
 @dataclass
@@ -169,12 +210,15 @@ class Edition(Provenance):
         step = f"/judge.{table}@"
         return next((name for name, each in self.tables.items() if each.role == "kept" and step in each.path), None)
 
-    def as_batch(self, record: Batch) -> Batch:
+    def is_the_run_of(self, record: "Batch") -> bool:
+        return (self.steps, self.as_of) == (record.steps, record.as_of) and not record.holds
+
+    def as_batch(self, record: "Batch") -> "Batch":
         """Returns the batch as readers have it, whatever a later run of it did."""
         return replace(record, **self.provenance(path=record.path))
 
 
-def edition_of(home: Home, batch: Batch, steps: Steps) -> Edition:
+def edition_of(home: Home, batch: "Batch", steps: Steps) -> Edition:
     judged = [manifest.judged for manifest in steps.values() if manifest.kind == "judge"]
     return Edition(
         **batch.provenance(steps={manifest.step: manifest.fingerprint for manifest in steps.values()}, pruned=False),
@@ -199,16 +243,26 @@ def published_file(home: Home, source: str) -> Path:
     return home.lake / source / "published.json"
 
 
+def backup_file(home: Home, source: str) -> Path:
+    """Returns the copy of `published.json` from which `verify --repair` restores it. Nothing else reads it."""
+    return home.lake / source / "published.backup.json"
+
+
 def read_editions(home: Home, source: str) -> list[Edition]:
     """Returns a source's editions, in the order in which their batches were first published."""
-    path = published_file(home, source)
-    return list(_editions_in(path, hashlib.sha256(path.read_bytes()).digest())) if path.exists() else []
+    return list(editions_by_batch(home, source).values())
+
+
+def editions_by_batch(home: Home, source: str) -> Mapping[str, Edition]:
+    if not (path := published_file(home, source)).exists():
+        return {}
+    return _editions_in(path, (stat := path.stat()).st_ino, stat.st_ctime_ns, stat.st_size)
 
 
 @lru_cache(8)
-def _editions_in(path: Path, content: bytes) -> list[Edition]:
+def _editions_in(path: Path, *stamp: int) -> dict[str, Edition]:
     """A run reads the list many times, and after a year of nights it is long."""
-    return read_record(path, list[Edition])
+    return {edition.batch: edition for edition in read_record(path, list[Edition])}
 
 
 def read_published(home: Home, source: str) -> list[Edition]:
@@ -219,8 +273,9 @@ def read_shown(home: Home, source: str) -> list[Edition]:
     return shown(read_editions(home, source))
 
 
-def write_published(home: Home, source: str, editions: Iterable[Edition]) -> None:
-    write_json(published_file(home, source), list(editions))
+def write_published(home: Home, source: str, editions: list[Edition]) -> None:
+    write_json(backup_file(home, source), editions)  # First, so that no kill leaves it behind.
+    write_json(published_file(home, source), editions)
 
 
 def shown(editions: Sequence[Edition]) -> list[Edition]:
@@ -262,12 +317,12 @@ def table_files(home: Home, editions: Sequence[Edition]) -> dict[str, list[Path]
     return {name: [path for paths in scopes.values() for path in paths] for name, scopes in files.items()}
 
 
-def runs_in_use(batch: Batch, edition: Edition | None) -> list[dict[str, str]]:
+def runs_in_use(batch: "Batch", edition: Edition | None) -> list[dict[str, str]]:
     """Returns the steps of its latest run, of what readers have, and of what they would get back."""
     return [each.steps for each in (batch, edition, edition and edition.displaced) if each]
 
 
-def unused_steps(home: Home, batch: Batch, edition: Edition | None) -> list[Path]:
+def unused_steps(home: Home, batch: "Batch", edition: Edition | None) -> list[Path]:
     root = home.batch_folder(batch.source, batch.name)
     used = {step_folder(root, *step) for steps in runs_in_use(batch, edition) for step in steps.items()}
     return [folder for folder in root.glob("steps/*") if folder not in used]

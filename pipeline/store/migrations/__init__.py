@@ -17,7 +17,9 @@ import pyarrow.parquet as pq
 from pipeline.errors import UsageError
 from pipeline.store import audit
 from pipeline.store.disk.files import replacing, write_json
-from pipeline.store.disk.home import OUTDATED
+from pipeline.store.disk.home import OUTDATED, Home
+from pipeline.store.lake.batches import State, as_stored
+from pipeline.store.lake.published import backup_file, published_file
 from pipeline.store.lake.steps import sha256_of
 from pipeline.store.migrations import decisions, records, workbooks
 
@@ -38,6 +40,8 @@ def migrate(root: Path, found: int) -> Iterator[int]:
         _rewrite(lake.glob("*/batches/*/steps/[!.]*/manifest.json"), workbooks.manifest)
         _rewrite(lake.glob("*/batches/*/batch.json"), workbooks.batch)
         _rewrite(lake.glob("*/published.json"), workbooks.editions)
+        for folder in lake.glob("*/batches"):
+            _store_provenance_once(Home(root), folder.parent.name)
         yield 4
 
 
@@ -56,6 +60,21 @@ def _to_format_3(root: Path, lake: Path) -> None:
         settings.unlink()  # Nobody has edited it, so today's takes its place.
 
 
+def _store_provenance_once(home: Home, source: str) -> None:
+    """Format 3 had a published batch's provenance in its record too, and no backup of `published.json`."""
+    listed = published_file(home, source)
+    editions = json.loads(listed.read_bytes()) if listed.exists() else []
+    names = {edition["batch"] for edition in editions}
+
+    def record(stored: dict[str, Any], _: Path) -> dict[str, Any]:
+        is_unlisted = stored["state"] == State.PUBLISHED and stored["name"] not in names
+        return stored | {"state": State.UNFINISHED} if is_unlisted else as_stored(stored)
+
+    if editions:
+        write_json(backup_file(home, source), editions)
+    _rewrite(listed.parent.glob("batches/*/batch.json"), record)
+
+
 @contextmanager
 def _naming(path: Path) -> Iterator[None]:
     try:
@@ -63,7 +82,7 @@ def _naming(path: Path) -> Iterator[None]:
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise UsageError(
             f"The home cannot be brought up to date, since {path} is damaged ({type(error).__name__}). Restore that "
-            "file from a backup; or move it away, and then run `healthpipe verify --repair`."
+            "file from a backup; or move it away, run `healthpipe verify --repair`, and run any unfinished batch again."
         ) from None
 
 
