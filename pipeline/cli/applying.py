@@ -27,7 +27,7 @@ def try_todays_rules(source: str, home: Path | None, *, as_json: bool, identifyi
     if as_json:
         print(json.dumps(effect))
     else:
-        _print(effect)
+        print_effect(effect)
         next_step = "only_tried_held" if effect["holds"] else "only_tried"
         print(text("apply", next_step, figures=effect) if effect["batches"] else text("outdated", "none"))
     raise typer.Exit(
@@ -51,7 +51,7 @@ def apply(
         with progress("trying", logged=False) as say:
             expected = try_rules(place, source, say, identifying=identifying)
         if not as_json:
-            _print(expected)
+            print_effect(expected)
         if not accept:
             refuse_if_held(expected)
         if expected["batches"] and (as_json or not sys.stdin.isatty()):
@@ -65,12 +65,12 @@ def apply(
         print(json.dumps(effect))
         return
     if yes:
-        _print(effect)
+        print_effect(effect)
     for sentence in (*effect["notes"], text("apply", "done", figures={**effect, "batches": len(effect["batches"])})):
         print(plain(sentence))
 
 
-def _print(effect: "Effect") -> None:
+def print_effect(effect: "Effect") -> None:
     from pipeline.trying.rule_changes.figures import FIGURES_LISTED
 
     tense = "applied" if effect["applied"] else "tried"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.applying import try_todays_rules
+from pipeline.cli.applying import print_effect, try_todays_rules
 from pipeline.cli.display import plain, print_table, progress
 from pipeline.cli.opening import open_home
 from pipeline.cli.options import AsJson, HomePath, Identifying, Overrides, SourceName, parse_overrides
@@ -112,34 +112,32 @@ def try_rule(
         try_todays_rules(source, home, as_json=as_json, identifying=identifying, strict=strict)
     if strict:
         raise UsageError("--strict goes with the source alone.")
-    with progress("trying"):
-        result = trials.try_rule(
-            open_home(home), source, table, condition, parse_overrides(overrides), batch, identifying=identifying
-        )
-    if as_json:
-        print(json.dumps(result))
-        return
-    for effect in result["tables"]:
-        _print_effect(effect, "hit" if condition else "lost")
-    for each in result["derived"]:
-        print(
-            (
-                "{table}: {rows_before:,} rows would become {rows_after:,}, {new_or_changed:,} of them new or changed."
-            ).format(**each)
-        )
-    for sentence in result.get("holds", ()):
-        print(f"The batch would be held: {plain(sentence)}")
-    print(("" if result["tables"] or result["derived"] else "No row would change. ") + "Nothing was changed.")
+    place, given = open_home(home), parse_overrides(overrides)
+    if table and condition:
+        with progress("trying"):
+            hit = trials.try_rule(place, source, table, condition, given, batch, identifying=identifying)
+        if as_json:
+            return print(json.dumps(hit))
+        _print_hits(*hit["tables"], verb="hit")
+    elif given:
+        with progress("trying"):
+            effect = trials.try_settings(place, source, table, given, batch, identifying=identifying)
+        if as_json:
+            return print(json.dumps(effect))
+        for lost in effect["tables"]:
+            _print_hits(lost, verb="lost")
+        print_effect(effect)
+    else:
+        raise UsageError("Give a table and a condition, a changed setting with --set, or the source alone.")
+    print("Nothing was changed.")
 
 
-def _print_effect(effect: "Hits", verb: str) -> None:
+def _print_hits(effect: "Hits", *, verb: str) -> None:
     among = f", among those where {plain(effect['among'])}" if effect["among"] else ""
     print(
         f"{effect['table']}: {effect['hits']:,} of {effect['rows']:,} kept rows "
         f"would be {verb} ({effect['share']:.1%}){among}."
     )
-    if effect.get("gained") or effect.get("changed"):
-        print(f"{effect['gained']:,} more rows would be kept, and {effect['changed']:,} would have other values.")
     if effect["samples"]:
         print()
         print_table(list(effect["samples"][0]), (sample.values() for sample in effect["samples"]), group_digits=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from math import floor, log10
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from duckdb import DuckDBPyConnection
 
@@ -33,8 +33,6 @@ class Hits(TypedDict):
     samples: list[Row]
     column: str | None
     histogram: list[Bin]
-    gained: NotRequired[int]
-    changed: NotRequired[int]
 
 
 def hits_of(

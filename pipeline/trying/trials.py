@@ -1,91 +1,117 @@
 """What a rule or a changed setting would do to what readers see. Nothing is changed."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 import duckdb
 from sqlglot.errors import SqlglotError
 
-from pipeline.batches.arrival.meaning import decide_mode
+from pipeline.batches.arrival.meaning import mode_today
 from pipeline.batches.building.origins import Stored
 from pipeline.batches.building.terms import READING, Keep
+from pipeline.batches.history.restating import start_build
 from pipeline.batches.history.timeline import Timeline
+from pipeline.batches.publishing.gate import examine
 from pipeline.batches.publishing.proposals import BuiltBatch, Proposal, carry_out, judged_anew, trial
 from pipeline.batches.publishing.publication import Publication
 from pipeline.batches.view import BatchView, viewing
-from pipeline.engine.database import one_row, without_values
+from pipeline.engine.database import without_values
 from pipeline.engine.privacy.masker import Masker
 from pipeline.engine.sql_structure import conjuncts_of
-from pipeline.engine.steps.build import Runtime
 from pipeline.errors import UsageError
 from pipeline.model.declaration.source import Source
 from pipeline.model.declaration.tables import Table
 from pipeline.model.rules.declared import REMOVING, RowRule
 from pipeline.model.settings.resolving import configure
 from pipeline.sources import find_source
-from pipeline.sqltext import fill, name, parameters_in, parquet, with_column, words_in
+from pipeline.sqltext import fill, name, parameters_in, with_column, words_in
 from pipeline.store.disk.home import Home
 from pipeline.store.lake.batches import Batch, batch_of, require_batch
 from pipeline.store.lake.published import read_shown
 from pipeline.store.tables.sql import union_of
-from pipeline.store.tables.stack import Stack
 from pipeline.trying.histogram import Hits, hits_of
-
-
-class DerivedChange(TypedDict):
-    table: str
-    rows_before: int
-    rows_after: int
-    new_or_changed: int
+from pipeline.trying.rule_changes import Effect, effect_of
+from pipeline.trying.rule_changes.causes import as_rows
 
 
 class Trial(TypedDict):
     source: str
     batches: list[str]
     tables: list[Hits]
-    derived: list[DerivedChange]
-    holds: NotRequired[list[str]]
+
+
+class SettingsTrial(Effect):
+    tables: list[Hits]
+    """These describe the kept rows that would be lost."""
 
 
 def try_rule(
     home: Home,
     source_name: str,
-    table_name: str | None,
-    condition: str | None,
+    table_name: str,
+    condition: str,
     overrides: Mapping[str, str],
     batch_name: str | None = None,
     *,
     identifying: bool = False,
 ) -> Trial:
+    with _tried_on(home, find_source(home, source_name), batch_name, overrides) as (views, parameters):
+        table = views[0].source.table(table_name)
+        if unknown := min(parameters_in(condition) - parameters.keys(), default=None):
+            raise UsageError(f"The condition reads ${unknown}, which is no parameter of {source_name}.")
+        condition = fill(condition, parameters)
+        try:
+            hits = _hits(views, table, condition, identifying)
+        except duckdb.Error as error:
+            is_plain = identifying or isinstance(error, duckdb.BinderException | duckdb.CatalogException)
+            reason = " ".join(str(error).split("\n\n")[0].split()) if is_plain else without_values(error)
+            raise UsageError(f"The condition cannot be run: {reason}") from None
+        return Trial(source=source_name, batches=[view.batch.name for view in views], tables=[hits])
+
+
+def try_settings(
+    home: Home,
+    source_name: str,
+    table_name: str | None,
+    overrides: Mapping[str, str],
+    batch_name: str | None = None,
+    *,
+    identifying: bool = False,
+) -> SettingsTrial:
     source = find_source(home, source_name)
-    if not condition and not overrides:
-        raise UsageError("Give a table and a condition, a changed setting with --set, or the source alone.")
-    batches = _batches(home, source, batch_name, source.scope(overrides))
-    with viewing(home, source, batches[-1]) as newest:
-        views = [newest.beside(batch) for batch in batches]
+    with _tried_on(home, source, batch_name, overrides) as (views, parameters), trial(home) as runtime:
+        newest, kind = views[-1], _OneBatchWithSettings if batch_name else _WithSettings
         tables = [newest.source.table(table_name)] if table_name else newest.source.tables
-        settings = configure(source, home.root, home.settings(), batches[-1].overrides | dict(overrides))[1]
-        parameters = newest.parameters | settings.parameters
-        result = Trial(source=source.name, batches=[batch.name for batch in batches], tables=[], derived=[])
-        if condition:
-            if unknown := min(parameters_in(condition) - parameters.keys(), default=None):
-                raise UsageError(f"The condition reads ${unknown}, which is no parameter of {source.name}.")
-            result["tables"] = [_with_condition(views, tables[0], fill(condition, parameters), identifying)]
-            return result
+        publication = carry_out(runtime, source, kind([view.batch for view in views], overrides))
+        result = SettingsTrial(**effect_of(publication, identifying), tables=[])
         changed = {key for key, value in parameters.items() if value != newest.parameters[key]}
-        with trial(home) as runtime:
-            after, result["holds"] = _with_overrides(runtime, source, batches, overrides, is_one_batch=bool(batch_name))
-            effects = [_with_setting(views, after, table, changed, parameters, identifying) for table in tables]
-            result["tables"] = [e for e in effects if table_name or e["hits"] or e["gained"] or e["changed"]]
-            result["derived"] = list(_derived_changes(newest, after))
-            return result
+        for table in tables:
+            if lost := as_rows(each for each in publication.moved if (each.table, each.what) == (table.name, "left")):
+                newest.db.register("lost", lost)
+            elif not table_name:
+                continue
+            rules = (r for r in table.rules if isinstance(r, RowRule) and changed & parameters_in(r.when))
+            condition = next((fill(rule.when, parameters) for rule in rules if rule.action in REMOVING), "true")
+            is_lost = "(_batch, _row) IN (SELECT (_batch, _row) FROM lost)" if lost else "false"
+            result["tables"].append(_hits(views, table, condition, identifying, is_lost))
+        return result
 
 
-def _batches(home: Home, source: Source, batch_name: str | None, scope: str) -> list[Batch]:
-    if batch_name:
-        return [require_batch(home, source.name, batch_name)]
-    editions = [e for e in read_shown(home, source.name) if scope in ("", e.scope)]
+@contextmanager
+def _tried_on(
+    home: Home, source: Source, batch_name: str | None, overrides: Mapping[str, str]
+) -> Iterator[tuple[list[BatchView], dict[str, object]]]:
+    """Opens the named batch, or those that readers see. Also yields the parameters, with the `overrides`."""
+    batches = [require_batch(home, source.name, batch_name)] if batch_name else _seen(home, source, overrides)
+    with viewing(home, source, batches[-1]) as newest:
+        settings = configure(source, home.root, home.settings(), batches[-1].overrides | dict(overrides))[1]
+        yield list(map(newest.beside, batches)), newest.parameters | settings.parameters
+
+
+def _seen(home: Home, source: Source, overrides: Mapping[str, str]) -> list[Batch]:
+    editions = [e for e in read_shown(home, source.name) if source.scope(overrides) in ("", e.scope)]
     if not editions:
         raise UsageError(
             f"Nothing of source '{source.name}' is published; run a delivery, or name a batch with --batch."
@@ -103,31 +129,19 @@ def _kept_rows(views: list[BatchView], table: Table, condition: str) -> str:
         beside = f" LEFT JOIN (SELECT _row, {', '.join(map(name, extra))} FROM {view.typed(table)}) USING (_row)"
         return f"FROM {with_column(str(view.scan('kept', table)), '_sheet')}{beside if extra else ''}"
 
-    return _current(f"({' UNION ALL BY NAME '.join(map(rows, views))})", views, table)
+    kept = f"({' UNION ALL BY NAME '.join(map(rows, views))})"
+    if not (superseded := [scan for view in views if (scan := view.scan("superseded", table))]):
+        return kept
+    return f"(FROM {kept} ANTI JOIN {union_of(superseded)} USING (_batch, _row) WHERE _deleted IS NOT TRUE)"
 
 
-def _current(rows: str, views: list[BatchView], table: Table) -> str:
-    """Leaves out the rows of merged batches that are superseded or are deletions."""
-    superseded = [scan for view in views if (scan := view.scan("superseded", table))]
-    if not superseded:
-        return rows
-    return f"(FROM {rows} ANTI JOIN {union_of(superseded)} USING (_batch, _row) WHERE _deleted IS NOT TRUE)"
-
-
-def _with_condition(views: list[BatchView], table: Table, condition: str, identifying: bool) -> Hits:
-    db = views[0].db
-    try:
-        measure, scope = _measure_and_scope(table, condition)
-        rows = f"(SELECT *, ({condition}) IS TRUE AS _hit FROM {_kept_rows(views, table, condition)} WHERE {scope})"
-        return hits_of(db, table, rows, words_in(condition), measure, scope, _masker(views, table, identifying))
-    except duckdb.Error as error:
-        is_plain = identifying or isinstance(error, duckdb.BinderException | duckdb.CatalogException)
-        reason = " ".join(str(error).split("\n\n")[0].split()) if is_plain else without_values(error)
-        raise UsageError(f"The condition cannot be run: {reason}") from None
-
-
-def _masker(views: list[BatchView], table: Table, identifying: bool) -> Masker | None:
-    return None if identifying else Masker(views[0].db, views[0].source, table, _kept_rows(views, table, ""))
+def _hits(views: list[BatchView], table: Table, condition: str, identifying: bool, is_lost: str = "") -> Hits:
+    """Describes the kept rows that meet the condition, or else are lost, beside those that the condition is about."""
+    db, (measure, scope) = views[0].db, _measure_and_scope(table, condition)
+    masker = None if identifying else Masker(db, views[0].source, table, _kept_rows(views, table, ""))
+    is_hit, is_listed = (is_lost, f"{is_lost} OR ({scope})") if is_lost else (f"({condition}) IS TRUE", scope)
+    rows = f"(SELECT *, {is_hit} AS _hit FROM {_kept_rows(views, table, condition)} WHERE {is_listed})"
+    return hits_of(db, table, rows, words_in(condition), measure, scope, masker)
 
 
 def _measure_and_scope(table: Table, condition: str) -> tuple[str | None, str]:
@@ -147,71 +161,35 @@ def _measure_and_scope(table: Table, condition: str) -> tuple[str | None, str]:
 
 
 @dataclass
-class _ChangedSettings(Proposal):
+class _WithSettings(Proposal):
     """Proposes what `apply` would do if healthpipe.toml had these values."""
 
     batches: list[Batch]
-    keep: Keep | None
+    overrides: Mapping[str, str]
 
     def offer(self, timeline: Timeline) -> Publication:
-        changed = {batch.name: batch.provenance() for batch in self.batches}
+        changed = {batch.name: self._changed(timeline, batch).provenance() for batch in self.batches}
         editions = [replace(edition, **changed.get(edition.batch, {})) for edition in timeline.editions]
-        return judged_anew(timeline, replace(timeline, editions=editions), list(changed), self.keep)
+        return judged_anew(timeline, replace(timeline, editions=editions), list(changed), self._keep)
+
+    @property
+    def _keep(self) -> Keep | None:
+        """Files are read in another way only if that is what is tried."""
+        is_read_anew = any(key.removeprefix(f"{self.batches[0].source}.") in READING for key in self.overrides)
+        return Keep.NOTHING if is_read_anew else None
+
+    def _changed(self, timeline: Timeline, batch: Batch) -> Batch:
+        batch = replace(batch, overrides=batch.overrides | dict(self.overrides))
+        return replace(batch, mode=mode_today(timeline.home, timeline.source, batch)) if self._keep else batch
 
 
-def _with_overrides(
-    runtime: Runtime, source: Source, batches: list[Batch], overrides: Mapping[str, str], *, is_one_batch: bool
-) -> tuple[Stack, list[str]]:
-    """Returns the batches as they would be with the changed settings, and what would hold them."""
-    home, names = runtime.home, [batch.name for batch in batches]
-    batches = [replace(batch, overrides=batch.overrides | dict(overrides)) for batch in batches]
-    is_read_anew = not set(READING).isdisjoint(key.removeprefix(f"{source.name}.") for key in overrides)
-    for batch in batches if is_read_anew else ():
-        decide_mode(home, source, batch)
-    if is_one_batch:
-        proposal = BuiltBatch.of(runtime, source, batches[0], Stored(), Keep.NOTHING if is_read_anew else Keep.READING)
-        carry_out(runtime, source, proposal)
-        editions, holds = [proposal.build.edition], proposal.build.holds()
-    else:
-        publication = carry_out(runtime, source, _ChangedSettings(batches, Keep.NOTHING if is_read_anew else None))
-        editions, holds = [publication.timeline.shown[name] for name in names], publication.holds
-    return Stack(home, source.name, editions), [hold.sentence for hold in holds]
+class _OneBatchWithSettings(_WithSettings):
+    """Compares a batch, which need not be published, with the same batch under these values."""
 
-
-def _with_setting(
-    views: list[BatchView],
-    changed_batches: Stack,
-    table: Table,
-    changed: set[str],
-    parameters: Mapping[str, object],
-    identifying: bool,
-) -> Hits:
-    db, kept = views[0].db, str(changed_batches.kept_name(table.name))
-    touched = [r for r in table.rules if isinstance(r, RowRule) and changed & parameters_in(r.when)]
-    condition = next((fill(rule.when, parameters) for rule in touched if rule.action in REMOVING), "true")
-    measure, scope = _measure_and_scope(table, condition)
-    before, after = _kept_rows(views, table, condition), _current(str(changed_batches.rows(kept)), views, table)
-    lost = f"(_batch, _row) NOT IN (SELECT (_batch, _row) FROM {after})"
-    rows = f"(FROM (SELECT *, {lost} AS _hit FROM {before}) WHERE _hit OR ({scope}))"
-    plain = _kept_rows(views, table, "")
-    gained, differing = one_row(
-        db,
-        f"""SELECT count(*) FILTER (old IS NULL), count(*) FILTER (old <> new)
-            FROM (SELECT _batch, _row, hash(each) AS new FROM {after} each)
-            LEFT JOIN (SELECT _batch, _row, hash(each) AS old FROM {plain} each) USING (_batch, _row)""",
-    )
-    hits = hits_of(db, table, rows, words_in(condition), measure, scope, _masker(views, table, identifying))
-    hits["gained"], hits["changed"] = gained, differing
-    return hits
-
-
-def _derived_changes(view: BatchView, changed_batches: Stack) -> Iterator[DerivedChange]:
-    for qualified in (f"{derived.layer}.{derived.name}" for derived in view.source.derived):
-        if qualified in view.files:
-            before, after = parquet(view.files[qualified]), changed_batches.latest(qualified)
-            counted = (
-                f"(SELECT count(*) FROM {rows})" for rows in (before, after, f"(FROM {after} EXCEPT ALL FROM {before})")
-            )
-            old, new, differing = one_row(view.db, f"SELECT {', '.join(counted)}")
-            if differing or old != new:
-                yield {"table": qualified, "rows_before": old, "rows_after": new, "new_or_changed": differing}
+    def offer(self, timeline: Timeline) -> Publication:
+        (batch,) = self.batches
+        was = start_build(timeline, replace(batch), Stored(), Keep.ALL)
+        becomes = start_build(timeline, self._changed(timeline, batch), Stored(), self._keep or Keep.READING)
+        before, after = ([*build.around.earlier, build.edition] for build in (was, becomes))
+        BuiltBatch(becomes).let_through(timeline)
+        return replace(examine(replace(timeline, editions=after), before=before), holds=becomes.holds())

@@ -17,7 +17,7 @@ from pipeline.store.disk.locks import locked
 from pipeline.store.disk.scratch import clear_scratch_folders, scratch_folder
 from pipeline.testing import run
 from pipeline.trying.rule_changes import try_rules
-from pipeline.trying.trials import try_rule
+from pipeline.trying.trials import try_settings
 from pipeline_tests.kit import contents
 
 pytestmark = pytest.mark.usefixtures("tables_only")
@@ -68,10 +68,23 @@ HUNDRED = "n\n" + "\n".join(map(str, range(1, 101)))
 
 def test_a_setting_is_tried_as_it_would_be_applied(bench):
     bench.run(bench.declare(LIMITED), t=HUNDRED)
-    tried = try_rule(bench.home, "own", None, None, {"most": "10"})
+    tried = try_settings(bench.home, "own", None, {"most": "10"})
     bench.settings("[own]\nmost = 10")
-    assert tried["holds"] == try_rules(bench.home, "own")["holds"]
+    assert tried == try_rules(bench.home, "own") | {"tables": tried["tables"]}
     assert (tried["tables"][0]["hits"], "90" in tried["holds"][0]) == (90, True)
+
+
+def test_a_setting_is_tried_on_a_batch_that_is_held(bench):
+    source = bench.declare(LIMITED)
+    bench.run(source, t=HUNDRED)
+    assert bench.run(source, batch="b2", t="n\n1\n50\n200")["status"] == "held"
+    tried = try_settings(bench.home, "own", None, {"most": "10"}, "b2")
+    assert [(row["change"], row["rule"], row["count"]) for row in tried["rows"]] == [("left", "big", 1)]
+    assert (tried["tables"][0]["hits"], tried["tables"][0]["rows"], "99 of the 100" in tried["holds"][0]) == (
+        1,
+        2,
+        True,
+    )
 
 
 KILL = """
@@ -88,7 +101,7 @@ def test_the_next_command_clears_what_a_killed_trial_left_in_the_home(bench):
         "own",
         "--set",
         "most=10",
-        prelude=KILL.format(module="trying.trials", function="_with_setting"),
+        prelude=KILL.format(module="trying.trials", function="effect_of"),
         expect=-9,
     )
     assert list(bench.home.root.glob(".scratch-*/**/*.parquet"))

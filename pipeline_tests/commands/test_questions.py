@@ -10,7 +10,7 @@ from pipeline.deciding.rows import release_row
 from pipeline.errors import UsageError
 from pipeline.sources.ehr import source as ehr
 from pipeline.tracing.records import trace_record
-from pipeline.trying.trials import try_rule
+from pipeline.trying.trials import try_rule, try_settings
 from pipeline_tests.kit import SHARED, needs_shared
 
 pytestmark = pytest.mark.slow
@@ -97,7 +97,7 @@ def test_a_trial_masks_names_reads_raw_text_and_works_without_the_delivery(bench
     (effect,) = try_rule(bench.home, "ehr", "patients", "raw.birth_date < '1970' AND last_name <> ''", {})["tables"]
     assert effect["hits"] == sum(patient["BIRTHDATE"] < "1970" for patient in patients)
     assert {(sample["last_name"], sample["birth_date"]) for sample in effect["samples"]} == {("•••", "•••")}
-    assert [each["table"] for each in try_rule(bench.home, "ehr", None, None, {"gap_days": "1"})["derived"]] == [
+    assert [each["table"] for each in try_settings(bench.home, "ehr", None, {"gap_days": "1"})["derived"]] == [
         "gold.care_gap_a1c"
     ]
 

@@ -7,7 +7,7 @@ from pipeline.deciding.batches import reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
 from pipeline.errors import Held, StepError, UsageError
 from pipeline.trying.rule_changes import apply_rules, try_rules
-from pipeline.trying.trials import try_rule
+from pipeline.trying.trials import try_settings
 from pipeline.upkeep.verification import verify_home
 from pipeline_tests.kit import contents, moved
 
@@ -77,8 +77,11 @@ def test_rows_that_enter_or_are_corrected_name_their_rule(bench):
 
 def test_a_setting_that_is_tried_reaches_the_figures_of_every_batch(bench):
     load(bench)
-    (table,) = try_rule(bench.home, "own", None, None, {"most": "50"})["derived"]
-    assert table["new_or_changed"] == 2
+    (table,) = try_settings(bench.home, "own", None, {"most": "50"})["derived"]
+    doses = {
+        each["row"]["ward"]: (each["before"], each["after"]) for each in table["figures"] if each["column"] == "mg"
+    }
+    assert doses == {"A": ("110", "30"), "B": ("125", "35")}
 
 
 @pytest.mark.parametrize(("hold_above", "most", "said"), [(1, 9, "would lose 5 of the 6"), (0.3, 50, "In batch may")])

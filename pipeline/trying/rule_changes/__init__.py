@@ -20,7 +20,6 @@ from pipeline.store.disk.home import Home
 from pipeline.store.lake.batches import require_batch
 from pipeline.store.lake.hidden_names import hiding, masked
 from pipeline.store.lake.published import read_shown
-from pipeline.store.lake.published import shown as shown
 from pipeline.store.tables.stack import Stack
 from pipeline.trying.rule_changes.causes import Cause, causes_in
 from pipeline.trying.rule_changes.figures import DerivedFigures, figures_in
@@ -51,7 +50,7 @@ def try_rules(home: Home, source_name: str, say: Say = lambda message: None, *, 
     source = _published(home, source_name)
     with trial(home, say) as runtime:
         publication = carry_out(runtime, source, TodaysRules())
-        effect = _effect(publication, identifying)
+        effect = effect_of(publication, identifying)
         effect["notes"] = after_a_change(publication).notes
         return effect
 
@@ -69,7 +68,7 @@ def apply_rules(
     effects: list[Effect] = []
 
     def check(publication: Publication) -> None:
-        effects.append(effect := _effect(publication, identifying))
+        effects.append(effect := effect_of(publication, identifying))
         if expected and effect != expected | {"notes": []}:
             raise StepError(text("apply", "overtaken"))
         if not accept:
@@ -94,7 +93,7 @@ def _published(home: Home, name: str) -> Source:
     return source
 
 
-def _effect(publication: Publication, identifying: bool) -> Effect:
+def effect_of(publication: Publication, identifying: bool) -> Effect:
     timeline, home, name = publication.timeline, publication.timeline.home, publication.timeline.source.name
     effect = Effect(
         source=name,

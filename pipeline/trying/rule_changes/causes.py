@@ -1,6 +1,6 @@
 """The rows that the gate found to move, counted by the rule that moves them and by their sender."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NotRequired, TypedDict
 
 import pyarrow as pa
@@ -37,9 +37,9 @@ def causes_in(
         names = SenderNames(was.home, table, [*was.editions, *becomes.editions])
         for what, side in (("left", old), ("entered", new), ("changed", new)):
             own = [m for m in moved if (m.table, m.what) == (table.name, what) and m.batch in side.by_batch]
-            if not (rows := [_as_rows(each) for each in own if each.rows is not None]):
+            if not (rows := as_rows(own)):
                 continue
-            db.register("moved", pa.concat_tables(rows))
+            db.register("moved", rows)
             for rule, sender, count, keys in db.execute(f"""
                 SELECT rule, _sent_by, count(*),
                        list_sort(list(DISTINCT _key) FILTER (_key IS NOT NULL))[:{ROWS_LISTED}]
@@ -53,8 +53,11 @@ def causes_in(
                 yield cause
 
 
-def _as_rows(moved: Moved) -> pa.Table:
-    return pa.table({"_batch": pa.repeat(moved.batch, moved.count), "_row": moved.rows, "_key": moved.keys})
+def as_rows(moved: Iterable[Moved]) -> pa.Table | None:
+    """Returns the rows that move one by one, and not with their whole batch."""
+    listed = (each for each in moved if each.rows is not None)
+    tables = [pa.table({"_batch": pa.repeat(m.batch, m.count), "_row": m.rows, "_key": m.keys}) for m in listed]
+    return pa.concat_tables(tables) if tables else None
 
 
 def _senders(table: Table, side: Side) -> str:
