@@ -11,23 +11,21 @@ from dataclasses import replace
 from pipeline.batches.arrival.meaning import decide_mode, takes_turns
 from pipeline.batches.arrival.naming import delivered_names, hidden_names, path_to_store
 from pipeline.batches.arrival.requests import Request, requested_batch
-from pipeline.batches.building.build import BatchBuild
+from pipeline.batches.building.build import BatchBuild, recipe_signature
 from pipeline.batches.building.choosing import choose_origin
 from pipeline.batches.building.origins import Origin, Stored
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.outdated import outdated
 from pipeline.batches.history.restating import start_build
-from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.proposals import BuiltBatch, carry_out, timeline_to_change
 from pipeline.batches.publishing.publication import Publication
-from pipeline.batches.states import mark_failed, mark_running
 from pipeline.engine.drill import Drill
 from pipeline.engine.reading.folders import Listing
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, Held, StepError, UsageError
 from pipeline.model.declaration.source import Source
-from pipeline.model.facts.problems import Problem
+from pipeline.model.facts.problems import Problem, Severity
 from pipeline.model.settings.resolving import Settings
 from pipeline.store.disk.files import now
 from pipeline.store.lake.batches import Batch, RunEntry, State, find_batch, has_raw_tables, log_run, save_batch
@@ -102,7 +100,9 @@ class Run:
 
         batch = self.batch
         batch.restated_by, batch.pruned, batch.path = "", False, path_to_store(home, batch)
-        mark_running(batch)
+        # Whoever had to act is not let off until this run has ended well.
+        was_red = batch.state is State.RUNNING or any(each.severity is Severity.ERROR for each in batch.problems)
+        batch.state, batch.problems = State.RUNNING, [Problem("run_again")] if was_red else []
         self.note_names()
         save_batch(home, batch)
 
@@ -166,15 +166,12 @@ class Run:
         """Gives the batch the state that follows from what is stored, unless its run has failed."""
         batch = self.batch
         faults = [Problem.of_error("failed", self.error), *self.faults] if self.error else self.faults
-        if not self.started:
-            mark_failed(batch, faults)
-            return
-        self.measure_losses()
-        Timeline.read(self.runtime, self.declared).update_state(batch, self.started.holds(), faults)
-        if self.error:
-            if batch.state not in (State.PUBLISHED, State.UNDONE):
-                mark_failed(batch, faults)
-        elif self._before and self._was_partial(self._before):
+        if self.started:
+            self.measure_losses()
+            Timeline.read(self.runtime, self.declared).update_state(batch, self.started.holds(), faults)
+        if not self.started or (self.error and batch.state not in (State.PUBLISHED, State.UNDONE)):
+            batch.state, batch.problems = State.UNDONE if batch.state is State.UNDONE else State.FAILED, list(faults)
+        elif not self.error and self._before and self._was_partial(self._before):
             self.batch = replace(self._before, last_run=batch.last_run, delivery_signature=batch.delivery_signature)
 
     def _was_partial(self, before: Batch) -> bool:

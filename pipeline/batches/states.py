@@ -1,39 +1,11 @@
-"""The one place where a batch's state changes."""
+"""What a batch's record cannot say of its own runs: that one was killed, or ended before it came to the batch."""
 
 from collections.abc import Sequence
 
-from pipeline.model.facts.problems import Problem, Severity
+from pipeline.model.facts.problems import Problem
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.locks import is_locked, locked
 from pipeline.store.lake.batches import Batch, State, require_batch, save_batch
-
-
-def mark_running(batch: Batch) -> None:
-    # Whoever had to act is not let off until this run has ended well.
-    was_red = batch.state is State.RUNNING or any(each.severity is Severity.ERROR for each in batch.problems)
-    batch.state, batch.problems = State.RUNNING, [Problem("run_again")] if was_red else []
-
-
-def mark_failed(batch: Batch, faults: Sequence[Problem]) -> None:
-    batch.state = State.UNDONE if batch.state is State.UNDONE else State.FAILED
-    batch.problems = list(faults)
-
-
-def derive_state(
-    batch: Batch, holds: Sequence[Problem], faults: Sequence[Problem], *, is_published: bool, is_undone: bool
-) -> None:
-    """Gives the batch the state that follows from what is stored, whichever run or decision asks."""
-    batch.problems = [*holds, *faults]
-    if batch.drill_seed is not None:
-        batch.state = State.DRILL
-    elif is_undone:
-        batch.state, batch.problems = State.UNDONE, list(faults)
-    elif holds:
-        batch.state = State.HELD
-    elif is_published:
-        batch.state = State.PUBLISHED
-    else:
-        batch.state = State.UNFINISHED if batch.steps else State.NEW
 
 
 def note_unstarted(home: Home, batch: Batch, runs: Sequence[str]) -> None:

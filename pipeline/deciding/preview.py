@@ -76,7 +76,7 @@ def preview_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], sen
     """
     before, batch = timeline.edition(batch.name), replace(batch)
     timeline = restated(timeline)
-    edition, undone = timeline.shown.get(batch.name), timeline.is_undone(batch.name, batch.path)
+    edition, undone = timeline.shown.get(batch.name), timeline.is_undone(batch)
     if before and edition and before.is_the_run_of(batch) and edition.files == batch.files:
         batch = edition.as_batch(batch)
     has_ended = batch.state not in (State.NEW, State.FAILED) or undone

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from pipeline.after_publish import after_a_change
-from pipeline.batches.history.restating import restated
-from pipeline.batches.history.signatures import keep_up_to_date
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change
@@ -22,7 +20,7 @@ from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.declaration.source import Source
 from pipeline.model.facts.progress import Say
 from pipeline.model.facts.steps import LedgerLine
-from pipeline.store.deciding.decisions import Decision, Decisions, Kind
+from pipeline.store.deciding.decisions import Decision, Decisions, Kind, ids_of
 from pipeline.store.disk.files import now
 from pipeline.store.disk.home import Home
 from pipeline.store.lake.batches import (
@@ -79,7 +77,12 @@ Appraise = Callable[[Preview, Result], None]
 
 
 def decide(
-    home: Home, source: Source, batch_name: str, signature: Signature, draft: Draft, appraise: Appraise | None = None
+    home: Home,
+    source: Source,
+    batch_name: str,
+    signature: Signature,
+    draft: Draft,
+    appraise: Appraise = lambda *_: None,
 ) -> Result:
     """Records the decisions that `draft` makes about a batch, and publishes what follows from them."""
     kind_of(source, batch := require_batch(home, source.name, batch_name)).refuse_decisions(batch)
@@ -100,7 +103,7 @@ def decide(
         aftermath = after_a_change(publication, [batch_name])
     return replace(
         decided.result,
-        decisions=[] if signature.dry_run else list(dict.fromkeys(decision.id for decision in decided.decisions)),
+        decisions=[] if signature.dry_run else ids_of(decided.decisions),
         changed=publication.batches,
         notes=decided.result.notes + aftermath.notes,
         changes=publication.changes + aftermath.changes,
@@ -113,44 +116,35 @@ class _Decided(Proposal):
     batch_name: str
     signature: Signature
     draft: Draft
-    appraise: Appraise | None
+    appraise: Appraise
 
     def offer(self, timeline: Timeline) -> Publication:
-        self._started, self._before = now(), timeline
-        self._was = require_batch(timeline.home, timeline.source.name, self.batch_name)
+        self._started, self._was = now(), require_batch(timeline.home, timeline.source.name, self.batch_name)
         self.decisions = timeline.decisions.unrecorded(self.draft(self._was, timeline.decisions))
-        self._preview, self.result = _consider(timeline, self._was, self.decisions, self.appraise, self.signature)
-        return self._preview.publication
+        try:
+            preview = preview_after(
+                timeline.with_decisions(self.decisions), self._was, self.decisions, self.signature.senders
+            )
+            self._preview, self.result = preview, self._result_of(preview)
+            self.appraise(preview, self.result)
+            if self.decisions:
+                refuse_side_effects(timeline, preview.publication, self.batch_name)
+        except HealthpipeError as error:
+            raise UsageError(f"Nothing was recorded. {error.what}", error.remedy) from None
+        return preview.publication
+
+    def _result_of(self, preview: Preview) -> Result:
+        batch, edition = preview.batch, preview.edition(self.batch_name)
+        is_its_run = edition and edition.steps == batch.steps
+        ledger = edition.ledger if edition and is_its_run else stored_ledger(preview.timeline.home, self._was)
+        notes = [problem.said(to_a_steward=self.signature.is_a_steward) for problem in batch.problems]
+        return Result([], batch.source, batch.name, batch.state, [], ledger, notes)
 
     def record(self, publication: Publication) -> None:
-        runtime, was, batch = publication.timeline.runtime, self._was, self._preview.batch
+        runtime, batch = publication.timeline.runtime, self._preview.batch
         publication.note_on(batch)
-        if (batch.steps, batch.state) != (was.steps, was.state):
+        if (batch.steps, batch.state) != (self._was.steps, self._was.state):
             batch.restated_by = runtime.run_id
-        keep_up_to_date(batch, was, self._before, publication.timeline)
         save_batch(runtime.home, batch)
         if self._preview.build:
             log_run(runtime.home, run_entry(runtime, batch, self._started, self._preview.build))
-
-
-def _consider(
-    timeline: Timeline, batch: Batch, new: Sequence[Decision], appraise: Appraise | None, signature: Signature
-) -> tuple[Preview, Result]:
-    try:
-        preview = preview_after(timeline.with_decisions(new), batch, new, signature.senders)
-        edition = preview.edition(batch.name)
-        ledger = (
-            edition.ledger if edition and edition.steps == preview.batch.steps else stored_ledger(timeline.home, batch)
-        )
-        notes = [problem.said(to_a_steward=signature.is_a_steward) for problem in preview.batch.problems]
-        result = Result([], batch.source, batch.name, preview.batch.state, [], ledger, notes)
-        if appraise:
-            appraise(preview, result)
-        # What an interrupted decision still has to do is not this one's doing.
-        with suppress(HealthpipeError):
-            timeline = restated(timeline)
-        if new:
-            refuse_side_effects(timeline, preview.publication, batch.name)
-    except HealthpipeError as error:
-        raise UsageError(f"Nothing was recorded. {error.what}", error.remedy) from None
-    return preview, result

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipeline.batches.history.restating import judged_again
+from pipeline.batches.history.restating import judged_again, restated
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.gate import examine
 from pipeline.batches.publishing.publication import Publication
@@ -20,6 +20,8 @@ Rows = dict[tuple[str, str], set[int]]
 
 def refuse_side_effects(before: Timeline, publication: Publication, batch: str) -> None:
     """Refuses decisions about `batch` that would take an unrelated row from readers."""
+    with suppress(HealthpipeError):  # What an interrupted decision still has to do is not this one's doing.
+        before = restated(before)
     after = publication.timeline
     old, own = before.edition(batch), after.shown.get(batch)
     given = {decision.id for decision in after.decisions.in_force} - {d.id for d in before.decisions.in_force}

@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 
 from typing_extensions import TypedDict
 
-from pipeline.batches.arrival.following import is_a_batch
 from pipeline.batches.kinds import kind_of
 from pipeline.erasure.marks import Marks
 from pipeline.errors import UsageError
@@ -173,7 +172,7 @@ class Plan:
     def _others_by_part(self) -> Counter[str]:
         """Counts, for each name of a file or sheet, how many rows of other people it has."""
         others = Counter(dict.fromkeys((name for batch in self._batches for name in batch.hidden_names), 0))
-        for batch in (batch for batch in self._batches if not is_a_batch(self.home, batch.path)):
+        for batch in (batch for batch in self._batches if not batch.followed):
             others.setdefault(PurePosixPath(batch.path).name, 1)  # One word of a folder's name is not enough.
         their_tables = {row.table.name for row in self._rows}
         for raw in (raw for stored in self._variants for tables in stored.raw_tables.values() for raw in tables):

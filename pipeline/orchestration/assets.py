@@ -47,7 +47,7 @@ def published_asset(plan: Plan, settings: Settings) -> dg.AssetsDefinition:
         stop_if_held(run, run.publish())
         assert run.publication
         timeline = run.publication.timeline
-        if timeline.is_undone(run.batch.name, run.batch.path):
+        if timeline.is_undone(run.batch):
             context.log.info("This batch is undone, and stays unpublished.")
             return
         said = [*map(in_words, run.publication.changes), *run.notes]

@@ -103,7 +103,7 @@ def _require_own_rows(home: Home, source: Source, request: Request, listing: Lis
     """A limited account's delivery is tried first, so that a refused one leaves no batch. Its run asks again."""
     batch = requested_batch(home, source, replace(request, batch=f"trial-{uuid4().hex}"))
     with proposals.trial(home) as runtime:
-        proposal = proposals.BuiltBatch.of(runtime, source, batch, origin_at(home, source, listing), Keep.NOTHING)
+        proposal = proposals.BuiltBatch.of(runtime, source, batch, origin_at(batch, listing), Keep.NOTHING)
         proposals.carry_out(runtime, source, proposal)
     if others := [hold.sentence for hold in proposal.build.found_at_the_gate if hold.code == "others"]:
         raise UsageError(others[0])
@@ -209,7 +209,7 @@ def _check_before_starting(home: Home, source: Source, request: Request, *, need
     plan = plan_of(source, settings.mode)
     if stored and stored.path == batch.path and not path.exists():
         return  # Its raw layer stands in for it.
-    origin = origin_at(home, source, request.listing or Listing(path))
+    origin = origin_at(batch, request.listing or Listing(path))
     delivery = origin.raw_tables(home, plan, settings, batch, {}).delivery
     for table, files in () if delivery.splitter else delivery.files.items():
         check_header(files, source.table(table), settings)

@@ -8,7 +8,7 @@ from typing import TypedDict
 import duckdb
 from sqlglot.errors import SqlglotError
 
-from pipeline.batches.arrival.meaning import mode_today
+from pipeline.batches.arrival.meaning import decide_mode
 from pipeline.batches.building.origins import Stored
 from pipeline.batches.building.terms import READING, Keep
 from pipeline.batches.history.restating import start_build
@@ -180,7 +180,9 @@ class _WithSettings(Proposal):
 
     def _changed(self, timeline: Timeline, batch: Batch) -> Batch:
         batch = replace(batch, overrides=batch.overrides | dict(self.overrides))
-        return replace(batch, mode=mode_today(timeline.home, timeline.source, batch)) if self._keep else batch
+        if self._keep:
+            decide_mode(timeline.home, timeline.source, batch)
+        return batch
 
 
 class _OneBatchWithSettings(_WithSettings):

@@ -13,7 +13,6 @@ from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change, give_up_on
 from pipeline.batches.publishing.compaction import damaged_copies
 from pipeline.batches.publishing.proposals import Editions, carry_out, timeline_to_change
-from pipeline.batches.states import derive_state
 from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, StepError
 from pipeline.model.facts.progress import Say
@@ -23,7 +22,7 @@ from pipeline.store.disk.files import write_json
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.locks import locked
 from pipeline.store.disk.records import find_record
-from pipeline.store.lake.batches import Batch, RunEntry, batch_file, find_batch, list_batches, save_batch
+from pipeline.store.lake.batches import Batch, RunEntry, State, batch_file, find_batch, list_batches, save_batch
 from pipeline.store.lake.published import Edition, backup_file, editions_by_batch, published_file, read_editions
 from pipeline.store.views import warehouse
 from pipeline.upkeep.verification import Fault, lost_changes
@@ -99,10 +98,9 @@ def _restore_records(home: Home, source: str) -> None:
         if not (edition := editions.get(name)):
             record.rename(record.with_suffix(".damaged"))
             continue
-        batch = Batch(source, name, **edition.provenance())
-        holds = edition.accepted_despite if edition.withdrawn else ()
-        derive_state(batch, holds, [], is_published=True, is_undone=edition.withdrawn and not holds)
-        save_batch(home, batch)
+        holds = edition.accepted_despite if edition.withdrawn else []
+        state = State.HELD if holds else State.UNDONE if edition.withdrawn else State.PUBLISHED
+        save_batch(home, Batch(source, name, state=state, problems=holds, **edition.provenance()))
 
 
 def _rebuild(runtime: Runtime, source_name: str, name: str) -> list[Change]:

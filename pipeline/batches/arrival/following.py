@@ -8,17 +8,10 @@ from pipeline.store.disk.home import Home
 from pipeline.store.lake.published import read_shown
 
 
-def followed_batch(home: Home, source: Source, path: Path) -> str | None:
-    return path.name if source.follows and path == home.batch_folder(source.follows.source, path.name) else None
-
-
-def is_a_batch(home: Home, stored_path: str) -> bool:
-    return (home.root / stored_path).is_relative_to(home.lake)
-
-
 def latest_to_follow(home: Home, source: Source) -> Path | None:
-    current = read_shown(home, source.follows.source) if source.follows else []
-    return home.batch_folder(source.follows.source, current[-1].batch) if source.follows and current else None
+    if not (source.follows and (current := read_shown(home, source.follows.source))):
+        return None
+    return home.batch_folder(source.follows.source, current[-1].batch)
 
 
 def path_meant(home: Home, source: Source, given: Path) -> Path:

@@ -48,10 +48,6 @@ def deliveries_in(inbox: Path) -> dict[str, Path]:
     return found
 
 
-def has_settled(path: Path, seconds: float) -> bool:
-    return unready(path, seconds) is None
-
-
 def unready(path: Path, seconds: float) -> tuple[str, bool] | None:
     """Says why a delivery cannot be run now, and whether that is for good."""
     try:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -34,19 +35,14 @@ def decide_scope(home: Home, source: Source, batch: Batch) -> None:
 
 def decide_mode(home: Home, source: Source, batch: Batch) -> None:
     """Gives the batch the mode that its files, the command, the settings or the declaration ask for today."""
-    batch.mode = mode_today(home, source, batch)
-
-
-def mode_today(home: Home, source: Source, batch: Batch) -> str:
-    if _is_declared_as_updates(home, source, batch):
-        return "merge"
-    return resolve(source, home.settings(), batch.overrides).mode
+    is_of_updates = _is_declared_as_updates(home, source, batch)
+    batch.mode = "merge" if is_of_updates else resolve(source, home.settings(), batch.overrides).mode
 
 
 def takes_turns(home: Home, source: Source, batch: Batch) -> bool:
     """Says whether the batch is, or last was, judged against others, none of which may then change during its run."""
-    stored = find_batch(home, source.name, batch.name) or batch
-    return stored.load_mode.cumulative or MODES[mode_today(home, source, batch)].cumulative
+    decide_mode(home, source, today := replace(batch))
+    return today.load_mode.cumulative or (find_batch(home, source.name, batch.name) or batch).load_mode.cumulative
 
 
 def give_date(batch: Batch, as_of: date) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.batches.arrival.following import followed_batch, latest_to_follow
-from pipeline.batches.arrival.inbox import NotRun, deliveries_in, entries_of, has_settled, unready
+from pipeline.batches.arrival.following import latest_to_follow
+from pipeline.batches.arrival.inbox import NotRun, deliveries_in, entries_of, unready
 from pipeline.batches.arrival.naming import NEUTRAL, names_a_person
 from pipeline.batches.arrival.requests import Request, batch_for, owners, requested_batch
+from pipeline.batches.building.build import recipe_signature
 from pipeline.batches.history.outdated import outdated
-from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.states import current_state
@@ -19,6 +19,7 @@ from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.declaration.source import Source
 from pipeline.model.settings.resolving import resolve
+from pipeline.store.deciding.decisions import ids_of
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.locks import locked
 from pipeline.store.disk.records import find_record
@@ -35,7 +36,7 @@ def register_inbox(home: Home, source: Source) -> None:
         known = latest.get(home.portable(path))
         if known and (not kind_of(source, known).is_closed(known) or signature(path) == known.delivery_signature):
             continue
-        if not has_settled(path, settle) or is_returned(listing := Listing(path)):
+        if unready(path, settle) or is_returned(listing := Listing(path)):
             continue
         with suppress(UsageError), locked(home.create(), "naming", source.name):
             if not known and not kind_of(source).is_known_by_content and find_batch(home, source.name, name):
@@ -55,7 +56,7 @@ def returned_to_the_inbox(home: Home, source: Source) -> Iterator[tuple[Path, Pa
     for _, path, _ in _inbox(home, source):
         receipt = receipt_file(home, source.name, path, mark := signature(path))
         is_new = path.is_relative_to(home.inbox(source.name)) and (home.portable(path), mark) not in seen
-        if is_new and (receipt.exists() or (has_settled(path, settle) and is_returned(Listing(path)))):
+        if is_new and (receipt.exists() or (not unready(path, settle) and is_returned(Listing(path)))):
             yield path, receipt
 
 
@@ -89,7 +90,7 @@ def newly_delivered(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
     latest = owners(source, batches)
     for batch in batches:
         path = home.root / batch.path
-        watched = path.is_relative_to(home.inbox(source.name)) or followed_batch(home, source, path)
+        watched = path.is_relative_to(home.inbox(source.name)) or batch.followed
         if watched and _changed(home, source, batch, latest):
             yield batch, f"{batch.name}/{signature(path)}/{batch.last_run}"
 
@@ -105,7 +106,7 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
             continue
         if timeline.edition(batch.name) != as_decided.edition(batch.name):
             yield batch, "decision unfinished"
-        elif timeline.is_undone(batch.name, batch.path) or _left_behind(home, source, batch):
+        elif timeline.is_undone(batch) or _left_behind(home, source, batch):
             continue
         elif state in UNSETTLED:
             if batch.steps or (home.root / batch.path).exists():
@@ -114,21 +115,24 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
             yield batch, "delivery changed"
         elif edition and is_damaged(home, edition):
             yield batch, "files damaged"
-        elif _reads_outdated_tables(timeline, batch, stale) and (state is State.HELD or edition):
-            yield batch, "another source's table changed"
-        elif state is State.HELD or edition:
-            try:
-                if recipe_signature(timeline, batch) != batch.recipe_signature:
-                    yield batch, "settings, rules or decisions changed"
-            except HealthpipeError:
-                yield batch, "settings or rules are wrong"  # The run fails, and says how.
+        elif (state is State.HELD or edition) and (why := _why_it_may_end_otherwise(timeline, batch, stale)):
+            yield batch, why
 
 
-def _reads_outdated_tables(timeline: Timeline, batch: Batch, stale: set[str]) -> bool:
-    if batch.name in timeline.shown:
-        return batch.name in stale
+def _why_it_may_end_otherwise(timeline: Timeline, batch: Batch, stale: set[str]) -> str | None:
+    """Says what has changed around a batch that is held or shown. `stale` names the shown ones that read old tables."""
     now = ((timeline.runtime.published.table(table), content) for table, content in batch.foreign.items())
-    return any(other and other.content != content for other, content in now)
+    if batch.name in stale if batch.name in timeline.shown else any(new and new.content != old for new, old in now):
+        return "another source's table changed"
+    if batch.holds and all(
+        h.acceptable and timeline.decisions.accepting(batch.name, batch.files, h) for h in batch.holds
+    ):
+        return "decision unfinished"
+    try:
+        today = recipe_signature(timeline, batch), ids_of(timeline.bearing_on(batch))
+    except HealthpipeError:
+        return "settings or rules are wrong"  # The run fails, and says how.
+    return None if today == (batch.recipe_signature, batch.decisions) else "settings, rules or decisions changed"
 
 
 def _inbox(home: Home, source: Source) -> Iterator[tuple[str, Path, dict[str, str]]]:
@@ -149,8 +153,7 @@ def _inbox_folders(home: Home, source: Source) -> dict[Path, dict[str, str]]:
 
 def _left_behind(home: Home, source: Source, batch: Batch) -> bool:
     """Says whether it follows a batch that is no longer the newest."""
-    path = home.root / batch.path
-    return bool(followed_batch(home, source, path)) and path != latest_to_follow(home, source)
+    return bool(batch.followed) and home.root / batch.path != latest_to_follow(home, source)
 
 
 def _changed(home: Home, source: Source, batch: Batch, latest: Mapping[str, Batch]) -> bool:
@@ -159,4 +162,4 @@ def _changed(home: Home, source: Source, batch: Batch, latest: Mapping[str, Batc
         return False
     if (batch.steps and latest[batch.path] is not batch) or signature(path) in ("", batch.delivery_signature):
         return False
-    return has_settled(path, resolve(source, home.settings(), {}).settle_seconds) and not is_returned(Listing(path))
+    return not unready(path, resolve(source, home.settings(), {}).settle_seconds) and not is_returned(Listing(path))

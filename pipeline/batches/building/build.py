@@ -15,10 +15,11 @@ from pipeline.engine.context import Context
 from pipeline.engine.drill import Drill
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Plan, Step
-from pipeline.engine.steps.build import Build
+from pipeline.engine.steps.build import Build, parameters_of
 from pipeline.engine.steps.erasing import Erasing
-from pipeline.engine.steps.fingerprints import rules_of, shape
+from pipeline.engine.steps.fingerprints import rules_of, shape, whole_recipe
 from pipeline.model.facts.problems import LOSSES, Problem
+from pipeline.model.settings.resolving import configure
 from pipeline.store.deciding.erasures import Erasures, erasures_upstream
 from pipeline.store.lake.batches import Batch, finished_steps
 from pipeline.store.lake.published import Edition, Replacement, edition_of, read_editions
@@ -45,9 +46,9 @@ class BatchBuild(Build):
         origin.set_date(home, batch, raw)
         batch.files, batch.terms = raw.files, self.basis.terms
 
-        around = timeline.context_of(batch.name, batch) if self.kind.is_real else Context()
-        self._stamps = stamps(around)
-        if (own := self.published) and own.history == self._stamps[0]:
+        around = timeline.context_of(batch) if self.kind.is_real else Context()
+        self._history, self._sequel, batch.decisions = stamps(around)
+        if (own := self.published) and own.history == self._history:
             around = replace(around, still_valid={step: (a, own.steps[step]) for step, a in own.against.items()})
         # The rows that proved how dates are written may have been erased.
         if self.basis.spelled_as_before or (erasures and keep is not Keep.NOTHING):
@@ -92,7 +93,6 @@ class BatchBuild(Build):
         return self.edition_of(cast(Steps, known)) if all(known.values()) else None
 
     def edition_of(self, steps: Steps) -> Edition:
-        history, sequel, decisions = self._stamps
         faults = self.faults()
         tolerated = [hold for hold in faults if self._is_tolerated(hold)]
         return replace(
@@ -100,9 +100,8 @@ class BatchBuild(Build):
             shape=shape(Plan(self.basis.source)),
             rules=rules_of(Plan(self.basis.source, self.settings.mode), self.settings),
             finding_rules=finding_rules_of(self.basis.source, self.parameters),
-            history=history,
-            sequel=sequel,
-            decisions=decisions,
+            history=self._history,
+            sequel=self._sequel,
             against={step.name: self.against[step.name] for step in self.plan.of_kind("judge")},
             replaces=self._replaces,
             accepted_despite=[hold for hold in faults if hold not in tolerated],
@@ -132,7 +131,7 @@ class BatchBuild(Build):
         return [hold for hold in found if self.kind.has_thresholds or hold.code != "threshold"]
 
     def _is_holding(self, hold: Problem) -> bool:
-        if self.timeline.is_undone(self.batch.name, self.batch.path):
+        if self.timeline.is_undone(self.batch):
             return False
         accepted = self.timeline.decisions.accepting(self.batch.name, self.batch.files, hold)
         return not (hold.acceptable and (accepted or self._is_tolerated(hold)))
@@ -142,3 +141,9 @@ class BatchBuild(Build):
         if not own or own.steps != self.fingerprints:
             return False
         return any((each.code, each.table, each.rule) == (hold.code, hold.table, hold.rule) for each in own.tolerated)
+
+
+def recipe_signature(timeline: Timeline, batch: Batch) -> str:
+    """Returns a hash that changes whenever today's settings or rules could make a delivery end differently."""
+    source, settings = configure(timeline.source, timeline.home.root, timeline.home.settings(), batch.overrides)
+    return whole_recipe(plan_of(source, settings.mode), settings, parameters_of(settings, batch))

@@ -6,6 +6,7 @@ from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.engine.reading.folders import Listing
+from pipeline.engine.reading.returned import is_returned
 from pipeline.errors import DeliveryError
 from pipeline.store.lake.batches import Batch, State, has_raw_tables, list_batches
 from pipeline.store.lake.published import is_damaged
@@ -16,13 +17,13 @@ def choose_origin(
 ) -> tuple[Origin, Keep]:
     """Also says which of the batch's settings stay. `was_touched` says that a file was written since the last run."""
     home, source = timeline.home, timeline.source
-    delivered = origin_at(home, source, listing, request.as_of)
-    if not batch.steps and delivered.is_a_returned_workbook():
+    delivered = origin_at(batch, listing, request.as_of)
+    is_a_workbook = not batch.followed and is_returned(listing)
+    if not batch.steps and is_a_workbook:
         raise DeliveryError(f"{listing.path.name} is a returned workbook; undo this batch, and hand it in with `run`.")
     if not batch.steps or not kind_of(source, batch).is_real:  # A drill's raw tables are the damaged ones.
         return delivered, Keep.NOTHING
-    is_there = listing.path.exists() and not delivered.is_a_returned_workbook()
-    can_be_read = is_there and not timeline.is_undone(batch.name, batch.path)
+    can_be_read = listing.path.exists() and not is_a_workbook and not timeline.is_undone(batch)
     if request.path:
         return delivered if can_be_read else Stored(), Keep.NOTHING
 

@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 
-from pipeline.batches.arrival.following import followed_batch
 from pipeline.batches.arrival.meaning import decide_date, take_date_of
 from pipeline.batches.building.stored_raw import StoredRaw, fitted
 from pipeline.batches.building.terms import Keep, basis_of
@@ -35,10 +34,6 @@ class Origin:
     def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
         """Dates the batch, which at this point still names the files that it had before."""
 
-    def is_a_returned_workbook(self) -> bool:
-        """Says whether the file is a returned workbook, which is handed in and is never a batch's delivery."""
-        return False
-
 
 @dataclass(frozen=True)
 class Files(Origin):
@@ -48,9 +43,6 @@ class Files(Origin):
 
     def set_date(self, home: Home, batch: Batch, raw: RawTables) -> None:
         decide_date(home, batch, raw.files, self.as_of, raw.delivery.made_on)
-
-    def is_a_returned_workbook(self) -> bool:
-        return is_returned(self.listing)
 
     def fit(self, source: Source, settings: Settings, batch: Batch, before: Steps) -> Source:
         found = find_form(source, settings, self.listing)
@@ -71,7 +63,7 @@ class Upstream(Origin):
     def raw_tables(self, home: Home, plan: Plan, settings: Settings, batch: Batch, before: Steps) -> RawTables:
         editions = read_editions(home, self.source)
         edition = next((e for e in editions if e.batch == self.batch and not (e.withdrawn or e.pruned)), None)
-        if not edition or not plan.source.intake:
+        if not (edition and plan.source.intake and plan.source.follows and plan.source.follows.source == self.source):
             raise DeliveryError(f"Batch '{self.batch}' of {self.source} is not published; run or accept it first.")
         earlier = earlier_than(editions, editions.index(edition), edition.scope)
         used = [*edition.load_mode.judged_against(earlier), edition]
@@ -107,20 +99,17 @@ class Given(Origin):
         return Delivered(self.delivery)
 
 
-def origin_at(home: Home, source: Source, listing: Listing, as_of: date | None = None) -> Origin:
-    if source.follows and (name := followed_batch(home, source, listing.path)):
-        return Upstream(source.follows.source, name)
-    return Files(listing, as_of)
+def origin_at(batch: Batch, listing: Listing, as_of: date | None = None) -> Origin:
+    """Returns the origin that lies at the batch's path, whose files are in `listing`."""
+    return Upstream(*batch.followed) if batch.followed else Files(listing, as_of)
 
 
 def still_delivered(home: Home, source: Source, batch: Batch) -> Origin | None:
     """Returns where the batch came from, if the same content still lies there."""
-    origin = origin_at(home, source, Listing(home.root / batch.path))
+    origin = origin_at(batch, listing := Listing(home.root / batch.path))
     with suppress(HealthpipeError):
-        if origin.is_a_returned_workbook():
-            return None
-        basis = basis_of(home, source, batch, Keep.NOTHING)
-        variant, settings = basis.source, basis.settings
-        if origin.raw_tables(home, Plan(variant), settings, replace(batch), {}).files == batch.files:
-            return origin
+        if batch.followed or not is_returned(listing):
+            basis = basis_of(home, source, batch, Keep.NOTHING)
+            if origin.raw_tables(home, Plan(basis.source), basis.settings, replace(batch), {}).files == batch.files:
+                return origin
     return None

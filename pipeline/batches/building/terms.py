@@ -26,7 +26,7 @@ class Basis:
     settings: Settings
     terms: Terms
     spelled_as_before: bool
-    """These are the settings that differ from today's."""
+    """Each column's stored spelling says how it is read, since the settings may now say otherwise."""
     outdated: list[str]
     """The settings in which it differs from today's."""
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.batches.arrival.following import is_a_batch
 from pipeline.errors import Damaged, Remedy, StepError
 from pipeline.store.deciding.decisions import (
     Decision,
@@ -85,12 +84,10 @@ def _stand_ins(home: Home, source: str) -> Iterator[Decision]:
     made = {(decision.kind, decision.batch) for decision in history}
     for id in sorted({id for edition in editions for id in edition.decisions} - {d.id for d in history}):
         yield Decision("lost", source, "", "healthpipe", WHY, id=id)
-    undone = {batch.name: batch.path for batch in batches if batch.state is State.UNDONE}
-    undone |= {
-        edition.batch: edition.path for edition in editions if edition.withdrawn and not edition.accepted_despite
-    }
-    for batch, path in undone.items():
-        if ("undo", batch) not in made and not is_a_batch(home, path):
+    undone = [batch.name for batch in batches if batch.state is State.UNDONE and not batch.followed]
+    undone += [e.batch for e in editions if e.withdrawn and not (e.accepted_despite or e.followed)]
+    for batch in dict.fromkeys(undone):
+        if ("undo", batch) not in made:
             yield Decision("undo", source, batch, "healthpipe", WHY)
     for edition in editions:
         if edition.accepted_despite and not edition.withdrawn and ("accept", edition.batch) not in made:

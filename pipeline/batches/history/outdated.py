@@ -5,7 +5,6 @@
 
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import PurePosixPath
 
 from pipeline.batches.building.terms import basis_of, what_stays
 from pipeline.batches.kinds import kind_of
@@ -17,7 +16,6 @@ from pipeline.model.declaration.source import Source
 from pipeline.model.settings.resolving import resolve
 from pipeline.store.disk.home import Home
 from pipeline.store.lake.batches import batch_of, find_batch
-from pipeline.store.lake.graph import followed_source
 from pipeline.store.lake.published import Edition, shown
 from pipeline.store.tables.foreign import Published
 
@@ -99,9 +97,8 @@ def _is_behind_what_it_follows(published: Published, source: Source, edition: Ed
     from pipeline.batches.building.origins import still_delivered
 
     home = published.home
-    if not (upstream := followed_source(edition)):
+    if not (followed := edition.followed):
         return False
-    newest = [each.batch for each in shown(published.editions(upstream))[-1:]]
-    if newest != [PurePosixPath(edition.path).name]:
+    if [each.batch for each in shown(published.editions(followed.source))[-1:]] != [followed.batch]:
         return resolve(source, home.settings(), {}).follow
     return not still_delivered(home, source, batch_of(home, source.name, edition))

@@ -33,7 +33,7 @@ MOST_PASSES = 10
 def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> BatchBuild:
     """Plans a batch's build, after bringing the batches that it is added to into the declaration's present shape."""
     basis = basis_of(timeline.home, timeline.source, batch, keep)
-    earlier = timeline.earlier_than(batch.name, batch) if kind_of(timeline.source, batch).is_managed else []
+    earlier = timeline.earlier_than(batch) if kind_of(timeline.source, batch).is_managed else []
     if misfits := _misfits(Plan(basis.source), earlier):
         timeline = _brought_to_agree(timeline, [edition.batch for edition in earlier], misfits)
     return BatchBuild(timeline, batch, origin, keep)
@@ -122,7 +122,7 @@ def _caught_up(
     timeline: Timeline, edition: Edition, last_agreed: Sequence[Edition], impact: Impact
 ) -> tuple[Edition, bool]:
     """Notes today's earlier batches in an edition, and says whether any of its tables must be judged again."""
-    earlier = timeline.earlier_than(edition.batch, edition)
+    earlier = timeline.earlier_than(edition)
     if edition.history == stamp_of(earlier):
         return edition, False
     was = list(takewhile(lambda e: e.batch != edition.batch, (e for e in last_agreed if e.scope == edition.scope)))

@@ -5,19 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pipeline.batches.arrival.following import followed_batch
 from pipeline.batches.kinds import kind_of
-from pipeline.batches.states import derive_state
 from pipeline.engine.context import Context
 from pipeline.engine.steps.build import Runtime
 from pipeline.hashing import digest
 from pipeline.model.declaration.modes import first_come
 from pipeline.model.declaration.source import Source
 from pipeline.model.facts.problems import Problem, note
-from pipeline.store.deciding.decisions import Decision, Decisions, hashes_of, read_decisions
+from pipeline.store.deciding.decisions import Decision, Decisions, hashes_of, ids_of, read_decisions
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import Batch, save_batch
-from pipeline.store.lake.published import Edition, Replacement, earlier_than, place_of, read_editions, shown
+from pipeline.store.lake.batches import Batch, State, save_batch
+from pipeline.store.lake.published import Edition, Followed, Replacement, earlier_than, place_of, read_editions, shown
 
 
 @dataclass(frozen=True)
@@ -75,24 +73,33 @@ class Timeline:
         def as_decided(edition: Edition) -> Edition:
             if edition.displaced and not self._is_accepted(edition):
                 return as_decided(replace(edition.displaced, revision=edition.revision))
-            gone = self.is_undone(edition.batch, edition.path) or not self._is_accepted(edition)
-            gone = gone or not self._withdrawn_upstream.isdisjoint(edition.made_from)
+            gone = self.is_undone(edition) or not self._is_accepted(edition)
+            gone = gone or any(each.batch in edition.made_from for each in self._withdrawn_upstream)
             return edition if gone == edition.withdrawn else replace(edition, withdrawn=gone)
 
         return replace(self, editions=[as_decided(edition) for edition in self.editions])
 
-    def is_undone(self, batch: str, path: str) -> bool:
-        return self.decisions.undoing(batch) is not None or self._undone_upstream(path) is not None
+    def is_undone(self, batch: Batch | Edition) -> bool:
+        return self.decisions.undoing(batch.name) is not None or batch.followed in self._withdrawn_upstream
 
     def update_state(self, batch: Batch, holds: Sequence[Problem] = (), faults: Sequence[Problem] = ()) -> None:
         """Gives the batch the state that follows from these editions and decisions. Nothing is saved."""
-        own = self.edition(batch.name)
-        is_published = bool(own and not own.withdrawn and (own.steps, own.as_of) == (batch.steps, batch.as_of))
-        if self.source.follows and (upstream := self._undone_upstream(batch.path)):
-            faults = [note("upstream_undone", batch=upstream, source=self.source.follows.source), *faults]
-        derive_state(batch, holds, faults, is_published=is_published, is_undone=self.is_undone(batch.name, batch.path))
+        own, batch.problems = self.edition(batch.name), [*holds, *faults]
+        if batch.drill_seed is not None:
+            batch.state = State.DRILL
+        elif self.is_undone(batch):
+            upstream = self._withdrawn_upstream & {batch.followed}
+            batch.state = State.UNDONE
+            batch.problems = [*(note("upstream_undone", **each._asdict()) for each in upstream), *faults]
+        elif holds:
+            batch.state = State.HELD
+        elif own and not own.withdrawn and own.is_the_run_of(batch):
+            batch.state = State.PUBLISHED
+        else:
+            batch.state = State.UNFINISHED if batch.steps else State.NEW
 
-    def earlier_than(self, name: str, batch: Batch | Edition) -> list[Edition]:
+    def earlier_than(self, batch: Batch | Edition) -> list[Edition]:
+        name = batch.name
         if (edition := self.shown.get(name)) and (edition.scope, edition.mode) == (batch.scope, batch.mode):
             earlier = self.chains[batch.scope][: self._places[name]]
         else:
@@ -103,8 +110,8 @@ class Timeline:
         edition = self.shown.get(batch)
         return self.chains[edition.scope][self._places[batch] + 1 :] if edition else []
 
-    def context_of(self, name: str, batch: Batch | Edition) -> Context:
-        bearing = self.bearing_on(name, batch.arrived, batch.scope)
+    def context_of(self, batch: Batch | Edition) -> Context:
+        name, bearing = batch.name, self.bearing_on(batch)
         behind = {later for decision in bearing if decision.batch == name for later in decision.behind}
         later = [edition for edition in self.later_than(name) if edition.batch in behind] if behind else []
         rivals = {edition.batch for edition in later}
@@ -112,7 +119,7 @@ class Timeline:
         contested = bool(later) or any(name in decision.behind for decision in releases)
         files = hashes_of(batch.files)
         return Context(
-            earlier=self.earlier_than(name, batch),
+            earlier=self.earlier_than(batch),
             decisions=bearing,
             later=later,
             releases=releases if contested and first_come([batch]) else [],
@@ -123,28 +130,24 @@ class Timeline:
         """Says whether it was judged with other decisions, or against other batches, than it would be now."""
         if edition.derived_behind and edition.batch in self.shown and not self.later_than(edition.batch):
             return True
-        return (edition.history, edition.sequel, edition.decisions) != stamps(self.context_of(edition.batch, edition))
+        return (edition.history, edition.sequel, edition.decisions) != stamps(self.context_of(edition))
 
-    def bearing_on(self, batch: str, arrived: str, scope: str) -> list[Decision]:
+    def bearing_on(self, batch: Batch | Edition) -> list[Decision]:
         """Returns the decisions that change a batch's tables."""
-        is_a_registry = kind_of(self.source).is_a_registry
+        name, is_a_registry = batch.name, kind_of(self.source).is_a_registry
 
         def bears(decision: Decision) -> bool:
             if decision.kind == "erase":
                 return True
             if decision.kind == "undo" or (decision.kind == "accept" and not is_a_registry):
                 return False
+            is_own = decision.batch == name
             # An undone upload never happened, and neither did the changes made to its rows.
-            if (
-                is_a_registry
-                and decision.effects
-                and decision.batch != batch
-                and self.decisions.undoing(decision.batch)
-            ):
+            if is_a_registry and decision.effects and not is_own and self.decisions.undoing(decision.batch):
                 return False
-            later = decision.since is not None and arrived >= decision.since and decision.scope in (None, scope)
-            applies = (later and batch not in decision.spares) or batch == decision.batch or batch in decision.batches
-            return applies and not self._lacks_its_copy(decision, batch)
+            is_later = decision.since is not None and batch.arrived >= decision.since
+            reaches = is_later and decision.scope in (None, batch.scope) and name not in decision.spares
+            return (reaches or is_own or name in decision.batches) and not self._lacks_its_copy(decision, name)
 
         return [decision for decision in self.decisions.in_force if bears(decision)]
 
@@ -159,18 +162,11 @@ class Timeline:
     def _is_accepted(self, edition: Edition) -> bool:
         return not edition.accepted_despite or self.decisions.accepting(edition.batch, edition.files) is not None
 
-    def _undone_upstream(self, path: str) -> str | None:
-        followed = followed_batch(self.home, self.source, self.home.root / path) if self.source.follows else None
-        return followed if followed in self._withdrawn_upstream else None
-
     @cached_property
-    def _withdrawn_upstream(self) -> set[str]:
-        if not self.source.follows:
-            return set()
+    def _withdrawn_upstream(self) -> set[Followed]:
+        upstream = [self.source.follows.source] if self.source.follows else []
         return {
-            edition.batch
-            for edition in self.runtime.published.editions(self.source.follows.source)
-            if edition.withdrawn
+            Followed(name, e.batch) for name in upstream for e in self.runtime.published.editions(name) if e.withdrawn
         }
 
     @cached_property
@@ -202,8 +198,7 @@ def record_state(timeline: Timeline, batch: Batch, holds: Sequence[Problem] = ()
 
 def stamps(around: Context) -> tuple[str, str, list[str]]:
     """Returns what an edition records of its context."""
-    sequel = digest(around.sequel) if around.sequel else ""
-    return stamp_of(around.earlier), sequel, list(dict.fromkeys(decision.id for decision in around.decisions))
+    return stamp_of(around.earlier), digest(around.sequel) if around.sequel else "", ids_of(around.decisions)
 
 
 def stamp_of(earlier: Sequence[Edition]) -> str:

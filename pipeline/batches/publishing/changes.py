@@ -17,7 +17,7 @@ from pipeline.model.facts.files import Part
 from pipeline.model.facts.places import ROWS_PER_PART, Parts, part_name, part_of
 from pipeline.model.facts.problems import Problem, note
 from pipeline.store import audit
-from pipeline.store.deciding.decisions import Decision
+from pipeline.store.deciding.decisions import Decision, ids_of
 from pipeline.store.disk.files import now, replacing
 from pipeline.store.lake.published import Edition
 
@@ -104,7 +104,7 @@ def write_changes(
 ) -> None:
     """Writes a revision's rows of `audit.changes`. The file is written even if no row moved, so that its loss shows."""
     shared = (source, revision, datetime.fromisoformat(now()), run_id)
-    together = ", ".join(list(dict.fromkeys(decision.id for decision in decisions))[:DECISIONS_NAMED]) or None
+    together = ", ".join(ids_of(decisions)[:DECISIONS_NAMED]) or None
     with replacing(path) as draft, pq.ParquetWriter(draft, _SCHEMA) as writer:
         for each in moved:
             rows, count = each.numbers, each.count if each.rows is None and each.keys is None else 1

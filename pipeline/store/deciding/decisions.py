@@ -185,6 +185,10 @@ class Decisions:
         return [decision for decision in drafted if substance(decision) not in recorded]
 
 
+def ids_of(decisions: Iterable[Decision]) -> list[str]:
+    return list(dict.fromkeys(decision.id for decision in decisions))
+
+
 def hashes_of(files: Mapping[str, FileRef]) -> dict[str, str]:
     return {table: file["sha256"] for table, file in files.items()}
 

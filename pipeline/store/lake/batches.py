@@ -43,7 +43,7 @@ UNSETTLED = (State.NEW, State.INTERRUPTED, State.UNFINISHED, State.FAILED)
 
 @dataclass
 class Batch(Provenance):
-    """`batches.meaning` alone writes its mode, scope and date, and `batches.states` its state and problems."""
+    """`batches.meaning` alone writes its mode, scope and date, and `Timeline.update_state` derives its state."""
 
     source: str
     name: str

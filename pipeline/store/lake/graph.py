@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from pathlib import PurePosixPath
 
 from pipeline.errors import Damaged, DeclarationError
 from pipeline.store.disk.home import Home
@@ -12,17 +11,12 @@ from pipeline.store.lake.published import Provenance, read_editions
 Records = Callable[[Home, str], Iterable[Provenance]]
 
 
-def followed_source(record: Provenance) -> str | None:
-    """A batch that is made from another source's has that batch's folder as its path."""
-    match PurePosixPath(record.path).parts:
-        case ("lake", source, "batches", _):
-            return source
-    return None
-
-
 def read_by(records: Iterable[Provenance]) -> set[str]:
     """The other sources whose tables went into these batches."""
-    read = ((followed_source(each), *(table.partition(".")[0] for table in each.foreign)) for each in records)
+    read = (
+        (each.followed and each.followed.source, *(table.partition(".")[0] for table in each.foreign))
+        for each in records
+    )
     return {source for sources in read for source in sources if source}
 
 

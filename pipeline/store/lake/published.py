@@ -28,6 +28,11 @@ OF_ALL_BATCHES = ("derived", "failing")
 """Roles of the tables that already cover the batches before their own."""
 
 
+class Followed(NamedTuple):
+    source: str
+    batch: str
+
+
 class PublishedTable(NamedTuple):
     role: str
     path: str
@@ -118,6 +123,8 @@ class Provenance:
     """The batch was given the rows of these batches of another source."""
     foreign: dict[str, str] = field(default_factory=dict)
     """Each table of another source has a hash here, as the batch's rules, derived tables and checks read it."""
+    decisions: list[str] = field(default_factory=list)
+    """The batch was judged with these decisions."""
     steps: dict[str, str] = field(default_factory=dict)
     """Each step has its fingerprint here."""
     pruned: bool = False
@@ -126,6 +133,14 @@ class Provenance:
     @property
     def load_mode(self) -> LoadMode:
         return MODES[self.mode]
+
+    @property
+    def followed(self) -> Followed | None:
+        """A batch that is made from another source's has that batch's folder as its path."""
+        match self.path.split("/"):
+            case ["lake", source, "batches", batch]:
+                return Followed(source, batch)
+        return None
 
     def provenance(self, **but: object) -> dict[str, Any]:
         return {each.name: copy(getattr(self, each.name)) for each in fields(Provenance)} | but
@@ -148,8 +163,7 @@ class Edition(Provenance):
     """Each kind of step has a hash of the declaration and the settings here."""
     history: str = ""
     sequel: str = ""
-    decisions: list[str] = field(default_factory=list)
-    """The batch was judged with these decisions, and against earlier and later batches with these hashes."""
+    """The batch was judged against earlier and later batches with these hashes."""
     against: dict[str, str] = field(default_factory=dict)
     """Each judging step was made against earlier batches with this hash. What it read of them has not changed."""
     derived_behind: bool = False
@@ -172,6 +186,10 @@ class Edition(Provenance):
     """The last edition of a source counts here how many times its published batches have changed."""
 
     @property
+    def name(self) -> str:
+        return self.batch
+
+    @property
     def is_whole(self) -> bool:
         """Says whether it stands for everything, so that readers need no batch before it."""
         return not MODES[self.mode].cumulative
@@ -182,6 +200,9 @@ class Edition(Provenance):
         A merged one is read from several files.
         """
         return self.hashes if self.merged else self.hashes.get(table)
+
+    def kept(self, table: str) -> int:
+        return sum(line["kept"] for line in self.ledger if line["table"] == table)
 
     def parts_of(self, table: str) -> list[PartLine]:
         return next((line["parts"] for line in self.ledger if line["table"] == table and table in self.files), [])

@@ -71,7 +71,7 @@ def _person_behind(publication: Publication, was: Stack, limits: Limits | None) 
         return None
     after = publication.timeline
     gone = (after.edition(edition.batch) for edition in was.editions)
-    if any(edition and edition.withdrawn and after.is_undone(edition.batch, edition.path) for edition in gone):
+    if any(edition and edition.withdrawn and after.is_undone(edition) for edition in gone):
         return "undo"
 
     def decided(editions: Sequence[Edition]) -> dict[str, object]:

@@ -81,7 +81,7 @@ class _Measure:
         if not (self._proof.has_rows and own and old) or old.files.get(self._name) == own.files.get(self._name):
             return
         batch = literal(own.batch)
-        before = sum(line["kept"] for line in old.ledger if line["table"] == self._name)
+        before = old.kept(self._name)
         # In mode merge, a version that is dropped brings back the one before it.
         (lost,) = one_row(
             self._db,
@@ -102,7 +102,7 @@ class _Measure:
             if not new or new is self._own or new.shape == old.shape:
                 continue
             assert proof.declared
-            before = sum(line["kept"] for line in old.ledger if line["table"] == self._name)
+            before = old.kept(self._name)
             removed = (e for e in proof.moved if e.batch == batch and e.reason in ("quarantined", "excluded"))
             lost = sum(each.count for each in removed)
             if lost > min(settings.threshold(proof.declared), settings.hold_if_shrunk_by) * before:

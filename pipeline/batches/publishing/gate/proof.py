@@ -48,7 +48,8 @@ class Proof:
         except _DAMAGED:  # It is being repaired or replaced, and only its ledgers say what it held.
             self.is_damaged, self.has_rows = True, False
             self.moved = [
-                Moved(e.batch, self.table, "left", "replaced", self._kept(e), whole=True) for e in was.stack.editions
+                Moved(e.batch, self.table, "left", "replaced", e.kept(self.table), whole=True)
+                for e in was.stack.editions
             ]
             self.before = sum(each.count for each in self.moved)
             self.moved += self._whole(becomes, list(becomes.by_batch), "entered")
@@ -62,9 +63,6 @@ class Proof:
     def _count(self, side: Side) -> int:
         rows = side.stack.current(side.kept)
         return int(one_row(self.db, f"SELECT count(*) FROM {rows}")[0]) if rows else 0
-
-    def _kept(self, edition: Edition) -> int:
-        return sum(line["kept"] for line in edition.ledger if line["table"] == self.table)
 
     def _moves(self, pairs: Sequence[Pair]) -> list[Moved]:
         old, new = self.was.by_batch, self.becomes.by_batch
@@ -88,7 +86,7 @@ class Proof:
 
     def _whole(self, side: Side, batches: Sequence[str], what: What) -> Iterator[Moved]:
         """A batch that comes or goes is one line."""
-        counts = {batch: self._kept(side.by_batch[batch]) for batch in batches}
+        counts = {batch: side.by_batch[batch].kept(self.table) for batch in batches}
         if batches and (table := side.stack.versioned.get(side.kept)):
             counts = dict.fromkeys(batches, 0) | dict(
                 self.db.execute(f"""
