@@ -254,7 +254,7 @@ def review(
 def _list_tasks(home: Home, source: str | None, settled: bool, as_json: bool) -> None:
     from pipeline.deciding.tasks import list_tasks, with_row_numbers
 
-    tasks = list_tasks(home, source, settled=settled, limit=None if as_json else TASKS_LISTED + 1)
+    tasks = list_tasks(home, source, settled=settled, limit=0 if as_json else TASKS_LISTED + 1)
     if as_json:
         print(json.dumps(list(map(with_row_numbers, tasks))))
     elif not tasks:

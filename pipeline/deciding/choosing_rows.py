@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Protocol
 
 from pipeline.batches.view import BatchView
 from pipeline.engine.database import blaming
@@ -16,23 +15,17 @@ from pipeline.sqltext import literal, name
 from pipeline.store.audit import Finding
 
 
-class Rows(Protocol):
-    def query(self, view: BatchView, table: Table) -> str:
-        """SQL for their ids."""
-
-    def none_that(self, view: BatchView, table: Table, wanted: str) -> str:
-        """Says that none of them is as `wanted`, which is such as "is quarantined"."""
-
-
 @dataclass(frozen=True)
 class OneRow:
     named: int | RowName
     """An id, or what a person calls it."""
 
     def query(self, view: BatchView, table: Table) -> str:
+        """Returns SQL for its id."""
         return f"SELECT {self._id(view, table)}"
 
     def none_that(self, view: BatchView, table: Table, wanted: str) -> str:
+        """Says that it is not as `wanted`, which is such as "is quarantined"."""
         row, lacks = self._id(view, table), wanted.replace("is ", "is not ", 1).replace("has a ", "has no ", 1)
         return f"Row {view.parts(table).label(row)}{'' if part_of(row) else f' of {table.name}'} {lacks}"
 
@@ -77,7 +70,7 @@ class Matching:
 class Chosen:
     batch: str
     table: str
-    rows: Rows
+    rows: OneRow | Matching
     at_issue: Callable[[list[Finding]], list[Finding]]
     """Those of a row's findings that the decision is about. A row without any is left out."""
     wanted: str

@@ -1,16 +1,20 @@
 """What readers get of the rows that a decision is about, in words. Dagster stores them, so values are masked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
 
-from pipeline.deciding.preview import Preview
+from pipeline.deciding.preview import Preview, findings_in
 from pipeline.deciding.recording import Result
+from pipeline.engine.database import blaming, connect_in_memory
 from pipeline.engine.judging.results.summary import as_corrected
 from pipeline.messages import counted, first_of
 from pipeline.model.declaration.tables import Table
 from pipeline.model.facts.places import other_row
 from pipeline.model.privacy.masking import safety_of
 from pipeline.model.rules.implied import AMENDED
+from pipeline.sqltext import parquet
 from pipeline.store.audit import Finding
 from pipeline.store.deciding.decisions import Decision
 
@@ -24,7 +28,7 @@ def findings_after(preview: Preview, decided: Sequence[Decision]) -> list[list[F
         places[each.batch, str(each.table)].append(each.row or 0)
     found: dict[tuple[str, str | None, int | None], list[Finding]] = defaultdict(list)
     for (batch, table), rows in places.items():
-        for finding in preview.findings(batch, table, rows):
+        for finding in findings_in(preview.timeline.home, preview.edition(batch), table, rows):
             found[batch, table, finding["row_number"]].append(finding)
     return [found[each.batch, each.table, each.row] for each in decided]
 
@@ -34,11 +38,16 @@ def note_fates(
 ) -> None:
     """Adds to the result what becomes of the decided rows, which `labels` name."""
     fates, details, is_one = Counter[str](), Counter[str](), len(decided) == 1
+    empty_in = cache(partial(_empty_cells, preview))
     for each, findings in zip(decided, findings_after(preview, decided), strict=True):
         reason = next((finding for finding in findings if finding["is_reason"]), None)
         fates[_fate(reason, with_the_other_row=is_one)] += 1
         result.complete &= not (reason and wanted_kept)
-        details.update(set(_details(preview, each, findings, is_kept=not reason)))
+        table = preview.timeline.source.table(str(each.table))
+        details.update({_correction(table, finding) for finding in findings if finding["rule"] == AMENDED})
+        for column in {f["column_name"] for f in findings if f["value"] and f["action"] == "warn" and not reason}:
+            if (each.row, column) in empty_in(each.batch, table.name):
+                details[f"{column} cannot be read, so readers get it empty"] += 1
     if is_one:
         said = [f"Row {labels[0]} is {next(iter(fates))}.", *(f"Its {detail}." for detail in sorted(details))]
     else:
@@ -57,11 +66,19 @@ def _fate(reason: Finding | None, *, with_the_other_row: bool) -> str:
     return f"{fate} by {reason['rule']}: {reason['message']}{other}"
 
 
-def _details(preview: Preview, decided: Decision, findings: Sequence[Finding], *, is_kept: bool) -> Iterator[str]:
-    table = preview.timeline.source.table(str(decided.table))
-    yield from (_correction(table, finding) for finding in findings if finding["rule"] == AMENDED)
-    for column in preview.left_empty(decided, findings) if is_kept else ():
-        yield f"{column} cannot be read, so readers get it empty"
+def _empty_cells(preview: Preview, batch: str, table: str) -> set[tuple[int, str]]:
+    """Returns the row and column of each cell that readers get empty, in the kept rows that a decision is about."""
+    edition, home = preview.edition(batch), preview.timeline.home
+    assert edition
+    kept, findings = (parquet(edition.file_of(home, table, role) or Path()) for role in ("kept", "findings"))
+    query = f"""
+        SELECT _row, column_name FROM (
+            UNPIVOT (SELECT _row, COLUMNS(* EXCLUDE (_row)) IS NULL AS '\\0' FROM {kept}
+                     SEMI JOIN {findings} ON _row = row_number AND decision_id IS NOT NULL)
+            ON COLUMNS(* EXCLUDE (_row)) INTO NAME column_name VALUE is_empty
+        ) WHERE is_empty"""
+    with blaming("Reading the kept rows"), connect_in_memory() as db:
+        return set(db.execute(query).fetchall())
 
 
 def _correction(table: Table, finding: Finding) -> str:

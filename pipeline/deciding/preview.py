@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import cast
 
 from pipeline.batches.building.build import BatchBuild
@@ -32,7 +31,6 @@ class Preview:
     build: BatchBuild | None = None
     """Of that batch, where readers do not have its present tables, so that restating does not reach them."""
     holds: list[Problem] = field(default_factory=list)
-    _empty: dict[tuple[str, str], dict[str, set[int]]] = field(default_factory=dict)
 
     @property
     def timeline(self) -> Timeline:
@@ -42,31 +40,6 @@ class Preview:
         """Published or not."""
         unpublished = self.build and batch == self.batch.name and self.batch.state is not State.PUBLISHED
         return self.build.edition if self.build and unpublished else self.timeline.edition(batch)
-
-    def findings(self, batch: str, table: str, rows: Collection[int]) -> list[Finding]:
-        return findings_in(self.timeline.home, self.edition(batch), table, rows)
-
-    def left_empty(self, decided: Decision, findings: Sequence[Finding]) -> list[str]:
-        """The columns in which a kept row had a finding and some text, and readers get no value."""
-        blamed = {f["column_name"] for f in findings if f["value"] and f["action"] == "warn"}
-        empty = self._empty_cells(decided.batch, str(decided.table)) if blamed else {}
-        return sorted(column for column in blamed if column and decided.row in empty.get(column, ()))
-
-    def _empty_cells(self, batch: str, table: str) -> dict[str, set[int]]:
-        """Returns, by column, the kept rows that have a finding about it and in which it is empty."""
-        if (batch, table) not in self._empty:
-            edition, home = self.edition(batch), self.timeline.home
-            assert edition
-            kept, findings = (parquet(edition.file_of(home, table, role) or Path()) for role in ("kept", "findings"))
-            query = f"""
-                SELECT column_name, list(_row) FROM (
-                    UNPIVOT (SELECT _row, COLUMNS(* EXCLUDE (_row)) IS NULL AS '\\0' FROM {kept}
-                             SEMI JOIN {findings} ON _row = row_number AND decision_id IS NOT NULL)
-                    ON COLUMNS(* EXCLUDE (_row)) INTO NAME column_name VALUE is_empty
-                ) WHERE is_empty GROUP BY ALL"""
-            with blaming("Reading the kept rows"), connect_in_memory() as db:
-                self._empty[batch, table] = {column: set(rows) for column, rows in db.execute(query).fetchall()}
-        return self._empty[batch, table]
 
 
 def preview_after(timeline: Timeline, batch: Batch, new: Sequence[Decision], senders: Sequence[str]) -> Preview:

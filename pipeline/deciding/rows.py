@@ -1,11 +1,11 @@
 """Correcting rows, and overruling the rules that fired on them. However many rows, it is one decision."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.batches.view import BatchView, viewing
-from pipeline.deciding.choosing_rows import Chosen, Matching, OneRow, Rows
+from pipeline.deciding.choosing_rows import Chosen, Matching, OneRow
 from pipeline.deciding.fates import note_fates
 from pipeline.deciding.identities import Identity, identities
 from pipeline.deciding.people import people_at
@@ -27,6 +27,8 @@ from pipeline.store.lake.published import read_editions
 
 MOST_ROWS = 10_000
 """Every later run looks for each row of a decision again."""
+Matched = Mapping[str | None, set[str]]
+"""Each earlier decision has the cells here by which it finds its rows."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,9 @@ def release_row(
     """
 
     def at_issue(findings: list[Finding]) -> list[Finding]:
-        reasons = [each for each in findings if each["is_reason"] and each["action"] == "quarantine"]
         if rule:
             return [each for each in findings if each["rule"] == rule and not each["decision_id"]]
-        return reasons
+        return [each for each in findings if each["is_reason"] and each["action"] == "quarantine"]
 
     wanted = f"has a finding of rule {rule}" if rule else "is quarantined"
     chosen = Chosen(batch_name, table_name, _as_rows(named), at_issue, wanted)
@@ -94,7 +95,7 @@ def reject_correction(
     return decide_rows(home, source_name, [chosen], {}, signature, "reject")
 
 
-def _as_rows(named: int | RowName | Matching) -> Rows:
+def _as_rows(named: int | RowName | Matching) -> OneRow | Matching:
     return named if isinstance(named, Matching) else OneRow(named)
 
 
@@ -120,7 +121,7 @@ def decide_rows(
                 if len(labels) > MOST_ROWS:
                     raise UsageError(f"One decision takes up to {MOST_ROWS:,} rows; choose fewer, or change the rule.")
                 common = replace(about_rows_of(view, signature, kind), id=id)
-                drafted.extend(_decided(rows, common, lambda row: list(_effects(row, values, matched))))
+                drafted.extend(_decided(rows, common, values, matched))
         return drafted
 
     def appraise(preview: Preview, result: Result) -> None:
@@ -143,7 +144,7 @@ def _named(row: _Row) -> str:
     return row.label + ("" if len(row.view.parts(row.table).parts) > 1 else f" of {row.table.name}")
 
 
-def _decided(rows: Sequence[_Row], common: Decision, effects_of: Callable[[_Row], list[Effect]]) -> Iterator[Decision]:
+def _decided(rows: Sequence[_Row], common: Decision, values: Mapping[str, str], matched: Matched) -> Iterator[Decision]:
     """The rows are of one table of one batch."""
     view, table = rows[0].view, rows[0].table
     people, later = people_at(view, table, [row.id for row in rows]), published_since(view)
@@ -157,14 +158,14 @@ def _decided(rows: Sequence[_Row], common: Decision, effects_of: Callable[[_Row]
             file=first["file"],
             sheet=first.get("sheet"),
             rule=first["rule"],
-            effects=(effects := effects_of(row)),
+            effects=(effects := list(_effects(row, values, matched))),
             people=[people[row.id][0]],
             behind=later if common.kind == "release" and (is_out or claims_a_value(table, effects)) else [],
         )
 
 
-def _effects(row: _Row, values: Mapping[str, str], matched: Mapping[str | None, set[str]]) -> Iterator[Effect]:
-    """Yields what releasing one row does. `matched` has the cells by which each earlier decision finds its rows."""
+def _effects(row: _Row, values: Mapping[str, str], matched: Matched) -> Iterator[Effect]:
+    """Yields what releasing one row does."""
     reason, batch = next((each for each in row.findings if each["is_reason"]), None), row.view.batch.name
     _refuse_if_settled(row, reason)
     # It builds on the earlier decisions about the row, so it lapses when they do.

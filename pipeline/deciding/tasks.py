@@ -53,14 +53,9 @@ TASKS = f"""
 """
 
 
-def list_tasks(
-    home: Home, source: str | None = None, *, settled: bool = False, limit: int | None = None, offset: int = 0
-) -> list[ReviewTask]:
+def list_tasks(home: Home, source: str | None = None, *, settled: bool = False, limit: int = 0) -> list[ReviewTask]:
     where = f"source = {literal(source)}" if source else "true"
-    page = f"LIMIT {limit} OFFSET {offset}" if limit else ""
-    return _tasks(
-        home, TASKS.format(where=where, having="true" if settled else "bool_or(status = 'pending')", page=page)
-    )
+    return _tasks(home, where, "true" if settled else "bool_or(status = 'pending')", f"LIMIT {limit or 'ALL'}")
 
 
 def open_tasks(
@@ -71,12 +66,11 @@ def open_tasks(
     In the sources that are `choosing`, a pair that is one person stays open until one of the two is kept.
     """
     having = f"bool_or(status = 'pending' OR status = 'same' AND list_contains({literal(list(choosing))}, source))"
-    where, page = f"list_contains({literal(list(sources))}, source)", f"LIMIT {limit} OFFSET {offset}"
-    return _tasks(home, TASKS.format(where=where, having=having, page=page))
+    return _tasks(home, f"list_contains({literal(list(sources))}, source)", having, f"LIMIT {limit} OFFSET {offset}")
 
 
 def find_task(home: Home, review_id: str) -> ReviewTask:
-    if tasks := _tasks(home, TASKS.format(where=f"review_id = {literal(review_id)}", having="true", page="")):
+    if tasks := _tasks(home, f"review_id = {literal(review_id)}"):
         return tasks[0]
     raise UsageError(f"There is no review '{review_id}' in what is published", Remedy("list_reviews"))
 
@@ -87,8 +81,8 @@ def with_row_numbers(task: ReviewTask) -> ReviewTask:
     return task | {"flagged": flagged, "members": members}
 
 
-def _tasks(home: Home, query: str) -> list[ReviewTask]:
-    with run_query(home, query) as (columns, rows):
+def _tasks(home: Home, where: str, having: str = "true", page: str = "") -> list[ReviewTask]:
+    with run_query(home, TASKS.format(where=where, having=having, page=page)) as (columns, rows):
         tasks = [dict(zip(columns, row, strict=True)) for row in rows]
     for task in tasks:
         members = {each[:2]: each[2] for each in (*sorted(task.pop("others") or ()), *sorted(task["flagged"]))}

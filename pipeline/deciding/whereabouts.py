@@ -27,11 +27,7 @@ def batches_to_search(home: Home, issued: Issued) -> list[Batch]:
     chain = [edition for edition in read_shown(home, issued.source) if edition.scope == issued.scope]
     mode = next((edition.load_mode for edition in chain if edition.batch == issued.batch), None)
     later = [e for e in chain if (e.as_of, e.arrived) > then and e.load_mode.may_bring_again(mode)]
-    found = {
-        edition.batch: batch_of(home, issued.source, edition)
-        for edition in chain
-        if edition.batch == issued.batch or edition in later
-    }
+    found = {e.batch: batch_of(home, issued.source, e) for e in chain if e.batch == issued.batch or e in later}
     is_held = own and own.state is State.HELD and hashes_of(own.files) == issued.files
     if own and is_held and not any(edition.is_whole for edition in later):
         found[own.name] = own
@@ -57,16 +53,14 @@ class Whereabouts:
             if rows := {row: edit for row, edit in rows.items() if row not in deleted}:
                 yield view, rows
 
-    def has_its_rows(self, view: BatchView) -> bool:
-        """Whether the workbook's row numbers are this batch's."""
-        own = self.issued.files.get(self._table.name)
-        return view.batch.name == self.issued.batch and hashes_of(view.batch.files).get(self._table.name) == own
-
     def _matches(self, view: BatchView, shown: Mapping[int, ShownRow]) -> dict[int, int]:
         """Finds a workbook's rows in a batch: by key where one row has it, and else by every cell."""
-        if self.has_its_rows(view):
-            return {at: row.row for at, row in shown.items()}
-        table, key = self._table, naming_cells(self._table)
+        table, key, issued = self._table, naming_cells(self._table), self.issued
+        if (view.batch.name, hashes_of(view.batch.files).get(table.name)) == (
+            issued.batch,
+            issued.files.get(table.name),
+        ):
+            return {at: row.row for at, row in shown.items()}  # The workbook's row numbers are this batch's.
         keyed = {
             at: row
             for at, row in shown.items()

@@ -219,24 +219,21 @@ class _Workbook:
         for raw, text in edit.cells.items():
             now = edit.shown.shown(raw) if is_unsplit else amended.get(raw, identity.cells.get(raw))
             in_force, overruled = self._typed_before(table, edit, raw)
+            typed, why = as_compared(text), None
             if raw not in identity.cells:
-                self._passed_over["The source does not read these cells"].append(f"{headers[raw]} in {edit.place}")
-            elif as_compared(now) == as_compared(text):
+                why = "The source does not read these cells"
+            elif as_compared(now) == typed:
                 self._as_before += 1
             elif _has_a_doubtful_point(view, table, row, raw, text):
                 why = "The delivery has decimal commas, so a point here could mean thousands; type a comma, or no mark"
-                self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
-            elif as_compared(text) in overruled:
+            elif typed in overruled:
                 why = "A steward has reversed these corrections, so they are not made again"
-                self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
-            elif as_compared(text) in in_force or as_compared(now) not in (
-                as_compared(edit.shown.shown(raw)),
-                *in_force,
-            ):
+            elif typed in in_force or as_compared(now) not in (as_compared(edit.shown.shown(raw)), *in_force):
                 why = "These cells have had another value since the workbook was written, so their edits lapse"
-                self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
             else:
                 applying[raw] = text
+            if why:
+                self._passed_over[why].append(f"{headers[raw]} in {edit.place}")
         return applying
 
     def _typed_before(self, table: Table, edit: Edit, raw: str) -> tuple[set[str], set[str]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from pipeline.hashing import digest
 from pipeline.model.names import snake_case
@@ -57,22 +56,13 @@ class Call:
         self.save(home)
 
     def save(self, home: Home) -> None:
-        write_json(_record(home, self.name), self)
+        write_json(loads_folder(home) / f"call-{self.name}.json", self)
 
 
 def find_call(home: Home, names: Sequence[str], first_file: int) -> Call:
     name = f"{snake_case('_'.join(names))[:40]}-{digest(sorted(names), first_file)[:6]}"
-    name = next((call.name for call in all_calls(home) if call.name[-6:] == name[-6:]), name)
-    return _read(_record(home, name)) if _record(home, name).exists() else Call(name, first_file)
+    return next((call for call in all_calls(home) if call.name[-6:] == name[-6:]), Call(name, first_file))
 
 
 def all_calls(home: Home) -> list[Call]:
-    return [_read(path) for path in sorted(loads_folder(home).glob("call-*.json"))]
-
-
-def _record(home: Home, name: str) -> Path:
-    return loads_folder(home) / f"call-{name}.json"
-
-
-def _read(path: Path) -> Call:
-    return read_record(path, Call)
+    return [read_record(path, Call) for path in sorted(loads_folder(home).glob("call-*.json"))]
