@@ -17,7 +17,7 @@ from pipeline.batches.history.rebuilding import Rebuilt, rebuilt
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change
 from pipeline.batches.publishing.gate import examine
-from pipeline.batches.publishing.proposals import Proposal, carry_out
+from pipeline.batches.publishing.proposals import Proposal, carry_out, trial
 from pipeline.batches.publishing.publication import Publication
 from pipeline.engine.steps.build import Runtime
 from pipeline.erasure import places
@@ -86,6 +86,10 @@ class Preview:
 
 def look_for(home: Home, source_name: str, *ids: str) -> Preview:
     with _plans(home, source_name, ids) as plans:
+        # An erasure judges by today's rules, so an edited one may move other people's rows.
+        for plan in (plan for plan in plans if outdated(home, plan.source).declared):
+            with trial(home) as runtime:
+                _proved(runtime, plan.source, plan.share(Decision("erase", source_name, "", "")))
         records = [record for person in plans[0].found for record in person.records()]
         return Preview(replace(_receipt(plans), dry_run=True), records, _look_alikes(plans))
 
@@ -113,11 +117,8 @@ def erase(
             values = sorted({value for share in shares for value in share.values})
             # The other sources' tables may have been made from anything of the first's.
             shares = [replace(share, words=shares[0].words | share.words, values=values) for share in shares]
-            trial = replace(runtime, foreseen={})  # Its steps are stored in the home, for the commit to use.
-            try:
-                proved = [_proved(trial, plan.source, share) for plan, share in zip(plans, shares, strict=True)]
-            except HealthpipeError as error:
-                raise UsageError(f"Nobody was erased. {error.what}", error.remedy) from None
+            in_place = replace(runtime, foreseen={})  # This trial stores its steps in the home, for the commit to use.
+            proved = [_proved(in_place, plan.source, share) for plan, share in zip(plans, shares, strict=True)]
             write_json(home.journal, journal := _Journal(receipt, shares, batches))
             receipt = _erase_all(runtime, journal, proved[0])
     update_readers(runtime, plans[0].source)  # A source that follows this one is made from its new tables.
@@ -252,8 +253,11 @@ class _Erasure(Proposal):
             save_batch(runtime.home, replace(record, changes=stored.changes, restated_by=runtime.run_id))
 
 
-def _proved(trial: Runtime, source: Source, share: Share) -> _Erasure:
-    prove_that_others_stay(carry_out(trial, source, erasure := _Erasure(share)), share)
+def _proved(runtime: Runtime, source: Source, share: Share) -> _Erasure:
+    try:
+        prove_that_others_stay(carry_out(runtime, source, erasure := _Erasure(share)), share)
+    except HealthpipeError as error:
+        raise UsageError(f"Nobody was erased. {error.what}", error.remedy) from None
     return erasure
 
 

@@ -5,6 +5,7 @@ import pytest
 from pipeline.batches.arrival.pending import due_for_a_run
 from pipeline.deciding.batches import reverse_decision, undo_batch
 from pipeline.deciding.recording import Signature
+from pipeline.erasure import look_for
 from pipeline.errors import Held, StepError, UsageError
 from pipeline.trying.rule_changes import apply_rules, try_rules
 from pipeline.trying.trials import try_settings
@@ -157,3 +158,13 @@ def test_a_check_that_only_warns_is_previewed_too(bench):
     assert (
         "failing.doses_usual would fail for 2 rows, against 0" in bench.cli("try", "own", "--strict", expect=1).stdout
     )
+
+
+def test_the_dry_run_of_an_erasure_refuses_where_an_edited_rule_would_take_another_persons_row(bench):
+    people = """source = Source("own", hold_above=1, tables=[Table("people", key=["patient_id"],
+        columns=[Code("patient_id"), Integer("kg")], rules=[Quarantine("heavy", "kg > %d")])])"""
+    bench.run(bench.declare(people % 100), people="patient_id,kg\nP1001,50\nP1002,90")
+    bench.declare(people % 80)
+    with pytest.raises(UsageError, match=r"Row 3 of people .* would be lost.*healthpipe apply"):
+        look_for(bench.home, "own", "P1001")
+    assert look_for(bench.home, "own", "P1002").receipt.dry_run
