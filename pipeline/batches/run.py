@@ -13,7 +13,7 @@ from pipeline.batches.arrival.naming import delivered_names, hidden_names, path_
 from pipeline.batches.arrival.requests import Request, requested_batch
 from pipeline.batches.building.build import BatchBuild, recipe_signature
 from pipeline.batches.building.choosing import choose_origin
-from pipeline.batches.building.origins import Origin, Stored
+from pipeline.batches.building.origins import Origin
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.outdated import outdated
 from pipeline.batches.history.restating import start_build
@@ -28,7 +28,7 @@ from pipeline.model.declaration.source import Source
 from pipeline.model.facts.problems import Problem, Severity
 from pipeline.model.settings.resolving import Settings
 from pipeline.store.disk.files import now
-from pipeline.store.lake.batches import Batch, RunEntry, State, find_batch, has_raw_tables, log_run, save_batch
+from pipeline.store.lake.batches import Batch, RunEntry, State, find_batch, log_run, save_batch
 from pipeline.store.lake.steps import Manifest, clear_drafts
 from pipeline.store.views import warehouse
 
@@ -84,20 +84,13 @@ class Run:
         batch.last_run = self.runtime.run_id
         listing = self.request.listing.refreshed() if self.request.listing else Listing(home.root / batch.path)
         was_touched = listing.signature != batch.delivery_signature
-        from_raw_tables = self.request.from_raw_tables and has_raw_tables(home, batch)
-        if not from_raw_tables:
-            batch.delivery_signature = listing.signature
+        batch.delivery_signature = listing.signature
         self._delivered_names = delivered_names(home, batch, listing)
-
         timeline = timeline_to_change(self.runtime, self.declared)
-        if from_raw_tables:
-            self._plan_steps(timeline, Stored(), Keep.ALL)
-        else:
-            chosen = choose_origin(
-                timeline, batch, self.request, listing, in_turn=self._in_turn, was_touched=was_touched
-            )
-            self._plan_steps(timeline, *chosen)
-
+        origin, keep = choose_origin(
+            timeline, batch, self.request, listing, in_turn=self._in_turn, was_touched=was_touched
+        )
+        self._plan_steps(timeline, origin, keep)
         batch = self.batch
         batch.restated_by, batch.pruned, batch.path = "", False, path_to_store(home, batch)
         # Whoever had to act is not let off until this run has ended well.
@@ -149,9 +142,8 @@ class Run:
             decide_mode(self.runtime.home, self.declared, batch)
         self.started = start_build(timeline, batch, origin, keep)
         self.batch, old_settings = batch, self.started.basis.outdated
-        if keep is not Keep.ALL or not old_settings:
-            batch.recipe_signature = recipe_signature(timeline, batch)
-        if keep is Keep.READING and old_settings:
+        batch.recipe_signature = recipe_signature(timeline, batch)
+        if old_settings:
             self.notes.append(
                 f"It keeps the {' and '.join(old_settings)} that it was published with; "
                 "`healthpipe run` on its delivery uses today's."

@@ -32,7 +32,8 @@ from pipeline.errors import UsageError
 from pipeline.store.lake.batches import list_batches
 from pipeline.trying.rule_changes import apply_rules, try_rules
 from pipeline.upkeep.pruning import prune_source
-from pipeline.upkeep.verification import verify_home
+from pipeline.upkeep.repair import Repair, repair_home
+from pipeline.upkeep.verification import Fault, verify_home
 from pipeline_tests.batches.model import Decision, Model, Row, Version
 from pipeline_tests.kit import Bench, moved
 
@@ -250,7 +251,7 @@ class Life(RuleBasedStateMachine):
     def a_repair_and_then_the_night(self):
         for batch in list_batches(self.home, self.source.name):
             if batch.restated_by and self.model.state(batch.name) == "published":
-                assert self.bench.run_unattended(self.source, batch.name, from_raw_tables=True)["changes"] == []
+                assert repair_home(self.home, [Fault("own", batch.name, "", "")], lambda message: None) == Repair()
         for batch, _ in list(due_for_a_run(self.home, self.source)):
             self.reported(
                 partial(self.model.run, batch.name, by_a_person=False),

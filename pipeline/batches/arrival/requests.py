@@ -29,8 +29,6 @@ class Request:
     overrides: Mapping[str, str] | None = None
     force: bool = False
     drill_seed: int | None = None
-    from_raw_tables: bool = False
-    """Use the raw tables and the settings that the batch has, so that only decisions can change it."""
     senders: Sequence[str] = ()
     """The person who names the delivery is limited to these senders."""
     listing: Listing | None = None
