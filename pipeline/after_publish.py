@@ -6,8 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
-from pipeline.batches.arrival.following import latest_to_follow
-from pipeline.batches.arrival.requests import Request, batch_for
+from pipeline.batches.arrival.requests import Request, batch_for, latest_to_follow
 from pipeline.batches.history.outdated import outdated, outdated_in
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change, in_words

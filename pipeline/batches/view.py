@@ -142,15 +142,12 @@ class BatchView:
         """Returns SQL that is false for a row which a later batch has settled. `row` is the column with its id."""
         if not may_have_settled_rows(self.stack, self.batch.name, table.name):
             return "true"
-        return f"{row} NOT IN (SELECT _row FROM {self.settled_rows(table)})"
+        settled = settled_rows(self.stack, table.name)
+        return f"{row} NOT IN (SELECT _row FROM {settled} WHERE _batch = {literal(self.batch.name)})"
 
     def open_findings(self, table: Table) -> str:
         """This batch's rows of `audit.open_findings`, or those that it would have if it were published."""
         return f"(FROM {open_findings(self.stack, table.name)} WHERE _batch = {literal(self.batch.name)})"
-
-    def settled_rows(self, table: Table) -> str:
-        """Returns SQL for this batch's rows that a later batch has let in, replaced or sent again."""
-        return f"(FROM {settled_rows(self.stack, table.name)} WHERE _batch = {literal(self.batch.name)})"
 
     @cached_property
     def stack(self) -> Stack:

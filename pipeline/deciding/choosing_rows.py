@@ -49,9 +49,8 @@ class Matching:
         texts = ", ".join(f"{delivered_text(raw, present)} AS {name(column)}" for column, raw in cells.items())
         conditions = [f"({self._condition()}\n)"] if self.where else []
         conditions += [f"_row IN (SELECT unnest({literal(list(self.ids))}))"] if self.ids is not None else []
-        settled = f"SELECT _row FROM {view.settled_rows(table)}"
         return f"""SELECT _row FROM (SELECT _row, _file, _sheet, {texts} FROM {view.scan("raw", table)})
-                   WHERE {" AND ".join([*conditions, f"_row NOT IN ({settled})"])}"""
+                   WHERE {" AND ".join([*conditions, view.is_still_out(table, "_row")])}"""
 
     def none_that(self, view: BatchView, table: Table, wanted: str) -> str:
         return f"No row of {table.name}{' that matches' if self.where else ''} {wanted}"

@@ -11,12 +11,13 @@ from pipeline.deciding.identities import identities
 from pipeline.deciding.people import as_published, people_at
 from pipeline.deciding.preview import Preview, findings_in
 from pipeline.deciding.recording import Result, Signature, decide
-from pipeline.deciding.tasks import Place, ReviewTask, find_task, open_tasks
+from pipeline.deciding.tasks import Place, ReviewTask, find_task, tasks_where
 from pipeline.errors import UsageError
 from pipeline.model.declaration.source import Source
 from pipeline.model.facts.places import Parts, number_of
 from pipeline.model.rules.declared import Unique
 from pipeline.sources import find_source, load_sources
+from pipeline.sqltext import literal
 from pipeline.store.deciding.decisions import Decision, Decisions, Effect, Kind, hashes_of
 from pipeline.store.disk.files import now
 from pipeline.store.disk.home import Home
@@ -80,8 +81,12 @@ def records_of(home: Home, task: ReviewTask, most: int = 8) -> list[Record]:
 
 
 def still_to_settle(home: Home, sources: Sequence[str], limit: int, offset: int) -> list[ReviewTask]:
-    choosing = [source.name for source in load_sources(home)[0] if kind_of(source).is_a_registry]
-    return open_tasks(home, sources, choosing, limit, offset)
+    """Returns the open reviews. In a registry, a pair that is one person stays open until one of the two is kept."""
+    registries = literal([source.name for source in load_sources(home)[0] if kind_of(source).is_a_registry])
+    having = f"bool_or(status = 'pending' OR status = 'same' AND list_contains({registries}, source))"
+    return tasks_where(
+        home, f"list_contains({literal(list(sources))}, source)", having, f"LIMIT {limit} OFFSET {offset}"
+    )
 
 
 def people_in(home: Home, tasks: Sequence[ReviewTask], most: int = 4) -> dict[str, list[tuple[str, str]]]:

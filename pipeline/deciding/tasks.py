@@ -1,6 +1,5 @@
 """Review items, gathered into one task per id. Nothing here imports the engine."""
 
-from collections.abc import Sequence
 from typing import Literal, TypedDict, cast
 
 from pipeline.errors import Remedy, UsageError
@@ -55,22 +54,11 @@ TASKS = f"""
 
 def list_tasks(home: Home, source: str | None = None, *, settled: bool = False, limit: int = 0) -> list[ReviewTask]:
     where = f"source = {literal(source)}" if source else "true"
-    return _tasks(home, where, "true" if settled else "bool_or(status = 'pending')", f"LIMIT {limit or 'ALL'}")
-
-
-def open_tasks(
-    home: Home, sources: Sequence[str], choosing: Sequence[str], limit: int, offset: int
-) -> list[ReviewTask]:
-    """Returns the open reviews.
-
-    In the sources that are `choosing`, a pair that is one person stays open until one of the two is kept.
-    """
-    having = f"bool_or(status = 'pending' OR status = 'same' AND list_contains({literal(list(choosing))}, source))"
-    return _tasks(home, f"list_contains({literal(list(sources))}, source)", having, f"LIMIT {limit} OFFSET {offset}")
+    return tasks_where(home, where, "true" if settled else "bool_or(status = 'pending')", f"LIMIT {limit or 'ALL'}")
 
 
 def find_task(home: Home, review_id: str) -> ReviewTask:
-    if tasks := _tasks(home, f"review_id = {literal(review_id)}"):
+    if tasks := tasks_where(home, f"review_id = {literal(review_id)}"):
         return tasks[0]
     raise UsageError(f"There is no review '{review_id}' in what is published", Remedy("list_reviews"))
 
@@ -81,7 +69,7 @@ def with_row_numbers(task: ReviewTask) -> ReviewTask:
     return task | {"flagged": flagged, "members": members}
 
 
-def _tasks(home: Home, where: str, having: str = "true", page: str = "") -> list[ReviewTask]:
+def tasks_where(home: Home, where: str, having: str = "true", page: str = "") -> list[ReviewTask]:
     with run_query(home, TASKS.format(where=where, having=having, page=page)) as (columns, rows):
         tasks = [dict(zip(columns, row, strict=True)) for row in rows]
     for task in tasks:

@@ -9,9 +9,8 @@ from uuid import uuid4
 from pipeline.after_publish import reported_run, run_to_the_end
 from pipeline.assessment.findings import assess
 from pipeline.assessment.outcome import RunOutcome, next_steps_of, outcome_of
-from pipeline.batches.arrival.following import path_meant
 from pipeline.batches.arrival.naming import NEUTRAL, names_a_person
-from pipeline.batches.arrival.requests import Request, batch_for, requested_batch
+from pipeline.batches.arrival.requests import Request, batch_for, path_meant, requested_batch
 from pipeline.batches.building.origins import origin_at
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.publishing import proposals

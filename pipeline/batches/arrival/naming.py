@@ -1,7 +1,7 @@
 """What a delivery and its files are called outside the lake, where their own names could be a person's."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from pipeline.engine.reading.raw import write_as_a_run_would
 from pipeline.errors import HealthpipeError
 from pipeline.model.declaration.people import name_columns, raw_cells
 from pipeline.model.declaration.source import Source
-from pipeline.model.declaration.tables import Table
 from pipeline.model.facts.files import hashes_by_file
 from pipeline.model.privacy.masking import MANY_PEOPLE
 from pipeline.model.privacy.plain_names import is_plain, known_words, pairs_in, strange_words, vocabulary_of
@@ -62,25 +61,17 @@ def names_a_person(home: Home, source: Source, name: str, listing: Listing, over
 def _people_in(home: Home, source: Source, settings: Settings, listing: Listing) -> tuple[set[str], set[str]]:
     """Returns the ids and the names of the people in a delivery."""
     people, full_names = set[str](), set[str]()
-    for table, rows in _raw_rows(home, source, settings, listing):
-        owner, names = source.people.owner(table), [table.column(column).raw_name for column in name_columns(table)]
-        cells = raw_cells(table, owner.columns) if owner else names
-        people |= {" ".join(str(row.get(cell) or "").strip() for cell in cells) for row in rows} - {""}
-        full_names |= {" ".join(str(row.get(cell) or "") for cell in names) for row in rows}
-    return people, full_names
-
-
-def _raw_rows(
-    home: Home, source: Source, settings: Settings, listing: Listing
-) -> Iterator[tuple[Table, list[dict[str, object]]]]:
     with scratch_folder(home) as scratch:
         delivery, raw = delivery_at(source, settings, listing, scratch), scratch / "raw.parquet"
         for table in (table for table in source.tables if table.name in delivery.files):
             write_as_a_run_would(delivery, table, settings, raw)
-            owner = source.people.owner(table)
-            wanted = raw_cells(table, [*name_columns(table), *(owner.columns if owner else ())])
-            rows = pq.ParquetFile(raw).read([column for column in wanted if column in pq.read_schema(raw).names])
-            yield table, rows.group_by(rows.column_names).aggregate([]).to_pylist() if rows.num_columns else []
+            owner, names = source.people.owner(table), [table.column(c).raw_name for c in name_columns(table)]
+            ids = raw_cells(table, owner.columns) if owner else names
+            cells = pq.ParquetFile(raw).read([c for c in pq.read_schema(raw).names if c in (*names, *ids)])
+            rows = cells.group_by(cells.column_names).aggregate([]).to_pylist() if cells.num_columns else []
+            people |= {" ".join(str(row.get(cell) or "").strip() for cell in ids) for row in rows} - {""}
+            full_names |= {" ".join(str(row.get(cell) or "") for cell in names) for row in rows}
+    return people, full_names
 
 
 def delivered_names(home: Home, batch: Batch, listing: Listing) -> list[str]:

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.batches.arrival.following import latest_to_follow
 from pipeline.batches.arrival.inbox import NotRun, deliveries_in, entries_of, unready
 from pipeline.batches.arrival.naming import NEUTRAL, names_a_person
-from pipeline.batches.arrival.requests import Request, batch_for, owners, requested_batch
+from pipeline.batches.arrival.requests import Request, batch_for, latest_to_follow, owners, requested_batch
 from pipeline.batches.building.build import recipe_signature
 from pipeline.batches.history.outdated import outdated
 from pipeline.batches.history.timeline import Timeline

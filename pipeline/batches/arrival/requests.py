@@ -16,6 +16,7 @@ from pipeline.store.deciding.decisions import read_decisions
 from pipeline.store.disk.files import now
 from pipeline.store.disk.home import Home
 from pipeline.store.lake.batches import Batch, find_batch
+from pipeline.store.lake.published import read_shown
 
 
 @dataclass(frozen=True)
@@ -82,3 +83,20 @@ def batch_for(
 def owners(source: Source, batches: Sequence[Batch]) -> dict[str, Batch]:
     """Returns, by path, the last batch that came from it. Only that one has a claim to what lies there now."""
     return {batch.path: batch for batch in batches if kind_of(source, batch).is_real}
+
+
+def latest_to_follow(home: Home, source: Source) -> Path | None:
+    """Returns the delivery of a source that follows another: the folder of that one's newest published batch."""
+    if not (source.follows and (current := read_shown(home, source.follows.source))):
+        return None
+    return home.batch_folder(source.follows.source, current[-1].batch)
+
+
+def path_meant(home: Home, source: Source, given: Path) -> Path:
+    """`ehr` stands for that source's newest published batch, and `ehr:NAME` for one by name."""
+    upstream, _, name = str(given).partition(":")
+    if not source.follows or upstream != source.follows.source:
+        return given.expanduser().resolve()
+    if not (path := home.batch_folder(upstream, name) if name else latest_to_follow(home, source)):
+        raise DeliveryError(f"Nothing of {upstream} is published; run an export through it first.")
+    return path

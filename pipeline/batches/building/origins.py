@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from pipeline.batches.arrival.meaning import decide_date, take_date_of
+from pipeline.batches.arrival.requests import Request, owners
 from pipeline.batches.building.stored_raw import StoredRaw, fitted
 from pipeline.batches.building.terms import Keep, basis_of
+from pipeline.batches.history.timeline import Timeline
+from pipeline.batches.kinds import kind_of
 from pipeline.engine.plan import Plan
 from pipeline.engine.reading.delivery import delivery_at, find_form
 from pipeline.engine.reading.folders import Listing
@@ -17,8 +20,8 @@ from pipeline.model.declaration.feeds import Arrival, Delivery
 from pipeline.model.declaration.source import Source
 from pipeline.model.settings.resolving import Settings
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import Batch, refuse_if_pruned
-from pipeline.store.lake.published import earlier_than, read_editions, table_files
+from pipeline.store.lake.batches import Batch, State, has_raw_tables, list_batches, refuse_if_pruned
+from pipeline.store.lake.published import earlier_than, is_damaged, read_editions, table_files
 from pipeline.store.lake.steps import Steps
 from pipeline.store.tables.scans import Scans
 
@@ -113,3 +116,39 @@ def still_delivered(home: Home, source: Source, batch: Batch) -> Origin | None:
             if origin.raw_tables(home, Plan(basis.source), basis.settings, replace(batch), {}).files == batch.files:
                 return origin
     return None
+
+
+def choose_origin(
+    timeline: Timeline, batch: Batch, request: Request, listing: Listing, *, in_turn: bool, was_touched: bool
+) -> tuple[Origin, Keep]:
+    """Says where a run gets its rows, and which settings stay. If `was_touched`, a file was written since the last."""
+    home, source = timeline.home, timeline.source
+    delivered = origin_at(batch, listing, request.as_of)
+    is_a_workbook = not batch.followed and is_returned(listing)
+    if not batch.steps and is_a_workbook:
+        raise DeliveryError(f"{listing.path.name} is a returned workbook; undo this batch, and hand it in with `run`.")
+    if not batch.steps or not kind_of(source, batch).is_real:  # A drill's raw tables are the damaged ones.
+        return delivered, Keep.NOTHING
+    can_be_read = listing.path.exists() and not is_a_workbook and not timeline.is_undone(batch)
+    if request.path:
+        return delivered if can_be_read else Stored(), Keep.NOTHING
+
+    # Nobody has said that what lies there is this batch's, or that today's settings are meant for it.
+    edition = timeline.edition(batch.name)
+    is_added_up = in_turn and edition is not None and edition.files == batch.files
+    is_intact = has_raw_tables(home, batch) and not batch.pruned and not (edition and is_damaged(home, edition))
+    if can_be_read and _owns_its_path(timeline, batch):
+        # The files are hashed only if they were touched, or if the last run left doubt about what it read.
+        may_differ = was_touched or batch.state is State.FAILED or not is_intact
+        if not is_added_up or (may_differ and not still_delivered(home, source, batch)):
+            return delivered, Keep.NOTHING
+    keep = Keep.READING if is_added_up else Keep.NOTHING
+    if not is_intact and still_delivered(home, source, batch):
+        return delivered, keep
+    return Stored(), keep
+
+
+def _owns_its_path(timeline: Timeline, batch: Batch) -> bool:
+    """Says whether new content in the delivery's place is this batch's, and no other's."""
+    owner = owners(timeline.source, list_batches(timeline.home, batch.source)).get(batch.path, batch)
+    return owner.name == batch.name and not kind_of(timeline.source, batch).is_closed(batch)

@@ -21,7 +21,6 @@ from pipeline.engine.plan import Plan
 from pipeline.engine.steps.fingerprints import shape
 from pipeline.errors import HealthpipeError, StepError
 from pipeline.model.facts.problems import Problem
-from pipeline.model.settings.resolving import configure
 from pipeline.store.lake.batches import Batch, batch_of
 from pipeline.store.lake.published import OF_ALL_BATCHES, Edition, shown
 from pipeline.store.tables.stack import Stack
@@ -32,10 +31,9 @@ MOST_PASSES = 10
 
 def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> BatchBuild:
     """Plans a batch's build, after bringing the batches that it is added to into the declaration's present shape."""
-    basis = basis_of(timeline.home, timeline.source, batch, keep)
     earlier = timeline.earlier_than(batch) if kind_of(timeline.source, batch).is_managed else []
-    if misfits := _misfits(Plan(basis.source), earlier):
-        timeline = _brought_to_agree(timeline, [edition.batch for edition in earlier], misfits)
+    if misfits := _misfits(timeline, batch, earlier):
+        timeline = _brought_to_agree(timeline, earlier, misfits)
     return BatchBuild(timeline, batch, origin, keep)
 
 
@@ -45,12 +43,10 @@ def restated(timeline: Timeline) -> Timeline:
         behind, misfits = any(map(timeline.is_behind, chain)), set[str]()
         if behind or len({edition.shape for edition in chain}) > 1:
             with suppress(HealthpipeError):  # If the declaration is needed, judging says what is wrong with it.
-                home = timeline.home
-                variant, _ = configure(timeline.source, home.root, home.settings(), chain[-1].overrides)
-                misfits = _misfits(Plan(variant), chain)
+                misfits = _misfits(timeline, chain[-1], chain)
         # Batches that are all of an older shape agree with each other, and stay until one of them is judged.
         if behind or 0 < len(misfits) < len(chain):
-            timeline = _brought_to_agree(timeline, [edition.batch for edition in chain], misfits)
+            timeline = _brought_to_agree(timeline, chain, misfits)
     return timeline
 
 
@@ -59,9 +55,7 @@ def with_batches_rebuilt(timeline: Timeline, batches: Collection[str], keep: Kee
     timeline = timeline.with_withdrawals()
     for chain in list(timeline.chains.values()):
         if any(edition.batch in batches for edition in chain):
-            timeline = _brought_to_agree(
-                timeline, [edition.batch for edition in chain], batches, keep or what_stays(chain)
-            )
+            timeline = _brought_to_agree(timeline, chain, batches, keep or what_stays(chain))
     return restated(timeline)
 
 
@@ -83,7 +77,7 @@ def judged_again(
 
 
 def _brought_to_agree(
-    timeline: Timeline, batches: Sequence[str], misfits: Collection[str], keep: Keep = Keep.ALL
+    timeline: Timeline, editions: Sequence[Edition], misfits: Collection[str], keep: Keep = Keep.ALL
 ) -> Timeline:
     """Judges batches again until none changes.
 
@@ -91,7 +85,7 @@ def _brought_to_agree(
     """
     broken: dict[str, list[Problem]] = {}
     for _ in range(MOST_PASSES):
-        before, chain = timeline, list(filter(None, map(timeline.edition, batches)))
+        before, chain = timeline, list(filter(None, (timeline.edition(each.batch) for each in editions)))
         with comparing(timeline.runtime, timeline.source) as db:
             impact = Impact(db, Stack(timeline.home, timeline.source.name, chain))
             last_agreed = shown(timeline.last_agreed)
@@ -134,7 +128,7 @@ def _caught_up(
     return replace(edition, history=stamp_of(earlier), against=against, derived_behind=has_derived), bool(affected)
 
 
-def _misfits(plan: Plan, editions: Sequence[Edition]) -> set[str]:
-    """Returns the batches whose kept tables are not in the declared shape."""
-    declared = shape(plan)
+def _misfits(timeline: Timeline, batch: Batch | Edition, editions: Sequence[Edition]) -> set[str]:
+    """Returns the editions whose kept tables are not in the shape that is declared for this batch's variant."""
+    declared = shape(Plan(basis_of(timeline.home, timeline.source, batch, Keep.NOTHING).source))
     return {edition.batch for edition in editions if edition.shape != declared}
