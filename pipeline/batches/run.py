@@ -11,11 +11,12 @@ from dataclasses import replace
 from pipeline.batches.arrival.meaning import decide_mode, takes_turns
 from pipeline.batches.arrival.naming import delivered_names, hidden_names, path_to_store
 from pipeline.batches.arrival.requests import Request, requested_batch
-from pipeline.batches.building.build import BatchBuild, recipe_signature
+from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Origin, choose_origin
 from pipeline.batches.building.terms import Keep
 from pipeline.batches.history.outdated import outdated
 from pipeline.batches.history.restating import start_build
+from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.proposals import BuiltBatch, carry_out, timeline_to_change
 from pipeline.batches.publishing.publication import Publication

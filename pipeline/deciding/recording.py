@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from pipeline.after_publish import after_a_change
+from pipeline.batches.history.signatures import keep_up_to_date
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.publishing.changes import Change
@@ -119,7 +120,8 @@ class _Decided(Proposal):
     appraise: Appraise
 
     def offer(self, timeline: Timeline) -> Publication:
-        self._started, self._was = now(), require_batch(timeline.home, timeline.source.name, self.batch_name)
+        self._started, self._before = now(), timeline
+        self._was = require_batch(timeline.home, timeline.source.name, self.batch_name)
         self.decisions = timeline.decisions.unrecorded(self.draft(self._was, timeline.decisions))
         try:
             preview = preview_after(
@@ -145,6 +147,7 @@ class _Decided(Proposal):
         publication.note_on(batch)
         if (batch.steps, batch.state) != (self._was.steps, self._was.state):
             batch.restated_by = runtime.run_id
+        keep_up_to_date(batch, self._was, self._before, publication.timeline)
         save_batch(runtime.home, batch)
         if self._preview.build:
             log_run(runtime.home, run_entry(runtime, batch, self._started, self._preview.build))

@@ -14,6 +14,7 @@ from uuid import uuid4
 from pipeline.after_publish import update_readers
 from pipeline.batches.history.outdated import outdated
 from pipeline.batches.history.rebuilding import Rebuilt, rebuilt
+from pipeline.batches.history.signatures import keep_up_to_date
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.changes import Change
 from pipeline.batches.publishing.gate import examine
@@ -230,18 +231,19 @@ class _Erasure(Proposal):
     share: Share
     proved: "_Erasure | None" = None
     """The same in the trial before it. Its tables serve again."""
+    before: Timeline = field(init=False)
     made: Rebuilt = field(init=False)
     publication: Publication = field(init=False)
 
     def offer(self, timeline: Timeline) -> Publication:
         share, self.decisions = self.share, [self.share.decision]
         if self.proved:
-            self.made = self.proved.made
+            self.before, self.made = self.proved.before, self.proved.made
             proved = self.proved.publication
             return replace(proved, timeline=replace(proved.timeline, runtime=timeline.runtime))
         new = {each.entry: each for each in (*share.decisions, share.decision)}
         history = ({each.entry: each for each in timeline.decisions.history} | new).values()
-        self.made = rebuilt(replace(timeline, decisions=Decisions(history)))
+        self.before, self.made = timeline, rebuilt(replace(timeline, decisions=Decisions(history)))
         prove_that_they_go(self.made, share)
         self.publication = examine(self.made.timeline)
         return self.publication
@@ -249,6 +251,7 @@ class _Erasure(Proposal):
     def record(self, publication: Publication) -> None:
         runtime = publication.timeline.runtime
         for record in self.made.records:
+            keep_up_to_date(record, record, self.before, self.made.timeline)
             stored = require_batch(runtime.home, record.source, record.name)
             save_batch(runtime.home, replace(record, changes=stored.changes, restated_by=runtime.run_id))
 

@@ -245,6 +245,7 @@ def test_a_person_is_erased_from_an_older_home(bench, name):
 @pytest.mark.usefixtures("tables_only")
 def test_people_who_were_erased_in_format_3_stay_out(bench):
     unpack(bench, "format-3-erased")
+    assert list(due_for_a_run(bench.home, find_source(bench.home, "own"))) == []  # The upgrade asks for no run.
     shutil.move(bench.home.root / "inbox", sent := bench.root / "sent")
     with (sent / "own/first/people.csv").open("a") as people:
         people.write("4711.0,Zqbo\n")

@@ -7,8 +7,8 @@ from pathlib import Path
 from pipeline.batches.arrival.inbox import NotRun, deliveries_in, entries_of, unready
 from pipeline.batches.arrival.naming import NEUTRAL, names_a_person
 from pipeline.batches.arrival.requests import Request, batch_for, latest_to_follow, owners, requested_batch
-from pipeline.batches.building.build import recipe_signature
 from pipeline.batches.history.outdated import outdated
+from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.kinds import kind_of
 from pipeline.batches.states import current_state
@@ -18,7 +18,6 @@ from pipeline.engine.steps.build import Runtime
 from pipeline.errors import HealthpipeError, UsageError
 from pipeline.model.declaration.source import Source
 from pipeline.model.settings.resolving import resolve
-from pipeline.store.deciding.decisions import ids_of
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.locks import locked
 from pipeline.store.disk.records import find_record
@@ -114,24 +113,21 @@ def due_for_a_run(home: Home, source: Source) -> Iterator[tuple[Batch, str]]:
             yield batch, "delivery changed"
         elif edition and is_damaged(home, edition):
             yield batch, "files damaged"
-        elif (state is State.HELD or edition) and (why := _why_it_may_end_otherwise(timeline, batch, stale)):
-            yield batch, why
+        elif _reads_outdated_tables(timeline, batch, stale) and (state is State.HELD or edition):
+            yield batch, "another source's table changed"
+        elif state is State.HELD or edition:
+            try:
+                if recipe_signature(timeline, batch) != batch.recipe_signature:
+                    yield batch, "settings, rules or decisions changed"
+            except HealthpipeError:
+                yield batch, "settings or rules are wrong"  # The run fails, and says how.
 
 
-def _why_it_may_end_otherwise(timeline: Timeline, batch: Batch, stale: set[str]) -> str | None:
-    """Says what has changed around a batch that is held or shown. `stale` names the shown ones that read old tables."""
+def _reads_outdated_tables(timeline: Timeline, batch: Batch, stale: set[str]) -> bool:
+    if batch.name in timeline.shown:
+        return batch.name in stale
     now = ((timeline.runtime.published.table(table), content) for table, content in batch.foreign.items())
-    if batch.name in stale if batch.name in timeline.shown else any(new and new.content != old for new, old in now):
-        return "another source's table changed"
-    if batch.holds and all(
-        h.acceptable and timeline.decisions.accepting(batch.name, batch.files, h) for h in batch.holds
-    ):
-        return "decision unfinished"
-    try:
-        today = recipe_signature(timeline, batch), ids_of(timeline.bearing_on(batch))
-    except HealthpipeError:
-        return "settings or rules are wrong"  # The run fails, and says how.
-    return None if today == (batch.recipe_signature, batch.decisions) else "settings, rules or decisions changed"
+    return any(other and other.content != content for other, content in now)
 
 
 def _inbox(home: Home, source: Source) -> Iterator[tuple[str, Path, dict[str, str]]]:

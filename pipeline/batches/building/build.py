@@ -15,11 +15,10 @@ from pipeline.engine.context import Context
 from pipeline.engine.drill import Drill
 from pipeline.engine.merge_plan import plan_of
 from pipeline.engine.plan import Plan, Step
-from pipeline.engine.steps.build import Build, parameters_of
+from pipeline.engine.steps.build import Build
 from pipeline.engine.steps.erasing import Erasing
-from pipeline.engine.steps.fingerprints import rules_of, shape, whole_recipe
+from pipeline.engine.steps.fingerprints import rules_of, shape
 from pipeline.model.facts.problems import LOSSES, Problem
-from pipeline.model.settings.resolving import configure
 from pipeline.store.deciding.erasures import Erasures, erasures_upstream
 from pipeline.store.lake.batches import Batch, finished_steps
 from pipeline.store.lake.published import Edition, Replacement, edition_of, read_editions
@@ -47,7 +46,7 @@ class BatchBuild(Build):
         batch.files, batch.terms = raw.files, self.basis.terms
 
         around = timeline.context_of(batch) if self.kind.is_real else Context()
-        self._history, self._sequel, batch.decisions = stamps(around)
+        self._history, self._sequel, self._decisions = stamps(around)
         if (own := self.published) and own.history == self._history:
             around = replace(around, still_valid={step: (a, own.steps[step]) for step, a in own.against.items()})
         # The rows that proved how dates are written may have been erased.
@@ -102,6 +101,7 @@ class BatchBuild(Build):
             finding_rules=finding_rules_of(self.basis.source, self.parameters),
             history=self._history,
             sequel=self._sequel,
+            decisions=self._decisions,
             against={step.name: self.against[step.name] for step in self.plan.of_kind("judge")},
             replaces=self._replaces,
             accepted_despite=[hold for hold in faults if hold not in tolerated],
@@ -141,9 +141,3 @@ class BatchBuild(Build):
         if not own or own.steps != self.fingerprints:
             return False
         return any((each.code, each.table, each.rule) == (hold.code, hold.table, hold.rule) for each in own.tolerated)
-
-
-def recipe_signature(timeline: Timeline, batch: Batch) -> str:
-    """Returns a hash that changes whenever today's settings or rules could make a delivery end differently."""
-    source, settings = configure(timeline.source, timeline.home.root, timeline.home.settings(), batch.overrides)
-    return whole_recipe(plan_of(source, settings.mode), settings, parameters_of(settings, batch))

@@ -9,12 +9,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
-from pipeline.batches.building.build import BatchBuild, recipe_signature
+from pipeline.batches.building.build import BatchBuild
 from pipeline.batches.building.origins import Origin
 from pipeline.batches.building.terms import Keep, basis_of
 from pipeline.batches.history.lost_decisions import require_decisions
 from pipeline.batches.history.outdated import outdated_in
 from pipeline.batches.history.restating import restated, start_build, with_batches_rebuilt
+from pipeline.batches.history.signatures import recipe_signature
 from pipeline.batches.history.timeline import Timeline
 from pipeline.batches.publishing.commit import commit
 from pipeline.batches.publishing.compaction import compact

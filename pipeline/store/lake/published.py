@@ -123,8 +123,6 @@ class Provenance:
     """The batch was given the rows of these batches of another source."""
     foreign: dict[str, str] = field(default_factory=dict)
     """Each table of another source has a hash here, as the batch's rules, derived tables and checks read it."""
-    decisions: list[str] = field(default_factory=list)
-    """The batch was judged with these decisions."""
     steps: dict[str, str] = field(default_factory=dict)
     """Each step has its fingerprint here."""
     pruned: bool = False
@@ -163,7 +161,8 @@ class Edition(Provenance):
     """Each kind of step has a hash of the declaration and the settings here."""
     history: str = ""
     sequel: str = ""
-    """The batch was judged against earlier and later batches with these hashes."""
+    decisions: list[str] = field(default_factory=list)
+    """The batch was judged with these decisions, and against earlier and later batches with these hashes."""
     against: dict[str, str] = field(default_factory=dict)
     """Each judging step was made against earlier batches with this hash. What it read of them has not changed."""
     derived_behind: bool = False
