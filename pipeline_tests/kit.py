@@ -84,11 +84,9 @@ class Bench:
             raise run.error
         return outcome | {"steps_run": sorted(run.build.finished.keys() - run.build.reused)}
 
-    def run_unattended(self, source, batch, only=None, from_raw_tables=False):
+    def run_unattended(self, source, batch, only=None):
         """As the UI, a sensor or a schedule runs it. With `only`, just that step is materialised."""
-        with reported_run(
-            Runtime(self.home, str(uuid4())), source, Request(batch, from_raw_tables=from_raw_tables)
-        ) as run:
+        with reported_run(Runtime(self.home, str(uuid4())), source, Request(batch)) as run:
             run.build.ensure(run.build.plan.steps[only]) if only else run.publish()
         return run_outcome(run)
 

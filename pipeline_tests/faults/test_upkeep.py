@@ -23,7 +23,7 @@ def truncate(path):
 def test_damage_to_any_stored_file_is_noticed_and_rebuilt(bench, damage):
     bench.run(with_old_published(bench, "append"), bench.home.inbox("own") / "new", batch="new")
     stored = [path for path in (bench.home.lake / "own").rglob("*.*") if path.is_file() and path.parent.name != "runs"]
-    assert len(stored) == 2 * (7 + 3 + 1 + 1) + 1
+    assert len(stored) == 2 * (7 + 3 + 1 + 1) + 2
     for number, path in enumerate(stored):
         trial = Bench(bench.root / str(number))
         shutil.copytree(bench.home.root, trial.home.root)

@@ -255,7 +255,8 @@ def test_others_keep_the_name_that_her_file_had_and_lose_her_id(bench):
     bench.run(source, **{"Mary": header + "P700001,Mary Zqbanda,,1\n", "St-Mary": header + "P100001,Mary.csv,,x\n"})
     release_row(bench.home, "own", "b1", "people", RowName(2, "St-Mary"), {"kg": "5", "carer": "P700001"}, BY)
     erase(bench.home, "own", HER_ID, "Grace", "asked")
-    assert bench.run_unattended(source, "b1", from_raw_tables=True)["tables"][0]["parts"][1]["file"] == "St-Mary.csv"
+    shutil.rmtree(bench.root / "deliveries")
+    assert bench.run_unattended(source, "b1")["tables"][0]["parts"][1]["file"] == "St-Mary.csv"
     assert bench.sql("SELECT name, carer, kg, _file FROM own_clean.people") == [("Mary.csv", None, 5, "St-Mary.csv")]
     assert bench.column("SELECT _file FROM own_raw.people")[0].startswith("erased-")
     assert files_with(HERS, bench.home.root) == {}
@@ -320,6 +321,7 @@ def test_an_id_inside_a_date_or_a_longer_id_is_left_there(bench):
     release_row(bench.home, "own", "b1", "people", 4, {"kg": "3"}, BY)
     for id in ("2026-07", "HH0001"):
         erase(bench.home, "own", id, "Grace", "asked")
-    assert bench.run_unattended(source, "b1", from_raw_tables=True)["as_of"] == "2026-07-01"
+    shutil.rmtree(bench.root / "deliveries")
+    assert bench.run_unattended(source, "b1")["as_of"] == "2026-07-01"
     kept = bench.sql("SELECT patient_id, seen::VARCHAR, card, kg FROM own_clean.people")
     assert kept == [("HH0001-2", "2026-07-01", "HH0001-2/a", 3)]
