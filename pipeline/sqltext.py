@@ -51,6 +51,12 @@ NO_BREAK = "\u00a0\u2007\u202f"
 """Each is read as a space."""
 
 
+def trimmed(text: str) -> str:
+    """Trimming is ten times as slow as seeing that a text begins and ends with a visible ASCII character."""
+    is_bare = f"{text} BETWEEN '!' AND '~' AND right({text}, 1) BETWEEN '!' AND '~'"
+    return f"if({is_bare}, {text}, trim({text}, {BLANKS}))"
+
+
 def parquet(*paths: Path, alike: bool = False) -> str:
     """A scan of exactly these files, whatever glob or `key=value` characters their paths hold.
 

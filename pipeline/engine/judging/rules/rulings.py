@@ -11,7 +11,7 @@ from pipeline.engine.task import Task
 from pipeline.model.declaration.tables import Table
 from pipeline.model.facts.files import FileFacts
 from pipeline.model.rules.declared import Unique
-from pipeline.sqltext import BLANKS, NO_BREAK, literal, name, parquet, words_in
+from pipeline.sqltext import NO_BREAK, literal, name, parquet, trimmed, words_in
 from pipeline.store.deciding.decisions import VERDICTS, Decision, Effect, Match
 
 
@@ -24,16 +24,15 @@ class Ruling:
 
 def delivered_text(column: str, present: Collection[str]) -> str:
     """Returns the form in which a decision remembers a cell."""
-    return (
-        f"nullif(trim({name(column)}, {BLANKS}), '')"
-        if column in (*present, "_line", "_file", "_sheet")
-        else "NULL::VARCHAR"
-    )
+    is_stored = column in (*present, "_line", "_file", "_sheet")
+    return f"nullif({trimmed(name(column))}, '')" if is_stored else "NULL::VARCHAR"
 
 
 def _spaced(text: str) -> str:
     """Stored decisions and raw tables may have the no-break spaces that reading takes out."""
-    return f"translate({text}, {literal(NO_BREAK)}, {literal(' ' * len(NO_BREAK))})"
+    for space in NO_BREAK:
+        text = f"replace({text}, {literal(space)}, ' ')"
+    return text
 
 
 def naming_cells(table: Table) -> list[str]:

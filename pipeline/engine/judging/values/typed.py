@@ -12,7 +12,7 @@ from pipeline.model.columns.types import Boolean, Code, Column, Date, Integer, T
 from pipeline.model.declaration.tables import Table
 from pipeline.model.facts.files import FileFacts
 from pipeline.model.facts.places import PART_OF_ROW
-from pipeline.sqltext import BLANKS, fill, literal, name, parquet, raw_name, with_column
+from pipeline.sqltext import fill, literal, name, parquet, raw_name, trimmed, with_column
 
 NOT_A_VALUE = ("NA", "N/A", "NULL", "na", "n/a", "null", "Null", "N/a", "Na", "NaN", "nan", "NAN", "NaT", ".")
 
@@ -99,7 +99,7 @@ def delivered_as(column: Column, file: FileFacts) -> str:
         return "NULL::VARCHAR"
     text = name(column.raw_name)
     if column.raw_name in file.get("padded_columns", ()):
-        text = f"nullif(trim({text}, {BLANKS}), '')"
+        text = f"nullif({trimmed(text)}, '')"
     if column.raw_name in file.get("decomposed_columns", ()):
         text = f"nfc_normalize({text})"
     missing = [*column.missing, *(() if isinstance(column, Text) else NOT_A_VALUE)]
