@@ -59,9 +59,10 @@ def reported_run(runtime: Runtime, source: Source, request: Request) -> Iterator
 
     with open_run(replace(runtime, say=say), source, request, report) as run:
         yield run
-    if run.publication and run.publication.batches:
-        if run.batch.state is not State.PUBLISHED:  # It finished a decision, and the job's sinks have not run.
-            run.notes += _announce(run.publication, [])
+    if run.publication:
+        if run.publication.batches and run.batch.state is not State.PUBLISHED:
+            run.notes += _announce(run.publication, [])  # It finished a decision, and the job's sinks have not run.
+        # Even if nothing changed, since an earlier run may have been killed before they were up to date.
         run.notes += update_readers(runtime, source).notes
 
 
@@ -117,7 +118,7 @@ def update_readers(runtime: Runtime, changed: Source) -> Aftermath:
             reader = find_source(runtime.home, name)
             publication = carry_out(runtime, reader, Following())
             if publication.batches:
-                done.notes += [_in_words(publication.changes, figures)] if runtime.foreseen is None else []
+                done.notes.append(_in_words(publication.changes, figures, expected=runtime.foreseen is not None))
                 done.notes += _announce(publication, publication.batches)
             done.changes += publication.changes
             if reader.follows and runtime.foreseen is None and outdated(runtime.home, reader).followed:
@@ -141,14 +142,15 @@ def _deliver_to_follower(runtime: Runtime, follower: Source) -> list[str]:
     return [outdated(home, follower).sentence]
 
 
-def _in_words(changes: list[Change], figures: dict[str, str]) -> str:
+def _in_words(changes: list[Change], figures: dict[str, str], *, expected: bool) -> str:
     """Says how many rows moved in all, and then how many of each derived table."""
     moves = Counter[str]()
     for change in changes:
         moves[change["change"]] += change["count"]
     counts = {"entered": moves["entered"], "left": moves["left"], "altered": moves["changed"]}
-    derived = first_of([in_words(change) for change in changes if "." in change["table"]], CHANGES_SAID)
-    return " ".join([text("apply", "followed", figures={**figures, **counts}), *derived])
+    derived = [in_words(change, expected=expected) for change in changes if "." in change["table"]]
+    in_all = text("apply", "would_follow" if expected else "followed", figures={**figures, **counts})
+    return " ".join([in_all, *first_of(derived, CHANGES_SAID)])
 
 
 def _announce(publication: Publication, batches: Iterable[str]) -> list[str]:

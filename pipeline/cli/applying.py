@@ -66,7 +66,8 @@ def apply(
         return
     if yes:
         print_effect(effect)
-    for sentence in (*effect["notes"], text("apply", "done", figures={**effect, "batches": len(effect["batches"])})):
+    done = text("apply", "done", figures={**effect, "batches": len(effect["batches"])})
+    for sentence in [done] if yes else [*effect["notes"], done]:
         print(plain(sentence))
 
 
@@ -98,3 +99,5 @@ def print_effect(effect: "Effect") -> None:
         print(text("apply", "check", tense, check))
     for hold in effect["holds"]:
         print(plain(text("apply", "hold", tense, {"what": hold})))
+    for note in effect["notes"]:
+        print(plain(note))

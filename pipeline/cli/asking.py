@@ -119,17 +119,20 @@ def try_rule(
         if as_json:
             return print(json.dumps(hit))
         _print_hits(*hit["tables"], verb="hit")
+        print("Nothing was changed.")
     elif given:
         with progress("trying"):
             effect = trials.try_settings(place, source, table, given, batch, identifying=identifying)
         if as_json:
-            return print(json.dumps(effect))
-        for lost in effect["tables"]:
-            _print_hits(lost, verb="lost")
-        print_effect(effect)
+            print(json.dumps(effect))
+        else:
+            for lost in effect["tables"]:
+                _print_hits(lost, verb="lost")
+            print_effect(effect)
+            print("Nothing was changed.")
+        raise typer.Exit(1 if effect["holds"] else 0)
     else:
         raise UsageError("Give a table and a condition, a changed setting with --set, or the source alone.")
-    print("Nothing was changed.")
 
 
 def _print_hits(effect: "Hits", *, verb: str) -> None:

@@ -33,7 +33,7 @@ def verify(
         faults = verify_home(place, say) if repair and found else found
         stale = [] if faults else [each.sentence for each in stale_sources(place)]
     if as_json:
-        repair_figures = {"repaired": len({*found} - {*faults}), "changes": done.changes}
+        repair_figures = {"repaired": len({*found} - {*faults}), "failures": done.failures, "changes": done.changes}
         print(json.dumps({"faults": [vars(fault) for fault in faults], **repair_figures, "stale": stale}))
     else:
         for fault in dict.fromkeys([*found, *faults]):
@@ -45,7 +45,7 @@ def verify(
         print(advice if faults else "Everything stored matches its manifests and ledgers.")
         for sentence in stale:
             print(plain(sentence))
-    raise typer.Exit(1 if faults or stale else 0)
+    raise typer.Exit(1 if faults or stale or done.failures else 0)
 
 
 def prune(

@@ -150,7 +150,10 @@ def _with_their_lists(source: Source) -> list[str]:
 
 def _affected(home: Home, names: Sequence[str]) -> list[Source]:
     """Returns these sources, and those of which any batch has read them, published or not."""
-    return [find_source(home, name) for name in Graph(home, list_batches).with_readers(names)]
+    graph = Graph(home, list_batches)
+    for error in graph.damage:
+        raise UsageError(f"Nobody was erased, since {error.what}", error.remedy)
+    return [find_source(home, name) for name in graph.with_readers(names)]
 
 
 @contextmanager

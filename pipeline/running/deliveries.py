@@ -182,7 +182,7 @@ def drill_delivery(
     listing = Listing(path)
     name = NEUTRAL if names_a_person(home, source, stem(path), listing, overrides) else stem(path)
     request = Request(check_batch_name(f"drill-{name}"), path, as_of, overrides, drill_seed=seed, listing=listing)
-    _check_before_starting(home, source, request)
+    request = name_and_check(home, source, request, named=True)
     with reported_run(Runtime(home, str(uuid4()), say=say), source, request) as run:
         run_to_the_end(run)
         run.score_drill()

@@ -63,7 +63,9 @@ class _FinishedPortions(Proposal):
             if timeline.edition(batch.name) and batch.state is not State.PUBLISHED:
                 record_state(timeline, batch)
             elif self.discarding and batch.name.startswith(self.discarding) and not timeline.edition(batch.name):
-                shutil.rmtree(home.batch_folder("signals", batch.name))
+                folder = home.batch_folder("signals", batch.name)
+                shutil.rmtree(folder / "steps", ignore_errors=True)  # First, or a kill would look like a lost record.
+                shutil.rmtree(folder)
         warehouse.rebuild_if_stale(home)
 
 

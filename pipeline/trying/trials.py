@@ -8,6 +8,7 @@ from typing import TypedDict
 import duckdb
 from sqlglot.errors import SqlglotError
 
+from pipeline.after_publish import after_a_change
 from pipeline.batches.arrival.meaning import decide_mode
 from pipeline.batches.building.origins import Stored
 from pipeline.batches.building.terms import READING, Keep
@@ -86,6 +87,7 @@ def try_settings(
         tables = [newest.source.table(table_name)] if table_name else newest.source.tables
         publication = carry_out(runtime, source, kind([view.batch for view in views], overrides))
         result = SettingsTrial(**effect_of(publication, identifying), tables=[])
+        result["notes"] = after_a_change(publication).notes
         changed = {key for key, value in parameters.items() if value != newest.parameters[key]}
         for table in tables:
             if lost := as_rows(each for each in publication.moved if (each.table, each.what) == (table.name, "left")):

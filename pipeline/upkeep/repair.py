@@ -1,6 +1,6 @@
 """Rebuilds what `verify` found damaged, as far as the inputs allow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from uuid import uuid4
@@ -22,7 +22,17 @@ from pipeline.store.disk.files import write_json
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.locks import locked
 from pipeline.store.disk.records import find_record
-from pipeline.store.lake.batches import Batch, RunEntry, State, batch_file, find_batch, list_batches, save_batch
+from pipeline.store.lake.batches import (
+    Batch,
+    RunEntry,
+    State,
+    batch_file,
+    batch_folders,
+    find_batch,
+    list_batches,
+    save_batch,
+    set_aside,
+)
 from pipeline.store.lake.published import Edition, backup_file, editions_by_batch, published_file, read_editions
 from pipeline.store.views import warehouse
 from pipeline.upkeep.verification import Fault, lost_changes
@@ -46,7 +56,7 @@ def repair_home(home: Home, faults: Sequence[Fault], say: Say, *, forget: bool =
         try:
             with locked(home, "source", source):
                 _restore_the_list(home, source, {fault.file for fault in faults})
-                _restore_records(home, source)
+                repair.failures += _restore_records(home, source)
                 restore_decisions(home, source)
                 if forget:
                     forget_lost(home, source)
@@ -82,8 +92,11 @@ def _restore_the_list(home: Home, source: str, damaged: set[str]) -> None:
             write_json(lost, editions)
 
 
-def _restore_records(home: Home, source: str) -> None:
-    """Drops what is damaged and can be done without. A lost record of a batch is made from its edition."""
+def _restore_records(home: Home, source: str) -> Iterator[str]:
+    """Drops what is damaged and can be done without, and makes a batch's lost record from its edition.
+
+    It yields a sentence for each batch that has none, and is given up.
+    """
     for path in (home.lake / source).glob("batches/*/runs/[!.]*"):
         if not find_record(path, RunEntry):
             path.unlink()
@@ -92,11 +105,12 @@ def _restore_records(home: Home, source: str) -> None:
     for path in list(damaged_copies(home, source)):
         path.unlink()
     editions = editions_by_batch(home, source)
-    for name in {*editions, *(path.parent.name for path in (home.lake / source).glob("batches/*/batch.json"))}:
+    for name in {*editions, *(folder.name for folder in batch_folders(home, source))}:
         if find_record(record := batch_file(home, source, name), Batch):
             continue
         if not (edition := editions.get(name)):
-            record.rename(record.with_suffix(".damaged"))
+            aside = set_aside(record.parent)
+            yield f"Batch '{name}' of {source} is lost unpublished; run it again. Its tables are set aside in {aside}."
             continue
         holds = edition.accepted_despite if edition.withdrawn else []
         state = State.HELD if holds else State.UNDONE if edition.withdrawn else State.PUBLISHED

@@ -15,8 +15,8 @@ from pipeline.model.facts.steps import PLACES
 from pipeline.store.deciding.decisions import StoredDecision, copies_folder, decision_files, decisions_folder
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.records import find_record
-from pipeline.store.lake.batches import Batch, RunEntry, State
-from pipeline.store.lake.published import Edition, backup_file, changes_file, published_file, revision_of
+from pipeline.store.lake.batches import Batch, RunEntry, State, batch_folders
+from pipeline.store.lake.published import Edition, backup_file, changes_file, is_list_lost, published_file, revision_of
 from pipeline.store.lake.steps import Manifest, altered_tables, read_manifest, step_folder, table_file
 
 
@@ -38,9 +38,9 @@ def _faults(home: Home, source: str, say: Say) -> Iterator[Fault]:
 
     listed, backup = published_file(home, source), backup_file(home, source)
     # The records come first, since one is stored as published only once it is listed.
-    batches = {path.parent.name: find_record(path, Batch) for path in listed.parent.glob("batches/[!.]*/batch.json")}
+    batches = {folder.name: find_record(folder / "batch.json", Batch) for folder in batch_folders(home, source)}
     published = {name for name, batch in batches.items() if batch and batch.state is State.PUBLISHED}
-    stored = find_record(listed, list[Edition]) if listed.exists() else []
+    stored = find_record(listed, list[Edition]) if listed.exists() or is_list_lost(home, source) else []
     editions = {edition.batch: edition for edition in stored or ()}
     if stored is None or published - editions.keys():
         yield fault(None, listed, "is missing or damaged, or lacks a published batch")

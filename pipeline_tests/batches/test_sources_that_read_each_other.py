@@ -1,5 +1,6 @@
 """Three sources in a row: `cases` reads `census`, and `summary` reads the rates of `cases`."""
 
+import sys
 import tempfile
 from datetime import date, timedelta
 from pathlib import Path
@@ -109,6 +110,49 @@ def test_an_erasure_does_not_publish_an_edit_of_another_sources_derived_table(be
     bench.declare(SUMMARY, "summary")
     erase(bench.home, "cases", "zq_1", "Grace", "asked")
     assert three.rates() == [9, 9]
+
+
+@pytest.mark.parametrize("lost", ["summary/published.json", "summary/batches/b3/batch.json"])
+def test_a_lost_record_is_not_taken_for_nothing(bench, three, lost):
+    (bench.home.lake / lost).unlink()
+    with pytest.raises(UsageError, match=r"Nobody was erased.*is missing.*verify --repair"):
+        erase(bench.home, "cases", "zq_1", "Grace", "asked")
+    assert "verify --repair" in bench.cli("status", expect=1).stderr
+    if lost.endswith("published.json"):
+        assert "verify --repair" in bench.cli("sql", "SELECT count(*) FROM audit.ledger", expect=1).stderr
+    bench.cli("verify", "--repair")
+    erase(bench.home, "cases", "zq_1", "Grace", "asked")
+    assert three.rates() == [9, 9]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("{")], ids=["deleted", "cut short"])
+def test_a_held_batch_whose_record_is_lost_is_given_up_aloud_and_erased_from(bench, three, damage):
+    assert three.cases(zq_1="nowhere")["status"] == "held"
+    damage(bench.home.batch_folder("cases", "b4") / "batch.json")
+    assert "Batch 'b4' of cases is lost" in bench.cli("verify", "--repair", expect=1).stdout
+    bench.cli("verify")
+    erase(bench.home, "cases", "zq_1", "Grace", "asked")
+    assert files_with("zq_1", bench.home.root) == {}
+
+
+def test_a_run_that_changes_nothing_brings_up_to_date_what_a_killed_one_left_stale(bench, three, monkeypatch):
+    with monkeypatch.context() as killed, pytest.raises(SystemExit):
+        killed.setattr("pipeline.after_publish.update_readers", lambda *given: sys.exit())
+        three.census(a=1000, b=100_000)
+    assert three.rates() == [10, 10]
+    bench.run_unattended(three.sources[0], "b4")
+    assert three.rates() == [1000, 1000]
+
+
+def test_a_trial_says_what_would_follow_in_other_sources_and_fails_if_it_would_be_held(bench, three):
+    limited = CASES.replace("rules=[", """rules=[Quarantine("late", "patient_id > 'zq_' || $last::INTEGER"), """)
+    bench.declare(
+        limited.replace('mode="merge"', 'mode="merge", parameters={"last": Parameter(9, "The last.")}'), "cases"
+    )
+    said = bench.cli("try", "cases", "--set", "last=8").stdout
+    assert "summary reads cases, so it would be judged again" in said and "gold.worst" in said
+    assert bench.json("try", "cases", "--set", "last=0", expect=1)["holds"]
+    assert three.rates() == [10, 10]
 
 
 def test_what_would_be_held_is_stale_and_is_not_exported(bench, three):

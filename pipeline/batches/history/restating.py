@@ -64,7 +64,7 @@ def judged_again(
 ) -> tuple[Edition, list[Problem]]:
     """Judges an edition again, by default with its own settings. Also returns the holds that nobody can accept."""
     batch = batch_of(timeline.home, timeline.source.name, edition)
-    timeline.runtime.say(f"judge batch {batch.name} again")
+    timeline.runtime.say(f"judge batch {batch.name} of {batch.source} again")
     build = BatchBuild(timeline, batch, origin or Stored(), keep)
     again = replace(
         build.edition,

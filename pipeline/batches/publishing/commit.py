@@ -12,7 +12,7 @@ from pipeline.batches.publishing.publication import Publication
 from pipeline.errors import Remedy, StepError
 from pipeline.store.deciding.decisions import Decision, hashes_of
 from pipeline.store.lake.batches import State, list_batches, require_batch, save_batch
-from pipeline.store.lake.published import Edition, changes_file, revision_of, write_published
+from pipeline.store.lake.published import Edition, begin_list, changes_file, revision_of, write_published
 
 
 def commit(publication: Publication, decisions: Sequence[Decision] = ()) -> Publication:
@@ -27,6 +27,7 @@ def commit(publication: Publication, decisions: Sequence[Decision] = ()) -> Publ
     changed = [edition for edition in timeline.editions if edition.batch in publication.batches]
     editions = [*timeline.editions[:-1], *(replace(last, revision=revision) for last in timeline.editions[-1:])]
     publication = replace(publication, timeline=replace(timeline, editions=editions))
+    begin_list(home, source)
     # Notes first: if the process dies in between, the next run finds the editions behind, and does this again.
     path = changes_file(home, source, revision)
     write_changes(path, publication.moved, source, revision, timeline.runtime.run_id, decisions)

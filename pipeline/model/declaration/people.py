@@ -29,7 +29,7 @@ _A_NAME = re.compile(r"(^|_)((first|last|given|family|full|sur)?name|forename)$"
 _OWN_NAME = re.compile(r"((first|last|given|family|full|sur|fore)_?)?name")
 _A_CODE = re.compile(r"(^|_)(id|no|number|code|ssn|nin|passport)$")
 _A_RECORD_NUMBER = re.compile(r"(^|_)(identifiers?|mrn|record_number|record_no)$")
-_BIRTH = re.compile("(^|_)(birth(_?da(te|y|tetime))?|dob|born(_on)?)$")
+_BIRTH = re.compile("(^|_)(birth(_?(date|day|datetime|dt))?|dob|born(_on)?)$")
 DECLARE_THE_PERSON = 'declare the id of the person with deidentify="person"'
 
 

@@ -4,6 +4,7 @@ A published batch's `Provenance` is stored once, as its edition in `published.js
 from there. `batch.json` has the provenance only of a run that is in any other state.
 """
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -16,9 +17,9 @@ from typing_extensions import TypedDict
 from pipeline.errors import Damaged, Remedy, UsageError, suggest
 from pipeline.model.facts.problems import Problem
 from pipeline.model.facts.steps import LedgerLine
-from pipeline.store.disk.files import write_json
+from pipeline.store.disk.files import make_folder, write_json
 from pipeline.store.disk.home import Home
-from pipeline.store.disk.records import find_record, read_record
+from pipeline.store.disk.records import find_record
 from pipeline.store.lake.published import Edition, Provenance, editions_by_batch, published_file
 from pipeline.store.lake.steps import Manifest, read_manifest, step_folder
 
@@ -109,13 +110,31 @@ def batch_file(home: Home, source: str, name: str) -> Path:
     return home.batch_folder(source, check_batch_name(name)) / "batch.json"
 
 
+def was_stored(folder: Path) -> bool:
+    """A batch's record is saved before its first step, so steps without one mean that it is lost."""
+    return (folder / "batch.json").exists() or (folder / "steps").exists()
+
+
+def batch_folders(home: Home, source: str) -> list[Path]:
+    return list(filter(was_stored, (home.lake / source).glob("batches/[!.]*")))
+
+
+def set_aside(folder: Path) -> Path:
+    """Gives up a batch whose record is lost. Its tables stay for a person to look at, until the next erasure."""
+    aside = make_folder(folder / f"{os.urandom(4).hex()}.damaged")
+    for path in filter(Path.exists, (folder / "steps", folder / "batch.json")):
+        path.rename(aside / path.name)
+    return aside
+
+
 def find_batch(home: Home, source: str, name: str) -> Batch | None:
     path = batch_file(home, source, name)
-    return _read(home, path) if path.exists() else None
+    return _read(home, path) if was_stored(path.parent) else None
 
 
 def _read(home: Home, path: Path) -> Batch:
-    record = read_record(path, Batch)
+    if not (record := find_record(path, Batch)):
+        raise Damaged(f"{path} is missing or damaged", Remedy("verify"))
     if record.state is not State.PUBLISHED:
         return record
     if edition := editions_by_batch(home, record.source).get(record.name):
@@ -146,8 +165,8 @@ def as_stored(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def list_batches(home: Home, source: str) -> list[Batch]:
-    paths = (home.lake / source).glob("batches/*/batch.json")
-    return sorted((_read(home, path) for path in paths), key=lambda batch: batch.arrived)
+    batches = (_read(home, folder / "batch.json") for folder in batch_folders(home, source))
+    return sorted(batches, key=lambda batch: batch.arrived)
 
 
 def finished_steps(home: Home, batch: Batch) -> dict[Path, Manifest]:

@@ -1,7 +1,6 @@
 """Which source reads which, by what each has stored: a followed batch, a reference, `consults` or a derived table."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from pipeline.errors import Damaged, DeclarationError
@@ -23,9 +22,13 @@ def read_by(records: Iterable[Provenance]) -> set[str]:
 class Graph:
     def __init__(self, home: Home, records: Records = read_editions) -> None:
         self.reads: dict[str, set[str]] = {}
+        self.damage: list[Damaged] = []
+        """Each of these keeps a source out of the graph, though it may read any other."""
         for source in home.stored_sources():
-            with suppress(Damaged):  # `verify` reports that.
+            try:
                 self.reads[source] = read_by(records(home, source))
+            except Damaged as error:
+                self.damage.append(error)
 
     def with_readers(self, sources: Iterable[str]) -> list[str]:
         """Returns these sources and all that read them, however indirectly. Each comes after what it reads."""

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pipeline.errors import Damaged, Remedy
 from pipeline.hashing import digest
 from pipeline.model.columns.periods import REPORT
 from pipeline.model.declaration.feedback import EXCLUSIONS
@@ -268,12 +269,24 @@ def backup_file(home: Home, source: str) -> Path:
     return home.lake / source / "published.backup.json"
 
 
+def begin_list(home: Home, source: str) -> None:
+    """An empty list comes before the first record of changes, so that a lost one is not taken for an empty one."""
+    if not (path := published_file(home, source)).exists():
+        write_json(path, [])
+
+
+def is_list_lost(home: Home, source: str) -> bool:
+    return changes_file(home, source, 1).parent.exists() and not published_file(home, source).exists()
+
+
 def read_editions(home: Home, source: str) -> list[Edition]:
     """Returns a source's editions, in the order in which their batches were first published."""
     return list(editions_by_batch(home, source).values())
 
 
 def editions_by_batch(home: Home, source: str) -> Mapping[str, Edition]:
+    if is_list_lost(home, source):
+        raise Damaged(f"{published_file(home, source)} is missing", Remedy("verify"))
     if not (path := published_file(home, source)).exists():
         return {}
     return _editions_in(path, (stat := path.stat()).st_ino, stat.st_ctime_ns, stat.st_size)

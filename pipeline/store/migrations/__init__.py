@@ -18,8 +18,8 @@ from pipeline.errors import UsageError
 from pipeline.store import audit
 from pipeline.store.disk.files import replacing, write_json
 from pipeline.store.disk.home import OUTDATED, Home
-from pipeline.store.lake.batches import State, as_stored
-from pipeline.store.lake.published import backup_file, published_file
+from pipeline.store.lake.batches import State, as_stored, batch_folders, set_aside
+from pipeline.store.lake.published import backup_file, begin_list, published_file
 from pipeline.store.lake.steps import sha256_of
 from pipeline.store.migrations import decisions, records, workbooks
 
@@ -70,8 +70,11 @@ def _store_provenance_once(home: Home, source: str) -> None:
         is_unlisted = stored["state"] == State.PUBLISHED and stored["name"] not in names
         return stored | {"state": State.UNFINISHED} if is_unlisted else as_stored(stored)
 
-    if editions:
-        write_json(backup_file(home, source), editions)
+    for folder in batch_folders(home, source):
+        if folder.name not in names and not (folder / "batch.json").exists():  # An older repair gave it up.
+            set_aside(folder)
+    begin_list(home, source)
+    write_json(backup_file(home, source), editions)
     _rewrite(listed.parent.glob("batches/*/batch.json"), record)
 
 
