@@ -1,5 +1,7 @@
 import gc
 import json
+import os
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -14,12 +16,24 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 LONGEST = ("test_ui", "test_cluster", "test_histories", "test_kills")
+# Runs and Dagster's SQLite wait for the disk after every write, and no test cuts the power.
+IN_MEMORY = "/dev/shm"
+
+
+def pytest_configure():
+    gc.set_threshold(100_000, 50, 100)  # As the command line does.
+    if "TMPDIR" not in os.environ and has_room(IN_MEMORY):
+        os.environ["TMPDIR"] = tempfile.tempdir = IN_MEMORY
+
+
+def has_room(folder):
+    """For the tests' files, some of which are programs."""
+    disk = os.access(folder, os.W_OK) and os.statvfs(folder)
+    return disk and disk.f_bavail * disk.f_frsize > 4 * 2**30 and not disk.f_flag & os.ST_NOEXEC
 
 
 def pytest_collection_finish():
-    """As the command line does: the libraries' objects are many, and collecting goes through them all."""
-    gc.freeze()
-    gc.set_threshold(100_000, 50, 100)
+    gc.freeze()  # The libraries' objects are many, and collecting goes through them all.
 
 
 def pytest_collection_modifyitems(items):
@@ -95,6 +109,6 @@ def receiver():
 
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
         server.messages, server.setting = [], f'alerts = ["json://127.0.0.1:{server.server_port}"]\n'
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

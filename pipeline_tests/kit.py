@@ -26,7 +26,7 @@ from pipeline.sources import find_source
 from pipeline.store.disk.home import Home
 from pipeline.store.lake.batches import save_batch
 from pipeline.store.views.queries import run_query
-from pipeline_tests.forking import run_forked
+from pipeline_tests.forking import Forked
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -96,6 +96,11 @@ class Bench:
         (workbook,) = outcome["workbooks"]
         return workbook | {"changes": outcome["changes"], "status": outcome["status"]}
 
+    def copy_to(self, root):
+        """A bench with a copy of this home."""
+        shutil.copytree(self.home.root, (copy := Bench(root)).home.root)
+        return copy
+
     def states(self):
         return {status["batch"]: status["status"] for status in batch_statuses(self.home)}
 
@@ -129,16 +134,17 @@ class Bench:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": self.root} | options
         return subprocess.Popen([sys.executable, "-c", script, *map(str, words)], env=self._environment(), **options)
 
-    def cli(self, *words, expect=0, prelude="", cold=False):
-        """A process of its own, forked from one that has imported the libraries, unless it is to start `cold`."""
-        if cold:
-            process = self.start(*words, prelude=prelude)
-            (out, err), status = process.communicate(timeout=600), process.returncode
-        else:
-            status, out, err = run_forked(words, textwrap.dedent(prelude), self.root, self._environment())
-        assert status == expect, out + err
+    def fork(self, *words, prelude="", typed=""):
+        """As `start`, but from a process that has imported the libraries. `typed` is its standard input."""
+        return Forked(["healthpipe", *words], self.root, self._environment(), textwrap.dedent(prelude), typed)
+
+    def cli(self, *words, expect=0, cold=False, **options):
+        """A process of its own, which is forked unless it is to start `cold`."""
+        process = (self.start if cold else self.fork)(*words, **options)
+        out, err = process.communicate(timeout=600)
+        assert process.returncode == expect, out + err
         assert "Traceback" not in err, err
-        return subprocess.CompletedProcess(words, status, out, err)
+        return subprocess.CompletedProcess(words, expect, out, err)
 
     def _environment(self):
         environment = {key: value for key, value in os.environ.items() if key != "DAGSTER_HOME"}
@@ -189,10 +195,11 @@ def moved(changes):
 
 
 def eventually(condition, seconds=240):
-    deadline = time.monotonic() + seconds
+    """Asks less often the longer it takes, since asking costs time that the awaited work needs."""
+    deadline, pause = time.monotonic() + seconds, 0.01
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.5)
+        time.sleep(pause := min(pause * 1.5, 0.5))
     return result
 
 

@@ -144,7 +144,7 @@ def test_the_first_run_and_its_backup_as_the_manual_has_them(bench):
     follow(bench, "commands.md", "healthpipe generate labs")
     bench.cli("undo", "labs", "june")
     bench.cli("reverse", bench.json("decisions")[0]["decision_id"])
-    assert bench.start("users", "add", "maria", stdin=-1).communicate("a long enough password")[1] == ""
+    assert bench.cli("users", "add", "maria", typed="a long enough password").stderr == ""
     before = bench.everything(), bench.json("users", "list")
     follow(bench, "team.md", "tar -c")
     for folder in (bench.home.root, bench.root / "june"):

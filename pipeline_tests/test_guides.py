@@ -2,13 +2,16 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
+from pipeline_tests.forking import Forked
 from pipeline_tests.kit import ROOT
 
 pytestmark = pytest.mark.slow
@@ -25,7 +28,18 @@ def pattern_of(shown):
     return "".join(lines)
 
 
-def follow(page, folder):
+def in_a_shell(command, folder, environment):
+    return subprocess.Popen(command, shell=True, cwd=folder, env=environment, stdout=PIPE, stderr=PIPE, text=True)
+
+
+def forked(command, folder, environment):
+    """Only what a shell would pass on as it stands is forked."""
+    if command.startswith("healthpipe ") and re.fullmatch(r"""([\w ,.:/=-]|"[^"$`\\]*")*""", command):
+        return Forked(shlex.split(command), folder, environment)
+    return in_a_shell(command, folder, environment)
+
+
+def follow(page, folder, start=forked):
     environment = {name: value for name, value in os.environ.items() if name != "HEALTHPIPE_HOME"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     compared = 0
@@ -35,16 +49,17 @@ def follow(page, folder):
             (folder / file).write_text(block)
             continue
         for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block):
-            done = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
-            assert done.returncode == (1 if "HELD" in shown else 0), done.stderr
+            process = start(command, folder, environment)
+            out, err = process.communicate()
+            assert process.returncode == (1 if "HELD" in shown else 0), err
             if shown:
-                assert re.fullmatch(pattern_of(shown), done.stdout.lstrip("\n")), f"{command}\n{done.stdout}"
+                assert re.fullmatch(pattern_of(shown), out.lstrip("\n")), f"{command}\n{out}"
                 compared += 1
     return compared
 
 
 def test_the_readmes_example(tmp_path):
-    assert follow((ROOT / "README.md").read_text(), tmp_path) == 3
+    assert follow((ROOT / "README.md").read_text(), tmp_path, in_a_shell) == 3
 
 
 @pytest.mark.parametrize("guide", ["monthly-files", "nightly-database", "red-check"])

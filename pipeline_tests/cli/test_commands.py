@@ -9,7 +9,9 @@ import pytest
 
 from pipeline.sources import BUILT_IN
 from pipeline.sources.ehr import source as ehr
+from pipeline_tests.faults.clinic import run_new, with_old_published
 from pipeline_tests.kit import AS_OF, Bench
+from pipeline_tests.sources.beneficiaries.office import Office, person
 
 pytestmark = pytest.mark.slow
 
@@ -43,12 +45,12 @@ def test_a_killed_run_resumes_and_ends_like_an_unbroken_one(bench, small_export,
     assert bench.everything() == unbroken.everything()
 
 
-def test_a_run_publishes_while_another_process_holds_the_warehouse(bench, small_export):
-    bench.run(ehr, small_export, batch="first")
+def test_a_run_publishes_while_another_process_holds_the_warehouse(bench):
+    with_old_published(bench)
     script = """import duckdb, sys
 connection = duckdb.connect(sys.argv[1])
 for _ in sys.stdin:
-    print(connection.sql("SELECT DISTINCT _batch FROM ehr_silver.patients").fetchall()[0][0], flush=True)"""
+    print(connection.sql("SELECT DISTINCT _batch FROM own_clean.visits").fetchall()[0][0], flush=True)"""
 
     def reader():
         command = [sys.executable, "-c", script, bench.home.warehouse]
@@ -59,12 +61,12 @@ for _ in sys.stdin:
         return process.stdout.readline().strip()
 
     with reader() as dashboard:
-        assert ask(dashboard) == "first"
-        assert "PUBLISHED" in bench.cli("run", "ehr", small_export, "--batch", "second").stdout
-        assert ask(dashboard) == "first"
-        assert bench.column("SELECT DISTINCT _batch FROM ehr_silver.patients") == ["second"]
+        assert ask(dashboard) == "old"
+        assert "PUBLISHED" in bench.cli(*run_new(bench)).stdout
+        assert ask(dashboard) == "old"
+        assert bench.column("SELECT DISTINCT _batch FROM own_clean.visits") == ["new"]
         with reader() as later:
-            assert ask(later) == "second"
+            assert ask(later) == "new"
 
 
 def test_a_lost_row_exits_1_and_publishes_nothing(bench, small_export):
@@ -113,14 +115,15 @@ def test_quick_commands_leave_the_heavy_libraries_alone(bench, words):
 def test_the_demo_publishes_and_shows_findings(bench):
     result = bench.cli("demo")
     assert len((result.stdout + result.stderr).splitlines()) <= 25
-    assert "planted 249 defects: the rules caught 249" in result.stdout and "their 8 patients" in result.stdout
+    assert "planted 249 defects: the rules caught 249, with 0 false alarms" in result.stdout
+    assert "their 8 patients" in result.stdout
     assert {batch["source"]: batch["status"] for batch in bench.json("status")} == dict.fromkeys(BUILT_IN, "published")
     assert bench.column("SELECT sum(quarantined) FROM audit.ledger WHERE source = 'ehr' AND batch = 'demo'") == [223]
     assert bench.cli("sql", "SELECT 'a,b' AS x", "--format", "csv").stdout == 'x\n"a,b"\n'
 
 
-def test_the_demo_keeps_out_of_a_home_with_real_batches(bench, small_export):
-    bench.run(ehr, small_export)
+def test_the_demo_keeps_out_of_a_home_with_real_batches(bench):
+    Office(bench.root).upload("list.csv", person("Ann", "1"))
     assert "a folder of its own" in bench.cli("demo", expect=2).stderr
 
 

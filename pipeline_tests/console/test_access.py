@@ -156,7 +156,7 @@ def test_a_sign_in_ends(bench, monkeypatch):
         assert signed_in() == list(cookies)
         site.ask(cookies["viewer"], "POST", "/sign-out")
         bench.cli("users", "remove", "uploader")
-        assert bench.start("users", "password", "elsewhere", stdin=-1).communicate("another long one\n")[1] == ""
+        assert bench.cli("users", "password", "elsewhere", typed="another long one\n").stderr == ""
         assert signed_in() == ["steward"]
         bench.cli("users", "change", "steward", "--role", "viewer")
         assert site.ask(cookies["steward"], "GET", "/reviews").status == 403
@@ -180,14 +180,14 @@ def test_the_token_works_only_while_there_are_no_accounts(bench):
         cookie = site.ask("", "GET", "/?token=token").headers["Set-Cookie"].partition(";")[0]
         missing = site.ask(cookie, "GET", "/no/such/page")
         assert missing.status == 404 and "Go to the first page" in missing.text
-        assert bench.start("users", "add", "Ada", "--source", "tb", stdin=-1).communicate(PASSWORD)[1] == ""
+        assert bench.cli("users", "add", "Ada", "--source", "tb", typed=PASSWORD).stderr == ""
         assert site.ask(cookie, "GET", "/?token=token").headers["Location"].startswith("/sign-in")
         assert site.sign_in("ada")
     listed = [{"name": "ada", "role": "viewer", "sources": ["tb"], "senders": []}]
     assert json.loads(bench.cli("users", "list", "--json").stdout) == listed
     stored = (bench.home.root / "accounts" / "users.json").read_text()
     assert "$argon2id$" in stored and PASSWORD not in stored
-    assert "12 to" in bench.start("users", "add", "bob", stdin=-1).communicate("short")[1]
+    assert "12 to" in bench.cli("users", "add", "bob", typed="short", expect=2).stderr
     with changing_accounts(bench.home) as accounts:
         assert list(accounts) == ["ada"]
 

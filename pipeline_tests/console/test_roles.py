@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from tempfile import gettempdir
 
 import openpyxl
 import pytest
@@ -46,7 +47,7 @@ class Browser:
         for label in labels:
             self.control(label).first.click()
             answered(self.page)
-            assert not re.search(r"`|--[a-z]|/tmp/|\[0-9\]", self.page.inner_text("main"))
+            assert not re.search(rf"`|--[a-z]|{re.escape(gettempdir())}/|\[0-9\]", self.page.inner_text("main"))
 
     def sees(self, *texts):
         for text in texts:

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_the_same_batch_started_twice_is_made_once(bench):
     with_old_published(bench)
-    processes = [bench.start(*run_new(bench)) for _ in range(2)]
+    processes = [bench.fork(*run_new(bench)) for _ in range(2)]
     assert [(process.communicate(), process.returncode)[1] for process in processes] == [0, 0]
     assert bench.column("SELECT steps_run FROM audit.runs WHERE batch = 'new' ORDER BY 1") == [0, 3]
     assert (seen(bench), faults(bench)) == (SEES_NEW, [])
@@ -24,7 +24,7 @@ def test_a_backfill_of_several_batches(bench, mode):
     for day in range(1, 5):
         rows = "".join(f"{day}-{n},15\n" for n in range(10 + day))
         folder = write_files(bench.root / f"day{day}", visits=f"id,age\n{rows}")
-        processes.append(bench.start("run", "own", folder, "--as-of", f"2026-08-0{day}"))
+        processes.append(bench.fork("run", "own", folder, "--as-of", f"2026-08-0{day}"))
     views = set()
     while any(process.poll() is None for process in processes):
         with duckdb.connect(bench.home.warehouse, read_only=True) as warehouse:

@@ -4,19 +4,13 @@ Python's audit hook sees them all. A file that DuckDB or Arrow writes is seen wh
 each of Dagster's events when it is stored. The quick tests take every 17th point; the long ones all.
 """
 
-import os
 import shutil
 import signal
-import sys
 from itertools import count
-from pathlib import Path
 
 import pytest
-from dagster import DagsterInstance
 
-from pipeline.batches.publishing import compaction
 from pipeline.orchestration.liveness import HOLDS_LOCK, fail_dead_runs
-from pipeline.sources import find_source
 from pipeline_tests.faults.clinic import (
     SEES_BOTH,
     SEES_NEW,
@@ -27,45 +21,15 @@ from pipeline_tests.faults.clinic import (
     seen_in_the_warehouse_file,
     with_old_published,
 )
-from pipeline_tests.forking import PROCESSES
+from pipeline_tests.faults.killing import exit_status
 from pipeline_tests.kit import Bench
-from pipeline_tests.orchestration.operator import Dagster, open_instance
+from pipeline_tests.orchestration.operator import open_instance
 from pipeline_tests.privacy.clinic import HER_ID, HERS, with_her_once
 from pipeline_tests.privacy.searching import files_with
 from pipeline_tests.store.test_old_homes import VISITS, unpack, visits
 from pipeline_tests.workbooks import feedback_for
 
 pytestmark = pytest.mark.slow
-
-CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.chmod", "shutil.rmtree", "dagster.event"}
-
-
-def command_line(home, words, kill_at, in_dagster):
-    from pipeline.cli import main
-
-    compaction.MOST_FILES = 1
-    points, store = count(), DagsterInstance.handle_new_event
-
-    def hook(event, arguments):
-        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if (writes or event in CHANGES) and str(arguments[0]).startswith(home) and next(points) == kill_at:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    DagsterInstance.handle_new_event = lambda *given, **more: (sys.audit("dagster.event", home), store(*given, **more))
-    sys.addaudithook(hook)
-    if in_dagster:
-        bench = Bench(Path(home).parent)
-        with Dagster(bench, find_source(bench.home, "own"), stored=True) as dagster:
-            sys.exit(not dagster.run("new").success)
-    sys.argv = ["healthpipe", *map(str, words), "--home", home]
-    main()
-
-
-def exit_status(bench, words, kill_at=None, in_dagster=False):
-    process = PROCESSES.Process(target=command_line, args=(str(bench.home.root), words, kill_at, in_dagster))
-    process.start()
-    process.join(300)
-    return process.exitcode
 
 
 @pytest.mark.parametrize("stride", [17, pytest.param(1, marks=pytest.mark.long)])

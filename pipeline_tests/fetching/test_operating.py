@@ -160,7 +160,7 @@ def test_a_kill_leaves_no_part_and_loses_no_place(bench, module, function, is_th
 
 def test_two_fetches_at_once_make_one_batch(bench):
     set_up(bench, in_sqlite(bench, TABLES))
-    both = [bench.start("fetch", "own", "--no-run") for _ in range(2)]
+    both = [bench.fork("fetch", "own", "--no-run") for _ in range(2)]
     assert sorted(each.communicate()[0].split()[0] for each in both) == ["Fetched", "Nothing"]
 
 

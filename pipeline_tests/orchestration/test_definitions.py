@@ -76,8 +76,13 @@ def test_the_graph(defs):
     assert all(dg.AssetCheckKey(key(name), "contract") in graph.asset_check_keys for name in names[:-3])
 
 
-def test_the_sensor_waits_for_a_copy_to_end_and_asks_until_it_has_run(bench, defs, instance, small_export):
-    folder = shutil.copytree(small_export, bench.home.inbox("ehr") / "July 2026")
+def test_a_delivery_from_its_copying_through_one_asset_alone_to_the_schedule(bench, defs, instance, small_export):
+    def tonight():
+        context = dg.build_schedule_context(instance, repository_def=defs.get_repository_def())
+        return defs.resolve_schedule_def("ehr_nightly").evaluate_tick(context).run_requests
+
+    batch = "July 2026"
+    folder = shutil.copytree(small_export, bench.home.inbox("ehr") / batch)
     (folder.parent / ".DS_Store").touch()
     (folder / "claims.csv.part").touch()
     assert sense(defs, instance) == []
@@ -85,27 +90,17 @@ def test_the_sensor_waits_for_a_copy_to_end_and_asks_until_it_has_run(bench, def
     bench.settings("settle_seconds = 600")
     assert sense(defs, instance) == []
     bench.settings("settle_seconds = 0")
-    assert [request.partition_key for request in sense(defs, instance)] == ["July 2026"]
-    assert execute(defs, instance, "July 2026").success
-    assert sense(defs, instance) == []
-    assert bench.column("SELECT count(*) FROM ehr_silver.patients") == [20]
+    assert [request.partition_key for request in sense(defs, instance)] == [batch]
 
-
-def test_one_asset_is_materialised_alone_and_the_schedule_finishes_the_batch(bench, defs, instance, small_export):
-    shutil.copytree(small_export, bench.home.inbox("ehr") / "b")
-    sense(defs, instance)
-    (event,) = execute(defs, instance, "b", "silver.encounters").get_asset_materialization_events()
+    (event,) = execute(defs, instance, batch, "silver.encounters").get_asset_materialization_events()
     rows = len((small_export / "encounters.csv").read_text().splitlines()) - 1
     assert event.materialization.metadata["rows in this batch"].value == rows
     assert bench.sql("FROM audit.ledger") == []
+    assert [(run.partition_key, run.tags["healthpipe/reason"]) for run in tonight()] == [(batch, "unfinished")]
 
-    def tonight():
-        context = dg.build_schedule_context(instance, repository_def=defs.get_repository_def())
-        return defs.resolve_schedule_def("ehr_nightly").evaluate_tick(context).run_requests
-
-    assert [(run.partition_key, run.tags["healthpipe/reason"]) for run in tonight()] == [("b", "unfinished")]
-    assert execute(defs, instance, "b").success
-    assert not tonight()
+    assert execute(defs, instance, batch).success
+    assert not tonight() and sense(defs, instance) == []
+    assert bench.column("SELECT count(*) FROM ehr_silver.patients") == [20]
 
 
 def test_a_held_batchs_check_explains_itself_and_names_nobody(bench, defs, instance, small_export):

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 
@@ -42,9 +41,12 @@ def others(bench):
     return {name: bench.sql(query) for name, query in OTHERS.items()}
 
 
-def copy_of(bench, root):
-    shutil.copytree(bench.home.root, (copy := Bench(root)).home.root)
-    return copy
+@pytest.fixture(scope="module")
+def once(tmp_path_factory):
+    """Copy it before changing it."""
+    bench = Bench(tmp_path_factory.mktemp("once"))
+    bench.source = with_her_once(bench)
+    return bench
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +66,7 @@ def everywhere(tmp_path_factory):
 
 
 def test_nothing_of_her_is_left_and_she_stays_out(everywhere, tmp_path):
-    bench, source = copy_of(everywhere, tmp_path), everywhere.source
+    bench, source = everywhere.copy_to(tmp_path), everywhere.source
     before, decided = others(bench), read_decisions(bench.home, "own").history
     receipt = erase_her(bench, "zq123456")
 
@@ -109,7 +111,7 @@ def test_the_search_finds_her_if_any_one_place_is_skipped(everywhere, tmp_path, 
         raise KeyboardInterrupt
 
     assert list(places.unknown_in(everywhere.home)) == []
-    bench, lake, outside = copy_of(everywhere, tmp_path), places.IN_THE_LAKE, places.OUTSIDE
+    bench, lake, outside = everywhere.copy_to(tmp_path), places.IN_THE_LAKE, places.OUTSIDE
     monkeypatch.setattr(places, "IN_THE_LAKE", (killed,))
     with pytest.raises(KeyboardInterrupt):
         erase_her(bench)
@@ -117,7 +119,7 @@ def test_the_search_finds_her_if_any_one_place_is_skipped(everywhere, tmp_path, 
     idle = {places._files_of_the_source, places._records, outside["warehouse.duckdb"], outside["inbox"]}
     idle.add(outside["erasures"])  # test_who_is_meant.py needs it.
     for skipped in [each for each in (*lake, *outside.values()) if each not in idle]:
-        trial = copy_of(bench, tmp_path / skipped.__name__)
+        trial = bench.copy_to(tmp_path / skipped.__name__)
         monkeypatch.setattr(places, "IN_THE_LAKE", [each for each in lake if each is not skipped])
         monkeypatch.setattr(places, "OUTSIDE", {name: each for name, each in outside.items() if each is not skipped})
         assert finish_erasing(trial.home)
@@ -132,8 +134,8 @@ def test_in_the_other_modes(bench, mode):
     assert (files_with(HERS, bench.home.root), others(bench), faults(bench)) == ({}, before, [])
 
 
-def test_the_command_shows_asks_and_gives_a_receipt(bench):
-    with_her_once(bench)
+def test_the_command_shows_asks_and_gives_a_receipt(once, tmp_path):
+    bench = once.copy_to(tmp_path)
     before = contents(bench.home.lake)
     assert bench.json("erase", "own", HER_ID, "--dry-run")["rows"][1]["rows"] == 4
     refused = bench.cli("erase", "own", HER_ID, "--why", "asked", expect=2)
@@ -150,8 +152,8 @@ def test_the_command_shows_asks_and_gives_a_receipt(bench):
 
 
 @pytest.mark.usefixtures("tables_only")
-def test_without_the_key_nothing_is_read(bench):
-    source = with_her_once(bench)
+def test_without_the_key_nothing_is_read(once, tmp_path):
+    bench, source = once.copy_to(tmp_path), once.source
     erase_her(bench)
     (key := bench.home.keys / "erased.secret").write_text("0" * 64)
     for fault in ("is not the key", "is missing"):
@@ -205,8 +207,8 @@ def test_short_and_shared_ids_take_nobody_else_along(bench):
             bench.run(source, batch="b2", set={"date_order": "dmy"}, **files)
 
 
-def test_a_source_that_reads_her_table_follows(bench):
-    with_her_once(bench)
+def test_a_source_that_reads_her_table_follows(once, tmp_path):
+    bench = once.copy_to(tmp_path)
     letters = """
         source = Source("post", tables=[Table("t", columns=[Text("v")])], derived=[Derived("letters", layer="gold",
             reads=["own.clean.people"], sql="SELECT name FROM own.clean.people", columns=[Text("name")])])
@@ -218,15 +220,15 @@ def test_a_source_that_reads_her_table_follows(bench):
 
 
 @pytest.mark.usefixtures("tables_only")
-def test_a_limited_account_can_send_her_again(bench):
-    with_her_once(bench)
+def test_a_limited_account_can_send_her_again(once, tmp_path):
+    bench = once.copy_to(tmp_path)
     erase_her(bench)
     folder = write_files(bench.root / "east", visits=VISITS + "zqv20,P700001,east,60,\nv21,P100001,east,60,\n")
     assert ledger(run_delivery(bench.home, "own", folder, senders=["east"]))["visits"] == (2, 1, 0, 1)
 
 
-def test_a_steward_erases_her_in_the_console(bench, page):
-    with_her_once(bench)
+def test_a_steward_erases_her_in_the_console(once, tmp_path, page):
+    bench = once.copy_to(tmp_path)
     with serving(bench.home) as site:
         page.goto(f"{site.url}/sign-in")
         page.fill("[name=name]", "steward")

@@ -57,38 +57,41 @@ def test_a_long_cell_does_not_make_an_uploads_page_long(tmp_path, page):
     assert len(re.findall(rb"/Type ?/Page\b", page.pdf())) == 1
 
 
-def test_a1c_results_in_the_report_and_in_why(bench, small_export):
-    def answer():
+def test_a1c_results_in_the_report_and_in_why(bench):
+    def answer(patient):
         return trace_record(bench.home, "ehr", patient)["answer"]
 
-    bench.run(ehr, small_export, set=ANY)
+    results = [
+        ("unreadable", "2024-11-01", "200"),
+        ("unreadable", "2024-11-02", "210"),
+        ("unreadable", "2026-06-01", "high"),
+        ("tested", "2026-06-01", "7.1"),
+        ("corrected", "2026-06-01", "200"),
+        ("undated", "2026-06-01", "7.1"),
+    ]
+    diagnosed = dict.fromkeys(["unreadable", "tested", "corrected"], "2020-01-01") | {"undated": "never"}
+    bench.run(
+        ehr,
+        set=ANY,
+        encounters="Id,START,STOP,PATIENT,CODE",
+        medications="START,STOP,PATIENT,CODE",
+        procedures="START,PATIENT,CODE",
+        patients="Id,BIRTHDATE,DEATHDATE,FIRST,LAST\n" + "".join(f"{id},1950-01-01,,Ada,{id}\n" for id in diagnosed),
+        conditions="START,PATIENT,CODE\n" + "".join(f"{day},{id},44054006\n" for id, day in diagnosed.items()),
+        observations="DATE,PATIENT,CODE,VALUE,UNITS\n"
+        + "".join(f"{day}T09:00:00Z,{id},4548-4,{value},%\n" for id, day, value in results),
+    )
     assert "Switched off, so not looked for: look_alike" in report(bench, "b1", "ehr")
-    patient = bench.column("SELECT patient_id FROM ehr_gold.care_gap_a1c")[0]
-    files = {path.stem: path.read_bytes() for path in small_export.glob("*.csv")}
-    encounter = bench.column(f"SELECT encounter_id FROM ehr_silver.encounters WHERE patient_id = '{patient}'")[0]
-
-    def run(batch, *results):
-        lines = (f"{day}T09:00:00Z,{patient},{encounter},4548-4,A1c,{value},%\n" for day, value in results)
-        observations = "DATE,PATIENT,ENCOUNTER,CODE,DESCRIPTION,VALUE,UNITS\n" + "".join(lines)
-        bench.run(ehr, batch=batch, set=ANY | {"hold_if_shrunk_by": 1}, **files | {"observations": observations})
-
-    run("b2", ("2026-06-01", "7.1"))
-    assert answer().endswith("Not due: last A1c on 1 June 2026.")
-    run("b3", ("2026-06-01", "200"))
-    assert "only because it was corrected" in answer()
-    run("b4", ("2024-11-01", "200"), ("2024-11-02", "210"), ("2026-06-01", "high"))
-    assert "last A1c on 2 November 2024" in answer() and "is quarantined, and does not count" in answer()
-    assert "<summary>observations: The A1c is not a number" in report(bench, "b4", "ehr")
-    release_row(bench.home, "ehr", "b4", "observations", 4, {}, Signature())
-    assert bench.column(f"SELECT gap_flag FROM ehr_gold.care_gap_a1c WHERE patient_id = '{patient}'") == [True]
-    printed = bench.cli("why", patient).stdout
+    assert answer("tested").endswith("Not due: last A1c on 1 June 2026.")
+    assert "only because it was corrected" in answer("corrected")
+    assert "because the patient's diabetes diagnosis is quarantined" in answer("undated")
+    said = answer("unreadable")
+    assert "last A1c on 2 November 2024" in said and "is quarantined, and does not count" in said
+    assert "<summary>observations: The A1c is not a number" in report(bench, "b1", "ehr")
+    release_row(bench.home, "ehr", "b1", "observations", 4, {}, Signature())
+    assert bench.column("SELECT gap_flag FROM ehr_gold.care_gap_a1c WHERE patient_id = 'unreadable'") == [True]
+    printed = bench.cli("why", "unreadable").stdout
     assert printed.startswith("ehr: Published") and "Its row in gold.care_gap_a1c" in printed
-
-    header, *conditions = files["conditions"].decode().splitlines()
-    undated = (re.sub("^[^,]*", "never", line) if patient in line else line for line in conditions)
-    files["conditions"] = "\n".join([header, *undated]).encode()
-    run("b5", ("2026-06-01", "7.1"))
-    assert "because the patient's diabetes diagnosis is quarantined" in answer()
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def dhis2(monkeypatch):
         server.values, server.requests, server.outages, server.unknown, server.version = {}, [], [], [], "2.42"
         server.unassigned, server.locked, server.in_two_sets, server.complete = [], [], False, {}
         server.url, server.calendar = f"http://127.0.0.1:{server.server_port}", "iso8601"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 

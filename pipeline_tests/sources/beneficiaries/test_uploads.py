@@ -105,7 +105,7 @@ def test_without_an_undo_the_marked_workbook_holds_only_the_rows_that_are_out(of
 
 def test_two_processes_insert_one_id_once(office):
     paths = [write_workbook(office.root / name / "list.xlsx", [HEADER, person(name, "1")]) for name in ("Ann", "Bo")]
-    processes = [office.start("run", "beneficiaries", path, "--json") for path in paths]
+    processes = [office.fork("run", "beneficiaries", path, "--json") for path in paths]
     outcomes = [json.loads(process.communicate()[0]) for process in processes]
     assert sorted(o["batch"] for o in outcomes) == ["list", "list-2"]
     assert sorted(map(counts, outcomes)) == [(1, 0, 1, 0), (1, 1, 0, 0)]
@@ -129,11 +129,18 @@ def test_accept_closes_the_tasks_and_keeps_the_rows_out(office):
     assert len(list_tasks(office.home)) == 1
 
 
-@pytest.mark.parametrize(("keep", "registry"), [("a:2", ["Ann"]), ("b:3", ["Cy"]), ("c:2", ["Di"]), ("none", ["Ann"])])
-def test_a_task_keeps_one_copy_or_none(office, keep, registry):
+@pytest.fixture(scope="module")
+def four_copies(tmp_path_factory):
+    office = Office(tmp_path_factory.mktemp("four_copies"))
     office.upload("a.csv", person("Ann", "1"))
     office.upload("b.csv", person("Bo", "1"), person("Cy", "1"))
     office.upload("c.csv", person("Di", "1"))
+    return office
+
+
+@pytest.mark.parametrize(("keep", "registry"), [("a:2", ["Ann"]), ("b:3", ["Cy"]), ("c:2", ["Di"]), ("none", ["Ann"])])
+def test_a_task_keeps_one_copy_or_none(four_copies, tmp_path, keep, registry):
+    office = four_copies.copy_to(tmp_path)
     (task,) = list_tasks(office.home)
     settle_reviews(office.home, [task["review_id"]], "keep", keep, OFFICER)
     assert (office.registry(), list_tasks(office.home)) == (registry, [])

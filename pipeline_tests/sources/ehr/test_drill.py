@@ -12,8 +12,9 @@ def by_rule(score):
     return {line["rule"]: (line["injected"], line["caught"], line["false_alarms"]) for line in score["rules"]}
 
 
-def test_the_drill_at_reference_size(bench):
-    write_export(bench.root / "reference", 1150, 0, AS_OF)
+def test_the_whole_drill(bench):
+    """On an export just large enough for every defect. The demo's test has it at the reference size."""
+    write_export(bench.root / "reference", 60, 0, AS_OF)
     score = bench.json("drill", "ehr", bench.root / "reference", "--as-of", AS_OF)
     assert [score[total] for total in ("injected", "caught", "false_alarms", "quarantined")] == [249, 249, 0, 223]
     injected = {"DQ1": 40, "DQ2": 150, "DQ3": 20, "DQ4": 8, "DQ5": 25, "DQ6": 6}

@@ -1,8 +1,12 @@
 """The real loader, as the judge. It runs in a process of its own, since it exits on some faults."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
+
+from pipeline_tests.forking import Forked
 
 READ = """
 import json, sys, med
@@ -23,6 +27,14 @@ def python(*words, expect=0, **options):
     done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
     assert done.returncode == expect, done.stdout[-2000:] + done.stderr[-4000:]
     return done
+
+
+def forked(script, *words, expect=0, typed=""):
+    """As `python`, for a script that imports healthpipe."""
+    process = Forked([script, *words], Path.cwd(), os.environ, typed=typed)
+    out, err = process.communicate()
+    assert process.returncode == expect, out[-2000:] + err[-4000:]
+    return subprocess.CompletedProcess(words, expect, out, err)
 
 
 def read_back(repository, *signals):

@@ -93,33 +93,39 @@ def test_a_parent_code_finds_its_children(bench):
     assert found == {"ICD10_CODE:E11": [1, 2, 4], "ATC:A10": [5], "diabetes": [3]}
 
 
-@pytest.mark.parametrize(
-    ("line", "finding"),
-    [
-        ("1,HbA1C,20200131,6.5", None),
-        ("1,HbA1C,20200131.0,6.5", None),
-        ("1,hba1c,31 Jan 2020,6.5", None),
-        ("9,HbA1C,20200131,6.5", ("unknown_patient", "quarantine")),
-        ("x,HbA1C,20200131,6.5", ("unknown_patient", "quarantine")),
-        ("1,HbA1C,20200231,6.5", ("invalid_value", "quarantine")),
-        ("1,HbA1C,18000101,6.5", ("impossible_date", "quarantine")),
-        ("1,HbA1C,20200131,high", ("invalid_value", "quarantine")),
-        ("1,HbA1C,20200131,", ("missing_channel", "quarantine")),
-        ("1,HbA1C,20200131,1e39", ("wrong_type", "quarantine")),
-        ("1,HbA1C,20200131,53", ("outlier", "warn")),
-        ("1,Weight,20190101,70.0", ("repeated_row", "exclude")),
-        ("1,DIAGNOSIS,20200131,heart failure", ("bad_category", "quarantine")),
-        ("1,Mood,20200131,3", ("unknown_signal", "quarantine")),
-        ("1,BDATE,,19710102", ("singleton", "quarantine")),
-        ("3,GENDER,,Unknown", ("gender", "quarantine")),
-        ("1,HbA1C", ("malformed_row", "quarantine")),
-    ],
-)
-def test_each_rule(bench, line, finding):
-    outcome = run(bench, events=f"pid,signal,time_0,value_0\n1,Weight,20190101,70\n2,Weight,20190101,60\n{line}\n")
-    query = "SELECT rule, action FROM audit.findings ORDER BY NOT is_reason LIMIT 1"
-    assert bench.sql(query) == ([finding] if finding else [])
-    assert sum(counts[0] for counts in ledger(outcome).values()) == 7
+def test_each_rule(bench):
+    """A line that is kept has a day of its own, or it would repeat another."""
+    cases = {
+        "1,Weight,20190101,70": None,
+        "2,Weight,20190101,60": None,
+        "1,HbA1C,20200131,6.5": None,
+        "1,HbA1C,20200130.0,6.5": None,
+        "1,hba1c,29 Jan 2020,6.5": None,
+        "9,HbA1C,20200131,6.5": ("unknown_patient", "quarantine"),
+        "x,HbA1C,20200131,6.5": ("unknown_patient", "quarantine"),
+        "1,HbA1C,20200231,6.5": ("invalid_value", "quarantine"),
+        "1,HbA1C,18000101,6.5": ("impossible_date", "quarantine"),
+        "1,HbA1C,20200131,high": ("invalid_value", "quarantine"),
+        "1,HbA1C,20200131,": ("missing_channel", "quarantine"),
+        "1,HbA1C,20200131,1e39": ("wrong_type", "quarantine"),
+        "1,HbA1C,20200128,53": ("outlier", "warn"),
+        "1,Weight,20190101,70.0": ("repeated_row", "exclude"),
+        "1,DIAGNOSIS,20200131,heart failure": ("bad_category", "quarantine"),
+        "1,Mood,20200131,3": ("unknown_signal", "quarantine"),
+        "2,BDATE,,19710102": ("singleton", "quarantine"),
+        "3,GENDER,,Unknown": ("gender", "quarantine"),
+        "1,HbA1C": ("malformed_row", "quarantine"),
+    }
+    outcome = run(bench, results="\n".join(["pid,signal,time_0,value_0", *cases]), set={"hold_above": 1})
+    rows = " UNION ALL ".join(
+        f"SELECT '{table}' AS table_name, _row AS row_number, origin_file, origin_row FROM signals_raw.{table}"
+        for table in ledger(outcome)
+    )
+    query = f"""SELECT origin_file, origin_row::INT, first((rule, action) ORDER BY NOT is_reason)
+                FROM audit.findings JOIN ({rows}) USING (table_name, row_number) GROUP BY ALL"""
+    found = {(file, row): finding for file, row, finding in bench.sql(query)}
+    assert found == {("results.csv", row): finding for row, finding in enumerate(cases.values(), 2) if finding}
+    assert sum(counts[0] for counts in ledger(outcome).values()) == 4 + len(cases)
 
 
 def test_a_quarantined_row_names_its_file_and_row(bench):

@@ -12,7 +12,7 @@ from pipeline.signals import big_files_fetcher, files_fetcher, list_directory_fi
 from pipeline.sources.signals.frames import trace
 from pipeline.store.disk.home import Home
 from pipeline_tests.privacy.searching import files_with
-from pipeline_tests.sources.signals.loader import python, read_back
+from pipeline_tests.sources.signals.loader import forked, python, read_back
 
 pytestmark = pytest.mark.slow
 
@@ -87,7 +87,7 @@ class Team:
         (self.code / name).write_text(textwrap.dedent(text).lstrip("\n"))
 
     def load(self, work=None, **options):
-        done = python(self.code / "load.py", work or self.work, **{"input": ""} | options)
+        done = forked(self.code / "load.py", work or self.work, **options)
         assert "Traceback" not in done.stderr
         return done
 
@@ -181,7 +181,7 @@ def test_the_stub_and_the_prompt(team):
     assert "pid, time_0, value_0" in stub.read_text()
 
     team.write("load.py", script % True)
-    python(team.code / "load.py", team.work, input="df.head()\nnothing\ndf['time_0'] = df['day']\nexit()\n")
+    forked(team.code / "load.py", team.work, typed="df.head()\nnothing\ndf['time_0'] = df['day']\nexit()\n")
     assert [line for line in stub.read_text().splitlines() if line[0] != "#"] == ["df['time_0'] = df['day']"]
     assert team.final() == {"Height.0": b"5\tHeight\t20200101\t172.0\n"}
 
@@ -273,7 +273,7 @@ def test_a_load_written_for_the_peer_with_its_map_its_parsers_and_train(tmp_path
     )
     sets = [value for (value,) in final("TRAIN")]
     assert (sets[0], sorted(sets[1:])) == ("3", [*"1111111223"])
-    assert "TRAIN: already done" in python(tmp_path / "load.py", work).stderr
+    assert "TRAIN: already done" in forked(tmp_path / "load.py", work).stderr
 
 
 def test_no_marker_reaches_what_a_load_prints_or_reports(team):
