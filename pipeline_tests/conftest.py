@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pipeline.sources.ehr import source as ehr
 from pipeline.sources.ehr.sample import write_export
 from pipeline_tests.kit import AS_OF, SHARED, Bench, lacking, program
 
@@ -82,6 +83,14 @@ def small_export(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports") / "small"
     write_export(folder, 20, 1, AS_OF)
     return folder
+
+
+@pytest.fixture(scope="session")
+def with_small_export(tmp_path_factory, small_export):
+    """A bench that has published it as batch `small`. Shared too."""
+    bench = Bench(tmp_path_factory.mktemp("with_small_export"))
+    bench.outcome = bench.run(ehr, small_export, batch="small")
+    return bench
 
 
 @pytest.fixture

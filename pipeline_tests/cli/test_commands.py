@@ -8,9 +8,8 @@ from urllib.request import Request, urlopen
 import pytest
 
 from pipeline.sources import BUILT_IN
-from pipeline.sources.ehr import source as ehr
 from pipeline_tests.faults.clinic import run_new, with_old_published
-from pipeline_tests.kit import AS_OF, Bench
+from pipeline_tests.kit import AS_OF
 from pipeline_tests.sources.beneficiaries.office import Office, person
 
 pytestmark = pytest.mark.slow
@@ -27,7 +26,7 @@ KILL_BEFORE_OBSERVATIONS_ARE_JUDGED = """
 """
 
 
-def test_a_killed_run_resumes_and_ends_like_an_unbroken_one(bench, small_export, tmp_path_factory):
+def test_a_killed_run_resumes_and_ends_like_an_unbroken_one(bench, small_export, with_small_export):
     command = ("run", "ehr", small_export, "--as-of", AS_OF)
     bench.cli(*command, prelude=KILL_BEFORE_OBSERVATIONS_ARE_JUDGED, expect=-signal.SIGKILL)
     assert [(b["status"], b["readers_see"]) for b in bench.json("status")] == [("interrupted", "no")]
@@ -40,9 +39,7 @@ def test_a_killed_run_resumes_and_ends_like_an_unbroken_one(bench, small_export,
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
     assert not list(bench.home.lake.rglob(".tmp-*"))
 
-    unbroken = Bench(tmp_path_factory.mktemp("unbroken"))
-    unbroken.run(ehr, small_export, batch="small")
-    assert bench.everything() == unbroken.everything()
+    assert bench.everything() == with_small_export.everything()
 
 
 def test_a_run_publishes_while_another_process_holds_the_warehouse(bench):

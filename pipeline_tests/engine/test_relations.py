@@ -66,6 +66,7 @@ def test_a_reference_that_does_not_fit_the_key_is_refused(key, columns, said):
         stays(key, columns)
 
 
+@pytest.mark.slow
 def test_a_row_waits_for_its_late_parent_and_leaves_when_that_is_undone(bench):
     source = bench.declare(WARD % "merge")
 
@@ -82,6 +83,7 @@ def test_a_row_waits_for_its_late_parent_and_leaves_when_that_is_undone(bench):
     assert bench.findings("n4") == [(2, "visits_deleted", "warn"), (2, "deletion", "warn")]
 
 
+@pytest.mark.slow
 @pytest.mark.reports
 def test_why_pseudonyms_and_erasure_follow_it(bench):
     files = {"visits": VISITS + "A,1,p1,\nB,1,p2,\nA,2,p2,", "doses": DOSES + "d1,A,1,5\nd2,B,1,6\nd3,A,2,7\nd4,A,1,x"}

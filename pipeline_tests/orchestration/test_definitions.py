@@ -1,4 +1,4 @@
-"""The Dagster definitions, run for real on a real instance."""
+"""The Dagster definitions, run for real on an instance in memory."""
 
 import shlex
 import shutil
@@ -9,7 +9,6 @@ import pytest
 
 from pipeline.orchestration.definitions import definitions_for
 from pipeline.sources.ehr import source as ehr
-from pipeline_tests.orchestration.operator import open_instance
 
 pytestmark = pytest.mark.slow
 
@@ -24,8 +23,8 @@ def defs(bench):
 
 
 @pytest.fixture
-def instance(bench):
-    with open_instance(bench.home) as instance, dg.partition_loading_context(dynamic_partitions_store=instance):
+def instance():
+    with dg.DagsterInstance.ephemeral() as instance, dg.partition_loading_context(dynamic_partitions_store=instance):
         yield instance
 
 

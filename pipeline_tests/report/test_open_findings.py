@@ -43,6 +43,7 @@ def first_sheet(path):
     return " ".join(str(cell) for row in openpyxl.load_workbook(path)["Read me first"].values for cell in row)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["append", "merge"])
 def test_a_fault_stays_open_in_every_account_until_it_is_sent_again_or_decided(bench, mode):
     source = bench.declare(FAMILY.format(among="kept", mode=mode))
@@ -106,6 +107,7 @@ def test_a_row_that_stays_out_after_its_parent_came_is_open_in_its_own_right(ben
     assert bench.sql("SELECT table_name, rule FROM audit.open_findings") == [("visits", "orphan")]
 
 
+@pytest.mark.slow
 def test_history_is_not_late_and_a_held_report_is_not_missing(feed):
     bench = feed.bench
     feed.send("03-10", report("NSW", 1, 1), report("NSW", 2, 1), report("VIC", 2, 1))
@@ -140,6 +142,7 @@ def test_a_sender_that_is_not_listed_is_a_finding_and_is_not_expected(feed):
     assert [sender.name.upper() for sender in section.ranking] == ["NSW", "NWS"]  # One row of one is not ranked.
 
 
+@pytest.mark.slow
 def test_a_tb_line_in_an_unknown_book_invents_no_facility(bench):
     tb.sample.write(scans := bench.root / "scans", 60, 0, AS_OF)
     register = next(scans.glob("mat_pip*"))
@@ -174,6 +177,7 @@ def test_a_period_that_comes_again_with_half_its_count_is_a_warning(feed):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["snapshot", "merge"])
 def test_a_sender_that_stops_while_the_others_go_on_is_named(bench, mode):
     source, sent = bench.declare(FAMILY.format(among="kept", mode=mode)), ""

@@ -13,6 +13,8 @@ from pipeline.sources.ehr import source as ehr
 from pipeline_tests.console.site import PASSWORD, serving
 from pipeline_tests.workbooks import feedback_for, rows_in
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
     cases = Table("cases", sender="clinic", period="day", files=["*"],
         columns=[Text("clinic"), Date("day"), Text("name", identifying=True), Integer("age"), Boolean("resistant")],
@@ -47,7 +49,6 @@ def cells(page, selector):
     return page.locator(f"{selector} tr").evaluate_all(every)
 
 
-@pytest.mark.slow
 def test_a_year_of_late_missing_and_corrected_reports_reads_as_sql_has_it(bench, page, tables_only):
     """Lake is a month late with each even month, Ford skips June and July, and Hill corrects March."""
     source, ford = bench.declare(SOURCE), CLINICS[2]

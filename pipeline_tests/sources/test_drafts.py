@@ -198,6 +198,7 @@ def means(value, text):
     return (value or "") == text if value is None or isinstance(value, str) else value == float(text.rstrip("%"))
 
 
+@pytest.mark.slow
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(tables())
 def test_the_draft_of_any_table_keeps_every_row_with_its_values(tmp_path_factory, columns):

@@ -19,8 +19,8 @@ def rewrite(path, cell, **dialect):
         csv.writer(file, **dialect).writerows([rows[0], *([*map(cell, rows[0], row)] for row in rows[1:])])
 
 
-def test_an_export_whose_writer_was_interrupted(bench, small_export):
-    clean = ledger(bench.run(ehr, small_export, batch="clean"))
+def test_an_export_whose_writer_was_interrupted(small_export, with_small_export, tmp_path):
+    bench, clean = with_small_export.copy_to(tmp_path), ledger(with_small_export.outcome)
     folder, cut = (
         shutil.copytree(small_export, bench.root / "cut"),
         ("encounters", "conditions", "medications", "observations"),
@@ -54,19 +54,19 @@ def test_the_lab_extract_as_danish_excel_saves_it(bench):
     assert tables("danish") == tables("clean") and "Sjælland" in str(tables("danish"))
 
 
-def test_an_export_that_was_opened_and_saved_in_a_spreadsheet(bench, small_export):
+def test_an_export_that_was_opened_and_saved_in_a_spreadsheet(small_export, with_small_export, tmp_path):
     def saved(header, text):
         if found := re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)(?:T(\d\d:\d\d:\d\d)Z)?", text):
             return f"{int(found[2])}/{int(found[3])}/{found[1]} {found[4] or ''}".strip()
         return f"{int(text):.5E}" if header == "CODE" and re.fullmatch(r"\d{12,}", text) else text
 
-    bench.run(ehr, small_export, batch="clean")
+    bench = with_small_export.copy_to(tmp_path)
     for path in shutil.copytree(small_export, folder := bench.root / "saved").iterdir():
         rewrite(path, saved)
     assert bench.run(ehr, folder, set={"date_order": "mdy"})["status"] == "held"
     for table in ("procedures", "conditions", "encounters"):
         rows = f"SELECT * EXCLUDE (_batch) FROM ehr_silver.{table} WHERE length(code) < 12 ORDER BY _row"
-        assert bench.sql(rows, "b1") == bench.sql(rows, "clean")
+        assert bench.sql(rows, "b1") == bench.sql(rows, "small")
     lost = bench.column("SELECT _reason FROM ehr_quarantine.procedures", "b1")
     assert len(lost) == (small_export / "procedures.csv").read_text().count("428211000124100")
     assert all("digits were lost" in reason for reason in lost)

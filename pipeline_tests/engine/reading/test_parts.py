@@ -155,6 +155,7 @@ def test_the_sources_date_order_does_not_overrule_what_a_part_proves(bench, sour
     assert bench.run(source, batch="b2", set={"date_order": "dmy"}, **files)["status"] == "held"
 
 
+@pytest.mark.slow
 def test_a_row_is_named_by_file_sheet_and_number(bench, source):
     heavy = {
         "North": [HEADER, ["n1", None, 2001]],
@@ -274,6 +275,7 @@ def test_sas_transport(bench):
     assert bench.sql("SELECT id, kg FROM own_clean.t") == [("a", 2.5)]
 
 
+@pytest.mark.slow
 def test_init_makes_one_table_of_like_parts_and_one_for_each_other_sheet(bench):
     write_zip(bench.root / "all.zip", mixed(bench) | {"sites.jsonl": '{"site": "a", "beds": 4}\n', "x.pdf": "%PDF"})
     assert "Left out: x.pdf" in bench.cli("init", "own", bench.root / "all.zip").stdout

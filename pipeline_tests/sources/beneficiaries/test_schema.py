@@ -7,38 +7,47 @@ from hypothesis import strategies as st
 from pipeline.errors import DeclarationError
 from pipeline.sources.beneficiaries.compile import individuals
 from pipeline.sources.beneficiaries.schema import parse_schema
-from pipeline_tests.sources.beneficiaries.office import HEADER, Office, person
+from pipeline_tests.sources.beneficiaries.office import BORN, HEADER, Office
 
 EMAIL = {"type": "string", "validationCalculation": {"name": "EmailValidationStrategy"}}
 
 
-@pytest.mark.parametrize(
-    ("field", "good", "bad", "rule"),
-    [
-        (EMAIL, ["a.b+c@example.org"], ["a@b", "a b@example.org", "a@@example.org"], "email"),
-        ({"format": "email"}, ["å@example.org"], ["example.org"], "email"),
-        ({"pattern": "^\\u0041\\d$"}, ["A1"], ["A12", "a1"], "pattern"),
-        ({"pattern": "^(a+)+$"}, ["aa"], ["a" * 5000 + "!"], "pattern"),
-        ({"enum": ["Female", "Male"]}, ["female", "Male"], ["F"], "invalid_value"),
-        ({"type": "integer", "enum": [1, 2]}, ["1", "2.0"], ["3"], "range"),
-        ({"type": "integer"}, ["3"], ["3.5", "three"], "invalid_value"),
-        ({"type": ["number", "null"], "minimum": 0, "maximum": 1.5}, ["0", "1.5"], ["-0.1", "1.6"], "range"),
-        ({"minLength": 2, "maxLength": 3}, ["ab", "åäö"], ["a", "abcd"], "length"),
-        ({"type": "boolean"}, ["TRUE", "no"], ["perhaps"], "invalid_value"),
-        ({"format": "date"}, ["2020-02-29"], ["2021-02-29"], "invalid_value"),
-        (
-            {"format": "date", "minimumAge": 18, "maximumAge": 60},
-            ["2008-07-01", "1965-07-02"],
-            ["2008-07-02", "1965-07-01"],
-            "age",
-        ),
-        ({"type": "string"}, ["0012"], ["9.07811E+13"], "invalid_value"),
-    ],
-)
-def test_keywords(tmp_path, field, good, bad, rule):
-    office = Office(tmp_path, {"properties": {"x": field}})
-    office.upload("a.csv", *(person("Ann", value) for value in [*good, None, *bad]), header=[*HEADER[:3], "X"])
-    assert office.findings("a") == [(len(good) + 3 + at, rule, "quarantine") for at in range(len(bad))]
+# A field, values that it takes, values that it refuses, and by which rule.
+KEYWORDS = [
+    (EMAIL, ["a.b+c@example.org"], ["a@b", "a b@example.org", "a@@example.org"], "email"),
+    ({"format": "email"}, ["å@example.org"], ["example.org"], "email"),
+    ({"pattern": "^\\u0041\\d$"}, ["A1"], ["A12", "a1"], "pattern"),
+    ({"pattern": "^(a+)+$"}, ["aa"], ["a" * 5000 + "!"], "pattern"),
+    ({"enum": ["Female", "Male"]}, ["female", "Male"], ["F"], "invalid_value"),
+    ({"type": "integer", "enum": [1, 2]}, ["1", "2.0"], ["3"], "range"),
+    ({"type": "integer"}, ["3"], ["3.5", "three"], "invalid_value"),
+    ({"type": ["number", "null"], "minimum": 0, "maximum": 1.5}, ["0", "1.5"], ["-0.1", "1.6"], "range"),
+    ({"minLength": 2, "maxLength": 3}, ["ab", "åäö"], ["a", "abcd"], "length"),
+    ({"type": "boolean"}, ["TRUE", "no"], ["perhaps"], "invalid_value"),
+    ({"format": "date"}, ["2020-02-29"], ["2021-02-29"], "invalid_value"),
+    (
+        {"format": "date", "minimumAge": 18, "maximumAge": 60},
+        ["2008-07-01", "1965-07-02"],
+        ["2008-07-02", "1965-07-01"],
+        "age",
+    ),
+    ({"type": "string"}, ["0012"], ["9.07811E+13"], "invalid_value"),
+]
+
+
+def test_keywords(tmp_path):
+    """Each row has a value for one field at most, and the last row for none."""
+    fields = {f"x{at}": field for at, (field, *_) in enumerate(KEYWORDS)}
+    cases = [
+        (name, value, rule if value in bad else None)
+        for name, (_, good, bad, rule) in zip(fields, KEYWORDS, strict=True)
+        for value in [*good, *bad]
+    ]
+    rows = [[value if each == name else None for each in fields] for name, value, _ in cases]
+    office = Office(tmp_path, {"properties": fields})
+    office.upload("a.csv", *(["Ann", "Tester", BORN, *row] for row in [*rows, [None] * len(fields)]),
+                  header=[*HEADER[:3], *map(str.upper, fields)])  # fmt: skip
+    assert office.findings("a") == [(row, rule, "quarantine") for row, (*_, rule) in enumerate(cases, 2) if rule]
 
 
 def test_an_openimis_schema_works_as_stored_and_every_problem_of_a_row_is_reported(tmp_path):

@@ -30,12 +30,11 @@ def test_a_floor_of_three_would_lose_sixteen_genuine_results(bench):
     assert bench.sql("SELECT _rule, count(*) FROM ehr_quarantine.observations GROUP BY 1") == [("DQ3", 16)]
 
 
-def test_the_generator_is_seeded_and_makes_no_defects(bench, small_export):
+def test_the_generator_is_seeded_and_makes_no_defects(bench, small_export, with_small_export):
     write_export(bench.root / "same", 20, 1, AS_OF)
     write_export(bench.root / "other", 20, 2, AS_OF)
     for file in small_export.iterdir():
         assert file.read_bytes() == (bench.root / "same" / file.name).read_bytes()
         assert file.stem == "organizations" or file.read_bytes() != (bench.root / "other" / file.name).read_bytes()
-    bench.run(source, small_export)
-    assert bench.findings() == []
-    assert bench.column("SELECT count(*) FROM ehr_gold.care_gap_a1c") != [0]
+    assert with_small_export.findings("small") == []
+    assert with_small_export.column("SELECT count(*) FROM ehr_gold.care_gap_a1c") != [0]

@@ -1,12 +1,14 @@
 """Each rule and Gold column, on rows small enough to check by eye. The as-of date is 2026-07-01."""
 
 from datetime import date
+from operator import itemgetter
 
 import pytest
 
 from pipeline import testing
 from pipeline.sources import find_source
 from pipeline.sources.ehr import source
+from pipeline_tests.kit import AS_OF
 
 pytestmark = pytest.mark.slow
 HEADERS = {
@@ -23,10 +25,19 @@ def patient(id, born="1960-01-01", died=""):
     return f"{id},{born},{died},First{id},Last,,"
 
 
-def run(bench, set=None, **rows):
+def files(**rows):
     rows.setdefault("patients", [patient("p")])
-    files = {table: "\n".join([header, *rows.get(table, [])]) for table, header in HEADERS.items()}
-    return bench.run(source, set={"hold_above": 1} | (set or {}), **files)
+    return {table: "\n".join([header, *rows.get(table, [])]) for table, header in HEADERS.items()}
+
+
+def run(bench, **rows):
+    return bench.run(source, set={"hold_above": 1}, **files(**rows))
+
+
+def judged(**rows):
+    """Makes only the tables that are asked for."""
+    given = {table: text for table, text in files(**rows).items() if table in ("patients", *rows)}
+    return testing.run(source, given, as_of=AS_OF, settings={"hold_above": 1})
 
 
 def test_dq1_keeps_the_first_good_copy_and_dq5_judges_the_end():
@@ -58,17 +69,16 @@ def test_dq2_guards_every_child_table_and_does_not_cascade(bench):
     assert bench.column("SELECT patient_id FROM ehr_gold.care_gap_a1c") == ["p"]
 
 
-def test_a_broken_patient_line_does_not_cost_that_patients_rows(bench):
+def test_a_broken_patient_line_does_not_cost_that_patients_rows():
     ids = ["cut-short", "fused-one", "fused-two"]
-    run(
-        bench,
+    result = judged(
         patients=["cut-short,1960-0", "fused-one,1960-01-01,,An" + patient("fused-two")],
         procedures=[f"2026-01-01,{id},1" for id in ids],
     )
-    assert bench.column("SELECT patient_id FROM ehr_silver.procedures ORDER BY _row") == ids
+    assert [row["patient_id"] for row in result.kept("procedures")] == ids
 
 
-def test_dq3(bench):
+def test_dq3():
     cases = {
         "2.0,%": (2.0, None),
         "20.0,%": (20.0, None),
@@ -89,18 +99,16 @@ def test_dq3(bench):
         "7.1 %,": (7.1, None),
         "8.6,mmol/L": "quarantined",
     }
-    run(bench, observations=[*(f"p,2026-01-01,4548-4,{case}" for case in cases), "p,2026-01-01,2339-0,250,mg/dL"])
-    rows = bench.sql(
-        "SELECT _row, value_number, value_original, value, units, _corrected_by FROM ehr_silver.observations"
-    )
-    kept = {row[0]: row[1:] for row in rows}
+    result = judged(observations=[*(f"p,2026-01-01,4548-4,{case}" for case in cases), "p,2026-01-01,2339-0,250,mg/dL"])
+    cells = itemgetter("value_number", "value_original", "value", "units", "_corrected_by")
+    kept = {row["_row"]: cells(row) for row in result.kept("observations")}
     assert {case: kept[row][:2] if row in kept else "quarantined" for row, case in enumerate(cases, 2)} == cases
     assert (kept[4][2:], kept[6][2:]) == (("10.3", "%", "DQ3"), ("6.5", "%", "DQ3"))
     assert kept[20] == (250, None, "250", "mg/dL", None)
 
 
-def test_dq4(bench):
-    run(bench, patients=[
+def test_dq4():
+    result = judged(patients=[
         patient("newborn", born="2026-07-01"),
         patient("aged120", born="1905-07-02"),
         patient("died_at_90", born="1880-01-01", died="1970-01-01"),
@@ -108,7 +116,7 @@ def test_dq4(bench):
         patient("aged121", born="1905-07-01"),
         patient("died_at_130", born="1880-01-01", died="2010-01-01"),
     ])  # fmt: skip
-    assert bench.findings() == [(row, "DQ4", "quarantine") for row in (5, 6, 7)]
+    assert [(f.row, f.rule, f.action) for f in result.findings] == [(row, "DQ4", "quarantine") for row in (5, 6, 7)]
 
 
 def test_dq6_opens_a_review_and_keeps_both(bench):

@@ -72,19 +72,17 @@ def test_standardising_keeps_the_original_in_a_warning(bench):
     ]
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "kept_row"),
-    [
-        (",1980-01-01,", "M,,Sjælland", 3),
-        ("M,,", ",1980-01-01,", 3),
-        (",,Sjælland", "M,,", 3),
-        ("x,1980-01-01,??", "M,,", 2),
-        ("M,,", "F,,", 2),
-    ],
-)
-def test_the_most_complete_patient_row_stays(bench, first, second, kept_row):
-    run(bench, f"P1,{first}\nP1,{second}")
-    assert bench.column("SELECT _row FROM labs_warehouse.dim_patient") == [kept_row]
+def test_the_most_complete_patient_row_stays(bench):
+    cases = {
+        (",1980-01-01,", "M,,Sjælland"): "second",
+        ("M,,", ",1980-01-01,"): "second",
+        (",,Sjælland", "M,,"): "second",
+        ("x,1980-01-01,??", "M,,"): "first",
+        ("M,,", "F,,"): "first",
+    }
+    run(bench, "\n".join(f"P{n},{row}" for n, pair in enumerate(cases) for row in pair))
+    kept = bench.column("SELECT _row FROM labs_warehouse.dim_patient ORDER BY patient_id")
+    assert dict(zip(cases, (("first", "second")[row % 2] for row in kept), strict=True)) == cases
 
 
 def test_a_labs_reason_is_the_first_rule_in_order(bench):

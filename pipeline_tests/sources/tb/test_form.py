@@ -187,6 +187,7 @@ def test_rescans_shared_numbers_locations_and_implementation_errors(bench):
     ]
 
 
+@pytest.mark.slow
 def test_a_column_with_another_name_is_reported_and_can_be_remapped(bench):
     lines = register([{"HIV+": "true"}])
     assert "lacks these optional columns" in " ".join(bench.run(source, register=lines)["notes"])
