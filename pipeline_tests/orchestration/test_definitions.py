@@ -1,4 +1,4 @@
-"""The Dagster definitions, run for real on an instance in memory."""
+"""The Dagster definitions, run for real on a real instance."""
 
 import shlex
 import shutil
@@ -9,6 +9,7 @@ import pytest
 
 from pipeline.orchestration.definitions import definitions_for
 from pipeline.sources.ehr import source as ehr
+from pipeline_tests.orchestration.operator import open_instance
 
 pytestmark = pytest.mark.slow
 
@@ -23,8 +24,12 @@ def defs(bench):
 
 
 @pytest.fixture
-def instance():
-    with dg.DagsterInstance.ephemeral() as instance, dg.partition_loading_context(dynamic_partitions_store=instance):
+def instance(bench, request):
+    """The home's own, unless a test asks for one in memory, which is twice as quick."""
+    opened = (
+        dg.DagsterInstance.ephemeral() if getattr(request, "param", "") == "in memory" else open_instance(bench.home)
+    )
+    with opened as instance, dg.partition_loading_context(dynamic_partitions_store=instance):
         yield instance
 
 
@@ -102,6 +107,7 @@ def test_a_delivery_from_its_copying_through_one_asset_alone_to_the_schedule(ben
     assert bench.column("SELECT count(*) FROM ehr_silver.patients") == [20]
 
 
+@pytest.mark.parametrize("instance", ["in memory"], indirect=True)
 def test_a_held_batchs_check_explains_itself_and_names_nobody(bench, defs, instance, small_export):
     folder = shutil.copytree(small_export, bench.home.inbox("ehr") / "b")
     header, *lines = (folder / "patients.csv").read_text().splitlines()

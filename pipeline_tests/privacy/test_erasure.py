@@ -151,7 +151,6 @@ def test_the_command_shows_asks_and_gives_a_receipt(once, tmp_path):
     assert trace_record(bench.home, "own", HER_ID)["answer"].startswith("Erased")
 
 
-@pytest.mark.usefixtures("tables_only")
 def test_without_the_key_nothing_is_read(once, tmp_path):
     bench, source = once.copy_to(tmp_path), once.source
     erase_her(bench)
@@ -219,7 +218,6 @@ def test_a_source_that_reads_her_table_follows(once, tmp_path):
     assert files_with(HERS, bench.home.root) == {}
 
 
-@pytest.mark.usefixtures("tables_only")
 def test_a_limited_account_can_send_her_again(once, tmp_path):
     bench = once.copy_to(tmp_path)
     erase_her(bench)

@@ -185,7 +185,6 @@ def test_cells_beyond_the_header_are_kept_in_the_raw_layer(bench):
 NEAR = "id,cause_other,cause/other,race___1,race____1\n1,snake bite,1,1,0\n"
 
 
-@pytest.mark.slow
 def test_headers_that_differ_only_in_punctuation_are_distinct(bench):
     columns = [Boolean("chosen", header="cause/other"), Text("cause_other"), Integer("unknown", header="race____1")]
     bench.run(source_of(Code("id"), *columns, Integer("white", header="race___1")), t=NEAR)
