@@ -6,11 +6,12 @@ import pytest
 from playwright.sync_api import expect
 
 from pipeline_tests.kit import eventually, write_files
+from pipeline_tests.orchestration.operator import Dagster
 
 pytestmark = pytest.mark.slow
 ICONS = {"cancel": "red", "warning_outline": "amber", "check_circle": "green"}
 PEOPLE, PUBLISHED = "/assets/own/clean/people", "/assets/own/audit/published"
-STATES = ["held", "published", "published"]
+STATES = {"a_held": "held", "b_clean": "published", "nightly": "published"}
 SOURCE = """
     people = Table("people", key=["id"], columns=[Text("id"), Integer("n")],
         rules=[Quarantine("big", "n > 9", cause="A slip")])
@@ -27,8 +28,8 @@ format = "csv"
 
 
 class Screen:
-    def __init__(self, page, address):
-        self.page, self.address = page, address
+    def __init__(self, page, address, dagster):
+        self.page, self.address, self.dagster = page, address, dagster
 
     def open(self, path, *texts):
         self.page.goto(self.address + path)
@@ -48,6 +49,9 @@ class Screen:
         return {name: ICONS.get(icon, icon) for name, icon in rows if ICONS.get(icon) != "green"}
 
     def until(self, asset, colours, detail=""):
+        """The instance is asked first, since to load the page again and again holds up the awaited run."""
+        stored = {(f"{asset.split('/')[-1]} {check}", colour) for check, colour in colours.items()}
+        eventually(lambda: stored <= self.dagster.colours().items(), 120)
         eventually(lambda: self.checks(asset, detail) == colours, 120)
 
     def row_count(self, asset):
@@ -86,9 +90,9 @@ def test_every_page_tells_what_needs_a_person(bench, page, receiver):
         write_files(inbox / name, **files)
     bench.register(source, write_files(bench.root / "nightly", **people(2, 28)))
 
-    with bench.serving("ui") as address:
-        screen = Screen(page, address)
-        eventually(lambda: [bench.states().get(name) for name in ("a_held", "b_clean", "nightly")] == STATES)
+    with bench.serving("ui") as address, Dagster(bench, source, stored=True) as dagster:
+        screen = Screen(page, address, dagster)
+        eventually(lambda: bench.states().items() >= STATES.items())
         runs = dict(bench.sql("SELECT batch, arg_min(run_id, started_at) FROM audit.runs GROUP BY batch"))
         screen.open(f"/runs/{runs['nightly']}", "own_nightly", "RUN_SUCCESS")
         (alert,) = receiver.messages
