@@ -98,7 +98,7 @@ class Bench:
 
     def copy_to(self, root):
         """A bench with a copy of this home."""
-        shutil.copytree(self.home.root, (copy := Bench(root)).home.root)
+        shutil.copytree(self.home.root, (copy := type(self)(root)).home.root, dirs_exist_ok=True)
         return copy
 
     def states(self):

@@ -1,6 +1,7 @@
 """What the process from which tests fork has imported already."""
 
 import gc
+from contextlib import suppress
 from importlib import import_module
 
 SLOW_TO_IMPORT = [
@@ -25,6 +26,7 @@ SLOW_TO_IMPORT = [
 
 gc.disable()
 for module in SLOW_TO_IMPORT:
-    import_module(module)
+    with suppress(ImportError):  # A fork imports what it still lacks.
+        import_module(module)
 gc.freeze()  # Or a fork would copy every page of these objects when it first collects garbage.
 gc.enable()
