@@ -23,6 +23,7 @@ from pipeline.orchestration.metadata import Links
 from pipeline.orchestration.verdicts import BatchChecks, sink_verdict
 from pipeline.sinks import sinks_behind
 from pipeline.store.disk.home import Home
+from pipeline.store.exchanges.sinks import last_fed
 from pipeline.store.lake.batches import State, require_batch
 from pipeline.store.lake.published import read_editions
 
@@ -61,7 +62,8 @@ class StoredBatch:
         if faults:
             raise StepError(joined(faults))
         if name not in sinks_behind(self.home, self.declared, self.settings):
-            yield dg.MaterializeResult(asset_key=sink_key(self.source, name), metadata={"reused": True})
+            metadata = {"reused": True, "to": last_fed(self.home, self.source.name, name).place}
+            yield dg.MaterializeResult(asset_key=sink_key(self.source, name), metadata=metadata)
             yield sink_verdict(self.home, self.source, name).as_result()
 
     def _fail_if_stopped(self) -> None:

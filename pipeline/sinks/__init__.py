@@ -48,7 +48,8 @@ def feed(home: Home, source: Source, settings: Settings, name: str) -> Exported:
         sink = settings.sinks[name]
         sink = sink.model_copy(update={"recipient": name}) if sink.deidentify and not sink.recipient else sink
         exported = export(home, source, settings, sink, home.root)
-        note_fed(home, source.name, name, Fed("refused" if exported.is_refused else state, exported.warnings, now()))
+        fed = Fed("refused" if exported.is_refused else state, exported.warnings, now(), exported.place)
+        note_fed(home, source.name, name, fed)
     return exported
 
 

@@ -26,6 +26,7 @@ class Masking:
     def __post_init__(self) -> None:
         self._variants = list(map(Traits, self.published.declarations))
         self.traits = cache(self._traits)
+        self._columns_of = cache(Selected.columns)
 
     def apply(self, db: DuckDBPyConnection, tables: Sequence[Selected], path: Path | None) -> list[Selected]:
         masked = []
@@ -140,4 +141,4 @@ class Masking:
     def _rows_of(self, db: DuckDBPyConnection, origin: SourceColumn) -> tuple[str, Mapping[str, str]] | None:
         """Returns the rows and columns of the table that a column comes from, if that is published and has it."""
         rows = self.published.table(origin.table) if origin.table in self.published.scans else None
-        return (f"({rows.query})", types) if rows and origin.column in (types := rows.columns(db)) else None
+        return (f"({rows.query})", types) if rows and origin.column in (types := self._columns_of(rows, db)) else None

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline import Boolean, Code, Correct, Integer, Quarantine, Source, Table, Text
+from pipeline import Boolean, Code, Correct, Date, Integer, Number, Quarantine, Source, Table, Text
 from pipeline.engine import parquet_files
 from pipeline.engine.judging.values.verbatim import Verbatim
 from pipeline.engine.plan import Field, Output
@@ -74,6 +74,16 @@ def test_a_contract_is_checked_on_a_table_without_rows(tmp_path):
     wrong = ["id is missing", "kg is VARCHAR, and not DOUBLE"]
     assert breaches(duckdb.connect(), Output("clean.people", "kept", fields), path) == [*wrong, "more is not declared"]
     assert breaches(duckdb.connect(), Output("raw.people", "raw", fields), path) == wrong
+
+
+def test_columns_that_are_surveyed_one_by_one_each_prove_their_own_spelling(bench, monkeypatch):
+    monkeypatch.setattr("pipeline.engine.judging.values.spellings.ROWS_WORTH_A_QUERY", 0)
+    source = Source("own", tables=[Table("t", columns=[Date("seen"), Date("born"), Number("kg")])])
+    bench.run(source, t="seen;born;kg\n13/01/2026;01/13/1990;2,5\n02/03/2026;02/03/1990;1,250\n")
+    assert bench.sql("SELECT seen::VARCHAR, born::VARCHAR, kg FROM own_clean.t") == [
+        ("2026-01-13", "1990-01-13", 2.5),
+        ("2026-03-02", "1990-02-03", 1.25),
+    ]
 
 
 def test_findings_that_are_summed_in_pieces_count_each_row_once(bench, monkeypatch):

@@ -116,7 +116,7 @@ def test_the_search_finds_her_if_any_one_place_is_skipped(everywhere, tmp_path, 
     monkeypatch.setattr(places, "IN_THE_LAKE", (killed,))
     with pytest.raises(KeyboardInterrupt):
         erase_her(bench)
-    # The tests of built-in sources need the first two. The warehouse holds no value, and deliveries are only listed.
+    # The tests of built-in sources need the first two. This warehouse has no value of hers; deliveries are listed.
     idle = {places._files_of_the_source, places._records, outside["warehouse.duckdb"], outside["inbox"]}
     idle.add(outside["erasures"])  # test_who_is_meant.py needs it.
     for skipped in [each for each in (*lake, *outside.values()) if each not in idle]:

@@ -51,11 +51,11 @@ def test_it_tells_the_whole_story_and_names_nobody_unless_asked(bench, page):
     assert SCRIPT in text_of(page, unmasked)
 
 
-def test_it_stays_small_with_many_findings(bench):
-    people = "id,name,ward,weight\n" + "".join(f"{n},,,-1\n" for n in range(20_000))
+def test_it_stays_small_with_a_million_findings(bench):
+    people = "id,name,ward,weight\n" + "".join(f"{n},,,-1\n" for n in range(1_000_000))
     bench.run(bench.declare(CLINIC), people=people.encode())
     report = (bench.home.reports("own", "b1") / "report.html").read_text()
-    assert len(report) < 30_000 and "The first 12 of 20,000 are shown; 19,988 are left out" in report
+    assert len(report) < 30_000 and "The first 12 of 1,000,000 are shown; 999,988 are left out" in report
 
 
 def test_headlines_and_the_drills_score(bench, small_export, page):

@@ -17,6 +17,7 @@ class Fed:
     state: str = ""
     warnings: list[str] = field(default_factory=list)
     at: str = ""
+    place: str = ""
 
 
 def last_fed(home: Home, source: str, sink: str) -> Fed:

@@ -7,11 +7,10 @@ from pipeline_tests.kit import AS_OF, ledger
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("lines", [5_000, pytest.param(100_000, marks=pytest.mark.long)])
-def test_the_metrics_equal_the_generators_own_count(bench, lines):
-    truth = write_register(bench.root / "scans", lines, 3, AS_OF)
+def test_the_metrics_of_100_000_lines_equal_the_generators_own_count(bench):
+    truth = write_register(bench.root / "scans", 100_000, 3, AS_OF)
     outcome = bench.run(source, bench.root / "scans")
-    assert ledger(outcome)["tb_reg"] == (lines, truth.pop("kept"), truth.pop("quarantined"), truth.pop("excluded"))
+    assert ledger(outcome)["tb_reg"] == (100_000, truth.pop("kept"), truth.pop("quarantined"), truth.pop("excluded"))
     (metrics,) = bench.column("SELECT metrics FROM tb_intermediary.tb_aggregated AS metrics")
     assert (len(truth), all(truth.values())) == (14, True)
     assert metrics == pytest.approx(truth, rel=1e-12)
