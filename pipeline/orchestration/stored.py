@@ -19,7 +19,7 @@ from pipeline.model.declaration.source import Source
 from pipeline.orchestration.holding import held
 from pipeline.orchestration.keys import sink_key
 from pipeline.orchestration.materialisations import Result, publication, results_of
-from pipeline.orchestration.metadata import Links
+from pipeline.orchestration.metadata import Links, Metadata
 from pipeline.orchestration.verdicts import BatchChecks, sink_verdict
 from pipeline.sinks import sinks_behind
 from pipeline.store.disk.home import Home
@@ -62,7 +62,7 @@ class StoredBatch:
         if faults:
             raise StepError(joined(faults))
         if name not in sinks_behind(self.home, self.declared, self.settings):
-            metadata = {"reused": True, "to": last_fed(self.home, self.source.name, name).place}
+            metadata: Metadata = {"reused": True, "to": last_fed(self.home, self.source.name, name).place}
             yield dg.MaterializeResult(asset_key=sink_key(self.source, name), metadata=metadata)
             yield sink_verdict(self.home, self.source, name).as_result()
 
