@@ -151,7 +151,7 @@ def _with_their_lists(source: Source) -> list[str]:
 def _affected(home: Home, names: Sequence[str]) -> list[Source]:
     """Returns these sources, and those of which any batch has read them, published or not."""
     graph = Graph(home, list_batches)
-    for error in graph.damage:
+    if error := next(iter(graph.damage), None):
         raise UsageError(f"Nobody was erased, since {error.what}", error.remedy)
     return [find_source(home, name) for name in graph.with_readers(names)]
 

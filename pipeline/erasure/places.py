@@ -39,7 +39,7 @@ from pipeline.store.exchanges.fetches import fetched_deliveries
 from pipeline.store.exchanges.sinks import exports_of, forget_fed
 from pipeline.store.exchanges.workbooks import ShownRow, all_issued, reissue
 from pipeline.store.lake.batches import Batch, finished_steps, has_raw_tables, list_batches
-from pipeline.store.lake.published import read_editions, read_shown, unused_steps
+from pipeline.store.lake.published import editions_by_batch, read_shown, unused_steps
 from pipeline.store.tables.stack import compacted_folder
 from pipeline.store.views import warehouse
 
@@ -78,7 +78,7 @@ class Sweep:
 
 def _earlier_steps(sweep: Sweep) -> None:
     """Removes the steps of earlier runs, and drills, which can be run again."""
-    editions = {edition.batch: edition for edition in read_editions(sweep.home, sweep.source.name)}
+    editions = editions_by_batch(sweep.home, sweep.source.name)
     for batch in sweep.batches:
         root, edition = sweep.home.batch_folder(batch.source, batch.name), editions.get(batch.name)
         if not kind_of(sweep.source, batch).is_real:

@@ -23,11 +23,11 @@ from pipeline.model.declaration.tables import Table
 from pipeline.model.rules.implied import AMENDED, MALFORMED
 from pipeline.model.settings.resolving import resolve
 from pipeline.people.raw_tables import RawTable, Row, raw_tables_of
-from pipeline.sqltext import BLANKS, literal, name, parquet
+from pipeline.sqltext import literal, name, parquet, trimmed
 from pipeline.store.deciding.erasures import as_whole_number, folded
 from pipeline.store.disk.home import Home
 from pipeline.store.lake.batches import Batch, list_batches
-from pipeline.store.lake.published import read_editions
+from pipeline.store.lake.published import editions_by_batch
 
 Key = tuple[str, ...]
 """Folded values."""
@@ -74,7 +74,7 @@ class Lake:
 
     def variants(self, source: Source) -> list["StoredRows"]:
         if source.name not in self._variants:
-            editions = {edition.batch: edition for edition in read_editions(self.home, source.name)}
+            editions = editions_by_batch(self.home, source.name)
             by_scope = defaultdict(list)
             for batch in (batch for batch in self.batches(source) if batch.steps):
                 by_scope[batch.scope].append(batch)
@@ -224,7 +224,7 @@ def _as_read(column: Column, raw: RawTable) -> str:
     """SQL for a delivered cell as the source reads it, and as it stands if it cannot be read."""
     text = name(column.raw_name)
     if column.raw_name in raw.file.get("padded_columns", ()):  # Trimming is slow.
-        text = f"trim({text}, {BLANKS})"
+        text = trimmed(text)
     if column.raw_name in raw.file.get("decomposed_columns", ()):
         text = f"nfc_normalize({text})"
     if not _has_spellings(column):

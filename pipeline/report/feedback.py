@@ -24,7 +24,7 @@ from pipeline.sqltext import literal
 from pipeline.store.disk.files import write_json
 from pipeline.store.disk.home import Home
 from pipeline.store.disk.records import find_record
-from pipeline.store.lake.batches import State, list_batches, require_batch
+from pipeline.store.lake.batches import State, batch_of, list_batches, require_batch
 from pipeline.store.lake.published import read_shown
 from pipeline.store.views.sent_again import rows_seen_in_an_earlier_version
 
@@ -165,9 +165,7 @@ def feedback_on(
     if not any(table.sender for table in source.tables):
         raise UsageError(f"No table of source '{source.name}' says who sent a row; declare Table(sender=...).")
 
-    shown = [
-        edition.as_batch(require_batch(home, source.name, edition.batch)) for edition in read_shown(home, source.name)
-    ]
+    shown = [batch_of(home, source.name, edition) for edition in read_shown(home, source.name)]
     held = [] if published else [b for b in list_batches(home, source.name) if b.state is State.HELD]
     batches = [each for each in (*shown, *held) if kind_of(source, each).is_real]
     latest = max(reversed(batches), key=lambda each: each.arrived, default=None)

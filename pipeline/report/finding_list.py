@@ -11,7 +11,7 @@ from pipeline.engine.database import Row
 from pipeline.model.facts.places import part_name
 from pipeline.report.open_rows import NONE, OpenRows, Selection, key_of
 from pipeline.report.samples import Samples
-from pipeline.store.lake.batches import require_batch
+from pipeline.store.lake.batches import batch_of
 
 PAGE_SIZE = 50
 VALUES_SHOWN = 8
@@ -124,7 +124,7 @@ class FindingList:
         if name not in self._views:
             view = self.open_rows.view
             edition = next(e for stack in self.open_rows.stacks for e in stack.editions if e.batch == name)
-            batch = edition.as_batch(require_batch(view.home, view.source.name, name))
+            batch = batch_of(view.home, view.source.name, edition)
             self._views[name] = BatchView(
                 view.home, *configured_for(view.home, self.open_rows.source, batch), batch, view.db
             )

@@ -15,7 +15,7 @@ from pipeline.model.declaration.source import Source
 from pipeline.report import viewing_as_reported
 from pipeline.sqltext import literal
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import require_batch
+from pipeline.store.lake.batches import batch_of, require_batch
 from pipeline.store.lake.published import read_published, shown
 from pipeline.store.tables.sql import union_of
 from pipeline.store.tables.stack import Stack
@@ -142,7 +142,7 @@ def open_rows_of(home: Home, source: Source, senders: Sequence[str] = (), batch:
         with viewing_as_reported(home, source, require_batch(home, source.name, batch)) as view:
             yield OpenRows(source, view, [view.stack], senders)
     elif seen := shown(read_published(home, source.name)):
-        with viewing(home, source, seen[-1].as_batch(require_batch(home, source.name, seen[-1].batch))) as view:
+        with viewing(home, source, batch_of(home, source.name, seen[-1])) as view:
             others = dict.fromkeys(edition.scope for edition in seen if edition.scope != view.batch.scope)
             stacks = [Stack(home, source.name, [e for e in seen if e.scope == scope]) for scope in others]
             yield OpenRows(source, view, [*stacks, view.stack], senders)

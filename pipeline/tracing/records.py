@@ -16,7 +16,7 @@ from pipeline.people.stored_rows import open_lake
 from pipeline.sources import find_source
 from pipeline.store.deciding.erasures import folded
 from pipeline.store.disk.home import Home
-from pipeline.store.lake.batches import Batch, State, require_batch
+from pipeline.store.lake.batches import Batch, State, batch_of
 from pipeline.store.tables.stack import Stack
 from pipeline.tracing.tracer import DerivedRow, InBatch, Subject, Tracer
 from pipeline.tracing.versions import Version, deletion_among, versions_of
@@ -115,7 +115,7 @@ def _trace(traced: Traced, search: Search, subject: Subject) -> None:
         stack = Stack(home, source.name, [edition for edition in assessor.shown.values() if edition.scope == scope])
         if stack.versioned:
             last = stack.editions[-1]
-            with viewing(home, source, last.as_batch(require_batch(home, source.name, last.batch))) as view:
+            with viewing(home, source, batch_of(home, source.name, last)) as view:
                 _answer_by_versions(traced, Tracer(view, subject, decisions), stack)
     traced["answer"] += "".join(f" {row['means']}." for row in traced["derived"] if row["means"])
 

@@ -30,7 +30,8 @@ def versions_of(view: BatchView, table: Versioned, rows: Sequence[tuple[str, int
     batches, ids = (literal([row[at] for row in rows]) for at in (0, 1))
     sought = f"(SELECT unnest({batches}) AS _batch, unnest({ids}) AS _row)"
     # Only the files that can hold the rows are opened: their own batches', and those of rows that were let in later.
-    having = replace(table.stack, editions=[each for each in table.stack.editions if each.batch in dict(rows)])
+    own = {batch for batch, _ in rows}
+    having = replace(table.stack, editions=[each for each in table.stack.editions if each.batch in own])
     versions = union_of([having.rows(table.kept) or table.versions(), table.admitted()])
     records = f"(SELECT {names(merging.record)} FROM {versions} SEMI JOIN {sought} USING (_batch, _row))"
     found = view.rows(f"""

@@ -32,7 +32,7 @@ MOST_PASSES = 10
 def start_build(timeline: Timeline, batch: Batch, origin: Origin, keep: Keep) -> BatchBuild:
     """Plans a batch's build, after bringing the batches that it is added to into the declaration's present shape."""
     earlier = timeline.earlier_than(batch) if kind_of(timeline.source, batch).is_managed else []
-    if misfits := _misfits(timeline, batch, earlier):
+    if earlier and (misfits := _misfits(timeline, batch, earlier)):
         timeline = _brought_to_agree(timeline, earlier, misfits)
     return BatchBuild(timeline, batch, origin, keep)
 

@@ -285,11 +285,11 @@ def read_editions(home: Home, source: str) -> list[Edition]:
 
 
 def editions_by_batch(home: Home, source: str) -> Mapping[str, Edition]:
+    if (path := published_file(home, source)).exists():
+        return _editions_in(path, (stat := path.stat()).st_ino, stat.st_ctime_ns, stat.st_size)
     if is_list_lost(home, source):
-        raise Damaged(f"{published_file(home, source)} is missing", Remedy("verify"))
-    if not (path := published_file(home, source)).exists():
-        return {}
-    return _editions_in(path, (stat := path.stat()).st_ino, stat.st_ctime_ns, stat.st_size)
+        raise Damaged(f"{path} is missing", Remedy("verify"))
+    return {}
 
 
 @lru_cache(8)
